@@ -1,0 +1,1 @@
+"""Tests of what a synthetic table gives away about its training rows."""

@@ -1,0 +1,23 @@
+"""The errors a user can cause. Any other exception is a fault in synthgate."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SynthgateError(Exception):
+    """Base of every error that carries a message meant for the user."""
+
+
+class InputError(SynthgateError, ValueError):
+    """A file, table, spec or argument cannot be used. The message names the cause and the fix."""
+
+
+class BudgetExceededError(SynthgateError):
+    """The ledger refused a spend because it would pass the data set's cap."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A closing question for an error about an unknown name, or nothing if no choice is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    near = get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""

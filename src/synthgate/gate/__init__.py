@@ -1,0 +1,1 @@
+"""Contracts, the verdict, the manifest and its signature."""

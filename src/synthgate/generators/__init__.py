@@ -1,0 +1,1 @@
+"""Models of a table, and drawing rows from them."""

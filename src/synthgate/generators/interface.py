@@ -1,0 +1,98 @@
+"""What every generator offers, whatever model is behind it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.privacy.curator import Curator
+from synthgate.spec import Spec
+from synthgate.tables.types import ColumnType
+
+
+@dataclass(frozen=True)
+class Region:
+    """The values that one column may take under a condition."""
+
+    null: bool = False
+    intervals: tuple[tuple[float, float], ...] = ()
+    """For an ordered column: closed intervals on its number line."""
+    levels: frozenset[str] = frozenset()
+    """For any other column: levels as text, or with `excluding` the levels it may not take."""
+    excluding: bool = False
+
+
+Regions = Mapping[str, Region]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a generator is asked to learn."""
+
+    curator: Curator
+    """The training rows, parsed, with only the columns in `types`. All its budget may be spent."""
+    types: Mapping[str, ColumnType]
+    rows: float
+    """How many training rows there are: a noisy count in a private run."""
+    spec: Spec
+    rng: np.random.Generator
+    broken: Callable[[pl.DataFrame], NDArray[np.bool_]] | None = None
+    """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """S402-1 at the fitted parameters. In a private fit it comes from noisy measurements alone."""
+
+    divergence: str
+    D: float
+    penalty: float
+    R: float
+
+
+@dataclass(frozen=True)
+class State:
+    """A generator as plain data, for the model file."""
+
+    settings: dict[str, Any]
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+class Generator(Protocol):
+    name: ClassVar[str]
+
+    @classmethod
+    def fit(cls, task: Task) -> Self: ...
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns it learnt. The task's others proved to be identifiers or free text."""
+
+    @property
+    def pooled(self) -> Mapping[str, float]:
+        """For each column with levels too rare to publish, the share of rows that they hold."""
+
+    @property
+    def objective(self) -> Objective: ...
+
+    def draw(
+        self, rows: int, rng: np.random.Generator, within: Regions | None = None
+    ) -> pl.DataFrame:
+        """Independent rows of `columns`, given that each column in `within` is in its region.
+
+        Raises InputError if the model gives that condition no probability.
+        """
+
+    def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
+        """Other parameters that the same data support: their spread is the model's uncertainty.
+
+        It covers both the sampling of the real rows and the privacy noise, and reads no real row.
+        """
+
+    def state(self) -> State: ...
+
+    @classmethod
+    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> Self: ...

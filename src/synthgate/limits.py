@@ -1,0 +1,10 @@
+"""Sizes past which input is refused. docs/limits.md explains each."""
+
+MAX_COLUMNS = 1_000
+MAX_DECLARED_LEVELS = 100_000
+MAX_CELL_BYTES = 1 << 20
+MAX_SPEC_BYTES = 8 << 20
+MAX_NESTING = 50
+MAX_EXPRESSION_CHARS = 20_000
+MAX_MODEL_BYTES = 2 << 30
+MAX_ATTESTATION_BYTES = 1 << 20

@@ -1,0 +1,1 @@
+"""Noise, the curator of private rows, accountants and the ledger."""

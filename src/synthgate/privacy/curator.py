@@ -1,0 +1,223 @@
+"""The one object that holds private rows. It answers only through accounted mechanisms."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import NormalDist
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from synthgate.privacy import noise
+from synthgate.privacy.events import Mechanism, PrivacyEvent
+from synthgate.tables.source import Source
+from synthgate.tables.types import ColumnType
+
+S = TypeVar("S")
+
+UNIT = "\0unit"
+"""The column of unit numbers that rows carry when the privacy unit is not a row."""
+
+# Shares of a budget that add up to one may exceed it by rounding; the noise has this in hand.
+_ROUNDING = 1e-12
+
+
+@dataclass
+class Account:
+    """What may be spent on one side of the split, and what has been."""
+
+    side: str
+    rho: float
+    """Infinite without differential privacy: answers are then exact."""
+    delta: float = 0.0
+    epsilon: float = 0.0
+    events: list[PrivacyEvent] = field(default_factory=list)
+
+    def left(self, currency: str) -> float:
+        spent = math.fsum(getattr(event, currency) for event in self.events)
+        return float(getattr(self, currency) - spent)
+
+    def charge(self, event: PrivacyEvent) -> None:
+        for currency in ("rho", "delta", "epsilon"):
+            cost, limit = getattr(event, currency), getattr(self, currency)
+            if not 0 <= cost <= self.left(currency) + limit * _ROUNDING:
+                raise AssertionError(f"{event.purpose} would overspend {currency}")
+        self.events.append(event)
+
+
+class Sealed(Generic[S]):
+    """An exact summary of private rows. Only a curator's mechanisms can open it."""
+
+    def __init__(self, summary: S) -> None:
+        self._summary = summary
+
+
+@dataclass(frozen=True)
+class Noisy:
+    values: NDArray[np.float64]
+    sigma: float
+
+
+@dataclass(frozen=True)
+class Frequent:
+    counts: dict[object, float]
+    """Noisy counts of the keys that passed the threshold, commonest first."""
+    sigma: float
+    threshold: float
+
+
+@dataclass(frozen=True, repr=False)
+class Curator:
+    """Private rows and their account.
+
+    Callers state sensitivities to one *row* added or removed; the curator scales them by the rows
+    that one unit may have. Functions passed in must treat each row on its own, and may depend only
+    on public or already released values.
+    """
+
+    _source: Source
+    account: Account
+    max_rows: int = 1
+
+    @property
+    def types(self) -> Mapping[str, ColumnType | None]:
+        return self._source.types
+
+    @property
+    def is_private(self) -> bool:
+        return math.isfinite(self.account.rho)
+
+    @property
+    def rho_left(self) -> float:
+        return self.account.left("rho")
+
+    @property
+    def delta_left(self) -> float:
+        return self.account.left("delta")
+
+    def sigma(self, sensitivity: float, rho: float) -> float:
+        """The noise that `measure` would add. It reads no row."""
+        return noise.gaussian_sigma(sensitivity * self.max_rows, rho) if self.is_private else 0.0
+
+    def mapped(self, transform: Callable[[pl.DataFrame], pl.DataFrame]) -> "Curator":
+        """The same account over transformed rows. Each row must give exactly one row."""
+        source = self._source.map(partial(_keeping_units, transform))
+        return replace(self, _source=source.cached())
+
+    def tabulate(
+        self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
+    ) -> Sealed[S]:
+        """One pass over the rows. It is free, since nothing can be read from the result."""
+        return Sealed(self._source.summarise(summary, merge))
+
+    def count(self, epsilon: float) -> Noisy:
+        """The number of rows, under pure ε-DP."""
+        rows = self._source.summarise(len)
+        if not self.is_private:
+            return Noisy(np.array(float(rows)), 0.0)
+        scale = noise.laplace_scale(self.max_rows, epsilon)
+        self._charge("row count", "discrete_laplace", 1, scale, epsilon=epsilon)
+        return Noisy(np.array(float(noise.add_laplace(rows, scale))), math.sqrt(2) * scale)
+
+    def measure(
+        self,
+        sealed: Sealed[S],
+        statistic: Callable[[S], ArrayLike],
+        *,
+        sensitivity: float,
+        rho: float,
+        purpose: str,
+    ) -> Noisy:
+        """A statistic with discrete Gaussian noise. `sensitivity` is in the L2 norm.
+
+        An array must hold integers. A single real number is rounded down, which keeps a
+        whole-number sensitivity.
+        """
+        exact = np.asarray(statistic(sealed._summary))
+        if not self.is_private:
+            return Noisy(exact.astype(np.float64), 0.0)
+        if exact.dtype.kind not in "iu":
+            if exact.ndim:
+                raise AssertionError(f"{purpose} is an array of non-integers")
+            exact, sensitivity = np.floor(exact), math.ceil(sensitivity)
+        sigma = self.sigma(sensitivity, rho)
+        self._charge(purpose, "discrete_gaussian", sensitivity, sigma, rho=rho)
+        return Noisy(noise.add_gaussian(exact.astype(np.int64), sigma).astype(np.float64), sigma)
+
+    def select(
+        self,
+        sealed: Sealed[S],
+        scores: Callable[[S], ArrayLike],
+        *,
+        sensitivity: int,
+        rho: float,
+        purpose: str,
+    ) -> int:
+        """The index of a high score. One row moves each score by at most `sensitivity`."""
+        exact = np.asarray(scores(sealed._summary), dtype=np.float64)
+        if not self.is_private:
+            return int(exact.argmax())
+        scale = noise.selection_scale(sensitivity * self.max_rows, rho)
+        self._charge(purpose, "exponential", sensitivity, scale, rho=rho)
+        return noise.noisy_argmax(np.floor(exact).astype(np.int64), scale)
+
+    def threshold(self, rho: float, delta: float) -> float:
+        """The noisy count that a key needs to be published by `frequent`. It reads no row.
+
+        Keys seen once get no noise and are never published. One unit lifts at most `max_rows`
+        keys out of that state, to at most 1 + `max_rows`, and a discrete Gaussian has
+        P[X ≥ t + 1] ≤ P[N(0, σ²) ≥ t] (Canonne, Kamath and Steinke 2020, proposition 25).
+        """
+        z = -NormalDist().inv_cdf(delta / self.max_rows)
+        return 2 + self.max_rows + math.ceil(z * self.sigma(1, rho))
+
+    def frequent(
+        self,
+        sealed: Sealed[S],
+        key_counts: Callable[[S], pl.DataFrame],
+        *,
+        rho: float,
+        delta: float,
+        purpose: str,
+    ) -> Frequent:
+        """The common keys of an unknown domain.
+
+        `key_counts` gives a frame of distinct `key` and `count`, to which each row adds at most 1.
+        """
+        table = key_counts(sealed._summary).filter(pl.col("count") > 1)
+        sigma, threshold = self.sigma(1, rho), self.threshold(rho, delta)
+        self._charge(purpose, "thresholded_gaussian", 1, sigma, rho=rho, delta=delta)
+        noisy = noise.add_gaussian(table["count"].cast(pl.Int64).to_numpy(), sigma)
+        # Sorted by released values alone: the order of first appearance is private.
+        kept = (
+            table.select("key", count=pl.Series(noisy, dtype=pl.Float64))
+            .filter(pl.col("count") >= threshold)
+            .sort(["count", "key"], descending=[True, False])
+        )
+        return Frequent(dict(kept.iter_rows()), sigma, threshold)
+
+    def open(self) -> Source:
+        """The rows themselves, which only a run without differential privacy may have."""
+        if self.is_private:
+            raise AssertionError("a private run asked for its rows")
+        return self._source
+
+    def _charge(
+        self, purpose: str, mechanism: Mechanism, sensitivity: float, scale: float, **cost: float
+    ) -> None:
+        side = self.account.side
+        self.account.charge(
+            PrivacyEvent(purpose, mechanism, side, sensitivity * self.max_rows, scale, **cost)
+        )
+
+
+def _keeping_units(
+    transform: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame, _number: int
+) -> pl.DataFrame:
+    if UNIT not in frame.columns:
+        return transform(frame)
+    return transform(frame.drop(UNIT)).with_columns(frame[UNIT])

@@ -1,0 +1,1 @@
+"""Saved results drawn as pages. Nothing here computes a result."""

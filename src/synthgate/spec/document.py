@@ -1,0 +1,111 @@
+"""The whole spec, and reading it from TOML. Everything in a spec counts as public."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from synthgate.errors import InputError
+from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
+from synthgate.spec.columns import ColumnSpec
+from synthgate.spec.evaluation import EvaluationSpec
+from synthgate.spec.generator import GeneratorSpec
+from synthgate.spec.input import InputSpec
+from synthgate.spec.policy import Tolerances
+from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.rules import RulesSpec
+from synthgate.spec.section import Section
+from synthgate.spec.time import TimeSpec
+from synthgate.spec.uncertainty import UncertaintySpec
+from synthgate.storage import PathLike
+
+
+class Spec(Section):
+    version: Literal[1] = 1
+    name: str | None = Field(default=None, min_length=1)
+    """The data set's name in the ledger."""
+    drop: tuple[str, ...] = ()
+    input: InputSpec = InputSpec()
+    columns: dict[str, ColumnSpec] = {}
+    privacy: PrivacySpec = PrivacySpec()
+    generator: GeneratorSpec = GeneratorSpec()
+    rules: RulesSpec = RulesSpec()
+    evaluation: EvaluationSpec = EvaluationSpec()
+    time: TimeSpec = TimeSpec()
+    uncertainty: UncertaintySpec = UncertaintySpec()
+    tolerances: Tolerances = Tolerances()
+
+    folder: Path = Field(default=Path(), exclude=True)
+    """Where relative paths in the spec start from: the spec file's own folder."""
+
+    def column(self, name: str) -> ColumnSpec:
+        return self.columns.get(name) or ColumnSpec()
+
+    def overridden(self, section: str, **settings: Any) -> "Spec":
+        """This spec with the given options, where not None, in place of one section's own."""
+        current: Section = getattr(self, section)
+        given = {key: value for key, value in settings.items() if value is not None}
+        try:
+            changed = current.model_validate(current.model_dump(exclude_unset=True) | given)
+        except ValidationError as error:
+            raise InputError(f"Bad option {_first_problem(error)}") from None
+        return self.model_copy(update={section: changed})
+
+
+SpecLike = Spec | Mapping[str, Any] | PathLike | None
+
+
+def load_spec(spec: SpecLike) -> Spec:
+    """A spec from a TOML file, or from a mapping of the same shape. None gives the defaults."""
+    if isinstance(spec, Spec):
+        return spec
+    if spec is None or isinstance(spec, Mapping):
+        origin, document = "The spec", dict(spec or {})
+    else:
+        path = Path(spec)
+        origin, document = f"The spec {path}", _read_toml(path) | {"folder": path.parent}
+    if _is_deeper(document, MAX_NESTING):
+        raise InputError(f"{origin} nests deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        return Spec.model_validate(document)
+    except ValidationError as error:
+        raise InputError(f"{origin} is not valid at {_first_problem(error)}") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SPEC_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the spec {path}: {error.strerror}.") from error
+    if len(content) > MAX_SPEC_BYTES:
+        raise InputError(f"The spec {path} is over the limit of {MAX_SPEC_BYTES >> 20} MiB.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except RecursionError:
+        raise InputError(
+            f"The spec {path} nests deeper than the limit of {MAX_NESTING} levels."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"The spec {path} is not valid UTF-8 TOML: {error}.") from error
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return False
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in value)
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"]) or "the top level"
+    if problem["type"] == "value_error":
+        return f"{place}: {problem['ctx']['error']}"
+    if problem["type"] == "missing":
+        return f"{place}: a value is required."
+    reason = problem["msg"].replace("Input should", "it should", 1)
+    return f"{place}: {reason}, not {problem['input']!r:.60}."

@@ -1,0 +1,16 @@
+"""`[privacy]`: the budget of one run, and whom it protects."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from synthgate.spec.section import Section
+
+
+class PrivacySpec(Section):
+    epsilon: Annotated[float, Field(ge=0.01, le=1_000)] = 3.0
+    delta: Annotated[float, Field(ge=1e-100, le=1e-2)] = 1e-9
+    unit: str | None = None
+    """The column that identifies a person or account, or `row` if each row is one."""
+    max_rows: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """Rows kept per unit. The noise grows in proportion."""

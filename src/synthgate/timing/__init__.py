@@ -1,0 +1,1 @@
+"""Clocks, arrival times, windows and the sequential test behind the monitor."""

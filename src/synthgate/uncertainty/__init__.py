@@ -1,0 +1,1 @@
+"""Estimates, and propagating uncertainty into them."""

@@ -1,0 +1,132 @@
+"""The one shape of every measured number: a value, its interval and where the doubt comes from."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Method = Literal["analytic", "bootstrap", "posterior"]
+"""The tags of C40E-5. The delta method is `analytic`, and propagation of draws is `posterior`."""
+
+COMPONENTS = ("model", "sampling", "dp", "align", "eval", "env")
+
+
+@dataclass(frozen=True)
+class Component:
+    """One source of uncertainty: its standard uncertainty, or the reason that it does not apply."""
+
+    method: Method | None = None
+    value: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    reason: str | None = None
+
+    @classmethod
+    def absent(cls, reason: str) -> "Component":
+        return cls(reason=reason)
+
+
+@dataclass(frozen=True)
+class ErrorBudget:
+    """The six components of P40E-3. Each source of variance belongs to exactly one."""
+
+    model: Component = field(default=Component.absent("no fitted generator is involved"))
+    sampling: Component = field(default=Component.absent("no rows were sampled"))
+    dp: Component = field(default=Component.absent("no privacy noise was added"))
+    align: Component = field(default=Component.absent("no time base is declared"))
+    eval: Component = field(default=Component.absent("the estimator has no known bias"))
+    env: Component = field(default=Component.absent("no scenario variance is declared"))
+    covariance: float = 0.0
+    """The sum over pairs of components of their covariance, or an upper bound on it."""
+
+    def __getitem__(self, name: str) -> Component:
+        if name not in COMPONENTS:
+            raise KeyError(name)
+        component: Component = getattr(self, name)
+        return component
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMPONENTS)
+
+    def items(self) -> list[tuple[str, Component]]:
+        return [(name, self[name]) for name in COMPONENTS]
+
+    @property
+    def u_c(self) -> float:
+        """S40E-6: u_c² = Σ u² + 2·Σ cov."""
+        independent = math.hypot(*(part.value or 0.0 for _, part in self.items()))
+        if not self.covariance:
+            return independent
+        return math.sqrt(max(independent**2 + 2 * self.covariance, 0.0))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured quantity.
+
+    `value ± U` holds the truth with probability `coverage`, where U = k·u. `interval` is that
+    range cut to what the quantity can take. `raw` is the textbook number that other tools print.
+    An estimate with a `problem` has no valid interval and passes no contract.
+    """
+
+    value: float
+    u: float
+    k: float
+    U: float
+    interval: tuple[float, float]
+    raw: float
+    method: Method
+    err_budget: ErrorBudget
+    unit: str = "1"
+    coverage: float = 0.95
+    n_eff: float | None = None
+    problem: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """What defines the quantity (P402-1) and reproduces it (P40E-7), as plain JSON values."""
+    worst: str | None = None
+    """For a table, the column, pair or stratum that the headline comes from."""
+    parts: dict[str, dict[str, "Estimate"]] = field(default_factory=dict)
+    """Estimates by kind of part (`columns`, `pairs`, `strata`), then by the part's name."""
+
+    @classmethod
+    def between(
+        cls,
+        low: float,
+        high: float,
+        *,
+        raw: float,
+        err_budget: ErrorBudget,
+        method: Method = "analytic",
+        domain: tuple[float, float] = (-math.inf, math.inf),
+        **rest: Any,
+    ) -> "Estimate":
+        """An estimate from two ends that were built by addition; `value` and `k` follow."""
+        if not (math.isfinite(low) and math.isfinite(high)):
+            return cls.invalid("an end of the interval is not a finite number", raw=raw, **rest)
+        low, high = (float(min(max(end, domain[0]), domain[1])) for end in sorted((low, high)))
+        half_width, u = (high - low) / 2, err_budget.u_c
+        k = half_width / u if u else 1.0
+        return cls(
+            low + half_width, u, k, half_width, (low, high), float(raw), method, err_budget, **rest
+        )
+
+    @classmethod
+    def invalid(cls, problem: str, *, raw: float = math.nan, **rest: Any) -> "Estimate":
+        """A metric that does not apply, erred, did not converge or has no valid interval."""
+        budget = ErrorBudget(**{name: Component.absent(problem) for name in COMPONENTS})  # type: ignore[arg-type]
+        unbounded = (-math.inf, math.inf)
+        raw = float(raw)
+        return cls(
+            raw,
+            math.inf,
+            1.0,
+            math.inf,
+            unbounded,
+            raw,
+            "analytic",
+            budget,
+            problem=problem,
+            **rest,
+        )
+
+
+Estimates = Mapping[str, Estimate]

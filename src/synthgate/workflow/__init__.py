@@ -1,0 +1,1 @@
+"""The jobs a user starts: release, fit, evaluate, monitor and the demo."""
