@@ -1,0 +1,3 @@
+from synthgate.cli.main import main
+
+raise SystemExit(main())
