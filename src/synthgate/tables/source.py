@@ -1,14 +1,15 @@
 """A table as partitions, which need not fit in memory together."""
 
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
+from synthgate.tables.origin import Origin
 from synthgate.tables.types import ColumnType
 
 S = TypeVar("S")
@@ -26,6 +27,7 @@ class Source:
     types: Mapping[str, ColumnType | None]
     """Each column's stored type, in order; None where the cells are text of an unknown type."""
     partitions: tuple[Partition, ...]
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def of(cls, frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> "Source":
@@ -34,6 +36,10 @@ class Source:
     @property
     def names(self) -> list[str]:
         return list(self.types)
+
+    def select(self, names: Iterable[str]) -> "Source":
+        types = {name: self.types[name] for name in names}
+        return replace(self.map(lambda frame, _: frame[list(types)]), types=types)
 
     def map(self, transform: Transform) -> "Source":
         """Apply `transform(frame, partition number)` to each partition when it is loaded."""

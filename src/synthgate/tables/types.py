@@ -80,3 +80,18 @@ def to_numbers(values: pl.Series) -> Floats:
 
 def is_ordered(values: pl.Series) -> bool:
     return values.dtype.is_numeric() or values.dtype.is_temporal()
+
+
+def type_of(dtype: pl.DataType) -> ColumnType:
+    """The type that a stored Polars type stands for."""
+    storage = dtype.base_type().__name__
+    if isinstance(dtype, pl.Datetime):
+        return ColumnType("datetime", storage, None, dtype.time_unit, dtype.time_zone)
+    if isinstance(dtype, pl.Duration):
+        return ColumnType("duration", storage, time_unit=dtype.time_unit)
+    if isinstance(dtype, pl.Decimal):
+        return ColumnType("decimal", storage, dtype.scale)
+    if dtype.is_numeric():
+        return ColumnType("integer" if dtype.is_integer() else "float", storage)
+    kinds: dict[str, Kind] = {"Boolean": "boolean", "Date": "date", "Time": "time"}
+    return ColumnType(kinds[storage], storage) if storage in kinds else ColumnType("text")
