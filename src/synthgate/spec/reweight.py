@@ -1,0 +1,18 @@
+"""`[reweight]`: remedies applied to the synthetic rows before they are judged."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from synthgate.spec.section import NonNegative, Section
+
+
+class ReweightSpec(Section):
+    columns: tuple[str, ...] = ()
+    """Columns to pull toward the training rows, or in a private run their noisy measurements."""
+    totals: dict[str, dict[str, NonNegative]] = {}
+    """Per column, public counts or shares of its levels."""
+    quantiles: tuple[str, ...] = ()
+    """Ordered columns to map onto the quantiles of the training rows."""
+    max_weight: Annotated[float, Field(gt=1)] = 10.0
+    """The most that a row may weigh, as a multiple of the mean."""
