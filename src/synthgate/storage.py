@@ -13,9 +13,14 @@ from synthgate.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def data_folder(home: PathLike | None = None) -> Path:
+def data_path(home: PathLike | None = None) -> Path:
     """The folder of the ledger, the key and kept models: `home`, SYNTHGATE_HOME or the user's."""
-    folder = Path(home or os.environ.get("SYNTHGATE_HOME") or user_data_path("synthgate", False))
+    return Path(home or os.environ.get("SYNTHGATE_HOME") or user_data_path("synthgate", False))
+
+
+def data_folder(home: PathLike | None = None) -> Path:
+    """`data_path`, made if it is not there."""
+    folder = data_path(home)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
