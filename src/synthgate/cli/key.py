@@ -1,0 +1,21 @@
+"""`synthgate key`."""
+
+from argparse import ArgumentParser, Namespace
+
+from synthgate.cli import options
+from synthgate.cli.output import Exit, print_json
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from synthgate.gate.signing import key_id, public_pem, signing_key
+
+    key = signing_key().public_key()
+    if arguments.json:
+        print_json({"key_id": key_id(key), "pem": public_pem(key)})
+    else:
+        print(public_pem(key), end="")
+    return Exit.PASS

@@ -1,0 +1,29 @@
+"""`synthgate verify`."""
+
+from argparse import ArgumentParser, Namespace
+
+from synthgate.cli import options
+from synthgate.cli.output import Exit, print_json, print_text
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="the release folder")
+    parser.add_argument("--key", metavar="PUBLIC.pem", help="key to trust (default: your own)")
+    options.add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from synthgate.gate.verification import verify
+
+    result = verify(arguments.folder, arguments.key)
+    if arguments.json:
+        print_json(result)
+    elif result.privacy is not None:
+        epsilon, delta = float(result.privacy["epsilon"]), result.privacy["delta"]
+        print_text(f"VERIFIED: {arguments.folder} is a passing release, unchanged since signing.")
+        print_text(f"  Files    {', '.join(result.files)}")
+        print_text(f"  Key      {result.key_id}")
+        print_text(f"  Privacy  ε = {epsilon:g}, δ = {delta}, per {result.privacy['unit']}")
+    else:
+        print_text("\n  ".join([f"NOT VERIFIED: {arguments.folder}", *result.problems]))
+    return Exit.PASS if result.ok else Exit.FAIL

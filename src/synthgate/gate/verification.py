@@ -1,0 +1,97 @@
+"""Checking a release folder against a key that the reader already trusts."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from synthgate.errors import InputError
+from synthgate.gate.attestation import AttestationError, attested_digests, sha256_of
+from synthgate.gate.folder import ATTESTATION_FILE, DATA_STEM, MANIFEST_FILE, REPORT_FILE
+from synthgate.gate.signing import key_id, trusted_key
+from synthgate.limits import MAX_ATTESTATION_BYTES
+from synthgate.storage import PathLike
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True only if the folder is, byte for byte, a passing release signed by the trusted key."""
+
+    ok: bool
+    problems: tuple[str, ...]
+    key_id: str | None
+    files: tuple[str, ...] = ()
+    privacy: dict[str, Any] | None = None
+    """The signed manifest's `epsilon`, `delta` and `unit`."""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    folder: PathLike, key: PathLike | None = None, *, home: PathLike | None = None
+) -> Verification:
+    """Check a release against the public key in the PEM file `key`, or else the user's own.
+
+    A key inside the folder is never looked for: whoever changed the files could have put it there.
+    """
+    path = Path(folder)
+    if not path.is_dir():
+        raise InputError(f"{path} is not a release folder.")
+    public = trusted_key(key, home)
+    if public is None:
+        return Verification(False, ("No key is trusted: pass the sender's with --key.",), None)
+    try:
+        return _verify(path, public)
+    except AttestationError as error:
+        return Verification(False, (str(error),), key_id(public))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _verify(folder: Path, public: Ed25519PublicKey) -> Verification:
+    envelope = folder / ATTESTATION_FILE
+    if not envelope.is_file():
+        raise AttestationError(f"{ATTESTATION_FILE} is missing: only a passing release has one.")
+    if envelope.stat().st_size > MAX_ATTESTATION_BYTES:
+        raise AttestationError(f"{ATTESTATION_FILE} is too large to be an attestation.")
+    digests = attested_digests(envelope.read_bytes(), public)
+    if problems := tuple(_file_problems(folder, digests)):
+        return Verification(False, problems, key_id(public))
+    privacy = _passing_privacy((folder / MANIFEST_FILE).read_bytes(), digests[MANIFEST_FILE])
+    return Verification(True, (), key_id(public), tuple(digests), privacy)
+
+
+def _file_problems(folder: Path, digests: dict[str, str]) -> Iterator[str]:
+    has_data = any(name.startswith(f"{DATA_STEM}.") for name in digests)
+    if not (has_data and {MANIFEST_FILE, REPORT_FILE} <= digests.keys()):
+        yield "The attestation does not cover the data, the manifest and the report."
+    present = {path.name: path for path in folder.iterdir() if path.name != ATTESTATION_FILE}
+    for name in sorted(present.keys() | digests.keys()):
+        if name not in present:
+            yield f"{name} is missing."
+        elif name not in digests:
+            yield f"{name} was added after signing."
+        elif present[name].is_symlink() or not present[name].is_file():
+            yield f"{name} is not a plain file."
+        elif sha256_of(present[name]) != digests[name]:
+            yield f"{name} was changed after signing."
+
+
+def _passing_privacy(content: bytes, digest: str) -> dict[str, Any]:
+    # The file is read a second time here, so these bytes are checked again before use.
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise AttestationError(f"{MANIFEST_FILE} was changed after signing.")
+    try:
+        manifest = json.loads(content)
+        result = manifest["verdict"]["result"]
+        privacy = {name: manifest["privacy"][name] for name in ("epsilon", "delta", "unit")}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise AttestationError(f"{MANIFEST_FILE} is not a synthgate manifest.") from None
+    if result != "pass":
+        raise AttestationError(f"The manifest's verdict is {result!r}, not a pass.")
+    return privacy
