@@ -86,6 +86,9 @@ class Generator(Protocol):
         Raises InputError if the model gives that condition no probability.
         """
 
+    def probability(self, within: Regions, rng: np.random.Generator) -> float:
+        """The model's chance that every column in `within` is in its region."""
+
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         """Other parameters that the same data support: their spread is the model's uncertainty.
 

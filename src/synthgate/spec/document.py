@@ -13,8 +13,9 @@ from synthgate.spec.columns import ColumnSpec
 from synthgate.spec.evaluation import EvaluationSpec
 from synthgate.spec.generator import GeneratorSpec
 from synthgate.spec.input import InputSpec
-from synthgate.spec.policy import Tolerances
+from synthgate.spec.policy import OwnContract, Severity, Tolerances
 from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.reweight import ReweightSpec
 from synthgate.spec.rules import RulesSpec
 from synthgate.spec.section import Section
 from synthgate.spec.time import TimeSpec
@@ -32,10 +33,14 @@ class Spec(Section):
     privacy: PrivacySpec = PrivacySpec()
     generator: GeneratorSpec = GeneratorSpec()
     rules: RulesSpec = RulesSpec()
+    reweight: ReweightSpec = ReweightSpec()
     evaluation: EvaluationSpec = EvaluationSpec()
     time: TimeSpec = TimeSpec()
     uncertainty: UncertaintySpec = UncertaintySpec()
     tolerances: Tolerances = Tolerances()
+    severity: dict[str, Severity] = {}
+    """By a contract's id or name, where it is not to block."""
+    contracts: tuple[OwnContract, ...] = ()
 
     folder: Path = Field(default=Path(), exclude=True)
     """Where relative paths in the spec start from: the spec file's own folder."""

@@ -1,7 +1,66 @@
 """`[tolerances]`, `[severity]` and `[[contracts]]`: what a release must meet."""
 
-from synthgate.spec.section import Section
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from synthgate.spec.section import NonNegative, Section, Share
+
+Severity = Literal["block", "warn", "info"]
+
+
+class PartTolerances(Section):
+    """Tolerances of one column, or within every level of one stratum column."""
+
+    tv: Share | None = None
+    w1: NonNegative | None = None
+    covg: Share | None = None
+
+
+class DisclosureTolerances(Section):
+    exact_copies: Share | None = None
+    near_copies: Share | None = None
+    membership: Share | None = None
+    singling_out: Share | None = None
+    linkability: Share | None = None
+    attribute_inference: Share | None = None
 
 
 class Tolerances(Section):
-    pass
+    tv: Share = 0.10
+    w1: NonNegative = 0.15
+    pair_tv: Share = 0.20
+    mmd: NonNegative = 0.06
+    covg: Share = 0.90
+    """A floor, where the others are ceilings."""
+    columns: dict[str, PartTolerances] = {}
+    strata: dict[str, PartTolerances] = {}
+
+    # These read real rows without noise, and are judged only where a tolerance is given.
+    js: NonNegative | None = None
+    kl: NonNegative | None = None
+    mmd2: NonNegative | None = None
+    fid: NonNegative | None = None
+    kid: NonNegative | None = None
+    detection: Share | None = None
+    utility_gap: NonNegative | None = None
+    inter_arrival: NonNegative | None = None
+    autocorrelation: NonNegative | None = None
+
+    disclosure: DisclosureTolerances = DisclosureTolerances()
+    eps_total: NonNegative | None = None
+    delta_total: Share | None = None
+    U: NonNegative | None = None
+    """The widest expanded uncertainty that a gated metric may have."""
+    n_eff: NonNegative = 128
+    r_min: Share = 0.5
+    """The least share of effective rows that reweighting may leave."""
+    reproducibility: Share = 0.01
+
+
+class OwnContract(Section):
+    id: Annotated[str, Field(min_length=1, max_length=100)]
+    expression: str
+    """A condition on named results, such as `tv.upper < 0.05 and epsilon <= 1`."""
+    severity: Severity = "block"
+    next_step: str = "Review this contract with whoever set the policy."
