@@ -1,0 +1,81 @@
+"""From a standard uncertainty, or from samples, to an interval of the coverage asked for."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from synthgate.errors import InputError
+from synthgate.tables.types import Floats
+from synthgate.uncertainty.estimate import ErrorBudget, Estimate, Method
+
+
+@dataclass(frozen=True)
+class SampledEstimate(Estimate):
+    """An estimate whose `interval` is a band of quantiles, and whose `value ± U` encloses that."""
+
+    samples: Floats = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
+
+    @property
+    def CI(self) -> tuple[float, float]:
+        """The specification's name for `interval`."""
+        return self.interval
+
+
+def coverage_factor(coverage: float = 0.95, dof: float = math.inf) -> float:
+    """k of U = k·u: Student's t, with the degrees of freedom rounded down (GUM G.4.1)."""
+    if not 0 < coverage < 1:
+        raise InputError(f"coverage must lie between 0 and 1, such as 0.95, not {coverage!r}.")
+    level = (1 + coverage) / 2
+    if dof > 1e4:
+        # The first term of t's expansion is exact to 1e-7 here, and spares loading SciPy.
+        z = NormalDist().inv_cdf(level)
+        return z + (z**3 + z) / (4 * dof)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(max(math.floor(dof + 1e-9), 1), level))
+
+
+def effective_dof(variances: ArrayLike, dofs: ArrayLike) -> float:
+    """The Welch-Satterthwaite degrees of freedom of a sum of independent variances (GUM G.2b)."""
+    parts = np.asarray(variances, dtype=float)
+    inverse = float(np.sum((parts / parts.sum()) ** 2 / dofs)) if parts.any() else 0.0
+    return 1 / inverse if inverse else math.inf
+
+
+def expanded(
+    value: float,
+    budget: ErrorBudget,
+    *,
+    method: Method = "analytic",
+    coverage: float = 0.95,
+    dof: float = math.inf,
+    **rest: Any,
+) -> Estimate:
+    """value ± k·u_c (S402-6)."""
+    u, k = budget.u_c, coverage_factor(coverage, dof)
+    interval = (value - k * u, value + k * u)
+    return Estimate(value, u, k, k * u, interval, value, method, budget, coverage=coverage, **rest)
+
+
+def banded(
+    symmetric: Estimate, samples: Floats, levels: ArrayLike, raw: float | None = None
+) -> SampledEstimate:
+    """The estimate with the quantiles `levels` of `samples` as its interval (S40E-7, S40E-8)."""
+    low, high = np.quantile(samples, np.asarray(levels)).tolist()
+    reach = max(symmetric.value - low, high - symmetric.value, symmetric.U)
+    k = reach / symmetric.u if symmetric.u else symmetric.k
+    changed = {"k": k, "U": reach, "interval": (low, high), "samples": samples}
+    if raw is not None:
+        changed["raw"] = raw
+    return SampledEstimate(**vars(symmetric) | changed)
+
+
+def spread(samples: Floats) -> float:
+    """The standard deviation, exactly 0 if all samples are equal, and safe from underflow."""
+    deviations = samples - samples[0]
+    scale = float(np.abs(deviations).max())
+    return scale * float(np.std(deviations / scale, ddof=1)) if scale else 0.0
