@@ -78,6 +78,8 @@ class Estimate:
     err_budget: ErrorBudget
     unit: str = "1"
     coverage: float = 0.95
+    domain: tuple[float, float] = (-math.inf, math.inf)
+    """What the quantity can take."""
     n_eff: float | None = None
     problem: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -105,6 +107,7 @@ class Estimate:
         low, high = (float(min(max(end, domain[0]), domain[1])) for end in sorted((low, high)))
         half_width, u = (high - low) / 2, err_budget.u_c
         k = half_width / u if u else 1.0
+        rest["domain"] = domain
         return cls(
             low + half_width, u, k, half_width, (low, high), float(raw), method, err_budget, **rest
         )
