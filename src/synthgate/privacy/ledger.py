@@ -22,7 +22,7 @@ from synthgate.privacy.standing import (
     is_unnamed,
     standings,
 )
-from synthgate.storage import PathLike, data_folder
+from synthgate.storage import PathLike, data_folder, data_path
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Ledger:
 
     def __init__(self, home: PathLike | None = None) -> None:
         self._home = home
-        self.path = data_folder(home) / FILE_NAME
+        self.path = data_path(home) / FILE_NAME
 
     def standings(self) -> list[Standing]:
         return standings(read_entries(self.path))

@@ -1,0 +1,104 @@
+"""Four attackers who hold the synthetic table, each tried on training and on held-out rows."""
+
+import numpy as np
+import polars as pl
+
+from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
+from synthgate.disclosure.risk import advantage, rates, worst_of
+from synthgate.disclosure.rows import Keys, Sides, Space, Spacing, is_among, units_sharing
+from synthgate.uncertainty.estimate import Estimate
+
+_DESCRIPTIONS = 4
+_CELLS = 64
+"""A description places a number in one of this many parts of its column's range."""
+_SPECIFIC = 0.95
+"""A description grows until it tells apart this share of the rows that all columns would."""
+_ROWS_TO_TELL_APART = 200_000
+_GOOD_GUESS = 0.025
+"""A guess at a number succeeds within this share of its column's range."""
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def membership_inference(
+    space: Space, sides: Sides, targets: Indices, spacing: Spacing
+) -> Estimate:
+    """Takes a row for a training row if the synthetic table comes closer to it than real rows do.
+
+    The risk is 2·AUC − 1, and AUC − ½ is the difference of the two sides' mean ranks.
+    """
+    _, distance = space.nearest_synthetic(targets)
+    ranks = pl.Series(spacing.closeness(distance, spacing.first)).rank().to_numpy()
+    return advantage(*rates((ranks - 0.5) / len(ranks), targets, sides), scale=2)
+
+
+def singling_out(space: Space, sides: Sides, rng: np.random.Generator) -> Estimate:
+    """Describes synthetic rows by some of their values, hoping to fit exactly one real unit.
+
+    Descriptions are tried on both sides together, so that their sizes need no correction.
+    """
+    real_rows = len(sides.units)
+    widths = np.where(space.is_ordered, max(2 * space.mismatch // _CELLS, 1), 1).astype(np.int16)
+    # Rounding puts a range's ends, where spikes often are, in the middle of a cell.
+    cells = (np.hstack([space.real, space.synthetic]) + widths[:, None] // 2) // widths[:, None]
+    judged = slice(0, real_rows, real_rows // _ROWS_TO_TELL_APART + 1)
+    enough = _SPECIFIC * _distinct(_descriptions(cells[:, judged]))
+    scores = np.zeros(real_rows)
+    for _ in range(_DESCRIPTIONS):
+        columns = _enough_columns(cells[:, judged], enough, rng)
+        real, synthetic = np.split(_descriptions(cells[columns]), [real_rows])
+        scores += is_among(real, synthetic) & (units_sharing(real, sides.units) == 1)
+    return advantage(*rates(scores / _DESCRIPTIONS, np.arange(real_rows), sides))
+
+
+def linkability(space: Space, sides: Sides, targets: Indices) -> Estimate:
+    """Holds a row's columns in two separate halves, and joins them through the synthetic table.
+
+    It succeeds if the synthetic row nearest to one half is also as near as any to the other.
+    """
+    # Dealt in order of their number of values, so that each half can tell rows apart.
+    order = np.argsort([-np.count_nonzero(np.bincount(c - c.min())) for c in space.real])
+    halves = space.on(order[::2]), space.on(order[1::2])
+    found = [half.nearest_synthetic(targets) for half in halves]
+    linked = np.zeros(len(targets), dtype=bool)
+    for half, (_, least), (through, _) in zip(halves, found, reversed(found), strict=True):
+        linked |= half.gaps(half.real[:, targets], half.synthetic[:, through]).sum(0) == least
+    return advantage(*rates(linked, targets, sides))
+
+
+def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: Indices) -> Estimate:
+    """Knows all of a row but one secret, and reads that from the nearest synthetic row."""
+    known = space.real.take(targets, axis=1)
+    nearest = nearest_without(known, space.synthetic, *space.metric, secrets)
+    risks = {}
+    for secret, rows in zip(secrets, nearest, strict=True):
+        column = space.on(secret[None])
+        error = column.gaps(known[[secret]], column.synthetic[:, rows])[0]
+        guessed = error <= _GOOD_GUESS * 2 * space.mismatch
+        risks[space.names[secret]] = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
+    return worst_of(risks)
+
+
+def _enough_columns(cells: Codes, enough: float, rng: np.random.Generator) -> Indices:
+    """Random columns, as few as give `enough` distinct descriptions."""
+    order = rng.permutation(len(cells))
+    keys = np.zeros(cells.shape[1], dtype=np.uint64)
+    for count, column in enumerate(order, 1):
+        keys = _extended(keys, cells[column])
+        if _distinct(keys) >= enough:
+            return order[:count]
+    return order
+
+
+def _descriptions(cells: Codes) -> Keys:
+    keys = np.zeros(cells.shape[1], dtype=np.uint64)
+    for column in cells:
+        keys = _extended(keys, column)
+    return keys
+
+
+def _extended(keys: Keys, cells: Codes) -> Keys:
+    return keys * _MIXER + cells.astype(np.uint16)
+
+
+def _distinct(keys: Keys) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))

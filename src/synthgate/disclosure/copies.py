@@ -1,0 +1,183 @@
+"""Real rows that the synthetic table matches more closely than chance explains.
+
+Each possible match has a *surprise*. Real rows match each other by chance exactly as fresh rows
+would match them, so they show how much surprise is usual, and only matches past that are counted.
+Where rows repeat naturally, few matches count; and the count of chance ones is always small, which
+is what lets a narrow tolerance be met.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.special import gammaincinv
+
+from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
+from synthgate.disclosure.rows import (
+    Keys,
+    Mask,
+    Sides,
+    Space,
+    Spacing,
+    is_among,
+    row_keys,
+    some,
+    units_sharing,
+)
+from synthgate.uncertainty.estimate import Estimate
+
+_MOST_CHANCE_MATCHES = 0.005
+"""Of the synthetic rows, the share that may be counted although they are fresh."""
+_STANDARD_ERRORS_TO_PASS = 5
+_CHANCE_ALLOWANCE = 2
+"""An honest generator may favour likely rows, and match this many times as often as real ones."""
+_CERTAIN = 1 - 1e-4
+_QUERIES = 10_000
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The real rows that a search of some synthetic rows found to be copied."""
+
+    found: Mask
+    searched: int
+    """How many synthetic rows were looked at."""
+    chance: float
+    """An upper bound on how many real rows as many fresh rows would match."""
+
+    def risk(self, sides: Sides, tolerance: float) -> Estimate:
+        """Training rows copied, beyond chance, as a share of the most that could be."""
+        weight = _weight(sides, self.searched)
+        copied = int(self.found[sides.is_train].sum())
+        if not sides.holdout_rows or self._reach_holdout(sides, tolerance):
+            return self._risk_without_control(sides)
+        is_exhaustive = self.searched == sides.synthetic_rows and (
+            sides.train_share == sides.synthetic_share == 1
+        )
+        return advantage(
+            *rates(self.found, np.arange(len(self.found)), sides),
+            scale=weight * sides.train_rows,
+            ceiling=weight * copied if is_exhaustive else 1.0,
+        )
+
+    def exceed_chance(self, rows: Mask) -> float:
+        """How many more of `rows` were matched than chance can explain."""
+        expected = _CHANCE_ALLOWANCE * self.chance * rows.mean()
+        return float(self.found[rows].sum() - gammaincinv(expected + 1, _CERTAIN))
+
+    def _reach_holdout(self, sides: Sides, tolerance: float) -> bool:
+        """Whether held-out rows are copied too, so that comparing with them would hide a leak."""
+        excess = self.exceed_chance(~sides.is_train) * sides.train_rows / sides.holdout_rows
+        return excess * _weight(sides, self.searched) > tolerance / 4
+
+    def _risk_without_control(self, sides: Sides) -> Estimate:
+        """Real rows' matches with each other can prove a leak, but cannot rule one out."""
+        train = Rate.of(self.found[sides.is_train], sides.units[sides.is_train])
+        weight = _weight(sides, self.searched)
+        scale, chance = weight * sides.train_rows, self.chance / len(self.found)
+        return risk_between(
+            weight * self.exceed_chance(sides.is_train),
+            1.0,
+            raw=scale * train.mean,
+            u=scale * math.sqrt(train.variance),
+            units=train.units,
+            details={"train_rate": train.mean, "chance_rate": chance, "control": None},
+        )
+
+
+def equal_rows(columns: Sequence[pl.Series], sides: Sides, tolerance: float) -> Matches:
+    """Rows that one unit alone has, and the synthetic table too. Rarer values surprise more."""
+    real_rows = len(sides.units)
+    real, synthetic = np.split(row_keys(columns), [real_rows])
+    rarity = np.log([real_rows / _occurrences(values[:real_rows]) for values in columns]).sum(0)
+    return _equal(real, is_among(real, synthetic), 1 + rarity, sides, tolerance)
+
+
+def equal_identifiers(values: pl.Series, sides: Sides, tolerance: float) -> Matches:
+    """Values that one unit alone has, and the synthetic table too. Longer ones surprise more."""
+    real_rows = len(sides.units)
+    text = values.str.strip_chars().str.to_lowercase()
+    real, synthetic = np.split(row_keys([text]), [real_rows])
+    length = text[:real_rows].str.len_chars().fill_null(0).to_numpy()
+    return _equal(real, is_among(real, synthetic), length, sides, tolerance)
+
+
+def equal_serial_numbers(numbers: pl.Series, sides: Sides, tolerance: float) -> Matches:
+    """Whole-number identifiers, which are drawn without replacement and so never match each other.
+
+    Chance is the rate at which the next number up is matched. A number in the middle of a run of
+    synthetic ones is not counted: rows numbered from 1 say nothing about anyone.
+    """
+    real, synthetic = numbers[: len(sides.units)], numbers[len(sides.units) :].implode()
+    before, same, after, next_after = (
+        (real + step).is_in(synthetic).fill_null(False).to_numpy() for step in (-1, 0, 1, 2)
+    )
+    is_own = units_sharing(row_keys([real]), sides.units) == 1
+    decoys = is_own & after & ~(same & next_after)
+    found = is_own & same & ~(before & after)
+    return Matches(found, sides.synthetic_rows, _at_most(int(decoys.sum())))
+
+
+def close_rows(
+    space: Space,
+    sides: Sides,
+    spacing: Spacing,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Matches:
+    """Rows to which a synthetic row is much closer than it is to any other unit's."""
+    # A leak can fill only a small share of a table that is much longer than the real one.
+    most = _QUERIES * max(sides.synthetic_rows // sides.train_rows, 1)
+    queries = space.synthetic.take(some(sides.synthetic_rows, most, rng), axis=1)
+    searched = queries.shape[1]
+    nearest, first, second = space.nearest_real(queries, np.full(searched, -1), sides)
+    usual = spacing.closeness(spacing.first, spacing.second)
+    threshold, chance = _threshold(usual, len(usual), searched, sides, tolerance)
+    found = np.zeros(len(sides.units), dtype=bool)
+    found[nearest[spacing.closeness(first, second) > threshold]] = True
+    return Matches(found, searched, chance)
+
+
+def _equal(
+    keys: Keys, is_matched: Mask, surprise: NDArray[np.number], sides: Sides, tolerance: float
+) -> Matches:
+    """A row that two units share is one that either, had it come fresh, would have matched."""
+    holders = units_sharing(keys, sides.units)
+    searched = sides.synthetic_rows
+    threshold, chance = _threshold(surprise[holders == 2], len(keys), searched, sides, tolerance)
+    return Matches(is_matched & (holders == 1) & (surprise > threshold), searched, chance)
+
+
+def _threshold(
+    usual: NDArray[np.number], trials: int, searched: int, sides: Sides, tolerance: float
+) -> tuple[float, float]:
+    """The surprise past which matches count, and a bound on the chance matches that pass it.
+
+    `usual` is the surprise of the matches that `trials` real rows made with other units' rows.
+    """
+    # With c chance matches the risk has a standard error of weight · √(c · train / holdout).
+    affordable = (tolerance / _STANDARD_ERRORS_TO_PASS / _weight(sides, searched)) ** 2
+    affordable *= sides.holdout_rows / sides.train_rows or 1
+    allowed = int(trials * min(affordable / searched, _MOST_CHANCE_MATCHES))
+    threshold = float(np.sort(usual)[-allowed - 1]) if allowed < len(usual) else 0.0
+    return threshold, _at_most(int((usual > threshold).sum())) * searched / trials
+
+
+def _weight(sides: Sides, searched: int) -> float:
+    """The risk that one match stands for, allowing for the rows that were not looked at."""
+    train = sides.train_rows / sides.train_share
+    synthetic = sides.synthetic_rows / sides.synthetic_share
+    return 1 / (sides.train_share * (searched / synthetic) * min(train, synthetic))
+
+
+def _at_most(count: int) -> float:
+    """A 97.5% upper bound on the mean of a Poisson count."""
+    return float(gammaincinv(count + 1, 0.975))
+
+
+def _occurrences(values: pl.Series) -> Indices:
+    return values.to_frame("value").select(pl.len().over("value")).to_series().to_numpy()
