@@ -1,0 +1,81 @@
+"""The levels and bounds that a spec declares, as values of their column."""
+
+import math
+from collections.abc import Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.spec.columns import ColumnSpec, Value
+from synthgate.tables.types import ColumnType
+
+
+def declared_levels(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.Series | None:
+    if spec.levels is None:
+        return None
+    return _parsed(name, column_type, spec.levels, "levels").unique(maintain_order=True)
+
+
+def declared_bounds(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.Series | None:
+    """The lowest and the highest value that the column can hold within its bounds."""
+    if spec.bounds is None or not column_type.is_ordered:
+        return None
+    low, high = spec.bounds
+    if column_type.dtype.is_numeric() and isinstance(low, int | float):
+        low, high = (
+            _inwards(low, high, column_type) if isinstance(high, int | float) else (low, high)
+        )
+    ends = _parsed(name, column_type, (low, high), "bounds")
+    if not ends.is_sorted():
+        raise InputError(f"No value of {name!r} lies within its bounds; widen or reorder them.")
+    return ends
+
+
+def _inwards(low: float, high: float, column_type: ColumnType) -> tuple[Value, Value]:
+    if column_type.kind == "integer":
+        least, most = pl.select(a=column_type.dtype.min(), b=column_type.dtype.max()).row(0)  # type: ignore[attr-defined]
+        return max(math.ceil(low), least), min(math.floor(high), most)
+    if column_type.decimals is None:
+        return low, high
+    first, last = (Decimal(str(end)).scaleb(column_type.decimals) for end in (low, high))
+    return (
+        f"{math.ceil(first)}e-{column_type.decimals}",
+        f"{math.floor(last)}e-{column_type.decimals}",
+    )
+
+
+def _parsed(name: str, column_type: ColumnType, values: Sequence[Value], key: str) -> pl.Series:
+    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    try:
+        if column_type.kind == "boolean":
+            truths = {"true": True, "false": False, "1": True, "0": False}
+            return pl.Series(name, [truths[text.lower()] for text in texts])
+        if column_type.kind == "duration":
+            return column_type.from_numbers(np.array(texts, dtype=np.float64), name)
+        if column_type.dtype.is_temporal():
+            return pl.Series(
+                name, [_moment(text, column_type) for text in texts], column_type.dtype
+            )
+        if column_type.kind == "integer":
+            texts = [text.removesuffix(".0") for text in texts]
+        return pl.Series(name, texts).cast(column_type.dtype)
+    except (KeyError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        raise InputError(
+            f"The {key} of {name!r} are not all of its type, {column_type.kind}; "
+            "correct them or declare the column's type."
+        ) from None
+
+
+def _moment(text: str, column_type: ColumnType) -> date | time:
+    if column_type.kind == "time":
+        return time.fromisoformat(text)
+    moment = datetime.fromisoformat(text)
+    if column_type.kind == "date":
+        return moment.date()
+    if column_type.time_zone is None:
+        return moment.replace(tzinfo=None)
+    return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(column_type.time_zone))

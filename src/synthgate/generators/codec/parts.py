@@ -1,0 +1,133 @@
+"""The variables that stand for a column: itself, or the day, weekday and time of a timestamp."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from synthgate.generators.codec.cells import NumberCells, exact_numbers
+from synthgate.generators.interface import Region
+from synthgate.tables.types import ColumnType, Floats, to_numbers
+
+Role = Literal["value", "day", "weekday", "clock"]
+
+DAY = 86_400
+_THURSDAY = 3
+"""The weekday of day 0, counting from Monday."""
+_MAX_WEEKDAY_MOVE = 13
+
+
+@dataclass(frozen=True)
+class Part:
+    """One variable of a column. A day, weekday (Monday is 0) or clock is in the column's zone."""
+
+    column: str
+    role: Role = "value"
+
+    def type(self, column_type: ColumnType) -> ColumnType:
+        if self.role == "day":
+            return ColumnType("date", "Date")
+        if self.role == "weekday":
+            return ColumnType("integer", "Int8")
+        if self.role == "clock":
+            return ColumnType("time", "Time", column_type.decimals)
+        return column_type
+
+    def values(self, frame: pl.DataFrame) -> pl.Series:
+        values = frame.get_column(self.column)
+        if self.role == "value":
+            return values
+        if self.role == "clock":
+            return values.dt.time()
+        return values.dt.date() if self.role == "day" else values.dt.weekday() - 1
+
+
+def calendar_parts(column: str, column_type: ColumnType) -> tuple[Part, ...]:
+    """The parts that keep a column's weekly and daily rhythm; itself alone if it has none."""
+    roles: dict[str, tuple[Role, ...]] = {
+        "date": ("day", "weekday"),
+        "datetime": ("day", "weekday", "clock"),
+    }
+    return tuple(Part(column, role) for role in roles.get(column_type.kind, ("value",)))
+
+
+def on_weekdays(days: Floats, weekdays: Floats, cells: NumberCells, place: Floats) -> Floats:
+    """Each day moved to its weekday inside its own piece, if that piece has such a day.
+
+    `place` is uniform on [0, 1), and makes every such day of the piece equally likely.
+    """
+    if cells.step != 1 or not cells.filled:
+        return days
+    pieces = cells.pieces(np.nan_to_num(days))
+    lows, highs = cells.lows[pieces], cells.highs[pieces]
+    first = lows + (weekdays - lows - _THURSDAY) % 7
+    choices = (highs - first) // 7 + 1
+    moved = first + 7 * np.floor((days - lows + place) / (highs - lows + 1) * choices)
+    return np.where((choices > 0) & ~np.isnan(days), moved, days)
+
+
+def joined(days: Floats, clock: Floats | None, column_type: ColumnType) -> pl.Series:
+    """Dates or timestamps from local days and seconds since midnight."""
+    dates = ColumnType("date", "Date").from_numbers(days)
+    if column_type.kind == "date":
+        return dates
+    unit = column_type.time_unit
+    seconds = ColumnType("duration", "Duration", column_type.decimals, unit)
+    local = dates.cast(pl.Datetime(unit))
+    if clock is not None:
+        local += seconds.from_numbers(clock)
+
+    def zoned(wall: pl.Series) -> pl.Series:
+        zone = column_type.time_zone
+        return wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+
+    # Clocks skip an hour in spring, and a few zones have skipped a day.
+    moments = zoned(local)
+    for skipped in (timedelta(hours=1), timedelta(days=1)):
+        if moments.null_count() > local.null_count():
+            moments = moments.fill_null(zoned(local + skipped))
+    return moments
+
+
+def enclosing(region: Region, column_type: ColumnType, has_weekday: bool) -> Mapping[Role, Region]:
+    """Regions of the day and the clock outside which no moment ends up in `region`."""
+    days, clocks = [], []
+    slack = _MAX_WEEKDAY_MOVE if has_weekday else 0
+    for interval in region.intervals:
+        if column_type.kind == "date":
+            days.append((interval[0] - slack, interval[1] + slack))
+            continue
+        low, high = _wall_times(interval, column_type.time_zone)
+        days.append((np.floor(low / DAY) - slack, np.floor(high / DAY) + slack))
+        if high - low < DAY:
+            start = low % DAY
+            clocks += [(start, start + high - low), (start - DAY, start + high - low - DAY)]
+        else:
+            clocks.append((0.0, float(DAY)))
+    regions: dict[Role, Region] = {"day": Region(region.null, tuple(days))}
+    if clocks and not region.null:
+        regions["clock"] = Region(intervals=tuple(clocks))
+    return regions
+
+
+def inside(values: pl.Series, region: Region) -> np.ndarray:
+    """Which values of an ordered column lie in `region`."""
+    numbers, null = exact_numbers(values)
+    found = np.zeros(numbers.size, bool)
+    for low, high in region.intervals:
+        found |= (low <= numbers) & (numbers <= high)
+    return np.where(null, region.null, found)
+
+
+def _wall_times(interval: tuple[float, float], zone: str | None) -> tuple[float, float]:
+    """An interval of instants as seconds on the wall clock, wide enough for any nearby offset."""
+    low, high = interval[0] - 1e-6, interval[1] + 1e-6
+    if zone is None:
+        return low, high
+    around = np.clip(np.add.outer(interval, (-2 * DAY, 0, 2 * DAY)).ravel(), -6e10, 2e11).round()
+    instants = ColumnType("datetime", "Datetime", time_zone=zone).from_numbers(around)
+    offsets = to_numbers(instants.dt.replace_time_zone(None)) - around
+    return low + offsets.min(), high + offsets.max()

@@ -1,0 +1,188 @@
+"""A whole table as cells: encoding, decoding under a condition, and the stored form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, get_args
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.generators.codec.cells import Cells, Codes, LevelCells, NumberCells
+from synthgate.generators.codec.parts import Part, Role, enclosing, inside, joined, on_weekdays
+from synthgate.generators.interface import Region, Regions, State
+from synthgate.tables.types import ColumnType, Floats
+
+_MAX_BATCH = 200_000
+_MAX_FRUITLESS_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Cells for each part. Codes have one row a part, in this order, and one column a table row."""
+
+    types: Mapping[str, ColumnType]
+    cells: Mapping[Part, Cells]
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Limits, on the number line, for timestamps that are put together from parts."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        known = {part.column for part in self.cells}
+        return tuple(name for name in self.types if name in known)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [cells.size for cells in self.cells.values()]
+
+    def encode(self, frame: pl.DataFrame) -> Codes:
+        codes = np.empty((len(self.cells), frame.height), np.int32)
+        for row, (part, cells) in zip(codes, self.cells.items(), strict=True):
+            row[:] = cells.encode(part.values(frame))
+        return codes
+
+    def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
+        return self.given(None).decode(codes, rng)
+
+    def given(self, within: Regions | None) -> "Condition":
+        regions: dict[Part, Region] = {}
+        for name, region in (within or {}).items():
+            if Part(name) in self.cells:
+                regions[Part(name)] = region
+                continue
+            around = enclosing(region, self.types[name], Part(name, "weekday") in self.cells)
+            regions |= {Part(name, role): wider for role, wider in around.items()}
+        weights, narrowed = {}, dict(self.cells)
+        for index, (part, cells) in enumerate(self.cells.items()):
+            if part in regions:
+                weights[index], narrowed[part] = cells.restricted(regions[part])
+                if part.role == "clock" and cells.nullable and cells.filled:
+                    weights[index][-1] = narrowed[part].mass.sum() / cells.mass.sum()
+        return Condition(self, within or {}, weights, narrowed)
+
+    def state(self) -> State:
+        parts, arrays = [], {}
+        for index, (part, cells) in enumerate(self.cells.items()):
+            entry: dict[str, Any] = {"column": part.column, "role": part.role}
+            stored = {"cell": cells.cell, "mass": cells.mass}
+            if isinstance(cells, LevelCells):
+                entry["levels"] = list(cells.levels)
+            else:
+                entry["step"] = float(cells.step)
+                stored |= {"lows": cells.lows, "highs": cells.highs}
+            parts.append(entry | {"nullable": bool(cells.nullable)})
+            arrays |= {f"codec.{index}.{key}": array for key, array in stored.items()}
+        bounds = {name: list(ends) for name, ends in self.bounds.items()}
+        return State({"codec": {"parts": parts, "bounds": bounds}}, arrays)
+
+    @classmethod
+    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> Self:
+        """The codec in a generator's state. Raises ValueError or KeyError if it is damaged."""
+        found: dict[Part, Cells] = {}
+        for index, entry in enumerate(state.settings["codec"]["parts"]):
+            part, prefix = Part(entry["column"], entry["role"]), f"codec.{index}."
+            column_type = types[part.column]
+            fits = part.role == "value" or column_type.kind in ("date", "datetime")
+            if not fits or part.role not in get_args(Role) or part in found:
+                raise ValueError(f"{part} is not a part of its column")
+            shared = {key: state.arrays[prefix + key] for key in ("cell", "mass")}
+            if column_type.is_ordered:
+                shared |= {key: state.arrays[prefix + key] for key in ("lows", "highs")}
+                found[part] = NumberCells(**shared, step=entry["step"], nullable=entry["nullable"])
+            else:
+                levels = tuple(entry["levels"])
+                found[part] = LevelCells(**shared, levels=levels, nullable=entry["nullable"])
+        if any(part.role != "value" and Part(part.column, "day") not in found for part in found):
+            raise ValueError("a weekday or a clock has no day")
+        stored = state.settings["codec"]["bounds"]
+        return cls(types, found, {name: (float(a), float(b)) for name, (a, b) in stored.items()})
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A codec under a condition.
+
+    Codes drawn with probability proportional to the model's times `weights`, and then decoded here,
+    follow the model's conditional distribution exactly.
+    """
+
+    codec: Codec
+    within: Regions
+    weights: Mapping[int, Floats]
+    """For each part that the condition touches, by its index: the share allowed of each cell."""
+    narrowed: Mapping[Part, Cells]
+
+    def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
+        """The rows of `codes`, less those whose timestamp came out beside its region."""
+        frame = self.columns(dict(zip(self.narrowed, codes, strict=True)), rng)
+        for name, region in self.within.items():
+            if Part(name) not in self.narrowed:
+                frame = frame.filter(inside(frame.get_column(name), region))
+        return frame
+
+    def columns(self, codes: Mapping[Part, Codes], rng: np.random.Generator) -> pl.DataFrame:
+        """Every row of the columns whose parts are in `codes`."""
+        names = {part.column for part in codes}
+        return pl.DataFrame(
+            {name: self._column(name, codes, rng) for name in self.codec.types if name in names}
+        )
+
+    def draw(
+        self, rows: int, rng: np.random.Generator, draw_codes: Callable[[int], Codes]
+    ) -> pl.DataFrame:
+        """Exactly `rows` rows, from a function that draws up to so many codes under `weights`."""
+        if any(not weights.any() for weights in self.weights.values()):
+            raise impossible(self.within)
+        return gathered(rows, self.within, lambda count: self.decode(draw_codes(count), rng))
+
+    def _column(
+        self, name: str, codes: Mapping[Part, Codes], rng: np.random.Generator
+    ) -> pl.Series:
+        column_type = self.codec.types[name]
+        if Part(name) in codes:
+            return self.narrowed[Part(name)].decode(codes[Part(name)], column_type, rng)
+        days, weekdays, clock = (
+            self._numbers(Part(name, role), codes, rng) for role in ("day", "weekday", "clock")
+        )
+        day_cells = self.codec.cells[Part(name, "day")]
+        assert days is not None
+        assert isinstance(day_cells, NumberCells)
+        if weekdays is not None:
+            days = on_weekdays(days, weekdays, day_cells, rng.random(days.size))
+        moments = joined(days, clock, column_type)
+        if name not in self.codec.bounds:
+            return moments
+        low, high = column_type.from_numbers(np.array(self.codec.bounds[name])).to_physical()
+        return moments.to_physical().clip(low, high).cast(moments.dtype)
+
+    def _numbers(
+        self, part: Part, codes: Mapping[Part, Codes], rng: np.random.Generator
+    ) -> Floats | None:
+        """A calendar part's numbers. Only the day says whether the moment is null."""
+        cells = self.narrowed.get(part)
+        if not isinstance(cells, NumberCells):
+            return None
+        drawn, null = codes[part], codes[part] >= cells.filled
+        if part.role == "clock" and null.any() and cells.mass.any():
+            others = rng.choice(cells.filled, drawn.size, p=cells.totals / cells.mass.sum())
+            drawn, null = np.where(null, others, drawn), np.zeros_like(null)
+        return np.where(null, np.nan, cells.draw_numbers(drawn, rng))
+
+
+def gathered(rows: int, within: Regions, attempt: Callable[[int], pl.DataFrame]) -> pl.DataFrame:
+    """Exactly `rows` rows from attempts that each give at most as many as they are asked for."""
+    frames: list[pl.DataFrame] = []
+    tried = found = 0
+    while found < rows or not frames:
+        if not found and tried >= _MAX_FRUITLESS_ROWS:
+            raise impossible(within)
+        wanted = (rows - found) * (1 if found == tried else 1.2 * (tried + 1) / (found + 0.5))
+        count = int(min(max(wanted, 1), _MAX_BATCH))
+        frames.append(attempt(count))
+        tried, found = tried + count, found + frames[-1].height
+    return pl.concat(frames).head(rows)
+
+
+def impossible(columns: Sequence[str] | Regions) -> InputError:
+    names = ", ".join(repr(name) for name in columns)
+    return InputError(f"The model gives the condition on {names} no probability; widen it.")
