@@ -1,0 +1,205 @@
+"""A fitted model: sampling from it, saving it and loading it."""
+
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from synthgate.errors import InputError
+from synthgate.generators import model_file
+from synthgate.generators.conditions import Shares
+from synthgate.generators.interface import Objective, State
+from synthgate.generators.prefixes import roll_up
+from synthgate.generators.recipe import Recipe, restored_fields
+from synthgate.generators.sampling import Sampler, event_sampler
+from synthgate.generators.sieve import Drawn
+from synthgate.privacy.events import PrivacyEvent
+from synthgate.storage import PathLike
+from synthgate.tables.origin import Origin
+from synthgate.tables.writing import give_back
+
+BATCH_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What was spent on a model, and whom that protects."""
+
+    dataset: str | None = None
+    epsilon: float = math.inf
+    delta: float = 0.0
+    unit: str = "row"
+    max_rows: int = 1
+    events: tuple[PrivacyEvent, ...] = ()
+    run: str | None = None
+    """The id of the ledger's spend that paid for it."""
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """The fields that a model has beyond its recipe, in the types that its file must hold."""
+
+    rows: int
+    seed: int
+    not_modelled: dict[str, str]
+    prefixes: dict[str, int]
+    provenance: Provenance
+
+
+@dataclass(frozen=True, repr=False)
+class Model(Recipe):
+    origin: Origin
+    rows: int
+    """How many rows it was fitted on: a noisy count in a private run."""
+    seed: int
+    not_modelled: Mapping[str, str]
+    """The columns that get placeholders, each with the reason."""
+    prefixes: Mapping[str, int]
+    provenance: Provenance = Provenance()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self.generator.name}, {len(self.types)} columns, "
+            f"ε = {self.provenance.epsilon:g}>"
+        )
+
+    @property
+    def pooled(self) -> Mapping[str, float]:
+        return self.generator.pooled
+
+    @property
+    def objective(self) -> Objective:
+        return self.generator.objective
+
+    @cached_property
+    def theta_ref(self) -> str:
+        """A hash of the parameters and rules."""
+        return model_file.digest(self.state())
+
+    def prepare(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Real rows as the model saw them, with codes rolled up."""
+        return roll_up(self.prefixes, frame)
+
+    def sample(
+        self,
+        rows: int | None = None,
+        seed: int | None = None,
+        where: str | None = None,
+        shares: Shares | None = None,
+    ) -> Any:
+        """Synthetic rows, by default as many as were fitted, in the kind of table that was fitted.
+
+        `where` is a condition that every row meets. `shares` rebalances one column, as in
+        `{"sex": {"F": 0.5}}`; the levels that it does not name share the rest.
+        """
+        batches = self.batches(
+            self.rows if rows is None else rows, seed, where=where, shares=shares
+        )
+        return give_back(pl.concat(batches), self.types, self.origin)
+
+    def batches(
+        self,
+        rows: int | None,
+        seed: int | None = None,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        size: int = BATCH_ROWS,
+    ) -> Iterator[pl.DataFrame]:
+        """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
+        rng = np.random.default_rng(None if seed is None else _whole(seed, "The seed"))
+        return (d.frame for d in self.draws(rows, rng, where=where, shares=shares, size=size))
+
+    def draw(
+        self,
+        rows: int,
+        rng: np.random.Generator,
+        where: str | None = None,
+        shares: Shares | None = None,
+    ) -> Drawn:
+        """A table to stand in for the real one: however few its events, they cover its span."""
+        parts = self.draws(rows, rng, where=where, shares=shares, over_real_span=True)
+        return Drawn.merged(list(parts))
+
+    def draws(
+        self,
+        rows: int | None,
+        rng: np.random.Generator,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        size: int = BATCH_ROWS,
+        over_real_span: bool = False,
+    ) -> Iterator[Drawn]:
+        """Batches with their repairs and rejections. Bad arguments are refused before the first."""
+        sizes = _batch_sizes(rows, _whole(size, "The batch size", least=1))
+        if self.arrivals is None:
+            return map(Sampler(self, rng, rows, where, shares).take, sizes)
+        if rows is not None and (where or shares):
+            # Times must agree with the condition, so they are the generator's own, sorted.
+            drawn = Drawn.merged(list(map(Sampler(self, rng, rows, where, shares).take, sizes)))
+            first, *rest = list(self.arrivals.in_order(drawn.frame).iter_slices(size)) or [
+                drawn.frame
+            ]
+            return iter([replace(drawn, frame=first), *map(Drawn, rest)])
+        if shares:
+            raise InputError("An endless stream of events cannot have target shares; give rows.")
+        return map(event_sampler(self, rng, rows, where, over_real_span).take, sizes)
+
+    def replicates(self, count: int, rng: np.random.Generator) -> list["Model"]:
+        """Other models that the same data support: their spread is this one's uncertainty."""
+        return [replace(self, generator=other) for other in self.generator.replicates(count, rng)]
+
+    def save(self, path: PathLike) -> None:
+        state = self.state()
+        facts = _Facts(
+            self.rows, self.seed, dict(self.not_modelled), dict(self.prefixes), self.provenance
+        )
+        settings = state.settings | asdict(facts) | {"origin": asdict(self.origin)}
+        model_file.write_state(State(settings, state.arrays), path)
+
+
+def load_model(path: PathLike) -> Model:
+    """The model that `fit` or `Model.save` wrote to a file."""
+    state = model_file.read_state(path)
+    with model_file.refusing_damage(path):
+        facts = TypeAdapter(_Facts).validate_python(state.settings)
+        origin = Origin.restore(state.settings["origin"])
+        model = Model(**restored_fields(state), **vars(facts), origin=origin)
+        _try_out(model)
+    return model
+
+
+def _try_out(model: Model) -> None:
+    """Make each part work once, so that one that does not fit the others fails on loading."""
+    rng = np.random.default_rng(0)
+    bare = replace(model, rules=type(model.rules)(model.types), repair_targets={})
+    frame = bare.draw(8, rng).frame
+    model.rules.violations(model.prepare(frame))
+    for repair in model.repairs:
+        repair.applied(frame, model.types, rng)
+    dtypes = [stored.dtype for stored in model.types.values()]
+    if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
+        raise ValueError("parts that do not fit together")
+    give_back(frame, model.types, replace(model.origin, kind="polars"))
+
+
+def _batch_sizes(rows: int | None, size: int) -> Iterator[int]:
+    """No rows still give one batch, which carries the columns."""
+    if rows is None:
+        return repeat(size)
+    rows = _whole(rows, "The number of rows")
+    return (min(size, rows - start) for start in range(0, max(rows, 1), size))
+
+
+def _whole(value: Any, what: str, least: int = 0) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return operator.index(value)

@@ -1,0 +1,23 @@
+"""Rolling codes up to their leading characters, so that fewer of them are too rare to publish."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from synthgate.spec import Spec
+
+
+def prefixes_of(spec: Spec) -> dict[str, int]:
+    return {name: column.prefix for name, column in spec.columns.items() if column.prefix}
+
+
+def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
+    """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""
+    return pl.DataFrame(
+        [
+            values.cast(pl.String).str.head(prefixes[values.name]).cast(values.dtype, strict=False)
+            if values.name in prefixes
+            else values
+            for values in frame
+        ]
+    )

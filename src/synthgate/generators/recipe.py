@@ -1,0 +1,85 @@
+"""Everything that decides a synthetic row, and the same as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from synthgate.generators.interface import Generator, State
+from synthgate.generators.kinds import generator_class
+from synthgate.generators.placeholders import Placeholder
+from synthgate.generators.rules.clauses import clauses_of
+from synthgate.generators.rules.keys import Allowed
+from synthgate.generators.rules.repairs import Repair
+from synthgate.generators.rules.ruleset import Rules
+from synthgate.generators.rules.sorts import parse_condition
+from synthgate.spec import load_spec
+from synthgate.tables.types import ColumnType
+
+if TYPE_CHECKING:
+    from synthgate.generators.events.process import ArrivalProcess
+
+
+@dataclass(frozen=True, repr=False)
+class Recipe:
+    types: Mapping[str, ColumnType]
+    generator: Generator
+    placeholders: Mapping[str, Placeholder]
+    """The columns that the generator does not make."""
+    rules: Rules
+    repair_targets: Mapping[int, tuple[str, ...]]
+    """For clauses of the checks, by number, the columns changed to make them hold."""
+    time_column: str | None
+    arrivals: "ArrivalProcess | None"
+
+    @property
+    def repairs(self) -> list[Repair]:
+        clauses = clauses_of(self.rules.checks)
+        return [Repair(clauses[number], names) for number, names in self.repair_targets.items()]
+
+    def state(self) -> State:
+        generator = self.generator.state()
+        settings = {
+            "columns": [{"name": name, **asdict(stored)} for name, stored in self.types.items()],
+            "generator": {"name": self.generator.name, "settings": generator.settings},
+            "placeholders": {name: asdict(fresh) for name, fresh in self.placeholders.items()},
+            "checks": list(self.rules.checks),
+            "allowed": [allowed.state() for allowed in self.rules.allowed],
+            "unique": self.rules.unique,
+            "repairs": list(self.repair_targets.items()),
+            "time_column": self.time_column,
+            "arrivals": self.arrivals and self.arrivals.state().settings,
+        }
+        return State(settings, generator.arrays)
+
+
+def restored_fields(state: State) -> dict[str, Any]:
+    """The fields of the recipe that gave `state`. A state that none gave may raise anything."""
+    settings = state.settings
+    types = {
+        column["name"]: ColumnType(**{key: column[key] for key in column if key != "name"})
+        for column in settings["columns"]
+    }
+    placeholders = {name: Placeholder(**fresh) for name, fresh in settings["placeholders"].items()}
+    learnt = {name: stored for name, stored in types.items() if name not in placeholders}
+    arrivals, time_column = None, settings["time_column"]
+    if time_column is not None:
+        from synthgate.generators.events.process import ArrivalProcess, generator_types
+
+        arrivals = ArrivalProcess.restore(State(settings["arrivals"]), types)
+        learnt = dict(generator_types(learnt, load_spec({"time": {"column": time_column}})))
+    kind = generator_class(settings["generator"]["name"])
+    rules = Rules(
+        types,
+        {text: parse_condition(text, types) for text in settings["checks"]},
+        tuple(Allowed.restore(allowed, types) for allowed in settings["allowed"]),
+        tuple(map(tuple, settings["unique"])),
+    )
+    return {
+        "types": types,
+        "generator": kind.restore(State(settings["generator"]["settings"], state.arrays), learnt),
+        "placeholders": placeholders,
+        "rules": rules,
+        "repair_targets": {number: tuple(names) for number, names in settings["repairs"]},
+        "time_column": time_column,
+        "arrivals": arrivals,
+    }

@@ -1,0 +1,1 @@
+"""One small language for rules and conditions, and what makes rows obey it."""

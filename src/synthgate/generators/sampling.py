@@ -1,0 +1,175 @@
+"""One synthetic table or stream, drawn batch after batch from a recipe."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.generators.conditions import Proposal, Shares, share_conditions, shuffled
+from synthgate.generators.recipe import Recipe
+from synthgate.generators.rules.contradictions import require_possible
+from synthgate.generators.rules.evaluation import Mask, is_true
+from synthgate.generators.rules.keys import SeenKeys
+from synthgate.generators.rules.sorts import parse_condition
+from synthgate.generators.rules.syntax import quoted
+from synthgate.generators.rules.tree import Node, columns_of
+from synthgate.generators.sieve import Candidates, Drawn, Sieve
+
+Draw = Callable[[int], pl.DataFrame]
+
+_PILOT_ROWS = 2_000
+_SLOW_YIELD = 0.01
+# A stream is taken to be this long when asking whether its identifiers can run out.
+_ENDLESS = 1 << 30
+
+
+class Sampler:
+    """Holds what spans batches: used keys, serial numbers, shares so far and the events' clock."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        rng: np.random.Generator,
+        total: int | None,
+        where: str | None = None,
+        shares: Shares | None = None,
+        events: Draw | None = None,
+    ) -> None:
+        """`total` is the number of rows in all batches; `events` stands in for the generator."""
+        self._recipe, self._rng, self._events = recipe, rng, events
+        self._repairs = recipe.repairs
+        self._serials = dict.fromkeys(recipe.placeholders, 0)
+        self._orders = {name: int(rng.integers(1 << 62)) for name in recipe.placeholders}
+        self._in_tables = {name for allowed in recipe.rules.allowed for name in allowed.columns}
+        keys = [SeenKeys(key) for key in recipe.rules.unique if self._may_repeat(key, total)]
+        if where is not None:
+            self._parsed(where)
+        conditions: dict[str | None, float] = {where: 1.0}
+        if shares is not None:
+            by_level = share_conditions(shares, recipe.types).items()
+            conditions = {f"({where}) and ({c})" if where else c: share for c, share in by_level}
+        # Other placeholders are made last, for the rows that are kept.
+        self._early = [name for name in recipe.placeholders if name in recipe.rules.columns]
+        self._sieves = [self._sieve(condition, keys) for condition in conditions]
+        self._shares = np.array(list(conditions.values())) / sum(conditions.values())
+        self._taken = np.zeros(len(conditions), dtype=np.int64)
+
+    def take(self, rows: int) -> Drawn:
+        counts = _apportioned(rows, self._shares * (self._taken.sum() + rows) - self._taken)
+        self._taken += counts
+        parts = [sieve(int(count)) for sieve, count in zip(self._sieves, counts, strict=True)]
+        frame = shuffled([part.frame for part in parts], self._rng)
+        frame = self._filled(frame, [n for n in self._recipe.placeholders if n not in self._early])
+        return Drawn.merged(parts, pl.DataFrame([frame.get_column(n) for n in self._recipe.types]))
+
+    def _sieve(self, condition: str | None, keys: list[SeenKeys]) -> Callable[[int], Drawn]:
+        draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
+        if condition is None and not self._recipe.rules.columns:
+            return lambda rows: Drawn(draw(max(rows, 1)).head(rows))
+        node = None if condition is None else self._parsed(condition)
+        if condition and node and not self._events:
+            draw = self._proposal(condition, node).draw
+        return Sieve(lambda rows: self._candidates(draw(rows), node), keys, condition).take
+
+    def _parsed(self, condition: str) -> Node:
+        recipe = self._recipe
+        if not isinstance(condition, str):
+            raise InputError(f"A condition is text such as 'age > 30', not {condition!r:.60}.")
+        node = parse_condition(condition, recipe.types)
+        for name in columns_of(node):
+            if name in recipe.placeholders and name not in self._in_tables:
+                raise InputError(
+                    f"Cannot use {quoted(condition)}: {name!r} is not modelled, and holds only "
+                    "placeholders."
+                )
+        require_possible(condition, node, recipe.rules.checks, recipe.types)
+        return node
+
+    def _proposal(self, condition: str, node: Node) -> Proposal:
+        """A repair can move a row into the condition, so repaired columns are left free.
+
+        If that makes matches too rare, the generator's own value of them is restricted too.
+        """
+        recipe = self._recipe
+        changed = self._in_tables.union(*recipe.repair_targets.values())
+        restricting = partial(Proposal, recipe.generator, node, recipe.types, rng=self._rng)
+        exact = restricting([name for name in recipe.generator.columns if name not in changed])
+        if not exact.is_possible:
+            pooled = [name for name in columns_of(node) if recipe.generator.pooled.get(name)]
+            raise InputError(
+                f"The condition {quoted(condition)} is impossible: the model has no such rows."
+                + (f" Rare levels of {pooled[0]!r} were pooled." if pooled else "")
+            )
+        if changed.isdisjoint(columns_of(node)):
+            return exact
+        matches = self._candidates(exact.draw(_PILOT_ROWS), node).frame.height
+        if matches >= _SLOW_YIELD * _PILOT_ROWS:
+            return exact
+        narrow = restricting(recipe.generator.columns)
+        return narrow if narrow.is_possible else exact
+
+    def _candidates(self, frame: pl.DataFrame, condition: Node | None) -> Candidates:
+        recipe, frame = self._recipe, self._filled(frame, self._early)
+        repaired: dict[str, Mask] = {}
+        for allowed in recipe.rules.allowed:
+            frame, changed = allowed.repaired(frame, self._rng)
+            # Drawing a foreign key that was never modelled from its parent is no repair.
+            if recipe.placeholders.keys().isdisjoint(allowed.columns):
+                repaired[allowed.rule] = changed
+        for repair in self._repairs:
+            frame, changed = repair.applied(frame, recipe.types, self._rng)
+            repaired[repair.clause.rule] = changed | repaired.get(repair.clause.rule, False)
+        candidates = Candidates(frame, repaired, recipe.rules.broken(frame))
+        return candidates[is_true(condition, frame, recipe.types)] if condition else candidates
+
+    def _filled(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+        columns = []
+        for name in names:
+            first = self._serials[name]
+            self._serials[name] += frame.height
+            serials = np.arange(first, first + frame.height, dtype=np.uint64)
+            fresh, stored = self._recipe.placeholders[name], self._recipe.types[name]
+            columns.append(fresh.values(serials, self._orders[name], stored, self._rng).alias(name))
+        return frame.hstack(columns)
+
+    def _may_repeat(self, key: tuple[str, ...], total: int | None) -> bool:
+        """Whether a key's values must be remembered, or a placeholder keeps them apart anyway."""
+        recipe = self._recipe
+        # Rejected rows use up serial numbers too.
+        needed = _ENDLESS if total is None else min(_ENDLESS, 1_000 * (total + _PILOT_ROWS))
+        return not any(
+            recipe.placeholders[name].distinct(recipe.types[name]) >= needed
+            for name in key
+            if name in recipe.placeholders and name not in self._in_tables
+        )
+
+
+def event_sampler(
+    recipe: Recipe,
+    rng: np.random.Generator,
+    total: int | None,
+    where: str | None,
+    over_real_span: bool,
+) -> Sampler:
+    """A sampler whose rows come in order of time. A condition keeps the events that meet it."""
+    from synthgate.generators.events.timeline import Timeline
+
+    assert recipe.arrivals is not None
+    fill = total if over_real_span else None
+    if fill and recipe.rules.checks:
+        row_wise = replace(recipe, rules=replace(recipe.rules, unique=()))
+        fill = fill * Sampler(row_wise, rng, _PILOT_ROWS).take(_PILOT_ROWS).attempts // _PILOT_ROWS
+    timeline = Timeline(recipe.arrivals, recipe.generator, fill)
+    return Sampler(recipe, rng, total, where, events=partial(timeline.draw, rng=rng))
+
+
+def _apportioned(rows: int, quotas: np.ndarray) -> np.ndarray:
+    """Whole numbers near the quotas that add up to `rows`, by largest remainders."""
+    wanted = np.maximum(quotas, 0)
+    wanted = wanted * (rows / wanted.sum()) if rows else wanted * 0
+    counts = np.floor(wanted).astype(np.int64)
+    counts[np.argsort(counts - wanted, kind="stable")[: rows - counts.sum()]] += 1
+    return counts

@@ -1,0 +1,127 @@
+"""The little that is measured about the real rows outside the generator."""
+
+import json
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.generators.prefixes import roll_up
+from synthgate.generators.rules.keys import Allowed, as_texts, by_position, from_texts
+from synthgate.generators.rules.ruleset import combination_rule
+from synthgate.generators.rules.sorts import Types
+from synthgate.privacy.curator import UNIT, Curator
+from synthgate.tables.identifiers import most_categories
+
+FEWEST_UNITS = 10
+# Noise passes 4.5σ once in 300,000 times, so a column without nulls gets none.
+_SIGMAS = 4.5
+
+
+@dataclass(frozen=True)
+class Survey:
+    null_shares: dict[str, float]
+    categories: list[str]
+    """The doubtful columns that have few enough values to be modelled."""
+
+
+def surveyed(
+    curator: Curator, columns: list[str], doubtful: Collection[str], rows: float, rho: float
+) -> Survey:
+    """How often columns that may get placeholders are null, and how many values some have.
+
+    A row is null in a column or adds at most one distinct value to it, hence a sensitivity of
+    √columns. Counting values only up to a cap keeps that, and bounds the memory.
+    """
+    if not columns:
+        return Survey({}, [])
+    most, doubtful = most_categories(rows), list(doubtful)
+    cap = most + math.ceil(2 * _SIGMAS * curator.sigma(math.sqrt(len(columns)), rho)) + 1
+    noisy = curator.measure(
+        curator.tabulate(partial(_tally, columns, doubtful, cap), partial(_merged_tallies, cap)),
+        lambda tally: np.array([*tally[0], *map(len, tally[1])], dtype=np.int64),
+        sensitivity=math.sqrt(len(columns)),
+        rho=rho,
+        purpose="nulls and distinct values of identifiers",
+    )
+    nulls, distinct = np.split(noisy.values, [len(columns)])
+    floor = max(_SIGMAS * noisy.sigma, FEWEST_UNITS * curator.max_rows)
+    shares = np.where(nulls < floor, 0.0, np.clip(nulls / max(rows, 1), 0, 1))
+    return Survey(
+        dict(zip(columns, shares.round(4).tolist(), strict=True)),
+        [name for name, count in zip(doubtful, distinct, strict=True) if count <= most],
+    )
+
+
+_Tally = tuple[np.ndarray, list[pl.Series]]
+
+
+def _tally(columns: list[str], doubtful: list[str], cap: int, frame: pl.DataFrame) -> _Tally:
+    nulls = np.array([frame.get_column(name).null_count() for name in columns])
+    return nulls, [frame.get_column(name).drop_nulls().unique().head(cap) for name in doubtful]
+
+
+def _merged_tallies(cap: int, a: _Tally, b: _Tally) -> _Tally:
+    pairs = zip(a[1], b[1], strict=True)
+    return a[0] + b[0], [pl.concat(pair).unique().head(cap) for pair in pairs]
+
+
+def learnt_combinations(
+    curator: Curator,
+    columns: tuple[str, ...],
+    types: Types,
+    prefixes: Mapping[str, int],
+    *,
+    rho: float,
+    delta: float,
+) -> Allowed:
+    """The combinations of some columns that are common enough to publish."""
+    rule, keys = combination_rule(columns), partial(_keys, columns, prefixes)
+    if curator.is_private:
+        sealed = curator.tabulate(partial(_key_counts, keys), _merged_counts)
+        found = curator.frequent(sealed, lambda counts: counts, rho=rho, delta=delta, purpose=rule)
+        common = sorted(map(str, found.counts))
+    else:
+        witnesses = curator.open().summarise(partial(_witnesses, keys), _merged_witnesses)
+        counts = witnesses["key"].value_counts()
+        common = sorted(counts.filter(pl.col("count") >= FEWEST_UNITS)["key"])
+    if not common:
+        raise InputError(
+            f"No combination of {', '.join(columns)} is common enough to publish; "
+            "list them under `values` in the rule."
+        )
+    by_column = zip(*(json.loads(key).values() for key in common), strict=True)
+    table = [
+        from_texts(pl.Series(name, texts, pl.String), types[name])
+        for name, texts in zip(columns, by_column, strict=True)
+    ]
+    return Allowed(rule, pl.DataFrame(table), is_learnt=True)
+
+
+def _keys(columns: tuple[str, ...], prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.Series:
+    rolled = roll_up(prefixes, pl.DataFrame([frame.get_column(name) for name in columns]))
+    texts = pl.DataFrame([as_texts(values) for values in by_position(rolled, columns)])
+    return texts.to_struct("key").struct.json_encode()
+
+
+def _key_counts(keys: partial[pl.Series], frame: pl.DataFrame) -> pl.DataFrame:
+    return keys(frame).value_counts()
+
+
+def _merged_counts(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([a, b]).group_by("key").sum()
+
+
+def _witnesses(keys: partial[pl.Series], frame: pl.DataFrame) -> pl.DataFrame:
+    """For each combination, up to ten of the units that have it. A null unit is a row."""
+    unit = frame[UNIT] if UNIT in frame.columns else pl.Series([None] * len(frame), dtype=pl.Int8)
+    return _merged_witnesses(pl.DataFrame({"key": keys(frame), "unit": unit}))
+
+
+def _merged_witnesses(*frames: pl.DataFrame) -> pl.DataFrame:
+    is_new = pl.col("unit").is_null() | pl.struct("key", "unit").is_first_distinct()
+    return pl.concat(frames).filter(is_new).group_by("key").head(FEWEST_UNITS)
