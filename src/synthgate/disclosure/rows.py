@@ -16,7 +16,7 @@ Keys = NDArray[np.uint64]
 
 _FINEST_MISMATCH = FAR // 3
 _KNOTS = 256
-_BLUR = 0.1
+_BLUR = 0.05
 """Distances below this share of the usual one between real rows are not told apart."""
 
 

@@ -60,6 +60,10 @@ class Ledger:
     def standing(self, name: str | None, columns: Iterable[str] = ()) -> Standing:
         return _tightest(_identify(read_entries(self.path), name, tuple(columns)))
 
+    def recorded(self, name: str) -> Standing:
+        """The standing of a data set that must already have a history."""
+        return _recorded(read_entries(self.path), name)
+
     def require_room(
         self, name: str | None, columns: Iterable[str], epsilon: float, delta: float
     ) -> Standing:
@@ -152,11 +156,7 @@ class Ledger:
     def rename(self, old: str, new: str) -> Standing:
         """Move a data set's history to another name, joining any that the name already has."""
         with edited_entries(self._writable_path()) as entries:
-            source, target = _named(entries, old), _named(entries, new)
-            if not source.history:
-                known = (standing.dataset for standing in standings(entries))
-                raise InputError(f"The ledger has no data set {old!r}.{suggestion(old, known)}")
-            _move(entries, source.dataset, target.dataset)
+            _move(entries, _recorded(entries, old).dataset, _named(entries, new).dataset)
             return _named(entries, new)
 
     def _writable_path(self) -> Path:
@@ -180,6 +180,14 @@ def _named(entries: list[Entry], name: str) -> Standing:
         raise InputError(f"A data set's name needs a letter or a digit, unlike {name!r}.")
     same = (standing for standing in standings(entries) if folded(standing.dataset) == folded(name))
     return next(same, Standing(name, ()))
+
+
+def _recorded(entries: list[Entry], name: str) -> Standing:
+    standing = _named(entries, name)
+    if not standing.history:
+        known = (other.dataset for other in standings(entries))
+        raise InputError(f"The ledger has no data set {name!r}.{suggestion(name, known)}")
+    return standing
 
 
 def _move(entries: list[Entry], old: str, new: str) -> None:
@@ -258,6 +266,12 @@ def _explain_identity(
             "This table has the columns of %s, so each is charged. To charge one, give its name "
             "in the spec.",
             " and ".join(repr(standing.dataset) for standing in charged),
+        )
+    elif not charged[0].history and not columns:
+        log.warning(
+            "%r is new to the ledger. Only a spec with that name will be counted with it, unless "
+            "its columns are recorded with --table.",
+            charged[0].dataset,
         )
     elif not charged[0].history:
         for other in standings(entries):

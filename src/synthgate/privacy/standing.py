@@ -130,6 +130,11 @@ def folded(name: str) -> str:
     return "".join(letter for letter in plain if not (letter.isspace() or letter in "_-."))
 
 
+def exact_sum(terms: Iterable[tuple[float, int]]) -> float:
+    """The sum of each number times its count, with one rounding at the end."""
+    return float(sum((_as_typed(number) * count for number, count in terms), Fraction()))
+
+
 def _as_typed(number: float) -> Fraction:
     """The decimal that the user wrote, so that a hundred spends of 0.1 are exactly 10."""
     return Fraction(repr(number))

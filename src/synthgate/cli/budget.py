@@ -1,0 +1,125 @@
+"""`synthgate budget`: show the ledger, set caps, and record spends made with other tools."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from typing import Any
+
+from synthgate.cli.options import add_json, add_spec, spec_of
+from synthgate.cli.output import Exit, print_json, print_table, print_text
+from synthgate.errors import InputError
+from synthgate.privacy.ledger import ACCOUNTANT, Ledger
+from synthgate.privacy.standing import DEFAULT_DELTA_CAP, DEFAULT_EPS_CAP, Entry, Standing
+
+_TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delta_left")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", nargs="?", metavar="DATASET", help="a data set's name (default: show all)")
+    add("--table", metavar="FILE", help="the data set that this table is, going by its columns")
+    add("--cap-epsilon", type=float, metavar="E", help="set the cap on its total ε")
+    add("--cap-delta", type=float, metavar="D", help="set the cap on its total δ")
+    add("--spend-epsilon", type=float, metavar="E", help="record ε spent with another tool")
+    add("--spend-delta", type=float, metavar="D", help="the δ of that spend (default: 0)")
+    add("--note", default="", metavar="TEXT", help="the reason, kept beside the cap or the spend")
+    add("--rename", metavar="NAME", help="move its history to NAME, joining any that NAME has")
+    add_spec(parser)
+    add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    ledger = Ledger()
+    name, columns = _subject(arguments)
+    changes = _changes(arguments)
+    if name is None and not columns:
+        if changes:
+            raise InputError("Say which data set to change, by its name or with --table FILE.")
+        shown = ledger.standings()
+    elif changes:
+        shown = [_change(ledger, name, columns, changes[0], arguments)]
+    else:
+        shown = [ledger.standing(name, columns) if columns else ledger.recorded(str(name))]
+    if arguments.json:
+        datasets = [_summary(standing) for standing in shown]
+        print_json({"ledger": str(ledger.path), "accountant": ACCOUNTANT, "datasets": datasets})
+    else:
+        _print(ledger, shown)
+    return Exit.PASS
+
+
+def _subject(arguments: Namespace) -> tuple[str | None, list[str]]:
+    spec = spec_of(arguments)
+    name = spec.name if arguments.dataset is None else arguments.dataset
+    if arguments.table is None:
+        return name, []
+    from synthgate.tables.reading import open_table
+
+    return name, open_table(arguments.table, spec).names
+
+
+def _changes(arguments: Namespace) -> list[str]:
+    if arguments.spend_delta is not None and arguments.spend_epsilon is None:
+        raise InputError("--spend-delta needs --spend-epsilon.")
+    asked = {
+        "cap": arguments.cap_epsilon is not None or arguments.cap_delta is not None,
+        "spend": arguments.spend_epsilon is not None,
+        "rename": arguments.rename is not None,
+    }
+    changes = [change for change, is_asked in asked.items() if is_asked]
+    if len(changes) > 1:
+        raise InputError(f"Make one change at a time, not a {' and a '.join(changes)}.")
+    return changes
+
+
+def _change(
+    ledger: Ledger, name: str | None, columns: list[str], change: str, arguments: Namespace
+) -> Standing:
+    if change == "rename":
+        return ledger.rename(name or ledger.standing(None, columns).dataset, arguments.rename)
+    if change == "cap":
+        caps = arguments.cap_epsilon, arguments.cap_delta
+        return ledger.set_cap(name, columns, *caps, arguments.note)
+    cost = arguments.spend_epsilon, arguments.spend_delta or 0.0
+    return ledger.spend(name, columns, *cost, "external", arguments.note)
+
+
+def _summary(standing: Standing) -> dict[str, Any]:
+    fields = ("dataset", *_TOTALS, "attempts", "runs_without_dp")
+    history = [asdict(entry) for entry in standing.history]
+    return {field: getattr(standing, field) for field in fields} | {"history": history}
+
+
+def _print(ledger: Ledger, shown: list[Standing]) -> None:
+    if not shown:
+        print_text(
+            f"Nothing has been spent. Each data set starts with a cap of ε = {DEFAULT_EPS_CAP:g}, "
+            f"δ = {DEFAULT_DELTA_CAP:g}."
+        )
+    for standing in shown:
+        print_text(
+            f"{standing.dataset}: spent ε = {standing.eps_total:g} of {standing.eps_cap:g} and "
+            f"δ = {standing.delta_total:g} of {standing.delta_cap:g}; "
+            f"ε = {standing.eps_left:g}, δ = {standing.delta_left:g} left"
+        )
+        if standing.runs_without_dp:
+            print_text(
+                f"  Runs without differential privacy: {standing.runs_without_dp}. The totals do "
+                "not bound what they disclosed."
+            )
+        if standing.history:
+            header = ("entry", "when", "what", "ε", "δ", "outcome", "details")
+            print_table(header, map(_line, standing.history))
+        print_text()
+    print_text(f"Totals are by {ACCOUNTANT}. The ledger is {ledger.path}")
+
+
+def _line(entry: Entry) -> tuple[str, ...]:
+    cost = f"{entry.epsilon:g}", f"{entry.delta:g}"
+    if entry.kind == "naming":
+        cost = "", ""
+    elif math.isinf(entry.epsilon):
+        cost = "∞", ""
+    outcome = entry.outcome or ("not finished" if entry.kind in ("release", "fit") else "")
+    details = "; ".join(filter(None, (entry.note, entry.folder, entry.model)))
+    return str(entry.number), entry.at, entry.kind, *cost, outcome, details
