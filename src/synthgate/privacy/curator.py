@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from synthgate.privacy import noise
 from synthgate.privacy.events import Mechanism, PrivacyEvent
+from synthgate.tables.origin import Origin
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
 
@@ -86,6 +87,10 @@ class Curator:
     @property
     def types(self) -> Mapping[str, ColumnType | None]:
         return self._source.types
+
+    @property
+    def origin(self) -> Origin:
+        return self._source.origin
 
     @property
     def is_private(self) -> bool:

@@ -20,7 +20,7 @@ class PartTolerances(Section):
 class DisclosureTolerances(Section):
     exact_copies: Share | None = None
     near_copies: Share | None = None
-    membership: Share | None = None
+    membership_inference: Share | None = None
     singling_out: Share | None = None
     linkability: Share | None = None
     attribute_inference: Share | None = None
@@ -44,8 +44,10 @@ class Tolerances(Section):
     kid: NonNegative | None = None
     detection: Share | None = None
     utility_gap: NonNegative | None = None
-    inter_arrival: NonNegative | None = None
+    w1_interarrival: NonNegative | None = None
     autocorrelation: NonNegative | None = None
+    hourly_profile: Share | None = None
+    weekly_profile: Share | None = None
 
     disclosure: DisclosureTolerances = DisclosureTolerances()
     eps_total: NonNegative | None = None
