@@ -48,7 +48,7 @@ def one_number(result: Any, name: str) -> float:
     return array.item()
 
 
-def split_covariance(cov: Any, size: int, name: str = "cov") -> tuple[Floats, Floats]:
+def split_covariance(cov: Any, size: int, name: str) -> tuple[Floats, Floats]:
     """Standard uncertainties and correlations, from a covariance matrix or a vector of variances.
 
     Definiteness is judged on the correlations, so that inputs of any scale count alike.

@@ -43,12 +43,7 @@ def budget_with(budget: ErrorBudget, name: str, component: Component) -> ErrorBu
 
 
 def with_component(
-    estimate: Estimate,
-    name: str,
-    component: Component,
-    *,
-    covariance: float = 0.0,
-    domain: tuple[float, float] = (-math.inf, math.inf),
+    estimate: Estimate, name: str, component: Component, *, covariance: float = 0.0
 ) -> Estimate:
     """The estimate with one more source of uncertainty, and both its ends moved out to match.
 
@@ -69,7 +64,7 @@ def with_component(
     growth = component.value if name == "eval" else _random_part(budget) - _random_part(old)
     margin = coverage_factor(estimate.coverage) * max(growth, 0.0)
     low, high = estimate.interval
-    low, high = max(low - margin, domain[0]), min(high + margin, domain[1])
+    low, high = max(low - margin, estimate.domain[0]), min(high + margin, estimate.domain[1])
     reach, u = max(estimate.value - low, high - estimate.value), budget.u_c
     k = reach / u if u else estimate.k
     return replace(estimate, u=u, k=k, U=reach, interval=(low, high), err_budget=budget)

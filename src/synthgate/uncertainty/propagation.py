@@ -1,0 +1,116 @@
+"""I40-203: the uncertainty of g(x), by whichever method suits what is known of x."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from synthgate.errors import InputError, suggestion
+from synthgate.tables.units import check_dim, conversion
+from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
+from synthgate.uncertainty.checks import finite_array, whole_number
+from synthgate.uncertainty.delta import propagate_linearly
+from synthgate.uncertainty.estimate import Estimate
+from synthgate.uncertainty.inputs import Inputs
+from synthgate.uncertainty.posterior import Formula, only_entry, posterior_pushforward
+from synthgate.uncertainty.rows import Rows
+
+_TAGS = {
+    "delta": "analytic",
+    "analytic": "analytic",
+    "bootstrap": "bootstrap",
+    "bayes": "posterior",
+    "posterior": "posterior",
+}
+
+
+def propagate_uncertainty(
+    x: Any,
+    method: str = "delta",
+    *,
+    g: Formula | None = None,
+    cov: Any = None,
+    u: Any = None,
+    dof: Any = None,
+    units: Sequence[str] | None = None,
+    weights: Any = None,
+    strata: Any = None,
+    clusters: Any = None,
+    block: int | Literal["auto"] | None = None,
+    band: Band | None = None,
+    B: int = 1_000,
+    S: int = 100_000,
+    seed: int = 0,
+    coverage: float = 0.95,
+    unit: str | None = None,
+    component: str | None = None,
+) -> Estimate:
+    """g(x) with its uncertainty. `g` takes one vector and returns one number.
+
+    - `delta` or `analytic`: `x` is values, with a covariance `cov` or standard uncertainties `u`,
+      and perhaps `dof` and `units`; or rows of repeated observations; or a list of Estimates. If g
+      is far from linear, `S` Monte Carlo draws are used instead and the method is `posterior`.
+    - `bootstrap`: `x` is rows, and `g` (by default the mean) is a statistic of them. The other
+      options are those of `bootstrap_metrics`.
+    - `bayes` or `posterior`: `x` is draws or a distribution, as for `posterior_pushforward`.
+
+    `unit` is the unit of the result, and `component` the entry of the budget that it fills.
+    """
+    if method not in _TAGS:
+        raise InputError(
+            f"method must be delta, bootstrap or bayes, not {method!r}."
+            f"{suggestion(str(method), _TAGS)}"
+        )
+    tag = _TAGS[method]
+    if g is not None and not callable(g):
+        raise InputError(f"g must be a function of one vector, not {type(g).__name__}.")
+    resampling = _given(weights=weights, strata=strata, clusters=clusters, block=block, band=band)
+    for owner, options in (
+        ("delta", _given(cov=cov, u=u, dof=dof, units=units)),
+        ("bootstrap", resampling),
+    ):
+        if options and tag != _TAGS[owner]:
+            raise InputError(f"{', '.join(options)} applies to method {owner!r}, not {method!r}.")
+    common: dict[str, Any] = {
+        "coverage": coverage,
+        "seed": whole_number(seed, "seed", 0),
+        "unit": unit or "1",
+        "component": component or ("model" if tag == "posterior" else "sampling"),
+    }
+
+    if tag == "posterior":
+        return posterior_pushforward(x, g, S, **common)
+    if tag == "bootstrap":
+        table = Rows.of(x).table
+        if np.ndim(table) == 1 or isinstance(table, np.ndarray):
+            table = np.asarray(table)
+            if table.dtype.kind == "f":
+                finite_array(table, "x")
+        elif g is None:
+            raise InputError("x is a table; give g, the statistic of its rows.")
+        return bootstrap_metrics(table, {"g": g or np.mean}, B, **resampling, **common)["g"]
+    inputs = Inputs.of(x, cov, u, dof)
+    if units is None:
+        return propagate_linearly(inputs, g or only_entry, S=S, **common)
+    return _with_units(inputs, g or only_entry, units, unit, common | {"S": S})
+
+
+def _with_units(
+    inputs: Inputs, g: Formula, units: Sequence[str], unit: str | None, options: dict[str, Any]
+) -> Estimate:
+    """P40E-5: check the formula's dimensions first, and log the conversion of its result."""
+    # Away from x itself, where an input of zero would hide a wrong scale.
+    found = check_dim(g, units, unit, at=(inputs.values + inputs.u).tolist())
+    change = conversion(found, unit or found)
+    estimate = propagate_linearly(
+        inputs,
+        lambda vector: g(vector) * change.scale + change.offset,
+        **options | {"unit": change.target},
+    )
+    log = {"check_dim": "pass", "units": list(units), "conversion": vars(change).copy()}
+    return replace(estimate, details=estimate.details | log)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
