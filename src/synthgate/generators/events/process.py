@@ -1,0 +1,163 @@
+"""Learning when events happen, through the curator, once the generator of rows is fitted.
+
+The span and the trend come from the generator's own draws, which cost no privacy and hold no
+real first or last time. The weekly profile, the grid and the gaps are measured.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from synthgate.errors import InputError
+from synthgate.generators.events.intensity import HOURS, Intensity, denoised_profile
+from synthgate.generators.events.irregular import Irregular
+from synthgate.generators.events.regular import Regular, find_beat
+from synthgate.generators.events.summary import ROW_SENSITIVITY, Survey, Times
+from synthgate.generators.interface import Generator, State, Task
+from synthgate.spec import Spec
+from synthgate.tables.event_time import DAY, HOUR, MINUTE, SECOND, EventAxis, Micros, hour_of_week
+from synthgate.tables.event_time import check_event_column as check_event_column
+from synthgate.tables.types import ColumnType, Floats, to_numbers
+
+BUDGET_SHARE = 0.15
+
+_PILOT_ROWS = 40_000
+# Each divides the next, so a time lies on every grid up to its coarsest.
+_GRIDS = np.array(
+    [10**power for power in range(8)] + [MINUTE * n for n in (1, 5, 15, 30)] + [HOUR, DAY]
+)
+
+
+@dataclass(frozen=True)
+class ArrivalProcess:
+    axis: EventAxis
+    types: dict[str, ColumnType]
+    """Of the time column, and of the other times that move with it, such as an end time."""
+    span: tuple[int, int]
+    """On the local clock."""
+    undated: float
+    """The share of rows whose time is null."""
+    arrivals: Regular | Irregular
+
+    @classmethod
+    def fit(cls, task: Task, generator: Generator, kept: float = 1.0) -> "ArrivalProcess":
+        """Spend the rest of the budget. The task holds a random share `kept` of the real rows."""
+        name = str(task.spec.time.column)
+        pilot = generator.draw(_PILOT_ROWS, task.rng)
+        if name not in pilot.columns or not pilot.get_column(name).count():
+            raise InputError(f"The time column {name!r} has no times to learn from.")
+        drawn = pilot.get_column(name).drop_nulls()
+        axis = EventAxis.of(drawn, task.spec)
+        rows = max(task.rows * len(drawn) / pilot.height, 2.0)
+        times = task.curator.tabulate(partial(Times.of, axis))
+        survey = Survey(task.curator, times, task.curator.rho_left)
+
+        beat = find_beat(survey, kept)
+        grids = survey.measure("grid", 0.05, ROW_SENSITIVITY, grid_counts)
+        grid = max(_coarsest(grids.values, rows), _tick(axis, task.types[name]))
+        hours = survey.measure("hours of the week", 0.3, ROW_SENSITIVITY, hour_counts)
+        edges, trend = _trend(axis.local(axis.micros(drawn)), grid, rows)
+        intensity = Intensity.raked(edges, trend, denoised_profile(hours.values, hours.sigma))
+
+        arrivals: Regular | Irregular
+        if beat:
+            factors = np.array(intensity.factors)
+            start, events = int(edges[0]), rows / kept
+            arrivals = Regular.fit(survey.rest(), axis, beat, factors, start, events, kept)
+        else:
+            arrivals = Irregular.fit(survey.rest(), intensity, grid, rows, kept, task.rng)
+        moving = {other: task.types[other] for other in (name, *_following(pilot, name))}
+        span = (int(edges[0]), int(edges[-1]))
+        return cls(axis, moving, span, 1 - len(drawn) / pilot.height, arrivals)
+
+    def in_order(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The rows by time, those without one last."""
+        times = frame.get_column(self.axis.column)
+        return frame[np.lexsort((self.axis.micros(times), times.is_null().to_numpy()))]
+
+    def state(self) -> State:
+        settings = TypeAdapter(ArrivalProcess).dump_python(self, mode="json")
+        return State(settings | {"types": list(self.types)})
+
+    @classmethod
+    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> "ArrivalProcess":
+        moving = {name: types[name] for name in state.settings["types"]}
+        return TypeAdapter(cls).validate_python(state.settings | {"types": moving})
+
+
+def generator_types(types: Mapping[str, ColumnType], spec: Spec) -> Mapping[str, ColumnType]:
+    return types
+
+
+def generator_task(task: Task) -> Task:
+    """The task without the arrival process's share of the budget."""
+    curator = task.curator
+    if not curator.is_private:
+        return task
+    # The smaller account shares the list of events, so the whole one sees what it spends.
+    account = replace(curator.account, rho=curator.account.rho - BUDGET_SHARE * curator.rho_left)
+    return replace(task, curator=replace(curator, account=account))
+
+
+def grid_counts(times: Times) -> Micros:
+    """Rows by the coarsest grid that they lie on."""
+    coarsest = sum((times.local % grid == 0).astype(np.int64) for grid in _GRIDS[1:])
+    return np.bincount(coarsest, minlength=_GRIDS.size)
+
+
+def hour_counts(times: Times) -> Micros:
+    return np.bincount(hour_of_week(times.local), minlength=HOURS)
+
+
+def _coarsest(counts: Floats, rows: float) -> int:
+    """By chance alone, at most half the rows lie on a grid coarser than the true one."""
+    on_grid = np.cumsum(counts[::-1])[::-1]
+    return int(_GRIDS[on_grid >= 0.75 * rows].max(initial=1))
+
+
+def _tick(axis: EventAxis, column_type: ColumnType) -> int:
+    """The finest grid that the column can show."""
+    if column_type.kind == "date":
+        return DAY
+    per_unit = axis.micros(pl.Series([1.0]))[0] if column_type.dtype.is_numeric() else SECOND
+    return max(round(column_type.step * per_unit), 1)
+
+
+def _trend(pilot: Micros, grid: int, rows: float) -> tuple[Micros, Floats]:
+    """Edges at the pilot's quantiles, and the rows between them.
+
+    A generator blurs the ends of a column, so they are extended from quantiles further in.
+    """
+    origin = pilot.min() - pilot.min() % grid
+    times = (pilot - origin) // grid + np.linspace(0, 1, pilot.size, endpoint=False)
+    edges = np.quantile(times, np.linspace(0, 1, int(np.clip(rows / 500, 4, 64)) + 1))
+    low, lowish, highish, high = np.quantile(times, [0.02, 0.06, 0.94, 0.98])
+    first = max(low - (lowish - low) / 2, edges[0])
+    last = min(high + (high - highish) / 2, edges[-1])
+    edges = np.rint(np.r_[first, edges[1:-1].clip(first, last), last])
+    edges = np.unique(np.r_[edges, edges[0] + 1] if edges[0] == edges[-1] else edges)
+    counts, _ = np.histogram(times.clip(edges[0], edges[-1]), edges)
+    return origin + edges.astype(np.int64) * grid, counts.astype(np.float64)
+
+
+def _following(pilot: pl.DataFrame, name: str) -> list[str]:
+    """Other dates and timestamps that stay nearer to the event's time than to their own mean."""
+
+    def seconds(values: pl.Series) -> Floats:
+        return to_numbers(values) * (DAY / SECOND if values.dtype == pl.Date else 1)
+
+    dated = [values for values in pilot if values.dtype in (pl.Date, pl.Datetime)]
+    if name not in [values.name for values in dated]:
+        return []
+    event = seconds(pilot.get_column(name))
+    found = []
+    for values in dated:
+        other = seconds(values)
+        both = ~np.isnan(other - event)
+        if values.name != name and both.any() and (other - event)[both].std() < other[both].std():
+            found.append(values.name)
+    return found

@@ -1,0 +1,72 @@
+"""The real event times, and every statistic that is released about them.
+
+Each statistic treats a row or a gap on its own, given values that are already released. A row
+that is added splits one gap in two, so a histogram of gaps loses 1 and gains 2.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from synthgate.privacy.curator import Curator, Noisy, Sealed
+from synthgate.tables.event_time import EventAxis, Micros
+
+ROW_SENSITIVITY = 1.0
+GAP_SENSITIVITY = math.hypot(1, 2)
+GAP_PAIR_SENSITIVITY = math.hypot(2, 3)
+
+
+@dataclass(frozen=True)
+class Times:
+    axis: EventAxis
+    parts: tuple[Micros, ...]
+
+    @classmethod
+    def of(cls, axis: EventAxis, frame: pl.DataFrame) -> "Times":
+        return cls(axis, (axis.micros(frame.get_column(axis.column).drop_nulls()),))
+
+    def __add__(self, other: "Times") -> "Times":
+        return Times(self.axis, self.parts + other.parts)
+
+    @cached_property
+    def instants(self) -> Micros:
+        return np.sort(np.concatenate(self.parts))
+
+    @cached_property
+    def local(self) -> Micros:
+        """The local clock at each of `instants`."""
+        return self.axis.local(self.instants)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Questions about the sealed times, each paid with a share of one budget."""
+
+    curator: Curator
+    times: Sealed[Times]
+    rho: float
+
+    def measure(
+        self, what: str, share: float, sensitivity: float, counts: Callable[[Times], ArrayLike]
+    ) -> Noisy:
+        rho, purpose = share * self.rho, f"event times: {what}"
+        return self.curator.measure(
+            self.times, counts, sensitivity=sensitivity, rho=rho, purpose=purpose
+        )
+
+    def select(
+        self, what: str, share: float, sensitivity: int, scores: Callable[[Times], ArrayLike]
+    ) -> int:
+        rho, purpose = share * self.rho, f"event times: {what}"
+        return self.curator.select(
+            self.times, scores, sensitivity=sensitivity, rho=rho, purpose=purpose
+        )
+
+    def rest(self) -> "Survey":
+        """The same times, with what is left of the budget as the whole."""
+        return Survey(self.curator, self.times, self.curator.rho_left)

@@ -1,0 +1,125 @@
+"""Rows from a generator, each moved to the nearest time that the arrival process offers."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.generators.events.process import ArrivalProcess
+from synthgate.generators.interface import Generator, Region, Regions
+from synthgate.tables.event_time import DAY, HOUR, WEEK, Micros, hour_of_week
+from synthgate.tables.types import to_numbers
+
+
+class Timeline:
+    """One run of events. Each draw is in time order, and takes up where the last left off.
+
+    Events come at the real rate, or with `fill` at the rate that spreads so many over the real
+    span. Past that span, the other columns go through it again from its start.
+    """
+
+    def __init__(
+        self, process: ArrivalProcess, generator: Generator, fill: int | None = None
+    ) -> None:
+        self._process, self._generator, self._fill = process, generator, fill
+        self._axis = process.axis
+        dated = fill and max(round(fill * (1 - process.undated)), 1)
+        self._advance = process.arrivals.clock(process.axis, dated)
+        self._latest = np.iinfo(np.int64).min
+
+    def draw(
+        self, rows: int, rng: np.random.Generator, within: Regions | None = None
+    ) -> pl.DataFrame:
+        name, within = self._axis.column, dict(within or {})
+        if name in within or not rows:
+            return self._process.in_order(self._generator.draw(rows, rng, within))
+        undated = rng.binomial(rows, self._process.undated)
+        frames = self._events(rows - undated, rng, within) if undated < rows else []
+        if undated:
+            frames.append(self._generator.draw(undated, rng, within | {name: Region(null=True)}))
+        return pl.concat(frames)
+
+    def _events(self, count: int, rng: np.random.Generator, within: Regions) -> list[pl.DataFrame]:
+        instants = np.maximum(np.sort(self._advance(count, rng)), self._latest)
+        self._latest = instants[-1]
+        local = self._axis.local(instants)
+        start, end = self._process.span
+        laps, places = np.divmod(np.maximum(local - start, 0), end - start)
+        if self._fill:
+            laps, places = np.zeros_like(laps), (local - start).clip(0, end - start)
+        # The first and last laps cover part of the span, and those between all of it.
+        part = (laps > laps[0]).astype(int) + ((laps == laps[-1]) & (laps > laps[0]))
+        frames = []
+        for chosen in (part == number for number in np.unique(part)):
+            frame = self._rows_near(start + places[chosen], rng, within)
+            own = self._axis.local(self._axis.micros(frame.get_column(self._axis.column)))
+            order = _matched(own, places[chosen], hour_of_week(local[chosen]))
+            frames.append(self._moved(frame[order], instants[chosen]))
+        return frames
+
+    def _rows_near(self, local: Micros, rng: np.random.Generator, within: Regions) -> pl.DataFrame:
+        """Rows from that stretch of the real span, or from a wider one if it has none."""
+        name, (start, end) = self._axis.column, self._process.span
+        if np.ptp(local) < 0.95 * (end - start):
+            for width in (min(HOUR, (end - start) // 64), (end - start) // 8):
+                margin = max(width - np.ptp(local), 0) // 2
+                ends = self._axis.instants(np.array([local.min() - margin, local.max() + margin]))
+                with suppress(InputError):
+                    low, high = to_numbers(self._axis.values(ends, self._process.types[name]))
+                    stretch = {name: Region(intervals=((low, high),))}
+                    return self._generator.draw(local.size, rng, {**within, **stretch})
+        dated = {name: Region(intervals=((-math.inf, math.inf),))}
+        return self._generator.draw(local.size, rng, {**within, **dated})
+
+    def _moved(self, frame: pl.DataFrame, instants: Micros) -> pl.DataFrame:
+        """The rows at these times, with the times that follow the event moved by as much."""
+        axis = self._axis
+        own = axis.micros(frame.get_column(axis.column))
+        days = (axis.local(instants) // DAY - axis.local(own) // DAY) * DAY
+        moved = []
+        for name, column_type in self._process.types.items():
+            values = frame.get_column(name)
+            micros = axis.micros(values) + (days if column_type.kind == "date" else instants - own)
+            shifted = replace(axis, column=name).values(micros, column_type)
+            moved.append(shifted.zip_with(values.is_not_null(), values))
+        return frame.with_columns(moved)
+
+
+def _matched(row_times: Micros, event_places: Micros, event_hours: Micros) -> Micros:
+    """For each event, a row of the same stretch of the span and, if one is left, hour and day."""
+    count = row_times.size
+    stretches = int(np.clip(min(count / 300, np.ptp(event_places) / WEEK), 10, 256))
+    # Under a week, a row's own time says more than its weekday and hour.
+    by_calendar = np.ptp(event_places) > WEEK
+
+    def ranked(times: Micros, hours: Micros) -> tuple[Micros, Micros]:
+        order = np.argsort(times, kind="stable")
+        weekday, hour = np.divmod(hours[order] * by_calendar, 24)
+        return order, (np.arange(count) * stretches // count * 24 + hour) * 7 + weekday
+
+    rows, row_cells = ranked(row_times, hour_of_week(row_times))
+    events, event_cells = ranked(event_places, event_hours)
+    partner = np.empty(count, np.int64)
+    for coarser in (1, 7, 24):
+        row_order, event_order = (
+            np.argsort(cells // coarser, kind="stable") for cells in (row_cells, event_cells)
+        )
+        rows, row_cells = rows[row_order], row_cells[row_order] // coarser
+        events, event_cells = events[event_order], event_cells[event_order] // coarser
+        taken, served = _has_partner(row_cells, event_cells), _has_partner(event_cells, row_cells)
+        partner[events[served]] = rows[taken]
+        rows, row_cells = rows[~taken], row_cells[~taken]
+        events, event_cells = events[~served], event_cells[~served]
+    return partner
+
+
+def _has_partner(cells: Micros, others: Micros) -> np.ndarray:
+    """In each sorted cell, as many as the other side has there, spread evenly through it."""
+    size = max(cells.max(initial=0), others.max(initial=0)) + 1
+    here, there = np.bincount(cells, minlength=size), np.bincount(others, minlength=size)
+    rank = np.arange(cells.size) - (np.cumsum(here) - here)[cells]
+    pairs, members = np.minimum(here, there)[cells], here[cells]
+    return (rank + 1) * pairs // members > rank * pairs // members

@@ -1,0 +1,137 @@
+"""The time base of a data set: its clock, its path, and the uncertainty that they bring."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from synthgate.errors import InputError, suggestion
+from synthgate.spec import Spec
+from synthgate.tables.reading import TableLike, read_table
+from synthgate.timing.arrival import Arrival, arrival_along
+from synthgate.timing.clock import Clock, declared_clock, fit_clock
+
+_log = logging.getLogger(__name__)
+
+_PAIRS, _PAIR_UNITS = ("tau_mono", "ts"), ("tau_unit", "ts_unit")
+_DECLARED = ("offset", "skew", "J")
+_PATH, _PATH_UNITS = ("ell", "n_eff", "c_ref"), ("ell_unit", "c_ref_unit")
+_KEYS = _PAIRS + _PAIR_UNITS + _DECLARED + _PATH + _PATH_UNITS
+
+
+@dataclass(frozen=True)
+class TimeBase:
+    """Times are in seconds. The plain values are None where the clock or the path is absent."""
+
+    clock: Clock | None
+    arrival: Arrival | None
+    u_T_arr: float
+    """S40E-5: √(u_jitter² + delta_form²/3)."""
+
+    @property
+    def offset(self) -> float | None:
+        return self.clock.offset.value if self.clock else None
+
+    @property
+    def skew(self) -> float | None:
+        return self.clock.skew.value if self.clock else None
+
+    @property
+    def J(self) -> float | None:
+        return self.clock.J.value if self.clock else None
+
+    @property
+    def T_arr_form1(self) -> float | None:
+        return self.arrival.form1.value if self.arrival else None
+
+    @property
+    def T_arr_form2(self) -> float | None:
+        return self.arrival.form2.value if self.arrival else None
+
+    @property
+    def delta_form(self) -> float | None:
+        return self.arrival.delta_form.value if self.arrival else None
+
+
+def enforce_timepath_baseline(ds_syn: TableLike | None, ref: Mapping[str, Any]) -> TimeBase:
+    """I40-204: fit the clock, and compute both forms of the arrival time.
+
+    `ref` holds a clock (`tau_mono` and `ts`, or else `offset`, `skew` and `J`), a path (`ell`,
+    `n_eff` and `c_ref`), or both. A value that is text names a column of `ds_syn`. Units other
+    than seconds and metres go in `tau_unit`, `ts_unit`, `ell_unit` and `c_ref_unit`.
+    """
+    given = _resolved(ds_syn, ref)
+    clock = arrival = None
+    if pairs := _group(given, _PAIRS, _PAIR_UNITS):
+        clock = fit_clock(**pairs)
+        _warn_of_faults(clock)
+    if declared := _group(given, _DECLARED):
+        if clock:
+            raise InputError("Give either tau_mono and ts, or offset, skew and J, but not both.")
+        clock = declared_clock(**declared)
+    if path := _group(given, _PATH, _PATH_UNITS):
+        arrival = arrival_along(**path)
+    if not (clock or arrival):
+        raise InputError("Give a clock (tau_mono and ts), a path (ell, n_eff and c_ref), or both.")
+    u_jitter = clock.jitter.value if clock else 0.0
+    delta_form = arrival.delta_form.value if arrival else 0.0
+    return TimeBase(clock, arrival, math.hypot(u_jitter, delta_form / math.sqrt(3)))
+
+
+def align_timepath_for_uncertainty(ds: TableLike | None, sync_ref: Mapping[str, Any]) -> TimeBase:
+    """Both arrival times, `delta_form`, and `u_T_arr`, from which `u_align` follows (S40E-5).
+
+    The arguments are those of `enforce_timepath_baseline`, whose result holds all of these.
+    """
+    return enforce_timepath_baseline(ds, sync_ref)
+
+
+def time_base(spec: Spec) -> TimeBase | None:
+    """The time base that a spec declares. It is public, since it reads none of the real rows."""
+    parts = [part for part in (spec.time.clock, spec.time.path) if part]
+    ref = {key: value for part in parts for key, value in part if value is not None}
+    if file := ref.pop("file", None):
+        return enforce_timepath_baseline(spec.folder / file, ref | {key: key for key in _PAIRS})
+    return enforce_timepath_baseline(None, ref) if ref else None
+
+
+def _resolved(table: TableLike | None, ref: Mapping[str, Any]) -> dict[str, Any]:
+    """`ref` with columns in place of their names."""
+    if not isinstance(ref, Mapping):
+        raise InputError(f"The reference must be a dictionary, not {type(ref).__name__}.")
+    for key in ref.keys() - _KEYS:
+        raise InputError(f"The reference has an unknown key {key!r}.{suggestion(str(key), _KEYS)}")
+    given = {key: value for key, value in ref.items() if value is not None}
+    named = [key for key in _PAIRS + _PATH if isinstance(given.get(key), str)]
+    if not named:
+        return given
+    columns = {} if table is None else read_table(table).to_dict()
+    for key in named:
+        name = given[key]
+        if name not in columns:
+            raise InputError(f"There is no column {name!r} for {key}.{suggestion(name, columns)}")
+        given[key] = columns[name]
+    return given
+
+
+def _group(
+    given: Mapping[str, Any], required: tuple[str, ...], optional: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Settings that belong together: all of them, or none."""
+    present = [key for key in required if key in given]
+    missing = [key for key in required if key not in given]
+    if present and missing:
+        raise InputError(f"{present[0]} is given without {' and '.join(missing)}.")
+    return {key: given[key] for key in required + optional if present and key in given}
+
+
+def _warn_of_faults(clock: Clock) -> None:
+    if clock.steps or clock.outliers:
+        _log.warning(
+            "The clock has %d step(s) and %d run(s) of outliers, the first at tau_mono = %.9g s. "
+            "They count in J, and not in the offset or the skew.",
+            len(clock.steps),
+            len(clock.outliers),
+            min([step.tau for step in clock.steps] + [run.start for run in clock.outliers]),
+        )

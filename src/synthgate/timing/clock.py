@@ -1,0 +1,220 @@
+"""The time mapping of S402-9, ts = offset + (1 + skew)·tau_mono, and fitting it to readings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.tables.event_time import TICKS_PER_SECOND
+from synthgate.tables.types import Floats
+from synthgate.timing.eras import OUTLIER, Labels, Line, find_eras, runs
+from synthgate.timing.readings import Readings, as_series, readings_of, unit_of
+from synthgate.uncertainty.coverage import coverage_factor
+from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+
+_NANOSECONDS = TICKS_PER_SECOND["ns"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """From `tau` on, ts is ahead by `size` more seconds, with standard uncertainty `u`."""
+
+    tau: float
+    size: float
+    u: float
+
+
+@dataclass(frozen=True)
+class OutlierRun:
+    """Successive pairs left out of the fit; `largest` is the worst one's residual in seconds."""
+
+    start: float
+    end: float
+    pairs: int
+    largest: float
+
+
+@dataclass(frozen=True)
+class Clock:
+    offset: Estimate
+    """Before the first step, if there is one."""
+    skew: Estimate
+    J: Estimate
+    """The largest absolute residual of any pair from the line, steps and outliers included."""
+    jitter: Estimate
+    """The standard deviation of the residuals, without steps and outliers."""
+    offset_ns: int
+    pairs: int = 0
+    steps: tuple[Step, ...] = ()
+    outliers: tuple[OutlierRun, ...] = ()
+
+
+def map_tau_to_ts(tau_mono: Any, offset: Any = 0.0, skew: float = 0.0) -> Any:
+    """ts = offset + (1 + skew)·tau_mono, for one reading or many.
+
+    The result is of the offset's kind: float seconds, integer nanoseconds (such as
+    `Clock.offset_ns`) or datetime64. Integer `tau_mono` is in nanoseconds for the last two.
+    """
+    if not -1 < skew < math.inf:
+        raise InputError(f"skew must be a finite number above -1, not {skew}.")
+    start, taus = as_series("offset", offset), as_series("tau_mono", tau_mono)
+    unit = unit_of(start)
+    in_ticks = start.dtype.is_temporal() or unit == "ns"
+    origin = readings_of(start, unit)
+    tau = readings_of(taus, "ns" if in_ticks and taus.dtype.is_integer() else "s")
+    whole = origin.whole + tau.whole
+    rest = origin.fraction + tau.fraction + skew * tau.seconds
+    ts: Any = whole + rest
+    if in_ticks:
+        ts = whole.astype(np.int64) * _NANOSECONDS + np.rint(rest * _NANOSECONDS).astype(np.int64)
+        ts = ts.view("M8[ns]") if start.dtype.is_temporal() else ts
+    return ts if np.ndim(tau_mono) else ts[0]
+
+
+def declared_clock(offset: float, skew: float, J: float) -> Clock:
+    """A clock taken on trust, with jitter uniform within ±J."""
+    if not (math.isfinite(offset + skew + J) and skew > -1 and J >= 0):
+        raise InputError(f"A clock needs skew > -1 and J >= 0, all finite, not {offset, skew, J}.")
+    budget = ErrorBudget(sampling=Component.absent("declared, not fitted"))
+
+    def exactly(value: float, unit: str) -> Estimate:
+        return Estimate.between(value, value, raw=value, err_budget=budget, unit=unit)
+
+    return Clock(
+        exactly(offset, "s"),
+        exactly(skew, "1"),
+        exactly(J, "s"),
+        exactly(J / math.sqrt(3), "s"),
+        round(offset * _NANOSECONDS),
+    )
+
+
+def fit_clock(
+    tau_mono: Any, ts: Any, tau_unit: str | None = None, ts_unit: str | None = None
+) -> Clock:
+    """Offset, skew and jitter from paired readings, in any order."""
+    mono, wall = _paired(as_series("tau_mono", tau_mono), as_series("ts", ts), tau_unit, ts_unit)
+    order = np.lexsort((mono.fraction, mono.whole))
+    tau = mono.seconds[order]
+    if tau[0] == tau[-1]:
+        raise InputError("tau_mono never changes, so no skew can be fitted; add a later pair.")
+    ahead = wall.whole - mono.whole
+    base = float(np.median(ahead).round())
+    drift = (ahead - base + (wall.fraction - mono.fraction))[order]
+    resolution = max(mono.precision, wall.resolution, np.spacing(4.0))
+    eras = find_eras(tau, drift, float(resolution))
+    kept = eras != OUTLIER
+    line = Line.fit(tau[kept], drift[kept], eras[kept])
+    residuals = drift - line.levels[0] - line.slope * tau
+    offset, skew, J, jitter = _estimates(line, base, tau, residuals)
+    return Clock(
+        offset,
+        skew,
+        J,
+        jitter,
+        int(base) * _NANOSECONDS + round(line.levels[0] * _NANOSECONDS),
+        tau.size,
+        _steps(line, tau, eras),
+        _outlier_runs(line, tau, eras, residuals),
+    )
+
+
+def _paired(
+    tau: pl.Series, ts: pl.Series, tau_unit: str | None, ts_unit: str | None
+) -> tuple[Readings, Readings]:
+    if len(tau) != len(ts) or len(tau) < 2:
+        raise InputError(
+            f"A clock needs two or more pairs, but tau_mono has {len(tau)} readings "
+            f"and ts has {len(ts)}."
+        )
+    wall = readings_of(ts, ts_unit or unit_of(ts))
+    if tau_unit is None and tau.dtype.is_integer():
+        # Two clocks run at nearly one rate, so only one unit can be meant.
+        ticks = np.median(np.abs(np.diff(tau.cast(pl.Float64).to_numpy())))
+        seconds = np.median(np.abs(np.diff(wall.seconds)))
+        fitting = (unit for unit, n in TICKS_PER_SECOND.items() if ticks < 30 * n * seconds)
+        tau_unit = next(fitting, "s")
+    return readings_of(tau, tau_unit or "s"), wall
+
+
+def _estimates(line: Line, base: float, tau: Floats, residuals: Floats) -> list[Estimate]:
+    """Offset, skew, J and jitter."""
+    offset, largest = base + line.levels[0], float(np.abs(residuals).max())
+    jitter = math.sqrt(line.variance)
+    values = [(offset, "s"), (line.slope, "1"), (largest, "s"), (jitter, "s")]
+    if line.dof < 1 or not line.spread:
+        problem = "two pairs leave no residual to judge the line by"
+        return [Estimate.invalid(problem, raw=value, unit=unit) for value, unit in values]
+
+    noise, n_eff = line.variance * line.dependence, line.residuals.size / line.dependence
+    # Wander is itself estimated, which costs degrees of freedom.
+    dof = max(min(line.dof, n_eff / 2 + 3), 1.0)
+    k = coverage_factor(dof=dof)
+
+    def u_line(at: float) -> float:
+        return math.sqrt(noise * (1 / line.sizes[0] + (at - line.centres[0]) ** 2 / line.spread))
+
+    squares = line.residuals**2
+    u_variance = max(squares.std(), line.variance * (n_eff < 100) * 2**0.5) / math.sqrt(n_eff)
+    uncertainties = [
+        math.hypot(u_line(0.0), np.spacing(offset) / 2),
+        math.sqrt(noise / line.spread),
+        max(u_line(tau[0]), u_line(tau[-1])) + _beyond_largest(line.residuals) / k,
+        u_variance / (2 * jitter) if jitter else 0.0,
+    ]
+    details = {"pairs": tau.size, "dof": dof, "dependence": line.dependence}
+    return [
+        Estimate(
+            float(value),
+            float(u),
+            k,
+            float(k * u),
+            (float(max(value - k * u, lowest)), float(value + k * u)),
+            float(value),
+            "analytic",
+            ErrorBudget(sampling=Component("analytic", float(u), details)),
+            unit,
+            n_eff=n_eff,
+        )
+        for (value, unit), u, lowest in zip(
+            values, uncertainties, (-math.inf, -math.inf, 0.0, 0.0), strict=True
+        )
+    ]
+
+
+def _beyond_largest(residuals: Floats) -> float:
+    """How far a true bound may lie past the largest residual, 95 times in 100.
+
+    Near a bound the spacings of order statistics are independent exponentials, so one exceeds c
+    times the sum of the next m with probability (1 + c)^−m.
+    """
+    m = min(5, residuals.size - 1)
+    top = np.sort(np.abs(residuals))[-m - 1 :]
+    return float((top[-1] - top[0]) * (20 ** (1 / m) - 1))
+
+
+def _steps(line: Line, tau: Floats, eras: Labels) -> tuple[Step, ...]:
+    noise = line.variance * line.dependence
+    starts = np.searchsorted(np.maximum.accumulate(eras), np.arange(line.sizes.size))
+    return tuple(
+        Step(
+            float(tau[starts[era]]),
+            float(line.levels[era] - line.levels[era - 1]),
+            math.sqrt(noise * line.gap_variance(era, era - 1)),
+        )
+        for era in range(1, line.sizes.size)
+    )
+
+
+def _outlier_runs(
+    line: Line, tau: Floats, eras: Labels, residuals: Floats
+) -> tuple[OutlierRun, ...]:
+    stepped = line.levels[np.maximum.accumulate(eras.clip(0))] - line.levels[0]
+    off = residuals - stepped
+    return tuple(
+        OutlierRun(float(tau[run[0]]), float(tau[run[-1]]), run.size, float(max(off[run], key=abs)))
+        for run in runs(np.flatnonzero(eras == OUTLIER))
+    )
