@@ -72,22 +72,30 @@ def shuffled(pieces: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFra
 
 def share_conditions(shares: Shares, types: Types) -> dict[str, float]:
     """Target shares as conditions with the share of each. Levels not named share the rest."""
-    if len(shares) != 1 or not all(isinstance(s, Mapping) and s for s in shares.values()):
+    if not isinstance(shares, Mapping) or len(shares) != 1:
         raise InputError("Give target shares for one column, as {column: {level: share}}.")
-    require_columns(list(map(str, shares)), types, "A target share")
     ((name, by_level),) = ((str(name), levels) for name, levels in shares.items())
-    if not all(isinstance(share, int | float) and share >= 0 for share in by_level.values()):
-        raise InputError(f"The target shares of {name!r} must be numbers from 0 to 1.")
-    rest = 1 - math.fsum(by_level.values())
+    tests = level_conditions(name, by_level, types)
+    rest = 1 - math.fsum(tests.values())
     if rest < -_ROUNDING:
         raise InputError(f"The target shares of {name!r} add up to {1 - rest:g}, not 1 or less.")
-    column = name_text(name)
-    values = {level: value_text(level, types[name]) for level in by_level if level is not None}
-    tests = {f"{column} = {text}": by_level[level] for level, text in values.items()}
-    unnamed = f"{column} not in ({', '.join(values.values())})" if values else ""
-    if None in by_level:
-        tests[f"{column} is null"] = by_level[None]
     if rest > _ROUNDING:
-        with_null = "" if None in by_level else f" or {column} is null"
-        tests[(unnamed or f"{column} is not null") + with_null] = rest
+        with_null = "" if None in by_level else f" or {name_text(name)} is null"
+        tests[f"not ({' or '.join(tests)}){with_null}"] = rest
     return {text: share for text, share in tests.items() if share > 0}
+
+
+def level_conditions(name: str, amounts: Mapping[Any, float], types: Types) -> dict[str, float]:
+    """Amounts by level, as amounts by the condition that a column has that level."""
+    require_columns([name], types, "A target")
+    if not (isinstance(amounts, Mapping) and amounts and all(map(_is_amount, amounts.values()))):
+        raise InputError(f"The targets of {name!r} must map its levels to numbers of at least 0.")
+    tests = ("is null" if v is None else f"= {value_text(v, types[name])}" for v in amounts)
+    return {
+        f"{name_text(name)} {test}": float(amount)
+        for test, amount in zip(tests, amounts.values(), strict=True)
+    }
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float | np.number) and 0 <= value < math.inf

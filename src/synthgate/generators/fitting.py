@@ -17,12 +17,12 @@ from synthgate.generators.plan import check_plan, generator_name, named_placehol
 from synthgate.generators.prefixes import prefixes_of, roll_up
 from synthgate.generators.recipe import Recipe
 from synthgate.generators.rules.clauses import clauses_of
-from synthgate.generators.rules.evaluation import Mask, is_false
+from synthgate.generators.rules.evaluation import is_false
+from synthgate.generators.rules.frames import Mask, any_of, selected
 from synthgate.generators.rules.repairs import planned_targets
 from synthgate.generators.rules.ruleset import Rules, declared_checks, rules_of
 from synthgate.generators.rules.sorts import Types
 from synthgate.generators.sampling import Sampler
-from synthgate.generators.sieve import any_of
 from synthgate.generators.survey import learnt_combinations, surveyed
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
@@ -135,13 +135,13 @@ def _with_learnt_combinations(rules: Rules, curator: Curator, spec: Spec) -> Rul
 
 
 def _prepared(names: list[str], prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
-    return roll_up(prefixes, pl.DataFrame([frame.get_column(name) for name in names]))
+    return roll_up(prefixes, selected(frame, names))
 
 
 def _generator_spec(spec: Spec, rules: Rules, learnt: Types) -> Spec:
     """The spec with every level that is public declared, in the form that the generator sees."""
     levels: dict[str, list[object]] = {
-        values.name: values.unique(maintain_order=True).drop_nulls().to_list()
+        values.name: values.to_list()
         for allowed in rules.allowed
         for values in allowed.table
         if (values.dtype == pl.String or values.dtype.is_integer())

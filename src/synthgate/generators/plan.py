@@ -52,7 +52,7 @@ def check_plan(
     needed = {
         "The generator's target": [spec.generator.target] if spec.generator.target else [],
         "A rule of learnt combinations": [name for columns in learnt for name in columns],
-        "`[reweight]`": [*spec.reweight.columns, *spec.reweight.totals, *spec.reweight.quantiles],
+        "`[reweight]`": spec.reweight.names,
     }
     for who, names in needed.items():
         require_columns(names, types, who)
@@ -150,6 +150,12 @@ def _guesses(tree: Node) -> dict[str, ColumnType]:
 
 
 def _check_reweighting(types: UnsettledTypes, spec: Spec, private: bool) -> None:
+    if spec.reweight.names and spec.time.column:
+        raise InputError("[reweight] would thin or move the events of [time]; remove one of them.")
+    for names in spec.reweight.columns:
+        if len(names) > (1 if private else 2):
+            most = "single columns in a private run" if private else "single columns and pairs"
+            raise InputError(f"[reweight] matches {most}, not {list(names)} together.")
     for name in spec.reweight.quantiles:
         if (stored := types.get(name)) and not stored.is_ordered:
             raise InputError(f"The {stored.kind} column {name!r} has no quantiles to map.")

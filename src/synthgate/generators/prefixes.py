@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from synthgate.generators.rules.frames import nameless, replaced
 from synthgate.spec import Spec
 
 
@@ -13,11 +14,6 @@ def prefixes_of(spec: Spec) -> dict[str, int]:
 
 def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
     """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""
-    return pl.DataFrame(
-        [
-            values.cast(pl.String).str.head(prefixes[values.name]).cast(values.dtype, strict=False)
-            if values.name in prefixes
-            else values
-            for values in frame
-        ]
-    )
+    codes = {name: nameless(frame, name) for name in prefixes if name in frame.columns}
+    cut = {name: codes[name].cast(pl.String).str.head(prefixes[name]) for name in codes}
+    return replaced(frame, {name: cut[name].cast(codes[name].dtype, strict=False) for name in cut})

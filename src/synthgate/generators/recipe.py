@@ -1,9 +1,10 @@
 """Everything that decides a synthetic row, and the same as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from synthgate.generators.adjustment import Adjustment
 from synthgate.generators.interface import Generator, State
 from synthgate.generators.kinds import generator_class
 from synthgate.generators.placeholders import Placeholder
@@ -30,6 +31,8 @@ class Recipe:
     """For clauses of the checks, by number, the columns changed to make them hold."""
     time_column: str | None
     arrivals: "ArrivalProcess | None"
+    adjustment: Adjustment | None = field(default=None, kw_only=True)
+    """A remedy for one release. It is no part of the saved state."""
 
     @property
     def repairs(self) -> list[Repair]:

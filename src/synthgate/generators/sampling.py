@@ -11,7 +11,8 @@ from synthgate.errors import InputError
 from synthgate.generators.conditions import Proposal, Shares, share_conditions, shuffled
 from synthgate.generators.recipe import Recipe
 from synthgate.generators.rules.contradictions import require_possible
-from synthgate.generators.rules.evaluation import Mask, is_true
+from synthgate.generators.rules.evaluation import is_true
+from synthgate.generators.rules.frames import Mask, selected
 from synthgate.generators.rules.keys import SeenKeys
 from synthgate.generators.rules.sorts import parse_condition
 from synthgate.generators.rules.syntax import quoted
@@ -63,11 +64,11 @@ class Sampler:
         parts = [sieve(int(count)) for sieve, count in zip(self._sieves, counts, strict=True)]
         frame = shuffled([part.frame for part in parts], self._rng)
         frame = self._filled(frame, [n for n in self._recipe.placeholders if n not in self._early])
-        return Drawn.merged(parts, pl.DataFrame([frame.get_column(n) for n in self._recipe.types]))
+        return Drawn.merged(parts, selected(frame, self._recipe.types))
 
     def _sieve(self, condition: str | None, keys: list[SeenKeys]) -> Callable[[int], Drawn]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
-        if condition is None and not self._recipe.rules.columns:
+        if not (condition or self._recipe.rules.columns or self._recipe.adjustment):
             return lambda rows: Drawn(draw(max(rows, 1)).head(rows))
         node = None if condition is None else self._parsed(condition)
         if condition and node and not self._events:
@@ -113,6 +114,7 @@ class Sampler:
 
     def _candidates(self, frame: pl.DataFrame, condition: Node | None) -> Candidates:
         recipe, frame = self._recipe, self._filled(frame, self._early)
+        frame = recipe.adjustment.mapped(frame, self._rng) if recipe.adjustment else frame
         repaired: dict[str, Mask] = {}
         for allowed in recipe.rules.allowed:
             frame, changed = allowed.repaired(frame, self._rng)
@@ -123,7 +125,11 @@ class Sampler:
             frame, changed = repair.applied(frame, recipe.types, self._rng)
             repaired[repair.clause.rule] = changed | repaired.get(repair.clause.rule, False)
         candidates = Candidates(frame, repaired, recipe.rules.broken(frame))
-        return candidates[is_true(condition, frame, recipe.types)] if condition else candidates
+        if recipe.adjustment:
+            candidates = candidates[recipe.adjustment.kept(frame, self._rng)]
+        if condition:
+            candidates = candidates[is_true(condition, candidates.frame, recipe.types)]
+        return candidates
 
     def _filled(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
         columns = []

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.generators.rules.evaluation import Mask
+from synthgate.generators.rules.frames import Mask, any_of
 from synthgate.generators.rules.keys import SeenKeys
 from synthgate.generators.rules.ruleset import unique_rule
 from synthgate.generators.rules.syntax import quoted
@@ -75,11 +75,6 @@ class Candidates:
             int(any_of(kept.repaired.values(), kept.frame.height).sum()),
             self.frame.height - kept.frame.height,
         )
-
-
-def any_of(masks: Collection[Mask], rows: int) -> Mask:
-    marked: Mask = np.logical_or.reduce([np.zeros(rows, dtype=bool), *masks])
-    return marked
 
 
 class Sieve:

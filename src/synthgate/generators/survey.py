@@ -11,7 +11,8 @@ import polars as pl
 
 from synthgate.errors import InputError
 from synthgate.generators.prefixes import roll_up
-from synthgate.generators.rules.keys import Allowed, as_texts, by_position, from_texts
+from synthgate.generators.rules.frames import by_position, nameless, selected
+from synthgate.generators.rules.keys import Allowed, as_texts, from_texts
 from synthgate.generators.rules.ruleset import combination_rule
 from synthgate.generators.rules.sorts import Types
 from synthgate.privacy.curator import UNIT, Curator
@@ -62,7 +63,7 @@ _Tally = tuple[np.ndarray, list[pl.Series]]
 
 def _tally(columns: list[str], doubtful: list[str], cap: int, frame: pl.DataFrame) -> _Tally:
     nulls = np.array([frame.get_column(name).null_count() for name in columns])
-    return nulls, [frame.get_column(name).drop_nulls().unique().head(cap) for name in doubtful]
+    return nulls, [nameless(frame, name).drop_nulls().unique().head(cap) for name in doubtful]
 
 
 def _merged_tallies(cap: int, a: _Tally, b: _Tally) -> _Tally:
@@ -95,15 +96,14 @@ def learnt_combinations(
             "list them under `values` in the rule."
         )
     by_column = zip(*(json.loads(key).values() for key in common), strict=True)
-    table = [
-        from_texts(pl.Series(name, texts, pl.String), types[name])
-        for name, texts in zip(columns, by_column, strict=True)
-    ]
+    table = {
+        name: from_texts(texts, types[name]) for name, texts in zip(columns, by_column, strict=True)
+    }
     return Allowed(rule, pl.DataFrame(table), is_learnt=True)
 
 
 def _keys(columns: tuple[str, ...], prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.Series:
-    rolled = roll_up(prefixes, pl.DataFrame([frame.get_column(name) for name in columns]))
+    rolled = roll_up(prefixes, selected(frame, columns))
     texts = pl.DataFrame([as_texts(values) for values in by_position(rolled, columns)])
     return texts.to_struct("key").struct.json_encode()
 

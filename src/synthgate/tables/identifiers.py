@@ -134,7 +134,7 @@ def _reason(values: pl.Series, spec: Spec) -> str | None:
         return "it identifies the privacy unit"
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     stored = ColumnType("text" if is_text else "float" if values.dtype.is_numeric() else "boolean")
-    present = values.drop_nulls()
+    present = values.alias("").drop_nulls()
     if kind := placeholder_kind(name, stored, declared):
         if may_be_category(name, declared) and present.n_unique() <= most_categories(len(values)):
             return None

@@ -6,12 +6,12 @@ nanoseconds, are 128-bit integers, so that they compare and add exactly.
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from synthgate.generators.rules.frames import Mask, by_position
 from synthgate.generators.rules.sorts import CALENDAR, Types, parse_condition
 from synthgate.generators.rules.tree import (
     COMPARISONS,
@@ -25,8 +25,6 @@ from synthgate.generators.rules.tree import (
 )
 from synthgate.tables.types import ColumnType
 
-Mask = NDArray[np.bool_]
-
 _NANOSECONDS_PER_TICK = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 _COMPARE = dict(
     zip(
@@ -35,6 +33,8 @@ _COMPARE = dict(
         strict=True,
     )
 )
+# Their arguments are evaluated first, or nesting would double the expression at each level.
+_USING_TWICE = ("=", "!=", "min()", "max()", "round()")
 _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
     "and": lambda *parts: _balanced(operator.and_, parts),
     "or": lambda *parts: _balanced(operator.or_, parts),
@@ -88,11 +88,9 @@ def judge(text: str, values: Mapping[str, float | bool | str | None]) -> bool | 
 
 def values_of(node: Node, frame: pl.DataFrame, types: Types) -> pl.Series:
     """An expression's value in each row. Times are in nanoseconds."""
-    # Columns go by position, since Polars reads a name such as `*` or `^a$` as a pattern.
     names = columns_of(node)
-    inputs = [frame.get_column(name).alias(str(place)) for place, name in enumerate(names)]
-    value = _Compiler(types, names).compile(node).expr.alias("value")
-    return pl.DataFrame(inputs or {"": np.zeros(frame.height)}).with_columns(value)["value"]
+    compiler = _Compiler(types, names, by_position(frame, names))
+    return compiler.evaluated(compiler.compile(node).expr)
 
 
 def stored_as(values: pl.Series, column_type: ColumnType) -> pl.Series:
@@ -153,6 +151,10 @@ class _Value:
 class _Compiler:
     types: Types
     names: list[str]
+    inputs: pl.DataFrame
+
+    def evaluated(self, expr: pl.Expr) -> pl.Series:
+        return self.inputs.with_columns(value=expr)["value"]
 
     def compile(self, node: Node) -> _Value:
         if isinstance(node, Column):
@@ -163,6 +165,8 @@ class _Compiler:
         if node.op in CALENDAR:
             return _Value(getattr(self._stored(node.args[0]).dt, node.op.removesuffix("()"))())
         args = [self.compile(arg) for arg in node.args]
+        if node.op in _USING_TWICE:
+            args = [replace(arg, expr=pl.lit(self.evaluated(arg.expr))) for arg in args]
         if node.op in _ON_CONDITIONS_OR_TEXT:
             return _Value(_ON_CONDITIONS_OR_TEXT[node.op](*(arg.expr for arg in args)))
         if node.op == "in":

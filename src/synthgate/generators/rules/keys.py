@@ -1,6 +1,6 @@
 """Rules on tuples of columns: those that must be in a table, and those that must not repeat."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.generators.rules.evaluation import Mask
-from synthgate.generators.rules.repairs import replaced
+from synthgate.generators.rules.frames import Mask, by_position, complete, nameless, overwritten
 from synthgate.generators.rules.sorts import Types
 from synthgate.tables.types import ColumnType
 
@@ -17,17 +16,13 @@ from synthgate.tables.types import ColumnType
 _UNSEEN = 0.05
 
 
-def by_position(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
-    """Columns renamed 0, 1, ...: Polars would read a name such as `*` as a pattern."""
-    return pl.DataFrame([frame.get_column(name).alias(str(n)) for n, name in enumerate(names)])
-
-
 def as_texts(values: pl.Series) -> pl.Series:
     """Values as text from which `from_texts` gets them back exactly."""
     return (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.String)
 
 
-def from_texts(texts: pl.Series, column_type: ColumnType) -> pl.Series:
+def from_texts(cells: Sequence[str | None], column_type: ColumnType) -> pl.Series:
+    texts = pl.Series(cells, dtype=pl.String)
     if column_type.kind == "boolean":
         return texts == "true"
     dtype = column_type.dtype
@@ -48,16 +43,13 @@ class Allowed:
         return self.table.columns
 
     def state(self) -> dict[str, Any]:
-        columns = {values.name: as_texts(values).to_list() for values in self.table}
+        columns = {name: as_texts(nameless(self.table, name)).to_list() for name in self.columns}
         return {"rule": self.rule, "columns": columns, "is_learnt": self.is_learnt}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], types: Types) -> "Allowed":
         table = pl.DataFrame(
-            [
-                from_texts(pl.Series(name, texts, pl.String), types[name])
-                for name, texts in state["columns"].items()
-            ]
+            {name: from_texts(texts, types[name]) for name, texts in state["columns"].items()}
         )
         return cls(str(state["rule"]), table, bool(state["is_learnt"]))
 
@@ -77,7 +69,7 @@ class Allowed:
         for anchor in anchors:
             sharing = _pick_sharing(frame, self.table, anchor.name, weights, rng)
             picks = np.where(sharing >= 0, sharing, picks)
-        return replaced(frame, broken, [values.gather(picks) for values in self.table]), broken
+        return overwritten(frame, broken, self.table[picks]), broken
 
 
 @dataclass
@@ -99,12 +91,6 @@ class SeenKeys:
     def add(self, frame: pl.DataFrame) -> None:
         hashes = np.sort(by_position(frame, self.columns).hash_rows().to_numpy())
         self._hashes = np.insert(self._hashes, np.searchsorted(self._hashes, hashes), hashes)
-
-
-def complete(frame: pl.DataFrame, names: Iterable[str]) -> Mask:
-    """The rows with no null in the named columns."""
-    filled: Mask = np.all([frame.get_column(n).is_not_null().to_numpy() for n in names], axis=0)
-    return filled
 
 
 def _places(frame: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.generators.interface import Region, Regions
-from synthgate.generators.rules.evaluation import Mask
+from synthgate.generators.rules.frames import Mask, nameless
 from synthgate.tables.types import ColumnType, is_ordered, to_numbers
 
 Interval = tuple[float, float]
@@ -79,15 +79,16 @@ def contains(regions: Regions, frame: pl.DataFrame) -> Mask:
     """The rows in which every column is in its region."""
     inside = np.ones(frame.height, dtype=bool)
     for name, region in regions.items():
-        values = frame.get_column(name)
+        values = nameless(frame, name)
         if is_ordered(values):
             numbers = to_numbers(values)
             lows, highs = np.array([(-np.inf, np.nan), *region.intervals]).T
             if values.dtype == pl.Float32:
                 lows, highs = lows.astype(np.float32), highs.astype(np.float32)
+            is_null = np.isnan(numbers)
             matches = numbers <= highs[np.searchsorted(lows, numbers, side="right") - 1]
         else:
             listed = values.cast(pl.String).is_in(list(region.levels)).fill_null(False)
-            matches = listed.to_numpy() != region.excluding
-        inside &= np.where(values.is_null().to_numpy(), region.null, matches)
+            matches, is_null = listed.to_numpy() != region.excluding, values.is_null().to_numpy()
+        inside &= np.where(is_null, region.null, matches)
     return inside

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from synthgate.generators.rules.clauses import Clause
-from synthgate.generators.rules.evaluation import Mask, is_false, is_true, stored_as, values_of
+from synthgate.generators.rules.evaluation import is_false, is_true, stored_as, values_of
+from synthgate.generators.rules.frames import Mask, nameless, overwritten, selected
 from synthgate.generators.rules.sorts import Types
 from synthgate.generators.rules.tree import Apply, Column, columns_of
 from synthgate.tables.types import to_numbers
@@ -34,33 +35,22 @@ class Repair:
         broken = is_false(self.clause.node, frame, types)
         if not broken.any():
             return frame, broken
-        return replaced(frame, broken, self._values(frame, types, rng)), broken
+        return overwritten(frame, broken, self._values(frame, types, rng)), broken
 
-    def _values(
-        self, frame: pl.DataFrame, types: Types, rng: np.random.Generator
-    ) -> list[pl.Series]:
+    def _values(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
         body, name = self.clause.body, self.targets[0]
-        old = frame.get_column(name)
+        old = nameless(frame, name)
         if body == Apply("null", (Column(name),)):
-            return [old.clear(frame.height)]
+            return pl.DataFrame({name: old.clear(frame.height)})
         if solution := self.clause.solved_for(name):
             derived = stored_as(values_of(solution, frame, types), types[name])
-            return [derived.zip_with(derived.is_not_null(), old).alias(name)]
+            return pl.DataFrame({name: derived.zip_with(derived.is_not_null(), old)})
         # Other rows to which the clause applies show what its values are like.
         obeying = is_true(body, frame, types)
         donors = np.flatnonzero(obeying & is_true(self.clause.guard, frame, types))
         donors = donors if donors.size else np.flatnonzero(obeying)
         picks = rng.choice(donors, frame.height) if donors.size else np.arange(frame.height)
-        return [frame.get_column(name).gather(picks) for name in self.targets]
-
-
-def replaced(frame: pl.DataFrame, rows: Mask, columns: list[pl.Series]) -> pl.DataFrame:
-    """`frame` with the values of `columns` in the given rows."""
-    mask = pl.Series(rows)
-    new = {column.name: column for column in columns}
-    return pl.DataFrame(
-        [new[old.name].zip_with(mask, old) if old.name in new else old for old in frame]
-    )
+        return selected(frame, self.targets)[picks]
 
 
 def planned_targets(
@@ -107,7 +97,7 @@ def _trial(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, fl
     broken = float(is_false(repair.clause.node, repaired, types).mean())
     if not types[name].is_ordered:
         return broken, 0.0
-    before, after = (to_numbers(frame.get_column(name)) for frame in (pilot, repaired))
+    before, after = (to_numbers(nameless(frame, name)) for frame in (pilot, repaired))
     finite = np.isfinite(before)
     if not finite.any() or not (spread := before[finite].std()):
         return broken, np.inf

@@ -9,8 +9,9 @@ import polars as pl
 
 from synthgate.errors import InputError, suggestion
 from synthgate.generators.codec.declared import _parsed
-from synthgate.generators.rules.evaluation import Mask, is_false
-from synthgate.generators.rules.keys import Allowed, SeenKeys, by_position, complete
+from synthgate.generators.rules.evaluation import is_false
+from synthgate.generators.rules.frames import Mask, by_position, complete
+from synthgate.generators.rules.keys import Allowed, SeenKeys
 from synthgate.generators.rules.literals import name_text, value_text
 from synthgate.generators.rules.sorts import Types, parse_condition
 from synthgate.generators.rules.tree import Node, columns_of
