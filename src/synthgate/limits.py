@@ -8,3 +8,6 @@ MAX_NESTING = 50
 MAX_EXPRESSION_CHARS = 20_000
 MAX_MODEL_BYTES = 2 << 30
 MAX_ATTESTATION_BYTES = 1 << 20
+
+FEWEST_UNITS = 10
+"""Without differential privacy, no level, extreme value or cell is kept that fewer units share."""
