@@ -10,11 +10,20 @@ import polars as pl
 from synthgate.disclosure import attacks, copies
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.risk import risk_between, worst_of
-from synthgate.disclosure.rows import Sides, Space, Spacing, row_keys, stacked
+from synthgate.disclosure.rows import (
+    Columns,
+    Sides,
+    Space,
+    Spacing,
+    numbered,
+    row_keys,
+    stacked,
+    stacked_text,
+)
 from synthgate.disclosure.tolerances import REMEDIES, TOLERANCES
 from synthgate.privacy.curator import UNIT
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.tables.identifiers import identifier_columns
+from synthgate.tables.identifiers import identifier_columns, identifies_unit
 from synthgate.uncertainty.estimate import Estimate
 
 log = logging.getLogger(__name__)
@@ -64,8 +73,8 @@ def assess_disclosure(
         train.height / (train_rows or train.height),
         synthetic.height / (synthetic_rows or synthetic.height),
     )
-    columns = [stacked(name, tables) for name in names]
-    labels = [pl.concat([_as_text(table.get_column(n)) for table in tables]) for n in left_out]
+    columns = {name: stacked(name, tables) for name in names}
+    labels = {name: stacked_text(name, tables) for name in left_out}
     risks = _risks(columns, labels, sides, np.random.default_rng(seed), problem)
     common = {"seed": seed, "left_out": left_out}
     return {
@@ -75,8 +84,8 @@ def assess_disclosure(
 
 
 def _risks(
-    columns: Sequence[pl.Series],
-    labels: Sequence[pl.Series],
+    columns: Columns,
+    labels: Columns,
     sides: Sides,
     rng: np.random.Generator,
     why_no_holdout: str,
@@ -104,9 +113,7 @@ def _risks(
     return risks
 
 
-def _exact_copies(
-    columns: Sequence[pl.Series], labels: Sequence[pl.Series], sides: Sides
-) -> Estimate:
+def _exact_copies(columns: Columns, labels: Columns, sides: Sides) -> Estimate:
     """The worst of whole rows, and of each column of identifiers or free text."""
     tolerance = TOLERANCES["exact_copies"]
     risks = {WHOLE_ROWS: copies.equal_rows(columns, sides, tolerance).risk(sides, tolerance)}
@@ -114,21 +121,20 @@ def _exact_copies(
         details = risks[WHOLE_ROWS].details | {"is_the_real_table": True}
         units = len(np.unique(sides.units))
         risks[WHOLE_ROWS] = risk_between(1, 1, raw=1, u=0, units=units, details=details)
-    for text in labels:
-        numbers = text.cast(pl.Int64, strict=False)
-        if numbers.null_count() == text.null_count():
-            matches = copies.equal_serial_numbers(numbers, sides, tolerance)
-        else:
-            matches = copies.equal_identifiers(text, sides, tolerance)
-        risks[text.name] = matches.risk(sides, tolerance)
+    for name, values in labels.items():
+        owners = sides
+        if identifies_unit(name):
+            # Such a value is one person's, however many rows have it.
+            owners = replace(sides, units=numbered(values[: len(sides.units)]))
+        risks[name] = copies.equal_identifiers(values, owners, tolerance).risk(owners, tolerance)
     return worst_of(risks)
 
 
-def _is_the_real_table(columns: Sequence[pl.Series], sides: Sides) -> bool:
+def _is_the_real_table(columns: Columns, sides: Sides) -> bool:
     """The same rows, each as often: a copy, even if no single row is distinctive."""
     if sides.synthetic_rows not in (sides.train_rows, len(sides.units)):
         return False
-    keys = row_keys(columns)
+    keys = row_keys(columns.values())
     real, synthetic = keys[: sides.synthetic_rows], keys[len(sides.units) :]
     return np.array_equal(np.sort(real), np.sort(synthetic))
 
@@ -137,7 +143,7 @@ def _overlap(real: Sequence[pl.DataFrame], names: Sequence[str], spec: Spec) -> 
     """Whether the holdout copies training rows. They would hide their copies in a third table."""
     train, holdout = real
     sides = Sides(_units([train], spec), train.height, holdout.height)
-    columns, tolerance = [stacked(name, real) for name in names], TOLERANCES["exact_copies"]
+    columns, tolerance = {name: stacked(name, real) for name in names}, TOLERANCES["exact_copies"]
     excess = copies.equal_rows(columns, sides, tolerance).exceed_chance(sides.is_train)
     return excess > TOLERANCES["near_copies"] * holdout.height
 
@@ -148,15 +154,7 @@ def _units(real: Sequence[pl.DataFrame], spec: Spec) -> Indices:
     for table in real:
         named = (UNIT, spec.privacy.unit, spec.evaluation.cluster)
         column = next((name for name in named if name in table.columns and name != "row"), None)
-        numbers = np.arange(table.height)
-        if column is not None:
-            numbers = np.unique(table.get_column(column).hash().to_numpy(), return_inverse=True)[1]
+        numbers = np.arange(table.height) if column is None else numbered(table.get_column(column))
         units.append(offset + numbers)
         offset += table.height
     return np.concatenate(units)
-
-
-def _as_text(values: pl.Series) -> pl.Series:
-    """Identifiers as text, with 17.0 as 17: a table with blanks often holds integers as floats."""
-    text = values.cast(pl.String)
-    return text.str.strip_suffix(".0") if values.dtype.is_float() else text

@@ -7,7 +7,6 @@ is what lets a narrow tolerance be met.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +17,7 @@ from scipy.special import gammaincinv
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
+    Columns,
     Keys,
     Mask,
     Sides,
@@ -89,37 +89,24 @@ class Matches:
         )
 
 
-def equal_rows(columns: Sequence[pl.Series], sides: Sides, tolerance: float) -> Matches:
+def equal_rows(columns: Columns, sides: Sides, tolerance: float) -> Matches:
     """Rows that one unit alone has, and the synthetic table too. Rarer values surprise more."""
     real_rows = len(sides.units)
-    real, synthetic = np.split(row_keys(columns), [real_rows])
-    rarity = np.log([real_rows / _occurrences(values[:real_rows]) for values in columns]).sum(0)
-    return _equal(real, is_among(real, synthetic), 1 + rarity, sides, tolerance)
+    real, synthetic = np.split(row_keys(columns.values()), [real_rows])
+    rarity = sum(np.log(real_rows / _occurrences(v[:real_rows])) for v in columns.values())
+    return _equal(real, is_among(real, synthetic), np.add(1, rarity), sides, tolerance)
 
 
 def equal_identifiers(values: pl.Series, sides: Sides, tolerance: float) -> Matches:
     """Values that one unit alone has, and the synthetic table too. Longer ones surprise more."""
+    numbers = values.cast(pl.Int64, strict=False)
+    if numbers.null_count() == values.null_count():
+        return _equal_serial_numbers(numbers, sides)
     real_rows = len(sides.units)
     text = values.str.strip_chars().str.to_lowercase()
     real, synthetic = np.split(row_keys([text]), [real_rows])
     length = text[:real_rows].str.len_chars().fill_null(0).to_numpy()
     return _equal(real, is_among(real, synthetic), length, sides, tolerance)
-
-
-def equal_serial_numbers(numbers: pl.Series, sides: Sides, tolerance: float) -> Matches:
-    """Whole-number identifiers, which are drawn without replacement and so never match each other.
-
-    Chance is the rate at which the next number up is matched. A number in the middle of a run of
-    synthetic ones is not counted: rows numbered from 1 say nothing about anyone.
-    """
-    real, synthetic = numbers[: len(sides.units)], numbers[len(sides.units) :].implode()
-    before, same, after, next_after = (
-        (real + step).is_in(synthetic).fill_null(False).to_numpy() for step in (-1, 0, 1, 2)
-    )
-    is_own = units_sharing(row_keys([real]), sides.units) == 1
-    decoys = is_own & after & ~(same & next_after)
-    found = is_own & same & ~(before & after)
-    return Matches(found, sides.synthetic_rows, _at_most(int(decoys.sum())))
 
 
 def close_rows(
@@ -150,6 +137,22 @@ def _equal(
     searched = sides.synthetic_rows
     threshold, chance = _threshold(surprise[holders == 2], len(keys), searched, sides, tolerance)
     return Matches(is_matched & (holders == 1) & (surprise > threshold), searched, chance)
+
+
+def _equal_serial_numbers(numbers: pl.Series, sides: Sides) -> Matches:
+    """Whole-number identifiers, which are drawn without replacement and so never match each other.
+
+    Chance is the rate at which the next number up is matched. A number in the middle of a run of
+    synthetic ones is not counted: rows numbered from 1 say nothing about anyone.
+    """
+    real, synthetic = numbers[: len(sides.units)], numbers[len(sides.units) :].implode()
+    before, same, after, next_after = (
+        (real + step).is_in(synthetic).fill_null(False).to_numpy() for step in (-1, 0, 1, 2)
+    )
+    is_own = units_sharing(row_keys([real]), sides.units) == 1
+    decoys = is_own & after & ~(same & next_after)
+    found = is_own & same & ~(before & after)
+    return Matches(found, sides.synthetic_rows, _at_most(int(decoys.sum())))
 
 
 def _threshold(

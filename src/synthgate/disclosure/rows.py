@@ -1,6 +1,6 @@
 """The three tables as the tests see them. Nothing in the encoding depends on a real row's side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from synthgate.tables.types import Floats, is_ordered, to_numbers
 
 Mask = NDArray[np.bool_]
 Keys = NDArray[np.uint64]
+Columns = Mapping[str, pl.Series]
+"""Columns by name, each with the real rows and then the synthetic ones."""
 
 _FINEST_MISMATCH = FAR // 3
 _KNOTS = 256
@@ -61,13 +63,12 @@ class Space:
     mismatch: int
 
     @classmethod
-    def of(cls, columns: Sequence[pl.Series], real_rows: int) -> "Space":
-        """From columns that hold the real rows and then the synthetic ones."""
+    def of(cls, columns: Columns, real_rows: int) -> "Space":
         mismatch = min(_FINEST_MISMATCH, (FAR - 1) // len(columns))
-        codes = np.stack([_codes(values, real_rows, mismatch) for values in columns])
+        codes = np.stack([_codes(values, real_rows, mismatch) for values in columns.values()])
         real, synthetic = (np.ascontiguousarray(part) for part in np.hsplit(codes, [real_rows]))
-        ordered = np.array([values.dtype.is_float() for values in columns])
-        return cls(tuple(values.name for values in columns), real, synthetic, ordered, mismatch)
+        ordered = np.array([values.dtype.is_float() for values in columns.values()])
+        return cls(tuple(columns), real, synthetic, ordered, mismatch)
 
     @property
     def metric(self) -> tuple[Codes, Codes]:
@@ -117,16 +118,22 @@ class Spacing:
 
 def stacked(name: str, tables: Sequence[pl.DataFrame]) -> pl.Series:
     """One column of several tables, as Float64 if all hold it as numbers or times, else as text."""
-    parts = [table.get_column(name) for table in tables]
+    parts = _parts(name, tables)
     filled = [values for values in parts if values.null_count() < len(values)]
     if all(is_ordered(values) or values.dtype == pl.Boolean for values in filled):
         # Adding zero turns −0.0 into 0.0.
         numbers = np.concatenate([to_numbers(values) for values in parts]) + 0.0
-        return pl.Series(name, numbers, nan_to_null=True)
+        return pl.Series(numbers, nan_to_null=True)
     return pl.concat([values.cast(pl.String) for values in parts])
 
 
-def row_keys(columns: Sequence[pl.Series]) -> Keys:
+def stacked_text(name: str, tables: Sequence[pl.DataFrame]) -> pl.Series:
+    """Identifiers as text, with 17.0 as 17: a table with blanks often holds integers as floats."""
+    parts = ((values.cast(pl.String), values.dtype.is_float()) for values in _parts(name, tables))
+    return pl.concat(text.str.strip_suffix(".0") if is_float else text for text, is_float in parts)
+
+
+def row_keys(columns: Iterable[pl.Series]) -> Keys:
     """Equal for equal rows, and otherwise with a chance of 2⁻⁶⁴."""
     frame = pl.DataFrame({str(place): values for place, values in enumerate(columns)})
     return frame.hash_rows().to_numpy()
@@ -143,8 +150,18 @@ def is_among(keys: Keys, others: Keys) -> Mask:
     return pl.Series(keys).is_in(pl.Series(others).implode()).to_numpy()
 
 
+def numbered(values: pl.Series) -> Indices:
+    """The same small number for equal values."""
+    return np.unique(row_keys([values]), return_inverse=True)[1]
+
+
 def some(rows: int, most: int, rng: np.random.Generator) -> Indices:
     return np.arange(rows) if rows <= most else np.sort(rng.choice(rows, most, replace=False))
+
+
+def _parts(name: str, tables: Sequence[pl.DataFrame]) -> list[pl.Series]:
+    """Nameless, because Polars reads a name such as `^a$` as a pattern."""
+    return [table.get_column(name).alias("") for table in tables]
 
 
 def _codes(values: pl.Series, real_rows: int, mismatch: int) -> Codes:
