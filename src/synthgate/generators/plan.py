@@ -26,6 +26,7 @@ from synthgate.generators.rules.tree import (
     walk,
 )
 from synthgate.spec import Spec
+from synthgate.tables.event_time import check_event_column
 from synthgate.tables.identifiers import placeholder_kind
 from synthgate.tables.types import ColumnType
 
@@ -44,8 +45,6 @@ def check_plan(
     _check_rules(types, spec)
     _check_reweighting(types, spec, private)
     if spec.time.column is not None:
-        from synthgate.generators.events.process import check_event_column
-
         check_event_column(types, spec)
     fresh = named_placeholders(types, spec, unit_column)
     learnt = [c.columns for c in spec.rules.combinations if c.values is None]

@@ -13,7 +13,6 @@ from synthgate.generators.rules.keys import Allowed
 from synthgate.generators.rules.repairs import Repair
 from synthgate.generators.rules.ruleset import Rules
 from synthgate.generators.rules.sorts import parse_condition
-from synthgate.spec import load_spec
 from synthgate.tables.types import ColumnType
 
 if TYPE_CHECKING:
@@ -66,10 +65,9 @@ def restored_fields(state: State) -> dict[str, Any]:
     learnt = {name: stored for name, stored in types.items() if name not in placeholders}
     arrivals, time_column = None, settings["time_column"]
     if time_column is not None:
-        from synthgate.generators.events.process import ArrivalProcess, generator_types
+        from synthgate.generators.events.process import ArrivalProcess
 
         arrivals = ArrivalProcess.restore(State(settings["arrivals"]), types)
-        learnt = dict(generator_types(learnt, load_spec({"time": {"column": time_column}})))
     kind = generator_class(settings["generator"]["name"])
     rules = Rules(
         types,

@@ -1,5 +1,6 @@
 """Refusing, by name, rules that no row can obey and conditions that the rules forbid."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from synthgate.errors import InputError
@@ -69,8 +70,8 @@ def _related(checks: Mapping[str, Node], start: Node) -> list[str]:
 def _filled(checks: Mapping[str, Node], types: Types) -> list[Formula]:
     """A null obeys `x > 5` and `x < 3` alike, but it is no way out unless a rule asks for null."""
     parts = [part for node in checks.values() for part in walk(node)]
-    tests = [part for part in parts if isinstance(part, Apply) and part.op == "null"]
-    required = [clause.body for clause in clauses_of(checks)]
-    asked = {test.args[0] for test in tests if Apply("not", (test,)) not in required}
+    tests = Counter(part for part in parts if isinstance(part, Apply) and part.op == "null")
+    tests -= Counter(p.args[0] for p in parts if isinstance(p, Apply) and p.op == "not")  # type: ignore[misc]
+    asked = {test.args[0] for test in tests}
     columns = dict.fromkeys(part for part in parts if isinstance(part, Column))
     return [Within(c.name, regions.present(types[c.name])) for c in columns if c not in asked]

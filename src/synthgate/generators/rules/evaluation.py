@@ -95,17 +95,14 @@ def values_of(node: Node, frame: pl.DataFrame, types: Types) -> pl.Series:
 
 def stored_as(values: pl.Series, column_type: ColumnType) -> pl.Series:
     """The result of `values_of` in a column's own type and precision, or null if it cannot be."""
-    if not column_type.is_ordered:
-        return values.cast(column_type.dtype)
-    if values.dtype.is_float() and not column_type.dtype.is_temporal():
-        values = values.round(column_type.decimals or 0) if column_type.step else values
-    elif column_type.dtype.is_temporal():
-        tick, step = _tick(column_type.dtype), int(_step(column_type))
-        whole = (values.round() if values.dtype.is_float() else values).cast(
-            pl.Int128, strict=False
-        )
-        values = ((whole + step // 2) // step * (step // tick)).cast(pl.Int64, strict=False)
-    return values.cast(column_type.dtype, strict=False)
+    dtype, value = column_type.dtype, pl.lit(values)
+    if dtype.is_temporal():
+        tick, step = _tick(dtype), int(_step(column_type))
+        whole = value.cast(pl.Int128, strict=False)
+        value = ((whole + step // 2) // step * (step // tick)).cast(pl.Int64, strict=False)
+    elif values.dtype.is_float() and column_type.step:
+        value = value.round(column_type.decimals or 0)
+    return pl.select(value.cast(dtype, strict=False)).to_series()
 
 
 def number_line_unit(column_type: ColumnType) -> int:

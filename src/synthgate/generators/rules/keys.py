@@ -83,9 +83,9 @@ class SeenKeys:
         """Which of the rows `among` repeat an added key, or an earlier one of themselves."""
         rows = np.flatnonzero(among & complete(frame, self.columns))
         hashes = by_position(frame, self.columns).hash_rows().gather(rows)
-        nearest = np.searchsorted(self._hashes, hashes.to_numpy(), side="right") - 1
+        added = self._hashes[np.searchsorted(self._hashes, hashes.to_numpy(), side="right") - 1]
         repeated = np.zeros(frame.height, dtype=bool)
-        repeated[rows] = (self._hashes[nearest] == hashes) | ~hashes.is_first_distinct().to_numpy()
+        repeated[rows] = (added == hashes.to_numpy()) | ~hashes.is_first_distinct().to_numpy()
         return repeated
 
     def add(self, frame: pl.DataFrame) -> None:
