@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 F = TypeVar("F", bound=np.floating[Any])
 
 
-def softmax(logits: NDArray[F], axis: int = -1) -> NDArray[F]:
-    """Probabilities along `axis`, computed in place."""
+def softmax(logits: NDArray[F], axis: int = -1, floor: float | None = None) -> NDArray[F]:
+    """Probabilities along `axis`, computed in place.
+
+    A `floor` on logits, below the largest, keeps out subnormal numbers, which are very slow.
+    """
     logits -= logits.max(axis=axis, keepdims=True)
+    if floor is not None:
+        np.maximum(logits, floor, out=logits)
     np.exp(logits, out=logits)
-    logits /= logits.sum(axis=axis, keepdims=True)
+    logits *= 1 / logits.sum(axis=axis, keepdims=True)
     return logits
 
 
@@ -31,6 +36,11 @@ def draw_members(
     offsets = np.concatenate([[0], ends])[starts]
     found = np.searchsorted(ends, offsets[groups] + rng.random(groups.size), side="right")
     return np.minimum(found, starts[groups + 1] - 1)
+
+
+def accepted(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Rejection sampling: marks each row with probability proportional to its weight."""
+    return np.asarray(rng.random(weights.size) * weights.max(initial=0) < weights)
 
 
 class Adam:

@@ -1,7 +1,7 @@
 """A whole table as cells: encoding, decoding under a condition, and the stored form."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -43,6 +43,10 @@ class Codec:
 
     def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         return self.given(None).decode(codes, rng)
+
+    def with_masses(self, change: Callable[[Floats], Floats]) -> Self:
+        cells = {part: replace(old, mass=change(old.mass)) for part, old in self.cells.items()}
+        return replace(self, cells=cells)
 
     def given(self, within: Regions | None) -> "Condition":
         regions: dict[Part, Region] = {}
@@ -131,6 +135,8 @@ class Condition:
         self, rows: int, rng: np.random.Generator, draw_codes: Callable[[int], Codes]
     ) -> pl.DataFrame:
         """Exactly `rows` rows, from a function that draws up to so many codes under `weights`."""
+        if not self.narrowed:
+            return pl.DataFrame(height=rows)
         if any(not weights.any() for weights in self.weights.values()):
             raise impossible(self.within)
         return gathered(rows, self.within, lambda count: self.decode(draw_codes(count), rng))

@@ -1,0 +1,1 @@
+"""Discovery without differential privacy: cells that at least ten real units share."""
