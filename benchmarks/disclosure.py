@@ -19,7 +19,8 @@ from polars import selectors
 from benchmarks import harness
 from synthgate.disclosure import attacks
 from synthgate.disclosure.assess import TARGETS, assess_disclosure
-from synthgate.disclosure.rows import Sides, Space, stacked
+from synthgate.disclosure.encoding import Encoding
+from synthgate.disclosure.rows import Sides, Space
 from synthgate.disclosure.tolerances import TOLERANCES
 
 SECRET = "occupation"
@@ -82,7 +83,8 @@ def our_attack(attack, tables, count):
     train, holdout, synthetic = tables
     rng = np.random.default_rng(0)
     sides = Sides(np.arange(train.height + holdout.height), train.height, synthetic.height)
-    space = Space.of({name: stacked(name, tables) for name in train.columns}, len(sides.units))
+    encoding = Encoding.of([train, holdout], synthetic.schema, train.columns)
+    space = Space.of(encoding, *map(encoding.encode, (pl.concat([train, holdout]), synthetic)))
     if attack == "singling_out":
         return attacks.singling_out(space, sides, rng)
     if attack == "linkability":

@@ -6,6 +6,7 @@ from polars import selectors
 from synthgate.disclosure.assess import assess_disclosure
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.privacy.curator import UNIT
+from synthgate.tables.source import Source
 
 
 def people(rows, seed):
@@ -81,11 +82,15 @@ def test_the_synthetic_table_s_length_does_not_dilute_a_leak(synthetic):
     assert failed(assess_disclosure(TRAIN, HOLDOUT, synthetic)) >= COPIES
 
 
-def test_sampling_both_tables_does_not_dilute_a_leak():
-    leaky = pl.concat([FRESH[400:], TRAIN[:400]]).sample(2_000, seed=0)
-    risks = assess_disclosure(
-        TRAIN.sample(2_000, seed=1), HOLDOUT, leaky, train_rows=4_000, synthetic_rows=4_000
-    )
+def test_a_synthetic_table_in_partitions_has_the_risks_of_the_whole():
+    leaky = pl.concat([FRESH[400:], TRAIN[:400]])
+    source = Source({}, tuple(part.clone for part in (leaky[:0], leaky[:3_800], leaky[3_800:])))
+    assert assess_disclosure(TRAIN, HOLDOUT, source) == assess_disclosure(TRAIN, HOLDOUT, leaky)
+
+
+def test_sampling_the_training_rows_does_not_dilute_a_leak():
+    leaky = pl.concat([FRESH[:900], TRAIN[:100]])
+    risks = assess_disclosure(TRAIN.sample(1_500, seed=0), HOLDOUT, leaky, train_rows=4_000)
     low, high = risks["exact_copies"].interval
     assert 0.05 < low < 0.1 < high
 

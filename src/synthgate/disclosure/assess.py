@@ -8,22 +8,15 @@ import numpy as np
 import polars as pl
 
 from synthgate.disclosure import attacks, copies
+from synthgate.disclosure.encoding import Encoded, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.risk import risk_between, worst_of
-from synthgate.disclosure.rows import (
-    Columns,
-    Sides,
-    Space,
-    Spacing,
-    numbered,
-    row_keys,
-    stacked,
-    stacked_text,
-)
+from synthgate.disclosure.rows import Sides, Space, Spacing, numbered
 from synthgate.disclosure.tolerances import REMEDIES, TOLERANCES
 from synthgate.privacy.curator import UNIT
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.tables.identifiers import identifier_columns, identifies_unit
+from synthgate.tables.source import Source
 from synthgate.uncertainty.estimate import Estimate
 
 log = logging.getLogger(__name__)
@@ -37,7 +30,7 @@ _ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_in
 def assess_disclosure(
     train: pl.DataFrame,
     holdout: pl.DataFrame | None,
-    synthetic: pl.DataFrame,
+    synthetic: pl.DataFrame | Source,
     *,
     seed: int = 0,
     spec: SpecLike = None,
@@ -47,35 +40,34 @@ def assess_disclosure(
 ) -> dict[str, Estimate]:
     """Each test's risk, from 0 (training rows fare like held-out ones) to 1.
 
-    `identifiers` adds to the columns that are recognised as such. If a frame is a uniform sample,
-    `train_rows` or `synthetic_rows` is the whole table's length, and the risks of copies allow for
-    it. Linkability and attribute inference need two columns, and are otherwise not in the result.
+    The real frames may be uniform samples, with `train_rows` the whole training table's length.
+    `synthetic` must be whole: a sample would hide most of a leak. `identifiers` adds to the columns
+    that are recognised as such. Linkability and attribute inference need two columns, and are
+    otherwise not in the result.
     """
     spec = load_spec(spec)
+    source = synthetic if isinstance(synthetic, Source) else Source.of(synthetic, {})
+    schema = source.partitions[0]().schema
     real = [train] if holdout is None or holdout.is_empty() else [train, holdout]
-    tables = [*real, synthetic]
-    shared = [n for n in train.columns if n != UNIT and all(n in t.columns for t in tables)]
-    recognised = identifier_columns(train, spec)
-    left_out = [name for name in shared if name in identifiers or name in recognised]
-    names = [name for name in shared if name not in left_out]
-    if train.is_empty() or synthetic.is_empty() or not names:
-        problem = "the tables have no rows, or share no column but identifiers"
-        return {test: Estimate.invalid(problem) for test in TOLERANCES}
+    shared = set(schema).intersection(*(table.columns for table in real)) - {UNIT}
+    unmeasured = {*identifiers, *identifier_columns(train, spec)}
+    names = [name for name in train.columns if name in shared - unmeasured]
+    left_out = [name for name in train.columns if name in shared & unmeasured]
+    if not names:
+        return _not_run(TOLERANCES, "the tables share no column but identifiers")
 
     log.info("Testing what the synthetic rows disclose")
-    problem = "no real rows were held out"
-    if len(real) == 2 and _overlap(real, names, spec):
-        real, tables, problem = [train], [train, synthetic], "the holdout repeats training rows"
-    sides = Sides(
-        _units(real, spec),
-        train.height,
-        synthetic.height,
-        train.height / (train_rows or train.height),
-        synthetic.height / (synthetic_rows or synthetic.height),
-    )
-    columns = {name: stacked(name, tables) for name in names}
-    labels = {name: stacked_text(name, tables) for name in left_out}
-    risks = _risks(columns, labels, sides, np.random.default_rng(seed), problem)
+    encoding = Encoding.of(real, schema, names, left_out)
+    guesses = Encoded.joined(source.summarise(lambda frame: [encoding.encode(frame)]))
+    if train.is_empty() or not len(guesses.keys):
+        return _not_run(TOLERANCES, "a table has no rows")
+    parts, no_holdout = [encoding.encode(table) for table in real], "no real rows were held out"
+    if len(real) == 2 and _overlap(parts[0], parts[1].keys, _units([train], spec)):
+        real, parts, no_holdout = real[:1], parts[:1], "the holdout repeats training rows"
+    share = train.height / (train_rows or train.height)
+    sides = Sides(_units(real, spec), train.height, len(guesses.keys), share)
+    rng = np.random.default_rng(seed)
+    risks = _risks(encoding, Encoded.joined(parts), guesses, sides, rng, no_holdout)
     common = {"seed": seed, "left_out": left_out}
     return {
         test: replace(risk, details=risk.details | common | {"remedy": REMEDIES[test]})
@@ -84,68 +76,65 @@ def assess_disclosure(
 
 
 def _risks(
-    columns: Columns,
-    labels: Columns,
+    encoding: Encoding,
+    real: Encoded,
+    synthetic: Encoded,
     sides: Sides,
     rng: np.random.Generator,
-    why_no_holdout: str,
+    no_holdout: str,
 ) -> dict[str, Estimate]:
-    space = Space.of(columns, len(sides.units))
-    targets = sides.targets(TARGETS, rng)
+    space, targets = Space.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
     spacing = Spacing.of(space, sides, targets)
     close = copies.close_rows(space, sides, spacing, TOLERANCES["near_copies"], rng)
-    risks = {
-        "exact_copies": _exact_copies(columns, labels, sides),
-        "near_copies": close.risk(sides, TOLERANCES["near_copies"]),
-    }
+    exact, near = (
+        _exact_copies(real, synthetic, sides),
+        close.risk(sides, TOLERANCES["near_copies"]),
+    )
+    risks = {"exact_copies": exact, "near_copies": near}
     if not sides.holdout_rows:
-        return risks | {test: Estimate.invalid(why_no_holdout) for test in _ATTACKS}
-    of_rows = risks["exact_copies"].parts["columns"][WHOLE_ROWS], risks["near_copies"]
-    if any("control" in risk.details for risk in of_rows):
-        problem = "the synthetic table copies held-out rows too, so they are no control"
-        return risks | {test: Estimate.invalid(problem) for test in _ATTACKS}
+        return risks | _not_run(_ATTACKS, no_holdout)
+    if not all(risk.details["has_control"] for risk in (exact.parts["columns"][WHOLE_ROWS], near)):
+        return risks | _not_run(_ATTACKS, "the synthetic table copies held-out rows too")
     risks["membership_inference"] = attacks.membership_inference(space, sides, targets, spacing)
     risks["singling_out"] = attacks.singling_out(space, sides, rng)
-    if len(columns) > 1:
-        secrets = np.arange(len(columns))
+    if len(space.names) > 1:
+        secrets = np.arange(len(space.names))
         risks["linkability"] = attacks.linkability(space, sides, targets)
         risks["attribute_inference"] = attacks.attribute_inference(space, sides, targets, secrets)
     return risks
 
 
-def _exact_copies(columns: Columns, labels: Columns, sides: Sides) -> Estimate:
+def _not_run(tests: Collection[str], problem: str) -> dict[str, Estimate]:
+    return {test: Estimate.invalid(problem) for test in tests}
+
+
+def _exact_copies(real: Encoded, synthetic: Encoded, sides: Sides) -> Estimate:
     """The worst of whole rows, and of each column of identifiers or free text."""
     tolerance = TOLERANCES["exact_copies"]
-    risks = {WHOLE_ROWS: copies.equal_rows(columns, sides, tolerance).risk(sides, tolerance)}
-    if _is_the_real_table(columns, sides):
-        details = risks[WHOLE_ROWS].details | {"is_the_real_table": True}
-        units = len(np.unique(sides.units))
-        risks[WHOLE_ROWS] = risk_between(1, 1, raw=1, u=0, units=units, details=details)
-    for name, values in labels.items():
-        owners = sides
-        if identifies_unit(name):
-            # Such a value is one person's, however many rows have it.
-            owners = replace(sides, units=numbered(values[: len(sides.units)]))
-        risks[name] = copies.equal_identifiers(values, owners, tolerance).risk(owners, tolerance)
+    of_rows = copies.equal_rows(real, synthetic.keys, sides, tolerance).risk(sides, tolerance)
+    if _is_the_real_table(real.keys, synthetic.keys, sides):
+        details = of_rows.details | {"is_the_real_table": True}
+        of_rows = risk_between(1, 1, raw=1, u=0, units=len(np.unique(sides.units)), details=details)
+    risks = {WHOLE_ROWS: of_rows}
+    for name, values in real.identifiers.items():
+        # An account number or the like is one person's, however many rows have it.
+        owners = replace(sides, units=numbered(values)) if identifies_unit(name) else sides
+        matches = copies.equal_identifiers(values, synthetic.identifiers[name], owners, tolerance)
+        risks[name] = matches.risk(owners, tolerance)
     return worst_of(risks)
 
 
-def _is_the_real_table(columns: Columns, sides: Sides) -> bool:
+def _is_the_real_table(real: Keys, synthetic: Keys, sides: Sides) -> bool:
     """The same rows, each as often: a copy, even if no single row is distinctive."""
-    if sides.synthetic_rows not in (sides.train_rows, len(sides.units)):
-        return False
-    keys = row_keys(columns.values())
-    real, synthetic = keys[: sides.synthetic_rows], keys[len(sides.units) :]
-    return np.array_equal(np.sort(real), np.sort(synthetic))
+    is_as_long = len(synthetic) in (sides.train_rows, len(real))
+    return is_as_long and np.array_equal(np.sort(real[: len(synthetic)]), np.sort(synthetic))
 
 
-def _overlap(real: Sequence[pl.DataFrame], names: Sequence[str], spec: Spec) -> bool:
+def _overlap(train: Encoded, holdout: Keys, train_units: Indices) -> bool:
     """Whether the holdout copies training rows. They would hide their copies in a third table."""
-    train, holdout = real
-    sides = Sides(_units([train], spec), train.height, holdout.height)
-    columns, tolerance = {name: stacked(name, real) for name in names}, TOLERANCES["exact_copies"]
-    excess = copies.equal_rows(columns, sides, tolerance).exceed_chance(sides.is_train)
-    return excess > TOLERANCES["near_copies"] * holdout.height
+    sides = Sides(train_units, len(train_units), len(holdout))
+    matches = copies.equal_rows(train, holdout, sides, TOLERANCES["exact_copies"])
+    return matches.exceed_chance(sides.is_train) > TOLERANCES["near_copies"] * len(holdout)
 
 
 def _units(real: Sequence[pl.DataFrame], spec: Spec) -> Indices:

@@ -3,9 +3,10 @@
 import numpy as np
 import polars as pl
 
+from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
 from synthgate.disclosure.risk import advantage, rates, worst_of
-from synthgate.disclosure.rows import Keys, Sides, Space, Spacing, is_among, units_sharing
+from synthgate.disclosure.rows import Sides, Space, Spacing, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
 _DESCRIPTIONS = 4
@@ -37,16 +38,15 @@ def singling_out(space: Space, sides: Sides, rng: np.random.Generator) -> Estima
     Descriptions are tried on both sides together, so that their sizes need no correction.
     """
     real_rows = len(sides.units)
-    widths = np.where(space.is_ordered, max(2 * space.mismatch // _CELLS, 1), 1).astype(np.int16)
-    # Rounding puts a range's ends, where spikes often are, in the middle of a cell.
-    cells = (np.hstack([space.real, space.synthetic]) + widths[:, None] // 2) // widths[:, None]
-    judged = slice(0, real_rows, real_rows // _ROWS_TO_TELL_APART + 1)
-    enough = _SPECIFIC * _distinct(_descriptions(cells[:, judged]))
+    cells = _cells(space, space.real)
+    judged = cells[:, :: real_rows // _ROWS_TO_TELL_APART + 1]
+    enough = _SPECIFIC * _distinct(_descriptions(judged))
     scores = np.zeros(real_rows)
     for _ in range(_DESCRIPTIONS):
-        columns = _enough_columns(cells[:, judged], enough, rng)
-        real, synthetic = np.split(_descriptions(cells[columns]), [real_rows])
-        scores += is_among(real, synthetic) & (units_sharing(real, sides.units) == 1)
+        columns = _enough_columns(judged, enough, rng)
+        part = space.on(columns)
+        real, guesses = _descriptions(cells[columns]), _descriptions(_cells(part, part.synthetic))
+        scores += is_among(real, guesses) & (units_sharing(real, sides.units) == 1)
     return advantage(*rates(scores / _DESCRIPTIONS, np.arange(real_rows), sides))
 
 
@@ -76,6 +76,12 @@ def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: I
         guessed = error <= _GOOD_GUESS * 2 * space.mismatch
         risks[space.names[secret]] = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
     return worst_of(risks)
+
+
+def _cells(space: Space, codes: Codes) -> Codes:
+    """Rounding puts a range's ends, where spikes often are, in the middle of a cell."""
+    widths = np.where(space.is_ordered, max(2 * space.mismatch // _CELLS, 1), 1).astype(np.int16)
+    return (codes + widths[:, None] // 2) // widths[:, None]
 
 
 def _enough_columns(cells: Codes, enough: float, rng: np.random.Generator) -> Indices:

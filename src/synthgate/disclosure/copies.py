@@ -14,20 +14,19 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import gammaincinv
 
-from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.encoding import Encoded, Keys, row_keys
+from synthgate.disclosure.neighbours import Codes
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
-    Columns,
-    Keys,
     Mask,
     Sides,
     Space,
     Spacing,
     is_among,
-    row_keys,
     some,
     units_sharing,
 )
+from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import Estimate
 
 _MOST_CHANCE_MATCHES = 0.005
@@ -37,6 +36,8 @@ _CHANCE_ALLOWANCE = 2
 """An honest generator may favour likely rows, and match this many times as often as real ones."""
 _CERTAIN = 1 - 1e-4
 _QUERIES = 10_000
+_RESOLUTION = 2_500
+"""More rows are searched, if need be, until one match stands for a risk of 1 in this many."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,7 @@ class Matches:
         copied = int(self.found[sides.is_train].sum())
         if not sides.holdout_rows or self._reach_holdout(sides, tolerance):
             return self._risk_without_control(sides)
-        is_exhaustive = self.searched == sides.synthetic_rows and (
-            sides.train_share == sides.synthetic_share == 1
-        )
+        is_exhaustive = self.searched == sides.synthetic_rows and sides.train_share == 1
         return advantage(
             *rates(self.found, np.arange(len(self.found)), sides),
             scale=weight * sides.train_rows,
@@ -85,28 +84,24 @@ class Matches:
             raw=scale * train.mean,
             u=scale * math.sqrt(train.variance),
             units=train.units,
-            details={"train_rate": train.mean, "chance_rate": chance, "control": None},
+            details={"train_rate": train.mean, "chance_rate": chance, "has_control": False},
         )
 
 
-def equal_rows(columns: Columns, sides: Sides, tolerance: float) -> Matches:
+def equal_rows(real: Encoded, synthetic: Keys, sides: Sides, tolerance: float) -> Matches:
     """Rows that one unit alone has, and the synthetic table too. Rarer values surprise more."""
-    real_rows = len(sides.units)
-    real, synthetic = np.split(row_keys(columns.values()), [real_rows])
-    rarity = sum(np.log(real_rows / _occurrences(v[:real_rows])) for v in columns.values())
-    return _equal(real, is_among(real, synthetic), np.add(1, rarity), sides, tolerance)
+    surprise = np.add(1, sum(map(_rarity, real.codes)))
+    return _equal(real.keys, synthetic, surprise, sides, tolerance)
 
 
-def equal_identifiers(values: pl.Series, sides: Sides, tolerance: float) -> Matches:
+def equal_identifiers(
+    real: pl.Series, synthetic: pl.Series, sides: Sides, tolerance: float
+) -> Matches:
     """Values that one unit alone has, and the synthetic table too. Longer ones surprise more."""
-    numbers = values.cast(pl.Int64, strict=False)
-    if numbers.null_count() == values.null_count():
-        return _equal_serial_numbers(numbers, sides)
-    real_rows = len(sides.units)
-    text = values.str.strip_chars().str.to_lowercase()
-    real, synthetic = np.split(row_keys([text]), [real_rows])
-    length = text[:real_rows].str.len_chars().fill_null(0).to_numpy()
-    return _equal(real, is_among(real, synthetic), length, sides, tolerance)
+    if real.dtype.is_integer():
+        return _equal_serial_numbers(real, synthetic, sides)
+    length = real.str.len_chars().fill_null(0).to_numpy()
+    return _equal(row_keys(real), row_keys(synthetic), length, sides, tolerance)
 
 
 def close_rows(
@@ -117,8 +112,7 @@ def close_rows(
     rng: np.random.Generator,
 ) -> Matches:
     """Rows to which a synthetic row is much closer than it is to any other unit's."""
-    # A leak can fill only a small share of a table that is much longer than the real one.
-    most = _QUERIES * max(sides.synthetic_rows // sides.train_rows, 1)
+    most = max(_QUERIES, round(_RESOLUTION * _weight(sides, 1)))
     queries = space.synthetic.take(some(sides.synthetic_rows, most, rng), axis=1)
     searched = queries.shape[1]
     nearest, first, second = space.nearest_real(queries, np.full(searched, -1), sides)
@@ -130,26 +124,27 @@ def close_rows(
 
 
 def _equal(
-    keys: Keys, is_matched: Mask, surprise: NDArray[np.number], sides: Sides, tolerance: float
+    real: Keys, synthetic: Keys, surprise: NDArray[np.number], sides: Sides, tolerance: float
 ) -> Matches:
     """A row that two units share is one that either, had it come fresh, would have matched."""
-    holders = units_sharing(keys, sides.units)
+    holders = units_sharing(real, sides.units)
     searched = sides.synthetic_rows
-    threshold, chance = _threshold(surprise[holders == 2], len(keys), searched, sides, tolerance)
-    return Matches(is_matched & (holders == 1) & (surprise > threshold), searched, chance)
+    threshold, chance = _threshold(surprise[holders == 2], len(real), searched, sides, tolerance)
+    found = is_among(real, synthetic) & (holders == 1) & (surprise > threshold)
+    return Matches(found, searched, chance)
 
 
-def _equal_serial_numbers(numbers: pl.Series, sides: Sides) -> Matches:
+def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -> Matches:
     """Whole-number identifiers, which are drawn without replacement and so never match each other.
 
     Chance is the rate at which the next number up is matched. A number in the middle of a run of
     synthetic ones is not counted: rows numbered from 1 say nothing about anyone.
     """
-    real, synthetic = numbers[: len(sides.units)], numbers[len(sides.units) :].implode()
     before, same, after, next_after = (
-        (real + step).is_in(synthetic).fill_null(False).to_numpy() for step in (-1, 0, 1, 2)
+        (real + step).is_in(synthetic.implode()).fill_null(False).to_numpy()
+        for step in (-1, 0, 1, 2)
     )
-    is_own = units_sharing(row_keys([real]), sides.units) == 1
+    is_own = units_sharing(row_keys(real), sides.units) == 1
     decoys = is_own & after & ~(same & next_after)
     found = is_own & same & ~(before & after)
     return Matches(found, sides.synthetic_rows, _at_most(int(decoys.sum())))
@@ -172,9 +167,8 @@ def _threshold(
 
 def _weight(sides: Sides, searched: int) -> float:
     """The risk that one match stands for, allowing for the rows that were not looked at."""
-    train = sides.train_rows / sides.train_share
-    synthetic = sides.synthetic_rows / sides.synthetic_share
-    return 1 / (sides.train_share * (searched / synthetic) * min(train, synthetic))
+    most_copies = min(sides.train_rows / sides.train_share, sides.synthetic_rows)
+    return sides.synthetic_rows / (searched * sides.train_share * most_copies)
 
 
 def _at_most(count: int) -> float:
@@ -182,5 +176,6 @@ def _at_most(count: int) -> float:
     return float(gammaincinv(count + 1, 0.975))
 
 
-def _occurrences(values: pl.Series) -> Indices:
-    return values.to_frame("value").select(pl.len().over("value")).to_series().to_numpy()
+def _rarity(codes: Codes) -> Floats:
+    places = codes - codes.min()
+    return np.log(len(codes) / np.bincount(places)[places])

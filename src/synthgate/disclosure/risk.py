@@ -28,10 +28,10 @@ class Rate:
     def of(cls, scores: ArrayLike, units: Indices) -> "Rate":
         """Rows of one unit may depend on each other in any way (Korn and Graubard 1998)."""
         scores = np.asarray(scores, dtype=np.float64)
-        mean, count = float(scores.mean()), np.count_nonzero(np.bincount(units))
+        mean, count = float(scores.mean()), int(np.count_nonzero(np.bincount(units)))
         variance = np.square(np.bincount(units, scores - mean)).sum() / len(scores) ** 2
         has_spread = variance > 1e-20
-        return cls(mean, mean * (1 - mean) / float(variance) if has_spread else count, int(count))
+        return cls(mean, mean * (1 - mean) / float(variance) if has_spread else count, count)
 
     @property
     def variance(self) -> float:
@@ -69,7 +69,7 @@ def advantage(
         raw=scale * difference,
         u=scale * math.sqrt(train.variance + holdout.variance),
         units=holdout.units,
-        details={"train_rate": train.mean, "holdout_rate": holdout.mean},
+        details={"train_rate": train.mean, "holdout_rate": holdout.mean, "has_control": True},
     )
 
 

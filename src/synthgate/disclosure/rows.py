@@ -1,6 +1,5 @@
-"""The three tables as the tests see them. Nothing in the encoding depends on a real row's side."""
+"""The encoded rows: whose they are, and how far apart."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,16 +7,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.disclosure.neighbours import FAR, Codes, Indices, nearest_two
-from synthgate.tables.types import Floats, is_ordered, to_numbers
+from synthgate.disclosure.encoding import Encoded, Encoding, Keys, row_keys
+from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
+from synthgate.tables.types import Floats
 
 Mask = NDArray[np.bool_]
-Keys = NDArray[np.uint64]
-Columns = Mapping[str, pl.Series]
-"""Columns by name, each with the real rows and then the synthetic ones."""
 
-_FINEST_MISMATCH = FAR // 3
-_KNOTS = 256
 _BLUR = 0.05
 """Distances below this share of the usual one between real rows are not told apart."""
 
@@ -28,11 +23,10 @@ class Sides:
 
     units: Indices
     train_rows: int
-    """How many training rows are given. They may be a sample, as may the synthetic rows."""
+    """How many training rows are given. They may be a sample."""
     synthetic_rows: int
     train_share: float = 1.0
     """The share of the whole training table that is given."""
-    synthetic_share: float = 1.0
 
     @cached_property
     def is_train(self) -> Mask:
@@ -63,12 +57,9 @@ class Space:
     mismatch: int
 
     @classmethod
-    def of(cls, columns: Columns, real_rows: int) -> "Space":
-        mismatch = min(_FINEST_MISMATCH, (FAR - 1) // len(columns))
-        codes = np.stack([_codes(values, real_rows, mismatch) for values in columns.values()])
-        real, synthetic = (np.ascontiguousarray(part) for part in np.hsplit(codes, [real_rows]))
-        ordered = np.array([values.dtype.is_float() for values in columns.values()])
-        return cls(tuple(columns), real, synthetic, ordered, mismatch)
+    def of(cls, encoding: Encoding, real: Encoded, synthetic: Encoded) -> "Space":
+        names = tuple(encoding.columns)
+        return cls(names, real.codes, synthetic.codes, encoding.is_ordered, encoding.mismatch)
 
     @property
     def metric(self) -> tuple[Codes, Codes]:
@@ -116,29 +107,6 @@ class Spacing:
         return np.log((rival + blur) / (distance + blur))
 
 
-def stacked(name: str, tables: Sequence[pl.DataFrame]) -> pl.Series:
-    """One column of several tables, as Float64 if all hold it as numbers or times, else as text."""
-    parts = _parts(name, tables)
-    filled = [values for values in parts if values.null_count() < len(values)]
-    if all(is_ordered(values) or values.dtype == pl.Boolean for values in filled):
-        # Adding zero turns −0.0 into 0.0.
-        numbers = np.concatenate([to_numbers(values) for values in parts]) + 0.0
-        return pl.Series(numbers, nan_to_null=True)
-    return pl.concat([values.cast(pl.String) for values in parts])
-
-
-def stacked_text(name: str, tables: Sequence[pl.DataFrame]) -> pl.Series:
-    """Identifiers as text, with 17.0 as 17: a table with blanks often holds integers as floats."""
-    parts = ((values.cast(pl.String), values.dtype.is_float()) for values in _parts(name, tables))
-    return pl.concat(text.str.strip_suffix(".0") if is_float else text for text, is_float in parts)
-
-
-def row_keys(columns: Iterable[pl.Series]) -> Keys:
-    """Equal for equal rows, and otherwise with a chance of 2⁻⁶⁴."""
-    frame = pl.DataFrame({str(place): values for place, values in enumerate(columns)})
-    return frame.hash_rows().to_numpy()
-
-
 def units_sharing(keys: Keys, units: Indices) -> NDArray[np.uint32]:
     """For each row, how many units have a row with its key."""
     frame = pl.DataFrame({"key": keys, "unit": units})
@@ -152,28 +120,8 @@ def is_among(keys: Keys, others: Keys) -> Mask:
 
 def numbered(values: pl.Series) -> Indices:
     """The same small number for equal values."""
-    return np.unique(row_keys([values]), return_inverse=True)[1]
+    return np.unique(row_keys(values), return_inverse=True)[1]
 
 
 def some(rows: int, most: int, rng: np.random.Generator) -> Indices:
     return np.arange(rows) if rows <= most else np.sort(rng.choice(rows, most, replace=False))
-
-
-def _parts(name: str, tables: Sequence[pl.DataFrame]) -> list[pl.Series]:
-    """Nameless, because Polars reads a name such as `^a$` as a pattern."""
-    return [table.get_column(name).alias("") for table in tables]
-
-
-def _codes(values: pl.Series, real_rows: int, mismatch: int) -> Codes:
-    if not values.dtype.is_float():
-        levels = values.unique().drop_nulls().sort()
-        codes = values.cast(pl.Enum(levels)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        return (codes % FAR).astype(np.int16)
-    numbers = values.to_numpy()
-    known = np.sort(numbers[:real_rows][np.isfinite(numbers[:real_rows])])
-    # Distinct quantiles are evenly spaced: a long tail does not crowd the other values together,
-    # and a spike, being one knot, stays close to values that noise has moved off it.
-    places = np.linspace(0, len(known) - 1, _KNOTS).astype(int)
-    knots = np.unique(known[places]) if len(known) else np.zeros(1)
-    positions = np.interp(numbers, knots, np.linspace(0, 2 * mismatch, len(knots)))
-    return np.where(np.isnan(numbers), -mismatch, positions.round()).astype(np.int16)

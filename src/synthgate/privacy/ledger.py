@@ -117,13 +117,14 @@ class Ledger:
         if not 0 <= epsilon_used <= receipt.epsilon:
             raise AssertionError(f"a run of ε = {receipt.epsilon} cannot have used {epsilon_used}")
         with edited_entries(self.path) as entries:
+            reserved = f"had reserved ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
             entry = _close(
                 entries,
                 receipt,
                 outcome=STOPPED_EARLY,
                 epsilon=float(epsilon_used),
                 delta=0.0,
-                note=f"had reserved ε = {receipt.epsilon:g}, δ = {receipt.delta:g}",
+                note=f"{entries[receipt.entry - 1].note} {reserved}".strip(),
             )
             return _receipt(entries, entry)
 

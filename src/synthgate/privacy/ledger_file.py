@@ -118,4 +118,5 @@ def _row(entry: Entry) -> dict[str, Any]:
 
 def _entry(row: dict[str, Any]) -> Entry:
     values = row | {name: json.loads(row[name]) for name in _JSON_FIELDS}
-    return Entry(**values | {name: tuple(values[name]) for name in ("datasets", "columns")})
+    values.update({name: tuple(values[name]) for name in ("datasets", "columns")})
+    return Entry(**values)

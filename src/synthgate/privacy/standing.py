@@ -141,5 +141,5 @@ def _as_typed(number: float) -> Fraction:
 
 
 def _rounded_down(exact: Fraction) -> float:
-    nearest = float(max(exact, 0))
+    nearest = float(max(exact, Fraction()))
     return math.nextafter(nearest, 0) if _as_typed(nearest) > exact else nearest

@@ -1,0 +1,152 @@
+"""Rows as the tests hold them: a key for equality, and 16-bit codes for distances.
+
+An encoding is fitted on the real rows of both sides together, so it treats the sides alike. It
+takes any table a partition at a time.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.disclosure.neighbours import FAR, Codes
+from synthgate.tables.types import Floats, to_numbers
+
+Keys = NDArray[np.uint64]
+
+_FINEST_MISMATCH = FAR // 3
+"""Numbers span two mismatches, and null lies a third below them."""
+_KNOTS = 256
+
+
+@dataclass(frozen=True)
+class Encoded:
+    keys: Keys
+    codes: Codes
+    """Shaped (columns, rows)."""
+    identifiers: Mapping[str, pl.Series]
+    """Whole numbers, or text in lower case."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        names = parts[0].identifiers
+        return cls(
+            np.concatenate([part.keys for part in parts]),
+            np.hstack([part.codes for part in parts]),
+            {name: pl.concat(part.identifiers[name] for part in parts) for name in names},
+        )
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """Distinct quantiles are evenly spaced.
+
+    A long tail then does not crowd the other values together; and a spike, being one knot, stays
+    close to values that noise has moved off it.
+    """
+
+    knots: Floats
+
+    @classmethod
+    def of(cls, real: Sequence[pl.Series]) -> Self:
+        numbers = np.concatenate([to_numbers(values) for values in real])
+        known = np.sort(numbers[np.isfinite(numbers)])
+        places = np.linspace(0, len(known) - 1, _KNOTS).astype(int)
+        return cls(np.unique(known[places]) if len(known) else np.zeros(1))
+
+    def encode(self, values: pl.Series, mismatch: int) -> tuple[pl.Series, Codes]:
+        numbers = to_numbers(values)
+        positions = np.interp(numbers, self.knots, np.linspace(0, 2 * mismatch, len(self.knots)))
+        codes = np.where(np.isnan(numbers), -mismatch, positions.round())
+        return pl.Series(numbers, nan_to_null=True), codes.astype(np.int16)
+
+
+@dataclass(frozen=True)
+class _Levels:
+    levels: pl.Enum
+
+    @classmethod
+    def of(cls, real: Sequence[pl.Series]) -> Self:
+        text = pl.concat(values.cast(pl.String) for values in real)
+        return cls(pl.Enum(text.unique().drop_nulls().sort()))
+
+    def encode(self, values: pl.Series, _mismatch: int) -> tuple[pl.Series, Codes]:
+        """Null is −1, and a level that no real row has is −2."""
+        text = values.cast(pl.String)
+        known = text.cast(self.levels, strict=False).to_physical().cast(pl.Int64) % (FAR - 2)
+        codes = known.fill_null(-2).to_numpy() + text.is_null().to_numpy()
+        return text, codes.astype(np.int16)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    columns: Mapping[str, _Numbers | _Levels]
+    identifiers: Mapping[str, pl.DataType]
+
+    @classmethod
+    def of(
+        cls,
+        real: Sequence[pl.DataFrame],
+        synthetic: pl.Schema,
+        names: Sequence[str],
+        identifiers: Sequence[str] = (),
+    ) -> Self:
+        """A column that any table holds as text is compared as text."""
+        columns: dict[str, _Numbers | _Levels] = {}
+        for name in names:
+            parts = [_column(table, name) for table in real]
+            dtypes = synthetic[name], *(values.dtype for values in parts)
+            columns[name] = (_Numbers if all(map(_is_number, dtypes)) else _Levels).of(parts)
+        texts = {name: pl.concat(_label(table, name) for table in real) for name in identifiers}
+        return cls(columns, {name: _narrowest(text) for name, text in texts.items()})
+
+    @property
+    def mismatch(self) -> int:
+        """What a column adds to a distance at most."""
+        return min(_FINEST_MISMATCH, (FAR - 1) // len(self.columns))
+
+    @property
+    def is_ordered(self) -> NDArray[np.bool_]:
+        return np.array([isinstance(column, _Numbers) for column in self.columns.values()])
+
+    def encode(self, frame: pl.DataFrame) -> Encoded:
+        pairs = [
+            column.encode(_column(frame, name), self.mismatch)
+            for name, column in self.columns.items()
+        ]
+        labels = {
+            name: _label(frame, name).cast(dtype, strict=False)
+            for name, dtype in self.identifiers.items()
+        }
+        keys = row_keys(*(values for values, _ in pairs))
+        return Encoded(keys, np.stack([codes for _, codes in pairs]), labels)
+
+
+def row_keys(*columns: pl.Series) -> Keys:
+    """Equal for equal rows, and otherwise with a chance of 2⁻⁶⁴."""
+    frame = pl.DataFrame({str(place): values for place, values in enumerate(columns)})
+    return frame.hash_rows().to_numpy()
+
+
+def _column(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Nameless, because Polars reads a name such as `^a$` as a pattern."""
+    return frame.get_column(name).alias("")
+
+
+def _is_number(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null)
+
+
+def _label(frame: pl.DataFrame, name: str) -> pl.Series:
+    """With 17.0 as 17: a table with blanks often holds integers as floats."""
+    values = _column(frame, name)
+    text = values.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return text.str.strip_suffix(".0") if values.dtype.is_float() else text
+
+
+def _narrowest(text: pl.Series) -> pl.DataType:
+    is_whole = text.cast(pl.Int64, strict=False).null_count() == text.null_count()
+    return pl.Int64() if is_whole else pl.String()
