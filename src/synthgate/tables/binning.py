@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.tables.types import is_ordered, to_numbers
+from synthgate.tables.types import ColumnType, Floats, is_ordered, to_numbers
 
 Codes = NDArray[np.intp]
 
 POOLED = "(other)"
 """The level that a generator writes in place of levels too rare to publish."""
+
+_NULL = "(null)"
+# Below this many cuts, comparing every value with each cut beats a binary search per value.
+_FEW_CUTS = 64
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,29 @@ class Bins:
 
     def codes(self, values: pl.Series) -> Codes:
         numbers = to_numbers(values)
-        return np.where(np.isnan(numbers), 0, np.searchsorted(self.cuts, numbers) + 1)
+        present = ~np.isnan(numbers)
+        if len(self.cuts) > _FEW_CUTS:
+            return (np.searchsorted(self.cuts, numbers) + 1) * present
+        codes = present.view(np.uint8)
+        for cut in self.cuts:
+            codes += (numbers > cut).view(np.uint8)
+        return codes.astype(np.intp)
+
+    def fenced(self, values: pl.Series) -> "Bins":
+        """These bins, with a cell at each end for whatever lies beyond the range of `values`."""
+        numbers = to_numbers(values)
+        numbers = numbers[np.isfinite(numbers)]
+        if not numbers.size:
+            return self
+        return Bins(tuple(sorted({_just_below(numbers.min()), *self.cuts, float(numbers.max())})))
+
+    def labels(self, column: ColumnType) -> list[str]:
+        if not self.cuts:
+            return [_NULL, "any value"]
+        cuts = _as_text(self.cuts, column)
+        inner = [high if low == high else f"{low} to {high}" for low, high in pairwise(cuts)]
+        below = "<" if cuts[1:2] == cuts[:1] else "≤"
+        return [_NULL, f"{below} {cuts[0]}", *inner, f"> {cuts[-1]}"]
 
 
 @dataclass(frozen=True)
@@ -44,26 +71,58 @@ class Levels:
         text = values.cast(pl.String)
         known = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int64) + 1
         codes = known.fill_null(self.size - 1).to_numpy()
-        return np.where(text.is_null().to_numpy(), 0, codes)
+        return codes * text.is_not_null().to_numpy() if text.has_nulls() else codes
+
+    def labels(self, column: ColumnType) -> list[str]:
+        return [_NULL, *self.levels, POOLED]
 
 
 Binning = Bins | Levels
 
 
-def binning_of(values: pl.Series, bins: int = 20, levels: int = 50) -> Binning:
-    """At most `bins` quantile bins of an ordered column, or else its `levels` commonest levels."""
-    if is_ordered(values):
-        numbers = to_numbers(values)
-        numbers = numbers[np.isfinite(numbers)]
-        if not numbers.size:
-            return Bins(())
-        cuts = np.quantile(numbers, np.arange(1, bins) / bins, method="inverted_cdf")
-        return Bins(tuple(np.unique(cuts).tolist()))
-    return Levels(tuple(commonest_levels(values)[:levels]))
+def binning_of(
+    values: pl.Series, bins: int = 20, levels: int = 50, weights: Floats | None = None
+) -> Binning:
+    """At most `bins` quantile bins of an ordered column, or else its `levels` commonest levels.
+
+    With fewer distinct values than `bins`, each has its own bin.
+    """
+    if not is_ordered(values):
+        return Levels(tuple(commonest_levels(values, weights)[:levels]))
+    numbers = to_numbers(values)
+    finite = np.isfinite(numbers)
+    if not finite.any():
+        return Bins(())
+    distinct, counts = np.unique(numbers[finite], return_counts=True)
+    cuts = distinct
+    if len(distinct) >= bins:
+        if weights is not None:
+            counts = np.bincount(np.searchsorted(distinct, numbers[finite]), weights[finite])
+        below = np.cumsum(counts)
+        cuts = np.unique(distinct[np.searchsorted(below, below[-1] * np.arange(1, bins) / bins)])
+    # A first bin that holds one value, such as a constant, would hide every smaller value.
+    floor = [_just_below(cuts[0])] if cuts[0] == distinct[0] else []
+    return Bins((*floor, *cuts.tolist()))
 
 
-def commonest_levels(values: pl.Series) -> Sequence[str]:
+def commonest_levels(values: pl.Series, weights: Floats | None = None) -> Sequence[str]:
     """Levels as text by falling count, ties by name, without null and the pooled level."""
-    text = values.cast(pl.String).drop_nulls().alias("level")
-    counts = text.filter(text != POOLED).value_counts()
+    text = values.cast(pl.String).alias("level")
+    if weights is None:
+        counts = text.value_counts()
+    else:
+        counts = pl.DataFrame({"level": text, "count": weights}).group_by("level").sum()
+    counts = counts.filter(counts["level"] != POOLED)
     return counts.sort(["count", "level"], descending=[True, False])["level"].to_list()
+
+
+def _just_below(number: float) -> float:
+    return float(np.nextafter(number, -np.inf))
+
+
+def _as_text(cuts: Sequence[float], column: ColumnType) -> list[str]:
+    if column.dtype.is_temporal():
+        values = column.from_numbers(np.array(cuts))
+        return values.dt.to_string("polars" if column.kind == "duration" else "iso").to_list()
+    # The number just below zero would otherwise be written as -4.9e-324.
+    return [f"{round(cut, 300) + 0:.10g}" for cut in cuts]

@@ -1,0 +1,145 @@
+"""The witness bracket: an interval for any distance that is a supremum over witness functions.
+
+The distance is the greatest value of E_real f + E_syn g over pairs (f, g) from some family. The
+witness fitted on all rows overshoots it; one fitted on half and scored on the other half
+undershoots it. The truth lies between, give or take the standard error of the scores. The worst of
+many distances is a supremum too, so choosing the worst is part of fitting the witness.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from synthgate.fidelity.batches import Mass, Tally
+from synthgate.fidelity.scatter import NON_NEGATIVE, Precision, bias_within, standard_error
+from synthgate.tables.types import Floats
+from synthgate.uncertainty.estimate import Estimate
+
+Witness = Callable[[Tally, Tally], tuple[Floats, Floats]]
+"""Scores [item, 3, feature] for each side: fitted on all rows, and on each half."""
+
+_ALL, _FIRST, _SECOND = range(3)
+
+
+@dataclass(frozen=True)
+class Family:
+    """What the bracket must know of a kind of distance."""
+
+    domain: tuple[float, float] = NON_NEGATIVE
+    score_range: float = 0.0
+    """How far a row of a kind never seen could move the distance, per share of such rows."""
+    is_squared: bool = False
+    """Whether it grows with the square of a small difference, as JS and KL do."""
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """One distance, as its three witnesses see it."""
+
+    raw: float
+    scores: Floats
+    """[witness, rows]: each of the three witnesses' value on all rows and on each half."""
+    deviations: Floats
+    """[witness, batch]"""
+    precision: Precision
+    family: Family
+
+    @property
+    def floor(self) -> float:
+        return self.family.score_range * self.precision.unseen
+
+    @cached_property
+    def upper(self) -> float:
+        """This end needs no correction for multiplicity: the truly worst item has one too."""
+        upper = self.raw + self.precision.margin(self.deviations[_ALL], self.floor)
+        fitted = np.trace(self.scores)
+        if self.family.is_squared and fitted > 0:
+            # Near zero only the distance's root is normal, and (√raw + k·s)² has the term k²s².
+            # All three witnesses estimate s², since any one of them may happen to be flat.
+            upper += self.precision.k**2 * np.sum(self.deviations**2) / (4 * fitted)
+        return float(upper)
+
+    def divided(self, scale: float, relative_deviations: Floats) -> "Bracket":
+        """The distance as a multiple of a scale that was estimated from the same batches."""
+        deviations = (self.deviations - self.raw * relative_deviations) / scale
+        return replace(
+            self, raw=self.raw / scale, scores=self.scores / scale, deviations=deviations
+        )
+
+    def estimate(self, **rest: Any) -> Estimate:
+        if not self.precision.is_enough:
+            return self.precision.too_few(self.raw, **rest)
+        return _estimate(self, self, self, self.upper, rest)
+
+
+def brackets_of_scores(
+    real: Floats, syn: Floats, real_mass: Mass, syn_mass: Mass, family: Family
+) -> list[Bracket]:
+    """A bracket per item, from each side's total scores [item, witness, batch]."""
+    precision = Precision.of(real_mass, syn_mass)
+    scores = real_mass.means(real) + syn_mass.means(syn)
+    # Adding before squaring is right for independent sides, and cancels what paired batches share.
+    deviations = real_mass.deviations(real) + syn_mass.deviations(syn)
+    return [
+        Bracket(max(float(values[_ALL, _ALL]), 0.0), values, pulls, precision, family)
+        for values, pulls in zip(scores, deviations, strict=True)
+    ]
+
+
+def brackets(real: Tally, syn: Tally, witness: Witness, family: Family) -> list[Bracket]:
+    """A bracket per item, for witnesses that are linear in the tallied features."""
+    real_scores, syn_scores = witness(real, syn)
+    return brackets_of_scores(
+        real_scores @ real.sums.swapaxes(1, 2),
+        syn_scores @ syn.sums.swapaxes(1, 2),
+        real.mass,
+        syn.mass,
+        family,
+    )
+
+
+def worst_estimate(items: Mapping[str, Bracket], **rest: Any) -> Estimate:
+    """The greatest of several distances, and its name. Near ties go to the earlier item."""
+    greatest = max(item.raw for item in items.values())
+    name = next((n for n, item in items.items() if not item.raw < greatest * (1 - 1e-9)), None)
+    for other, item in items.items():
+        if not item.precision.is_enough:
+            return item.precision.too_few(greatest, worst=other, **rest)
+    first, second = (
+        max(items.values(), key=lambda item: item.scores[half, half]) for half in (_FIRST, _SECOND)
+    )
+    upper = float(np.max([item.upper for item in items.values()]))
+    return _estimate(items[str(name)], first, second, upper, rest | {"worst": name})
+
+
+def _estimate(
+    worst: Bracket, first: Bracket, second: Bracket, upper: float, rest: dict[str, Any]
+) -> Estimate:
+    """`first` and `second` are the items that each half would choose."""
+    crossed = (first.scores[_FIRST, _SECOND] + second.scores[_SECOND, _FIRST]) / 2
+    one, other = first.deviations[_FIRST], second.deviations[_SECOND]
+    margin = worst.precision.margin(-(one + other) / 2, worst.floor)
+    if not worst.family.is_squared:
+        # Each half scores the other's witness, so the two scores err together by as much as the
+        # witnesses differ. A squared distance pays for such noise in the crossed score itself.
+        margin = math.hypot(margin, worst.precision.k * standard_error(one - other) * 0.75**0.5)
+    error = math.hypot(standard_error(worst.deviations[_ALL]), worst.floor / worst.precision.k)
+    estimate = worst.precision.estimate(
+        min(crossed - margin, worst.raw),
+        upper,
+        raw=worst.raw,
+        error=error,
+        bias=bias_within(worst.raw - crossed, "the witness bracket"),
+        domain=worst.family.domain,
+        **rest,
+    )
+    return _at_zero(estimate) if worst.raw == 0 and estimate.problem is None else estimate
+
+
+def _at_zero(estimate: Estimate) -> Estimate:
+    """Where the two sides agree exactly the value is 0, and all the doubt lies above it."""
+    return replace(estimate, value=0.0, U=2 * estimate.U, k=2 * estimate.k if estimate.u else 1.0)

@@ -1,0 +1,155 @@
+"""Two tables ready to compare: their rows reach metrics as tallies or as a bounded sample."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.fidelity.batches import Sample, Tally
+from synthgate.fidelity.request import Request
+from synthgate.tables.binning import Binning, Bins, binning_of
+from synthgate.tables.source import Source
+from synthgate.tables.types import ColumnType, Floats, to_numbers
+
+BATCH, WEIGHT = "\0batch", "\0weight"
+"""Columns that travel with the rows. Rows without the second are unweighted."""
+
+_SAMPLE_CELLS = 10_000_000
+_FEWEST_SAMPLE_ROWS = 50_000
+
+Tallier = Callable[[pl.DataFrame, Sample], list[Tally]]
+"""Tallies of one partition, from its frame and from its rows' batches and weights."""
+
+
+def sample_size(source: Source) -> int:
+    return max(_SAMPLE_CELLS // len(source.types), _FEWEST_SAMPLE_ROWS)
+
+
+@dataclass(frozen=True)
+class Side:
+    frame: pl.DataFrame
+    """All the rows, or a uniform sample of them if they are many."""
+    source: Source | None = None
+    """All the rows, where the frame is only a sample."""
+    most_n_eff: float = math.inf
+
+    @cached_property
+    def rows(self) -> Sample:
+        """The frame's rows, whose values are their places in it."""
+        return _rows_of(self.frame, self.most_n_eff)
+
+    @cached_property
+    def height(self) -> int:
+        return self.frame.height if self.source is None else self.source.summarise(len)
+
+    def tallies(self, tallier: Tallier) -> list[Tally]:
+        """One pass over all the rows."""
+        if self.source is None:
+            return tallier(self.frame, self.rows)
+        return self.source.summarise(partial(_tallied, tallier, self.most_n_eff), _added)
+
+    def described(self, chosen: Sample, describe: Callable[[pl.DataFrame], Floats]) -> Sample:
+        """Some of `rows`, holding their descriptions in place of their places."""
+        return chosen.holding(describe(self.frame[chosen.values.astype(np.intp)]))
+
+    def mapped(self, transform: Callable[[pl.DataFrame], pl.DataFrame]) -> "Side":
+        source = self.source and self.source.map(lambda frame, _: transform(frame))
+        return replace(self, frame=transform(self.frame), source=source)
+
+    def cached(self) -> "Side":
+        return replace(self, source=self.source and self.source.cached())
+
+    def within(self, name: str, binning: Binning, cell: int, rng: np.random.Generator) -> "Side":
+        side = self.mapped(partial(_in_cell, name, binning, cell))
+        if side.source is None:
+            return side
+        return replace(side, frame=side.source.sample(sample_size(side.source), rng))
+
+
+@dataclass(frozen=True)
+class Tables:
+    real: Side
+    syn: Side
+    types: Mapping[str, ColumnType]
+    """The columns that are compared."""
+    request: Request
+    details: dict[str, Any]
+    holdout: Side | None = None
+    has_pairs: bool = True
+
+    def binning(self, name: str, bins: int, levels: int) -> Binning:
+        return binning_of(self.real.frame.get_column(name), bins, levels, self.real.rows.weights)
+
+    @cached_property
+    def binnings(self) -> dict[str, Binning]:
+        """Each column's declared bins, or else its quantile bins or commonest levels."""
+        return {name: self._binning(name) for name in self.types}
+
+    def cell_tallies(self, binnings: Mapping[str, Binning]) -> dict[str, tuple[Tally, Tally]]:
+        real, syn = (
+            side.tallies(partial(_cell_tallies, binnings)) for side in (self.real, self.syn)
+        )
+        return dict(zip(binnings, zip(real, syn, strict=True), strict=True))
+
+    def strata(self) -> Iterator[tuple[dict[str, str], "Tables"]]:
+        """Each cell of each declared stratum column in which there are real rows."""
+        for name in self.request.spec.evaluation.strata:
+            binning, rng = self.binnings[name], self.request.rng("strata", name)
+            labels = binning.labels(self.types[name])
+            (tally,) = self.real.tallies(partial(_cell_tallies, {name: binning}))
+            for cell in np.flatnonzero(tally.sums.sum(axis=(0, 1))).tolist():
+                within = replace(
+                    self,
+                    real=self.real.within(name, binning, cell, rng),
+                    syn=self.syn.within(name, binning, cell, rng),
+                    holdout=self.holdout and self.holdout.within(name, binning, cell, rng),
+                )
+                yield {"column": name, "level": labels[cell]}, within
+
+    def _binning(self, name: str) -> Binning:
+        spec, column = self.request.spec, self.types[name]
+        declared = spec.column(name).bins
+        if declared is None:
+            return self.binning(name, spec.evaluation.bins, levels=50)
+        if column.dtype.is_temporal():
+            values = pl.Series(declared, strict=False).cast(column.dtype, strict=False)
+        else:
+            values = pl.Series([str(cut) for cut in declared]).cast(pl.Float64, strict=False)
+        if not column.is_ordered or values.has_nulls():
+            raise InputError(
+                f"The bins of column {name!r} cannot cut its {column.kind} values; "
+                "declare bins for numbers, dates or times, in the column's own type."
+            )
+        return Bins(tuple(np.unique(to_numbers(values)).tolist()))
+
+
+def _rows_of(frame: pl.DataFrame, most_n_eff: float) -> Sample:
+    weights = frame.get_column(WEIGHT).to_numpy() if WEIGHT in frame.columns else None
+    places = np.arange(frame.height, dtype=np.float64)
+    return Sample(places, frame.get_column(BATCH).to_numpy(), weights, most_n_eff)
+
+
+def _tallied(tallier: Tallier, most_n_eff: float, frame: pl.DataFrame) -> list[Tally]:
+    return tallier(frame, _rows_of(frame, most_n_eff))
+
+
+def _added(left: list[Tally], right: list[Tally]) -> list[Tally]:
+    return [one + other for one, other in zip(left, right, strict=True)]
+
+
+def _cell_tallies(
+    binnings: Mapping[str, Binning], frame: pl.DataFrame, rows: Sample
+) -> list[Tally]:
+    return [
+        Tally.of_cells(binning.codes(frame.get_column(name)), binning.size, rows)
+        for name, binning in binnings.items()
+    ]
+
+
+def _in_cell(name: str, binning: Binning, cell: int, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.filter(binning.codes(frame.get_column(name)) == cell)
