@@ -81,6 +81,12 @@ def test_an_edited_file_is_refused(path):
         load_model(path)
 
 
+def test_a_model_cannot_name_a_path_outside_a_release(model, path):
+    replace(model, origin=replace(model.origin, extension="/../../x.csv")).save(path)
+    with pytest.raises(InputError, match="damaged"):
+        load_model(path)
+
+
 def test_a_file_that_unpacks_past_the_limit_is_refused(path, monkeypatch):
     monkeypatch.setattr(model_file, "MAX_MODEL_BYTES", 1 << 20)
     rewrite(path, "padding.npy", lambda _: bytes(2 << 20))

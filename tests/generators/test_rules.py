@@ -125,16 +125,16 @@ def test_timestamps_are_derived_to_the_nanosecond():
 def test_foreign_keys_come_from_the_parent_and_travel_in_the_model(tmp_path):
     parent = pl.DataFrame({"code": ["a", "b", "c"], "id": [7, 8, 9]})
     parent.write_parquet(tmp_path / "parent.parquet")
-    table = pl.DataFrame({"product": ["a"] * 800 + ["b"] * 200, "customer_id": range(1000)})
+    table = pl.DataFrame({"product_id": ["a"] * 800 + ["b"] * 200, "customer_id": range(1000)})
     keys = [
-        {"columns": "product", "table": "parent.parquet", "references": "code"},
+        {"columns": "product_id", "table": "parent.parquet", "references": "code"},
         {"columns": "customer_id", "table": "parent.parquet", "references": "id"},
     ]
     fit(table, rules={"foreign_keys": keys}, folder=tmp_path).save(tmp_path / "model")
     (tmp_path / "parent.parquet").unlink()
     rows = load_model(tmp_path / "model").sample(3000, seed=0)
-    assert set(rows["product"]) <= {"a", "b", "c"}
-    assert (rows["product"] == "a").mean() == pytest.approx(0.8, abs=0.04)
+    assert set(rows["product_id"]) <= {"a", "b", "c"}
+    assert (rows["product_id"] == "a").mean() == pytest.approx(0.8, abs=0.04)
     assert set(rows["customer_id"]) == {7, 8, 9}
 
 

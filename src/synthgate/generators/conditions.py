@@ -98,4 +98,4 @@ def level_conditions(name: str, amounts: Mapping[Any, float], types: Types) -> d
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float | np.number) and 0 <= value < math.inf
+    return isinstance(value, int | float | np.number) and 0 <= float(value) < math.inf

@@ -26,7 +26,7 @@ from synthgate.generators.sampling import Sampler
 from synthgate.generators.survey import learnt_combinations, surveyed
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
-from synthgate.tables.identifiers import described, may_be_category
+from synthgate.tables.identifiers import described, may_be_category, most_categories
 from synthgate.tables.origin import Origin
 
 if TYPE_CHECKING:
@@ -40,8 +40,6 @@ _SURVEY_SHARE = 0.005
 _SURVEY_SHARE_WITH_NAMES = 0.02
 _COMBINATIONS_SHARE = 0.15
 _PILOT_ROWS = 2_000
-# Past this many, a parent's keys are too thinly spread to be worth measuring one by one.
-_MOST_KEYS_AS_LEVELS = 1_000
 
 
 def fit_model(
@@ -61,8 +59,10 @@ def fit_model(
     """
     check_plan(types, spec, private=curator.is_private, unit_column=unit_column)
     rng, prefixes = np.random.default_rng(seed), prefixes_of(spec)
+    rules = rules_of(spec, types)
+    public = _with_public_levels(spec, rules, rows)
     kinds, null_shares = _placeholder_plan(curator, types, spec, rows, unit_column)
-    rules = _with_learnt_combinations(rules_of(spec, types), curator, spec)
+    rules = _with_learnt_combinations(rules, curator, spec)
     learnt = {name: stored for name, stored in types.items() if name not in kinds}
     generator: Generator = Blank()
     arrivals = None
@@ -72,7 +72,7 @@ def fit_model(
                 curator.mapped(partial(_prepared, list(learnt), prefixes)),
                 learnt,
                 rows,
-                _generator_spec(spec, rules, learnt),
+                public,
                 rng,
                 partial(_broken, rules) if rules.checks or rules.allowed else None,
             ),
@@ -138,15 +138,17 @@ def _prepared(names: list[str], prefixes: Mapping[str, int], frame: pl.DataFrame
     return roll_up(prefixes, selected(frame, names))
 
 
-def _generator_spec(spec: Spec, rules: Rules, learnt: Types) -> Spec:
-    """The spec with every level that is public declared, in the form that the generator sees."""
+def _with_public_levels(spec: Spec, rules: Rules, rows: float) -> Spec:
+    """The spec with the values in the rules' tables declared as levels, and levels rolled up.
+
+    Keys with only a few rows each are not declared: a generator would learn those very rows.
+    """
     levels: dict[str, list[object]] = {
         values.name: values.to_list()
         for allowed in rules.allowed
         for values in allowed.table
         if (values.dtype == pl.String or values.dtype.is_integer())
-        and values.n_unique() <= _MOST_KEYS_AS_LEVELS
-        and not allowed.is_learnt
+        and values.n_unique() <= most_categories(rows)
         and not spec.column(values.name).levels
     }
     for name, declared in spec.columns.items():
@@ -155,7 +157,6 @@ def _generator_spec(spec: Spec, rules: Rules, learnt: Types) -> Spec:
     columns = {
         name: spec.column(name).model_copy(update={"levels": tuple(dict.fromkeys(values))})
         for name, values in levels.items()
-        if name in learnt
     }
     return spec.model_copy(update={"columns": spec.columns | columns})
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from synthgate.generators.conditions import Shares
 from synthgate.generators.interface import Objective, State
 from synthgate.generators.prefixes import roll_up
 from synthgate.generators.recipe import Recipe, restored_fields
+from synthgate.generators.rules.ruleset import Rules
 from synthgate.generators.sampling import Sampler, event_sampler
 from synthgate.generators.sieve import Drawn
 from synthgate.privacy.events import PrivacyEvent
@@ -46,6 +48,7 @@ class Provenance:
 class _Facts:
     """The fields that a model has beyond its recipe, in the types that its file must hold."""
 
+    origin: Origin
     rows: int
     seed: int
     not_modelled: dict[str, str]
@@ -145,10 +148,9 @@ class Model(Recipe):
         if rows is not None and (where or shares):
             # Times must agree with the condition, so they are the generator's own, sorted.
             drawn = Drawn.merged(list(map(Sampler(self, rng, rows, where, shares).take, sizes)))
-            first, *rest = list(self.arrivals.in_order(drawn.frame).iter_slices(size)) or [
-                drawn.frame
-            ]
-            return iter([replace(drawn, frame=first), *map(Drawn, rest)])
+            frame = self.arrivals.in_order(drawn.frame)
+            later = map(Drawn, frame[size:].iter_slices(size))
+            return iter([replace(drawn, frame=frame[:size]), *later])
         if shares:
             raise InputError("An endless stream of events cannot have target shares; give rows.")
         return map(event_sampler(self, rng, rows, where, over_real_span).take, sizes)
@@ -160,10 +162,14 @@ class Model(Recipe):
     def save(self, path: PathLike) -> None:
         state = self.state()
         facts = _Facts(
-            self.rows, self.seed, dict(self.not_modelled), dict(self.prefixes), self.provenance
+            self.origin,
+            self.rows,
+            self.seed,
+            dict(self.not_modelled),
+            dict(self.prefixes),
+            self.provenance,
         )
-        settings = state.settings | asdict(facts) | {"origin": asdict(self.origin)}
-        model_file.write_state(State(settings, state.arrays), path)
+        model_file.write_state(State(state.settings | asdict(facts), state.arrays), path)
 
 
 def load_model(path: PathLike) -> Model:
@@ -171,8 +177,7 @@ def load_model(path: PathLike) -> Model:
     state = model_file.read_state(path)
     with model_file.refusing_damage(path):
         facts = TypeAdapter(_Facts).validate_python(state.settings)
-        origin = Origin.restore(state.settings["origin"])
-        model = Model(**restored_fields(state), **vars(facts), origin=origin)
+        model = Model(**restored_fields(state), **vars(facts))
         _try_out(model)
     return model
 
@@ -180,7 +185,7 @@ def load_model(path: PathLike) -> Model:
 def _try_out(model: Model) -> None:
     """Make each part work once, so that one that does not fit the others fails on loading."""
     rng = np.random.default_rng(0)
-    bare = replace(model, rules=type(model.rules)(model.types), repair_targets={})
+    bare = replace(model, rules=Rules(model.types), repair_targets={})
     frame = bare.draw(8, rng).frame
     model.rules.violations(model.prepare(frame))
     for repair in model.repairs:
@@ -188,7 +193,9 @@ def _try_out(model: Model) -> None:
     dtypes = [stored.dtype for stored in model.types.values()]
     if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
         raise ValueError("parts that do not fit together")
-    give_back(frame, model.types, replace(model.origin, kind="polars"))
+    # The extension ends the name of a release's file.
+    if not re.fullmatch(r"(\.\w+)*", model.origin.extension):
+        raise ValueError("not an extension")
 
 
 def _batch_sizes(rows: int | None, size: int) -> Iterator[int]:

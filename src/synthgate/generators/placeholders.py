@@ -146,7 +146,7 @@ _REPEATING: dict[str, Callable[[_Maker], pl.Series]] = {
     "address": _Maker.address,
     "text": lambda maker: maker.fake("sentence") + " " + maker.fake("sentence"),
     **{
-        provider: lambda maker, provider=provider: maker.fake(provider)  # type: ignore[misc]
+        provider: lambda maker, provider=provider: maker.fake(provider)
         for provider in ("first_name", "last_name", "city", "company", "country", "job", "word")
     },
 }

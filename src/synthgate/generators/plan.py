@@ -27,7 +27,7 @@ from synthgate.generators.rules.tree import (
 )
 from synthgate.spec import Spec
 from synthgate.tables.event_time import check_event_column
-from synthgate.tables.identifiers import placeholder_kind
+from synthgate.tables.identifiers import may_be_category, placeholder_kind
 from synthgate.tables.types import ColumnType
 
 UnsettledTypes = Mapping[str, ColumnType | None]
@@ -47,19 +47,14 @@ def check_plan(
     if spec.time.column is not None:
         check_event_column(types, spec)
     fresh = named_placeholders(types, spec, unit_column)
-    learnt = [c.columns for c in spec.rules.combinations if c.values is None]
-    needed = {
-        "The generator's target": [spec.generator.target] if spec.generator.target else [],
-        "A rule of learnt combinations": [name for columns in learnt for name in columns],
-        "`[reweight]`": spec.reweight.names,
-    }
-    for who, names in needed.items():
+    for who, names in _needing_a_model(spec).items():
         require_columns(names, types, who)
-        if name := next((name for name in names if name in fresh), None):
-            raise InputError(
-                f"{who} needs {name!r}, which is not modelled; if it identifies nobody, "
-                f"set `placeholder = false` under [columns.{name}]."
-            )
+        for name in names:
+            if name in fresh:
+                raise InputError(
+                    f"{who} needs {name!r}, which is not modelled; if it identifies nobody, "
+                    f"set `placeholder = false` under [columns.{name}]."
+                )
 
 
 def generator_name(spec: Spec, private: bool) -> str:
@@ -82,16 +77,28 @@ def named_placeholders(
 ) -> dict[str, str]:
     """The kind of placeholder of each column that its name or its role keeps from the generator."""
     kinds = {}
+    needed = {name for names in _needing_a_model(spec).values() for name in names}
     for name, stored in types.items():
         declared = spec.column(name)
-        is_key = (name,) in spec.rules.unique and (stored or _TEXT).kind in ("text", "integer")
-        is_declared = declared.placeholder is False or declared.levels or declared.bounds
         kind = placeholder_kind(name, stored, declared)
-        if name == unit_column or (is_key and stored and not is_declared):
-            kind = kind or "identifier"
-        if kind and name != spec.time.column:
+        is_declared = declared.placeholder is False or declared.levels or declared.bounds
+        is_key = (name,) in spec.rules.unique and stored and stored.kind in ("text", "integer")
+        if name == unit_column or (is_key and not is_declared):
+            kinds[name] = kind or "identifier"
+        elif kind and not (may_be_category(name, declared) and (is_declared or name in needed)):
             kinds[name] = kind
     return kinds
+
+
+def _needing_a_model(spec: Spec) -> dict[str, list[str]]:
+    """The columns that parts of the spec rely on being learnt."""
+    learnt = [rule.columns for rule in spec.rules.combinations if rule.values is None]
+    return {
+        "The generator's target": [spec.generator.target] if spec.generator.target else [],
+        "[time]": [spec.time.column] if spec.time.column else [],
+        "A rule of learnt combinations": [name for columns in learnt for name in columns],
+        "[reweight]": spec.reweight.names,
+    }
 
 
 def _check_column(name: str, stored: ColumnType | None, spec: Spec, is_unit: bool) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 
 from synthgate.errors import InputError
 from synthgate.generators.rules.frames import nameless, replaced
-from synthgate.generators.survey import FEWEST_UNITS
+from synthgate.limits import FEWEST_UNITS
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 
 _MOST_KNOTS = 1_000

@@ -78,10 +78,12 @@ def raked(frame: pl.DataFrame, margins: Sequence[Margin], max_weight: float) -> 
 
 def observed_margin(real: pl.DataFrame, names: Sequence[str]) -> Margin:
     """The shares of the real rows over the cells of one column, or of several together."""
-    coarse = {"bins": _PAIR_GROUPS, "levels": _PAIR_GROUPS} if len(names) > 1 else {}
-    binnings = {name: binning_of(nameless(real, name), **coarse) for name in names}
+    binning = binning_of
+    if len(names) > 1:
+        binning = partial(binning_of, bins=_PAIR_GROUPS, levels=_PAIR_GROUPS)
+    binnings = {name: binning(nameless(real, name)) for name in names}
     codes = partial(_joint_codes, binnings)
-    size = int(np.prod([binning.size for binning in binnings.values()]))
+    size = int(np.prod([each.size for each in binnings.values()]))
     return Margin(codes, _shares(codes(real), size))
 
 

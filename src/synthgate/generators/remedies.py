@@ -36,7 +36,7 @@ def remedied(
     if not asked.names:
         return model, None
     modelled = [name for name in model.types if name not in model.not_modelled]
-    require_columns(asked.names, modelled, "`[reweight]`, among the modelled columns,")
+    require_columns(asked.names, modelled, "[reweight], among the modelled columns,")
     real = None
     if curator and not curator.is_private:
         real = model.prepare(curator.open().sample(REAL_ROWS, rng))

@@ -15,10 +15,10 @@ from synthgate.generators.rules.frames import by_position, nameless, selected
 from synthgate.generators.rules.keys import Allowed, as_texts, from_texts
 from synthgate.generators.rules.ruleset import combination_rule
 from synthgate.generators.rules.sorts import Types
+from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.curator import UNIT, Curator
 from synthgate.tables.identifiers import most_categories
 
-FEWEST_UNITS = 10
 # Noise passes 4.5σ once in 300,000 times, so a column without nulls gets none.
 _SIGMAS = 4.5
 

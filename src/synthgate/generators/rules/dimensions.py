@@ -23,6 +23,6 @@ def unit_of(node: Node, spec: Spec, what: str) -> str | None:
     if node.op in ("*", "/"):
         return combined_unit(node.op, units[0], units[1], what)
     if node.op == "^" and node.args[1] in (Constant(2), Constant(3)):
-        factors = units[:1] * int(node.args[1].value)  # type: ignore[union-attr]
+        factors = units[:1] * int(node.args[1].value)
         return reduce(lambda left, right: combined_unit("*", left, right, what), factors)
     return units[0] if node.op in _KEEPING_UNIT else None

@@ -38,7 +38,7 @@ _USING_TWICE = ("=", "!=", "min()", "max()", "round()")
 _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
     "and": lambda *parts: _balanced(operator.and_, parts),
     "or": lambda *parts: _balanced(operator.or_, parts),
-    "not": operator.invert,
+    "not": lambda value: ~value,
     "if": lambda guard, then: ~guard | then,
     "null": lambda value: value.is_null(),
     "length()": lambda text: text.str.len_chars(),
@@ -192,10 +192,10 @@ class _Compiler:
 
     def _comparison(self, node: Apply, left: _Value, right: _Value) -> pl.Expr:
         if not (left.is_float or right.is_float):
-            return _COMPARE[node.op](left.expr, right.expr)  # type: ignore[no-any-return]
+            return _COMPARE[node.op](left.expr, right.expr)
         a, b = left.number(True), right.number(True)
         if node.op not in ("=", "!=") or not is_computed(node):
-            return _COMPARE[node.op](a, b)  # type: ignore[no-any-return]
+            return _COMPARE[node.op](a, b)
         is_single = any(self.types[name].dtype == pl.Float32 for name in columns_of(node))
         rounding = (1e-6 if is_single else 1e-12) * (a.abs() + 1)
         close = (a - b).abs() <= equality_step(node, self.types) / 2 + rounding

@@ -105,13 +105,13 @@ def _pick_sharing(
     frame: pl.DataFrame,
     table: pl.DataFrame,
     name: str,
-    weights: NDArray[np.float64],
+    weights: NDArray[np.floating],
     rng: np.random.Generator,
 ) -> NDArray[np.int64]:
     """For each row, a weighted draw among the table's rows with its value of `name`, or -1."""
     groups, wanted = _places(table, table, [name]), _places(frame, table, [name])
     order = np.argsort(groups, kind="stable")
     mass = np.concatenate([[0.0], np.cumsum(weights[order])])
-    start, end = (np.searchsorted(groups[order], wanted, side=side) for side in ("left", "right"))  # type: ignore[call-overload]
+    start, end = (np.searchsorted(groups[order], wanted, side=side) for side in ("left", "right"))
     drawn = np.searchsorted(mass, rng.uniform(mass[start], mass[end]), side="right") - 1
     return np.where(wanted >= 0, order[np.clip(drawn, start, end - 1)], -1)

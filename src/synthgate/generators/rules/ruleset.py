@@ -113,8 +113,8 @@ def require_rule_columns(spec: Spec, types: Collection[str]) -> None:
     rules = spec.rules
     for key in rules.unique:
         require_columns(key, types, f"The rule `{unique_rule(key)}`")
-    for group in (*rules.combinations, *rules.foreign_keys):
-        require_columns(group.columns, types, f"The rule on {', '.join(group.columns)}")
+    for names in [r.columns for r in rules.combinations] + [r.columns for r in rules.foreign_keys]:
+        require_columns(names, types, f"The rule on {', '.join(names)}")
 
 
 def require_columns(names: Collection[str], known: Collection[str], who: str) -> None:

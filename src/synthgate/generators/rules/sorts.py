@@ -50,7 +50,7 @@ _SIGNATURES: dict[str, dict[tuple[Sort, ...], Sort]] = {
     "length()": {("text",): _N},
     "starts_with()": {("text", "text"): "boolean"},
     **{f"{name}()": {(_N,): _N} for name in ("floor", "ceil", "sqrt", "log", "exp")},
-    **{f"{name}()": {(s, s): s for s in (_N, _D, "instant", "clock")} for name in ("min", "max")},  # type: ignore[misc]
+    **{f"{name}()": {(s, s): s for s in (_N, _D, "instant", "clock")} for name in ("min", "max")},
 }
 CALENDAR = ("year()", "month()", "day()", "weekday()", "hour()", "minute()")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
