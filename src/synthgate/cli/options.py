@@ -39,7 +39,10 @@ def add_scheduler(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
-def add_privacy(parser: ArgumentParser) -> None:
+def add_run_options(parser: ArgumentParser) -> None:
+    """What `fit` and `release` have in common."""
+    for add in (add_spec, add_seed, add_scheduler, add_json):
+        add(parser)
     group = parser.add_argument_group("privacy")
     group.add_argument("--epsilon", type=float, metavar="E", help="budget to spend (default: 3)")
     group.add_argument("--delta", type=float, metavar="D", help="its δ (default: 1e-9)")
@@ -63,6 +66,6 @@ def spec_of(arguments: Namespace) -> "Spec":
 
 
 def run_settings(arguments: Namespace) -> dict[str, Any]:
-    """The keyword arguments that `fit` and `release` have in common."""
+    """The options of `add_run_options`, as keyword arguments."""
     shared = ("epsilon", "delta", "no_dp", "unit", "max_rows", "drop", "seed", "scheduler")
     return {"spec": spec_of(arguments)} | {name: getattr(arguments, name) for name in shared}

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -47,9 +47,14 @@ class Coins:
         return self.draws(np.arange(rows, dtype=np.uint64), _ROW_DRAWS + partition)
 
 
-def with_units(source: Source, column: str, coins: Coins, max_rows: int | None) -> Source:
-    """Add the UNIT column, and keep a random `max_rows` rows of each unit."""
-    numbered = source.map(partial(_number_units, column, coins))
+def with_units(
+    source: Source, column: str, names: list[str], coins: Coins, max_rows: int | None
+) -> Source:
+    """The columns `names` and UNIT, with a random `max_rows` rows of each unit in `column`."""
+    numbered = replace(
+        source.map(partial(_number_units, column, names, coins)),
+        types={name: source.types[name] for name in names},
+    )
     if max_rows is None:
         return numbered
     lowest = partial(_lowest_draws, max_rows)
@@ -65,13 +70,16 @@ def split(source: Source, coins: Coins) -> tuple[Source, Source]:
     return source.map(partial(_side, coins, False)), source.map(partial(_side, coins, True))
 
 
-def _number_units(column: str, coins: Coins, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
+def _number_units(
+    column: str, names: list[str], coins: Coins, frame: pl.DataFrame, _partition: int
+) -> pl.DataFrame:
     # One person typed as " A7", "a7" or "007" and "7.0" must stay one unit. Merging two people
     # only protects them more, which is also why rows with no identifier share one unit.
     labels = frame[column].cast(pl.String).str.strip_chars().str.to_lowercase()
     labels = labels.str.replace(r"^0*(\d+)(?:\.0*)?$", "${1}").fill_null("")
     hashed = labels.hash(int.from_bytes(coins.key[:8])).to_numpy()
-    return frame.with_columns(pl.Series(UNIT, coins.draws(hashed, _UNIT_DRAWS)))
+    units = pl.Series(UNIT, coins.draws(hashed, _UNIT_DRAWS))
+    return pl.DataFrame([*map(frame.get_column, names), units])
 
 
 def _unit_and_row_draws(coins: Coins, frame: pl.DataFrame, partition: int) -> pl.DataFrame:

@@ -1,0 +1,43 @@
+"""`synthgate fit`."""
+
+from argparse import ArgumentParser, Namespace
+
+from synthgate.cli import options
+from synthgate.cli.output import Exit, print_json, print_text
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("real", metavar="REAL", help="the real table; every row is used")
+    parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model file")
+    options.add_run_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from synthgate.workflow.fit import fit
+
+    model = fit(arguments.real, arguments.output, **options.run_settings(arguments))
+    paid = model.provenance
+    if arguments.json:
+        print_json(
+            {
+                "model": arguments.output,
+                "generator": model.generator.name,
+                "theta_ref": model.theta_ref,
+                "seed": model.seed,
+                "dataset": paid.dataset,
+                "epsilon": paid.epsilon,
+                "delta": paid.delta,
+                "unit": paid.unit,
+                "not_modelled": dict(model.not_modelled),
+                "pooled": dict(model.pooled),
+            }
+        )
+        return Exit.PASS
+    if arguments.no_dp:
+        privacy = "without differential privacy: keep it as confidential as the real rows"
+    else:
+        privacy = f"at ε = {paid.epsilon:g}, δ = {paid.delta:g} for each {paid.unit}"
+    print_text(f"Saved the {model.generator.name} model to {arguments.output}, {privacy}.")
+    for name, share in model.pooled.items():
+        print_text(f"  {name}: {share:.1%} of rows are pooled; declaring its levels keeps them.")
+    return Exit.PASS

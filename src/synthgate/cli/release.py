@@ -1,0 +1,101 @@
+"""`synthgate release`."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from synthgate.cli import options
+from synthgate.cli.output import Exit, print_json, print_table, print_text
+
+if TYPE_CHECKING:
+    from synthgate.workflow.forecast import Forecast
+    from synthgate.workflow.release import Release
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("real", metavar="REAL", help="the real table")
+    parser.add_argument("-o", "--output", metavar="DIR", help="a new folder for the release")
+    parser.add_argument(
+        "--rows",
+        type=options.whole_number,
+        metavar="N",
+        help="rows to draw (default: about REAL's)",
+    )
+    parser.add_argument("--model", metavar="MODEL", help="gate a saved model; needs --holdout")
+    parser.add_argument(
+        "--synthetic", metavar="FILE", help="gate another tool's rows; needs --no-dp"
+    )
+    parser.add_argument("--holdout", metavar="FILE", help="real rows that the generator never saw")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="say what to expect, and spend and write nothing"
+    )
+    options.add_run_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from synthgate.cli.summary import EXITS
+    from synthgate.workflow.release import release
+
+    own = ("rows", "model", "synthetic", "holdout", "dry_run")
+    settings = options.run_settings(arguments) | {name: getattr(arguments, name) for name in own}
+    result = release(arguments.real, arguments.output, **settings)
+    if arguments.dry_run:
+        if arguments.json:
+            print_json(vars(result) | {"recommended_spec": result.recommended_spec})
+        else:
+            _print_forecast(result)
+        return Exit.PASS if result.affordable else Exit.FAIL
+    if arguments.json:
+        paths = {"folder": result.folder, "model": result.model_path, "last_pass": result.last_pass}
+        print_json(paths | dict(result.manifest))
+    else:
+        print_release(result)
+    return EXITS[result.result]
+
+
+def print_release(release: "Release") -> None:
+    from synthgate.cli.summary import print_verdict
+    from synthgate.gate.folder import REPORT_FILE
+    from synthgate.report.wording import not_kept, promise
+
+    manifest = release.manifest
+    print_verdict(manifest)
+    print_text(f"Privacy   {promise(manifest)}")
+    if manifest.engine.generator is not None:
+        print_text("Not kept  " + "\n          ".join(not_kept(manifest)))
+    print_text(f"Report    {release.folder / REPORT_FILE}")
+    if release.verdict.passed:
+        print_text(f"Release   {release.folder} ({manifest.dataset.rows:,} rows, signed)")
+        return
+    if release.model_path is not None:
+        print_text(f"Model     {release.model_path} (kept: sampling it costs nothing more)")
+    if release.last_pass is not None:
+        print_text(f"Fall back {release.last_pass} (the last release that passed)")
+
+
+def _print_forecast(forecast: "Forecast") -> None:
+    from synthgate.cli.summary import span
+    from synthgate.report.wording import RESULTS, number
+
+    print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
+    print_text(
+        f"It would spend ε = {number(forecast.epsilon)}, δ = {forecast.delta:g}; "
+        f"{forecast.dataset} has ε = {forecast.eps_left:g}, δ = {forecast.delta_left:g} left."
+        + ("" if forecast.affordable else " The ledger would refuse it.")
+    )
+    print_text(f"Of {forecast.rows:,} rows, it would judge on about {forecast.held_out_rows:,}.")
+    if forecast.shortfall:
+        print_text(forecast.shortfall)
+    for name, reason in forecast.not_modelled.items():
+        print_text(f"{name} would not be modelled: {reason}.")
+    for name, share in forecast.pooled.items():
+        print_text(
+            f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
+            "training rows that it takes to be learnt. Declaring its levels would keep them."
+        )
+    print_text("\nA generator as good as the real rows themselves would score:")
+    rows = [
+        [each.name, span(each.interval), number(each.tolerance), RESULTS[each.result]]
+        for each in forecast.expected
+    ]
+    print_table(["contract", "95% interval", "limit", "result"], rows)
+    print_text(f"\nTolerances that it would meet with a margin:\n\n{forecast.recommended_spec}")

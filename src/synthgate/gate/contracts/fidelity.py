@@ -1,0 +1,38 @@
+"""C40-201 and C40-202: distances and coverage. Metrics gated on request fall under C40E-1."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.remedies import next_step
+from synthgate.gate.scopes import GATE_METRICS, Scope, scopes_of
+from synthgate.gate.verdict import Contract
+from synthgate.spec import Spec
+from synthgate.uncertainty.estimate import Estimate
+
+
+def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
+    scopes = scopes_of(spec)
+    among = sum(scope.name in evidence.metrics for scope in scopes) or 1
+    for scope in scopes:
+        clause = _clause(scope)
+        if scope.name in evidence.skipped:
+            yield clause.not_applicable(evidence.skipped[scope.name])
+            continue
+        estimate = evidence.metrics.get(scope.name) or Estimate.invalid("no result was given")
+        rivals = among * estimate.details.get("among", 1)
+        contract = clause.measured(estimate, "", is_floor=scope.is_floor, among=rivals)
+        if contract.is_unmet:
+            contract = replace(contract, next_step=next_step(scope, estimate, contract, evidence))
+        yield contract
+
+
+def _clause(scope: Scope) -> Clause:
+    if scope.is_floor:
+        identifier, expression = "C40-202", f"{scope.name} − U ≥ {scope.tolerance:g}"
+    else:
+        is_divergence = scope.metric in (*GATE_METRICS, "mmd2", "fid")
+        identifier = "C40-201" if is_divergence else "C40E-1"
+        expression = f"{scope.name} + U ≤ {scope.tolerance:g}"
+    return Clause(identifier, scope.name, "fidelity", scope.title, expression, scope.tolerance)

@@ -1,0 +1,85 @@
+"""The user's own contracts: conditions on named results, in the language of rules."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from synthgate.disclosure.tolerances import TOLERANCES
+from synthgate.errors import InputError
+from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, scopes_of
+from synthgate.gate.verdict import Contract, Result
+from synthgate.generators.rules.evaluation import judge
+from synthgate.generators.rules.syntax import parse
+from synthgate.generators.rules.tree import columns_of
+from synthgate.spec import Spec
+from synthgate.spec.policy import OwnContract
+
+_PROPERTIES = ("lower", "upper", "value", "raw", "u", "U", "n_eff")
+_SPEND = ("epsilon", "delta", "eps_total", "delta_total")
+_TIME = ("offset", "skew", "J", "delta_form")
+_MAX_INTERVALS = 5
+
+Values = dict[str, float | None]
+
+
+def own_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
+    """A bare metric stands for its whole interval: the condition must hold all across it."""
+    values = _values(evidence)
+    estimates = {**evidence.metrics, **evidence.disclosure}
+    for own in spec.contracts:
+        used = {name: values.get(name) for name in names_used(own, spec)}
+        spans = {
+            name: (estimates[name].interval[0], estimates[name].value, estimates[name].interval[1])
+            for name in used
+            if name in estimates and estimates[name].problem is None
+        }
+        outcomes = {
+            judge(own.expression, used | dict(zip(spans, corner, strict=True)))
+            for corner in product(*spans.values())
+        }
+        result: Result = "inconclusive"
+        if outcomes in ({True}, {False}):
+            result = "pass" if outcomes == {True} else "fail"
+        shown = ", ".join(_shown(name, used[name], spans.get(name)) for name in used)
+        clause = Clause(own.id, own.id, "contract", own.id, own.expression)
+        yield clause.settled(result, f"{shown or own.expression}.", own.next_step)
+
+
+def names_used(own: OwnContract, spec: Spec) -> list[str]:
+    """Raises InputError if the expression does not parse, or names no known result."""
+    metrics = _metric_names(spec)
+    dotted = [f"{metric}.{each}" for metric in metrics for each in _PROPERTIES]
+    used = columns_of(parse(own.expression, [*metrics, *dotted, *_SPEND, *_TIME]))
+    if sum(name in metrics for name in used) > _MAX_INTERVALS:
+        raise InputError(
+            f"The contract {own.id!r} names over {_MAX_INTERVALS} whole intervals: split it, or "
+            "name their ends, as in tv.upper."
+        )
+    return used
+
+
+def metrics_used(spec: Spec) -> set[str]:
+    """The metrics that the spec's own contracts need measured."""
+    used = {name for own in spec.contracts for name in names_used(own, spec)}
+    return {name.partition(".")[0] for name in used} & {*GATE_METRICS, *EXACT_METRICS}
+
+
+def _metric_names(spec: Spec) -> set[str]:
+    return {*(scope.name for scope in scopes_of(spec)), *EXACT_METRICS, *TOLERANCES}
+
+
+def _values(evidence: Evidence) -> Values:
+    values: Values = {name: getattr(evidence.spend, name, None) for name in _SPEND}
+    values |= {name: getattr(evidence.time_base, name, None) for name in _TIME}
+    for name, each in {**evidence.metrics, **evidence.disclosure}.items():
+        if each.problem is None:
+            numbers = (*each.interval, each.value, each.raw, each.u, each.U, each.n_eff)
+            values |= {f"{name}.{key}": x for key, x in zip(_PROPERTIES, numbers, strict=True)}
+    return values
+
+
+def _shown(name: str, value: float | None, span: tuple[float, ...] | None) -> str:
+    if span is not None:
+        return f"{name} is {span[0]:.3g} to {span[-1]:.3g}"
+    return f"{name} was not measured" if value is None else f"{name} is {value:.3g}"

@@ -1,0 +1,95 @@
+"""C40-205 and C40E-3: the privacy budget and, without differential privacy, disclosure."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from synthgate.disclosure.tolerances import REMEDIES, TOLERANCES
+from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.evidence import Evidence, Spend
+from synthgate.gate.verdict import Contract
+from synthgate.spec import Spec
+
+_TITLES = {
+    "exact_copies": "No copies of real rows",
+    "near_copies": "No near copies of real rows",
+    "membership_inference": "Who was in the data stays unknown",
+    "singling_out": "No one can be singled out",
+    "linkability": "Records cannot be linked",
+    "attribute_inference": "No one's values can be inferred",
+}
+_NEEDS_HOLDOUT = "Pass --holdout with real rows that the generator never saw."
+_MORE_ROWS = "Use more real rows, held-out ones above all, or release with differential privacy."
+
+
+def privacy_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
+    yield _own_budget(evidence.spend, spec)
+    yield _ledger_cap(evidence.spend)
+    if not evidence.is_private:
+        yield from _disclosure(evidence, spec)
+
+
+def _own_budget(spend: Spend | None, spec: Spec) -> Contract:
+    epsilon, delta = spec.tolerances.eps_total, spec.tolerances.delta_total
+    expression = "eps_total ≤ bud_eps ∧ delta_total ≤ bud_delta"
+    clause = Clause(
+        "C40-205", "budget", "privacy", "Within the privacy budget", expression, epsilon
+    )
+    if spend is None:
+        return clause.not_applicable("nothing is released")
+    if math.isinf(spend.epsilon) and epsilon is None and delta is None:
+        return clause.not_applicable(
+            "ε = ∞ without differential privacy, so disclosure tests decide"
+        )
+    return _within(
+        clause,
+        spend,
+        spend.eps_cap if epsilon is None else epsilon,
+        spend.delta_cap if delta is None else delta,
+        "Release with differential privacy and an ε within the spec's budget, or sample a saved "
+        "model, which is free.",
+    )
+
+
+def _ledger_cap(spend: Spend | None) -> Contract:
+    expression = "eps_total ≤ eps_cap ∧ delta_total ≤ delta_cap"
+    clause = Clause("C40E-3", "cap", "privacy", "Within the ledger's cap", expression)
+    if spend is None or math.isinf(spend.epsilon):
+        return clause.not_applicable("no budget is spent")
+    remedy = "Hold the release back, or raise the cap on the record with `synthgate budget`."
+    return _within(clause, spend, spend.eps_cap, spend.delta_cap, remedy)
+
+
+def _within(clause: Clause, spend: Spend, epsilon: float, delta: float, remedy: str) -> Contract:
+    finding = (
+        f"This data set has spent ε = {spend.eps_total:g} of {epsilon:g} and "
+        f"δ = {spend.delta_total:g} of {delta:g}, by {spend.accountant}."
+    )
+    bounded = replace(clause, tolerance=epsilon)
+    holds = spend.eps_total <= epsilon and spend.delta_total <= delta
+    return bounded.asserted(holds, finding, remedy, **asdict(spend))
+
+
+def _disclosure(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
+    for test, default in TOLERANCES.items():
+        declared = getattr(spec.tolerances.disclosure, test)
+        tolerance = default if declared is None else declared
+        expression = f"{test} + U ≤ {tolerance:g}"
+        clause = Clause("P402-7", test, "privacy", _TITLES[test], expression, tolerance)
+        risk = evidence.disclosure.get(test)
+        if risk is None:
+            reason = (
+                "it needs two columns" if evidence.disclosure else "no training rows were given"
+            )
+            yield clause.not_applicable(reason)
+            continue
+        contract = clause.measured(risk, REMEDIES[test], among=len(TOLERANCES))
+        if contract.result == "fail" or (evidence.held_out and contract.result == "pass"):
+            yield contract
+        elif evidence.held_out:
+            remedy = f"{_MORE_ROWS} If the risk stays: {REMEDIES[test]}"
+            yield clause.settled("inconclusive", contract.finding, remedy, **contract.evidence)
+        elif evidence.is_release or declared is not None:
+            yield clause.settled("inconclusive", "No real rows were held out.", _NEEDS_HOLDOUT)
+        else:
+            yield clause.not_applicable("it needs --holdout")

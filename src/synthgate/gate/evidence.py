@@ -1,0 +1,58 @@
+"""Everything that the contracts are judged on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from synthgate.timing.base import TimeBase
+from synthgate.uncertainty.estimate import Estimate
+from synthgate.uncertainty.weights import WeightSummary
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What one release cost, and where that leaves its data set. ε is infinite without DP."""
+
+    epsilon: float
+    delta: float
+    eps_total: float
+    delta_total: float
+    eps_cap: float
+    delta_cap: float
+    accountant: str
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a next step depends on."""
+
+    generator: Literal["private", "open", "foreign"] = "foreign"
+    """Fitted here with or without differential privacy, or another tool's."""
+    pooled: Mapping[str, float] = field(default_factory=dict)
+    rows: float | None = None
+    """How many real rows were given: a noisy count in a private release."""
+    shortfall: str | None = None
+    """Why the run stopped before fitting, and what would help."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    metrics: Mapping[str, Estimate]
+    """By the name of the scope."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    is_release: bool = False
+    held_out: bool = False
+    """Whether the metrics used real rows that the generator did not see."""
+    spend: Spend | None = None
+    disclosure: Mapping[str, Estimate] = field(default_factory=dict)
+    time_base: TimeBase | None = None
+    weights: WeightSummary | None = None
+    repeat_deviation: float | None = None
+    """The distance between two samples of one saved model under one seed."""
+    violations: Mapping[str, int] = field(default_factory=dict)
+    """Rows that break each rule."""
+    circumstances: Circumstances = field(default_factory=Circumstances)
+
+    @property
+    def is_private(self) -> bool:
+        return self.spend is not None and self.spend.epsilon < float("inf")

@@ -1,0 +1,138 @@
+"""What a release and an evaluation both record, in the form in which it is saved and drawn."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from synthgate.gate.panels import Panels
+from synthgate.gate.verdict import Contract, Verdict
+from synthgate.timing.base import TimeBase
+from synthgate.uncertainty.estimate import Estimate, Method
+from synthgate.uncertainty.manifest import emit_uncertainty_manifest
+
+
+class Record(BaseModel):
+    """JSON has no infinity or NaN, so those are written as the strings of their names."""
+
+    model_config = ConfigDict(
+        frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class BudgetEntry(Record):
+    """One component of an uncertainty budget, or the reason that it does not apply."""
+
+    method: Method | None = None
+    value: float | None = None
+    details: dict[str, Any] = {}
+    reason: str | None = None
+
+
+class Metric(Record):
+    value: float
+    u: float
+    """The combined standard uncertainty u_c."""
+    k: float
+    U: float
+    interval: tuple[float, float]
+    raw: float
+    """The textbook number; in a private release, with its noise."""
+    coverage: float
+    method: Method
+    unit: str
+    n_eff: float | None
+    worst: str | None
+    problem: str | None
+    details: dict[str, Any]
+    err_budget: dict[str, BudgetEntry]
+    covariance: float
+    largest: str | None
+    """The component that adds most to `u`."""
+    remedy: str | None
+    parts: dict[str, dict[str, "Part"]] = {}
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Metric":
+        parts = {
+            kind: {name: Part.of(part) for name, part in named.items()}
+            for kind, named in estimate.parts.items()
+        }
+        fields = vars(estimate) | emit_uncertainty_manifest(estimate)
+        return cls.model_validate(fields | {"parts": parts})
+
+
+class Part(Record):
+    """One column, pair or stratum of a metric. Only an evaluation has these."""
+
+    value: float
+    interval: tuple[float, float]
+    raw: float
+    unit: str
+    worst: str | None
+    problem: str | None
+    missed: list[str] = []
+    """For coverage, the cells that the synthetic rows lack."""
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Part":
+        return cls(**vars(estimate), missed=estimate.details.get("missed", []))
+
+
+class Timing(Record):
+    """The time base, in seconds."""
+
+    reason: str | None = None
+    """Why there is none."""
+    offset: float | None = None
+    skew: float | None = None
+    J: float | None = None
+    T_arr_form1: float | None = None
+    T_arr_form2: float | None = None
+    delta_form: float | None = None
+    u_T_arr: float | None = None
+    U: dict[str, float] = {}
+    """The expanded uncertainty of each of the values."""
+    steps: list[dict[str, float]] = []
+    outliers: list[dict[str, float]] = []
+
+    @classmethod
+    def of(cls, base: TimeBase | None) -> "Timing":
+        if base is None:
+            return cls(reason="no clock or path is declared")
+        found: dict[str, Estimate] = {}
+        faults: dict[str, Any] = {}
+        if clock := base.clock:
+            found |= {"offset": clock.offset, "skew": clock.skew, "J": clock.J}
+            faults = {"steps": [*map(vars, clock.steps)], "outliers": [*map(vars, clock.outliers)]}
+        if path := base.arrival:
+            found |= {"T_arr_form1": path.form1, "T_arr_form2": path.form2}
+            found |= {"delta_form": path.delta_form}
+        values: dict[str, Any] = {name: each.value for name, each in found.items()}
+        expanded = {name: each.U for name, each in found.items()}
+        return cls(**values, **faults, u_T_arr=base.u_T_arr, U=expanded)
+
+
+class Findings(Record):
+    verdict: Verdict
+    contracts: tuple[Contract, ...]
+    metrics: dict[str, Metric]
+    disclosure: dict[str, Metric]
+    """Risks to training rows over those to held-out rows. Empty with differential privacy."""
+    timing: Timing
+    panels: Panels | None
+
+
+class Assessment(Findings):
+    """What `evaluate` found. It shows real values, and is confidential."""
+
+    version: int = 1
+    confidential: bool = True
+    held_out: bool
+    rows: dict[str, int]
+    left_out: dict[str, str]
+    seed: int
+
+
+def metrics_of(estimates: Mapping[str, Estimate]) -> dict[str, Metric]:
+    return {name: Metric.of(estimate) for name, estimate in estimates.items()}

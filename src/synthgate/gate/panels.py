@@ -1,0 +1,129 @@
+"""What a report draws besides its verdict: each column's cells, and a map of pairs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from synthgate.gate.statistics import PairTV
+from synthgate.privacy.curator import UNIT
+from synthgate.tables.binning import Binning, Bins, Levels, binning_of
+from synthgate.tables.types import to_numbers, type_of
+from synthgate.uncertainty.estimate import Estimate
+
+_BINS, _LEVELS, _MAPPED_COLUMNS = 10, 11, 24
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    synthetic: float
+    real: float | None = None
+    """Absent in a private release, and where too few real units share the cell."""
+
+
+@dataclass(frozen=True)
+class PairMap:
+    meaning: str
+    columns: tuple[str, ...]
+    """Those in the highest-scoring pairs, if there are too many to draw."""
+    values: tuple[tuple[float, ...], ...]
+    """Row i holds column i against each column before it."""
+
+
+@dataclass(frozen=True)
+class Panels:
+    distributions: dict[str, tuple[Cell, ...]]
+    pairs: PairMap | None = None
+    shuffled_pair_tv: float | None = None
+    """The worst pair's score if the synthetic columns were shuffled: a scale for its tolerance."""
+
+
+def synthetic_panels(synthetic: pl.DataFrame) -> Panels:
+    """Panels that read no real row."""
+    cells = {each.name: _cells(each, binning_of(each, _BINS, _LEVELS)) for each in synthetic}
+    dependence = _dependence(synthetic)
+    meaning = "How strongly each pair is tied in the synthetic rows (TV from independence)"
+    return Panels(cells, _pair_map(dependence, meaning), max(dependence.values(), default=None))
+
+
+def compared_panels(
+    real: pl.DataFrame, synthetic: pl.DataFrame, tv: Estimate | None, *, least_units: int
+) -> Panels:
+    """Real beside synthetic, showing only what at least `least_units` real units share."""
+    units = real[UNIT].to_numpy() if UNIT in real.columns else np.arange(real.height)
+    cells = {}
+    for values in synthetic:
+        known = real[values.name]
+        binning = _shared_binning(known, units, least_units)
+        codes = binning.codes(known)
+        shares = np.bincount(codes, minlength=binning.size) / len(codes)
+        shown = [
+            share if _enough(units[codes == cell], least_units) else None
+            for cell, share in enumerate(shares.tolist())
+        ]
+        cells[values.name] = _cells(values, binning, shown)
+    pairs = tv.parts.get("pairs", {}).values() if tv else ()
+    errors = {tuple(pair.details["columns"]): pair.raw for pair in pairs if pair.problem is None}
+    meaning = "How far each pair is from the real rows (TV, before allowing for sampling)"
+    shuffled = max(_dependence(synthetic).values(), default=None)
+    return Panels(cells, _pair_map(errors, meaning), shuffled)
+
+
+def _shared_binning(real: pl.Series, units: np.ndarray, least: int) -> Binning:
+    binning = binning_of(real, _BINS, _LEVELS)
+    if isinstance(binning, Levels):
+        codes = binning.codes(real)
+        numbered = enumerate(binning.levels, start=1)
+        return Levels(
+            tuple(level for cell, level in numbered if _enough(units[codes == cell], least))
+        )
+    numbers = to_numbers(real)
+    sides = ((cut, units[numbers <= cut], units[numbers >= cut]) for cut in binning.cuts)
+    return Bins(
+        tuple(cut for cut, low, high in sides if _enough(low, least) and _enough(high, least))
+    )
+
+
+def _enough(units: np.ndarray, least: int) -> bool:
+    return not least or pl.Series(units).n_unique() >= least
+
+
+def _cells(
+    synthetic: pl.Series, binning: Binning, real: list[float | None] | None = None
+) -> tuple[Cell, ...]:
+    shares = np.bincount(binning.codes(synthetic), minlength=binning.size) / len(synthetic)
+    rows = zip(
+        binning.labels(type_of(synthetic.dtype)),
+        shares.tolist(),
+        real or [None] * binning.size,
+        strict=True,
+    )
+    cells = [
+        Cell(label, round(share, 4), known and round(known, 4))
+        for label, share, known in rows
+        if share or known
+    ]
+    return tuple(cells)
+
+
+def _dependence(synthetic: pl.DataFrame) -> dict[tuple[str, ...], float]:
+    if synthetic.width < 2:
+        return {}
+    scores = PairTV(synthetic.gather_every(1 + synthetic.height // 50_000), groups=8).dependence()
+    return dict(zip(combinations(synthetic.columns, 2), scores.tolist(), strict=True))
+
+
+def _pair_map(scores: Mapping[tuple[str, ...], float], meaning: str) -> PairMap | None:
+    if not scores:
+        return None
+    by_score = sorted(scores, key=lambda pair: -scores[pair])
+    chosen = list(dict.fromkeys(name for pair in by_score for name in pair))[:_MAPPED_COLUMNS]
+    columns = [name for name in dict.fromkeys(n for pair in scores for n in pair) if name in chosen]
+    values = tuple(
+        tuple(round(scores.get((a, b), scores.get((b, a), 0.0)), 3) for a in columns[:place])
+        for place, b in enumerate(columns)
+    )
+    return PairMap(meaning, tuple(columns), values)

@@ -1,0 +1,108 @@
+"""A next step for each fidelity contract that is not met (flow M40-2 and its risk policy)."""
+
+import json
+import math
+
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.scopes import Scope
+from synthgate.gate.verdict import Contract
+from synthgate.uncertainty.estimate import Estimate
+
+_POOLED_ENOUGH_TO_BLAME = 0.02
+_HEADROOM = 1.25
+
+
+def next_step(scope: Scope, estimate: Estimate, contract: Contract, evidence: Evidence) -> str:
+    if evidence.circumstances.shortfall is not None:
+        return evidence.circumstances.shortfall
+    if estimate.problem is not None:
+        return "Remove the cause, or stop gating this metric; `synthgate evaluate` shows more."
+    sign = -1 if scope.is_floor else 1
+    best, worst = sorted(sign * end for end in estimate.interval)
+    tolerance = sign * scope.tolerance
+    steps = []
+    if contract.result == "fail" or (best + worst) / 2 > tolerance:
+        steps.append(_closer_fit(scope, estimate, evidence))
+    if contract.result == "inconclusive" and best < tolerance:
+        steps.append(_narrower_interval(best, worst, tolerance, estimate, evidence))
+    steps = steps or [_closer_fit(scope, estimate, evidence)]
+    spend = evidence.spend
+    if evidence.is_private and spend and spend.eps_cap - spend.eps_total < spend.epsilon:
+        steps.append(
+            f"Only ε = {max(spend.eps_cap - spend.eps_total, 0):g} is left: make a low-fidelity "
+            "release with that ε and fewer columns (--drop), keep fewer rows per unit "
+            "(--max-rows), or wait for new data."
+        )
+    return " ".join(steps)
+
+
+def _narrower_interval(
+    best: float, worst: float, tolerance: float, estimate: Estimate, evidence: Evidence
+) -> str:
+    """Sampling error shrinks as 1/√rows and privacy noise faster, so this errs towards more."""
+    truth = (best + min(worst, tolerance)) / 2
+    factor = _HEADROOM * ((worst - truth) / (tolerance - truth)) ** 2
+    rows = evidence.circumstances.rows
+    amount = f"{rounded_up(rows * factor):,} real rows" if rows else f"{factor:.1f} times the rows"
+    step = f"About {amount} would settle it."
+    budget, spend = estimate.err_budget, evidence.spend
+    if evidence.is_private and spend and budget.dp.value:
+        sampling, noise = budget.sampling.value or 0.0, budget.dp.value
+        allowed = math.hypot(sampling, noise) - _HEADROOM * (worst - tolerance) / 1.96
+        if allowed > sampling:
+            epsilon = spend.epsilon * noise / math.sqrt(allowed**2 - sampling**2)
+            step += f" So might ε = {rounded_up(epsilon * 100) / 100:g}."
+    return step
+
+
+def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
+    part, _, stratum = (estimate.worst or "").partition(" where ")
+    pooled, generator = evidence.circumstances.pooled, evidence.circumstances.generator
+    names = part.split(" × ") if scope.metric == "pair_tv" else [part]
+    if scope.metric in ("tv", "covg") and pooled.get(part, 0) > _POOLED_ENOUGH_TO_BLAME:
+        return (
+            f"{pooled[part]:.0%} of {part} is in levels too rare to publish. Under "
+            f"[columns.{_quoted(part)}] declare its public `levels` or roll it up with `prefix`; "
+            "or leave it out with --drop."
+        )
+    if generator == "foreign":
+        return _mend_the_table(scope, part)
+    more = "a larger ε" if generator == "private" else "more rows"
+    if stratum:
+        return f"Refit with `target = {_quoted(scope.stratum or '')}` under [generator], or {more}."
+    if scope.metric == "pair_tv" and len(names) == 2:
+        return (
+            f"Refit with `target = {_quoted(names[0])}` under [generator], with {more}, or with "
+            f"--drop for {names[1]} if it can be derived from other columns."
+        )
+    if scope.metric in ("tv", "w1", "covg") and part:
+        return (
+            f"Declare public `bounds` or `levels` under [columns.{_quoted(part)}] and refit, list "
+            f"it in `columns` under [reweight], or use {more}."
+        )
+    return f"Refit with fewer columns (--drop), declared levels and bounds, or {more}."
+
+
+def _mend_the_table(scope: Scope, part: str) -> str:
+    column = _quoted(part)
+    if scope.metric == "w1" and part:
+        return (
+            f"If {part} is in another unit, declare `unit` and `synthetic_unit` under "
+            f"[columns.{column}]. Otherwise map its quantiles: "
+            f"synthgate.map_quantiles(synthetic, real, [{column}])."
+        )
+    if scope.metric == "tv" and part and scope.stratum is None:
+        return f"Reweight it: synthgate.reweight(synthetic, real, columns=[{column}]).resample()."
+    if scope.metric == "covg" and part:
+        return f"Draw more synthetic rows, or refit so that the missing values of {part} appear."
+    return f"Refit with a generator that keeps {part or 'the ties between columns'}."
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
+def rounded_up(number: float) -> int:
+    """To two significant digits."""
+    unit = 10 ** max(math.floor(math.log10(max(number, 1))) - 1, 0)
+    return int(math.ceil(number / unit) * unit)

@@ -1,0 +1,91 @@
+"""Which metrics a spec gates, over which columns and strata, and within what tolerance."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from synthgate.spec import Spec
+
+GATE_METRICS = ("tv", "w1", "pair_tv", "mmd", "covg")
+"""Judged by default, and measurable with privacy noise."""
+
+EVENT_METRICS = ("w1_interarrival", "autocorrelation", "hourly_profile", "weekly_profile")
+EXACT_METRICS = ("js", "kl", "mmd2", "fid", "kid", "detection", "utility_gap", *EVENT_METRICS)
+"""Judged only if given a tolerance. They read real rows without noise."""
+
+PART_METRICS = ("tv", "w1", "covg")
+
+TITLES = {
+    "tv": "Each column's distribution",
+    "w1": "Each number's location and spread",
+    "pair_tv": "Each pair of columns",
+    "mmd": "All columns together",
+    "covg": "Coverage of the real values",
+}
+
+MMD_BANDWIDTH_SCALE = 0.5
+"""Of the median distance. Shuffled columns score twice as high here as at the median itself."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    metric: str
+    tolerance: float
+    column: str | None = None
+    """The one column judged, which has a tolerance of its own."""
+    stratum: str | None = None
+    """The column within each of whose levels the metric is judged."""
+    without: tuple[str, ...] = ()
+    """Columns that are judged on their own instead."""
+
+    @property
+    def name(self) -> str:
+        if self.column is not None:
+            return f"{self.metric}[{self.column}]"
+        return self.metric if self.stratum is None else f"{self.metric} by {self.stratum}"
+
+    @property
+    def title(self) -> str:
+        title = TITLES.get(self.metric, self.metric)
+        if self.column is not None:
+            return f"{title}: {self.column}"
+        return title if self.stratum is None else f"{title}, by {self.stratum}"
+
+    @property
+    def is_floor(self) -> bool:
+        return self.metric == "covg"
+
+    def columns_among(self, names: Iterable[str]) -> list[str]:
+        if self.column is not None:
+            return [name for name in names if name == self.column]
+        return [name for name in names if name != self.stratum and name not in self.without]
+
+
+def strata_of(spec: Spec) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*spec.evaluation.strata, *spec.tolerances.strata]))
+
+
+def scopes_of(spec: Spec) -> list[Scope]:
+    tolerances, scopes = spec.tolerances, []
+    for metric in (*GATE_METRICS, *EXACT_METRICS):
+        default = getattr(tolerances, metric)
+        if default is None:
+            continue
+        own = {
+            column: tolerance
+            for column, part in tolerances.columns.items()
+            if (tolerance := getattr(part, metric, None)) is not None
+        }
+        scopes.append(Scope(metric, default, without=tuple(own)))
+        scopes += [Scope(metric, tolerance, column=column) for column, tolerance in own.items()]
+        for stratum in strata_of(spec) if metric in PART_METRICS else ():
+            declared = getattr(tolerances.strata.get(stratum), metric, None)
+            tolerance = default if declared is None else declared
+            scopes.append(Scope(metric, tolerance, stratum=stratum))
+    return scopes
+
+
+def is_stated(scope: Scope, spec: Spec) -> bool:
+    """Whether the spec itself gives this tolerance, as opposed to a default."""
+    if scope.stratum is not None:
+        return getattr(spec.tolerances.strata.get(scope.stratum), scope.metric, None) is not None
+    return scope.column is not None or scope.metric in spec.tolerances.model_fields_set

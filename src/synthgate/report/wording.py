@@ -1,0 +1,77 @@
+"""Plain words for a result, shared by the page and the command line's summary."""
+
+import math
+
+from synthgate.gate.findings import Findings
+from synthgate.gate.manifest import Manifest
+
+RESULTS = {
+    "pass": "pass",
+    "fail": "FAIL",
+    "inconclusive": "inconclusive",
+    "not_applicable": "does not apply",
+}
+COMPONENTS = {
+    "model": "fitting the model",
+    "sampling": "finite rows",
+    "dp": "privacy noise",
+    "align": "the time base",
+    "eval": "the estimator",
+    "env": "declared scenarios",
+}
+_LISTED = 8
+
+
+def number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def meaning(findings: Findings) -> str:
+    """What the verdict means for the reader, in one or two sentences."""
+    is_release = isinstance(findings, Manifest)
+    if findings.verdict.result == "pass":
+        if is_release:
+            return "Every blocking contract is met. The data is signed and may be handed over."
+        unjudged = "" if findings.verdict.privacy_ok else " Privacy was not judged: see --holdout."
+        return f"Every blocking contract is met.{unjudged}"
+    withheld = " No data was written, and nothing was signed." if is_release else ""
+    if findings.verdict.result == "fail":
+        return f"At least one contract is clearly broken.{withheld}"
+    if not any(contract.blocks for contract in findings.contracts):
+        return f"No distance was judged against a tolerance.{withheld}"
+    return f"The evidence cannot show that every contract is met.{withheld}"
+
+
+def promise(manifest: Manifest) -> str:
+    privacy = manifest.privacy
+    if math.isinf(privacy.epsilon):
+        return "No differential privacy (ε = ∞). Disclosure tests stand in for it, and prove less."
+    whom = "row" if privacy.unit == "row" else f"{privacy.unit} (up to {privacy.max_rows} rows)"
+    return (
+        f"ε = {privacy.epsilon:g}, δ = {privacy.delta:g} for each {whom}. The data set has used "
+        f"ε = {privacy.eps_total:g} of {privacy.eps_cap:g}."
+    )
+
+
+def not_kept(manifest: Manifest) -> list[str]:
+    dataset, lines = manifest.dataset, []
+    if dataset.dropped:
+        lines.append(f"Left out: {_listed(dataset.dropped)}.")
+    if fresh := [column.name for column in dataset.columns if column.not_modelled]:
+        fate = (
+            "not gated" if manifest.engine.generator == "external" else "made-up values, not gated"
+        )
+        lines.append(f"Not modelled ({fate}): {_listed(fresh)}.")
+    if pooled := [f"{c.name} ({c.pooled:.1%})" for c in dataset.columns if c.pooled]:
+        lines.append(f"Rare levels are pooled as “(other)” in {_listed(pooled)}.")
+    lines.append("One person's history across rows is not kept: rows are judged one at a time.")
+    return lines
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _LISTED
+    return ", ".join(names[:_LISTED]) + (f" and {rest} more" if rest > 0 else "")

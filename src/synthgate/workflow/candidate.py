@@ -1,0 +1,157 @@
+"""The synthetic table that a release would publish: frozen in a file before it is judged."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from synthgate.gate.folder import DATA_STEM
+from synthgate.generators.model import Model, load_model
+from synthgate.generators.remedies import remedied
+from synthgate.generators.rules.ruleset import count_violations
+from synthgate.generators.sieve import Drawn
+from synthgate.privacy.curator import Curator
+from synthgate.privacy.type_vote import settle_types
+from synthgate.spec import Spec
+from synthgate.tables.identifiers import identifier_columns
+from synthgate.tables.origin import Origin
+from synthgate.tables.reading import open_table
+from synthgate.tables.settling import Types, parsed
+from synthgate.tables.source import Source
+from synthgate.tables.writing import write_table
+from synthgate.uncertainty.weights import WeightSummary
+from synthgate.workflow.foreign import comparable, known_types, rule_violations
+
+log = logging.getLogger(__name__)
+
+SAMPLE_CELLS = 5_000_000
+"""The cells of one table that are held in memory for the steps that need rows."""
+
+_LEAST_SAMPLE_ROWS, _REPEATED_ROWS = 100_000, 2_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    file: Path
+    rows: int
+    sample: pl.DataFrame
+    """Every row, or a uniform sample if there are too many to hold."""
+    types: Types
+    real_types: Types
+    """How the real cells are parsed. Another tool's table may hold wider types."""
+    not_modelled: Mapping[str, str]
+    violations: Mapping[str, int]
+    counts: Drawn = field(default_factory=lambda: Drawn(pl.DataFrame()))
+    """Of repairs and rejections."""
+    weights: WeightSummary | None = None
+    model: Model | None = None
+
+    @property
+    def gated(self) -> pl.DataFrame:
+        return pl.DataFrame([each for each in self.sample if each.name not in self.not_modelled])
+
+    def whole(self) -> pl.DataFrame | Source:
+        if self.sample.height == self.rows:
+            return self.sample
+        return parsed(open_table(self.file), self.types)
+
+
+def sample_rows(columns: int) -> int:
+    return max(SAMPLE_CELLS // columns, _LEAST_SAMPLE_ROWS)
+
+
+def drawn_candidate(
+    model: Model,
+    rows: int,
+    spec: Spec,
+    *,
+    seed: int,
+    training: Curator | None,
+    origin: Origin,
+    scratch: Path,
+) -> Candidate:
+    log.info("Drawing %s synthetic rows", f"{rows:,}")
+    rng = np.random.default_rng(seed)
+    adjusted, weights = remedied(model, spec, training, rng)
+    counts: list[Drawn] = []
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for each in adjusted.draws(rows, rng, over_real_span=True):
+            counts.append(replace(each, frame=pl.DataFrame()))
+            yield each.frame
+
+    file, sample = _frozen(frames(), rows, model.types, origin, scratch, seed)
+    return Candidate(
+        file,
+        rows,
+        sample,
+        model.types,
+        model.types,
+        model.not_modelled,
+        model.rules.violations(sample) | count_violations(sample, spec, model.types),
+        Drawn.merged(counts),
+        weights,
+        adjusted,
+    )
+
+
+def given_candidate(
+    synthetic: Source, training: Curator, spec: Spec, *, seed: int, scratch: Path
+) -> Candidate:
+    """Another tool's table, written afresh: no column, sheet or metadata goes out unjudged."""
+    real_types = settle_types(training, spec, training.rho_left)
+    real = parsed(training.open(), real_types)
+    table = comparable(synthetic, real_types, spec)
+    rows = table.summarise(len)
+    types = {
+        name: stored if stored.dtype == found.dtype else found
+        for (name, stored), found in zip(
+            real_types.items(), known_types(table).values(), strict=True
+        )
+    }
+    frames = (load() for load in table.partitions)
+    file, sample = _frozen(frames, rows, types, training.origin, scratch, seed)
+    real_sample = real.sample(sample_rows(len(types)), np.random.default_rng(seed))
+    identifiers = identifier_columns(real_sample, spec)
+    return Candidate(
+        file, rows, sample, types, real_types, identifiers, rule_violations(table, real, spec)
+    )
+
+
+def repeat_deviation(model: Model, scratch: Path, seed: int) -> float:
+    """The share of rows that change when the saved model is sampled with the same seed (C40-208).
+
+    No TV or coverage can differ between the two samples by more.
+    """
+    saved = scratch / "model"
+    model.save(saved)
+    first, second = (
+        each.draw(_REPEATED_ROWS, np.random.default_rng(seed)).frame
+        for each in (model, load_model(saved))
+    )
+    changed = [a.ne_missing(b).to_numpy() for a, b in zip(first, second, strict=True)]
+    return float(np.any(changed, axis=0).mean())
+
+
+def _frozen(
+    frames: Iterable[pl.DataFrame],
+    rows: int,
+    types: Types,
+    origin: Origin,
+    scratch: Path,
+    seed: int,
+) -> tuple[Path, pl.DataFrame]:
+    """Write the frames in one pass, keeping a bounded sample of them."""
+    rng, rate, kept = np.random.default_rng([seed, 1]), sample_rows(len(types)) / rows, []
+
+    def sampled() -> Iterator[pl.DataFrame]:
+        for frame in frames:
+            kept.append(frame.filter(pl.Series(rng.random(frame.height) < rate)))
+            yield frame
+
+    file = scratch / f"{DATA_STEM}{origin.extension}"
+    write_table(sampled(), file, types, origin)
+    return file, pl.concat(kept, rechunk=True)

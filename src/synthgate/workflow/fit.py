@@ -1,0 +1,142 @@
+"""Fitting a model to real rows, on the ledger's record."""
+
+import logging
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from synthgate.errors import InputError
+from synthgate.generators.fitting import fit_model
+from synthgate.generators.marginal.budget import shortfall
+from synthgate.generators.model import Model, Provenance
+from synthgate.generators.plan import check_plan
+from synthgate.privacy.curator import Curator
+from synthgate.privacy.ledger import Ledger, Receipt
+from synthgate.privacy.type_vote import settle_types
+from synthgate.spec import SpecLike
+from synthgate.storage import PathLike, data_folder, require_writable
+from synthgate.tables.reading import TableLike
+from synthgate.tables.settling import parse_frame
+from synthgate.tables.units import unit_table
+from synthgate.workflow.allocation import TYPE_SHARE, Allocation
+from synthgate.workflow.intake import Intake, take_in
+
+log = logging.getLogger(__name__)
+
+
+def fit(
+    real: TableLike,
+    output: PathLike | None = None,
+    *,
+    spec: SpecLike = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    no_dp: bool = False,
+    unit: str | None = None,
+    max_rows: int | None = None,
+    drop: str | Sequence[str] | None = None,
+    seed: int | None = None,
+    scheduler: Any = None,
+    home: PathLike | None = None,
+) -> Model:
+    """Fit a model to every row of `real`, at ε = 3 and δ = 1e-9 unless told otherwise.
+
+    The spend is recorded first. A private model is also kept in the data folder, so that what was
+    paid for is not lost.
+    """
+    if output is not None:
+        _check_model_path(Path(output), real)
+    intake = take_in(
+        real,
+        spec,
+        epsilon=epsilon,
+        delta=delta,
+        no_dp=no_dp,
+        unit=unit,
+        max_rows=max_rows,
+        drop=drop,
+        seed=seed,
+        scheduler=scheduler,
+    )
+    allocation, ledger, run = Allocation.of(intake), Ledger(home), new_run_id()
+    check_fit(intake, allocation, kept=1.0)
+    receipt = ledger.spend(
+        intake.spec.name, intake.table.names, allocation.epsilon, allocation.delta, "fit", run
+    )
+    rows = intake.by_unit(intake.table, intake.coins()).cached()
+    curator = Curator(rows, allocation.training, intake.max_rows or 1)
+    count = float(curator.count(allocation.training.epsilon).values)
+    model, _ = fitted(curator, intake, receipt, run, rows=count, kept=1.0)
+    ledger.conclude(
+        receipt, "fitted", model_path=kept_model(model, home) if intake.private else None
+    )
+    if output is not None:
+        model.save(output)
+    return model
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(8)
+
+
+def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> None:
+    """Refuse, for free, a fit that cannot succeed. `kept` is the share of rows that it will get."""
+    spec = intake.spec
+    check_plan(intake.types, spec, private=intake.private, unit_column=intake.unit_column)
+    unit_table(spec.columns)
+    if not intake.private:
+        return
+    # Like an unreadable file, this stops the run with a message that only the steward sees.
+    rows = kept * intake.table.summarise(len)
+    account = allocation.training
+    types = {name: stored for name, stored in intake.types.items() if name != intake.unit_column}
+    if problem := shortfall(types, rows, spec, account.rho, account.delta, intake.max_rows or 1):
+        raise InputError(problem)
+
+
+def fitted(
+    curator: Curator, intake: Intake, receipt: Receipt, run: str, *, rows: float, kept: float
+) -> tuple[Model, Curator]:
+    """Spend the rest of the curator's budget on a model. Also gives the parsed rows' curator."""
+    log.info("Choosing the types of %d columns", len(intake.types))
+    types = settle_types(curator, intake.spec, TYPE_SHARE * curator.rho_left)
+    parsed = curator.mapped(partial(parse_frame, types=types))
+    log.info("Fitting the model%s", f" at ε = {receipt.epsilon:g}" if intake.private else "")
+    model = fit_model(
+        parsed,
+        types,
+        intake.spec,
+        rows=max(rows, 1.0),
+        seed=intake.seed,
+        origin=curator.origin,
+        unit_column=intake.unit_column,
+        kept=kept,
+    )
+    provenance = Provenance(
+        receipt.dataset,
+        receipt.epsilon,
+        receipt.delta if math.isfinite(receipt.epsilon) else 0.0,
+        intake.unit_column or "row",
+        curator.max_rows,
+        tuple(curator.account.events),
+        run,
+    )
+    return replace(model, provenance=provenance), parsed
+
+
+def kept_model(model: Model, home: PathLike | None) -> Path:
+    path = data_folder(home) / "models" / f"{model.provenance.run}.synthgate"
+    model.save(path)
+    return path
+
+
+def _check_model_path(path: Path, real: TableLike) -> None:
+    if path.is_dir():
+        raise InputError(f"Cannot write the model to {path}: it is a folder.")
+    if isinstance(real, str | Path) and path.exists() and path.resolve() == Path(real).resolve():
+        raise InputError(f"Writing the model to {path} would replace the real table.")
+    require_writable(path)

@@ -1,0 +1,211 @@
+"""What this many rows can be expected to settle, and tolerances that they could meet.
+
+Apart from `too_few_rows`, this reads real rows without noise: it is for the steward's eyes only.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from synthgate.gate.noisy import noisy_readings
+from synthgate.gate.remedies import rounded_up
+from synthgate.gate.scopes import Scope
+from synthgate.gate.verdict import Outcome, judge
+from synthgate.generators.marginal.budget import rows_per_level
+from synthgate.generators.prefixes import prefixes_of, roll_up
+from synthgate.limits import FEWEST_UNITS
+from synthgate.privacy.curator import UNIT, Account, Curator, Noisy, Sealed
+from synthgate.privacy.ledger import Ledger
+from synthgate.privacy.split import HOLDOUT_SHARE, Coins, split
+from synthgate.tables.binning import POOLED
+from synthgate.tables.identifiers import identifier_columns
+from synthgate.tables.settling import settled
+from synthgate.tables.source import Source
+from synthgate.uncertainty.estimate import Estimate
+from synthgate.workflow.candidate import sample_rows
+from synthgate.workflow.order import Order
+
+S = TypeVar("S")
+
+# Tables pass comfortably at about this multiple of the size below which none can.
+_COMFORT = 3
+_REHEARSALS, _QUANTILE, _MARGIN = 10, 0.95, 0.25
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """How a generator as good as the real rows themselves would fare."""
+
+    name: str
+    tolerance: float
+    interval: tuple[float, float]
+    result: Outcome
+    recommended: float
+    """The 95th percentile of the judged end, real against real, plus a quarter as margin."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    dataset: str
+    epsilon: float
+    delta: float
+    eps_left: float
+    delta_left: float
+    affordable: bool
+    rows: int
+    held_out_rows: int
+    shortfall: str | None
+    rows_per_level: int | None
+    pooled: dict[str, float]
+    """By column, the share of rows whose level is too rare to be learnt."""
+    not_modelled: dict[str, str]
+    expected: tuple[Expectation, ...]
+    confidential: bool = True
+
+    @property
+    def recommended_spec(self) -> str:
+        """Tolerances as TOML, ready to paste."""
+        lines = [f"{e.name} = {e.recommended:g}" for e in self.expected if e.name.isidentifier()]
+        note = (
+            "# Derived from private rows, outside any privacy budget: round them before publishing."
+        )
+        return "\n".join([note, "[tolerances]", *lines])
+
+
+def too_few_rows(order: Order, held_out: float) -> str | None:
+    """Why no synthetic table could pass the private gate on that many held-out rows."""
+    needed = order.held_out_rows_needed()
+    if held_out >= needed:
+        return None
+    scale, kind = (1 / HOLDOUT_SHARE, "") if order.splits else (1, "held-out ")
+    return (
+        f"So few rows cannot settle the contracts: at ε = {order.allocation.epsilon:g} no table "
+        f"under about {rounded_up(needed * scale):,} {kind}rows can pass, and about "
+        f"{rounded_up(_COMFORT * needed * scale):,} usually do. Use more rows, or wider "
+        "tolerances (--dry-run recommends some); a larger ε helps only a little."
+    )
+
+
+def forecast(order: Order, ledger: Ledger) -> Forecast:
+    intake, allocation = order.intake, order.allocation
+    standing = ledger.standing(order.dataset_name, intake.table.names)
+    epsilon, delta = order.unrecorded_model(standing)
+    kept = intake.by_unit(intake.table, Coins.seeded(intake.seed))
+    rows = kept.summarise(len)
+    held_out = (
+        round(rows * HOLDOUT_SHARE) if order.holdout is None else order.holdout.summarise(len)
+    )
+    real, not_modelled = _real_rows(order, kept)
+    least = _rows_per_level(order) if order.fits else None
+    reference = _pooled(real, order, (least or 0) * real.height / (rows * order.training_share))
+    pooled = {
+        name: share
+        for name, dtype in real.schema.items()
+        if dtype == pl.String
+        and (share := float(reference[name].ne_missing(real[name]).sum()) / real.height)
+    }
+    return Forecast(
+        standing.dataset,
+        allocation.epsilon,
+        allocation.delta,
+        standing.eps_left,
+        standing.delta_left,
+        standing.has_room(allocation.epsilon + epsilon, allocation.delta + delta),
+        rows,
+        held_out,
+        too_few_rows(order, held_out) if intake.private else None,
+        least,
+        pooled,
+        not_modelled,
+        _expectations(order, real, reference),
+    )
+
+
+class _Rehearsal(Curator):
+    """Reports the noise that a private run would have, and adds none. It spends nothing."""
+
+    def measure(self, sealed: Sealed[S], statistic: Callable[[S], ArrayLike], **cost: Any) -> Noisy:
+        exact = Curator(self._source, Account("rehearsal", math.inf))
+        sigma = self.sigma(cost["sensitivity"], cost["rho"])
+        return Noisy(exact.measure(sealed, statistic, **cost).values, sigma)
+
+    def select(self, sealed: Sealed[S], scores: Callable[[S], ArrayLike], **cost: Any) -> int:
+        return Curator(self._source, Account("rehearsal", math.inf)).select(sealed, scores, **cost)
+
+
+def _real_rows(order: Order, kept: Source) -> tuple[pl.DataFrame, dict[str, str]]:
+    spec, rng = order.intake.spec, np.random.default_rng(order.intake.seed)
+    sample = kept.sample(sample_rows(len(kept.types)), rng)
+    parsed = settled(replace(kept, partitions=(sample.clone,)), spec).collect()
+    not_modelled = identifier_columns(parsed, spec)
+    columns = [each for each in roll_up(prefixes_of(spec), parsed) if each.name not in not_modelled]
+    units = [sample[UNIT]] if UNIT in sample.columns else []
+    return pl.DataFrame([*columns, *units]), not_modelled
+
+
+def _rows_per_level(order: Order) -> int:
+    intake, account = order.intake, order.allocation.training
+    if not intake.private:
+        return FEWEST_UNITS
+    return rows_per_level(
+        intake.types, intake.spec, account.rho, account.delta, intake.max_rows or 1
+    )
+
+
+def _pooled(real: pl.DataFrame, order: Order, least_rows: float) -> pl.DataFrame:
+    """The real rows with the levels that a generator could not learn pooled."""
+    columns = []
+    for values in real:
+        if values.dtype == pl.String and not order.intake.spec.column(values.name).levels:
+            counts = values.alias("level").drop_nulls().value_counts()
+            rare = counts.filter(pl.col("count") < least_rows)["level"]
+            values = values.replace(rare, POOLED)
+        columns.append(values)
+    return pl.DataFrame(columns)
+
+
+def _expectations(
+    order: Order, real: pl.DataFrame, pooled: pl.DataFrame
+) -> tuple[Expectation, ...]:
+    rehearsals = 3 if real.height * real.width > 500_000 else _REHEARSALS
+    runs = [_rehearse(order, real, pooled, order.intake.seed + run) for run in range(rehearsals)]
+    return tuple(
+        _expectation(scope, estimates)
+        for scope in order.scopes
+        if (estimates := [run[scope.name] for run in runs if scope.name in run])
+    )
+
+
+def _rehearse(
+    order: Order, real: pl.DataFrame, pooled: pl.DataFrame, seed: int
+) -> dict[str, Estimate]:
+    """The gate on a split of the real rows, with the larger part in the synthetic table's place."""
+    coins = Coins.seeded(seed)
+    stand_in = split(Source.of(pooled, {}), coins)[0].collect().drop(UNIT, strict=False)
+    if stand_in.is_empty():
+        return {}
+    holdout = split(Source.of(real, {}), coins)[1]
+    curator = _Rehearsal(holdout, order.allocation.holdout, order.intake.max_rows or 1)
+    scopes = [scope for scope in order.scopes if scope.stratum in (None, *stand_in.columns)]
+    return noisy_readings(curator, stand_in, scopes, is_sample=False, seed=seed).estimates
+
+
+def _expectation(scope: Scope, estimates: list[Estimate]) -> Expectation:
+    def distance(estimate: Estimate) -> float:
+        return 1 - estimate.interval[0] if scope.is_floor else estimate.interval[1]
+
+    typical = sorted(estimates, key=distance)[len(estimates) // 2]
+    reach = (1 + _MARGIN) * float(np.quantile([distance(each) for each in estimates], _QUANTILE))
+    reach = min(math.ceil(100 * reach) / 100, typical.domain[1])
+    return Expectation(
+        scope.name,
+        scope.tolerance,
+        typical.interval,
+        judge(typical, scope.tolerance, is_floor=scope.is_floor, among=1),
+        round(1 - reach if scope.is_floor else reach, 2),
+    )

@@ -1,0 +1,44 @@
+"""Bringing another tool's synthetic table into line with the real one."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from synthgate.generators.prefixes import prefixes_of, roll_up
+from synthgate.generators.rules.ruleset import count_violations
+from synthgate.spec import Spec
+from synthgate.spec.rules import RulesSpec
+from synthgate.tables.settling import Types, conformed
+from synthgate.tables.source import Source
+from synthgate.tables.types import ColumnType, type_of
+from synthgate.tables.units import conversion_log, harmonised
+
+
+def known_types(table: Source) -> dict[str, ColumnType]:
+    """The types of a table that has been parsed."""
+    return {name: stored for name, stored in table.types.items() if stored is not None}
+
+
+def comparable(synthetic: Source, real_types: Types, spec: Spec) -> Source:
+    """The table in the real one's column order and units, with codes rolled up as declared."""
+    table = conformed(synthetic, real_types, spec)
+    converted = {
+        change["column"]: type_of(pl.Float64())
+        for change in conversion_log(spec.columns)
+        if change["column"] in table.types and (change["scale"], change["offset"]) != (1, 0)
+    }
+    return replace(table.map(partial(_in_line, spec)), types={**table.types, **converted})
+
+
+def rule_violations(synthetic: Source, real: Source, spec: Spec) -> dict[str, int]:
+    """Counted over every row at once, since a key must be unique across partitions."""
+    if spec.rules == RulesSpec():
+        return {}
+    is_learnt = any(rule.values is None for rule in spec.rules.combinations)
+    known = roll_up(prefixes_of(spec), real.collect()) if is_learnt else None
+    return count_violations(synthetic.collect(), spec, known_types(synthetic), known)
+
+
+def _in_line(spec: Spec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
+    return roll_up(prefixes_of(spec), harmonised(frame, spec.columns))

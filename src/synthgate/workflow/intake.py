@@ -1,0 +1,141 @@
+"""Opening the real table for a run, and every check that can be made before spending."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from synthgate.errors import InputError, suggestion
+from synthgate.gate.scopes import strata_of
+from synthgate.privacy.split import Coins, with_units
+from synthgate.spec import Spec, SpecLike, load_spec
+from synthgate.tables.identifiers import identifies_unit
+from synthgate.tables.reading import TableLike, open_table
+from synthgate.tables.settling import check_readable, matched
+from synthgate.tables.source import Source
+from synthgate.tables.types import ColumnType
+
+DEFAULT_MAX_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Intake:
+    table: Source
+    """Every column, unparsed."""
+    spec: Spec
+    private: bool
+    seed: int
+    scheduler: Any = None
+
+    @property
+    def types(self) -> dict[str, ColumnType | None]:
+        """The columns to be released."""
+        return {name: t for name, t in self.table.types.items() if name not in self.spec.drop}
+
+    @property
+    def unit_column(self) -> str | None:
+        return None if self.spec.privacy.unit == "row" else self.spec.privacy.unit
+
+    @property
+    def max_rows(self) -> int | None:
+        """Rows kept per unit. Without differential privacy, all unless a limit is given."""
+        if self.unit_column is None:
+            return 1
+        return self.spec.privacy.max_rows or (DEFAULT_MAX_ROWS if self.private else None)
+
+    def coins(self) -> Coins:
+        return Coins.secret() if self.private else Coins.seeded(self.seed)
+
+    def by_unit(self, table: Source, coins: Coins) -> Source:
+        """The released columns of the table, with its units numbered and cut to `max_rows`."""
+        if self.unit_column is None:
+            return table.select(self.types)
+        return with_units(table, self.unit_column, list(self.types), coins, self.max_rows)
+
+    def opened(self, other: TableLike) -> Source:
+        """A second real table, with the first one's columns."""
+        names = dict.fromkeys([*self.types, *filter(None, [self.unit_column])])
+        source = open_table(other, self.spec, private=self.private, scheduler=self.scheduler)
+        source = matched(source, names)
+        check_readable(source, self.spec, private=self.private)
+        return source
+
+
+def take_in(
+    real: TableLike,
+    spec: SpecLike,
+    *,
+    epsilon: float | None,
+    delta: float | None,
+    no_dp: bool,
+    unit: str | None,
+    max_rows: int | None,
+    drop: str | Sequence[str] | None,
+    seed: int | None,
+    scheduler: Any,
+) -> Intake:
+    if no_dp and (epsilon is not None or delta is not None):
+        raise InputError("--no-dp spends no budget, so it cannot go with --epsilon or --delta.")
+    spec = load_spec(spec).overridden(
+        "privacy", epsilon=epsilon, delta=delta, unit=unit, max_rows=max_rows
+    )
+    table = open_table(real, spec, private=not no_dp, scheduler=scheduler)
+    dropped = [drop] if isinstance(drop, str) else map(str, drop or ())
+    if drop:
+        spec = spec.model_copy(update={"drop": tuple(dict.fromkeys([*spec.drop, *dropped]))})
+    intake = Intake(table, spec, not no_dp, chosen_seed(seed), scheduler)
+    check_column_names(spec, table.names)
+    if not intake.types:
+        raise InputError("Every column is dropped, so there is nothing to release.")
+    _check_unit(intake)
+    check_readable(table.select(intake.types), spec, private=intake.private)
+    return intake
+
+
+def chosen_seed(seed: int | None) -> int:
+    """The given seed, or a fresh one that the results will record."""
+    if seed is None:
+        return secrets.randbits(32)
+    return whole_number(seed, "The seed", least=0)
+
+
+def whole_number(value: Any, what: str, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_column_names(spec: Spec, names: Sequence[str]) -> None:
+    """A misspelt column would otherwise leave a declaration, or a --drop, without effect."""
+    for place, name, must_be_kept in _mentions(spec):
+        if name not in names:
+            raise InputError(f"{place} names no column {name!r}.{suggestion(name, names)}")
+        if must_be_kept and name in spec.drop:
+            raise InputError(f"{place} needs the column {name!r}, which is dropped.")
+
+
+def _mentions(spec: Spec) -> Iterator[tuple[str, str, bool]]:
+    unit = None if spec.privacy.unit == "row" else spec.privacy.unit
+    places: list[tuple[str, Iterable[str | None], bool]] = [
+        ("--drop", spec.drop, False),
+        ("--unit", [unit], False),
+        ("[columns]", spec.columns, False),
+        ("[tolerances.columns]", spec.tolerances.columns, True),
+        ("A stratum", strata_of(spec), True),
+    ]
+    for place, names, must_be_kept in places:
+        yield from ((place, name, must_be_kept) for name in names if name is not None)
+
+
+def _check_unit(intake: Intake) -> None:
+    privacy = intake.spec.privacy
+    # A dropped identifier counts too: dropping it does not stop one person having many rows.
+    suspects = [name for name in intake.table.names if identifies_unit(name)]
+    if privacy.unit is None and suspects:
+        raise InputError(
+            f"The column {suspects[0]!r} looks like it identifies a person or account: pass "
+            f"--unit {suspects[0]} --max-rows K to protect each with up to K rows, or --unit row "
+            "if no one has more than one."
+        )
+    if intake.unit_column is None and privacy.max_rows not in (None, 1):
+        raise InputError("--max-rows limits the rows of each unit, so it needs --unit COLUMN.")

@@ -1,0 +1,134 @@
+"""Measuring a candidate against held-out rows, with privacy noise or without."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.disclosure.assess import assess_disclosure
+from synthgate.gate.exact import exact_readings, publishable, source_metric
+from synthgate.gate.groups import remeasurer
+from synthgate.gate.noisy import noisy_readings
+from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
+from synthgate.gate.scopes import GATE_METRICS, scopes_of, strata_of
+from synthgate.generators.prefixes import prefixes_of, roll_up
+from synthgate.limits import FEWEST_UNITS
+from synthgate.privacy.curator import UNIT, Curator
+from synthgate.tables.settling import Types, parse_frame
+from synthgate.uncertainty.estimate import Estimate, Estimates
+from synthgate.workflow.budgets import complete_budgets
+from synthgate.workflow.candidate import Candidate, sample_rows
+from synthgate.workflow.measuring import measured_exactly, stated_metrics, without_conversions
+from synthgate.workflow.order import Order
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Measurements:
+    metrics: dict[str, Estimate]
+    skipped: dict[str, str] = field(default_factory=dict)
+    disclosure: dict[str, Estimate] = field(default_factory=dict)
+    panels: Panels | None = None
+
+
+def measure_privately(order: Order, candidate: Candidate, holdout: Curator) -> Measurements:
+    log.info("Measuring against the held-out rows, with privacy noise")
+    reference = candidate.gated
+    scopes = [scope for scope in order.scopes if scope.stratum in (None, *reference.columns)]
+    if not reference.width:
+        return Measurements({})
+    readings = noisy_readings(
+        _like(candidate, order, holdout),
+        reference,
+        scopes,
+        is_sample=reference.height < candidate.rows,
+        seed=order.intake.seed,
+    )
+    metrics = _completed(readings.estimates, order, candidate)
+    return Measurements(metrics, readings.skipped, panels=synthetic_panels(reference))
+
+
+def measure_openly(
+    order: Order, candidate: Candidate, training: Curator, holdout: Curator | None
+) -> Measurements:
+    """Exact metrics and disclosure tests, cut down to what a release folder may show."""
+    spec, seed = without_conversions(order.intake.spec), order.intake.seed
+    rng, limit = np.random.default_rng(seed), sample_rows(len(candidate.types))
+    training_rows = _like(candidate, order, training).open()
+    train = training_rows.sample(limit, rng)
+    held = None if holdout is None else _like(candidate, order, holdout).open().sample(limit, rng)
+    real, reference = train if held is None else held, candidate.gated
+    if real.is_empty() or not reference.width:
+        return Measurements({})
+
+    log.info("Measuring against the %s rows", "real" if held is None else "held-out")
+    wanted = dict.fromkeys([*map(source_metric, GATE_METRICS), *stated_metrics(spec)])
+    clusters = real[UNIT].to_numpy() if UNIT in real.columns else None
+    compared = pl.DataFrame([real[name] for name in reference.columns])
+    measured = measured_exactly(compared, reference, wanted, spec, seed, real_clusters=clusters)
+    readings = exact_readings(measured, scopes_of(spec), spec)
+    risks = assess_disclosure(
+        train,
+        held,
+        candidate.whole(),
+        seed=seed,
+        spec=spec,
+        identifiers=candidate.not_modelled,
+        train_rows=training_rows.summarise(len),
+    )
+    for name, estimate in (readings.estimates | risks).items():
+        if estimate.problem is not None and held is not None:
+            log.warning("%s has no valid interval: %s.", name, estimate.problem)
+    shown = partial(publishable, labels=_labels(candidate, order, real))
+    return Measurements(
+        _completed(
+            {name: shown(each) for name, each in readings.estimates.items()}, order, candidate
+        ),
+        readings.skipped,
+        {name: shown(risk) for name, risk in risks.items()},
+        compared_panels(real, reference, measured["tv"], least_units=FEWEST_UNITS),
+    )
+
+
+def _like(candidate: Candidate, order: Order, real: Curator) -> Curator:
+    """Real rows in the candidate's types, with its codes rolled up."""
+    model = candidate.model
+    prefixes = model.prefixes if model else prefixes_of(order.intake.spec)
+    return real.mapped(partial(_parsed_and_rolled_up, candidate.real_types, prefixes))
+
+
+def _parsed_and_rolled_up(
+    types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame
+) -> pl.DataFrame:
+    return roll_up(prefixes, parse_frame(frame, types))
+
+
+def _labels(candidate: Candidate, order: Order, real: pl.DataFrame) -> set[str]:
+    """Column names, and the strata that enough real units share to be named."""
+    labels = set(candidate.types)
+    for column in set(strata_of(order.intake.spec)) & set(real.columns):
+        units = real[UNIT] if UNIT in real.columns else pl.int_range(real.height, eager=True)
+        sizes = pl.DataFrame({"level": real[column], "unit": units}).group_by("level").n_unique()
+        shared = sizes.filter(pl.col("unit") >= FEWEST_UNITS)["level"].cast(pl.String)
+        labels |= {f"{column} = {level}" for level in shared}
+    return labels
+
+
+def _completed(estimates: Estimates, order: Order, candidate: Candidate) -> dict[str, Estimate]:
+    seed = order.intake.seed
+    return complete_budgets(
+        estimates,
+        candidate.sample,
+        remeasurer(candidate.gated, order.scopes, seed),
+        spec=order.intake.spec,
+        seed=seed,
+        against_itself=True,
+        model=candidate.model,
+        u_time=order.time_base.u_T_arr if order.time_base else None,
+        repaired=round(candidate.counts.repaired * candidate.sample.height / candidate.rows),
+        rejected=round(candidate.counts.rejected * candidate.sample.height / candidate.rows),
+    )

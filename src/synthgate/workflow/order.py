@@ -1,0 +1,159 @@
+"""What a release was asked to do, checked in full before anything is spent."""
+
+import math
+from dataclasses import dataclass, replace
+
+from synthgate.errors import BudgetExceededError, InputError
+from synthgate.gate.contracts.decision import check_policy
+from synthgate.gate.noisy import rows_needed
+from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of
+from synthgate.generators.model import Model
+from synthgate.privacy.split import HOLDOUT_SHARE
+from synthgate.privacy.standing import Standing, is_unnamed
+from synthgate.tables.reading import TableLike, open_table
+from synthgate.tables.settling import check_readable, matched
+from synthgate.tables.source import Source
+from synthgate.tables.units import conversion_log
+from synthgate.timing.base import TimeBase, time_base
+from synthgate.workflow.allocation import Allocation
+from synthgate.workflow.budgets import check_scenarios
+from synthgate.workflow.intake import Intake, whole_number
+from synthgate.workflow.measuring import stated_metrics
+
+
+@dataclass(frozen=True)
+class Order:
+    intake: Intake
+    allocation: Allocation
+    rows: int | None
+    holdout: Source | None
+    model: Model | None
+    synthetic: Source | None
+    time_base: TimeBase | None
+
+    @property
+    def fits(self) -> bool:
+        return self.model is None and self.synthetic is None
+
+    @property
+    def splits(self) -> bool:
+        return self.fits and self.holdout is None
+
+    @property
+    def training_share(self) -> float:
+        return 1 - HOLDOUT_SHARE if self.splits else 1.0
+
+    @property
+    def dataset_name(self) -> str | None:
+        inherited = self.model.provenance.dataset if self.model else None
+        return self.intake.spec.name or (None if is_unnamed(inherited or "") else inherited)
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """Those that can be measured with privacy noise."""
+        return [scope for scope in scopes_of(self.intake.spec) if scope.metric in GATE_METRICS]
+
+    def held_out_rows_needed(self) -> int:
+        """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
+        types = self.model.types if self.model else self.intake.types
+        return rows_needed(
+            self.scopes,
+            has_numbers=any(stored is None or stored.is_ordered for stored in types.values()),
+            rho=self.allocation.holdout.rho,
+            max_rows=self.intake.max_rows or 1,
+        )
+
+    def unrecorded_model(self, standing: Standing) -> tuple[float, float]:
+        """The ε and δ of a given private model that was paid for on some other ledger."""
+        paid = self.model.provenance if self.model else None
+        if paid is None or math.isinf(paid.epsilon):
+            return 0.0, 0.0
+        is_recorded = any(entry.note == paid.run for entry in standing.history)
+        return (0.0, 0.0) if is_recorded else (paid.epsilon, paid.delta)
+
+
+def check_options(
+    *, no_dp: bool, rows: object, model: object, synthetic: object, holdout: object
+) -> None:
+    if model is not None and synthetic is not None:
+        raise InputError("Give --model or --synthetic, not both.")
+    if model is not None and holdout is None:
+        raise InputError("--model needs --holdout: real rows that the model was not fitted on.")
+    if synthetic is not None and not no_dp:
+        raise InputError(
+            "--synthetic needs --no-dp: another tool's rows have no ε that we can prove."
+        )
+    if synthetic is not None and rows is not None:
+        raise InputError("--rows cannot go with --synthetic, whose rows are released as they are.")
+
+
+def placed_order(
+    intake: Intake,
+    *,
+    rows: int | None,
+    model: Model | None,
+    synthetic: TableLike | None,
+    holdout: TableLike | None,
+) -> Order:
+    if model is not None:
+        intake = _for_model(intake, model)
+    spec = intake.spec
+    check_policy(spec)
+    check_scenarios(spec, intake.types)
+    conversion_log(spec.columns)
+    if intake.private:
+        _refuse_exact_metrics(intake)
+    given = None
+    if synthetic is not None:
+        given = matched(open_table(synthetic, spec, scheduler=intake.scheduler), intake.types)
+        check_readable(given, spec)
+    return Order(
+        intake,
+        Allocation.of(intake, fits=model is None, has_holdout=holdout is not None),
+        None if rows is None else whole_number(rows, "--rows", least=1),
+        None if holdout is None else intake.opened(holdout),
+        model,
+        given,
+        time_base(spec),
+    )
+
+
+def require_own_budget(order: Order, standing: Standing) -> None:
+    """Refuse a spend that would break C40-205: once made, it could not be taken back."""
+    if not order.intake.private:
+        return
+    tolerances, (epsilon, delta) = order.intake.spec.tolerances, order.unrecorded_model(standing)
+    totals = {
+        "eps_total": standing.eps_total + epsilon + order.allocation.epsilon,
+        "delta_total": standing.delta_total + delta + order.allocation.delta,
+    }
+    for name, total in totals.items():
+        limit = getattr(tolerances, name)
+        if limit is not None and total > limit and not math.isclose(total, limit):
+            raise BudgetExceededError(
+                f"This release would take {name} to {total:g}, past the spec's {limit:g} "
+                "(C40-205): spend less, or sample a saved model, which is free."
+            )
+
+
+def _for_model(intake: Intake, model: Model) -> Intake:
+    """The intake narrowed to the model's columns."""
+    paid = model.provenance
+    if intake.private and math.isinf(paid.epsilon):
+        raise InputError("This model was fitted without differential privacy, so it needs --no-dp.")
+    for name in model.types.keys() - intake.types.keys():
+        raise InputError(f"The model has the column {name!r}, which is missing or dropped here.")
+    if (intake.unit_column or "row") != paid.unit:
+        raise InputError(f"The model's privacy unit is {paid.unit!r}, and the gate's must be too.")
+    dropped = tuple(name for name in intake.table.names if name not in model.types)
+    return replace(intake, spec=intake.spec.model_copy(update={"drop": dropped}))
+
+
+def _refuse_exact_metrics(intake: Intake) -> None:
+    spec = intake.spec
+    for metric in stated_metrics(spec):
+        if metric in EXACT_METRICS and spec.severity.get(metric, "block") == "block":
+            raise InputError(
+                f"A private release cannot judge {metric}, which reads real rows without noise: "
+                f'remove its tolerance, or set {metric} = "info" under [severity].'
+            )

@@ -1,0 +1,133 @@
+"""Writing down what a release found: its manifest, its report and, if it passed, its signature."""
+
+import platform
+import shutil
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from synthgate import __version__
+from synthgate.gate.attestation import attest
+from synthgate.gate.contracts.decision import Decision
+from synthgate.gate.evidence import Circumstances, Evidence
+from synthgate.gate.findings import Timing, metrics_of
+from synthgate.gate.folder import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE, new_folder
+from synthgate.gate.manifest import Column, Dataset, Engine, Manifest, Privacy, Sign, Trace
+from synthgate.gate.signing import key_id
+from synthgate.privacy.standing import Standing
+from synthgate.report.page import render
+from synthgate.tables.units import conversion_log, unit_table
+from synthgate.workflow.candidate import Candidate
+from synthgate.workflow.judging import Measurements
+from synthgate.workflow.order import Order
+
+_LIBRARIES = ("numpy", "polars", "opendp")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate and how it measured. There is none if the run stopped at the row count."""
+
+    measurements: Measurements
+    circumstances: Circumstances
+    candidate: Candidate | None = None
+    model_path: Path | None = None
+    repeat_deviation: float | None = None
+
+
+def manifest_of(
+    order: Order,
+    trial: Trial,
+    evidence: Evidence,
+    decision: Decision,
+    standing: Standing,
+    key: Ed25519PrivateKey,
+    trace: Trace,
+) -> Manifest:
+    signed = decision.verdict.manifest_signed
+    return Manifest(
+        verdict=decision.verdict,
+        contracts=decision.contracts,
+        metrics=metrics_of(evidence.metrics),
+        disclosure=metrics_of(evidence.disclosure),
+        timing=Timing.of(order.time_base),
+        panels=trial.measurements.panels,
+        trace=trace,
+        dataset=_dataset(order, trial.candidate, standing.dataset),
+        engine=_engine(order, trial.candidate),
+        privacy=_privacy(order, trial, evidence, standing),
+        sign=Sign(signed=signed, key_id=key_id(key.public_key()) if signed else None),
+    )
+
+
+def write_folder(
+    folder: Path, manifest: Manifest, candidate: Candidate | None, key: Ed25519PrivateKey
+) -> None:
+    with new_folder(folder) as draft:
+        (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
+        if manifest.verdict.passed:
+            assert candidate is not None
+            shutil.move(candidate.file, draft)
+            predicate = {"version": manifest.version, "verdict": "pass", "trace": manifest.trace.id}
+            envelope = attest(sorted(draft.iterdir()), predicate, key)
+            (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
+
+
+def _dataset(order: Order, candidate: Candidate | None, name: str) -> Dataset:
+    spec = order.intake.spec
+    pooled = candidate.model.pooled if candidate and candidate.model else {}
+    columns = [
+        Column(
+            name=column,
+            type=stored.kind if stored else None,
+            not_modelled=candidate.not_modelled.get(column) if candidate else None,
+            pooled=round(pooled[column], 3) if column in pooled else None,
+        )
+        for column, stored in (candidate.types if candidate else order.intake.types).items()
+    ]
+    return Dataset(
+        name=name,
+        rows=candidate.rows if candidate else 0,
+        columns=columns,
+        dropped=list(spec.drop),
+        units=unit_table(spec.columns),
+        conversions=[] if order.synthetic is None else conversion_log(spec.columns),
+    )
+
+
+def _engine(order: Order, candidate: Candidate | None) -> Engine:
+    seed = order.intake.seed
+    versions = {"synthgate": __version__, "python": platform.python_version()}
+    versions |= {library: version(library) for library in _LIBRARIES}
+    if candidate is None or candidate.model is None:
+        generator = "external" if candidate else None
+        return Engine(generator=generator, seeds={"resample": seed}, versions=versions)
+    model, weights = candidate.model, candidate.weights
+    return Engine(
+        generator=model.generator.name,
+        theta_ref=model.theta_ref,
+        objective=model.objective,
+        repairs=candidate.counts.repairs,
+        rejections=candidate.counts.rejections,
+        n_eff_weights=weights.n_eff_weights if weights else None,
+        W_norm=weights.W_norm if weights else None,
+        seeds={"fit": model.seed, "sample": seed, "resample": seed},
+        versions=versions,
+    )
+
+
+def _privacy(order: Order, trial: Trial, evidence: Evidence, standing: Standing) -> Privacy:
+    assert evidence.spend is not None
+    allocation, spend = order.allocation, asdict(evidence.spend)
+    inherited = order.model.provenance.events if order.model and trial.candidate else ()
+    return Privacy(
+        **spend,
+        unit=order.intake.unit_column or "row",
+        max_rows=order.intake.max_rows,
+        runs_without_dp=standing.runs_without_dp,
+        composition=allocation.composition,
+        events=[*inherited, *allocation.training.events, *allocation.holdout.events],
+    )

@@ -1,0 +1,74 @@
+"""A commented spec to start from. A spec is public, so it takes only names and stored types."""
+
+import json
+
+from synthgate.spec import Spec
+from synthgate.spec.policy import Tolerances
+from synthgate.spec.privacy import PrivacySpec
+from synthgate.tables.identifiers import identifies_unit, placeholder_kind
+from synthgate.tables.reading import TableLike, open_table
+from synthgate.tables.types import ColumnType
+
+_OPENING = """\
+# Everything in this file counts as public. Take levels and bounds from a codebook or from
+# common knowledge, never from the rows. Remove the # from a line to use it.
+version = 1
+# name = "customers"    # the data set's name in the privacy ledger
+# drop = []             # columns to leave out
+
+[privacy]
+# epsilon = {privacy.epsilon:g}
+# delta = {privacy.delta:g}
+{unit}
+
+[tolerances]
+# tv = {limits.tv:g}         # worst column: the share of rows in the wrong bin or level
+# w1 = {limits.w1:g}        # worst ordered column: the mean shift, in standard deviations
+# pair_tv = {limits.pair_tv:g}    # worst pair of columns
+# mmd = {limits.mmd:g}       # all columns together
+# covg = {limits.covg:g}       # least share of real rows whose level or bin is reached
+
+[rules]
+# checks = ["start <= end"]
+"""
+_ROW_UNIT = '# unit = "row"          # or the column that identifies a person'
+_COLUMN_UNIT = """\
+unit = {name}    # its name marks a person or account; write "row" if no one has two rows
+# max_rows = 5          # rows kept for each; the noise grows in proportion"""
+
+
+def starter_spec(real: TableLike, spec: Spec) -> str:
+    # Opened as for a private run, where no cell can be mistaken for a column's name.
+    types = open_table(real, spec, private=True).types
+    person = next((name for name in types if identifies_unit(name)), None)
+    unit = _ROW_UNIT if person is None else _COLUMN_UNIT.format(name=_quoted(person))
+    sections = [_OPENING.format(privacy=PrivacySpec(), limits=Tolerances(), unit=unit)]
+    if reading := spec.input.model_dump(exclude_defaults=True):
+        settings = "".join(f"{key} = {_quoted(value)}\n" for key, value in reading.items())
+        sections.append(f"[input]\n{settings}")
+    sections += [_column(name, stored, spec) for name, stored in types.items()]
+    return "\n".join(sections)
+
+
+def _column(name: str, stored: ColumnType | None, spec: Spec) -> str:
+    lines = [f"[columns.{_quoted(name)}]"]
+    if stored is None:
+        lines.append(
+            '# type = "text"         # or integer, float, decimal, boolean, date, datetime'
+        )
+    else:
+        lines.append(f"# Stored as {stored.kind}.")
+    if kind := placeholder_kind(name, stored, spec.column(name)):
+        lines.append(f"# placeholder = false   # by its name it gets made-up values ({kind})")
+        return "\n".join(lines) + "\n"
+    if stored is None or stored.kind == "text":
+        lines.append('# levels = ["a", "b"]   # rare levels are pooled unless they are declared')
+    if stored is None or stored.is_ordered:
+        is_dated = stored is not None and stored.kind in ("date", "datetime")
+        lines.append("# bounds = [2000-01-01, 2030-12-31]" if is_dated else "# bounds = [0, 100]")
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(value: object) -> str:
+    """A JSON scalar is also TOML, once the one control character that JSON allows is escaped."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
