@@ -1,9 +1,92 @@
-"""Column types for a private run."""
+"""Column types by a noisy vote of the cells, so that no one row can change them."""
 
-from synthgate.privacy.curator import Curator
+import math
+from collections.abc import Sequence
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+
+from synthgate.privacy.curator import Curator, Sealed
 from synthgate.spec import Spec
+from synthgate.tables.ballots import ANSWERS, Tally, tally
+from synthgate.tables.declared import with_declared
+from synthgate.tables.inference import (
+    Question,
+    Votes,
+    infer_types,
+    known_from_context,
+    open_columns,
+)
 from synthgate.tables.types import ColumnType
+
+_FALSE_ANSWER = 1e-5
+"""The chance that noise alone makes any answer in a round look present."""
+_FALSE_LEADER = 5e-3
+"""The chance that noise alone gives a best answer to a question that no cell answered."""
+_NOISE_SIGMAS = 3.0
+_FIRST_SHARE = 0.65
+"""Of a round's budget. The rest is spent only on the questions that the first count left close."""
 
 
 def settle_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnType]:
-    return {name: known or ColumnType("text") for name, known in curator.types.items()}
+    """Every column's type, from one pass over the raw cells. It spends at most `rho`."""
+    known = known_from_context(with_declared(curator.types, spec), spec, curator.origin)
+    voters = open_columns(known)
+    if not voters:
+        return {name: column for name, column in known.items() if column}
+    poll = _NoisyPoll(curator, curator.tabulate(partial(tally, types=voters)), rho)
+    return infer_types(known, poll, spec, curator.origin)
+
+
+class _NoisyPoll:
+    def __init__(self, curator: Curator, sealed: Sealed[Tally], rho: float) -> None:
+        self._curator, self._sealed, self._rho_left = curator, sealed, rho
+
+    def __call__(self, questions: Sequence[Question], share: float) -> dict[Question, Votes]:
+        if not questions:
+            return {}
+        rho = share * self._rho_left
+        answers = sum(len(ANSWERS[question]) for _, question in questions)
+        z = _sigmas_for(_FALSE_ANSWER, answers)
+        counts, sigma = self._measure(questions, _FIRST_SHARE * rho)
+        sigmas = dict.fromkeys(questions, sigma)
+        if close := [key for key in questions if sigma and _is_close(counts[key] / sigma, z)]:
+            again, second = self._measure(close, (1 - _FIRST_SHARE) * rho)
+            weight = sigma**2 / (sigma**2 + second**2)
+            for key in close:
+                counts[key] += weight * (again[key] - counts[key])
+                sigmas[key] = second * math.sqrt(weight)
+        return {
+            key: Votes(
+                dict(zip(ANSWERS[key[1]], counts[key].tolist(), strict=True)),
+                floor=z * sigmas[key],
+                hint=_sigmas_for(_FALSE_LEADER, len(counts[key])) * sigmas[key],
+            )
+            for key in questions
+        }
+
+    def _measure(
+        self, questions: Sequence[Question], rho: float
+    ) -> tuple[dict[Question, np.ndarray], float]:
+        """A row adds 1 to at most one answer of each of q questions: its L2 sensitivity is √q."""
+        keys = [(name, ask, answer) for name, ask in questions for answer in ANSWERS[ask]]
+        noisy = self._curator.measure(
+            self._sealed,
+            lambda counts: np.array([counts[key] for key in keys], dtype=np.int64),
+            sensitivity=math.sqrt(len(questions)),
+            rho=rho,
+            purpose="column types",
+        )
+        self._rho_left -= rho if self._curator.is_private else 0
+        ends = np.cumsum([len(ANSWERS[ask]) for _, ask in questions])
+        return dict(zip(questions, np.split(noisy.values, ends[:-1]), strict=True)), noisy.sigma
+
+
+def _sigmas_for(chance: float, answers: int) -> float:
+    return -NormalDist().inv_cdf(chance / answers)
+
+
+def _is_close(scores: np.ndarray, z: float) -> bool:
+    """Whether no answer is sure, or one is neither sure nor plainly noise. Scores are in σ."""
+    return bool(scores.max() <= z or ((scores > _NOISE_SIGMAS) & (scores <= z)).any())

@@ -2,23 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
+
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+JSON_LINES = (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def extension_of(path: Path) -> str:
+    """In lower case, and with what comes before a closing `.gz`."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
 
 
 @dataclass(frozen=True)
 class Origin:
     """The form of a table. It holds no row's value, no list of levels and no file metadata."""
 
-    kind: Literal["file", "pandas", "polars", "lazy", "arrow", "numpy"] = "polars"
+    kind: Literal["file", "pandas", "polars", "lazy", "arrow", "numpy", "records"] = "polars"
     extension: str = ".parquet"
     separator: str | None = None
     """Between the cells of a delimited file."""
     labels: dict[str, int | float] = field(default_factory=dict)
     """The pandas labels that were numbers, by column name."""
     dtypes: dict[str, str] = field(default_factory=dict)
-    """The names of pandas or NumPy types, by column name."""
+    """The names of pandas, NumPy or Arrow types, by column name."""
     is_vector: bool = False
     """Whether it was a Series or a 1-D array."""
+
+    @property
+    def implies_decimal_point(self) -> bool:
+        """Programs, and people who separate cells with commas, write 1.5 and not 1,5."""
+        return self.separator == "," or not self.extension.startswith(DELIMITED)
 
     @classmethod
     def restore(cls, fields: Mapping[str, Any]) -> "Origin":

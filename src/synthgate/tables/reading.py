@@ -1,40 +1,87 @@
 """Opening any table as a Source."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from synthgate.errors import InputError
+from synthgate.limits import MAX_CELL_BYTES
 from synthgate.spec.document import Spec, SpecLike, load_spec
-from synthgate.tables.origin import Origin
+from synthgate.tables.blocks import stamp_of
+from synthgate.tables.cluster import cluster_runner
+from synthgate.tables.declared import with_declared
+from synthgate.tables.delimited import open_delimited
+from synthgate.tables.frames import open_frame
+from synthgate.tables.json_lines import open_json_lines
+from synthgate.tables.origin import DELIMITED, JSON_LINES, PARQUET, WORKBOOKS, extension_of
+from synthgate.tables.parquet import open_parquet
 from synthgate.tables.settling import settled
 from synthgate.tables.source import Source
-from synthgate.tables.types import type_of
+from synthgate.tables.workbook import open_workbook
 
 TableLike = Any
+"""A path; a pandas, Polars or Arrow table; a NumPy array; or a Source."""
 
 
 def open_table(
     table: TableLike, spec: Spec | None = None, *, private: bool = False, scheduler: Any = None
 ) -> Source:
+    """A table's columns, and its rows as they are stored: `settled` parses them.
+
+    With `private`, nothing that might be a row becomes a column name. `scheduler` is the address
+    or the client of a Dask cluster whose workers see the same files.
+    """
+    spec = spec or Spec()
     if isinstance(table, Source):
-        return table
-    origin = Origin()
-    if isinstance(table, str | os.PathLike):
-        origin = Origin("file", Path(table).suffix)
-        read = pl.read_parquet if origin.extension == ".parquet" else pl.read_csv
-        frame = read(Path(table))
-    elif isinstance(table, np.ndarray):
-        frame = pl.DataFrame({str(i): x for i, x in enumerate(table.reshape(len(table), -1).T)})
+        source = table
     else:
-        frame = pl.DataFrame(table)
-    return Source({name: type_of(t) for name, t in frame.schema.items()}, (frame.clone,), origin)
+        is_file = isinstance(table, str | os.PathLike)
+        source = _open_file(Path(table), spec, private) if is_file else open_frame(table, spec.drop)
+        source = source.map(lambda frame, _: _within_limits(frame, spec.drop))
+    source = replace(source, types=with_declared(source.types, spec))
+    return source if scheduler is None else replace(source, run=cluster_runner(scheduler))
 
 
 def read_table(
     table: TableLike, spec: SpecLike = None, *, encoding: str | None = None
 ) -> pl.DataFrame:
+    """A table as a Polars frame, with the types of text cells settled over all rows."""
     spec = load_spec(spec).overridden("input", encoding=encoding)
     return settled(open_table(table, spec), spec).collect()
+
+
+def _open_file(path: Path, spec: Spec, private: bool) -> Source:
+    size, _ = stamp_of(path)
+    extension, path = extension_of(path), path.absolute()
+    if path.is_dir():
+        return open_parquet(path, spec.drop)
+    if not path.is_file():
+        raise InputError(f"{path} is not a file that can be read twice; save it to one first.")
+    if not size:
+        raise InputError(f"{path} is empty.")
+    if extension in PARQUET:
+        return open_parquet(path, spec.drop)
+    if extension in WORKBOOKS:
+        return open_workbook(path, spec.input, private)
+    if extension.removesuffix(".gz") in DELIMITED:
+        return open_delimited(path, spec.input, private)
+    if extension.removesuffix(".gz") in JSON_LINES:
+        return open_json_lines(path, spec.input, private)
+    raise InputError(
+        f"Cannot tell the format of {path} from its extension; use .csv, .tsv, .txt or .jsonl "
+        "(with or without .gz), .parquet or .xlsx."
+    )
+
+
+def _within_limits(frame: pl.DataFrame, dropped: tuple[str, ...]) -> pl.DataFrame:
+    for cells in frame:
+        is_checked = cells.dtype == pl.String and cells.name not in dropped
+        if is_checked and (cells.alias("").str.len_bytes() > MAX_CELL_BYTES).any():
+            raise InputError(
+                f"Column {cells.name!r} has a cell over the limit of {MAX_CELL_BYTES >> 20} MiB; "
+                "shorten it, or leave the column out with --drop."
+            )
+    return frame

@@ -1,20 +1,38 @@
-"""From cells to values."""
+"""From a Source of raw cells to a Source of values."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
+from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
+from synthgate.tables.ballots import ANSWERS, ROWS, Tally, tally
+from synthgate.tables.cells import is_null_word
+from synthgate.tables.declared import with_declared
+from synthgate.tables.inference import (
+    Question,
+    Votes,
+    exact_poll,
+    infer_types,
+    known_from_context,
+    open_columns,
+)
 from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType
+from synthgate.tables.types import NUMBERS, ColumnType, Types
 
-Types = Mapping[str, ColumnType]
+log = logging.getLogger(__name__)
+
+# Below this share of the cells, evidence for a date order or a decimal mark drowns in noise.
+_PRIVATE_EVIDENCE = 0.2
 
 
 def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
-    columns = [column.parse(frame[name]) for name, column in types.items()]
-    return pl.DataFrame([c.fill_nan(None) if c.dtype.is_float() else c for c in columns])
+    """The columns in `types`, each cell parsed on its own."""
+    return pl.DataFrame({name: column.parse(frame[name]) for name, column in types.items()})
 
 
 def parsed(source: Source, types: Types) -> Source:
@@ -22,16 +40,171 @@ def parsed(source: Source, types: Types) -> Source:
 
 
 def settled(source: Source, spec: Spec | None = None) -> Source:
-    return parsed(source, {n: t or ColumnType("text") for n, t in source.types.items()}).cached()
+    """The table parsed, with each type settled exactly over all rows."""
+    source = source.cached()
+    return _kept(parsed(source, _exact_types(source, spec or Spec())))
+
+
+def check_readable(source: Source, spec: Spec | None = None, *, private: bool = False) -> None:
+    """Raise now whatever reading the table would raise later, when budget has been spent.
+
+    It reads the rows exactly, so what it says is for the steward alone. With `private` it also
+    refuses a date order or decimal mark that rests on too few cells for a noisy vote to see.
+    """
+    _exact_types(source, spec or Spec(), evidence=_PRIVATE_EVIDENCE if private else 0)
 
 
 def matched(other: Source, names: Iterable[str]) -> Source:
-    return other.select(names)
+    """The named columns of another table, found in any order and letter case. It reads no row."""
+    found = {}
+    for name in names:
+        alike = [own for own in other.names if _folded(own) == _folded(name)]
+        if name not in alike and len(alike) != 1:
+            raise InputError(
+                f"The other table has no column {name!r}, which the real table has; add it, or "
+                f"leave it out with --drop.{suggestion(name, other.names)}"
+            )
+        found[name] = name if name in alike else alike[0]
+    renamed = other.map(lambda frame, _: pl.DataFrame({n: frame[own] for n, own in found.items()}))
+    return replace(renamed, types={name: other.types[own] for name, own in found.items()})
 
 
 def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
-    return settled(matched(other, types), spec)
+    """Another table with the columns of `types`, in those types wherever no value is damaged."""
+    other = matched(other, types).cached()
+    # A column that must be text needs no inference, and stored strings may spell anything else.
+    known = {name: _starting_type(other.types[name], real) for name, real in types.items()}
+    own = _exact_types(replace(other, types=known), spec or Spec(), like=types)
+    unlike = {
+        name: replace(real, from_text=True)
+        for name, real in types.items()
+        if _number_line(own[name]) != _number_line(real)
+    }
+    for name, (count, example) in _misfits(other, unlike).items():
+        raise InputError(
+            f"Column {name!r} is of type {types[name].kind} in the real table, but {count:,} of "
+            f"the other table's cells are not, such as {example!r:.60}; correct or blank them."
+        )
+    values = _kept(parsed(other, {**own, **unlike}))
+    differing = {n: real for n, real in types.items() if values.types[n] != real}
+    damaged = values.summarise(partial(_damaged, types=differing), set.union)
+    return _kept(parsed(values, {n: own[n] if n in damaged else types[n] for n in types}))
 
 
-def check_readable(source: Source, spec: Spec | None = None) -> None:
-    source.summarise(len)
+def _kept(source: Source) -> Source:
+    """Cached in place of the cache that it was made from, which nobody else holds."""
+    return replace(source, cached_bytes=0).cached()
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _starting_type(stored: ColumnType | None, real: ColumnType) -> ColumnType | None:
+    if real.kind == "text":
+        return replace(real, from_text=real.from_text or stored is None or stored.from_text)
+    return None if stored and stored.kind == "text" else stored
+
+
+def _number_line(column: ColumnType) -> str:
+    return "number" if column.kind in NUMBERS else column.kind.removesuffix("time") or "time"
+
+
+def _damaged(frame: pl.DataFrame, types: Types) -> set[str]:
+    """The columns in which `types` would round or lose a value."""
+    damaged = set()
+    for name, column in types.items():
+        before = frame[name].alias("")
+        after = column.parse(before)
+        is_exact = column.kind in ("integer", "decimal")
+        if after.null_count() > before.null_count() or (
+            is_exact and not after.cast(before.dtype, strict=False).equals(before)
+        ):
+            damaged.add(name)
+    return damaged
+
+
+def _exact_types(
+    source: Source, spec: Spec, like: Types | None = None, evidence: float = 0
+) -> dict[str, ColumnType]:
+    known = known_from_context(with_declared(source.types, spec), spec, source.origin)
+    counts = source.summarise(partial(tally, types=open_columns(known)))
+    if not counts[ROWS]:
+        raise InputError(f"The {'other ' if like else ''}table has column names but no rows.")
+    exact = exact_poll(counts)
+
+    def poll(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
+        return {
+            key: _doubted(key, votes, evidence) for key, votes in exact(questions, share).items()
+        }
+
+    types = infer_types(known, poll, spec, source.origin, like)
+    if like is None:
+        _warn_of_stray_text(types, counts)
+    _report_misfits(source, {n: t for n, t in types.items() if _may_misfit(t, known[n], counts, n)})
+    return types
+
+
+def _doubted(question: Question, votes: Votes, evidence: float) -> Votes:
+    if question[1] not in ("order", "notation"):
+        return votes
+    bar = evidence * sum(votes.counts.values())
+    return replace(votes, floor=bar, hint=bar)
+
+
+def _may_misfit(column: ColumnType, known: ColumnType | None, counts: Tally, name: str) -> bool:
+    """An inferred type fits every cell, unless a setting overrules some or its range is short."""
+    if column.kind == "text" or not column.from_text:
+        return False
+    overruled = counts[name, "order", "month" if column.day_first else "day"]
+    return bool(known or overruled or counts[name, "family", "text"] or column.time_unit == "ns")
+
+
+def _warn_of_stray_text(types: Types, counts: Tally) -> None:
+    for name, column in types.items():
+        stray = counts[name, "family", "text"]
+        others = sum(counts[name, "family", family] for family in ANSWERS["family"]) - stray
+        if column.kind == "text" and stray and (others >= 20 * stray or 3 * stray == 3 <= others):
+            log.warning(
+                f"Column {name!r} holds numbers, dates or booleans but for {stray:,} of its cells, "
+                f"which make it text; declare its type under [columns.{name}] to read them as null."
+            )
+
+
+def _report_misfits(source: Source, types: Types) -> None:
+    misfits = _misfits(source, types)
+    if not misfits:
+        return
+    filled = parsed(source, {name: types[name] for name in misfits}).summarise(
+        lambda frame: Counter({values.name: values.count() for values in frame})
+    )
+    for name, (count, example) in misfits.items():
+        cells = f"cells of column {name!r}, such as {example!r:.60},"
+        if not filled[name]:
+            raise InputError(
+                f"None of the {cells} can be read as {types[name].kind}; correct its type or "
+                f"format under [columns.{name}]."
+            )
+        log.warning(f"{count:,} {cells} cannot be read as {types[name].kind}, so they are null.")
+
+
+Misfits = Mapping[str, tuple[int, str]]
+
+
+def _misfits(source: Source, types: Types) -> Misfits:
+    """For each column with filled cells that do not parse, their number and the first of them."""
+
+    def find(frame: pl.DataFrame) -> Misfits:
+        found = {}
+        for name, column in types.items():
+            cells = frame[name].alias("")
+            lost = ColumnType("text").parse(cells.filter(column.parse(cells).is_null()))
+            if len(lost := lost.filter(~is_null_word(lost))):
+                found[name] = len(lost), lost[0]
+        return found
+
+    def merge(first: Misfits, second: Misfits) -> Misfits:
+        both = {n: (first[n][0] + second[n][0], first[n][1]) for n in first if n in second}
+        return {**first, **second, **both}
+
+    return source.summarise(find, merge) if types else {}

@@ -1,13 +1,16 @@
 """A table as partitions, which need not fit in memory together."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from synthgate.tables.origin import Origin
 from synthgate.tables.types import ColumnType
@@ -15,23 +18,55 @@ from synthgate.tables.types import ColumnType
 S = TypeVar("S")
 Partition = Callable[[], pl.DataFrame]
 Transform = Callable[[pl.DataFrame, int], pl.DataFrame]
+Runner = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
+"""Runs tasks, and yields their results in order."""
+
+PARTITION_CELLS = 2_500_000
+CACHE_BYTES = 256 << 20
+_MAX_THREADS = 4
+
+
+def in_order(tasks: Iterable[Callable[[], S]], submit: Callable, window: int) -> Iterator[S]:
+    """The results of tasks given to `submit`, of which at most `window` are under way or unread."""
+    pending: deque = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) >= window:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def run_locally(tasks: Sequence[Callable[[], S]]) -> Iterator[S]:
+    threads = min(len(tasks), pl.thread_pool_size(), _MAX_THREADS)
+    if threads <= 1:
+        yield from (task() for task in tasks)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(tasks, pool.submit, threads + 1)
 
 
 @dataclass(frozen=True)
 class Source:
     """Rows that are read through mergeable summaries, wherever they are.
 
-    Loading a partition twice gives the same rows in the same order.
+    Loading a partition twice gives the same rows in the same order. Partitions may be loaded at
+    once, on threads or on a cluster, so functions passed in must not share mutable state.
     """
 
     types: Mapping[str, ColumnType | None]
     """Each column's stored type, in order; None where the cells are text of an unknown type."""
     partitions: tuple[Partition, ...]
     origin: Origin = field(default_factory=Origin)
+    run: Runner = run_locally
+    cached_bytes: int = 0
+    """The size of the cache that these partitions read from."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> "Source":
-        return cls(types, (frame.clone,))
+        rows = partition_rows(frame.width)
+        starts = range(0, max(1, frame.height), rows)
+        return cls(types, tuple(_Held(frame.slice(start, rows)) for start in starts))
 
     @property
     def names(self) -> list[str]:
@@ -51,26 +86,84 @@ class Source:
             ),
         )
 
+    def frames(self) -> Iterator[pl.DataFrame]:
+        return self.run(self.partitions)
+
     def summarise(
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> S:
         """Merge the partitions' summaries, in order."""
-        return reduce(merge, (summary(load()) for load in self.partitions))
+        return reduce(merge, self.run([partial(_applied, summary, p) for p in self.partitions]))
 
     def cached(self) -> "Source":
-        """The same rows, kept in memory between passes if they are few enough."""
-        frames = [load() for load in self.partitions]
-        return replace(self, partitions=tuple(frame.clone for frame in frames))
+        """The same rows, kept in memory between passes if they are few enough.
+
+        The result does not refer to the cache it was made from, which is freed with its own
+        Source. While the two coexist they share one allowance.
+        """
+        if self.run is not run_locally or all(isinstance(p, _Held) for p in self.partitions):
+            return self
+        frames, size = [self.partitions[0]()], 0
+        if self.cached_bytes + _size(frames[0]) * len(self.partitions) > CACHE_BYTES:
+            return self
+        for frame in run_locally(self.partitions[1:]):
+            frames.append(frame)
+            if self.cached_bytes + (size := size + _size(frame)) > CACHE_BYTES:
+                return self
+        held = tuple(map(_Held, frames))
+        return replace(self, partitions=held, cached_bytes=size + _size(frames[0]))
 
     def collect(self) -> pl.DataFrame:
-        return pl.concat([load() for load in self.partitions])
+        return pl.concat(self.frames())
 
     def sample(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
-        """At most `rows` rows, drawn uniformly without replacement, in their original order."""
-        frame = self.collect()
-        if frame.height <= rows:
-            return frame
-        return frame[np.sort(rng.choice(frame.height, rows, replace=False))]
+        """At most `rows` rows, drawn uniformly without replacement, in their original order.
+
+        Every row draws a random key and the lowest keys win, so samples of partitions merge.
+        """
+        seed = int(rng.integers(2**63))
+
+        def keyed(load: Partition, number: int) -> _Keyed:
+            frame = load()
+            return _lowest(frame, np.random.default_rng([seed, number]).random(len(frame)), rows)
+
+        def merge(first: _Keyed, second: _Keyed) -> _Keyed:
+            frames, keys = zip(first, second, strict=True)
+            return _lowest(pl.concat(frames), np.concatenate(keys), rows)
+
+        tasks = [partial(keyed, load, number) for number, load in enumerate(self.partitions)]
+        return reduce(merge, self.run(tasks))[0].rechunk()
+
+
+def partition_rows(columns: int) -> int:
+    return PARTITION_CELLS // max(columns, 5)
+
+
+_Keyed = tuple[pl.DataFrame, NDArray[np.float64]]
+
+
+def _lowest(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _Keyed:
+    if len(keys) <= rows:
+        return frame, keys
+    kept = np.sort(np.argpartition(keys, rows)[:rows])
+    return frame[kept], keys[kept]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Held:
+    frame: pl.DataFrame
+
+    def __call__(self) -> pl.DataFrame:
+        return self.frame.clone()
+
+
+def _size(frame: pl.DataFrame) -> int:
+    """Polars' estimate leaves out the 16 bytes with which each string is found."""
+    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+
+
+def _applied(summary: Callable[[pl.DataFrame], S], load: Partition) -> S:
+    return summary(load())
 
 
 def _transformed(load: Partition, transform: Transform, number: int) -> pl.DataFrame:

@@ -4,6 +4,7 @@ Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps 
 1970 UTC, and times and durations are seconds. Null is NaN.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,10 +13,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.spec.columns import Kind
+from synthgate.tables.cells import parse_booleans, per_distinct, tidied
+from synthgate.tables.dates import parse_dates
+from synthgate.tables.numerals import cast_numbers, parse_numbers, plain_text, styled_text
 
 Floats = NDArray[np.float64]
 TimeUnit = Literal["ms", "us", "ns"]
-_TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+
+NUMBERS = ("integer", "float", "decimal")
+MOMENTS = ("date", "datetime", "time")
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAY = 86_400
+_CALENDAR = (-719_162, 2_932_896)
+"""0001-01-01 and 9999-12-31, the days that Python and four-digit years can hold."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +34,27 @@ class ColumnType:
 
     kind: Kind
     storage: str = "String"
-    """The name of the Polars type, such as `UInt16`."""
+    """The name of the Polars type, such as `UInt16`, or `Int64` for dates coded as 20300131."""
     decimals: int | None = None
     time_unit: TimeUnit = "us"
     time_zone: str | None = None
+    resolution: float | None = None
+    """The seconds that every timestamp, time or duration is a multiple of."""
+    precision: int = 38
+    """The digits that a stored decimal has room for."""
+
+    from_text: bool = False
+    """Whether its cells were text that had to be read. The fields below are their spelling."""
+    format: str | None = None
+    day_first: bool | None = None
+    truth: str | None = None
+    """The words for true and false, as in `Yes/No`."""
+    mark: str | None = None
+    group: str = ""
+    affix: str = "|"
+    """What stands before and after a number, on either side of the bar: `$|` or `|%`."""
+    padding: int | None = None
+    """The fewest decimal places that a number is written with."""
 
     @property
     def is_ordered(self) -> bool:
@@ -42,9 +69,8 @@ class ColumnType:
             return pl.Duration(self.time_unit)
         if self.kind == "decimal":
             return pl.Decimal(38, self.decimals or 0)
-        if self.kind == "text":
-            return pl.String()
-        dtype: pl.DataType = getattr(pl, self.storage)()
+        is_sized = self.kind in NUMBERS and self.storage != "String"
+        dtype: pl.DataType = getattr(pl, self.storage if is_sized else STORAGE[self.kind])()
         return dtype
 
     @property
@@ -52,46 +78,154 @@ class ColumnType:
         """The spacing of values on the number line, or 0 if they are continuous."""
         if self.kind in ("integer", "boolean", "date"):
             return 1.0
-        return 0.0 if self.decimals is None else 10.0**-self.decimals
+        return self.resolution or (0.0 if self.decimals is None else 10.0**-self.decimals)
 
     def parse(self, cells: pl.Series) -> pl.Series:
         """Values from cells, each on its own. A cell that does not parse is null."""
-        return cells.cast(self.dtype, strict=False)
+        values = _without_nan(cells.alias(""))
+        if self.kind == "text":
+            values = tidied(_as_text(values)) if self.from_text else _as_text(values)
+        elif values.dtype != self.dtype:
+            values = _without_nan(self._converted(values))
+        return values.alias(cells.name)
+
+    def _converted(self, cells: pl.Series) -> pl.Series:
+        is_number = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
+        if is_number and self.kind in NUMBERS:
+            return cast_numbers(cells, self.dtype)
+        if cells.dtype in (pl.Date, pl.Datetime) and self.kind in ("date", "datetime"):
+            return self._on_the_calendar(cells)
+        if cells.dtype == pl.Duration and self.kind == "duration":
+            return cells.cast(self.dtype, strict=False)
+        text = _as_text(cells)
+        if self.kind == "boolean":
+            return per_distinct(text, parse_booleans)
+        if self.kind in MOMENTS:
+            return parse_dates(text, self.dtype, self.format, self.day_first)
+        if self.kind == "duration":
+            return self.from_numbers(parse_numbers(text, pl.Float64(), self.mark or ".").to_numpy())
+        return parse_numbers(text, self.dtype, self.mark or ".")
+
+    def _on_the_calendar(self, moments: pl.Series) -> pl.Series:
+        if self.kind == "date":
+            return moments.dt.date()
+        fits = np.abs(to_numbers(moments.cast(pl.Datetime("ms")))) < self._range()[1]
+        return moments.zip_with(pl.Series(fits), moments.clear(len(fits))).cast(self.dtype)
+
+    def spell(self, values: pl.Series) -> pl.Series:
+        """Values as text, in the input's spelling. `parse` is its inverse."""
+        name, values = values.name, values.alias("")
+        if values.dtype == pl.Boolean:
+            words = pl.Series((self.truth or "true/false").split("/"))
+            return words.gather((~values).cast(pl.UInt32)).alias(name)
+        if values.dtype == pl.Duration:
+            values = pl.Series(to_numbers(values), nan_to_null=True)
+        if values.dtype.is_temporal():
+            return values.dt.to_string(self.format or _iso_format(values.dtype)).alias(name)
+        if values.dtype.is_numeric():
+            plain = plain_text(values, self.decimals, self.padding)
+            values = styled_text(plain, self.group, self.mark or ".", self.affix)
+        return values.cast(pl.String).alias(name)
 
     def from_numbers(self, numbers: Floats, name: str = "") -> pl.Series:
-        """The inverse of `to_numbers`, rounded to this type's precision."""
-        if self.step:
-            numbers = np.round(numbers, self.decimals or 0)
-        values = pl.Series(name, numbers, nan_to_null=True)
+        """The inverse of `to_numbers`, rounded to this type's precision and cut to its range."""
+        numbers = np.clip(np.asarray(numbers, dtype=np.float64), *self._range())
         if self.kind in ("datetime", "duration", "time"):
-            unit = "ns" if self.kind == "time" else self.time_unit
-            values = (values * _TICKS_PER_SECOND[unit]).round().cast(pl.Int64)
-        return values.cast(self.dtype)
+            return self._from_seconds(numbers).alias(name)
+        if self.step:
+            with np.errstate(over="ignore"):
+                rounded = np.round(numbers, self.decimals or 0) + 0.0  # no negative zero
+            numbers = np.where(np.isfinite(rounded), rounded, numbers)
+        values = pl.Series(numbers, nan_to_null=True)
+        if self.kind == "date":
+            values = values.cast(pl.Int32)
+        return values.cast(self.dtype).alias(name)
+
+    def _from_seconds(self, seconds: Floats) -> pl.Series:
+        per_second = TICKS_PER_SECOND["ns" if self.kind == "time" else self.time_unit]
+        stride = max(1, round(self.step * per_second))
+        # Whole strides are counted in floats and multiplied as integers, so none is left uneven.
+        strides = pl.Series(np.round(seconds * (per_second / stride)), nan_to_null=True)
+        low, high = (round(end) * per_second for end in self._range())
+        return (strides.cast(pl.Int64).clip(-(-low // stride), (high - 1) // stride) * stride).cast(
+            self.dtype
+        )
+
+    def _range(self) -> tuple[float, float]:
+        """The ends of the number line that the type can hold."""
+        if self.kind == "integer":
+            low, high = pl.select(self.dtype.min(), high=self.dtype.max()).row(0)
+            return float(low), float(high if float(high) <= high else np.nextafter(float(high), 0))
+        if self.kind in ("datetime", "duration"):
+            reach = 9.2e18 / TICKS_PER_SECOND[self.time_unit]
+            if self.kind == "duration" or self.time_unit == "ns":
+                return -reach, reach
+            return _CALENDAR[0] * _DAY, (_CALENDAR[1] + 1) * _DAY
+        if self.kind == "decimal":
+            top = 10.0 ** (self.precision - (self.decimals or 0))
+            largest = top - max(self.step, top * 1e-15)
+            return -largest, largest
+        ranges = {"date": _CALENDAR, "time": (0, _DAY), "boolean": (0, 1)}
+        return ranges.get(self.kind, (-np.inf, np.inf))
 
 
-def to_numbers(values: pl.Series) -> Floats:
-    """Parsed values of any kind but text, on the number line."""
-    numbers = values.to_physical() if values.dtype.is_temporal() else values
-    array: Floats = numbers.cast(pl.Float64).to_numpy()
-    if isinstance(values.dtype, pl.Datetime | pl.Duration):
-        return array / _TICKS_PER_SECOND[values.dtype.time_unit]
-    return array / _TICKS_PER_SECOND["ns"] if values.dtype == pl.Time else array
+Types = Mapping[str, ColumnType]
 
-
-def is_ordered(values: pl.Series) -> bool:
-    return values.dtype.is_numeric() or values.dtype.is_temporal()
+STORAGE: dict[Kind, str] = {
+    "integer": "Int64",
+    "float": "Float64",
+    "decimal": "Decimal",
+    "boolean": "Boolean",
+    "text": "String",
+    "date": "Date",
+    "datetime": "Datetime",
+    "time": "Time",
+    "duration": "Duration",
+}
+"""The storage of each kind when it is read from text."""
 
 
 def type_of(dtype: pl.DataType) -> ColumnType:
-    """The type that a stored Polars type stands for."""
+    """The type that a stored Polars type stands for. Its list of levels is left behind."""
     storage = dtype.base_type().__name__
     if isinstance(dtype, pl.Datetime):
         return ColumnType("datetime", storage, None, dtype.time_unit, dtype.time_zone)
     if isinstance(dtype, pl.Duration):
         return ColumnType("duration", storage, time_unit=dtype.time_unit)
     if isinstance(dtype, pl.Decimal):
-        return ColumnType("decimal", storage, dtype.scale)
+        return ColumnType("decimal", storage, dtype.scale, precision=dtype.precision or 38)
     if dtype.is_numeric():
         return ColumnType("integer" if dtype.is_integer() else "float", storage)
     kinds: dict[str, Kind] = {"Boolean": "boolean", "Date": "date", "Time": "time"}
-    return ColumnType(kinds[storage], storage) if storage in kinds else ColumnType("text")
+    return ColumnType(kinds.get(storage, "text"), storage)
+
+
+def to_numbers(values: pl.Series) -> Floats:
+    """Parsed values of any kind but text, on the number line."""
+    numbers = values.alias("").to_physical() if values.dtype.is_temporal() else values
+    array: Floats = numbers.cast(pl.Float64).to_numpy()
+    if isinstance(values.dtype, pl.Datetime | pl.Duration):
+        return array / TICKS_PER_SECOND[values.dtype.time_unit]
+    return array / TICKS_PER_SECOND["ns"] if values.dtype == pl.Time else array
+
+
+def is_ordered(values: pl.Series) -> bool:
+    return values.dtype.is_numeric() or values.dtype.is_temporal()
+
+
+def _without_nan(values: pl.Series) -> pl.Series:
+    return values.fill_nan(None) if values.dtype.is_float() and values.is_nan().any() else values
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    if values.dtype.is_temporal():
+        return type_of(values.dtype).spell(values)
+    text = values.cast(pl.String)
+    # A code of 471 becomes 471.0 in a pandas column with a null in it.
+    return text.str.strip_suffix(".0") if values.dtype.is_float() else text
+
+
+def _iso_format(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Datetime):
+        return "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
+    return "%Y-%m-%d" if dtype == pl.Date else "%H:%M:%S%.f"

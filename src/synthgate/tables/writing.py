@@ -1,43 +1,123 @@
-"""Writing a table in the form of its input."""
+"""Writing a table, frame by frame, in the form of its input."""
 
-from collections.abc import Iterable, Mapping
+import gzip
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO
 
 import polars as pl
 
+from synthgate.errors import InputError
 from synthgate.storage import PathLike, require_writable, written_whole
-from synthgate.tables.origin import Origin
-from synthgate.tables.types import ColumnType
+from synthgate.tables.origin import DELIMITED, JSON_LINES, PARQUET, Origin, extension_of
+from synthgate.tables.returning import as_stored, give_back, to_arrow
+from synthgate.tables.types import ColumnType, Types, type_of
+from synthgate.tables.workbook import write_workbook
 
-Types = Mapping[str, ColumnType]
+__all__ = ["check_output_path", "give_back", "write_stream", "write_table"]
+
+_TEXT = (*DELIMITED, *JSON_LINES)
+_WRITABLE = (*_TEXT, *(f"{extension}.gz" for extension in _TEXT), *PARQUET, ".xlsx")
 
 
 def check_output_path(path: PathLike) -> None:
-    require_writable(Path(path))
+    """Refuse a path before any work is done for it."""
+    path = Path(path)
+    if extension_of(path) not in _WRITABLE:
+        raise InputError(
+            f"Cannot tell which format to write {path} in; end its name in .csv, .tsv or .jsonl "
+            "(with or without .gz), .parquet or .xlsx."
+        )
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    require_writable(path)
 
 
 def write_table(
     frames: Iterable[pl.DataFrame], path: PathLike, types: Types, origin: Origin | None = None
 ) -> None:
+    """Write parsed frames whole or not at all, in the format that the extension names."""
+    check_output_path(path)
     with written_whole(path) as draft, draft.open("wb") as file:
-        write_stream(frames, file, types, origin, draft.suffix)
+        write_stream(frames, file, types, origin, extension_of(Path(path)))
 
 
 def write_stream(
     frames: Iterable[pl.DataFrame],
-    stream: BinaryIO,
+    stream: IO[bytes],
     types: Types,
     origin: Origin | None = None,
     extension: str = ".csv",
 ) -> None:
-    if extension == ".parquet":
-        pl.concat(frames).write_parquet(stream)
-        return
+    """Write to an open stream. Text is flushed after each frame, so a slow reader sets the pace."""
+    frames = iter(frames)
+    first = next(frames, pl.DataFrame(schema={name: types[name].dtype for name in types}))
+    frames = chain([first], frames)
+    if extension.endswith(".gz"):
+        # No name and no time, so that equal rows give equal bytes.
+        with gzip.GzipFile("", "wb", compresslevel=3, fileobj=stream, mtime=0) as packed:
+            write_stream(frames, packed, types, origin, extension.removesuffix(".gz"))  # type: ignore[arg-type]
+    elif extension in PARQUET:
+        _write_parquet(frames, stream, types)
+    elif extension == ".xlsx":
+        write_workbook(frames, stream, types)
+    else:
+        for text in _as_text(frames, types, origin or Origin(), extension):
+            stream.write(text.encode())
+            stream.flush()
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], stream: IO[bytes], types: Types) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = to_arrow(next(frames), types)
+    with ParquetWriter(stream, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for frame in frames:
+            writer.write_table(to_arrow(frame, types))
+
+
+def _as_text(
+    frames: Iterable[pl.DataFrame], types: Types, origin: Origin, extension: str
+) -> Iterator[str]:
     for number, frame in enumerate(frames):
-        stream.write(frame.write_csv(include_header=not number).encode())
-        stream.flush()
+        columns = {v.name: (v, types.get(v.name) or type_of(v.dtype)) for v in frame}
+        if extension in JSON_LINES:
+            yield pl.DataFrame({n: _json_values(*c) for n, c in columns.items()}).write_ndjson()
+        else:
+            cells = pl.DataFrame({n: _csv_cells(*column) for n, column in columns.items()})
+            yield _keeping_null_rows(cells).write_csv(
+                include_header=not number, separator=_separator(origin, extension)
+            )
 
 
-def give_back(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
-    return frame
+def _separator(origin: Origin, extension: str) -> str:
+    if extension in (".tsv", ".tab"):
+        return "\t"
+    is_new_kind = origin.separator == "\t" and not origin.extension.startswith(extension)
+    return "," if is_new_kind and extension == ".csv" else origin.separator or ","
+
+
+def _csv_cells(values: pl.Series, column: ColumnType) -> pl.Series:
+    is_plain = values.dtype.is_integer() and not column.group and column.affix == "|"
+    return values if is_plain else column.spell(values)
+
+
+def _keeping_null_rows(cells: pl.DataFrame) -> pl.DataFrame:
+    """Start a row of nulls with `""`, or readers would skip it as an empty row."""
+    if not all(column.has_nulls() for column in cells):
+        return cells
+    is_empty = cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
+    first = cells.to_series().alias("").cast(pl.String).set(is_empty, "")
+    return cells.replace_column(0, first.alias(cells.columns[0]))
+
+
+def _json_values(values: pl.Series, column: ColumnType) -> pl.Series:
+    """Numbers and true or false as themselves, unless JSON would lose their spelling or value."""
+    if values.dtype.is_temporal():
+        stored = as_stored(values, column)
+        return stored if stored.dtype.is_numeric() else column.spell(values)
+    is_worded = values.dtype == pl.Boolean and (column.truth or "true").lower()[:4] != "true"
+    is_infinite = values.dtype.is_float() and values.alias("").is_infinite().any()
+    return column.spell(values) if is_worded or is_infinite else values

@@ -1,0 +1,64 @@
+"""What all cells of text have in common, and the words for null, true and false."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+LITERAL = "\x1f"
+"""Leads a cell that is known to be a string, such as "12" in a pandas object column."""
+
+NULL_WORDS = (
+    *("", "na", "n/a", "n.a.", "nan", "nat", "none", "null", "<na>", "\\n", "-", "--", "–", "—"),
+    *("?", ".", "0000-00-00", "0000-00-00 00:00:00"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+TRUTH_PAIRS = ("true/false", "yes/no", "t/f", "y/n")
+_TRUTH = {"1": True, "0": False} | {
+    word: not side for pair in TRUTH_PAIRS for side, word in enumerate(pair.split("/"))
+}
+
+
+def tidied(cells: pl.Series) -> pl.Series:
+    """Cells without the spaces around them and with accents composed. A blank cell is null."""
+    if not cells.str.contains(r"^[^!-~]|[^ -~]| $|^$").any():
+        return cells
+    text = cells.str.strip_chars().str.normalize("NFC")
+    return text.set(text == "", None).str.strip_prefix(LITERAL)
+
+
+def is_null_word(cells: pl.Series) -> pl.Series:
+    """Which cells stand for null in a column that is not text."""
+    return tidied(cells).str.to_lowercase().is_in(NULL_WORDS).fill_null(True)
+
+
+def per_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`parse(tidied(cells))`, worked out once for each distinct cell."""
+    distinct = cells.drop_nulls().unique()
+    values = parse(tidied(distinct))
+    places = pl.int_range(len(distinct), eager=True, dtype=pl.UInt32)
+    return values.gather(cells.replace_strict(distinct, places, default=None).cast(pl.UInt32))
+
+
+def completed(
+    values: pl.Series, cells: pl.Series, parse: Callable[[pl.Series], pl.Series]
+) -> pl.Series:
+    """The values of a quick parse, with the cells that it missed given to a slower one."""
+    if values.null_count() == cells.null_count():
+        return values
+    found = values.is_not_null()
+    return values.zip_with(found, per_distinct(cells.set(found, None), parse))
+
+
+def parse_booleans(cells: pl.Series) -> pl.Series:
+    return cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+
+
+def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    """Drop blank lines and rows of bare separators. A row of nulls is written `"",,` to stay."""
+    first, *rest = frame
+    if not all(cells.has_nulls() for cells in rest):
+        return frame
+    empty = first.alias("").str.contains(r"^\s+$").fill_null(True)
+    for cells in rest:
+        empty &= cells.alias("").is_null()
+    return frame.filter(~empty) if empty.any() else frame

@@ -1,0 +1,160 @@
+"""Tables in memory: Polars, pandas, Arrow and NumPy."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.errors import InputError
+from synthgate.tables.cells import LITERAL
+from synthgate.tables.header import check_names
+from synthgate.tables.origin import Origin
+from synthgate.tables.source import Source
+from synthgate.tables.types import ColumnType, type_of
+
+_LABEL = "The table"
+_PLAIN_OBJECTS = (Real, Decimal, np.bool_, date, datetime, time)
+
+
+def stored_types(
+    schema: Mapping[str, pl.DataType], dropped: tuple[str, ...]
+) -> dict[str, ColumnType | None]:
+    for name, dtype in schema.items():
+        if (dtype.is_nested() or dtype in (pl.Binary, pl.Object)) and name not in dropped:
+            raise InputError(
+                f"Column {name!r} is of type {dtype.base_type()}, not of single values; "
+                "flatten it, or leave it out with --drop."
+            )
+    return {name: type_of(dtype) for name, dtype in schema.items()}
+
+
+def open_frame(table: Any, dropped: tuple[str, ...]) -> Source:
+    pandas = sys.modules.get("pandas")
+    inferred: list[str] = []
+    if isinstance(table, pl.DataFrame):
+        frame, origin = table, Origin("polars")
+    elif isinstance(table, pl.Series):
+        frame, origin = table.to_frame(), Origin("polars", is_vector=True)
+    elif isinstance(table, pl.LazyFrame):
+        # A query need not give its rows in the same order twice, so it is run once.
+        frame, origin = table.collect(), Origin("lazy")
+    elif isinstance(table, np.ndarray):
+        frame, origin, inferred = _from_numpy(table)
+    elif pandas and isinstance(table, pandas.DataFrame | pandas.Series):
+        frame, origin, inferred = _from_pandas(table, dropped)
+    elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+        check_names(table.schema.names, _LABEL)
+        dtypes = {field.name: str(field.type) for field in table.schema}
+        frame, origin = pl.DataFrame(table), Origin("arrow", dtypes=dtypes)
+    else:
+        raise InputError(
+            f"A {type(table).__name__} is not a table; give a path, a pandas, Polars or Arrow "
+            "table, or a NumPy array."
+        )
+    check_names(frame.columns, _LABEL)
+    types = stored_types(frame.schema, dropped) | dict.fromkeys(inferred)
+    for name, given in origin.dtypes.items():
+        if given == "category" and frame.schema[name] == pl.String:
+            types[name] = ColumnType("text", "Categorical")
+    return replace(Source.of(frame, types), origin=origin)
+
+
+def _from_numpy(array: np.ndarray) -> tuple[pl.DataFrame, Origin, list[str]]:
+    if array.ndim not in (1, 2) or (array.dtype.names and array.ndim == 2):
+        raise InputError(f"An array of shape {array.shape} is not a table of rows and columns.")
+    if array.dtype.names:
+        columns = {name: array[name] for name in array.dtype.names}
+    else:
+        columns = {str(i): x for i, x in enumerate(array.T if array.ndim == 2 else [array])}
+    check_names(list(columns), _LABEL)
+    origin = Origin(
+        "records" if array.dtype.names else "numpy",
+        # The width of a string type is that of the longest value, so it is not kept.
+        dtypes={n: "str" if x.dtype.kind in "US" else x.dtype.name for n, x in columns.items()},
+        is_vector=array.ndim == 1,
+    )
+    frame = pl.DataFrame({name: _from_vector(name, x) for name, x in columns.items()})
+    return frame, origin, [name for name, x in columns.items() if x.dtype == object]
+
+
+def _from_vector(name: str, values: np.ndarray) -> pl.Series:
+    kind = values.dtype.kind
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_vector(name, values.data).set(pl.Series(np.ma.getmaskarray(values)), None)
+    if kind == "O":
+        return _object_cells(name, values)
+    if kind in "UST":
+        return pl.Series(values.astype(str).tolist() if kind == "S" else values.tolist(), dtype=str)
+    if kind in "mM" and not values.dtype.name.endswith(("[ms]", "[us]", "[ns]", "datetime64[D]")):
+        values = values.astype(f"{kind}8[ms]")
+    if kind not in "biufmM":
+        raise InputError(f"Column {name!r} is of type {values.dtype}, which cannot be modelled.")
+    return pl.Series(np.ascontiguousarray(values, values.dtype.newbyteorder("=")))
+
+
+def _object_cells(name: str, values: np.ndarray) -> pl.Series:
+    """Objects as text, each on its own, since no one of them may decide the column's type."""
+
+    def text(value: object) -> str | None:
+        if isinstance(value, str):
+            return LITERAL + value
+        if isinstance(value, list | tuple | dict | set | np.ndarray | bytes):
+            raise InputError(
+                f"Column {name!r} holds a {type(value).__name__}, not single values; "
+                "flatten it, or leave it out with --drop."
+            )
+        written = None if value is None else str(value)
+        if written is None or written in ("nan", "NaN", "NaT", "<NA>"):
+            return None
+        if isinstance(value, timedelta):
+            return str(value.total_seconds())
+        return written if isinstance(value, _PLAIN_OBJECTS) else LITERAL + written
+
+    return pl.Series([text(value) for value in values], dtype=pl.String)
+
+
+def _from_pandas(table: Any, dropped: tuple[str, ...]) -> tuple[pl.DataFrame, Origin, list[str]]:
+    is_vector = table.ndim == 1
+    table = table.to_frame() if is_vector else table
+    names = [str(label) for label in table.columns]
+    check_names(names, _LABEL)
+    columns = {name: table.iloc[:, place] for place, name in enumerate(names)}
+    origin = Origin(
+        "pandas",
+        labels={
+            str(label): int(label) if isinstance(label, Integral) else float(label)
+            for label in table.columns
+            if isinstance(label, Real)
+        },
+        # Names alone: a categorical type itself would bring its levels.
+        dtypes={name: str(column.dtype) for name, column in columns.items()},
+        is_vector=is_vector,
+    )
+    inferred = [name for name in names if origin.dtypes[name] == "object"]
+    for name in {*inferred} & {*dropped}:
+        columns[name] = columns[name].astype("string")
+    frame = pl.DataFrame({name: _from_series(name, column) for name, column in columns.items()})
+    return frame, origin, inferred
+
+
+def _from_series(name: str, column: Any) -> pl.Series:
+    import pyarrow as pa
+
+    if str(column.dtype) == "category":
+        levels = column.cat.categories.to_series()
+        levels = levels.astype("string") if levels.dtype == object else levels
+        codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.UInt32, strict=False)
+        return _from_series(name, levels).gather(codes)
+    if isinstance(column.dtype, np.dtype):
+        return _from_vector(name, column.to_numpy())
+    if str(column.dtype).startswith(("period", "interval")):
+        column = column.astype("string")
+    elif str(column.dtype).startswith("Sparse"):
+        return _from_series(name, column.sparse.to_dense())
+    return pl.Series(pa.array(column))

@@ -1,0 +1,307 @@
+"""From the cells' answers to each column's type. The same code serves exact and noisy counts."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from synthgate.errors import InputError
+from synthgate.spec import Spec
+from synthgate.spec.columns import Kind
+from synthgate.tables import dates
+from synthgate.tables.ballots import ANSWERS, MANY_PLACES, NUMBER_FAMILIES, Tally, truth_pair
+from synthgate.tables.declared import text_type
+from synthgate.tables.numerals import EITHER
+from synthgate.tables.origin import Origin
+from synthgate.tables.types import MOMENTS, NUMBERS, ColumnType, Types
+
+log = logging.getLogger(__name__)
+
+Question = tuple[str, str]
+"""A column's name, and a key of ANSWERS."""
+
+
+@dataclass(frozen=True)
+class Votes:
+    """The count of each answer to one question."""
+
+    counts: Mapping[Any, float]
+    floor: float = 0.0
+    """A count above this is not noise."""
+    hint: float = 0.0
+    """The lower bar that the best answer must pass."""
+
+    @property
+    def present(self) -> list[Any]:
+        """The answers that cells gave, commonest first."""
+        ranked = sorted(self.counts, key=lambda answer: -self.counts[answer])
+        return [
+            answer
+            for rank, answer in enumerate(ranked)
+            if self.counts[answer] > (self.floor if rank else self.hint)
+        ]
+
+
+Poll = Callable[[Sequence[Question], float], dict[Question, Votes]]
+"""Counts the answers to questions, at the given share of whatever budget is left."""
+
+_NO_VOTES = Votes({})
+_FAMILY_SHARE = 0.6
+
+
+def exact_poll(tally: Tally) -> Poll:
+    return lambda questions, _share: {
+        (name, question): Votes({key: tally[name, question, key] for key in ANSWERS[question]})
+        for name, question in questions
+    }
+
+
+def open_columns(types: Mapping[str, ColumnType | None]) -> dict[str, ColumnType | None]:
+    """The columns whose type is not yet known in full."""
+    return {
+        name: known
+        for name, known in types.items()
+        if known is None or _spelling_questions(known) or _precision_questions(known)
+    }
+
+
+def known_from_context(
+    types: Mapping[str, ColumnType | None], spec: Spec, origin: Origin
+) -> dict[str, ColumnType | None]:
+    """Declared numbers need no vote on their decimal mark where the file or the spec implies it."""
+    mark = spec.input.decimal or ("." if origin.implies_decimal_point else None)
+    return {
+        name: replace(known, mark=mark)
+        if known and known.from_text and known.kind in NUMBERS and not known.mark
+        else known
+        for name, known in types.items()
+    }
+
+
+def infer_types(
+    known: Mapping[str, ColumnType | None],
+    poll: Poll,
+    spec: Spec,
+    origin: Origin,
+    like: Types | None = None,
+) -> dict[str, ColumnType]:
+    """Three rounds of questions, each chosen by the answers so far: kind, spelling, precision.
+
+    `like` is a table that this one mirrors, whose spelling settles what the cells leave open.
+    """
+    votes = poll([(name, "family") for name in known if known[name] is None], _FAMILY_SHARE)
+    types = {
+        name: column or _by_family(name, votes[name, "family"], spec)
+        for name, column in known.items()
+    }
+
+    spelling = [(name, ask) for name in types for ask in _spelling_questions(types[name])]
+    later = sum(len(_precision_questions(column)) for column in types.values())
+    votes |= poll(spelling, len(spelling) / max(1, len(spelling) + later))
+    context = _Context(votes, spec, origin, like or {})
+    types = {name: _spelled(name, column, context) for name, column in types.items()}
+
+    votes |= poll([(name, ask) for name in types for ask in _precision_questions(types[name])], 1)
+    return {name: _precise(name, column, context) for name, column in types.items()}
+
+
+def _by_family(name: str, votes: Votes, spec: Spec) -> ColumnType:
+    families = set(votes.present)
+    bounds = spec.column(name).bounds
+    if bounds and all(isinstance(end, int | float) for end in bounds):
+        families = families & {*NUMBER_FAMILIES} or {"point"}
+    if not families and votes.floor:
+        log.warning(
+            f"Column {name!r} has too few filled cells to tell its type privately, so it is "
+            f"taken as text; declare its type under [columns.{name}] if that is wrong."
+        )
+    if families == {"integer"}:
+        return replace(text_type("integer"), mark=".")
+    if families <= {*NUMBER_FAMILIES} and families - {"integer", "long"}:
+        is_plain = "point" in families and "styled" not in families
+        return replace(text_type("float"), mark="." if is_plain else None)
+    kinds: dict[frozenset[str], Kind] = {
+        frozenset({"boolean"}): "boolean",
+        frozenset({"time"}): "time",
+        frozenset({"date"}): "date",
+        frozenset({"datetime"}): "datetime",
+        frozenset({"date", "datetime"}): "datetime",
+    }
+    return text_type(kinds.get(frozenset(families), "text"))
+
+
+def _spelling_questions(column: ColumnType) -> tuple[str, ...]:
+    if not column.from_text:
+        return ()
+    if column.kind in NUMBERS and column.mark is None:
+        return ("notation", "affix")
+    if column.kind == "boolean" and column.truth is None:
+        return ("truth",)
+    if column.kind in MOMENTS and column.format is None:
+        calendar = ("layout", "order", "zeros") if column.kind != "time" else ()
+        return (*calendar, "clock") if column.kind != "date" else calendar
+    return ()
+
+
+def _precision_questions(column: ColumnType) -> tuple[str, ...]:
+    if column.kind in ("float", "decimal") and column.decimals is None:
+        return (f"places{column.mark or '.'}",)
+    if column.kind in ("datetime", "time", "duration") and column.resolution is None:
+        return ("resolution",)
+    return ()
+
+
+@dataclass(frozen=True)
+class _Context:
+    """The answers so far, and everything else that may settle an ambiguous column."""
+
+    votes: dict[Question, Votes]
+    spec: Spec
+    origin: Origin
+    like: Types
+
+    def of(self, name: str, question: str) -> Votes:
+        return self.votes.get((name, question), _NO_VOTES)
+
+    def anywhere(self, question: str) -> set[Any]:
+        """The answers that any column gave beyond doubt."""
+        return {
+            answer
+            for (_, asked), votes in self.votes.items()
+            if asked == question
+            for answer, count in votes.counts.items()
+            if count > votes.floor
+        }
+
+
+def _spelled(name: str, column: ColumnType, context: _Context) -> ColumnType:
+    if not _spelling_questions(column):
+        return column
+    if column.kind == "boolean":
+        return _with_truth(
+            column, context.of(name, "truth"), bool(context.of(name, "family").counts)
+        )
+    if column.kind in NUMBERS:
+        return _with_notation(name, column, context)
+    return _with_format(name, column, context)
+
+
+def _with_truth(column: ColumnType, votes: Votes, is_inferred: bool) -> ColumnType:
+    words = votes.present
+    letters = {word.lower() for word in words if len(word) == 1}
+    # A column of F alone, or of N and T, is more likely a code than a boolean.
+    if is_inferred and (not words or letters not in (set(), {"t", "f"}, {"y", "n"})):
+        return text_type("text")
+    return replace(column, truth=truth_pair(words[0]) if words else "true/false")
+
+
+def _with_notation(name: str, column: ColumnType, context: _Context) -> ColumnType:
+    affixes = [affix for affix in context.of(name, "affix").present if affix != "|"]
+    if len(affixes) > 1 and context.of(name, "family").counts:
+        return text_type("text")
+    notations = [notation.split("|") for notation in context.of(name, "notation").present]
+    mark = context.spec.input.decimal or _decimal_mark(name, notations, context)
+    groups = [sign if group == EITHER else group for group, sign in notations]
+    group = next((group for group in groups if group not in ("", mark)), "")
+    return replace(column, mark=mark, group=group, affix=affixes[0] if affixes else "|")
+
+
+def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> str:
+    """The column's own mark, or else the one that the rest of the table agrees on."""
+    if own := [mark for group, mark in notations if mark and group != EITHER]:
+        return own[0]
+    marks = {notation[-1] for notation in context.anywhere("notation") if notation[0] != EITHER}
+    marks &= {".", ","}
+    if context.origin.implies_decimal_point or "point" in context.anywhere("family"):
+        marks.add(".")
+    doubtful = [mark for group, mark in notations if group == EITHER]
+    if len(marks) == 1:
+        return marks.pop()
+    if not doubtful or (doubtful == ["."] and not marks and context.origin.separator != ";"):
+        return "."
+    if name in context.like and (mirrored := context.like[name].mark):
+        return mirrored
+    raise InputError(
+        f"The numbers in column {name!r} are written like 1{doubtful[0]}234, which may be a little "
+        'over one or over a thousand; set decimal = "." or "," under [input] in the spec.'
+    )
+
+
+def _with_format(name: str, column: ColumnType, context: _Context) -> ColumnType:
+    layout = join = clock = zone = ""
+    if column.kind != "time":
+        layout = next(iter(context.of(name, "layout").present), dates.ISO_DATE)
+        day_first = _is_day_first(name, layout, context)
+        column = replace(column, day_first=day_first)
+        layout = layout if day_first else dates.month_first(layout)
+        if context.of(name, "zeros").present[:1] == ["bare"]:
+            layout = layout.replace("%d", "%-d").replace("%m", "%-m")
+    if column.kind != "date":
+        clocks = context.of(name, "clock").present or [("T", "%H:%M:%S", "")]
+        clock = max((clock for _, clock, _ in clocks), key=dates.CLOCKS.index)
+        if layout:
+            join = clocks[0][0] or " "
+            zone = next((zone for _, _, zone in clocks if zone), "")
+    return replace(
+        column,
+        format=layout + join + clock + zone,
+        time_zone="UTC" if zone else None,
+        time_unit="ns" if clock == dates.CLOCKS[-1] else "us",
+    )
+
+
+def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
+    """The column's own order, or else the one that the rest of the table agrees on."""
+    votes = context.of(name, "order")
+    if context.spec.input.day_first is not None:
+        return context.spec.input.day_first
+    if not dates.has_open_order(layout) and max(votes.counts.values()) <= votes.floor:
+        return None
+    own = replace(votes, counts={key: votes.counts[key] for key in ("day", "month")})
+    orders = set(own.present) or context.anywhere("order") - {"either"}
+    if len(orders) == 1:
+        return "day" in orders
+    if not own.present and name in context.like and context.like[name].day_first is not None:
+        return context.like[name].day_first
+    problem = (
+        "have the day first in some rows and the month first in others"
+        if own.present
+        else "could have the day or the month first, like 03/04/2030"
+    )
+    raise InputError(
+        f"The dates in column {name!r} {problem}; set day_first = true or false under [input] "
+        f"in the spec, or a format under [columns.{name}]."
+    )
+
+
+def _precise(name: str, column: ColumnType, context: _Context) -> ColumnType:
+    for question in _precision_questions(column):
+        answers = context.of(name, question).present
+        if question == "resolution":
+            return _with_resolution(column, answers)
+        if answers:
+            return _with_places(column, answers, context.of(name, "family").present)
+        if column.kind == "decimal":
+            return replace(column, decimals=MANY_PLACES)
+    return column
+
+
+def _with_resolution(column: ColumnType, answers: list[float]) -> ColumnType:
+    if column.from_text and column.time_unit == "ns":
+        return column
+    if not answers and column.format and "f" not in column.format:
+        answers = [1 if any(field in column.format for field in ("%S", "%T", "%s")) else 60]
+    return replace(column, resolution=min(answers, default=None))
+
+
+def _with_places(
+    column: ColumnType, answers: list[tuple[int, int]], families: list[str]
+) -> ColumnType:
+    needed, written = zip(*answers, strict=True)
+    if column.kind == "decimal":
+        return replace(column, decimals=18 if MANY_PLACES in written else max(*needed, *written))
+    if families and not any(needed + written) and not {"point", "long"} & {*families}:
+        return replace(column, kind="integer", storage="Int64")
+    if max(needed) == MANY_PLACES:
+        return column
+    return replace(column, decimals=max(needed), padding=min(written) if column.from_text else None)

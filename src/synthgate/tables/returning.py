@@ -1,0 +1,147 @@
+"""Parsed rows, back in the kind of table and the stored types that they came in."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.tables.origin import Origin
+from synthgate.tables.types import MOMENTS, ColumnType, Types
+
+
+def as_stored(values: pl.Series, column: ColumnType | None) -> pl.Series:
+    """Parsed values in the type that the input kept them in. Categories stay String."""
+    name, values = values.name, values.alias("")
+    if column is None or values.dtype != column.dtype:
+        return values.alias(name)
+    if column.kind == "decimal":
+        values = values.cast(pl.Decimal(column.precision, column.decimals or 0))
+    elif column.kind in MOMENTS and column.format and column.storage != type(values.dtype).__name__:
+        coding = pl.String if is_categorical(column) else getattr(pl, column.storage)
+        values = column.spell(values).cast(coding)
+    elif column.storage == "Null" and not values.count():
+        values = values.cast(pl.Null)
+    return values.alias(name)
+
+
+def is_categorical(column: ColumnType | None) -> bool:
+    return column is not None and column.storage in ("Categorical", "Enum")
+
+
+def to_arrow(frame: pl.DataFrame, types: Types) -> Any:
+    """An Arrow table with no metadata, whose categories are those present."""
+    import pyarrow as pa
+
+    arrays = []
+    for values in frame:
+        column = types.get(values.name)
+        array = as_stored(values, column).rechunk().to_arrow()
+        arrays.append(array.dictionary_encode() if is_categorical(column) else array)
+    return pa.table(arrays, names=frame.columns)
+
+
+def give_back(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+    """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
+    if origin.kind == "arrow":
+        return _to_arrow_as_given(frame, types, origin)
+    frame = pl.DataFrame({v.name: as_stored(v, types.get(v.name)) for v in frame})
+    if origin.kind == "pandas":
+        return _to_pandas(frame, origin)
+    if origin.kind in ("numpy", "records"):
+        return _to_numpy(frame, origin)
+    frame = pl.DataFrame({v.name: _with_levels(v, types.get(v.name)) for v in frame})
+    if origin.kind == "lazy":
+        return frame.lazy()
+    return frame.to_series() if origin.is_vector else frame
+
+
+def _with_levels(values: pl.Series, column: ColumnType | None) -> pl.Series:
+    if column is None or not is_categorical(column):
+        return values
+    values = values.alias("")
+    if column.storage == "Enum":
+        return values.cast(pl.Enum(values.drop_nulls().unique().sort()))
+    return values.cast(pl.Categorical)
+
+
+def _to_arrow_as_given(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+    """Polars has fewer string, date and time types than Arrow."""
+    import pyarrow as pa
+
+    table = to_arrow(frame, types)
+    for place, field in enumerate(table.schema):
+        given = origin.dtypes.get(field.name, "")
+        target = field.type
+        if given in ("string", "string_view") and target == pa.large_string():
+            target = pa.type_for_alias(given)
+        elif given.startswith("dictionary<values=string") and pa.types.is_dictionary(target):
+            target = pa.dictionary(pa.int32(), pa.string())
+        elif given.startswith("timestamp[s") and pa.types.is_timestamp(target):
+            target = pa.timestamp("s", target.tz)
+        elif given.startswith(("date", "time3", "time6", "duration")) and pa.types.is_temporal(
+            target
+        ):
+            target = pa.type_for_alias(given)
+        table = table.set_column(place, field.name, table[place].cast(target, safe=False))
+    return table
+
+
+def _to_numpy(frame: pl.DataFrame, origin: Origin) -> np.ndarray:
+    columns = []
+    for values in frame:
+        given = origin.dtypes.get(values.name)
+        array = values.to_numpy(writable=True)
+        if given == "object":
+            array = np.array(values.to_list(), dtype=object)
+        elif given and _can_hold(given, values):
+            array = array.astype(given)
+        columns.append(array)
+    if origin.kind == "records":
+        return np.rec.fromarrays(columns, names=frame.columns).view(np.ndarray)
+    return columns[0] if origin.is_vector else np.column_stack(columns)
+
+
+def _can_hold(given: str, values: pl.Series) -> bool:
+    """Whether a NumPy type can hold values that a spec or a placeholder may have changed."""
+    if given == "str" or values.dtype == pl.String:
+        return given == "str" and values.dtype == pl.String and not values.has_nulls()
+    return values.dtype.is_temporal() and given.startswith(("datetime", "timedelta"))
+
+
+def _to_pandas(frame: pl.DataFrame, origin: Origin) -> Any:
+    import pandas as pd
+
+    table = pd.DataFrame(
+        {
+            origin.labels.get(values.name, values.name): _to_series(
+                values, origin.dtypes.get(values.name, "")
+            )
+            for values in frame
+        }
+    )
+    return table.iloc[:, 0] if origin.is_vector else table
+
+
+def _to_series(values: pl.Series, given: str) -> Any:
+    import pandas as pd
+
+    if given == "object":
+        return pd.Series(values.to_list(), dtype=object)
+    if given.endswith("[pyarrow]"):
+        array = values.rechunk().to_arrow()
+        return pd.Series(array, dtype=pd.ArrowDtype(array.type))
+    is_masked = given[:1].isupper() or given == "boolean" or values.has_nulls()
+    dtype = values.dtype
+    if dtype.is_integer() and is_masked:
+        column = pd.Series(values.to_list(), dtype=str(dtype))  # the names agree: Int64, UInt16
+    elif dtype == pl.Boolean and is_masked:
+        column = pd.Series(values.to_list(), dtype="boolean")
+    else:
+        column = values.to_pandas(date_as_object=True)
+    is_same_kind = (
+        (given.startswith("Float") and dtype.is_float())
+        or (given.startswith("str") and dtype == pl.String)
+        or (given.startswith("datetime64") and dtype == pl.Datetime)
+        or (given.startswith("timedelta64") and dtype == pl.Duration)
+    )
+    return column.astype(given) if is_same_kind or given == "category" else column

@@ -1,0 +1,124 @@
+"""The noisy vote finds the exact types, and no one row can change what it finds."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+from synthgate.errors import InputError
+from synthgate.privacy.curator import Account, Curator
+from synthgate.privacy.type_vote import settle_types
+from synthgate.spec.document import load_spec
+from synthgate.tables.ballots import ANSWERS, ROWS, tally
+from synthgate.tables.reading import open_table
+from synthgate.tables.settling import check_readable, parse_frame, settled
+
+RHO = 0.004
+SPEC = load_spec(None)
+ODD_CELLS = [
+    *("N/A", "", " 7 ", "007", "1.234", "1,234", "1.234,56", "$5", "1e-30", "9" * 30, "inf", "x"),
+    *("3.14159", "03/04/2030", "13/04/2030", "2030-02-30", "9999-12-31", "4 May 30", "20300131"),
+    *("2030-01-01T10:00:00.123456789+05:30", "1/2/2030 1:05 pm", "10:00", "Y", "TRUE", "１２"),
+]
+
+
+def cells(rows=6_000):
+    rng = np.random.default_rng(0)
+    days = pl.Series(rng.integers(0, 20_000, rows), dtype=pl.Int32).cast(pl.Date)
+    minutes = pl.Series(rng.integers(0, 10**7, rows) * 60 * 10**6).cast(pl.Datetime("us"))
+    return pl.DataFrame(
+        {f"count{i}": rng.integers(0, 100, rows).astype(str) for i in range(5)}
+        | {f"level{i}": rng.choice(["a", "b", "NA"], rows) for i in range(4)}
+        | {
+            "price": [f"{x:.2f}" for x in rng.random(rows) * 100],
+            "code": [f"{x:05}" for x in rng.integers(0, 30_000, rows)],
+            "paid": rng.choice(["Yes", "No", ""], rows),
+            "rare": np.where(rng.random(rows) < 0.15, "5", ""),
+            "day": days.dt.to_string("%d/%m/%Y"),
+            "at": minutes.dt.to_string("%Y-%m-%d %H:%M:%S"),
+        }
+    )
+
+
+def opened(frame, tmp_path, spec=SPEC):
+    frame.write_csv(tmp_path / "t.csv")
+    return open_table(tmp_path / "t.csv", spec, private=True)
+
+
+def vote(source, spec=SPEC, budget=1.0):
+    curator = Curator(source, Account("training", budget))
+    return settle_types(curator, spec, RHO), curator.account.events
+
+
+def test_the_vote_finds_the_exact_types_whatever_one_row_holds(tmp_path):
+    table = cells()
+    exact = settled(opened(table, tmp_path)).types
+    odd = dict.fromkeys(table.columns, "0.123") | {
+        "count0": "007",
+        "count1": "unknown",
+        "day": "04/13/2030",
+        "at": "2030-01-01T10:00:01.5+01:00",
+    }
+    types, events = vote(opened(pl.concat([pl.DataFrame([odd]), table]), tmp_path))
+    assert types == exact
+    assert 0 < math.fsum(event.rho for event in events) <= RHO * (1 + 1e-12)
+
+
+def test_without_privacy_the_vote_is_exact(tmp_path):
+    source = opened(cells(30), tmp_path)
+    assert vote(source, budget=math.inf) == (settled(source).types, [])
+
+
+def test_stored_floats_and_timestamps_vote_on_their_precision():
+    rng = np.random.default_rng(1)
+    table = pl.DataFrame(
+        {
+            "cents": np.append(rng.random(3_000).round(2), 0.123456),
+            "free": rng.random(3_001),
+            "at": pl.Series(np.append(np.arange(3_000) * 3_600_000, 1)).cast(pl.Datetime("ms")),
+        }
+    )
+    types, _ = vote(open_table(table))
+    assert (types["cents"].decimals, types["free"].decimals) == (2, None)
+    assert types["at"].resolution == 3_600
+
+
+def test_nothing_is_spent_on_types_that_are_stored_or_declared(tmp_path):
+    assert vote(open_table(pl.DataFrame({"a": [1], "b": ["x"], "c": [True]})))[1] == []
+    declared = {"a": {"type": "integer"}, "b": {"levels": ["x"]}, "c": {"format": "%Y%m%d"}}
+    spec = load_spec({"columns": declared})
+    table = pl.DataFrame({"a": [1], "b": ["x"], "c": [20300131]})
+    assert vote(opened(table, tmp_path, spec), spec)[1] == []
+
+
+def random_cells(rng, rows):
+    return pl.DataFrame({"x": rng.choice(ODD_CELLS, rows).tolist()}, schema={"x": pl.String})
+
+
+def test_a_cell_gives_at_most_one_listed_answer_to_a_question_whatever_its_neighbours():
+    alone = {cell: tally(pl.DataFrame({"x": [cell]}), {"x": None}) for cell in ODD_CELLS}
+    for counts in alone.values():
+        answers = [key for key in counts.elements() if key != ROWS]
+        assert all(answer in ANSWERS[question] for _, question, answer in answers)
+        assert len({question for _, question, _ in answers}) == len(answers)
+    for seed in range(10):
+        frame = random_cells(np.random.default_rng(seed), 30)
+        assert tally(frame, {"x": None}) == sum((alone[cell] for cell in frame["x"]), Counter())
+
+
+def test_a_cell_parses_the_same_whatever_its_neighbours(tmp_path):
+    frame = pl.DataFrame({"x": ODD_CELLS})
+    for column in set(settled(opened(cells(50), tmp_path)).types.values()):
+        alone = [parse_frame(row, {"x": column}) for row in frame.iter_slices(1)]
+        assert parse_frame(frame, {"x": column}).equals(pl.concat(alone))
+
+
+def test_ambiguity_is_found_before_the_spend(tmp_path):
+    table = pl.DataFrame({"day": ["01/04/2030"] * 3_000 + ["13/04/2030"], "k": "a"})
+    source = opened(table, tmp_path)
+    check_readable(source)
+    with pytest.raises(InputError, match="day_first"):
+        check_readable(source, private=True)
+    check_readable(source, load_spec({"input": {"day_first": True}}), private=True)
