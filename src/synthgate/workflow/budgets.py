@@ -84,6 +84,11 @@ def complete_budgets(
     return completed
 
 
+def without_keys(model: Model) -> Model:
+    """A model that can draw more rows than its unique keys have values."""
+    return replace(model, rules=replace(model.rules, unique=()))
+
+
 @dataclass(frozen=True)
 class _Probe:
     """How far each metric moves when the synthetic rows do.
@@ -145,8 +150,7 @@ def _of_model(probe: _Probe, model: Model, repaired: int, rejected: int) -> Comp
     """
     rng, columns = np.random.default_rng([probe.seed, 2]), probe.synthetic.columns
     rows = min(max(_DRAWN_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
-    # More rows may be drawn than a unique key has values, and keys do not affect a distance.
-    model = replace(model, rules=replace(model.rules, unique=()))
+    model = without_keys(model)
     models = [*model.replicates(_REPLICATES, rng), *[model] * _CONTROLS]
     frames = (each.draw(rows, rng).frame for each in models)
     scores = probe.scores(pl.DataFrame([f.get_column(name) for name in columns]) for f in frames)
