@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -174,7 +175,7 @@ def test_large_integers_lose_no_digit(kind):
 
 FRESH_PROCESS = """
 import polars as pl
-from tests.generators.fitted import fit
+from fitted import fit
 table = pl.DataFrame({"a": list("xyz") * 99, "b": [1, 2, 5] * 99, "name": ["n"] * 297})
 for kind in ("copula", "autoregressive"):
     rules = {"checks": ["if a = 'x' then b = 1"], "combinations": [{"columns": ["a", "b"]}]}
@@ -183,12 +184,12 @@ for kind in ("copula", "autoregressive"):
 """
 
 
-def test_one_seed_gives_one_table_in_two_fresh_processes(pytestconfig):
+def test_one_seed_gives_one_table_in_two_fresh_processes():
     first, second = (
         subprocess.run(
             [sys.executable, "-c", FRESH_PROCESS],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=pytestconfig.rootpath,
+            cwd=Path(__file__).parent,
             capture_output=True,
             check=True,
         ).stdout

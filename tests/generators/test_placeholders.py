@@ -56,7 +56,9 @@ def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp
             "name": ["Zebulon Quux", "Xanthe Quux"] * 1500,
             "email": [None if row % 4 == 0 else f"user{row}@example.org" for row in rows],
             "misc": [f"user{row}@example.org" for row in rows],
+            "phone": ["020 7946 0001" if row < 120 else None for row in rows],
             "store_id": [row % 3 for row in rows],
+            "street": ["paved", "gravel"] * 1500,
         }
     )
     model = fit(table, kind, unit="owner")
@@ -65,7 +67,7 @@ def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp
         content = b"".join(map(archive.read, archive.namelist()))
     assert b"Quux" not in content
     assert b"@example" not in content
-    assert list(model.not_modelled) == ["id", "owner", "name", "email", "misc"]
+    assert list(model.not_modelled) == ["id", "owner", "name", "email", "misc", "phone"]
     output = model.sample(5000, seed=0)
     assert output.schema == table.schema
     for name in model.not_modelled:
@@ -74,6 +76,7 @@ def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp
     assert output["email"].null_count() / 5000 == pytest.approx(0.25, abs=0.04)
     assert output["id"].n_unique() == output["misc"].n_unique() == 5000
     assert set(output["store_id"]) == {0, 1, 2}
+    assert set(output["street"]) == {"paved", "gravel"}
 
 
 def test_a_table_of_150_000_labels_alone_gives_fresh_ones():

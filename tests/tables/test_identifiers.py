@@ -75,7 +75,7 @@ def test_exact_views_leave_out_identifiers_by_name_and_by_value():
             "user_id": [row % 4 for row in rows],
             "label": [f"x{row}" for row in rows],
             "amount": [row * 1.5 for row in rows],
-            "colour": ["red", "blue"] * 100,
+            "telephone": ["none", "own name"] * 100,
         }
     )
     assert list(identifier_columns(frame, load_spec(None))) == ["order_id", "user_id", "label"]

@@ -26,7 +26,12 @@ from synthgate.generators.sampling import Sampler
 from synthgate.generators.survey import learnt_combinations, surveyed
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
-from synthgate.tables.identifiers import described, may_be_category, most_categories
+from synthgate.tables.identifiers import (
+    described,
+    may_be_category,
+    may_be_no_contact,
+    most_categories,
+)
 from synthgate.tables.origin import Origin
 
 if TYPE_CHECKING:
@@ -104,17 +109,16 @@ def _placeholder_plan(
     """The kinds of the columns kept from the generator, and null shares for any it gives up on."""
     kinds = named_placeholders(types, spec, unit_column)
     never_null = {unit_column, *(name for key in spec.rules.unique for name in key)}
-    doubtful = [
-        name
-        for name in kinds
-        if may_be_category(name, spec.column(name))
-        and name != unit_column
-        and (name,) not in spec.rules.unique
-    ]
+    doubtful = [name for name in kinds if name != unit_column and (name,) not in spec.rules.unique]
     free_text = [n for n in types if types[n].kind == "text" and not spec.column(n).levels]
-    share = _SURVEY_SHARE_WITH_NAMES if kinds else _SURVEY_SHARE
-    columns = list(dict.fromkeys([*kinds, *free_text]))
-    survey = surveyed(curator, columns, doubtful, rows, share * curator.rho_left)
+    survey = surveyed(
+        curator,
+        list(dict.fromkeys([*kinds, *free_text])),
+        codes=[name for name in doubtful if may_be_category(name, spec.column(name))],
+        contacts=[n for n in doubtful if may_be_no_contact(n, types[n], spec.column(n))],
+        rows=rows,
+        rho=(_SURVEY_SHARE_WITH_NAMES if kinds else _SURVEY_SHARE) * curator.rho_left,
+    )
     null_shares = {
         name: null_share
         for name, null_share in survey.null_shares.items()

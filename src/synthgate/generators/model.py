@@ -1,7 +1,6 @@
 """A fitted model: sampling from it, saving it and loading it."""
 
 import math
-import operator
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -26,6 +25,7 @@ from synthgate.privacy.events import PrivacyEvent
 from synthgate.storage import PathLike
 from synthgate.tables.origin import Origin
 from synthgate.tables.writing import give_back
+from synthgate.uncertainty.checks import whole_number
 
 BATCH_ROWS = 100_000
 
@@ -117,7 +117,7 @@ class Model(Recipe):
         size: int = BATCH_ROWS,
     ) -> Iterator[pl.DataFrame]:
         """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
-        rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed"))
+        rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
         return (d.frame for d in self.draws(rows, rng, where=where, shares=shares, size=size))
 
     def draw(
@@ -142,7 +142,7 @@ class Model(Recipe):
         over_real_span: bool = False,
     ) -> Iterator[Drawn]:
         """Batches with their repairs and rejections. Bad arguments are refused before the first."""
-        sizes = _batch_sizes(rows, whole_number(size, "The batch size", least=1))
+        sizes = _batch_sizes(rows, whole_number(size, "The batch size", 1))
         if self.arrivals is None:
             return map(Sampler(self, rng, rows, where, shares).take, sizes)
         if rows is not None and (where or shares):
@@ -202,11 +202,5 @@ def _batch_sizes(rows: int | None, size: int) -> Iterator[int]:
     """No rows still give one batch, which carries the columns."""
     if rows is None:
         return repeat(size)
-    rows = whole_number(rows, "The number of rows")
+    rows = whole_number(rows, "The number of rows", 0)
     return (min(size, rows - start) for start in range(0, max(rows, 1), size))
-
-
-def whole_number(value: Any, what: str, least: int = 0) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return operator.index(value)

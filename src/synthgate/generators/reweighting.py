@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.generators.model import whole_number
 from synthgate.generators.quantiles import QuantileMap, mapped
 from synthgate.generators.raking import observed_margin, raked, total_margin
 from synthgate.generators.rules.ruleset import require_columns
@@ -22,6 +21,7 @@ from synthgate.tables.settling import conformed, settled
 from synthgate.tables.source import Source
 from synthgate.tables.types import Floats
 from synthgate.tables.writing import give_back
+from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
 REAL_ROWS = 500_000
@@ -43,7 +43,7 @@ class Reweighted:
 
         Resampling is systematic, so every count is within one of what is expected.
         """
-        rows = len(self.weights) if rows is None else whole_number(rows, "The number of rows")
+        rows = len(self.weights) if rows is None else whole_number(rows, "The number of rows", 0)
         rng, mass = np.random.default_rng(seed), np.cumsum(self.weights)
         points = (np.arange(rows) + rng.random()) * mass[-1] / max(rows, 1)
         picks = rng.permutation(np.searchsorted(mass[:-1], points, side="right"))

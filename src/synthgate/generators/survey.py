@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from synthgate.generators.rules.ruleset import combination_rule
 from synthgate.generators.rules.sorts import Types
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.curator import UNIT, Curator
-from synthgate.tables.identifiers import most_categories
+from synthgate.tables.identifiers import contact_count, most_categories, most_stray_contacts
 
 # Noise passes 4.5σ once in 300,000 times, so a column without nulls gets none.
 _SIGMAS = 4.5
@@ -27,43 +28,58 @@ _SIGMAS = 4.5
 class Survey:
     null_shares: dict[str, float]
     categories: list[str]
-    """The doubtful columns that have few enough values to be modelled."""
+    """The doubtful columns that are to be modelled after all."""
 
 
 def surveyed(
-    curator: Curator, columns: list[str], doubtful: Collection[str], rows: float, rho: float
+    curator: Curator,
+    columns: list[str],
+    *,
+    codes: list[str],
+    contacts: list[str],
+    rows: float,
+    rho: float,
 ) -> Survey:
-    """How often columns that may get placeholders are null, and how many values some have.
+    """How often the columns that may get placeholders are null, and which are categories.
 
-    A row is null in a column or adds at most one distinct value to it, hence a sensitivity of
+    Among them, `codes` are if they have few values, and `contacts` if few rows look like one. In
+    each column a row is null, or adds at most one to one of those counts, so the sensitivity is
     √columns. Counting values only up to a cap keeps that, and bounds the memory.
     """
     if not columns:
         return Survey({}, [])
-    most, doubtful = most_categories(rows), list(doubtful)
-    cap = most + math.ceil(2 * _SIGMAS * curator.sigma(math.sqrt(len(columns)), rho)) + 1
+    sensitivity = math.sqrt(len(columns))
+    margin = _SIGMAS * curator.sigma(sensitivity, rho)
+    cap = most_categories(rows) + math.ceil(2 * margin) + 1
+    tally = partial(_tally, columns, contacts, codes, cap)
     noisy = curator.measure(
-        curator.tabulate(partial(_tally, columns, doubtful, cap), partial(_merged_tallies, cap)),
+        curator.tabulate(tally, partial(_merged_tallies, cap)),
         lambda tally: np.array([*tally[0], *map(len, tally[1])], dtype=np.int64),
-        sensitivity=math.sqrt(len(columns)),
+        sensitivity=sensitivity,
         rho=rho,
-        purpose="nulls and distinct values of identifiers",
+        purpose="nulls and values of columns that may be identifiers",
     )
-    nulls, distinct = np.split(noisy.values, [len(columns)])
-    floor = max(_SIGMAS * noisy.sigma, FEWEST_UNITS * curator.max_rows)
+    nulls, evidence = np.split(noisy.values, [len(columns)])
+    floor = max(margin, FEWEST_UNITS * curator.max_rows)
     shares = np.where(nulls < floor, 0.0, np.clip(nulls / max(rows, 1), 0, 1))
+    present = dict(zip(columns, rows * (1 - shares), strict=True))
+    limits = [most_stray_contacts(present[name]) for name in contacts]
+    limits += [most_categories(present[name]) for name in codes]
     return Survey(
         dict(zip(columns, shares.round(4).tolist(), strict=True)),
-        [name for name, count in zip(doubtful, distinct, strict=True) if count <= most],
+        list(compress([*contacts, *codes], evidence <= limits)),
     )
 
 
 _Tally = tuple[np.ndarray, list[pl.Series]]
 
 
-def _tally(columns: list[str], doubtful: list[str], cap: int, frame: pl.DataFrame) -> _Tally:
-    nulls = np.array([frame.get_column(name).null_count() for name in columns])
-    return nulls, [nameless(frame, name).drop_nulls().unique().head(cap) for name in doubtful]
+def _tally(
+    columns: list[str], contacts: list[str], codes: list[str], cap: int, frame: pl.DataFrame
+) -> _Tally:
+    counts = [frame.get_column(name).null_count() for name in columns]
+    counts += [contact_count(frame.get_column(name)) for name in contacts]
+    return np.array(counts), [nameless(frame, n).drop_nulls().unique().head(cap) for n in codes]
 
 
 def _merged_tallies(cap: int, a: _Tally, b: _Tally) -> _Tally:

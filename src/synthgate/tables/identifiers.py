@@ -77,11 +77,12 @@ _MOST_CATEGORIES = 1_000
 _ROWS_PER_CATEGORY = 20
 _FEWEST_ROWS_TO_TELL = 20
 
+_CONTACTS = ("email", "phone", "address", "ip_address", "url")
 _DESCRIPTIONS = {
     "identifier": "an identifier",
     "text": "free text",
     **dict.fromkeys(("name", "first_name", "last_name"), "a person's name"),
-    **dict.fromkeys(("email", "phone", "address", "ip_address", "url"), "a contact"),
+    **dict.fromkeys(_CONTACTS, "a contact"),
 }
 
 
@@ -112,8 +113,24 @@ def may_be_category(name: str, column_spec: ColumnSpec) -> bool:
     return _kind_by_name(name) in ("identifier", "text")
 
 
+def may_be_no_contact(name: str, column_type: ColumnType, column_spec: ColumnSpec) -> bool:
+    """Whether only its values can tell: `telephone` may hold "none", and `street` "paved"."""
+    by_name = column_spec.placeholder is None and column_type.kind == "text"
+    return by_name and _kind_by_name(name) in _CONTACTS
+
+
+def contact_count(values: pl.Series) -> int:
+    """The rows that could be a contact, which has a digit, an at sign or a dotted name."""
+    return int(values.alias("").cast(pl.String).str.contains(r"[0-9@]|\w\.\w").sum())
+
+
+def most_stray_contacts(rows: float) -> float:
+    """The most such rows with which a column still counts as a category."""
+    return rows / _ROWS_PER_CATEGORY
+
+
 def most_categories(rows: float) -> int:
-    """The most distinct values with which such a column counts as a category."""
+    """The most distinct values with which a doubtful column counts as a category."""
     return int(min(rows / _ROWS_PER_CATEGORY, _MOST_CATEGORIES))
 
 
@@ -135,9 +152,12 @@ def _reason(values: pl.Series, spec: Spec) -> str | None:
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     stored = ColumnType("text" if is_text else "float" if values.dtype.is_numeric() else "boolean")
     present = values.alias("").drop_nulls()
-    if kind := placeholder_kind(name, stored, declared):
-        if may_be_category(name, declared) and present.n_unique() <= most_categories(len(values)):
-            return None
+    kind = placeholder_kind(name, stored, declared)
+    if kind and may_be_category(name, declared):
+        kind = None if present.n_unique() <= most_categories(len(present)) else kind
+    elif kind and may_be_no_contact(name, stored, declared):
+        kind = None if contact_count(values) <= most_stray_contacts(len(present)) else kind
+    if kind:
         return f"it is {described(kind)}"
     if declared.placeholder is False or declared.levels or declared.prefix:
         return None
