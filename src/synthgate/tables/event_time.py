@@ -61,12 +61,10 @@ class EventAxis:
         per_tick = self._micros_per_tick(values.dtype)
         ticks = (values.to_physical() if values.dtype.is_temporal() else values).fill_null(0)
         if not ticks.dtype.is_integer():
-            scaled = (ticks.cast(pl.Float64) * per_tick).fill_nan(0).round()
-        elif per_tick < 1:
-            scaled = ticks.cast(pl.Int128) // round(1 / per_tick)
-        else:
-            scaled = ticks.cast(pl.Int128) * round(per_tick)
-        return scaled.clip(-_FURTHEST, _FURTHEST).cast(pl.Int64).to_numpy()
+            scaled = np.nan_to_num(ticks.cast(pl.Float64).to_numpy() * per_tick)
+            return scaled.clip(-_FURTHEST, _FURTHEST).round().astype(np.int64)
+        whole = ticks.cast(pl.Int64, strict=False).fill_null(_FURTHEST).to_numpy()
+        return _rescaled(whole, per_tick, _FURTHEST)
 
     def values(self, micros: Micros, column_type: ColumnType) -> pl.Series:
         """The inverse of `micros`. A time that the type cannot hold is refused."""
@@ -74,10 +72,9 @@ class EventAxis:
         per_tick = self._micros_per_tick(dtype)
         if column_type.kind in ("float", "decimal"):
             return column_type.from_numbers(micros / per_tick, self.column)
-        wide = pl.Series(self.column, micros, pl.Int128)
-        ticks = wide * round(1 / per_tick) if per_tick < 1 else wide // round(per_tick)
-        values = ticks.cast(pl.Int64, strict=False).cast(dtype, strict=False)
-        if values.has_nulls():
+        ticks = _rescaled(micros, 1 / per_tick, 2**63 - 1)
+        values = pl.Series(self.column, ticks).cast(dtype, strict=False)
+        if values.has_nulls() or np.any(np.abs(micros / per_tick) >= 2**63):
             raise InputError(
                 f"The events have run past the last time that {self.column!r} can hold as "
                 f"{column_type.storage}; ask for fewer rows."
@@ -106,3 +103,11 @@ class EventAxis:
 def hour_of_week(local: Micros) -> Micros:
     """0 is the first hour of Monday, and 167 the last of Sunday."""
     return (local - MONDAY) % WEEK // HOUR
+
+
+def _rescaled(ticks: Micros, factor: float, furthest: int) -> Micros:
+    """Exactly, for a factor that is a whole number or one over a whole number."""
+    if factor < 1:
+        return ticks // round(1 / factor)
+    limit = furthest // round(factor)
+    return ticks.clip(-limit, limit) * round(factor)

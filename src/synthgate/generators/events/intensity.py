@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.tables.event_time import HOUR, MONDAY, WEEK, Micros
 from synthgate.tables.types import Floats
 
 HOURS = WEEK // HOUR
+SHORTEST_RHYTHM = 6 * HOUR
+"""A shorter span has a trend alone."""
 _RAKING_ROUNDS = 30
 
 
@@ -31,10 +34,8 @@ class Intensity:
 
         Raking allows for a span that holds some hours of the week more often than others.
         """
-        weeks, rest = np.divmod(edges - MONDAY, WEEK)
-        elapsed = weeks[:, None] + np.clip(rest[:, None] / HOUR - np.arange(HOURS), 0, 1)
-        exposure = np.diff(elapsed, axis=0)
-        seen = exposure.sum(axis=0) >= 0.5
+        exposure = _exposure(edges)
+        seen = (exposure.sum(axis=0) >= 0.5) & (np.ptp(edges) >= SHORTEST_RHYTHM)
         factors = np.ones(HOURS)
         for _ in range(_RAKING_ROUNDS):
             levels = _ratio(trend, exposure @ factors)
@@ -52,6 +53,14 @@ class Intensity:
         weeks, rest = np.divmod(np.interp(shares, self.shares, ends) + beyond, self._week[-1])
         within = np.interp(rest, self._week, np.arange(HOURS + 1) * HOUR)
         return self._monday + weeks.astype(np.int64) * WEEK + within.astype(np.int64)
+
+    def open_hours(self) -> NDArray[np.bool_]:
+        """The hours of the week with events, judged well inside the span, whose ends are vague."""
+        seen = _exposure(self.inverse(np.array([0.02, 0.98])))[0] >= 0.99
+        if not np.any(seen * self.factors):
+            return np.ones(HOURS, bool)
+        factors = _filled(np.array(self.factors), seen)
+        return factors > np.average(factors, weights=factors) / 5
 
     def _worked(self, local: Micros) -> Floats:
         """The integral of the weekly factors alone."""
@@ -71,8 +80,8 @@ class Intensity:
         return self._worked(np.array(self.edges))
 
 
-def denoised_profile(counts: Floats, sigma: float) -> Floats:
-    """Noisy counts by hour of the week, shrunk toward weekday × hour, and that toward flat."""
+def denoised_profile(counts: Floats, sigma: float, pilot: Floats) -> Floats:
+    """Noisy counts by hour of the week, shrunk toward weekday × hour, or `pilot` if nearer."""
     if not sigma:
         return counts
     table = counts.reshape(7, 24)
@@ -80,10 +89,17 @@ def denoised_profile(counts: Floats, sigma: float) -> Floats:
     active = table[:, by_hour > 0]
     by_day = _margin(active.sum(axis=1), sigma * np.sqrt(active.shape[1]))
     product = np.outer(by_day / by_day.sum(), by_hour).ravel()
-    profile = np.zeros(HOURS)
-    open_hours = product > 0
-    profile[open_hours] = _shrunk(counts[open_hours], product[open_hours], sigma)
+    prior = min(product, pilot, key=lambda prior: np.sum((counts - prior) ** 2))
+    profile, open_hours = np.zeros(HOURS), prior > 0
+    profile[open_hours] = _shrunk(counts[open_hours], prior[open_hours], sigma)
     return profile.clip(0)
+
+
+def _exposure(edges: Micros) -> Floats:
+    """How often each hour of the week comes between one edge and the next."""
+    weeks, rest = np.divmod(edges - MONDAY, WEEK)
+    elapsed = weeks[:, None] + np.clip(rest[:, None] / HOUR - np.arange(HOURS), 0, 1)
+    return np.diff(elapsed, axis=0)
 
 
 def _margin(totals: Floats, sigma: float) -> Floats:
@@ -108,7 +124,7 @@ def _ratio(wanted: Floats, present: Floats) -> Floats:
     return np.divide(wanted, present, out=np.zeros(present.size), where=present > 0)
 
 
-def _filled(factors: Floats, seen: np.ndarray) -> Floats:
+def _filled(factors: Floats, seen: NDArray[np.bool_]) -> Floats:
     """An hour outside a short span is like that hour on other days, or else like the mean."""
     days = seen.reshape(7, 24).sum(axis=0)
     totals = (factors * seen).reshape(7, 24).sum(axis=0)

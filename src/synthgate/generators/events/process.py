@@ -13,14 +13,17 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from synthgate.errors import InputError
-from synthgate.generators.events.intensity import HOURS, Intensity, denoised_profile
+from synthgate.generators.events.intensity import (
+    HOURS,
+    SHORTEST_RHYTHM,
+    Intensity,
+    denoised_profile,
+)
 from synthgate.generators.events.irregular import Irregular
 from synthgate.generators.events.regular import Regular, find_beat
 from synthgate.generators.events.summary import ROW_SENSITIVITY, Survey, Times
 from synthgate.generators.interface import Generator, State, Task
-from synthgate.spec import Spec
 from synthgate.tables.event_time import DAY, HOUR, MINUTE, SECOND, EventAxis, Micros, hour_of_week
-from synthgate.tables.event_time import check_event_column as check_event_column
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 
 BUDGET_SHARE = 0.15
@@ -60,14 +63,15 @@ class ArrivalProcess:
         grids = survey.measure("grid", 0.05, ROW_SENSITIVITY, grid_counts)
         grid = max(_coarsest(grids.values, rows), _tick(axis, task.types[name]))
         hours = survey.measure("hours of the week", 0.3, ROW_SENSITIVITY, hour_counts)
-        edges, trend = _trend(axis.local(axis.micros(drawn)), grid, rows)
-        intensity = Intensity.raked(edges, trend, denoised_profile(hours.values, hours.sigma))
+        local = axis.local(axis.micros(drawn))
+        expected = np.bincount(hour_of_week(local), minlength=HOURS) * rows / local.size
+        edges, trend = _trend(local, grid, rows)
+        profile = denoised_profile(hours.values, hours.sigma, expected)
+        intensity = Intensity.raked(edges, trend, profile)
 
         arrivals: Regular | Irregular
         if beat:
-            factors = np.array(intensity.factors)
-            start, events = int(edges[0]), rows / kept
-            arrivals = Regular.fit(survey.rest(), axis, beat, factors, start, events, kept)
+            arrivals = Regular.fit(survey.rest(), axis, beat, intensity, rows / kept, kept)
         else:
             arrivals = Irregular.fit(survey.rest(), intensity, grid, rows, kept, task.rng)
         moving = {other: task.types[other] for other in (name, *_following(pilot, name))}
@@ -87,10 +91,6 @@ class ArrivalProcess:
     def restore(cls, state: State, types: Mapping[str, ColumnType]) -> "ArrivalProcess":
         moving = {name: types[name] for name in state.settings["types"]}
         return TypeAdapter(cls).validate_python(state.settings | {"types": moving})
-
-
-def generator_types(types: Mapping[str, ColumnType], spec: Spec) -> Mapping[str, ColumnType]:
-    return types
 
 
 def generator_task(task: Task) -> Task:
@@ -134,7 +134,11 @@ def _trend(pilot: Micros, grid: int, rows: float) -> tuple[Micros, Floats]:
     """
     origin = pilot.min() - pilot.min() % grid
     times = (pilot - origin) // grid + np.linspace(0, 1, pilot.size, endpoint=False)
-    edges = np.quantile(times, np.linspace(0, 1, int(np.clip(rows / 500, 4, 64)) + 1))
+    pieces = int(np.clip(rows / 500, 4, 64))
+    if np.ptp(pilot) >= SHORTEST_RHYTHM:
+        # A finer trend could not be told apart from the weekly pattern.
+        pieces = int(np.clip(np.ptp(pilot) // (4 * DAY), 1, pieces))
+    edges = np.quantile(times, np.linspace(0, 1, pieces + 1))
     low, lowish, highish, high = np.quantile(times, [0.02, 0.06, 0.94, 0.98])
     first = max(low - (lowish - low) / 2, edges[0])
     last = min(high + (high - highish) / 2, edges[-1])

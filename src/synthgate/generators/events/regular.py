@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from synthgate.generators.events.intensity import HOURS
+from synthgate.generators.events.intensity import HOURS, Intensity
 from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, Survey, Times
 from synthgate.tables.event_time import (
     DAY,
@@ -54,13 +54,15 @@ class Regular:
         survey: Survey,
         axis: EventAxis,
         beat: tuple[int, int],
-        factors: Floats,
-        start: int,
+        intensity: Intensity,
         events: float,
         kept: float,
     ) -> "Regular":
         step, per_tick = beat
-        open_hours = factors > factors.max() / 10
+        open_hours = intensity.open_hours()
+        if step > HOUR:
+            # Such ticks miss most hours anyway, and move among them when the clocks change.
+            open_hours = np.repeat(open_hours.reshape(7, 24).any(axis=1), 24)
         unit = next(unit for unit in (MINUTE, SECOND, step) if step % unit == 0)
         phase = unit * survey.select(
             "phase", 0.25, 1, lambda times: phase_counts(times, step, unit)
@@ -72,7 +74,8 @@ class Regular:
             lambda times: skip_counts(times, step, open_hours),
         )
         skips = _unthinned(noisy.values, noisy.sigma, 1 - (1 - kept) ** per_tick)
-        start = start if step % DAY == 0 else int(axis.instants(np.array([start]))[0])
+        local = intensity.inverse(np.array([0.5 / events]))
+        start = int((local if step % DAY == 0 else axis.instants(local))[0])
         first = start + (phase + MONDAY - start + step // 2) % step - step // 2
         return cls(first, step, per_tick, events, open_hours.tolist(), skips.tolist())
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from synthgate.errors import InputError
 from synthgate.generators.events.process import ArrivalProcess
-from synthgate.generators.interface import Generator, Region, Regions
+from synthgate.generators.interface import Generator, Region
 from synthgate.tables.event_time import DAY, HOUR, WEEK, Micros, hour_of_week
 from synthgate.tables.types import to_numbers
 
@@ -30,19 +30,17 @@ class Timeline:
         self._advance = process.arrivals.clock(process.axis, dated)
         self._latest = np.iinfo(np.int64).min
 
-    def draw(
-        self, rows: int, rng: np.random.Generator, within: Regions | None = None
-    ) -> pl.DataFrame:
-        name, within = self._axis.column, dict(within or {})
-        if name in within or not rows:
-            return self._process.in_order(self._generator.draw(rows, rng, within))
-        undated = rng.binomial(rows, self._process.undated)
-        frames = self._events(rows - undated, rng, within) if undated < rows else []
-        if undated:
-            frames.append(self._generator.draw(undated, rng, within | {name: Region(null=True)}))
-        return pl.concat(frames)
+    def draw(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
+        """Rows whose time is null are scattered among the others."""
+        is_undated = rng.random(rows) < self._process.undated
+        undated = int(is_undated.sum())
+        frames = self._events(rows - undated, rng) if undated < rows else []
+        if undated or not rows:
+            within = {self._axis.column: Region(null=True)} if undated else None
+            frames.append(self._generator.draw(undated, rng, within))
+        return pl.concat(frames)[np.argsort(np.argsort(is_undated, kind="stable"))]
 
-    def _events(self, count: int, rng: np.random.Generator, within: Regions) -> list[pl.DataFrame]:
+    def _events(self, count: int, rng: np.random.Generator) -> list[pl.DataFrame]:
         instants = np.maximum(np.sort(self._advance(count, rng)), self._latest)
         self._latest = instants[-1]
         local = self._axis.local(instants)
@@ -54,13 +52,13 @@ class Timeline:
         part = (laps > laps[0]).astype(int) + ((laps == laps[-1]) & (laps > laps[0]))
         frames = []
         for chosen in (part == number for number in np.unique(part)):
-            frame = self._rows_near(start + places[chosen], rng, within)
+            frame = self._rows_near(start + places[chosen], rng)
             own = self._axis.local(self._axis.micros(frame.get_column(self._axis.column)))
             order = _matched(own, places[chosen], hour_of_week(local[chosen]))
             frames.append(self._moved(frame[order], instants[chosen]))
         return frames
 
-    def _rows_near(self, local: Micros, rng: np.random.Generator, within: Regions) -> pl.DataFrame:
+    def _rows_near(self, local: Micros, rng: np.random.Generator) -> pl.DataFrame:
         """Rows from that stretch of the real span, or from a wider one if it has none."""
         name, (start, end) = self._axis.column, self._process.span
         if np.ptp(local) < 0.95 * (end - start):
@@ -70,9 +68,9 @@ class Timeline:
                 with suppress(InputError):
                     low, high = to_numbers(self._axis.values(ends, self._process.types[name]))
                     stretch = {name: Region(intervals=((low, high),))}
-                    return self._generator.draw(local.size, rng, {**within, **stretch})
+                    return self._generator.draw(local.size, rng, stretch)
         dated = {name: Region(intervals=((-math.inf, math.inf),))}
-        return self._generator.draw(local.size, rng, {**within, **dated})
+        return self._generator.draw(local.size, rng, dated if self._process.undated else None)
 
     def _moved(self, frame: pl.DataFrame, instants: Micros) -> pl.DataFrame:
         """The rows at these times, with the times that follow the event moved by as much."""
