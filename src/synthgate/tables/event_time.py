@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
-from synthgate.tables.types import ColumnType, to_numbers
+from synthgate.tables.types import TICKS_PER_SECOND, ColumnType, to_numbers
 
 Micros = NDArray[np.int64]
 
-TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECOND = TICKS_PER_SECOND["us"]
 MINUTE, HOUR, DAY, WEEK = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND, 604_800 * SECOND
 MONDAY = 4 * DAY

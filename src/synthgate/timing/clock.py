@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.tables.event_time import TICKS_PER_SECOND
-from synthgate.tables.types import Floats
+from synthgate.tables.types import TICKS_PER_SECOND, Floats
 from synthgate.timing.eras import OUTLIER, Labels, Line, find_eras, runs
 from synthgate.timing.readings import Readings, as_series, readings_of, unit_of
 from synthgate.uncertainty.coverage import coverage_factor
@@ -157,13 +156,11 @@ def _estimates(line: Line, base: float, tau: Floats, residuals: Floats) -> list[
     def u_line(at: float) -> float:
         return math.sqrt(noise * (1 / line.sizes[0] + (at - line.centres[0]) ** 2 / line.spread))
 
-    squares = line.residuals**2
-    u_variance = max(squares.std(), line.variance * (n_eff < 100) * 2**0.5) / math.sqrt(n_eff)
     uncertainties = [
         math.hypot(u_line(0.0), np.spacing(offset) / 2),
         math.sqrt(noise / line.spread),
         max(u_line(tau[0]), u_line(tau[-1])) + _beyond_largest(line.residuals) / k,
-        u_variance / (2 * jitter) if jitter else 0.0,
+        _reach_of_jitter(line, k) / k,
     ]
     details = {"pairs": tau.size, "dof": dof, "dependence": line.dependence}
     return [
@@ -183,6 +180,21 @@ def _estimates(line: Line, base: float, tau: Floats, residuals: Floats) -> list[
             values, uncertainties, (-math.inf, -math.inf, 0.0, 0.0), strict=True
         )
     ]
+
+
+def _reach_of_jitter(line: Line, k: float) -> float:
+    """How far the true standard deviation may lie above the fitted one.
+
+    Its logarithm has variance (kurtosis − 1)/4n. Few pairs rarely show their tails, so the
+    kurtosis is raised by a margin that shrinks with their number.
+    """
+    if not line.variance:
+        return 0.0
+    squares, pairs = line.residuals**2, line.residuals.size
+    excess = float(np.var(squares / squares.mean())) + 10 / math.sqrt(pairs)
+    return math.sqrt(line.variance) * math.expm1(
+        k * math.sqrt(excess * line.dependence / pairs) / 2
+    )
 
 
 def _beyond_largest(residuals: Floats) -> float:

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.tables.event_time import TICKS_PER_SECOND, TOO_LARGE_FOR_SECONDS
-from synthgate.tables.types import Floats
+from synthgate.tables.event_time import TOO_LARGE_FOR_SECONDS
+from synthgate.tables.types import TICKS_PER_SECOND, Floats
 
 _SECONDS_AT_2000, _SECONDS_AT_2100 = 946_684_800, 4_102_444_800
 

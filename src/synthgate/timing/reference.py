@@ -63,6 +63,10 @@ class Reference:
             for rows in (self._rows, self._rows / self._dependence[self._asked_of])
         )
 
+    @property
+    def digest(self) -> bytes:
+        return repr(self.binnings).encode() + self._shares.round(9).tobytes()
+
     def new_bets(self) -> Bets:
         return Bets(self._alpha, np.zeros((TILTS.size, self._asked_of.size)))
 

@@ -7,15 +7,20 @@ allowed. Until then its rows may come in any order; after that they are late, an
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from synthgate.tables.event_time import Micros
+from synthgate.errors import InputError
+from synthgate.spec.time import TimeSpec
+from synthgate.tables.event_time import SECOND, Micros
 from synthgate.timing.tally import Tally
 
 _NEVER = -(2**62)
+_MOST_PANES = 100
+_LONGEST_SECONDS = 1e11
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,43 @@ class Windows:
     def waiting(self) -> int:
         """Rows that no window has held."""
         return int(sum(tally.rows for tally in (*self.open.values(), *self.held.values())))
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {
+            name: list(value.items())
+            for name, value in vars(self).items()
+            if isinstance(value, dict)
+        }
+
+    def restored(self, state: dict[str, Any]) -> "Windows":
+        tallies = {
+            name: {int(pane): Tally.stacked([tally]).unstacked()[0] for pane, tally in state[name]}
+            for name in ("open", "recent", "held")
+        }
+        counts = {name: Counter(dict(state[name])) for name in ("late", "malformed")}
+        return replace(self, **(state | tallies | counts))
+
+
+def windows_for(time: TimeSpec) -> Windows:
+    window = time.window
+    if window.span and time.column is None:
+        raise InputError("A window with a span needs a time column; name it with --time.")
+    if window.lateness and not window.span:
+        raise InputError("Lateness applies only to windows of time; give them a --span.")
+    if max(window.span or 0, window.lateness) > _LONGEST_SECONDS:
+        raise InputError(f"A span or lateness may be at most {_LONGEST_SECONDS:g} seconds.")
+    length, scale = (window.span, SECOND) if window.span else (window.rows, 1)
+    step = round(min(window.step or length, 2 * length) * scale)
+    panes = round(length * scale / step) if step else 0
+    if (
+        not 1 <= panes <= _MOST_PANES
+        or abs(panes * step - length * scale) >= scale / SECOND * panes
+    ):
+        raise InputError(
+            f"A window of {length:g} cannot move by {window.step or length:g}; it must be a whole "
+            f"number of steps long, and at most {_MOST_PANES}."
+        )
+    return Windows(step, panes, round(window.lateness * scale), window.n_eff_min)
 
 
 def _taken(counts: Counter[int], last_pane: int) -> int:
