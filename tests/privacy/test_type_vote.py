@@ -9,7 +9,7 @@ import pytest
 
 from synthgate.errors import InputError
 from synthgate.privacy.curator import Account, Curator
-from synthgate.privacy.type_vote import settle_types
+from synthgate.privacy.type_vote import settle_types, vote_noise
 from synthgate.spec.document import load_spec
 from synthgate.tables.ballots import ANSWERS, ROWS, tally
 from synthgate.tables.reading import open_table
@@ -115,10 +115,18 @@ def test_a_cell_parses_the_same_whatever_its_neighbours(tmp_path):
         assert parse_frame(frame, {"x": column}).equals(pl.concat(alone))
 
 
-def test_ambiguity_is_found_before_the_spend(tmp_path):
-    table = pl.DataFrame({"day": ["01/04/2030"] * 3_000 + ["13/04/2030"], "k": "a"})
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["01/04/2030"] * 3_000 + ["13/04/2030"],
+        ["01/04/2030"] * 3_000 + ["unknown"],
+        ["13/04/2030"] * 50,
+    ],
+)
+def test_a_date_order_that_the_vote_would_miss_is_refused_before_the_spend(tmp_path, days):
+    table = pl.DataFrame({"day": days, "k": "a"})
     source = opened(table, tmp_path)
     check_readable(source)
     with pytest.raises(InputError, match="day_first"):
-        check_readable(source, private=True)
+        check_readable(source, private=True, noise=vote_noise(2, RHO))
     check_readable(source, load_spec({"input": {"day_first": True}}), private=True)

@@ -57,6 +57,7 @@ SAME_TABLE = {
     "spaces": CLEAN.replace(",", ", ").replace(" 1234.5", ' "1,234.5"'),
     "quoted": "".join(f'"{line}"\n'.replace(",", '","') for line in CLEAN.splitlines()),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "no-break spaces": CLEAN.replace(" ", "\u00a0"),
     "title": "Customers\n" + CLEAN,
     "title set apart": "Customers, by day\n\n" + CLEAN,
     "padded title": "Customers,,\n,,\n" + CLEAN,
@@ -102,6 +103,11 @@ def test_gzip_and_json_lines(saved):
     assert_frame_equal(read_table(saved(gzip.compress(CLEAN.encode()), "T.CSV.gz")), TABLE)
     assert_frame_equal(read_table(saved("\ufeff" + lines + "\n\n", "t.jsonl")), TABLE)
     assert_frame_equal(read_table(saved(gzip.compress(lines.encode()), "t.ndjson.gz")), TABLE)
+
+
+def test_json_lines_as_python_writes_them(saved):
+    path = saved('{"a": NaN, "b": "NaN \\" NaN"}\n{"a": -Infinity}\n', "t.jsonl")
+    assert read_table(path).rows() == [(None, 'NaN " NaN'), (float("-inf"), None)]
 
 
 def test_a_workbook_with_a_title_an_empty_row_and_a_margin(tmp_path):

@@ -252,6 +252,11 @@ class TestConformed:
         assert other.row(0) == (age, "51200", None, None)
         assert other.dtypes[1:] == self.REAL.dtypes[1:]
 
+    def test_a_declared_integer_does_not_round_the_other_table(self):
+        spec = load_spec({"columns": {"Age": {"type": "integer"}}})
+        other = open_table(self.REAL.with_columns(Age=1.5), spec)
+        assert conformed(other, parts(self.REAL)[1], spec).collect()["Age"][0] == 1.5
+
     def test_what_cannot_be_compared_is_named(self, tmp_path):
         with pytest.raises(InputError, match=r"no column 'mass'.*'masses'"):
             self.conform(tmp_path, "Age,code,day,masses\n1,a,,\n")

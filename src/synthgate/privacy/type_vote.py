@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from synthgate.privacy.curator import Curator, Sealed
+from synthgate.privacy.noise import gaussian_sigma
 from synthgate.spec import Spec
 from synthgate.tables.ballots import ANSWERS, Tally, tally
 from synthgate.tables.declared import with_declared
@@ -37,6 +38,11 @@ def settle_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnTy
         return {name: column for name, column in known.items() if column}
     poll = _NoisyPoll(curator, curator.tabulate(partial(tally, types=voters)), rho)
     return infer_types(known, poll, spec, curator.origin)
+
+
+def vote_noise(columns: int, rho: float, max_rows: int = 1) -> float:
+    """About the σ of the vote's counts, for `check_readable`. A date column asks four questions."""
+    return gaussian_sigma(math.sqrt(max(columns, 4)) * max_rows, rho / 2)
 
 
 class _NoisyPoll:

@@ -68,13 +68,13 @@ def tally(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> Tally:
     for name, known in types.items():
         values = frame[name].alias("cell")
         ballot = _Ballot(name, total)
-        if values.dtype.is_float():
+        if values.dtype.is_float() and known and known.kind in NUMBERS:
             numbers = values.drop_nulls().to_numpy()
             ballot.add_places("places.", numbers, None, None)
         elif values.dtype.is_temporal():
             ballot.add_resolutions(values, None)
         else:
-            cells, rows = values.cast(pl.String).drop_nulls().value_counts()
+            cells, rows = ColumnType("text").parse(values).drop_nulls().value_counts()
             ballot.add_text(cells, rows.to_numpy(), known)
     return +total
 

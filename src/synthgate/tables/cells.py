@@ -19,10 +19,11 @@ _TRUTH = {"1": True, "0": False} | {
 
 
 def tidied(cells: pl.Series) -> pl.Series:
-    """Cells without the spaces around them and with accents composed. A blank cell is null."""
+    """Cells without padding, with plain spaces and composed accents. A blank cell is null."""
     if not cells.str.contains(r"^[^!-~]|[^ -~]| $|^$").any():
         return cells
-    text = cells.str.strip_chars().str.normalize("NFC")
+    text = cells.str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
+    text = text.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
     return text.set(text == "", None).str.strip_prefix(LITERAL)
 
 

@@ -230,7 +230,8 @@ def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> s
 def _with_format(name: str, column: ColumnType, context: _Context) -> ColumnType:
     layout = join = clock = zone = ""
     if column.kind != "time":
-        layout = next(iter(context.of(name, "layout").present), dates.ISO_DATE)
+        usual = "%Y%m%d" if column.storage.startswith(("Int", "UInt", "Float")) else dates.ISO_DATE
+        layout = next(iter(context.of(name, "layout").present), usual)
         day_first = _is_day_first(name, layout, context)
         column = replace(column, day_first=day_first)
         layout = layout if day_first else dates.month_first(layout)
@@ -255,9 +256,10 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     votes = context.of(name, "order")
     if context.spec.input.day_first is not None:
         return context.spec.input.day_first
-    if not dates.has_open_order(layout) and max(votes.counts.values()) <= votes.floor:
-        return None
     own = replace(votes, counts={key: votes.counts[key] for key in ("day", "month")})
+    if not dates.has_open_order(layout) and max(votes.counts.values()) <= votes.floor:
+        # Noise may hide the layout of a sparse column; a hint of its order still saves its cells.
+        return own.present == ["day"] if own.present else None
     orders = set(own.present) or context.anywhere("order") - {"either"}
     if len(orders) == 1:
         return "day" in orders
@@ -266,7 +268,7 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     problem = (
         "have the day first in some rows and the month first in others"
         if own.present
-        else "could have the day or the month first, like 03/04/2030"
+        else "do not show clearly enough whether 03/04/2030 is in March or April"
     )
     raise InputError(
         f"The dates in column {name!r} {problem}; set day_first = true or false under [input] "

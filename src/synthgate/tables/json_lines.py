@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _SURVEYED_RECORDS = 1_000
 _AGREEMENT = 0.8
+# Python writes these three constants bare, though JSON has none of them.
+_STRING_OR_CONSTANT = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 
 
 def open_json_lines(path: Path, settings: InputSpec, private: bool) -> Source:
@@ -96,6 +98,8 @@ def _load(block: Block, names: list[str]) -> pl.DataFrame:
     data, schema = _shallow(block), dict.fromkeys(names, pl.String)
     if not data.strip():
         return pl.DataFrame(schema=schema)
+    if b"NaN" in data or b"Infinity" in data:
+        data = _STRING_OR_CONSTANT.sub(lambda match: match[1] or b'"%b"' % match[0], data)
     try:
         return pl.read_ndjson(data, schema=schema)
     except pl.exceptions.PolarsError as error:

@@ -21,13 +21,15 @@ from synthgate.tables.inference import (
     known_from_context,
     open_columns,
 )
+from synthgate.tables.numerals import EITHER
 from synthgate.tables.source import Source
 from synthgate.tables.types import NUMBERS, ColumnType, Types
 
 log = logging.getLogger(__name__)
 
-# Below this share of the cells, evidence for a date order or a decimal mark drowns in noise.
-_PRIVATE_EVIDENCE = 0.2
+# What a noisy vote can be relied on to see: this share of a column's cells, and this many σ.
+_PRIVATE_SHARE = 0.2
+_PRIVATE_SIGMAS = 6
 
 
 def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
@@ -45,13 +47,15 @@ def settled(source: Source, spec: Spec | None = None) -> Source:
     return _kept(parsed(source, _exact_types(source, spec or Spec())))
 
 
-def check_readable(source: Source, spec: Spec | None = None, *, private: bool = False) -> None:
+def check_readable(
+    source: Source, spec: Spec | None = None, *, private: bool = False, noise: float = 1.0
+) -> None:
     """Raise now whatever reading the table would raise later, when budget has been spent.
 
-    It reads the rows exactly, so what it says is for the steward alone. With `private` it also
-    refuses a date order or decimal mark that rests on too few cells for a noisy vote to see.
+    It reads the rows exactly, so what it says is for the steward alone. With `private` it
+    overlooks what a vote whose counts have the standard deviation `noise` may overlook.
     """
-    _exact_types(source, spec or Spec(), evidence=_PRIVATE_EVIDENCE if private else 0)
+    _exact_types(source, spec or Spec(), noise=noise if private else 0)
 
 
 def matched(other: Source, names: Iterable[str]) -> Source:
@@ -72,9 +76,7 @@ def matched(other: Source, names: Iterable[str]) -> Source:
 def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
     """Another table with the columns of `types`, in those types wherever no value is damaged."""
     other = matched(other, types).cached()
-    # A column that must be text needs no inference, and stored strings may spell anything else.
-    known = {name: _starting_type(other.types[name], real) for name, real in types.items()}
-    own = _exact_types(replace(other, types=known), spec or Spec(), like=types)
+    own = _own_types(other, types, spec or Spec())
     unlike = {
         name: replace(real, from_text=True)
         for name, real in types.items()
@@ -100,10 +102,19 @@ def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def _starting_type(stored: ColumnType | None, real: ColumnType) -> ColumnType | None:
-    if real.kind == "text":
-        return replace(real, from_text=real.from_text or stored is None or stored.from_text)
-    return None if stored and stored.kind == "text" else stored
+def _own_types(other: Source, types: Types, spec: Spec) -> dict[str, ColumnType]:
+    """The types that the other table's cells need. A declared integer would round its 1.5."""
+    loose = {name for name in spec.columns if name in types and types[name].kind in NUMBERS}
+    known: dict[str, ColumnType | None] = {}
+    for name, real in types.items():
+        stored = other.types[name]
+        if real.kind == "text":
+            known[name] = replace(real, from_text=real.from_text or not stored or stored.from_text)
+        else:  # stored strings may spell dates or numbers
+            known[name] = None if name in loose or not stored or stored.kind == "text" else stored
+    columns = {name: column for name, column in spec.columns.items() if name not in loose}
+    spec = spec.model_copy(update={"columns": columns})
+    return _exact_types(replace(other, types=known), spec, like=types)
 
 
 def _number_line(column: ColumnType) -> str:
@@ -125,7 +136,7 @@ def _damaged(frame: pl.DataFrame, types: Types) -> set[str]:
 
 
 def _exact_types(
-    source: Source, spec: Spec, like: Types | None = None, evidence: float = 0
+    source: Source, spec: Spec, like: Types | None = None, noise: float = 0
 ) -> dict[str, ColumnType]:
     known = known_from_context(with_declared(source.types, spec), spec, source.origin)
     counts = source.summarise(partial(tally, types=open_columns(known)))
@@ -135,7 +146,8 @@ def _exact_types(
 
     def poll(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
         return {
-            key: _doubted(key, votes, evidence) for key, votes in exact(questions, share).items()
+            key: _as_seen_through(noise, key[1], votes)
+            for key, votes in exact(questions, share).items()
         }
 
     types = infer_types(known, poll, spec, source.origin, like)
@@ -145,11 +157,20 @@ def _exact_types(
     return types
 
 
-def _doubted(question: Question, votes: Votes, evidence: float) -> Votes:
-    if question[1] not in ("order", "notation"):
+def _as_seen_through(noise: float, question: str, votes: Votes) -> Votes:
+    """Exact votes without the rare families, and the thin evidence, that noise would hide."""
+    floor = _PRIVATE_SIGMAS * noise
+    if question == "family":
+        return replace(votes, floor=floor)
+    if not noise or question not in ("order", "notation"):
         return votes
-    bar = evidence * sum(votes.counts.values())
-    return replace(votes, floor=bar, hint=bar)
+    bar = max(floor, _PRIVATE_SHARE * sum(votes.counts.values()))
+    return Votes(
+        {
+            answer: count if count > bar or answer.startswith(("either", EITHER)) else 0
+            for answer, count in votes.counts.items()
+        }
+    )
 
 
 def _may_misfit(column: ColumnType, known: ColumnType | None, counts: Tally, name: str) -> bool:

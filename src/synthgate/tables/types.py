@@ -5,7 +5,7 @@ Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -56,6 +56,12 @@ class ColumnType:
     padding: int | None = None
     """The fewest decimal places that a number is written with."""
 
+    def __post_init__(self) -> None:
+        # A model file names the storage, which is looked up in the polars module.
+        stored = getattr(pl, self.storage, None)
+        if not (isinstance(stored, type) and issubclass(stored, pl.DataType)):
+            raise ValueError(f"{self.storage!r} is not a Polars type")
+
     @property
     def is_ordered(self) -> bool:
         return self.kind not in ("text", "boolean")
@@ -103,7 +109,8 @@ class ColumnType:
         if self.kind in MOMENTS:
             return parse_dates(text, self.dtype, self.format, self.day_first)
         if self.kind == "duration":
-            return self.from_numbers(parse_numbers(text, pl.Float64(), self.mark or ".").to_numpy())
+            seconds = parse_numbers(text, pl.Float64(), self.mark or ".").to_numpy()
+            return replace(self, resolution=None).from_numbers(seconds)
         return parse_numbers(text, self.dtype, self.mark or ".")
 
     def _on_the_calendar(self, moments: pl.Series) -> pl.Series:

@@ -78,6 +78,11 @@ def _sheet_cells(path: Path, sheet: str | None) -> pl.DataFrame:
         reason = str(error).splitlines()[0].rstrip(".")
         raise InputError(f"Cannot read {path} as a workbook: {reason}.") from None
     if sheet is None and len(book.sheet_names) > 1:
+        if text.width == 1:
+            raise InputError(
+                f"The first sheet of {path} has one column and may be a cover; set sheet under "
+                f"[input] in the spec to one of {book.sheet_names}."
+            )
         log.warning(f"Reading the sheet {name!r} of {path}; set sheet under [input] for another.")
     return pl.DataFrame([_cell_text(*column) for column in columns])
 
