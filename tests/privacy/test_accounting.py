@@ -56,6 +56,11 @@ def test_dp_sgd_is_priced_by_each_accountant_and_the_least_is_named():
     assert result.parameters["interval"] == 1e-4
 
 
+def test_a_step_listed_many_times_is_priced_once():
+    step = {"sigma": 1.1, "sampling_rate": 0.01}
+    assert privacy_accounting([step] * 1_000) == privacy_accounting([step | {"count": 1_000}])
+
+
 def test_a_hundred_laplace_steps():
     result = privacy_accounting([{"epsilon": 0.1, "count": 100}], "laplace", delta=1e-6)
     assert result.eps_total == pytest.approx(4.692667, abs=1e-5)
@@ -125,6 +130,7 @@ def test_a_reckless_run_gets_a_large_finite_epsilon(step, delta):
         ([{"epsilon": 1, "sampling_rate": 0.1}], {"mechanism": "laplace"}, "sampling_rate"),
         ([{"sigma": 1}], {"delta": 0}, "larger δ"),
         ([{"sigma": 1}], {"delta": math.nan}, "δ"),
+        ([(1, 1e-5), {"sigma": 1}], {"delta": 1e-5}, "larger δ"),
         ([(1, 1e-5)], {"delta": 1e-6}, "at least"),
         ([{"rho": 1}], {"accountant": "pld"}, "pld"),
         ([{"rho": 1}], {"accountant": "moments"}, "moments"),

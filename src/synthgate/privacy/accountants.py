@@ -3,6 +3,7 @@
 Neighbouring tables differ by one unit added or removed.
 """
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,9 @@ _PLD_LARGEST_EPSILON = 500
 _PLD_LARGEST_COUNT = 1_000_000
 _PLD_LARGEST_DISCRETE_SIGMA = 10_000
 _RDP_ORDERS = (*(1 + tenths / 10 for tenths in range(1, 100)), *range(11, 64), 128, 256, 512, 1024)
+
+# dp-accounting warns of each order that it leaves out, though the rest still give a valid bound.
+logging.getLogger("absl").addFilter(lambda record: "Excluding this order" not in str(record.msg))
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ def pld(steps: Sequence[Step], delta: float) -> Bound | None:
     if all(step.loss == "gaussian" and step.sampling_rate == 1 for step in steps):
         sigma = (2 * math.fsum(step.rho * step.count for step in steps)) ** -0.5
         return Bound(_gaussian_epsilon(sigma, delta), delta, {"equivalent_sigma": sigma})
-    rough = min(bound.epsilon for prove in (simple, rdp) if (bound := prove(steps, delta)))
+    looser = simple(steps, delta), rdp(steps, delta)
+    rough = min((bound.epsilon for bound in looser if bound), default=math.inf)
     if delta < _PLD_SMALLEST_DELTA or rough > _PLD_LARGEST_EPSILON or any(map(_is_vast, steps)):
         return None
     # A coarser grid keeps the time bounded where ε is large, at a cost of a small share of it.

@@ -1,8 +1,9 @@
 """The total privacy cost of a list of steps (I40-202), its noise, and noise for a given cost."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -112,6 +113,7 @@ def _account(steps: list[Step], delta: float | None, accountant: str | None) -> 
         )
     if not steps:
         return Accounting(0.0, 0.0, "simple", {}, {"simple": 0.0})
+    steps = [replace(step, count=step.count * times) for step, times in Counter(steps).items()]
     # A unit is on one side of the split, so it meets that side's steps and those that read both.
     paths = {
         tuple(step for step in steps if step.side == side or step.side not in _DISJOINT_SIDES)

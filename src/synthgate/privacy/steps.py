@@ -26,7 +26,7 @@ SETTINGS = {
 }
 _MECHANISM_BY_SETTING = {"sigma": "gaussian", "scale": "laplace", "rho": "zcdp", "epsilon": "plain"}
 _SYNONYMS = {"eps": "epsilon", "noise_multiplier": "sigma", "dp_sgd": "subsampled_gaussian"}
-_SMALLEST, _LARGEST = 1e-100, 1e100
+_SMALLEST, _LARGEST = 1e-50, 1e50
 """Past these, squares and ratios of settings leave the range of a float."""
 
 
