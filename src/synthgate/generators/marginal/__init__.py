@@ -1,0 +1,1 @@
+"""The default generator with differential privacy: select, measure and refit over marginals."""

@@ -1,0 +1,43 @@
+"""Estimates of counts that are better than the noisy counts themselves."""
+
+import numpy as np
+
+from synthgate.tables.types import Floats
+
+_SPACING = 0.3
+_RATIOS = np.r_[0.003, np.exp(_SPACING * np.arange(-10, 18))]
+_SPREADS = np.r_[0.003, _SPACING / 2 * _RATIOS[1:]]
+_PRIOR = np.r_[0.3, (1 + (np.log(_RATIOS[1:]) / 0.6) ** 2) ** -1.5]
+_PRIOR_CELLS = 3.0
+_ITERATIONS = 20
+
+
+def nonnegative(counts: Floats) -> Floats:
+    """The nearest counts with the same total and none below zero."""
+    if counts.sum() <= 0:
+        return np.zeros_like(counts)
+    falling = np.sort(counts)[::-1]
+    excess = (falling.cumsum() - counts.sum()) / np.arange(1, len(counts) + 1)
+    return np.maximum(counts - excess[falling > excess][-1], 0)
+
+
+def posterior_mean(noisy: Floats, expected: Floats, sigma: float) -> Floats:
+    """Empirical Bayes: each count is its expected value times a ratio from one unknown law.
+
+    That law is a mixture of normals on a grid, fitted to the table by EM. It comes out narrow
+    where the table agrees with what was expected, and heaped at zero where most cells are empty.
+    """
+    observed, scale = noisy.reshape(-1, 1), expected.reshape(-1, 1)
+    means, variances = scale * _RATIOS, (scale * _SPREADS) ** 2
+    total = variances + sigma**2
+    logs = -0.5 * ((observed - means) ** 2 / total + np.log(total))
+    likelihood = np.exp(logs - logs.max(axis=1, keepdims=True))
+    weights = prior = _PRIOR / _PRIOR.sum()
+    for _ in range(_ITERATIONS):
+        weights = weights * (likelihood.T @ (1 / (likelihood @ weights))) + _PRIOR_CELLS * prior
+        weights /= weights.sum()
+    estimates = (likelihood * (means + variances / total * (observed - means))) @ weights
+    estimates /= likelihood @ weights
+    # A count far beyond the grid, and far above the noise, speaks for itself.
+    estimates = np.clip(estimates, noisy.ravel() - 3 * sigma, noisy.ravel() + 3 * sigma)
+    return np.maximum(estimates, 1e-4 * expected.ravel()).reshape(noisy.shape)

@@ -1,0 +1,169 @@
+"""A Markov random field on a junction tree: exact marginals, conditions and draws."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.generators.marginal.triangulation import Scope, cells_of, junction_tree
+from synthgate.tables.types import Floats
+
+Correction = Callable[[Scope, Floats], Floats]
+"""From a scope and the field's marginal on it, the table by which to multiply its factor."""
+
+# Targets that contradict each other would drive factors apart without end.
+_LEAST_FACTOR = 1e-14
+
+
+class Field:
+    """The distribution proportional to a product of factors, one table per scope."""
+
+    def __init__(self, sizes: Sequence[int], factors: Mapping[Scope, Floats]) -> None:
+        self.sizes = tuple(sizes)
+        self.factors = dict(factors)
+        self._cliques = junction_tree(factors, sizes)
+        self._children = defaultdict(list)
+        self._holding = defaultdict(list)
+        for index, clique in enumerate(self._cliques):
+            self._children[clique.parent].append(index)
+            for variable in clique.scope:
+                self._holding[variable].append(index)
+        self._hosted = defaultdict(list)
+        self._beliefs = [np.ones([sizes[v] for v in clique.scope]) for clique in self._cliques]
+        for scope, factor in factors.items():
+            host = self._host(scope)
+            self._hosted[host].append(scope)
+            self._multiply(host, scope, factor)
+        self._separators = [np.ones(()) for _ in self._cliques]
+        self.log_mass = 0.0
+        """The log of the product's sum: -inf if it is zero everywhere."""
+        for index in reversed(range(len(self._cliques))):
+            mass = self._beliefs[index].sum()
+            if not mass > 0:
+                self.log_mass = -math.inf
+                return
+            self.log_mass += math.log(mass)
+            self._beliefs[index] /= mass
+            self._send(index, upward=True)
+        self._distribute()
+
+    def marginal(self, scope: Scope) -> Floats:
+        """The distribution of a scope that lies within one factor's."""
+        return self._project(self._host(scope), scope)
+
+    def sweep(self, correction: Correction, times: int = 1) -> None:
+        """Iterative proportional fitting: correct each factor in turn, walking round the tree."""
+        for _ in range(times):
+            path = [(root, True) for root in self._children[None]]
+            while path:
+                index, entering = path.pop()
+                self._send(index, upward=not entering)
+                if not entering:
+                    continue
+                for scope in self._hosted[index]:
+                    self._correct(index, scope, correction)
+                path.append((index, False))
+                path += [(child, True) for child in self._children[index]]
+        self._distribute()
+
+    def draw(self, rows: int, rng: np.random.Generator) -> NDArray[np.int32]:
+        """Independent draws, with one row of the result for each variable."""
+        codes = np.zeros((len(self.sizes), rows), np.int32)
+        for clique, belief in zip(self._cliques, self._beliefs, strict=True):
+            fresh = [v for v in clique.scope if v not in clique.separator]
+            axes = [clique.scope.index(v) for v in (*clique.separator, *fresh)]
+            table = belief.transpose(axes).reshape(-1, cells_of(fresh, self.sizes))
+            drawn = draw_given(table, flat_codes(codes, clique.separator, self.sizes), rng)
+            codes[fresh] = np.unravel_index(drawn, [self.sizes[v] for v in fresh])
+        return codes
+
+    def _correct(self, host: int, scope: Scope, correction: Correction) -> None:
+        current, old = self._project(host, scope), self.factors[scope]
+        new = old * correction(scope, current)
+        self.factors[scope] = np.maximum(new / new.max(), _LEAST_FACTOR)
+        change = self.factors[scope] / old
+        mass = np.vdot(change, current)
+        self.log_mass += math.log(mass)
+        self._multiply(host, scope, change / mass)
+
+    def _host(self, scope: Scope) -> int:
+        hosts = (i for i in self._holding[scope[0]] if set(scope) <= set(self._cliques[i].scope))
+        return min(hosts, key=lambda index: self._beliefs[index].size)
+
+    def _project(self, index: int, scope: Scope) -> Floats:
+        return project(self._beliefs[index], self._cliques[index].scope, scope)
+
+    def _multiply(self, index: int, scope: Scope, table: Floats) -> None:
+        self._beliefs[index] *= spread(table, scope, self._cliques[index].scope)
+
+    def _send(self, child: int, *, upward: bool) -> None:
+        """Hugin's message between a clique and its parent."""
+        clique = self._cliques[child]
+        if clique.parent is None:
+            return
+        source, sink = (child, clique.parent) if upward else (clique.parent, child)
+        old, new = self._separators[child], self._project(source, clique.separator)
+        self._multiply(sink, clique.separator, ratio(new, old))
+        self._separators[child] = new
+
+    def _distribute(self) -> None:
+        for index in range(len(self._cliques)):
+            self._send(index, upward=False)
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """The quotient, with 0 where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def project(table: Floats, scope: Scope, onto: Scope) -> Floats:
+    """Sum out the other variables, by matrix products: `sum` is slow over many short axes."""
+    kept: list[int] = []
+    shape, run = table.shape, 1
+    for variable, size in zip(scope, shape, strict=True):
+        if variable not in onto:
+            run *= size
+            continue
+        if run > 1:
+            table = np.ones(run) @ table.reshape(math.prod(kept), run, -1)
+        kept.append(size)
+        run = 1
+    return (table.reshape(-1, run) @ np.ones(run)).reshape(kept)
+
+
+def spread(table: Floats, scope: Scope, over: Scope) -> Floats:
+    """The table with axes of length one for the other variables of a wider scope."""
+    return table.reshape([table.shape[scope.index(v)] if v in scope else 1 for v in over])
+
+
+def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int32]:
+    """Each row's place in the flattened table over `scope`."""
+    flat = np.zeros(codes.shape[1], np.int32)
+    for variable in scope:
+        flat *= sizes[variable]
+        flat += codes[variable]
+    return flat
+
+
+def count(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int64]:
+    counts = np.bincount(flat_codes(codes, scope, sizes), minlength=cells_of(scope, sizes))
+    return counts.reshape([sizes[variable] for variable in scope])
+
+
+def draw_given(
+    table: Floats, given: NDArray[np.integer], rng: np.random.Generator
+) -> NDArray[np.intp]:
+    """For each row number in `given`, a column of `table` drawn in proportion to that row."""
+    width = table.shape[1]
+    cumulative = table.cumsum(axis=1)
+    start = given.astype(np.intp) * width
+    bar = rng.random(len(given)) * cumulative[:, -1].take(given)
+    place, flat = start.copy(), cumulative.ravel()
+    # Bisection of all rows at once, for the first cumulative weight above the bar.
+    while width > 1:
+        half = width // 2
+        place += half * (flat.take(place + (half - 1)) <= bar)
+        width -= half
+    return place - start

@@ -1,0 +1,82 @@
+"""Merging neighbouring levels or pieces into the cells of the joint model, and those into fewer."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.generators.codec.cells import Cells, LevelCells
+from synthgate.generators.marginal.histogram import Tally
+from synthgate.generators.marginal.survey import Finding
+from synthgate.tables.types import Floats
+
+RESOLUTIONS = (None, 8, 4)
+"""The numbers of groups at which an ordered variable can be measured; None is all its cells."""
+CELL_SIGMAS = 4.0
+LEVEL_CELLS = 64
+FINE = 5000
+
+
+class Grouping:
+    """Runs of neighbouring cells."""
+
+    def __init__(self, groups: NDArray[np.intp]) -> None:
+        self.groups = groups
+        """Each cell's group."""
+        self.starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        self.size = len(self.starts)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One variable of the joint model."""
+
+    cells: Cells
+    tally: Tally
+    """What discovery counted in each cell."""
+    member_variances: Floats
+    groupings: tuple[Grouping, ...]
+    """One for each resolution."""
+
+    @classmethod
+    def of(cls, finding: Finding, sigma: float, rows: float) -> "Axis":
+        """Cells that stand well clear of the noise `sigma` of the marginals to come."""
+        cells = finding.cells
+        is_levels = isinstance(cells, LevelCells)
+        most = LEVEL_CELLS if is_levels else 32 if rows > FINE * sigma else 16
+        least = CELL_SIGMAS * sigma
+        grouped = replace(cells, cell=runs(cells.mass, most, least))
+        tally = finding.tally.summed(_with_null(grouped.cell, cells.nullable))
+        groupings = tuple(
+            Grouping(np.arange(grouped.size))
+            if is_levels or groups is None
+            else Grouping(_with_null(runs(grouped.totals, groups), cells.nullable))
+            for groups in RESOLUTIONS
+        )
+        return cls(grouped, tally, finding.tally.variances[: cells.filled], groupings)
+
+
+def runs(mass: Floats, groups: int, least: float = 0.0) -> NDArray[np.intp]:
+    """About `groups` runs of equal mass, `least` or more; a heavier member is a run of its own."""
+    if len(mass) <= groups:
+        is_heavy, unit = mass >= least / 4, max(least / 4, 1e-9)
+    else:
+        is_heavy = np.zeros(len(mass), bool)
+        for _ in range(6):
+            unit = max(mass[~is_heavy].sum() / max(groups - is_heavy.sum(), 1), least, 1e-9)
+            is_heavy = mass >= unit
+    starts = np.zeros(len(mass), bool)
+    breaks = np.flatnonzero(is_heavy | np.r_[True, is_heavy[:-1]][: len(mass)])
+    for start, end in pairwise([*breaks, len(mass)]):
+        stretch = mass[start:end]
+        total = stretch.sum()
+        if is_heavy[start] or total >= unit / 4:
+            parts = 1 if is_heavy[start] else max(round(total / unit), 1)
+            labels = np.floor((stretch.cumsum() - stretch / 2) / total * parts)
+            starts[start:end] = np.diff(np.minimum(labels, parts - 1), prepend=-1) > 0
+    return np.maximum(starts.cumsum() - 1, 0)
+
+
+def _with_null(groups: NDArray[np.intp], nullable: bool) -> NDArray[np.intp]:
+    return np.r_[groups, groups.max(initial=-1) + 1] if nullable else groups

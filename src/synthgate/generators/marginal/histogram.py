@@ -1,0 +1,108 @@
+"""A noisy histogram that is refined round by round: full bins split, and faint ones merge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.tables.types import Floats
+
+BINS = 64
+BIN_SIGMAS = 5.0
+"""A bin is split into parts that are expected to hold this many σ of rows."""
+_OCTAVES = 2.0 ** np.r_[-960:-40:40, -40:70, 70:1000:30]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Unbiased estimates of counts, which may be negative."""
+
+    counts: Floats
+    variances: Floats
+
+    @classmethod
+    def unknown(cls, size: int) -> "Tally":
+        return cls(np.zeros(size), np.full(size, np.inf))
+
+    def __getitem__(self, index: slice | NDArray) -> "Tally":
+        return Tally(self.counts[index], self.variances[index])
+
+    def exceeds(self, deviations: float | Floats) -> NDArray[np.bool_]:
+        return self.counts >= deviations * np.sqrt(self.variances)
+
+    def updated(self, noisy: Floats, sigma: float, parts: NDArray | None = None) -> "Tally":
+        """The least-squares estimate given new counts, for which cell i was cut in `parts[i]`."""
+        parts = np.ones(len(noisy), int) if parts is None else parts
+        parent = np.repeat(np.arange(len(parts)), parts)
+        sums = np.bincount(parent, noisy, len(parts))
+        variances = 1 / (1 / self.variances + 1 / (parts * sigma**2))
+        totals = variances * (self.counts / self.variances + sums / (parts * sigma**2))
+        return Tally(
+            noisy + ((totals - sums) / parts)[parent],
+            (sigma**2 * (1 - 1 / parts) + variances / parts**2)[parent],
+        )
+
+    def summed(self, groups: NDArray) -> "Tally":
+        return Tally(np.bincount(groups, self.counts), np.bincount(groups, self.variances))
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Bin i holds edges[i - 1] <= x < edges[i]. The first and the last are the open tails."""
+
+    edges: Floats
+    tally: Tally
+    is_located: bool
+    """Whether the edges are known to lie around the values, and not over the whole line."""
+
+    @classmethod
+    def over_octaves(cls, low: float, high: float, grid: int) -> "Histogram":
+        powers = _OCTAVES[grid <= _OCTAVES]
+        edges = np.unique(np.clip(np.r_[-powers, 0, powers], float(low), float(high + grid)))
+        return cls(edges, Tally.unknown(len(edges) + 1), is_located=False)
+
+    @classmethod
+    def between(cls, low: float, high: float, rows: float) -> "Histogram":
+        tally = Tally(np.array([0.0, rows, 0.0]), np.full(3, np.inf))
+        return cls(np.array([low, high], float), tally, is_located=True)
+
+    def parts(self, sigma: float, least_width: float) -> NDArray[np.intp]:
+        """How many parts each bin is worth cutting into."""
+        counts = np.maximum(self.tally.counts[1:-1], 0) * self.is_located
+        total = counts.sum()
+        wanted = counts / max(BIN_SIGMAS * sigma, total / BINS)
+        # Values that fill one bin may sit in a small corner of it, which noise would not hide.
+        wanted = np.where(counts > 0.7 * total, np.minimum(counts / (2 * sigma), BINS), wanted)
+        if least_width:
+            room = np.floor(np.diff(self.edges) / least_width)
+            wanted = np.where(room <= 2 * wanted, room, wanted)
+        return np.r_[1, np.maximum(np.rint(wanted), 1), 1].astype(np.intp)
+
+    def cut(self, parts: NDArray[np.intp], grid: int) -> Floats:
+        places = np.concatenate([i + np.arange(k) / k for i, k in enumerate(parts[1:-1])] + [[]])
+        last = len(self.edges) - 1
+        edges = np.interp(np.r_[places, last], np.arange(last + 1), self.edges)
+        return np.rint(edges) if grid else edges
+
+    def measured(
+        self, parts: NDArray[np.intp], edges: Floats, noisy: Floats, sigma: float
+    ) -> "Histogram":
+        """This histogram after counting on `edges`, with each run of faint bins made one."""
+        tally = self.tally.updated(noisy, sigma, parts)
+        # Judging later rounds against their own σ lets them refute a fluke of the first.
+        clear = tally.counts >= 3 * sigma if self.is_located else _clear_octaves(tally)
+        clear[[0, -1]] = False
+        clear[1:-1] &= np.diff(edges) > 0
+        if not clear.any():
+            return Histogram(edges, tally, self.is_located)
+        kept = clear[:-1] | clear[1:]
+        return Histogram(edges[kept], tally.summed(np.r_[0, kept.cumsum()]), is_located=True)
+
+
+def _clear_octaves(tally: Tally) -> NDArray[np.bool_]:
+    """Octaves that stand out from hundreds of empty ones, alone or with their neighbours."""
+    scores = tally.counts / np.sqrt(tally.variances)
+    together = np.convolve(scores, np.ones(3), "same") / np.sqrt(3)
+    clear = (scores >= 4.2) | ((together >= 4.2) & (scores >= 2))
+    beside = np.convolve(clear, np.ones(3), "same") > 0
+    return clear | (beside & (scores >= 2))

@@ -1,0 +1,128 @@
+"""What is public about each variable, from its column's type and the spec alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.generators.codec.cells import Numbers, exact_numbers
+from synthgate.generators.codec.declared import declared_bounds, declared_levels
+from synthgate.generators.codec.parts import DAY, Part, calendar_parts
+from synthgate.spec import Spec
+from synthgate.tables.types import ColumnType, to_numbers
+
+_YEARS_1_TO_9999 = (-719_161, 2_932_895)
+_DAYS_OF_NANOSECONDS = (-106_750, 106_749)
+_SHORT_GRID = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A part of a column. Numbers are handled as positions: counts of the type's step, if any."""
+
+    part: Part
+    type: ColumnType
+    nullable: bool
+    levels: NDArray | None = None
+    """The only values it may take, as texts or sorted positions."""
+    limits: tuple[float, float] = (0, 0)
+    """The lowest and highest position: declared, or else all that the type can hold."""
+    is_bounded: bool = False
+
+    @property
+    def grid(self) -> int:
+        """The distance between neighbouring positions."""
+        return 1 if self.type.step else 0
+
+    @property
+    def has_unknown_values(self) -> bool:
+        """Whether its levels or spikes are too many to list, so that they must be discovered."""
+        is_short = self.is_bounded and self.grid and self.limits[1] - self.limits[0] < _SHORT_GRID
+        return self.levels is None and not is_short
+
+    def positions(self, values: pl.Series) -> tuple[Numbers, NDArray[np.bool_]]:
+        """The values' positions, clipped to the limits, and where the nulls are."""
+        numbers, null = exact_numbers(values)
+        if numbers.dtype.kind != "f":
+            return np.clip(numbers, *self.limits), null
+        with np.errstate(over="ignore"):
+            places = np.rint(numbers / self.type.step) if self.grid else numbers
+        # Adding zero turns -0.0 into 0.0: which of them a published key has must not tell of a row.
+        return np.clip(places, *self.limits) + 0.0, null
+
+    def array(self, positions: list[float]) -> Numbers:
+        """Positions in the type that `positions` gives."""
+        dtype = exact_numbers(pl.Series(dtype=self.type.dtype))[0].dtype
+        return np.array(positions, dtype)
+
+    def numbers(self, positions: Numbers) -> Numbers:
+        if positions.dtype.kind != "f" or not self.grid:
+            return positions
+        return positions / 10.0 ** (self.type.decimals or 0)
+
+
+def variables_of(types: Mapping[str, ColumnType], spec: Spec) -> list[Variable]:
+    return [
+        variable
+        for name, column_type in types.items()
+        for variable in _variables(name, column_type, spec)
+    ]
+
+
+def moment_bounds(types: Mapping[str, ColumnType], spec: Spec) -> dict[str, tuple[float, float]]:
+    """The declared bounds of timestamps, which their days and clocks alone do not keep."""
+    bounds = {}
+    for name, column_type in types.items():
+        ends = declared_bounds(name, column_type, spec.column(name))
+        if column_type.kind == "datetime" and ends is not None:
+            low, high = to_numbers(ends).tolist()
+            bounds[name] = low, high
+    return bounds
+
+
+def _variables(name: str, column_type: ColumnType, spec: Spec) -> list[Variable]:
+    column = spec.column(name)
+    nullable = column.nullable is not False
+    levels = declared_levels(name, column_type, column)
+    if not column_type.is_ordered:
+        if levels is None and column_type.kind == "boolean":
+            levels = pl.Series([False, True])
+        texts = None if levels is None else levels.cast(pl.String).to_numpy()
+        return [Variable(Part(name), column_type, nullable, texts)]
+    bounds = declared_bounds(name, column_type, column)
+    parts = calendar_parts(name, column_type) if levels is None else (Part(name),)
+    variables = []
+    for part in parts:
+        limits, is_natural = _limits(part, column_type)
+        variable = Variable(part, part.type(column_type), nullable, None, limits, is_natural)
+        if bounds is not None and part.role in ("value", "day"):
+            low, high = variable.positions(part.values(bounds.to_frame(name)))[0].tolist()
+            variable = replace(variable, limits=(low, high), is_bounded=True)
+        if levels is not None:
+            variable = replace(variable, levels=np.unique(variable.positions(levels)[0]))
+        variables.append(variable)
+    return variables
+
+
+def _limits(part: Part, column_type: ColumnType) -> tuple[tuple[float, float], bool]:
+    """The positions that a part's type can hold, and whether they are few enough to be bounds."""
+    own = part.type(column_type)
+    step = own.step or 1.0
+    if part.role == "weekday":
+        return (0, 6), True
+    if own.kind == "time":
+        return (0, round(DAY / step) - 1 if own.step else DAY - 1e-6), True
+    if own.kind == "date":
+        return _DAYS_OF_NANOSECONDS if column_type.time_unit == "ns" else _YEARS_1_TO_9999, False
+    if own.kind == "integer" and "128" not in own.storage:
+        held = np.iinfo(own.storage.lower())
+        return (held.min, held.max), False
+    if own.dtype.is_temporal():
+        most = {"ms": 9e15, "us": 9e12, "ns": 9e9}[own.time_unit] / step
+    elif own.storage == "Float64":
+        most = 1e300
+    else:
+        most = 6e4 / step if own.storage == "Float16" else 1e37
+    return (0 if own.storage.startswith("U") else -most, most), False
