@@ -7,3 +7,19 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path / "synthgate-home"
     monkeypatch.setenv("SYNTHGATE_HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, and gives its status, output and messages."""
+    from synthgate.cli.main import main
+
+    work = tmp_path / "work"
+    work.mkdir()
+    monkeypatch.chdir(work)
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run

@@ -37,6 +37,13 @@ def require_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: the folder {existing} is not writable.")
 
 
+def is_same_file(first: object, second: object) -> bool:
+    """Whether both are paths, and lead to one file."""
+    if not (isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike)):
+        return False
+    return Path(first).resolve() == Path(second).resolve()
+
+
 def draft_path(path: Path) -> Path:
     """A hidden sibling of `path` with the same extensions, so that renaming it is atomic."""
     return path.with_name(f".draft-{secrets.token_hex(4)}-{path.name}")

@@ -3,7 +3,6 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
-from pathlib import Path
 
 from synthgate.cli import options
 from synthgate.cli.output import Exit, print_json, print_text
@@ -41,12 +40,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from synthgate.generators.model import BATCH_ROWS, load_model
     from synthgate.generators.streaming import batch_rows, stream
+    from synthgate.storage import is_same_file
     from synthgate.tables.writing import check_output_path, write_stream, write_table
 
     is_piped = arguments.output == "-"
     if not is_piped:
         check_output_path(arguments.output)
-        if Path(arguments.output).resolve() == Path(arguments.model).resolve():
+        if is_same_file(arguments.output, arguments.model):
             raise InputError(f"Writing the rows to {arguments.output} would replace the model.")
     model = load_model(arguments.model)
     rows = model.rows if arguments.rows is None and not is_piped else arguments.rows

@@ -76,7 +76,7 @@ class Part(Record):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Part":
-        return cls(**vars(estimate), missed=estimate.details.get("missed", []))
+        return cls(**vars(estimate), missed=list(estimate.details.get("missed", ())))
 
 
 class Timing(Record):

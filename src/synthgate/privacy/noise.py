@@ -34,7 +34,8 @@ def laplace_scale(sensitivity: float, epsilon: float) -> float:
 
 def add_gaussian(values: Integers, sigma: float) -> Integers:
     mechanism = make_gaussian(_INTEGER_VECTORS, l2_distance(T="f64"), sigma)
-    noisy = mechanism(np.ascontiguousarray(values).ravel())
+    # OpenDP takes only writable arrays, so `flatten`, which copies.
+    noisy = mechanism(values.flatten())
     return np.array(noisy, dtype=np.int64).reshape(values.shape)
 
 

@@ -121,7 +121,7 @@ def given_candidate(
     )
 
 
-def repeat_deviation(model: Model, scratch: Path, seed: int) -> float:
+def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float:
     """The share of rows that change when the saved model is sampled with the same seed (C40-208).
 
     No TV or coverage can differ between the two samples by more.
@@ -129,7 +129,7 @@ def repeat_deviation(model: Model, scratch: Path, seed: int) -> float:
     saved = scratch / "model"
     model.save(saved)
     first, second = (
-        each.draw(_REPEATED_ROWS, np.random.default_rng(seed)).frame
+        each.draw(min(rows, _REPEATED_ROWS), np.random.default_rng(seed)).frame
         for each in (model, load_model(saved))
     )
     changed = [a.ne_missing(b).to_numpy() for a, b in zip(first, second, strict=True)]

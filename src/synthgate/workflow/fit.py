@@ -18,7 +18,7 @@ from synthgate.privacy.curator import Curator
 from synthgate.privacy.ledger import Ledger, Receipt
 from synthgate.privacy.type_vote import settle_types
 from synthgate.spec import SpecLike
-from synthgate.storage import PathLike, data_folder, require_writable
+from synthgate.storage import PathLike, data_folder, is_same_file, require_writable
 from synthgate.tables.reading import TableLike
 from synthgate.tables.settling import parse_frame
 from synthgate.tables.units import unit_table
@@ -137,6 +137,6 @@ def kept_model(model: Model, home: PathLike | None) -> Path:
 def _check_model_path(path: Path, real: TableLike) -> None:
     if path.is_dir():
         raise InputError(f"Cannot write the model to {path}: it is a folder.")
-    if isinstance(real, str | Path) and path.exists() and path.resolve() == Path(real).resolve():
+    if is_same_file(real, path):
         raise InputError(f"Writing the model to {path} would replace the real table.")
     require_writable(path)

@@ -10,6 +10,7 @@ from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of
 from synthgate.generators.model import Model
 from synthgate.privacy.split import HOLDOUT_SHARE
 from synthgate.privacy.standing import Standing, is_unnamed
+from synthgate.storage import is_same_file
 from synthgate.tables.reading import TableLike, open_table
 from synthgate.tables.settling import check_readable, matched
 from synthgate.tables.source import Source
@@ -73,12 +74,14 @@ class Order:
 
 
 def check_options(
-    *, no_dp: bool, rows: object, model: object, synthetic: object, holdout: object
+    real: object, *, no_dp: bool, rows: object, model: object, synthetic: object, holdout: object
 ) -> None:
     if model is not None and synthetic is not None:
         raise InputError("Give --model or --synthetic, not both.")
     if model is not None and holdout is None:
         raise InputError("--model needs --holdout: real rows that the model was not fitted on.")
+    if real is holdout or is_same_file(real, holdout):
+        raise InputError("--holdout is the same table as REAL: it must hold other rows.")
     if synthetic is not None and not no_dp:
         raise InputError(
             "--synthetic needs --no-dp: another tool's rows have no ε that we can prove."

@@ -95,7 +95,7 @@ def release(
 
     With `dry_run` it returns a `Forecast`, and spends and writes nothing.
     """
-    check_options(no_dp=no_dp, rows=rows, model=model, synthetic=synthetic, holdout=holdout)
+    check_options(real, no_dp=no_dp, rows=rows, model=model, synthetic=synthetic, holdout=holdout)
     if output is not None:
         require_unused(Path(output))
     elif not dry_run:
@@ -200,7 +200,7 @@ def _try(order: Order, receipt: Receipt, run: str, scratch: Path, home: PathLike
             origin=intake.table.origin,
             scratch=scratch,
         )
-        deviation = repeat_deviation(model, scratch, seed)
+        deviation = repeat_deviation(model, rows, scratch, seed)
         kind: Literal["private", "open"] = (
             "open" if math.isinf(model.provenance.epsilon) else "private"
         )

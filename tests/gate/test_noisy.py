@@ -1,0 +1,97 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from synthgate.gate.groups import groups_of, planned
+from synthgate.gate.noisy import noisy_readings, rows_needed
+from synthgate.gate.scopes import scopes_of
+from synthgate.gate.verdict import judge
+from synthgate.privacy.curator import Account, Curator
+from synthgate.spec import load_spec
+from synthgate.tables.source import Source
+from tests.support import people, shuffled
+
+RHO = 0.12
+
+
+def gate(real, synthetic, spec=None, max_rows=1):
+    scopes = scopes_of(load_spec(spec))
+    holdout = Curator(Source.of(real, {}), Account("holdout", RHO), max_rows)
+    estimates = noisy_readings(holdout, synthetic, scopes, is_sample=False, seed=0).estimates
+    results = {
+        scope.name: judge(estimates[scope.name], scope.tolerance, is_floor=scope.is_floor, among=5)
+        for scope in scopes
+        if scope.name in estimates
+    }
+    return estimates, results
+
+
+def test_fresh_rows_pass_with_the_noise_in_their_budgets():
+    estimates, results = gate(people(6_000, 1), people(20_000, 2))
+    assert results == dict.fromkeys(["tv", "w1", "pair_tv", "mmd", "covg"], "pass")
+    for estimate in estimates.values():
+        assert 0 < estimate.err_budget.dp.value < estimate.u
+        assert estimate.value + estimate.U == pytest.approx(estimate.interval[1])
+
+
+@pytest.mark.parametrize(
+    ("fault", "failing", "culprit"),
+    [
+        (shuffled, ["pair_tv", "mmd"], " × "),
+        (lambda f: f.with_columns(pl.lit(None, pl.Int64).alias("pay")), ["tv", "covg"], "pay"),
+        (lambda f: f.with_columns(pl.col("height") * 100), ["w1", "tv", "covg"], "height"),
+        (lambda f: f.with_columns(pl.col("height") / 100), ["w1", "tv", "covg"], "height"),
+        (lambda f: f.with_columns(pl.col("pay").max()), ["w1"], "pay"),
+        (lambda f: f.filter(pl.col("grade") != "senior"), ["covg", "tv"], ""),
+    ],
+)
+def test_a_planted_fault_fails_and_is_named(fault, failing, culprit):
+    estimates, results = gate(people(6_000, 1), fault(people(12_000, 2)))
+    assert {results[name] for name in failing} == {"fail"}
+    assert culprit in estimates[failing[0]].worst
+
+
+def test_a_fault_within_one_stratum_fails_there_alone():
+    swapped = pl.when(pl.col("grade") == "senior").then(pl.col("height") + 0.04).otherwise("height")
+    spec = {"evaluation": {"strata": ["grade"]}}
+    estimates, results = gate(
+        people(30_000, 1), people(30_000, 2).with_columns(height=swapped), spec
+    )
+    assert (results["w1"], results["w1 by grade"]) == ("pass", "fail")
+    assert estimates["w1 by grade"].worst == "height where grade = senior"
+
+
+def test_a_stratum_that_the_synthetic_rows_lack_has_no_coverage():
+    synthetic = people(5_000, 2).filter(pl.col("grade") != "senior")
+    estimates, _ = gate(people(5_000, 1), synthetic, {"evaluation": {"strata": ["grade"]}})
+    assert estimates["covg by grade"].interval == (0, 0)
+
+
+def test_a_column_with_its_own_tolerance_is_judged_by_it_alone():
+    synthetic = people(12_000, 2).with_columns(pl.col("pay") + 4_000)
+    _, results = gate(
+        people(8_000, 1), synthetic, {"tolerances": {"columns": {"pay": {"w1": 0.5}}}}
+    )
+    assert (results["w1"], results["w1[pay]"]) == ("pass", "pass")
+
+
+def test_nothing_passes_on_a_third_of_the_rows_that_are_needed():
+    needed = rows_needed(scopes_of(load_spec(None)), has_numbers=True, rho=RHO, max_rows=1)
+    assert gate(people(needed // 3, 1), people(2_000, 2))[1]["w1"] == "inconclusive"
+
+
+def test_intervals_hold_the_distance_to_the_whole_population():
+    """Every person has three identical rows, the worst case for the variance."""
+    population = people(200_000, 0)
+    synthetic = people(1_500, 1).with_columns(pl.col("pay") * 1.05, pl.col("height").clip(1.55))
+    scopes = scopes_of(load_spec(None))
+    groups = {None: groups_of(synthetic, None)}
+    plan = planned(scopes, groups, synthetic, np.random.default_rng(0))
+    truth = {scope.name: parts[0][1].distance(population) for scope, parts in plan.items()}
+    truth["covg"] = 1 - truth["covg"]
+    held = []
+    for trial in range(40):
+        real = pl.concat([people(500, 100 + trial)] * 3)
+        estimates, _ = gate(real, synthetic, max_rows=3)
+        held += [e.interval[0] <= truth[name] <= e.interval[1] for name, e in estimates.items()]
+    assert np.mean(held) >= 0.93

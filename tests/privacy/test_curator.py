@@ -1,0 +1,72 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+
+from synthgate.privacy import noise
+from synthgate.privacy.curator import Account, Curator
+from synthgate.tables.source import Source
+
+
+def curator(keys=("a",), rho=1.0, max_rows=1):
+    source = Source.of(pl.DataFrame({"key": keys}), {"key": None})
+    return Curator(source, Account("training", rho, delta=1e-6, epsilon=1.0), max_rows)
+
+
+def zeros(held, rho, size=4_000):
+    sealed = held.tabulate(len)
+    return held.measure(sealed, lambda _: np.zeros(size, int), sensitivity=2, rho=rho, purpose="t")
+
+
+def test_noise_has_the_sigma_that_its_cost_implies_for_a_unit_of_several_rows():
+    held = curator(max_rows=3)
+    noisy = zeros(held, rho=0.02)
+    assert noisy.sigma == pytest.approx(2 * 3 / math.sqrt(2 * 0.02))
+    assert noisy.values.std() == pytest.approx(noisy.sigma, rel=0.07)
+    assert held.rho_left == pytest.approx(0.98)
+
+
+def test_no_seed_reaches_the_noise():
+    draws = []
+    for _ in range(2):
+        np.random.seed(0)  # noqa: NPY002
+        draws.append(zeros(curator(), rho=0.01, size=50).values.tolist())
+    assert draws[0] != draws[1]
+
+
+def test_an_overspend_is_stopped_before_any_noise_is_drawn(monkeypatch):
+    held = curator(rho=0.1)
+    zeros(held, rho=0.06, size=1)
+    monkeypatch.setattr(noise, "add_gaussian", lambda *_: pytest.fail("noise was drawn"))
+    with pytest.raises(AssertionError, match="overspend"):
+        zeros(held, rho=0.06, size=1)
+
+
+def test_private_rows_cannot_be_opened():
+    with pytest.raises(AssertionError, match="private"):
+        curator().open()
+    assert curator(rho=math.inf).open().collect().height == 1
+
+
+def test_selection_follows_the_exponential_mechanism():
+    scale = noise.selection_scale(sensitivity=1, rho=0.5)
+    assert scale == pytest.approx(2 / math.sqrt(8 * 0.5))
+    chosen = [noise.noisy_argmax(np.array([0, 1]), scale) for _ in range(1_500)]
+    assert np.mean(chosen) == pytest.approx(1 / (1 + math.exp(-1 / scale)), abs=0.055)
+
+
+@pytest.mark.parametrize(("rho", "max_rows"), [(0.01, 1), (0.5, 1), (5.0, 1), (0.5, 4)])
+def test_one_unit_passes_the_threshold_with_probability_under_delta(rho, max_rows):
+    held, delta = curator(rho=10, max_rows=max_rows), 1e-6
+    support = np.arange(-2_000, 2_001)
+    mass = np.exp(-(support**2) / (2 * held.sigma(1, rho) ** 2))
+    passes = 1 + max_rows + support >= held.threshold(rho, delta)
+    assert max_rows * mass[passes].sum() / mass.sum() <= delta
+
+
+def test_only_common_keys_are_published():
+    held = curator(["lone", *["common"] * 500, "pair", "pair"])
+    sealed = held.tabulate(lambda frame: frame["key"].value_counts())
+    found = held.frequent(sealed, lambda counts: counts, rho=0.1, delta=1e-9, purpose="levels")
+    assert list(found.counts) == ["common"]

@@ -1,0 +1,273 @@
+import json
+import math
+import re
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import polars as pl
+import pytest
+
+import synthgate as sg
+from synthgate.gate.manifest import Manifest, manifest_schema
+from synthgate.privacy import noise
+from synthgate.privacy.zcdp import zcdp_epsilon
+from synthgate.workflow import publishing
+from tests.support import COPULA, OPEN, contract, people, readable, shuffled
+
+SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "manifest.schema.json").read_text())
+SIGNED = {"synthetic.csv", "manifest.synth.json", "report.html", "attestation.dsse.json"}
+REJECTED = {"manifest.synth.json", "report.html"}
+
+
+def files(release):
+    return {path.name for path in release.folder.iterdir()}
+
+
+def saved_manifest(release):
+    text = (release.folder / "manifest.synth.json").read_text(encoding="utf-8")
+    manifest = json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+    jsonschema.validate(manifest, SCHEMA)
+    assert Manifest.model_validate_json(text).verdict == release.verdict
+    return manifest
+
+
+def spent():
+    return sum(standing.eps_total for standing in sg.Ledger().standings())
+
+
+def test_the_published_schema_is_the_current_one():
+    assert manifest_schema() == SCHEMA
+
+
+def test_a_private_release_passes_verifies_and_spends_no_more_than_it_says(tmp_path):
+    real = people(30_000)
+    real.write_csv(tmp_path / "real.csv")
+    release = sg.release(tmp_path / "real.csv", tmp_path / "out")
+    assert (release.result, files(release)) == ("pass", SIGNED)
+    assert sg.verify(release.folder)
+    synthetic = sg.read_table(release.folder / "synthetic.csv")
+    assert synthetic.schema == real.schema
+    assert synthetic.height == pytest.approx(30_000, rel=0.03)
+
+    privacy = saved_manifest(release)["privacy"]
+    assert (privacy["epsilon"], privacy["delta"], spent()) == (3, 1e-9, 3)
+    for side in ("training", "holdout"):
+        events = [event for event in privacy["events"] if event["side"] == side]
+        rho, epsilon, delta = (sum(e[cost] for e in events) for cost in ("rho", "epsilon", "delta"))
+        assert 2.5 < epsilon + zcdp_epsilon(rho, 1e-9 - delta) <= 3 + 1e-9
+
+
+def test_the_spend_is_on_the_ledger_before_any_noise_is_drawn(tmp_path, monkeypatch):
+    def first_noise(*_):
+        raise KeyboardInterrupt(spent())
+
+    for mechanism in ("add_laplace", "add_gaussian", "noisy_argmax"):
+        monkeypatch.setattr(noise, mechanism, first_noise)
+    with pytest.raises(KeyboardInterrupt, match="3"):
+        sg.release(people(9_000), tmp_path / "out")
+    assert (spent(), (tmp_path / "out").exists()) == (3, False)
+
+
+def test_a_rejected_release_keeps_its_spend_and_its_model_but_no_data(tmp_path):
+    strict = {"tolerances": {"columns": {"sex": {"covg": 1.0}}}}
+    first = sg.release(people(12_000), tmp_path / "one", spec=strict, seed=4)
+    second = sg.release(people(12_000), tmp_path / "two", spec=strict, seed=4)
+    assert (files(first), first.verdict.passed, spent()) == (REJECTED, False, 6)
+    assert not sg.verify(first.folder)
+    assert sg.load_model(first.model_path).sample(5, seed=0).height == 5
+    assert saved_manifest(second)["trace"]["attempt"] == 2
+    assert first.manifest.engine.theta_ref != second.manifest.engine.theta_ref
+
+
+def test_too_few_rows_stop_the_run_at_the_noisy_count(tmp_path, caplog):
+    spec = {"columns": {"height": {"bounds": [1, 2.5]}, "pay": {"bounds": [0, 100_000]}}}
+    release = sg.release(people(1_200), tmp_path / "out", spec=spec)
+    assert (release.result, files(release), release.model_path) == ("inconclusive", REJECTED, None)
+    assert spent() == pytest.approx(0.06)
+    assert [event["purpose"] for event in saved_manifest(release)["privacy"]["events"]] == [
+        "row count"
+    ]
+    assert "cannot settle" in caplog.text
+    assert "more rows" in contract(release.manifest, "w1").next_step
+
+
+def test_a_handful_of_floats_asks_for_bounds_and_spends_nothing(tmp_path):
+    with pytest.raises(sg.InputError, match=r"(?s)height.*bounds|bounds.*height"):
+        sg.release(people(60)[["height"]], tmp_path / "out", epsilon=2)
+    assert (spent(), (tmp_path / "out").exists()) == (0, False)
+
+
+def planted(rows):
+    loner = pl.DataFrame({"sex": "F", "height": 1.7, "grade": "falconer", "pay": 7_654_321})
+    return pl.concat([people(rows), loner]).sample(fraction=1, shuffle=True, seed=0)
+
+
+@pytest.mark.parametrize("options", [{}, OPEN], ids=["private", "no-dp"])
+@pytest.mark.parametrize("name", ["real.csv", "real.parquet"])
+def test_a_lone_label_and_an_extreme_value_appear_in_no_file(tmp_path, name, options):
+    real, path = planted(12_000), tmp_path / name
+    if path.suffix == ".csv":
+        real.write_csv(path)
+    else:
+        levels = pl.Enum(["falconer", "junior", "middle", "senior", "unused-level"])
+        real.cast({"grade": levels}).write_parquet(path, metadata={"note": "falconer"})
+    lenient = {
+        "evaluation": {"strata": ["grade"]},
+        "severity": {"C40-201": "info", "C40-202": "info", "C40E-2": "info", "P402-7": "info"},
+    }
+    release = sg.release(path, tmp_path / "out", spec=lenient, **options)
+    sg.fit(path, tmp_path / "model", **options)
+    assert release.result == "pass"
+    for file in [*release.folder.iterdir(), release.model_path, tmp_path / "model"]:
+        text = readable(file)
+        for secret in ("falconer", "unused-level", r"(?<![\d.])7,?654,?321", r"7\.654\d*e\+?0?6"):
+            assert not re.search(secret, text), (file.name, secret)
+
+
+def test_a_copy_given_as_synthetic_fails_and_its_folder_shows_no_lone_value(tmp_path):
+    real = planted(4_000)
+    spec = {"evaluation": {"strata": ["grade"]}}
+    release = sg.release(
+        real, tmp_path / "out", synthetic=real, holdout=planted(2_000), spec=spec, **OPEN
+    )
+    assert (release.result, release.verdict.privacy_ok, files(release)) == ("fail", False, REJECTED)
+    for file in release.folder.iterdir():
+        assert not re.search(r"falconer|(?<![\d.])7,?654,?321", readable(file))
+
+
+@pytest.mark.parametrize(
+    ("fault", "result"),
+    [
+        (lambda frame: frame, "pass"),
+        (shuffled, "fail"),
+        (lambda frame: frame.with_columns(pay=None), "fail"),
+        (lambda frame: frame.with_columns(pl.col("height") * 100), "fail"),
+        (
+            lambda frame: frame.with_columns(
+                pl.col("pay") * (1 + 999 * (pl.col("pay") % 100 == 0))
+            ),
+            None,
+        ),
+    ],
+)
+def test_another_tools_table_is_gated(tmp_path, fault, result):
+    given = {"synthetic": fault(people(8_000, 1)), "holdout": people(4_000, 2)}
+    release = sg.release(people(8_000), tmp_path / "out", **given, **OPEN)
+    assert release.result == result if result else release.result != "pass"
+    assert saved_manifest(release)["privacy"]["epsilon"] == "Infinity"
+    assert sg.Ledger().standings()[0].runs_without_dp == 1
+
+
+def test_another_tools_table_is_at_best_inconclusive_without_a_holdout(tmp_path):
+    release = sg.release(people(8_000), tmp_path / "out", synthetic=people(8_000, 1), **OPEN)
+    assert (release.result, release.verdict.fidelity_ok) == ("inconclusive", True)
+    assert "--holdout" in contract(release.manifest, "exact_copies").next_step
+
+
+def test_only_judged_columns_in_the_real_units_are_released(tmp_path):
+    synthetic = people(8_000, 1).with_columns(pl.col("height") * 100, smuggled=pl.lit("secret"))
+    spec = {"columns": {"height": {"unit": "m", "synthetic_unit": "cm"}}}
+    given = {"synthetic": synthetic, "holdout": people(4_000, 2), "drop": "sex", "spec": spec}
+    release = sg.release(people(8_000), tmp_path / "out", **given, **OPEN)
+    written = pl.read_parquet(release.folder / "synthetic.parquet")
+    assert written.columns == ["height", "grade", "pay"]
+    assert written["height"].to_list() == people(8_000, 1)["height"].to_list()
+    assert release.manifest.dataset.conversions[0]["scale"] == 0.01
+
+
+def test_a_saved_model_is_gated_as_a_new_spend_on_any_ledger(tmp_path):
+    real, holdout = people(20_000), people(6_000, 1)
+    sg.fit(real, tmp_path / "model", epsilon=2)
+    for name, home in (("here", None), ("elsewhere", tmp_path / "other-home")):
+        given = {"model": tmp_path / "model", "holdout": holdout, "home": home}
+        release = sg.release(real, tmp_path / name, epsilon=1, rows=9_000, **given)
+        privacy = release.manifest.privacy
+        assert (release.result, privacy.epsilon, privacy.eps_total) == ("pass", 3, 3)
+        assert release.manifest.dataset.rows == 9_000
+
+
+def test_a_given_holdout_shares_one_budget_with_the_fit(tmp_path):
+    events = sg.release(
+        people(9_000), tmp_path / "out", holdout=people(3_000, 1)
+    ).manifest.privacy.events
+    rho, epsilon, delta = (
+        sum(getattr(e, cost) for e in events) for cost in ("rho", "epsilon", "delta")
+    )
+    assert epsilon + zcdp_epsilon(rho, 1e-9 - delta) <= 3 + 1e-9
+
+
+def test_a_model_without_dp_cannot_pass_for_a_private_one(tmp_path):
+    model = sg.fit(people(2_000), spec=COPULA, **OPEN)
+    assert math.isinf(model.provenance.epsilon)
+    with pytest.raises(sg.InputError, match="--no-dp"):
+        sg.release(people(2_000), tmp_path / "out", model=model, holdout=people(2_000, 1))
+
+
+def test_a_unit_scales_every_sensitivity_and_its_identifiers_are_replaced(tmp_path):
+    real = people(45_000).with_columns(patient_id=pl.format("P{}", pl.int_range(45_000) // 3))
+    for options in ({}, {"drop": "patient_id"}, {"no_dp": True}):
+        with pytest.raises(sg.InputError, match="--unit patient_id"):
+            sg.release(real, tmp_path / "out", **options)
+    assert not sg.Ledger().standings()
+    release = sg.release(real, tmp_path / "out", unit="patient_id", max_rows=2)
+    privacy = release.manifest.privacy
+    assert (privacy.unit, privacy.max_rows) == ("patient_id", 2)
+    assert min(event.sensitivity for event in privacy.events) == 2
+    assert release.manifest.dataset.rows == pytest.approx(30_000, rel=0.04)
+    fresh = sg.load_model(release.model_path).sample(2_000, seed=0)["patient_id"]
+    assert not set(fresh) & set(real["patient_id"])
+
+
+def test_one_seed_gives_one_release_without_dp(tmp_path):
+    first, second = (sg.release(people(9_000), tmp_path / name, **OPEN) for name in "ab")
+    assert (first.result, second.last_pass) == ("pass", first.folder)
+    assert readable(first.folder / "synthetic.parquet") == readable(
+        second.folder / "synthetic.parquet"
+    )
+
+
+def test_a_folder_is_never_replaced_nor_left_half_written(tmp_path, monkeypatch):
+    real, given = people(3_000), {"synthetic": people(3_000, 1), **OPEN}
+    (tmp_path / "out").mkdir()
+    sg.release(real, tmp_path / "out", **given)
+    with pytest.raises(sg.InputError, match="already exists"):
+        sg.release(real, tmp_path / "out", **given)
+
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(publishing, "render", disk_full)
+    with pytest.raises(sg.InputError, match="No space left"):
+        sg.release(real, tmp_path / "parent" / "next", **given)
+    assert not list((tmp_path / "parent").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("spec", "error", "message"),
+    [
+        ({"tolerances": {"eps_total": 2}}, sg.BudgetExceededError, "C40-205"),
+        ({"tolerances": {"detection": 0.6}}, sg.InputError, "without noise"),
+        ({"contracts": [{"id": "a", "expression": "tvv < 1"}]}, sg.InputError, "tvv"),
+        ({"columns": {"hieght": {"bounds": [0, 3]}}}, sg.InputError, "Did you mean 'height'"),
+        ({"columns": {"pay": {"unit": "m", "synthetic_unit": "s"}}}, sg.InputError, "converted"),
+        ({"rules": {"checks": ["pay > 5", "pay < 2"]}}, sg.InputError, "pay"),
+    ],
+)
+def test_a_run_that_cannot_succeed_is_refused_before_spending(tmp_path, spec, error, message):
+    with pytest.raises(error, match=message):
+        sg.release(people(9_000), tmp_path / "out", spec=spec)
+    assert not sg.Ledger().standings()
+
+
+def test_a_dry_run_forecasts_the_gate_and_leaves_nothing_behind(home):
+    rare = np.where(np.arange(2_000) < 300, (np.arange(2_000) // 15).astype(str), "common")
+    real = people(2_000).with_columns(code=pl.Series(rare).str.replace("^", "c"))
+    forecast = sg.release(real, dry_run=True, seed=0)
+    expected = {each.name: each for each in forecast.expected}
+    assert (forecast.epsilon, forecast.affordable, forecast.rows) == (3, True, 2_000)
+    assert forecast.pooled == {"code": 0.15}
+    assert "cannot settle" in forecast.shortfall
+    assert expected["w1"].result == "inconclusive"
+    assert expected["covg"].interval[0] < 0.85 < expected["covg"].interval[1]
+    assert not home.exists()
