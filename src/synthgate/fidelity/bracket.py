@@ -23,6 +23,9 @@ Witness = Callable[[Tally, Tally], tuple[Floats, Floats]]
 """Scores [item, 3, feature] for each side: fitted on all rows, and on each half."""
 
 _ALL, _FIRST, _SECOND = range(3)
+# Of the two half witnesses' disagreement: what uncorrelated scores need, and what perfectly
+# correlated ones would, with a margin for their skew.
+_NOISE_SHARES = (0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -116,20 +119,28 @@ def worst_estimate(items: Mapping[str, Bracket], **rest: Any) -> Estimate:
     return _estimate(items[str(name)], first, second, upper, rest | {"worst": name})
 
 
+def _lower_end(worst: Bracket, crossed: float, one: Floats, other: Floats) -> float:
+    """From the crossed score, and the deviations of the two halves' witnesses."""
+    margin = worst.precision.margin(-(one + other) / 2, worst.floor)
+    if worst.family.is_squared:
+        # A noisy witness costs the crossed score about two thirds of the gap. A little is returned.
+        return crossed + max(worst.raw - crossed, 0) / 8 - margin
+    # Each half scores the other's witness, so where witnesses are noise the two scores err
+    # together. That matters most when the distance is nil, and is phased out as the end clears 0.
+    noise = worst.precision.k * standard_error(one - other)
+    usual, wary = (crossed - math.hypot(margin, share * noise) for share in _NOISE_SHARES)
+    return min(usual, 2 * wary)
+
+
 def _estimate(
     worst: Bracket, first: Bracket, second: Bracket, upper: float, rest: dict[str, Any]
 ) -> Estimate:
     """`first` and `second` are the items that each half would choose."""
     crossed = (first.scores[_FIRST, _SECOND] + second.scores[_SECOND, _FIRST]) / 2
-    one, other = first.deviations[_FIRST], second.deviations[_SECOND]
-    margin = worst.precision.margin(-(one + other) / 2, worst.floor)
-    if not worst.family.is_squared:
-        # Each half scores the other's witness, so the two scores err together by as much as the
-        # witnesses differ. A squared distance pays for such noise in the crossed score itself.
-        margin = math.hypot(margin, worst.precision.k * standard_error(one - other) * 0.75**0.5)
+    lower = _lower_end(worst, crossed, first.deviations[_FIRST], second.deviations[_SECOND])
     error = math.hypot(standard_error(worst.deviations[_ALL]), worst.floor / worst.precision.k)
     estimate = worst.precision.estimate(
-        min(crossed - margin, worst.raw),
+        min(lower, worst.raw),
         upper,
         raw=worst.raw,
         error=error,

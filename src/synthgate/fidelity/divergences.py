@@ -1,6 +1,7 @@
 """Witnesses of total variation, Jensen-Shannon and Kullback-Leibler, on tallied cells."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,11 @@ JS = Family((0.0, math.log(2)), score_range=math.log(2) / 2, is_squared=True)
 KL = Family(score_range=1.0, is_squared=True)
 
 # Rows added to every cell on each half, which keeps the ratio in a thin cell from running wild.
-_PSEUDO_ROWS = 2.0
+_PSEUDO_ROWS = 0.7
 
 
-def total_variation(real: Tally, syn: Tally) -> list[Bracket]:
-    return brackets(real, syn, _signs, TV)
+def total_variation(real: Tally, syn: Tally, ordered: bool = False) -> list[Bracket]:
+    return brackets(real, syn, partial(_signs, ordered), TV)
 
 
 def jensen_shannon(real: Tally, syn: Tally) -> list[Bracket]:
@@ -43,9 +44,16 @@ def smoothed_kl(real: Tally, syn: Tally) -> float:
     return float(q @ np.log(q / p))
 
 
-def _signs(real: Tally, syn: Tally) -> tuple[Floats, Floats]:
+def _signs(ordered: bool, real: Tally, syn: Tally) -> tuple[Floats, Floats]:
     """TV = sup (E_syn f − E_real f) over |f| ≤ ½."""
     excess = syn.means - real.means
+    if ordered:
+        # Where half the rows leave a bin's sign in doubt, the bins on either side are a good guide.
+        doubt = np.sqrt(2 * (real.means / real.mass.rows + syn.means / syn.mass.rows))
+        beside = np.zeros_like(excess)
+        beside[..., 1:] += excess[..., :-1] / 2
+        beside[..., :-1] += excess[..., 1:] / 2
+        excess[:, 1:] += beside.clip(-doubt, doubt)[:, 1:]
     # Ties alternate: a constant witness would make sides that agree by chance look certain.
     ties = np.resize([0.5, -0.5], excess.shape[-1])
     signs = np.where(excess == 0, ties, np.sign(excess) / 2)

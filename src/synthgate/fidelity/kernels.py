@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from synthgate.fidelity.batches import BATCHES, Sample
-from synthgate.fidelity.scatter import NON_NEGATIVE, Precision, standard_error
+from synthgate.fidelity.scatter import Precision, standard_error
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
@@ -59,7 +59,9 @@ def _cubic_lift(points: Floats) -> tuple[Floats, Floats]:
     return _narrowed(lifted, lifted, np.einsum("ij,ij->i", lifted, lifted).max())
 
 
-CUBIC = Kernel(_cubic_lift, lambda products: np.multiply(products, products**2, out=products))
+CUBIC = Kernel(
+    _cubic_lift, lambda products: np.multiply(products, products * products, out=products)
+)
 
 
 def mmd2(
@@ -79,7 +81,7 @@ def mmd2(
     relative = _median_error(pooled, rng)
     error = abs(_slope(real, syn, bandwidth, rng)) * relative
     of_bandwidth = Component("analytic", error, details | {"u_bandwidth": relative * bandwidth})
-    return with_component(estimate, "eval", of_bandwidth, domain=NON_NEGATIVE)
+    return with_component(estimate, "eval", of_bandwidth)
 
 
 def kid(real: Sample, syn: Sample, rng: np.random.Generator) -> Estimate:
@@ -151,7 +153,7 @@ def _discrepancy(real: Sample, syn: Sample, kernel: Kernel, details: dict[str, A
     if biased > 0:
         along = min(along, error**2 / (4 * biased))
     low = unbiased - precision.margin(-deviations)
-    high = max(unbiased, 0.0) + precision.margin(deviations) + precision.k**2 * along
+    high = max(unbiased + precision.margin(deviations) + precision.k**2 * along, error)
     estimate = precision.estimate(low, high, raw=sums.raw, error=error, details=details)
     estimate.err_budget.sampling.details.update(details, variance="jackknife over batches of rows")
     return estimate

@@ -20,7 +20,8 @@ def table_tv(tables: Tables) -> Estimate:
     binnings = {name: _fenced(tables, name) for name in tables.types}
     by_column, columns = {}, {}
     for name, tallies in tables.cell_tallies(binnings).items():
-        (by_column[name],) = divergences.total_variation(*tallies)
+        ordered = isinstance(binnings[name], Bins)
+        (by_column[name],) = divergences.total_variation(*tallies, ordered)
         details = _cells(binnings[name], tables.types[name], *tallies)
         columns[name] = by_column[name].estimate(details=details)
     parts = {"columns": columns, "overall": {"columns": worst_estimate(by_column)}}

@@ -8,7 +8,7 @@ import numpy as np
 from synthgate.fidelity import wasserstein
 from synthgate.fidelity.batches import Sample, Tally
 from synthgate.fidelity.bracket import Family, brackets_of_scores
-from synthgate.fidelity.scatter import NON_NEGATIVE, Precision
+from synthgate.fidelity.scatter import Precision
 from synthgate.spec.evaluation import Cost
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.components import with_component
@@ -41,7 +41,7 @@ def sliced_w1(real: Sample, syn: Sample, cost: Cost, rng: np.random.Generator) -
     estimate = replace(bracket, raw=float(np.mean(areas))).estimate(details=details)
     error = float(np.std(areas, ddof=1)) / DIRECTIONS**0.5
     of_directions = Component("analytic", error, {"directions": DIRECTIONS})
-    return with_component(estimate, "eval", of_directions, domain=NON_NEGATIVE)
+    return with_component(estimate, "eval", of_directions)
 
 
 def exact_w1(

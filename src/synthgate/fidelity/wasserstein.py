@@ -17,8 +17,8 @@ from synthgate.uncertainty.estimate import Estimate
 
 KNOTS = 128
 _FEWEST_FOR_TAIL = 100
-# Below 1 a tail has no mean, and below 2 no variance; intervals still held at 1.5 in simulation.
-_HEAVIEST_TAIL = 1.5
+# A tail has no mean below index 1. In simulations the intervals still held at 1.5.
+_HEAVIEST_TAIL = 1.4
 
 
 def line_w1(real: Sample, syn: Sample) -> Estimate:
@@ -92,7 +92,7 @@ def _slopes(real: Tally, syn: Tally) -> tuple[Floats, Floats]:
 
 
 def _tail_index(ordered: Floats) -> float:
-    """Hill's estimate from the √n farthest values, plus one standard error."""
+    """A generous bound on the index, from Hill's estimate on the √n farthest values."""
     if len(ordered) < _FEWEST_FOR_TAIL:
         return math.inf
     count = math.isqrt(len(ordered))
@@ -100,4 +100,4 @@ def _tail_index(ordered: Floats) -> float:
     farthest = np.sort(np.abs(ends - ordered[len(ordered) // 2]))[-count - 1 :]
     if not 0 < farthest[0] < farthest[-1]:
         return math.inf
-    return float((1 + 1 / math.sqrt(count)) / np.log(farthest[1:] / farthest[0]).mean())
+    return float(1 / np.log(farthest[1:] / farthest[0]).mean() / (1 - 1.5 / math.sqrt(count)))
