@@ -73,7 +73,7 @@ def bootstrap_metrics(
     values = [_observed(measure) for measure in measures]
     n_eff = float(design.units)
     if weights is not None:
-        n_eff = effective_size(np.bincount(design.unit_of_row, weights))
+        n_eff = effective_size(np.bincount(design.unit_of_row, weights).astype(float))
     dof = max(min(design.dof, n_eff - 1), 1)
     # Resampling n units understates a variance by dof / n, and t is wider than z: the band's
     # levels make up for both (Hesterberg 2015, the expanded percentile interval).

@@ -68,7 +68,7 @@ def banded(
     low, high = np.quantile(samples, np.asarray(levels)).tolist()
     reach = max(symmetric.value - low, high - symmetric.value, symmetric.U)
     k = reach / symmetric.u if symmetric.u else symmetric.k
-    changed = {"k": k, "U": reach, "interval": (low, high), "samples": samples}
+    changed: dict[str, Any] = {"k": k, "U": reach, "interval": (low, high), "samples": samples}
     if raw is not None:
         changed["raw"] = raw
     return SampledEstimate(**vars(symmetric) | changed)

@@ -9,7 +9,7 @@ import numpy as np
 from synthgate.errors import InputError, suggestion
 from synthgate.tables.units import check_dim, conversion
 from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
-from synthgate.uncertainty.checks import finite_array, whole_number
+from synthgate.uncertainty.checks import finite_array, float_array, whole_number
 from synthgate.uncertainty.delta import propagate_linearly
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.uncertainty.inputs import Inputs
@@ -82,18 +82,24 @@ def propagate_uncertainty(
     if tag == "posterior":
         return posterior_pushforward(x, g, S, **common)
     if tag == "bootstrap":
-        table = Rows.of(x).table
-        if np.ndim(table) == 1 or isinstance(table, np.ndarray):
-            table = np.asarray(table)
-            if table.dtype.kind == "f":
-                finite_array(table, "x")
-        elif g is None:
-            raise InputError("x is a table; give g, the statistic of its rows.")
-        return bootstrap_metrics(table, {"g": g or np.mean}, B, **resampling, **common)["g"]
+        return bootstrap_metrics(_rows(x, g), {"g": g or np.mean}, B, **resampling, **common)["g"]
     inputs = Inputs.of(x, cov, u, dof)
     if units is None:
         return propagate_linearly(inputs, g or only_entry, S=S, **common)
     return _with_units(inputs, g or only_entry, units, unit, common | {"S": S})
+
+
+def _rows(x: Any, g: Formula | None) -> Any:
+    """A table as it is, and anything else as an array, since g takes a vector."""
+    rows = Rows.of(x)
+    if rows.is_table:
+        if g is None:
+            raise InputError("x is a table; give g, the statistic of its rows.")
+        return rows.table
+    array = np.asarray(rows.table)
+    if array.dtype.kind == "f":
+        finite_array(array, "x")
+    return array if g is not None else float_array(array, "x")
 
 
 def _with_units(
@@ -103,11 +109,8 @@ def _with_units(
     # Away from x itself, where an input of zero would hide a wrong scale.
     found = check_dim(g, units, unit, at=(inputs.values + inputs.u).tolist())
     change = conversion(found, unit or found)
-    estimate = propagate_linearly(
-        inputs,
-        lambda vector: g(vector) * change.scale + change.offset,
-        **options | {"unit": change.target},
-    )
+    options = options | {"unit": change.target}
+    estimate = propagate_linearly(inputs, lambda v: g(v) * change.scale + change.offset, **options)
     log = {"check_dim": "pass", "units": list(units), "conversion": vars(change).copy()}
     return replace(estimate, details=estimate.details | log)
 

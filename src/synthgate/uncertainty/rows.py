@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ import polars as pl
 from synthgate.errors import InputError, suggestion
 from synthgate.tables.reading import read_table
 from synthgate.tables.types import Floats, is_ordered, to_numbers
-from synthgate.uncertainty.checks import one_number
+from synthgate.uncertainty.checks import float_array, one_number
 from synthgate.uncertainty.resampling import Indices, in_proportion
 
 Statistic = Callable[..., Any]
@@ -36,6 +37,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it has named columns, unlike an array or a series."""
+        return hasattr(type(self.table), "columns")
 
     def take(self, rows: Indices) -> Any:
         if isinstance(self.table, pl.DataFrame | pl.Series):
@@ -70,8 +76,8 @@ class Rows:
 
     def numbers(self) -> Floats:
         """The ordered and boolean columns side by side."""
-        if len(getattr(self.table, "shape", [0])) == 1 or isinstance(self.table, np.ndarray):
-            return np.asarray(self.table, dtype=np.float64)
+        if not self.is_table:
+            return float_array(self.table, "The series")
         columns = [
             to_numbers(column)
             for column in read_table(self.table)
@@ -98,26 +104,25 @@ class Measure:
         weights = self.weights[chosen]
         if not weights.any():
             return math.nan
-        if self.statistic is np.mean and np.ndim(self.rows.table) == 1:
-            return float(np.average(self.rows.take(chosen), weights=weights))
-        if self._takes_weights:
-            return one_number(self.statistic(self.rows.take(chosen), weights=weights), self.name)
+        if self._weighted:
+            return one_number(self._weighted(self.rows.take(chosen), weights=weights), self.name)
         repeated = chosen[in_proportion(weights, offset)]
         return one_number(self.statistic(self.rows.take(repeated)), self.name)
 
     def of_all_rows(self) -> float:
         everything = np.arange(len(self.rows))
-        if self.weights is None or self._takes_weights:
+        if self.weights is None or self._weighted:
             return self(everything)
         # Averaging over where the repetition starts takes out its rounding.
         values = np.array([self(everything, offset) for offset in (np.arange(256) + 0.5) / 256])
         return float(values[0] + np.mean(values - values[0]))
 
     @cached_property
-    def _takes_weights(self) -> bool:
-        if self.statistic is np.mean:
-            return np.ndim(self.rows.table) == 1
-        try:
-            return "weights" in inspect.signature(self.statistic).parameters
-        except ValueError:
-            return False
+    def _weighted(self) -> Statistic | None:
+        """The form of the statistic that takes weights, if it has one."""
+        if self.statistic is np.mean and np.ndim(self.rows.table) == 1:
+            return np.average
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            if "weights" in inspect.signature(self.statistic).parameters:
+                return self.statistic
+        return None

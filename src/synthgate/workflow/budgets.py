@@ -17,6 +17,7 @@ import polars as pl
 from synthgate.errors import InputError, suggestion
 from synthgate.generators.model import Model
 from synthgate.spec import Spec
+from synthgate.tables.event_time import DAY, SECOND, TICKS_PER_SECOND, EventAxis
 from synthgate.tables.types import ColumnType, Floats, is_ordered
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
@@ -73,7 +74,7 @@ def complete_budgets(
         logging.getLogger(__name__).info("Measuring the model's own uncertainty")
         sources["model"] = _of_model(probe, model, repaired, rejected)
     if u_time is not None:
-        sources["align"] = _of_time_base(probe, spec.time.column, u_time)
+        sources["align"] = _of_time_base(probe, spec, u_time)
     if spec.uncertainty.scenario or spec.uncertainty.conditions:
         sources["env"] = _of_scenarios(probe, spec)
     completed = dict(estimates)
@@ -191,15 +192,19 @@ def _beyond_controls(replicates: Floats, controls: Floats, at_kink: bool) -> flo
     return math.sqrt(np.max([added, bounded, resolution]))
 
 
-def _of_time_base(probe: _Probe, column: str | None, u_time: float) -> Components:
+def _of_time_base(probe: _Probe, spec: Spec, u_time: float) -> Components:
     """S40E-5: the metric's response to moving the time column by u(T_arr)."""
+    column, frame = spec.time.column, probe.synthetic
     details = {"equation": "S40E-5", "u_T_arr": u_time, "column": column}
-    frame = probe.synthetic
     if column is None or column not in frame.columns:
         unaffected = details | {"sensitivity": "none: no time column is measured"}
         return dict.fromkeys(probe.estimates, Component("analytic", 0.0, unaffected))
-    sd = u_time / 86_400 if frame.schema[column] == pl.Date else u_time
-    moves = _shift_response(probe, column, sd)
+    values = frame.get_column(column)
+    if values.dtype.is_numeric():
+        per_second: float = TICKS_PER_SECOND[EventAxis.of(values, spec).unit]
+    else:
+        per_second = SECOND / DAY if values.dtype == pl.Date else 1
+    moves = _shift_response(probe, column, u_time * per_second)
     return {
         name: Component("analytic", probe.in_own_scale(name, move), details)
         for name, move in moves.items()

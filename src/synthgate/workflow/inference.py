@@ -1,25 +1,22 @@
 """The recipient's question: what a statistic of synthetic rows says of the real population."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synthgate.errors import InputError
 from synthgate.generators.model import Model, load_model
 from synthgate.storage import PathLike
 from synthgate.tables.types import Floats
-from synthgate.tables.writing import give_back
-from synthgate.uncertainty.checks import one_number, whole_number
+from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.coverage import coverage_factor, expanded, spread
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 from synthgate.workflow.budgets import without_keys
-from synthgate.workflow.questions import Term, mean_of, slope_of
+from synthgate.workflow.questions import Question
 
 _ROWS_PER_FITTED_ROW, _FEWEST_ROWS, _MOST_ROWS = 4, 2_000, 50_000
 _FOLDS = 8
@@ -49,37 +46,63 @@ def estimate_population(
     real data support as well, which shows the sampling of the real rows and the privacy noise.
     No real row is read, and nothing is spent.
     """
-    model = model if isinstance(model, Model) else load_model(model)
-    question = _question(model, statistic, mean, share, slope, controls)
-    group = None if where is None else Term.of(model, where)
+    asked = {"statistic": statistic, "mean": mean, "share": share, "slope": slope}
+    questions = {"only": asked | {"controls": controls, "where": where}}
+    return estimate_together(
+        model, questions, rows=rows, replicates=replicates, coverage=coverage, seed=seed
+    )["only"]
+
+
+def estimate_together(
+    model: Model | PathLike,
+    questions: Mapping[str, Mapping[str, Any]],
+    *,
+    rows: int | None = None,
+    replicates: int = 30,
+    coverage: float = 0.95,
+    seed: int = 0,
+) -> dict[str, Estimate]:
+    """`estimate_population` for several questions, such as `{"age": {"mean": "age"}}`.
+
+    They share one set of synthetic tables, and so take little longer than one.
+    """
+    model = without_keys(model if isinstance(model, Model) else load_model(model))
+    asked = {name: Question.of(model, **keywords) for name, keywords in questions.items()}
     if rows is None:
         rows = min(max(_ROWS_PER_FITTED_ROW * model.rows, _FEWEST_ROWS), _MOST_ROWS)
     size, count = whole_number(rows, "rows", 100), whole_number(replicates, "replicates", 5)
     rng = np.random.default_rng(whole_number(seed, "seed", 0))
     coverage_factor(coverage)
-    model = without_keys(model)
 
-    def sample(source: Model) -> pl.DataFrame:
-        frame = source.draw(size, rng).frame
-        return frame if group is None else frame.filter(pl.Series(group.numbers(frame) == 1))
+    own = model.draw(size, rng).frame
+    tables = (each.draw(size, rng).frame for each in model.replicates(count, rng))
+    answers = np.array([[each.answer(table) for each in asked.values()] for table in tables])
+    settings = {"S": count, "rows": size, "seed": seed, "rng": "PCG64"}
+    return {
+        name: _estimate(question, model, own, others, coverage, question.details | settings)
+        for (name, question), others in zip(asked.items(), answers.T, strict=True)
+    }
 
-    own = sample(model)
-    value = question.answer(own) if own.height else math.nan
-    if not math.isfinite(value):
-        return Estimate.invalid("it is undefined on the model's rows, or too few of them match")
-    others = np.array([question.answer(sample(each)) for each in model.replicates(count, rng)])
-    if not np.isfinite(others).all():
-        return Estimate.invalid("some models that fit the data leave it undefined", raw=value)
 
-    details = question.details | {"where": where, "S": count, "rows": size, "seed": seed}
-    budget = _budget(others, _drawing_error(question, own), model, details)
-    real_rows = model.rows * own.height / size
+def _estimate(
+    question: Question,
+    model: Model,
+    own: pl.DataFrame,
+    others: Floats,
+    coverage: float,
+    details: dict[str, Any],
+) -> Estimate:
+    """From the model's `own` rows, and the answers under the `others` that fit the data."""
+    value = question.answer(own)
+    if not (math.isfinite(value) and np.isfinite(others).all()):
+        return Estimate.invalid("it is undefined, or rests on too few rows", raw=value)
+    real_rows = model.rows * question.rows_of(own).height / own.height
     estimate = expanded(
         value,
-        budget,
+        _budget(others, _drawing_error(question, own), model, details),
         method="posterior",
         coverage=coverage,
-        dof=count - 1,
+        dof=len(others) - 1,
         n_eff=real_rows,
         details=details,
     )
@@ -88,49 +111,7 @@ def estimate_population(
     return _allowing_for_unseen(estimate, question.share.hidden_share(own), real_rows)
 
 
-@dataclass(frozen=True)
-class _Question:
-    answer: Callable[[pl.DataFrame], float]
-    details: dict[str, Any]
-    share: Term | None = None
-
-
-def _question(
-    model: Model,
-    statistic: Callable[[Any], float] | None,
-    mean: str | None,
-    share: str | None,
-    slope: tuple[str, str] | None,
-    controls: Sequence[str],
-) -> _Question:
-    if sum(asked is not None for asked in (statistic, mean, share, slope)) != 1:
-        raise InputError("Ask for exactly one of statistic, mean, share and slope.")
-    if controls and slope is None:
-        raise InputError("controls belong to a regression; give slope=(outcome, predictor) too.")
-    if slope is not None:
-        if isinstance(slope, str) or len(slope) != 2:
-            raise InputError(f"slope must be (outcome, predictor), not {slope!r}.")
-        names = [controls] if isinstance(controls, str) else list(controls)
-        outcome, predictor, *held = (Term.of(model, text) for text in (*slope, *names))
-        details = {"slope": list(slope), "controls": names}
-        return _Question(partial(slope_of, outcome, predictor, held), details)
-    if statistic is not None:
-        if not callable(statistic):
-            raise InputError(f"statistic must be a function; for a mean, write mean={statistic!r}.")
-
-        def answer(frame: pl.DataFrame) -> float:
-            return one_number(statistic(give_back(frame, model.types, model.origin)), "statistic")
-
-        return _Question(answer, {"statistic": getattr(statistic, "__name__", "a function")})
-    term = Term.of(model, mean or share or "")
-    if term.kind == "boolean":
-        return _Question(partial(mean_of, term), {"share": term.text}, term)
-    if share is not None:
-        raise InputError(f"A share needs a condition, such as {share} == ..., not just a column.")
-    return _Question(partial(mean_of, term), {"mean": term.text})
-
-
-def _drawing_error(question: _Question, frame: pl.DataFrame) -> float:
+def _drawing_error(question: Question, frame: pl.DataFrame) -> float:
     """The standard error from drawing only so many rows, by a jackknife over a few folds."""
     fold = np.arange(frame.height) % _FOLDS
     left_out = [question.answer(frame.filter(pl.Series(fold != each))) for each in range(_FOLDS)]

@@ -4,8 +4,10 @@ Each is asked of terms. A term is a column, or a condition, which counts as 1 wh
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +19,8 @@ from synthgate.generators.rules.sorts import parse_condition
 from synthgate.generators.rules.tree import Constant, Node, columns_of, walk
 from synthgate.tables.binning import commonest_levels
 from synthgate.tables.types import Floats, to_numbers
+from synthgate.tables.writing import give_back
+from synthgate.uncertainty.checks import one_number
 
 _CONTROL_LEVELS = 50
 
@@ -37,6 +41,13 @@ class Term:
                 raise InputError(
                     f"Column {name!r} holds only placeholders, which say nothing of the population."
                 )
+        return term
+
+    @classmethod
+    def of_condition(cls, model: Model, text: str) -> "Term":
+        term = cls.of(model, text)
+        if term.kind != "boolean":
+            raise InputError(f"This needs a condition on {text!r}, such as a comparison.")
         return term
 
     @property
@@ -77,16 +88,68 @@ class Term:
         return sum(self.model.pooled[name] for name in pooled) if asked - published else 0.0
 
 
-def mean_of(term: Term, frame: pl.DataFrame) -> float:
+@dataclass(frozen=True)
+class Question:
+    statistic: Callable[[pl.DataFrame], float]
+    details: dict[str, Any]
+    where: Term | None = None
+    share: Term | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        statistic: Callable[[Any], float] | None = None,
+        mean: str | None = None,
+        share: str | None = None,
+        slope: tuple[str, str] | None = None,
+        controls: Sequence[str] = (),
+        where: str | None = None,
+    ) -> "Question":
+        if sum(asked is not None for asked in (statistic, mean, share, slope)) != 1:
+            raise InputError("Ask for exactly one of statistic, mean, share and slope.")
+        if controls and slope is None:
+            raise InputError("controls belong to a regression; give slope=(outcome, predictor).")
+        group = None if where is None else Term.of_condition(model, where)
+        if slope is not None:
+            if isinstance(slope, str) or len(slope) != 2:
+                raise InputError(f"slope must be (outcome, predictor), not {slope!r}.")
+            names = [controls] if isinstance(controls, str) else list(controls)
+            outcome, predictor, *held = (Term.of(model, text) for text in (*slope, *names))
+            details = {"slope": list(slope), "controls": names, "where": where}
+            return cls(partial(_slope, outcome, predictor, held), details, group)
+        if statistic is not None:
+            if not callable(statistic):
+                raise InputError(f"statistic must be a function; try mean={statistic!r:.60}.")
+            details = {"statistic": getattr(statistic, "__name__", "a function"), "where": where}
+            return cls(partial(_users_own, statistic, model), details, group)
+        term = Term.of(model, mean or "") if share is None else Term.of_condition(model, share)
+        if term.kind == "boolean":
+            return cls(partial(_mean, term), {"share": term.text, "where": where}, group, term)
+        return cls(partial(_mean, term), {"mean": term.text, "where": where}, group)
+
+    def rows_of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self.where is None:
+            return frame
+        return frame.filter(pl.Series(self.where.numbers(frame) == 1))
+
+    def answer(self, frame: pl.DataFrame) -> float:
+        rows = self.rows_of(frame)
+        return self.statistic(rows) if rows.height else math.nan
+
+
+def _users_own(statistic: Callable[[Any], float], model: Model, frame: pl.DataFrame) -> float:
+    return one_number(statistic(give_back(frame, model.types, model.origin)), "statistic")
+
+
+def _mean(term: Term, frame: pl.DataFrame) -> float:
     """Over the rows in which the term is not null."""
     numbers = term.numbers(frame)
     known = numbers[~np.isnan(numbers)]
     return float(known.mean()) if known.size else math.nan
 
 
-def slope_of(
-    outcome: Term, predictor: Term, controls: Sequence[Term], frame: pl.DataFrame
-) -> float:
+def _slope(outcome: Term, predictor: Term, controls: Sequence[Term], frame: pl.DataFrame) -> float:
     """The least-squares coefficient of the predictor, with an intercept, on complete rows."""
     others = [numbers for control in controls for numbers in control.regressors(frame)]
     table = np.column_stack([outcome.numbers(frame), predictor.numbers(frame), *others])
