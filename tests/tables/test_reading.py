@@ -261,6 +261,7 @@ def test_a_missing_file(tmp_path):
     "text",
     [
         "Ann,34,Paris\nBo,51,Rome\n",
+        "0,1\n1,1\n",
         "Ann,1,2\nBo,5,7\n",
         "ann@example.org,red\nbo@example.org,blue\n",
         "Ann,NA,Paris\nBo,51,Rome\n",
@@ -277,6 +278,14 @@ def test_a_private_run_accepts_a_title_and_a_vouched_header(saved):
     assert open_table(saved("Customers\n" + CLEAN), private=True).names == TABLE.columns
     spec = load_spec({"input": {"header": True}})
     assert open_table(saved("a,2019\nx,1\n"), spec, private=True).names == ["a", "2019"]
+
+
+def test_a_note_beside_one_column_is_not_a_header(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["job"], ["cook"], ["falconer", "retired"], ["cook"], ["nurse"]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert open_table(tmp_path / "t.xlsx", private=True).names == ["job"]
 
 
 def test_one_record_cannot_name_a_column_in_a_private_run(saved):

@@ -141,10 +141,12 @@ def test_pandas_comes_back_as_given():
             "masked": pd.array([True, None, False], dtype="boolean"),
             "text": ["a", None, "NA"],
             "digits": pd.Series(["1", "2", None], dtype=object),
+            "price": [Decimal("1.10"), None, Decimal("12345678901234567.89")],
             "born": [date(1492, 8, 3), None, date(9999, 12, 31)],
             "job": pd.Categorical(["a", None, "b"]),
             "stars": pd.Categorical([1, 5, 5]),
             "at": pd.to_datetime(["2030-01-01", None, "2030-06-01"]).tz_localize("Europe/Oslo"),
+            "offset": pd.to_datetime(["2030-01-01 10:00+05:30"] * 3),
             "second": np.array([0, 1, 2], dtype="datetime64[s]"),
             "took": pd.to_timedelta([1, None, 3], unit="s"),
             "arrow": pd.array([1, None, 3], dtype="int32[pyarrow]"),
@@ -182,6 +184,12 @@ def test_a_level_that_no_row_has_goes_nowhere(tmp_path):
         back = pa.table(give_back(frame, types, origin))
         assert pa.types.is_dictionary(written.schema.field("job").type)
         assert "falconer" not in f"{types}{origin}{written}{written.schema.metadata}{back}"
+
+
+def test_the_origin_does_not_tell_how_many_levels_there_are():
+    few, many = (pd.DataFrame({"x": pd.Categorical(list(map(str, range(n))))}) for n in (127, 129))
+    assert open_table(few).origin == open_table(many).origin
+    assert open_table(pa.table(few)).origin == open_table(pa.table(many)).origin
 
 
 def test_a_workbook_holds_no_formula(tmp_path):

@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.tables import dates
-from synthgate.tables.cells import LITERAL, TRUTH_PAIRS, is_null_word
+from synthgate.tables.cells import DECIMAL, LITERAL, TRUTH_PAIRS, is_null_word
 from synthgate.tables.numerals import AFFIXES, NOTATIONS, Numerals, to_floats
 from synthgate.tables.types import MOMENTS, NUMBERS, TICKS_PER_SECOND, ColumnType
 
@@ -35,7 +35,7 @@ _TRUTH_WORDS = {
 }
 
 # "either" is 1.234, whose point may group thousands; "long" is an integer too long for Int64.
-NUMBER_FAMILIES = ("integer", "point", "either", "styled", "long")
+NUMBER_FAMILIES = ("integer", "point", "either", "styled", "long", "decimal")
 ANSWERS: Mapping[str, Sequence[Hashable]] = {
     "family": ("text", *NUMBER_FAMILIES, "boolean", *MOMENTS),
     "truth": tuple(_TRUTH_WORDS),
@@ -98,9 +98,10 @@ class _Ballot:
     def add_text(self, cells: pl.Series, rows: Counts, known: ColumnType | None) -> None:
         """Offer the cells to one family after another; each passes on those it does not take."""
         cells = cells.str.strip_chars()
-        families = [self._plain_numbers, self._nulls, self._booleans, self._dates, self._numerals]
+        families = [self._plain_numbers, self._nulls, self._booleans, self._dates]
+        families += [self._decimals, self._numerals]
         if known is not None:
-            cells = cells.str.strip_prefix(LITERAL)
+            cells = cells.str.strip_chars_start(LITERAL + DECIMAL)
             if known.kind in MOMENTS:
                 families = [self._dates]
             elif known.kind in NUMBERS:
@@ -138,6 +139,14 @@ class _Ballot:
         numbers = to_floats(cells).to_numpy()
         self.add_places("places.", numbers, written, rows)
         self.add_places("places,", np.where(either, 1.0, numbers), written * ~either, rows)
+        return taken
+
+    def _decimals(self, cells: pl.Series, rows: Counts) -> NDArray[np.bool_]:
+        taken = _mask(cells.str.starts_with(DECIMAL))
+        if taken.any():
+            plain, rows = cells.filter(taken).str.strip_prefix(DECIMAL), rows[taken]
+            self.add("family", "decimal", rows)
+            self.add_places("places.", to_floats(plain).to_numpy(), _written_places(plain), rows)
         return taken
 
     def _numerals(self, cells: pl.Series, rows: Counts) -> NDArray[np.bool_]:
@@ -223,7 +232,7 @@ class _Ballot:
 
     def _add_codes(self, question: str, codes: Counts, rows: Counts | None) -> None:
         counts = np.bincount(codes, rows)
-        for code in np.flatnonzero(counts):
+        for code in np.flatnonzero(counts).tolist():
             self.add(question, ANSWERS[question][code], counts[code])
 
 

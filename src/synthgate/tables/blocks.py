@@ -7,7 +7,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -21,7 +21,7 @@ _HEAD_CHARS = 4 << 20
 _HELD_BACK = 1 << 16
 """The last block has at least this much, so that it holds the whole of any footer."""
 
-_cursors = threading.local()
+_cursor = threading.local()
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,7 @@ class Block:
     offset: int
     size: int
     stamp: tuple[int, int]
+    is_last: bool = False
 
     def read(self) -> bytes:
         check_unchanged(self.file.path, self.stamp)
@@ -126,16 +127,13 @@ class Block:
                 file.seek(self.offset)
                 return file.read(self.size)
         # Gzip and other encodings can only be read from the start. Each thread is given blocks
-        # in order, so it keeps its place in each file and a pass stays linear.
-        key = self.file, self.stamp
-        cursors = vars(_cursors)
-        reached, blocks = cursors.pop(key, (self.offset, None))
-        if blocks is None or reached >= self.offset:
+        # in order, so it keeps its place and a pass stays linear.
+        last, blocks = vars(_cursor).pop("place", (self, None))
+        if (last.file, last.stamp) != (self.file, self.stamp) or last.offset >= self.offset:
             blocks = self.file.read_blocks()
         data = next(data for offset, data in blocks if offset == self.offset)
-        if len(data) >= self.file.block_bytes // 2:
-            cursors.clear()
-            cursors[key] = self.offset, blocks
+        if not self.is_last:
+            _cursor.place = self, blocks
         return data[: self.size]
 
     def first_line(self) -> int:
@@ -149,7 +147,7 @@ def index_blocks(file: TextFile) -> tuple[list[Block], bytes]:
     stamp, blocks = stamp_of(file.path), []
     for offset, data in file.read_blocks():
         blocks.append(Block(file, offset, len(data), stamp))
-    return blocks, data
+    return [*blocks[:-1], replace(blocks[-1], is_last=True)], data
 
 
 def stamp_of(path: Path) -> tuple[int, int]:

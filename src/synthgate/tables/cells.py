@@ -6,6 +6,8 @@ import polars as pl
 
 LITERAL = "\x1f"
 """Leads a cell that is known to be a string, such as "12" in a pandas object column."""
+DECIMAL = "\x1d"
+"""Leads a cell that is known to be an exact decimal."""
 
 NULL_WORDS = (
     *("", "na", "n/a", "n.a.", "nan", "nat", "none", "null", "<na>", "\\n", "-", "--", "–", "—"),
@@ -24,7 +26,7 @@ def tidied(cells: pl.Series) -> pl.Series:
         return cells
     text = cells.str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
     text = text.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
-    return text.set(text == "", None).str.strip_prefix(LITERAL)
+    return text.set(text == "", None).str.strip_chars_start(LITERAL + DECIMAL)
 
 
 def is_null_word(cells: pl.Series) -> pl.Series:

@@ -84,9 +84,7 @@ def read_head(
     separator = given or _separator_of(texts[index])
     if settings.names:
         names, width, body = list(settings.names), len(settings.names), index
-        # With no header the first line is a row, which may choose nothing but by its cell count.
-        fitting = (sign for sign in _SEPARATORS if len(_cells(texts[index], sign)) == width > 1)
-        separator = given or next(fitting, "," if width > 1 else _NO_SEPARATOR)
+        separator = given or _agreed_separator(texts[index:], width, label)
     else:
         below = [_cells(text, separator) for text in texts[index + 1 :]]
         names = column_names(rows[index], below, settings, private, label)
@@ -113,6 +111,18 @@ def _separator_of(record: str) -> str:
     unquoted = re.sub('"[^"]*"', "", record)
     commonest = max(_SEPARATORS, key=unquoted.count)
     return commonest if commonest in unquoted else _NO_SEPARATOR
+
+
+def _agreed_separator(records: Sequence[str], width: int, label: str) -> str:
+    """With no header to go by, the separator that gives most rows `width` cells."""
+    for separator in _SEPARATORS if width > 1 else _NO_SEPARATOR:
+        widths = [len(_cells(record, separator)) for record in records if record.strip()]
+        if 2 * widths.count(width) > len(widths):
+            return separator
+    raise InputError(
+        f"The rows of {label} do not have the {width} cells that [input] names; "
+        "correct the names, or set separator."
+    )
 
 
 def _cells(record: str, separator: str) -> Row:

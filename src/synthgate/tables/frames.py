@@ -1,5 +1,6 @@
 """Tables in memory: Polars, pandas, Arrow and NumPy."""
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,14 +13,14 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.tables.cells import LITERAL
+from synthgate.tables.cells import DECIMAL, LITERAL
 from synthgate.tables.header import check_names
 from synthgate.tables.origin import Origin
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType, type_of
 
 _LABEL = "The table"
-_PLAIN_OBJECTS = (Real, Decimal, np.bool_, date, datetime, time)
+_PLAIN_OBJECTS = (Real, np.bool_, date, datetime, time)
 
 
 def stored_types(
@@ -49,9 +50,7 @@ def open_frame(table: Any, dropped: tuple[str, ...]) -> Source:
     elif pandas and isinstance(table, pandas.DataFrame | pandas.Series):
         frame, origin, inferred = _from_pandas(table, dropped)
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
-        check_names(table.schema.names, _LABEL)
-        dtypes = {field.name: str(field.type) for field in table.schema}
-        frame, origin = pl.DataFrame(table), Origin("arrow", dtypes=dtypes)
+        frame, origin = _from_arrow(table)
     else:
         raise InputError(
             f"A {type(table).__name__} is not a table; give a path, a pandas, Polars or Arrow "
@@ -63,6 +62,20 @@ def open_frame(table: Any, dropped: tuple[str, ...]) -> Source:
         if given == "category" and frame.schema[name] == pl.String:
             types[name] = ColumnType("text", "Categorical")
     return replace(Source.of(frame, types), origin=origin)
+
+
+def _type_name(dtype: object) -> str:
+    """A name alone, without a dictionary's index type, which hints at how many levels it has."""
+    return re.sub(r", indices=\w+", "", str(dtype))
+
+
+def _from_arrow(table: Any) -> tuple[pl.DataFrame, Origin]:
+    check_names(table.schema.names, _LABEL)
+    dtypes = {field.name: _type_name(field.type) for field in table.schema}
+    try:
+        return pl.DataFrame(table), Origin("arrow", dtypes=dtypes)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"Cannot read the Arrow table: {str(error).splitlines()[0]}") from None
 
 
 def _from_numpy(array: np.ndarray) -> tuple[pl.DataFrame, Origin, list[str]]:
@@ -90,7 +103,7 @@ def _from_vector(name: str, values: np.ndarray) -> pl.Series:
     if kind == "O":
         return _object_cells(name, values)
     if kind in "UST":
-        return pl.Series(values.astype(str).tolist() if kind == "S" else values.tolist(), dtype=str)
+        return pl.Series((values.astype(str) if kind == "S" else values).tolist(), dtype=pl.String)
     if kind in "mM" and not values.dtype.name.endswith(("[ms]", "[us]", "[ns]", "datetime64[D]")):
         values = values.astype(f"{kind}8[ms]")
     if kind not in "biufmM":
@@ -112,6 +125,8 @@ def _object_cells(name: str, values: np.ndarray) -> pl.Series:
         written = None if value is None else str(value)
         if written is None or written in ("nan", "NaN", "NaT", "<NA>"):
             return None
+        if isinstance(value, Decimal):
+            return f"{DECIMAL}{value:f}"
         if isinstance(value, timedelta):
             return str(value.total_seconds())
         return written if isinstance(value, _PLAIN_OBJECTS) else LITERAL + written
@@ -132,8 +147,7 @@ def _from_pandas(table: Any, dropped: tuple[str, ...]) -> tuple[pl.DataFrame, Or
             for label in table.columns
             if isinstance(label, Real)
         },
-        # Names alone: a categorical type itself would bring its levels.
-        dtypes={name: str(column.dtype) for name, column in columns.items()},
+        dtypes={name: _type_name(column.dtype) for name, column in columns.items()},
         is_vector=is_vector,
     )
     inferred = [name for name in names if origin.dtypes[name] == "object"]
@@ -155,6 +169,8 @@ def _from_series(name: str, column: Any) -> pl.Series:
         return _from_vector(name, column.to_numpy())
     if str(column.dtype).startswith(("period", "interval")):
         column = column.astype("string")
+    elif re.search("UTC[-+]", str(column.dtype)):
+        column = column.dt.tz_convert("UTC")  # Polars knows no fixed offset such as +05:30
     elif str(column.dtype).startswith("Sparse"):
         return _from_series(name, column.sparse.to_dense())
     return pl.Series(pa.array(column))

@@ -41,10 +41,11 @@ def find_header(rows: Sequence[Row], settings: InputSpec, private: bool, label: 
     above, below = rows[filled[0] : index], [row for row in rows[index + 1 :] if any(row)]
     if not above:
         return index
-    # Lone cells above wider rows may also be one column whose values hold the separator.
+    # Lone cells above wider rows may also be one column with a separator or a note in a row.
     is_padded = len(above[0]) > 1
-    is_wide = _most([len(row) >= len(rows[index]) for row in below]) or not below
-    if not is_padded and (not is_wide or all(map(_DATA.fullmatch, filter(None, rows[index])))):
+    is_wide = _most([len(row) >= len(rows[index]) and _filled(row) > 1 for row in below])
+    is_all_data = not is_padded and all(map(_DATA.fullmatch, filter(None, rows[index])))
+    if not is_wide or is_all_data or (private and len(below) < filled.index(index)):
         return filled[0]
     is_marked = is_padded or not any(above[-1]) or above[-1][0].startswith("#")
     if private and not is_marked and not _most([_has_data(row) for row in below]):
@@ -101,7 +102,7 @@ def check_last_row(tail: Sequence[Row], settings: InputSpec, label: str) -> None
 
 def _is_title(rows: Sequence[Row], index: int, private: bool) -> bool:
     row = rows[index]
-    named = sum(map(bool, row))
+    named = _filled(row)
     if named == 1 and len(row) == 2 and not row[0]:
         return False  # one column beside the unnamed index that pandas and R write
     if named == 1:
@@ -111,12 +112,13 @@ def _is_title(rows: Sequence[Row], index: int, private: bool) -> bool:
     # Group names over some of the columns, or a title with the separator in it.
     has_gaps = "" in row[row.index(next(filter(None, row))) : -1] and 2 * named <= len(row)
     is_short = is_set_apart and len(row) < len(after) and not private
-    return (has_gaps or is_short) and sum(map(bool, after)) > named and not _has_data(after)
+    return (has_gaps or is_short) and _filled(after) > named and not _has_data(after)
 
 
 def _looks_like_data(header: Row, below: Sequence[Row], private: bool) -> bool:
-    if list(header) == [str(label) for label in range(len(header))] and len(header) > 1:
-        return False  # the labels of a frame that was saved without names
+    # The labels of a frame that was saved without names, though 0,1 may as well be a row.
+    if list(header) == [str(label) for label in range(max(len(header), 3 if private else 2))]:
+        return False
     if data := [cell for cell in header if _DATA.fullmatch(cell)]:
         return private or not _is_a_run(data)
     if private and is_null_word(pl.Series(header[1:], dtype=pl.String)).any():
@@ -134,6 +136,10 @@ def _is_a_run(names: Sequence[str]) -> bool:
     if len(names) < 2 or not all(name.isdecimal() for name in names):
         return False
     return all(int(after) == int(before) + 1 for before, after in pairwise(names))
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
 
 
 def _has_data(row: Row) -> bool:

@@ -117,6 +117,8 @@ def _by_family(name: str, votes: Votes, spec: Spec) -> ColumnType:
         )
     if families == {"integer"}:
         return replace(text_type("integer"), mark=".")
+    if families - {"integer"} == {"decimal"}:
+        return replace(text_type("decimal"), mark=".")
     if families <= {*NUMBER_FAMILIES} and families - {"integer", "long"}:
         is_plain = "point" in families and "styled" not in families
         return replace(text_type("float"), mark="." if is_plain else None)

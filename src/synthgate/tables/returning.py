@@ -97,7 +97,8 @@ def _to_numpy(frame: pl.DataFrame, origin: Origin) -> np.ndarray:
             array = array.astype(given)
         columns.append(array)
     if origin.kind == "records":
-        return np.rec.fromarrays(columns, names=frame.columns).view(np.ndarray)
+        fields = [(name, x.dtype) for name, x in zip(frame.columns, columns, strict=True)]
+        return np.rec.fromarrays(columns, dtype=fields).view(np.ndarray)
     return columns[0] if origin.is_vector else np.column_stack(columns)
 
 

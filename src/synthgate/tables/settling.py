@@ -1,6 +1,7 @@
 """From a Source of raw cells to a Source of values."""
 
 import logging
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -89,7 +90,7 @@ def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
         )
     values = _kept(parsed(other, {**own, **unlike}))
     differing = {n: real for n, real in types.items() if values.types[n] != real}
-    damaged = values.summarise(partial(_damaged, types=differing), set.union)
+    damaged = values.summarise(partial(_damaged, types=differing), operator.or_)
     return _kept(parsed(values, {n: own[n] if n in damaged else types[n] for n in types}))
 
 

@@ -128,8 +128,7 @@ class Source:
             return _lowest(frame, np.random.default_rng([seed, number]).random(len(frame)), rows)
 
         def merge(first: _Keyed, second: _Keyed) -> _Keyed:
-            frames, keys = zip(first, second, strict=True)
-            return _lowest(pl.concat(frames), np.concatenate(keys), rows)
+            return _lowest(pl.concat([first[0], second[0]]), np.append(first[1], second[1]), rows)
 
         tasks = [partial(keyed, load, number) for number, load in enumerate(self.partitions)]
         return reduce(merge, self.run(tasks))[0].rechunk()

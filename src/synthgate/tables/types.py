@@ -161,7 +161,9 @@ class ColumnType:
     def _range(self) -> tuple[float, float]:
         """The ends of the number line that the type can hold."""
         if self.kind == "integer":
-            low, high = pl.select(self.dtype.min(), high=self.dtype.max()).row(0)
+            size = 2 ** int(str(self.dtype).partition("Int")[2])
+            low = -size // 2 if self.dtype.is_signed_integer() else 0
+            high = low + size - 1
             return float(low), float(high if float(high) <= high else np.nextafter(float(high), 0))
         if self.kind in ("datetime", "duration"):
             reach = 9.2e18 / TICKS_PER_SECOND[self.time_unit]

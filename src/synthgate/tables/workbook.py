@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -106,6 +106,7 @@ def write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes], types: Typ
 
     options = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
     with xlsxwriter.Workbook(stream, options) as book:
+        book.set_properties({"created": datetime(2000, 1, 1)})  # equal rows give equal bytes
         sheet = book.add_worksheet()
         formats = {kind: book.add_format({"num_format": f}) for kind, f in _CELL_FORMATS.items()}
         row = 0

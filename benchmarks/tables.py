@@ -1,0 +1,79 @@
+"""Reading tables: beside pandas, past memory, and on one and two Dask workers."""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import UnavailableError, print_table, run, seconds, table
+from synthgate.tables.reading import open_table, read_table
+from synthgate.tables.settling import parsed, settled
+
+_STREAM = """
+import sys
+from synthgate.tables.reading import open_table
+from synthgate.tables.settling import settled
+settled(open_table(sys.argv[1])).summarise(len)
+"""
+
+
+def repeated(source: Path, times: int) -> Path:
+    header, rows = source.read_bytes().split(b"\n", 1)
+    path = source.with_stem(f"{source.stem}-{times}")
+    with path.open("wb") as file:
+        file.writelines([header + b"\n", *[rows] * times])
+    return path
+
+
+def beside_pandas(folder: Path) -> None:
+    import pandas as pd
+
+    rows = []
+    for name, dates in (("penguins", []), ("adult", []), ("flights", ["time_hour"])):
+        table(name).write_csv(path := folder / f"{name}.csv")
+        ours = seconds(partial(read_table, path))
+        theirs = seconds(partial(pd.read_csv, path, parse_dates=dates))
+        rows.append((name, ours, theirs, theirs / ours))
+    print_table(["CSV", "read_table, s", "pandas.read_csv, s", "ratio"], rows)
+
+
+def past_memory(paths: list[Path]) -> None:
+    runs = {path: run(sys.executable, "-c", _STREAM, path) for path in paths}
+    print_table(
+        ["CSV of flights, MB", "settle types and parse, s", "peak MiB"],
+        [(path.stat().st_size // 10**6, r.seconds, r.peak_mib) for path, r in runs.items()],
+    )
+
+
+def on_workers(path: Path) -> None:
+    from distributed import Client, LocalCluster
+
+    types, times = settled(open_table(path)).types, {}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    for workers in (1, 2):
+        with (
+            LocalCluster(workers, env={"POLARS_MAX_THREADS": "1"}, **options) as cluster,
+            Client(cluster) as client,
+        ):
+            source = parsed(open_table(path, scheduler=client), types)
+            times[workers] = seconds(partial(source.summarise, len))
+    print_table(
+        ["workers of one thread", "one parsed pass, s", "speed-up"],
+        [(workers, time, times[1] / time) for workers, time in times.items()],
+    )
+
+
+def main(copies: int = 30) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        try:
+            beside_pandas(folder := Path(name))
+        except UnavailableError as error:
+            print(f"Skipped: {error}.")
+            return
+        paths = [repeated(folder / "flights.csv", n) for n in (max(1, copies // 10), copies)]
+        past_memory(paths)
+        on_workers(paths[-1])
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
