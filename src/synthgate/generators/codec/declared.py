@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -17,7 +18,8 @@ from synthgate.tables.types import ColumnType
 def declared_levels(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.Series | None:
     if spec.levels is None:
         return None
-    return _parsed(name, column_type, spec.levels, "levels").unique(maintain_order=True)
+    levels = declared_values(name, column_type, spec.levels, "levels")
+    return levels.alias("").unique(maintain_order=True).alias(name)
 
 
 def declared_bounds(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.Series | None:
@@ -29,15 +31,20 @@ def declared_bounds(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.
         low, high = (
             _inwards(low, high, column_type) if isinstance(high, int | float) else (low, high)
         )
-    ends = _parsed(name, column_type, (low, high), "bounds")
-    if not ends.is_sorted():
+    ends = declared_values(name, column_type, (low, high), "bounds")
+    if ends[0] > ends[1]:
         raise InputError(f"No value of {name!r} lies within its bounds; widen or reorder them.")
     return ends
 
 
+def storable_range(integers: ColumnType) -> pl.Series:
+    dtype: Any = integers.dtype
+    return pl.select(pl.concat([dtype.min(), dtype.max()])).to_series()
+
+
 def _inwards(low: float, high: float, column_type: ColumnType) -> tuple[Value, Value]:
     if column_type.kind == "integer":
-        least, most = pl.select(a=column_type.dtype.min(), b=column_type.dtype.max()).row(0)  # type: ignore[attr-defined]
+        least, most = storable_range(column_type)
         return max(math.ceil(low), least), min(math.floor(high), most)
     if column_type.decimals is None:
         return low, high
@@ -48,21 +55,23 @@ def _inwards(low: float, high: float, column_type: ColumnType) -> tuple[Value, V
     )
 
 
-def _parsed(name: str, column_type: ColumnType, values: Sequence[Value], key: str) -> pl.Series:
+def declared_values(
+    name: str, column_type: ColumnType, values: Sequence[Value], key: str
+) -> pl.Series:
     texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
     try:
         if column_type.kind == "boolean":
             truths = {"true": True, "false": False, "1": True, "0": False}
             return pl.Series(name, [truths[text.lower()] for text in texts])
         if column_type.kind == "duration":
-            return column_type.from_numbers(np.array(texts, dtype=np.float64), name)
+            return column_type.from_numbers(np.array(texts, dtype=np.float64)).alias(name)
         if column_type.dtype.is_temporal():
             return pl.Series(
                 name, [_moment(text, column_type) for text in texts], column_type.dtype
             )
         if column_type.kind == "integer":
             texts = [text.removesuffix(".0") for text in texts]
-        return pl.Series(name, texts).cast(column_type.dtype)
+        return pl.Series(texts).cast(column_type.dtype).alias(name)
     except (KeyError, ValueError, OverflowError, pl.exceptions.PolarsError):
         raise InputError(
             f"The {key} of {name!r} are not all of its type, {column_type.kind}; "

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from synthgate.generators.codec.cells import NumberCells, exact_numbers
 from synthgate.generators.interface import Region
@@ -37,12 +38,19 @@ class Part:
         return column_type
 
     def values(self, frame: pl.DataFrame) -> pl.Series:
-        values = frame.get_column(self.column)
+        return self.of(unnamed(frame, self.column))
+
+    def of(self, values: pl.Series) -> pl.Series:
         if self.role == "value":
             return values
         if self.role == "clock":
             return values.dt.time()
         return values.dt.date() if self.role == "day" else values.dt.weekday() - 1
+
+
+def unnamed(frame: pl.DataFrame, name: str) -> pl.Series:
+    """A column without its name, which a series' methods would read as a pattern if it were one."""
+    return frame.get_column(name).alias("")
 
 
 def calendar_parts(column: str, column_type: ColumnType) -> tuple[Part, ...]:
@@ -113,7 +121,7 @@ def enclosing(region: Region, column_type: ColumnType, has_weekday: bool) -> Map
     return regions
 
 
-def inside(values: pl.Series, region: Region) -> np.ndarray:
+def inside(values: pl.Series, region: Region) -> NDArray[np.bool_]:
     """Which values of an ordered column lie in `region`."""
     numbers, null = exact_numbers(values)
     found = np.zeros(numbers.size, bool)

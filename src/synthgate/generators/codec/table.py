@@ -1,15 +1,24 @@
 """A whole table as cells: encoding, decoding under a condition, and the stored form."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from synthgate.errors import InputError
 from synthgate.generators.codec.cells import Cells, Codes, LevelCells, NumberCells
-from synthgate.generators.codec.parts import Part, Role, enclosing, inside, joined, on_weekdays
+from synthgate.generators.codec.parts import (
+    Part,
+    Role,
+    enclosing,
+    inside,
+    joined,
+    on_weekdays,
+    unnamed,
+)
 from synthgate.generators.interface import Region, Regions, State
 from synthgate.tables.types import ColumnType, Floats
 
@@ -118,18 +127,20 @@ class Condition:
 
     def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         """The rows of `codes`, less those whose timestamp came out beside its region."""
-        frame = self.columns(dict(zip(self.narrowed, codes, strict=True)), rng)
+        frame = self.rows(codes, rng)
+        return frame.filter(self.met(frame)) if self.within else frame
+
+    def rows(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
+        by_part = dict(zip(self.narrowed, codes, strict=True))
+        return pl.DataFrame({name: self._column(name, by_part, rng) for name in self.codec.columns})
+
+    def met(self, frame: pl.DataFrame) -> NDArray[np.bool_]:
+        """Which decoded rows meet the regions that cells can only enclose."""
+        found = np.ones(frame.height, bool)
         for name, region in self.within.items():
             if Part(name) not in self.narrowed:
-                frame = frame.filter(inside(frame.get_column(name), region))
-        return frame
-
-    def columns(self, codes: Mapping[Part, Codes], rng: np.random.Generator) -> pl.DataFrame:
-        """Every row of the columns whose parts are in `codes`."""
-        names = {part.column for part in codes}
-        return pl.DataFrame(
-            {name: self._column(name, codes, rng) for name in self.codec.types if name in names}
-        )
+                found &= inside(unnamed(frame, name), region)
+        return found
 
     def draw(
         self, rows: int, rng: np.random.Generator, draw_codes: Callable[[int], Codes]
@@ -189,6 +200,6 @@ def gathered(rows: int, within: Regions, attempt: Callable[[int], pl.DataFrame])
     return pl.concat(frames).head(rows)
 
 
-def impossible(columns: Sequence[str] | Regions) -> InputError:
-    names = ", ".join(repr(name) for name in columns)
+def impossible(within: Regions) -> InputError:
+    names = ", ".join(repr(name) for name in within)
     return InputError(f"The model gives the condition on {names} no probability; widen it.")

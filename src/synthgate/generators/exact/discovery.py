@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 from synthgate.errors import InputError
 from synthgate.generators.codec.cells import Cells, LevelCells, NumberCells, exact_numbers
 from synthgate.generators.codec.declared import declared_bounds, declared_levels
-from synthgate.generators.codec.parts import Part, calendar_parts
+from synthgate.generators.codec.parts import Part, calendar_parts, unnamed
 from synthgate.generators.codec.table import Codec
 from synthgate.generators.exact.grid import Grid
 from synthgate.generators.exact.pieces import pieces_of
-from synthgate.generators.exact.sample import MIN_UNITS, Sample, Units, units_in_groups
+from synthgate.generators.exact.sample import Sample, Units, units_in_groups
+from synthgate.limits import FEWEST_UNITS
 from synthgate.spec import Spec
 from synthgate.spec.columns import ColumnSpec
 from synthgate.tables.binning import POOLED
@@ -25,8 +27,9 @@ _SPARSE = 0.05
 """A column filled in fewer rows than this keeps its nulls, however rare its levels."""
 _MAX_MOMENTS = 200
 """A date or timestamp with more values than this is split into day, weekday and time of day."""
-_MAX_CODES = 400
-"""A column of at most this many values, all common, gets a cell for each."""
+_CELLS_A_TABLE = 5000
+_CODES_A_CELL = 3
+"""A column whose values are all common may pass the limit this many times, to get a cell each."""
 
 
 @dataclass(frozen=True)
@@ -43,34 +46,36 @@ def discover(
 ) -> Discovery:
     cells: dict[Part, Cells] = {}
     columns, pooled, bounds = {}, {}, {}
+    most = cell_limit(len(types))
     for name, column_type in types.items():
-        declared = spec.column(name)
-        levels = declared_levels(name, column_type, declared)
-        ends = declared_bounds(name, column_type, declared)
-        values = _obeying(sample.frame.get_column(name), declared, levels, ends, rng)
+        column = _Column.of(name, column_type, spec.column(name))
+        values = column.obeying(unnamed(sample.frame, name), rng)
         if column_type.is_ordered:
-            found = _ordered_parts(values, column_type, sample.units, levels)
-            if values.null_count() < values.len() and not all(
-                each.filled for each in found.values()
-            ):
-                found = _too_few_values(values, column_type, ends)
-            if ends is not None and Part(name) not in found:
-                bounds[name] = (float(to_numbers(ends)[0]), float(to_numbers(ends)[1]))
+            cells |= column.ordered_parts(values, sample.units, most)
+            if column.ends is not None and Part(name) not in cells:
+                bounds[name] = (
+                    float(to_numbers(column.ends)[0]),
+                    float(to_numbers(column.ends)[1]),
+                )
         else:
-            is_public = levels is not None or column_type.kind == "boolean"
-            level_cells = _level_cells(values, sample.units, 1 if is_public else MIN_UNITS)
-            if POOLED in level_cells.levels:
-                pooled[name] = float(level_cells.mass[-1] / values.len())
-                if _is_identifier(values, pooled[name], declared):
-                    del pooled[name]
+            levels = column.level_cells(values, sample.units)
+            if POOLED in levels.levels:
+                if column.is_identifier(values, levels.mass[-1]):
                     continue
-            found = {Part(name): level_cells}
-        cells |= found
+                pooled[name] = float(levels.mass[-1] / values.len())
+            cells[Part(name)] = levels
         columns[name] = values
     return Discovery(Codec(types, cells, bounds), pl.DataFrame(columns), pooled)
 
 
-def number_cells(values: pl.Series, column_type: ColumnType, units: Units) -> NumberCells:
+def cell_limit(columns: int) -> int:
+    """The most cells for an ordered column: fewer in a wide table, whose fit would be too slow."""
+    return int(np.clip(_CELLS_A_TABLE // max(columns, 1), 16, 128))
+
+
+def number_cells(
+    values: pl.Series, column_type: ColumnType, units: Units, limit: int
+) -> NumberCells:
     """Spikes, stretches and tails, grouped into as many cells as the rows can support."""
     numbers, null = exact_numbers(values)
     numbers, units = numbers[~null], units[~null]
@@ -80,8 +85,8 @@ def number_cells(values: pl.Series, column_type: ColumnType, units: Units) -> Nu
     lows = grid.numbers(np.array([piece.low for piece in pieces], ticks.dtype))
     highs = grid.numbers(np.array([piece.high for piece in pieces], ticks.dtype))
     mass = np.array([piece.rows for piece in pieces], np.float64)
-    most = int(np.clip(0.6 * np.sqrt(numbers.size), 8, 128))
-    is_code = mass.size <= _MAX_CODES and (lows == highs).all()
+    most = int(np.clip(0.6 * np.sqrt(numbers.size), 8, limit))
+    is_code = mass.size <= _CODES_A_CELL * limit and (lows == highs).all()
     return NumberCells(
         lows=lows,
         highs=highs,
@@ -92,71 +97,91 @@ def number_cells(values: pl.Series, column_type: ColumnType, units: Units) -> Nu
     )
 
 
-def _obeying(
-    values: pl.Series,
-    declared: ColumnSpec,
-    levels: pl.Series | None,
-    ends: pl.Series | None,
-    rng: np.random.Generator,
-) -> pl.Series:
-    """Values clipped to their bounds, null outside their levels, and filled in if never null."""
-    if values.dtype.is_float():
-        finite = values.filter(values.is_finite())
-        values = values.fill_nan(None).clip(finite.min() or 0, finite.max() or 0)  # type: ignore[arg-type]
-    if ends is not None:
-        values = values.clip(ends[:1], ends[1:])
-    had_nulls = values.null_count() > 0
-    if levels is not None:
-        values = values.clone().scatter((~values.is_in(levels.implode())).arg_true(), None)
-    if values.null_count() and (declared.nullable is False or not had_nulls):
-        known = values.drop_nulls()
-        known = known if known.len() else levels if levels is not None else ends  # type: ignore[assignment]
-        if known is None:
+@dataclass(frozen=True)
+class _Column:
+    """What is public about a column."""
+
+    name: str
+    type: ColumnType
+    spec: ColumnSpec
+    levels: pl.Series | None
+    ends: pl.Series | None
+
+    @classmethod
+    def of(cls, name: str, column_type: ColumnType, spec: ColumnSpec) -> Self:
+        declared = (find(name, column_type, spec) for find in (declared_levels, declared_bounds))
+        return cls(
+            name,
+            column_type,
+            spec,
+            *(each if each is None else each.alias("") for each in declared),
+        )
+
+    def obeying(self, values: pl.Series, rng: np.random.Generator) -> pl.Series:
+        """Values clipped to their bounds, null outside their levels, and filled if never null."""
+        if values.dtype.is_float():
+            finite = values.filter(values.is_finite())
+            values = values.fill_nan(None).clip(finite.min() or 0, finite.max() or 0)  # type: ignore[arg-type]
+        if self.ends is not None:
+            values = values.clip(self.ends[:1], self.ends[1:])
+        nullable = values.has_nulls() if self.spec.nullable is None else self.spec.nullable
+        if self.levels is not None:
+            values = values.clone().scatter((~values.is_in(self.levels.implode())).arg_true(), None)
+        if nullable or not values.has_nulls():
+            return values
+        for known in (values.drop_nulls(), self.levels, self.ends):
+            if known is not None and known.len():
+                return values.fill_null(known.gather(rng.integers(known.len(), size=values.len())))
+        raise InputError(
+            f"{self.name!r} has no values but is declared never null; declare its levels or bounds, "
+            "or drop it."
+        )
+
+    def is_identifier(self, values: pl.Series, pooled_rows: float) -> bool:
+        mostly_rare = pooled_rows > _IDENTIFIER_POOLED * values.count()
+        is_sparse = values.count() < _SPARSE * values.len()
+        return mostly_rare and not is_sparse and self.spec.placeholder is not False
+
+    def level_cells(self, values: pl.Series, units: Units) -> LevelCells:
+        """Levels by falling count, and then the pooled level if any are too rare."""
+        fewest = 1 if self.levels is not None or self.type.kind == "boolean" else FEWEST_UNITS
+        rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
+        counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
+        common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
+        common = common.sort(["rows", "level"], descending=[True, False])
+        levels, mass = common["level"].to_list(), common["rows"].to_list()
+        if rest := rows.height - sum(mass):
+            levels, mass = [*levels, POOLED], [*mass, rest]
+        cells = LevelCells.of(tuple(levels), values.has_nulls())
+        return replace(cells, mass=np.array(mass, np.float64))
+
+    def ordered_parts(self, values: pl.Series, units: Units, most: int) -> dict[Part, Cells]:
+        whole = Part(self.name)
+        if self.levels is not None:
+            return {whole: _spikes(values)}
+        if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:
+            return {whole: self._uninformed(values)}
+        parts = calendar_parts(self.name, self.type)
+        if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
+            groups = values.rank("dense").fill_null(0).to_numpy()
+            if (units_in_groups(groups, units, groups.max() + 1)[1:] >= FEWEST_UNITS).all():
+                parts = (whole,)
+        return {
+            part: _spikes(part.of(values))
+            if part.role == "weekday"
+            else number_cells(part.of(values), part.type(self.type), units, most)
+            for part in parts
+        }
+
+    def _uninformed(self, values: pl.Series) -> NumberCells:
+        """Cells that say nothing of the values: uniform within declared bounds, or else null."""
+        if self.ends is None and not values.has_nulls():
             raise InputError(
-                f"{values.name!r} has no values but is declared never null; declare its levels or "
-                "bounds, or drop it."
+                f"Fewer than {FEWEST_UNITS} privacy units have a value of {self.name!r}, so its "
+                "range would reveal theirs; declare its bounds, or give more rows."
             )
-        values = values.fill_null(known.gather(rng.integers(known.len(), size=values.len())))
-    return values
-
-
-def _is_identifier(values: pl.Series, pooled: float, declared: ColumnSpec) -> bool:
-    filled = 1 - values.null_count() / values.len()
-    mostly_rare = pooled > _IDENTIFIER_POOLED * filled and filled > _SPARSE
-    return mostly_rare and declared.placeholder is not False
-
-
-def _level_cells(values: pl.Series, units: Units, min_units: int) -> LevelCells:
-    rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
-    counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
-    common = counts.filter(pl.col("units") >= min_units, pl.col("level") != POOLED).sort(
-        ["rows", "level"], descending=[True, False]
-    )
-    levels, mass = common["level"].to_list(), common["rows"].to_list()
-    if rest := rows.height - sum(mass):
-        levels, mass = [*levels, POOLED], [*mass, rest]
-    cells = LevelCells.of(tuple(levels), values.null_count() > 0)
-    return replace(cells, mass=np.array(mass, np.float64))
-
-
-def _ordered_parts(
-    values: pl.Series, column_type: ColumnType, units: Units, levels: pl.Series | None
-) -> dict[Part, Cells]:
-    if levels is not None:
-        return {Part(values.name): _spikes(values)}
-    parts = calendar_parts(values.name, column_type)
-    if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
-        groups = values.rank("dense").fill_null(0).to_numpy()
-        if (units_in_groups(groups, units, groups.max() + 1)[1:] >= MIN_UNITS).all():
-            parts = (Part(values.name),)
-    found: dict[Part, Cells] = {}
-    for part in parts:
-        part_values = part.values(values.to_frame())
-        if part.role == "weekday":
-            found[part] = _spikes(part_values)
-        else:
-            found[part] = number_cells(part_values, part.type(column_type), units)
-    return found
+        points = np.empty(0) if self.ends is None else exact_numbers(self.ends)[0]
+        return NumberCells.of(points[:1], points[1:], self.type.step, values.has_nulls())
 
 
 def _spikes(values: pl.Series) -> NumberCells:
@@ -165,21 +190,6 @@ def _spikes(values: pl.Series) -> NumberCells:
     points, counts = np.unique(numbers[~null], return_counts=True)
     cells = NumberCells.of(points, points, float(points.dtype.kind != "f"), bool(null.any()))
     return replace(cells, mass=counts.astype(float))
-
-
-def _too_few_values(
-    values: pl.Series, column_type: ColumnType, ends: pl.Series | None
-) -> dict[Part, Cells]:
-    """Cells that say nothing of the values: uniform within declared bounds, or else null."""
-    nullable = values.null_count() > 0
-    if ends is None and not nullable:
-        raise InputError(
-            f"Fewer than {MIN_UNITS} privacy units have a value of {values.name!r}, so its range "
-            "would reveal theirs; declare its bounds, or give more rows."
-        )
-    points = np.empty(0) if ends is None else exact_numbers(ends)[0]
-    cells = NumberCells.of(points[:1], points[1:], column_type.step, nullable)
-    return {Part(values.name): replace(cells, mass=cells.mass * values.count())}
 
 
 def _grouped(mass: Floats, most: int) -> NDArray[np.intp]:
@@ -195,7 +205,7 @@ def _grouped(mass: Floats, most: int) -> NDArray[np.intp]:
     for piece, (own, count, left) in enumerate(
         zip(weight, mass, mass[::-1].cumsum()[::-1], strict=True)
     ):
-        if (load + own / 2 > capacity or own > capacity) and min(rows, left) > MIN_UNITS - 0.5:
+        if (load + own / 2 > capacity or own > capacity) and min(rows, left) > FEWEST_UNITS - 0.5:
             cell, load, rows = cell + 1, 0.0, 0.0
         cells[piece], load, rows = cell, load + own, rows + count
     return cells

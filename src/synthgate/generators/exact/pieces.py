@@ -1,7 +1,7 @@
 """Cutting sorted numbers into spikes, stretches and tails, none of which shows a rare value.
 
-A spike is a value that MIN_UNITS units share. Every other edge is the roundest number that will do,
-with at least MIN_UNITS units on each side. Beyond the outermost edges lie exponential tails, whose
+A spike is a value that FEWEST_UNITS units share. Every other edge is the roundest number that will do,
+with at least FEWEST_UNITS units on each side. Beyond the outermost edges lie exponential tails, whose
 scale comes from the rows further in.
 """
 
@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from synthgate.generators.codec.cells import Numbers
-from synthgate.generators.exact.sample import MIN_UNITS, Units, units_in_groups
+from synthgate.generators.exact.sample import Units, units_in_groups
+from synthgate.limits import FEWEST_UNITS
 
 _MAX_STRETCHES = 500
 _TAIL_LADDER = (0.125, 0.25, 0.5, 1, 1.5, 2, 3, 4.5)
@@ -32,12 +33,14 @@ def pieces_of(ticks: Numbers, units: Units) -> list[Piece]:
     """Sorted pieces for integer ticks or continuous floats; none if too few units have a value."""
     order = np.argsort(ticks, kind="stable")
     line = _Line(ticks[order], units[order])
-    inner = line.reach(0, MIN_UNITS)
-    if inner is None:
+    if not line.is_shared(0, line.size):
         return []
     spikes = line.spikes()
-    below, start = line.lower_tail(spikes[0][0] if spikes else line.size)
-    mirrored, outer = line.mirrored().lower_tail(line.size - (spikes[-1][1] if spikes else start))
+    below, start = line.lower_tail(spikes[0][0] if spikes else line.size, math.inf)
+    mirrored, outer = line.mirrored().lower_tail(
+        line.size - (spikes[-1][1] if spikes else start),
+        line.before(-below[-1].high) if below else math.inf,
+    )
     above = [Piece(-high, -low, rows) for low, high, rows in reversed(mirrored)]
     stop = line.size - outer
     if not spikes and not (below and above):
@@ -61,7 +64,7 @@ def _without_lone_edges(pieces: list[Piece], has_lower: bool, has_upper: bool) -
         if not is_tail or len(pieces) < 2:
             continue
         tail, next_piece = pieces[end], pieces[beside]
-        if tail.low == tail.high and tail.rows >= MIN_UNITS:
+        if tail.low == tail.high and tail.rows >= FEWEST_UNITS:
             pieces[beside] = next_piece._replace(rows=next_piece.rows + tail.rows)
             del pieces[end]
     return pieces
@@ -110,21 +113,29 @@ class _Line:
         return int(self.values.searchsorted(self.values[last], side="right"))
 
     def is_shared(self, start: int, stop: int) -> bool:
-        return stop - start >= MIN_UNITS and (self.reach(start, MIN_UNITS) or math.inf) <= stop
+        return (
+            stop - start >= FEWEST_UNITS and (self.reach(start, FEWEST_UNITS) or math.inf) <= stop
+        )
 
     def spikes(self) -> list[tuple[int, int]]:
         """The rows of each value that is kept exactly."""
         is_new = np.append(True, self.values[1:] != self.values[:-1])
         edges = np.append(np.flatnonzero(is_new), self.size)
         shared = units_in_groups(np.cumsum(is_new) - 1, self.units, edges.size - 1)
-        common = np.flatnonzero(shared >= MIN_UNITS)
+        common = np.flatnonzero(shared >= FEWEST_UNITS)
         spans = list(zip(edges[common].tolist(), edges[common + 1].tolist(), strict=True))
-        # A few rare values between two spikes must join one of them. Unless it dwarfs them, that
-        # would double its share, so it gives up being a spike.
+        # A few rare values between two spikes must join the lower one. On a well filled grid that
+        # would leave a hole and double its share, so unless it dwarfs them it is no spike.
         kept: list[tuple[int, int]] = []
         for (start, stop), (following, _) in pairwise([*spans, (self.size, 0)]):
-            crowded = stop < following < self.size and not self.is_shared(stop, following)
-            if not crowded or not start or stop - start >= 4 * (following - stop):
+            crowded = (
+                self.is_grid
+                and 0 < start < stop < following < self.size
+                and self.at(following) - self.at(start) <= 1 + following - stop
+                and stop - start < 4 * (following - stop)
+                and not self.is_shared(stop, following)
+            )
+            if not crowded:
                 kept.append((start, stop))
         return kept
 
@@ -143,10 +154,10 @@ class _Line:
         return self.roundest(value, value + (int(slack) if self.is_grid else slack))
 
     def stretches(self, start: int, stop: int, floor: float, ceiling: float) -> list[Piece]:
-        """Pieces for the rows between two spikes or tails, strictly within `floor` and `ceiling`."""
+        """Pieces for the rows between two spikes or tails, which end at the two limits."""
         edges = [start]
         while edges[-1] < stop:
-            edge = self.reach(edges[-1], MIN_UNITS, self.size // _MAX_STRETCHES) or stop
+            edge = self.reach(edges[-1], FEWEST_UNITS, self.size // _MAX_STRETCHES) or stop
             edges.append(edge if self.is_shared(edge, stop) else stop)
         cuts = [self.roundest(self.at(edge - 1), self.at(edge)) for edge in edges[1:-1]]
         spacing = [(self.at(b - 1) - self.at(a)) / (b - a) for a, b in pairwise(edges)]
@@ -155,15 +166,16 @@ class _Line:
         ends = zip([low, *cuts], [*map(self.before, cuts), high], pairwise(edges), strict=True)
         return [Piece(low, high, b - a) for low, high, (a, b) in ends]
 
-    def lower_tail(self, free: int) -> tuple[list[Piece], int]:
+    def lower_tail(self, free: int, highest: float) -> tuple[list[Piece], int]:
         """Pieces for the lowest of the first `free` rows, and how many rows they stand for.
 
         Of the lowest units' values they depend only on how many rungs of the ladder lie above all.
         """
-        rows = self.reach(0, MIN_UNITS)
+        rows = self.reach(0, FEWEST_UNITS)
         if rows is None or rows > free:
             return [], 0
-        further = self.reach(0, 3 * MIN_UNITS, rows + 1) or self.size
+        further = self.reach(0, 3 * FEWEST_UNITS, rows + 1) or self.size
+        further = max(rows, min(further, self.size - FEWEST_UNITS))
         edge, inner = self.at(rows - 1), self.at(further - 1)
         # The scale of an exponential distribution, from a sample censored at `edge`.
         total = rows * (inner - edge) + sum(inner - self.at(row) for row in range(rows, further))
@@ -174,7 +186,7 @@ class _Line:
             rows, cut = free, self.outside(self.at(free - 1), scale / 4)
             cut = min(cut, self.before(self.at(free))) if free < self.size else cut
             scale = max(scale, cut - edge)
-        return self._ladder(cut, scale, rows), rows
+        return self._ladder(min(cut, highest), scale, rows), rows
 
     def _ladder(self, cut: float, scale: float, rows: int) -> list[Piece]:
         pieces, high, left = [], cut, 1.0

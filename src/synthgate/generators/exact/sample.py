@@ -12,9 +12,6 @@ from synthgate.generators.interface import Task
 from synthgate.privacy.curator import UNIT
 from synthgate.tables.types import Floats
 
-MIN_UNITS = 10
-"""No level, spike or extreme value is kept that fewer privacy units share."""
-
 _MAX_ROWS = 300_000
 _MAX_VALUES = 20_000_000
 
