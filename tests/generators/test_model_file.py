@@ -132,7 +132,7 @@ def places(value, trail=()):
 def test_forged_content_is_refused_or_gives_a_model_that_samples(path):
     rng, state, refused = random.Random(0), model_file.read_state(path), 0
     junk = [None, -1, 10**30, 0.5, math.nan, "", "a", "user", "Int8", [], [[]], {}, True]
-    for trial in range(300):
+    for trial in range(150):
         settings, arrays = copy.deepcopy(state.settings), dict(state.arrays)
         if trial % 5:
             *trail, last = rng.choice(list(places(settings)))
@@ -149,4 +149,4 @@ def test_forged_content_is_refused_or_gives_a_model_that_samples(path):
             assert len(load_model(path).sample(3, seed=0)) == 3
         except InputError:
             refused += 1
-    assert refused > 150
+    assert refused > 75

@@ -154,12 +154,12 @@ def test_a_combination_that_one_person_has_is_not_learnt(kind):
     assert set(model.sample(seed=0).rows()) == {("x", "u"), ("y", None)}
 
 
-def test_a_private_fit_accounts_for_its_combinations_within_its_budget():
+def test_a_private_fit_accounts_for_its_combinations():
     table = pl.DataFrame({"a": ["x", "y"] * 500, "b": ["u", "v"] * 500, "user": range(1000)})
     curator = curator_of(table, rho=50.0)
     fit(table, "marginal", curator=curator, rules={"combinations": [{"columns": ["a", "b"]}]})
-    assert "combinations of (a, b)" in [event.purpose for event in curator.account.events]
-    assert curator.rho_left == pytest.approx(0, abs=1e-6)
+    costs = {event.purpose: event.rho for event in curator.account.events}
+    assert costs["combinations of (a, b)"] == pytest.approx(0.15 * 50, rel=0.03)
 
 
 def test_a_key_that_runs_out_and_a_rule_that_the_rows_never_meet_are_named():

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -13,16 +14,17 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from synthgate.errors import InputError
-from synthgate.generators import model_file
+from synthgate.generators import model_file, partitions
 from synthgate.generators.conditions import Shares
 from synthgate.generators.interface import Objective, State
 from synthgate.generators.prefixes import roll_up
 from synthgate.generators.recipe import Recipe, restored_fields
 from synthgate.generators.rules.ruleset import Rules
-from synthgate.generators.sampling import Sampler, event_sampler
+from synthgate.generators.sampling import Sampler, event_sampler, remembered_keys
 from synthgate.generators.sieve import Drawn
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.storage import PathLike
+from synthgate.tables.cluster import cluster_runner, write_partitions
 from synthgate.tables.origin import Origin
 from synthgate.tables.writing import give_back
 from synthgate.uncertainty.checks import whole_number
@@ -119,6 +121,32 @@ class Model(Recipe):
         """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
         rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
         return (d.frame for d in self.draws(rows, rng, where=where, shares=shares, size=size))
+
+    def save_partitions(
+        self,
+        folder: PathLike,
+        rows: int,
+        seed: int | None = None,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        scheduler: Any = None,
+    ) -> None:
+        """Write a folder of Parquet files, the same with or without a Dask `scheduler`.
+
+        Events, and unique keys without an identifier, tie the files together, and are drawn here.
+        """
+        size = partitions.rows_per_partition(self)
+        # Also refuses bad arguments before any worker starts.
+        batches = self.batches(rows, seed, where=where, shares=shares, size=size)
+        sizes = list(_batch_sizes(whole_number(rows, "The number of rows", 0), size))
+        if self.arrivals or remembered_keys(self, rows):
+            source = partitions.successive_partitions(self, batches, len(sizes))
+        else:
+            seed = secrets.randbits(63) if seed is None else seed
+            source = partitions.independent_partitions(self, sizes, seed, where, shares)
+            source = source if scheduler is None else replace(source, run=cluster_runner(scheduler))
+        write_partitions(source, folder, self.types)
 
     def draw(
         self,

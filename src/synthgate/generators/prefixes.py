@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from synthgate.generators.rules.frames import nameless, replaced
+from synthgate.generators.codec.parts import unnamed
+from synthgate.generators.rules.frames import replaced
 from synthgate.spec import Spec
 
 
@@ -14,6 +15,6 @@ def prefixes_of(spec: Spec) -> dict[str, int]:
 
 def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
     """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""
-    codes = {name: nameless(frame, name) for name in prefixes if name in frame.columns}
+    codes = {name: unnamed(frame, name) for name in prefixes if name in frame.columns}
     cut = {name: codes[name].cast(pl.String).str.head(prefixes[name]) for name in codes}
     return replaced(frame, {name: cut[name].cast(codes[name].dtype, strict=False) for name in cut})

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.generators.rules.frames import nameless, replaced
+from synthgate.generators.codec.parts import unnamed
+from synthgate.generators.rules.frames import replaced
 from synthgate.limits import FEWEST_UNITS
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 
@@ -55,4 +56,4 @@ class QuantileMap:
 def mapped(
     frame: pl.DataFrame, maps: Mapping[str, QuantileMap], rng: np.random.Generator
 ) -> pl.DataFrame:
-    return replaced(frame, {n: each.applied(nameless(frame, n), rng) for n, each in maps.items()})
+    return replaced(frame, {n: each.applied(unnamed(frame, n), rng) for n, each in maps.items()})

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
+from synthgate.generators.codec.parts import unnamed
 from synthgate.generators.conditions import level_conditions
 from synthgate.generators.rules.evaluation import is_true
-from synthgate.generators.rules.frames import nameless
 from synthgate.generators.rules.sorts import Types, parse_condition
 from synthgate.generators.rules.syntax import quoted
 from synthgate.generators.rules.tree import Node
@@ -81,7 +81,7 @@ def observed_margin(real: pl.DataFrame, names: Sequence[str]) -> Margin:
     binning = binning_of
     if len(names) > 1:
         binning = partial(binning_of, bins=_PAIR_GROUPS, levels=_PAIR_GROUPS)
-    binnings = {name: binning(nameless(real, name)) for name in names}
+    binnings = {name: binning(unnamed(real, name)) for name in names}
     codes = partial(_joint_codes, binnings)
     size = int(np.prod([each.size for each in binnings.values()]))
     return Margin(codes, _shares(codes(real), size))
@@ -126,7 +126,7 @@ def _shares(codes: Codes, size: int, weights: Floats | None = None) -> Floats:
 
 
 def _joint_codes(binnings: Mapping[str, Binning], frame: pl.DataFrame) -> Codes:
-    codes = [binning.codes(nameless(frame, name)) for name, binning in binnings.items()]
+    codes = [binning.codes(unnamed(frame, name)) for name, binning in binnings.items()]
     return np.ravel_multi_index(codes, [binning.size for binning in binnings.values()])
 
 

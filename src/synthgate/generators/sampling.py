@@ -1,7 +1,7 @@
 """One synthetic table or stream, drawn batch after batch from a recipe."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,15 @@ _SLOW_YIELD = 0.01
 _ENDLESS = 1 << 30
 
 
+@dataclass(frozen=True)
+class Lane:
+    """One of several samplers of one table. They take serial numbers in turn, so none repeats."""
+
+    number: int
+    count: int
+    seed: int
+
+
 class Sampler:
     """Holds what spans batches: used keys, serial numbers, shares so far and the events' clock."""
 
@@ -37,15 +46,19 @@ class Sampler:
         total: int | None,
         where: str | None = None,
         shares: Shares | None = None,
+        *,
         events: Draw | None = None,
+        lane: Lane | None = None,
     ) -> None:
         """`total` is the number of rows in all batches; `events` stands in for the generator."""
         self._recipe, self._rng, self._events = recipe, rng, events
         self._repairs = recipe.repairs
         self._serials = dict.fromkeys(recipe.placeholders, 0)
-        self._orders = {name: int(rng.integers(1 << 62)) for name in recipe.placeholders}
-        self._in_tables = {name for allowed in recipe.rules.allowed for name in allowed.columns}
-        keys = [SeenKeys(key) for key in recipe.rules.unique if self._may_repeat(key, total)]
+        self._lane = lane or Lane(0, 1, int(rng.integers(1 << 62)))
+        shared = np.random.default_rng(self._lane.seed)
+        self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
+        self._in_tables = recipe.rules.in_tables
+        keys = [SeenKeys(key) for key in remembered_keys(recipe, total)]
         if where is not None:
             self._parsed(where)
         conditions: dict[str | None, float] = {where: 1.0}
@@ -136,21 +149,23 @@ class Sampler:
         for name in names:
             first = self._serials[name]
             self._serials[name] += frame.height
-            serials = np.arange(first, first + frame.height, dtype=np.uint64)
+            turns = np.arange(first, first + frame.height, dtype=np.uint64)
+            serials = turns * self._lane.count + self._lane.number
             fresh, stored = self._recipe.placeholders[name], self._recipe.types[name]
             columns.append(fresh.values(serials, self._orders[name], stored, self._rng).alias(name))
         return frame.hstack(columns)
 
-    def _may_repeat(self, key: tuple[str, ...], total: int | None) -> bool:
-        """Whether a key's values must be remembered, or a placeholder keeps them apart anyway."""
-        recipe = self._recipe
-        # Rejected rows use up serial numbers too.
-        needed = _ENDLESS if total is None else min(_ENDLESS, 1_000 * (total + _PILOT_ROWS))
-        return not any(
-            recipe.placeholders[name].distinct(recipe.types[name]) >= needed
-            for name in key
-            if name in recipe.placeholders and name not in self._in_tables
-        )
+
+def remembered_keys(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
+    """The unique keys whose values must be remembered, since no placeholder keeps them apart."""
+    # Rejected rows use up serial numbers too.
+    needed = _ENDLESS if total is None else min(_ENDLESS, 1_000 * (total + _PILOT_ROWS))
+    distinct = {
+        name
+        for name, fresh in recipe.placeholders.items()
+        if fresh.distinct(recipe.types[name]) >= needed and name not in recipe.rules.in_tables
+    }
+    return [key for key in recipe.rules.unique if distinct.isdisjoint(key)]
 
 
 def event_sampler(

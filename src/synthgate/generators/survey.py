@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
+from synthgate.generators.codec.parts import unnamed
 from synthgate.generators.prefixes import roll_up
-from synthgate.generators.rules.frames import by_position, nameless, selected
+from synthgate.generators.rules.frames import by_position, selected
 from synthgate.generators.rules.keys import Allowed, as_texts, from_texts
 from synthgate.generators.rules.ruleset import combination_rule
 from synthgate.generators.rules.sorts import Types
@@ -79,7 +80,7 @@ def _tally(
 ) -> _Tally:
     counts = [frame.get_column(name).null_count() for name in columns]
     counts += [contact_count(frame.get_column(name)) for name in contacts]
-    return np.array(counts), [nameless(frame, n).drop_nulls().unique().head(cap) for n in codes]
+    return np.array(counts), [unnamed(frame, n).drop_nulls().unique().head(cap) for n in codes]
 
 
 def _merged_tallies(cap: int, a: _Tally, b: _Tally) -> _Tally:

@@ -9,11 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.generators.codec.parts import unnamed
+
 Mask = NDArray[np.bool_]
-
-
-def nameless(frame: pl.DataFrame, name: str) -> pl.Series:
-    return frame.get_column(name).alias("")
 
 
 def selected(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
@@ -38,7 +36,7 @@ def overwritten(frame: pl.DataFrame, rows: Mask, source: pl.DataFrame) -> pl.Dat
 
 def complete(frame: pl.DataFrame, names: Iterable[str]) -> Mask:
     """The rows with no null in the named columns."""
-    return ~any_of([nameless(frame, name).is_null().to_numpy() for name in names], frame.height)
+    return ~any_of([unnamed(frame, name).is_null().to_numpy() for name in names], frame.height)
 
 
 def any_of(masks: Iterable[Mask], rows: int) -> Mask:

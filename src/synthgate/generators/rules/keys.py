@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.generators.rules.frames import Mask, by_position, complete, nameless, overwritten
+from synthgate.generators.codec.parts import unnamed
+from synthgate.generators.rules.frames import Mask, by_position, complete, overwritten
 from synthgate.generators.rules.sorts import Types
 from synthgate.tables.types import ColumnType
 
@@ -43,7 +44,7 @@ class Allowed:
         return self.table.columns
 
     def state(self) -> dict[str, Any]:
-        columns = {name: as_texts(nameless(self.table, name)).to_list() for name in self.columns}
+        columns = {name: as_texts(unnamed(self.table, name)).to_list() for name in self.columns}
         return {"rule": self.rule, "columns": columns, "is_learnt": self.is_learnt}
 
     @classmethod

@@ -8,8 +8,9 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from synthgate.generators.codec.parts import unnamed
 from synthgate.generators.interface import Region, Regions
-from synthgate.generators.rules.frames import Mask, nameless
+from synthgate.generators.rules.frames import Mask
 from synthgate.tables.types import ColumnType, is_ordered, to_numbers
 
 Interval = tuple[float, float]
@@ -79,7 +80,7 @@ def contains(regions: Regions, frame: pl.DataFrame) -> Mask:
     """The rows in which every column is in its region."""
     inside = np.ones(frame.height, dtype=bool)
     for name, region in regions.items():
-        values = nameless(frame, name)
+        values = unnamed(frame, name)
         if is_ordered(values):
             numbers = to_numbers(values)
             lows, highs = np.array([(-np.inf, np.nan), *region.intervals]).T

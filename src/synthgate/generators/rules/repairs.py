@@ -11,9 +11,10 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 import polars as pl
 
+from synthgate.generators.codec.parts import unnamed
 from synthgate.generators.rules.clauses import Clause
 from synthgate.generators.rules.evaluation import is_false, is_true, stored_as, values_of
-from synthgate.generators.rules.frames import Mask, nameless, overwritten, selected
+from synthgate.generators.rules.frames import Mask, overwritten, selected
 from synthgate.generators.rules.sorts import Types
 from synthgate.generators.rules.tree import Apply, Column, columns_of
 from synthgate.tables.types import to_numbers
@@ -39,7 +40,7 @@ class Repair:
 
     def _values(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
         body, name = self.clause.body, self.targets[0]
-        old = nameless(frame, name)
+        old = unnamed(frame, name)
         if body == Apply("null", (Column(name),)):
             return pl.DataFrame({name: old.clear(frame.height)})
         if solution := self.clause.solved_for(name):
@@ -97,7 +98,7 @@ def _trial(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, fl
     broken = float(is_false(repair.clause.node, repaired, types).mean())
     if not types[name].is_ordered:
         return broken, 0.0
-    before, after = (to_numbers(nameless(frame, name)) for frame in (pilot, repaired))
+    before, after = (to_numbers(unnamed(frame, name)) for frame in (pilot, repaired))
     finite = np.isfinite(before)
     if not finite.any() or not (spread := before[finite].std()):
         return broken, np.inf

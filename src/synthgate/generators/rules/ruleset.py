@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError, suggestion
-from synthgate.generators.codec.declared import _parsed
+from synthgate.generators.codec.declared import declared_values
 from synthgate.generators.rules.evaluation import is_false
 from synthgate.generators.rules.frames import Mask, by_position, complete
 from synthgate.generators.rules.keys import Allowed, SeenKeys
@@ -31,8 +31,12 @@ class Rules:
 
     @property
     def columns(self) -> set[str]:
-        groups = [*map(columns_of, self.checks.values()), *(a.columns for a in self.allowed)]
-        return {name for group in (*groups, *self.unique) for name in group}
+        return self.in_tables.union(*map(columns_of, self.checks.values()), *self.unique)
+
+    @property
+    def in_tables(self) -> set[str]:
+        """The columns of fixed combinations and foreign keys."""
+        return {name for allowed in self.allowed for name in allowed.columns}
 
     def within(self, columns: Collection[str]) -> "Rules":
         """The rules that need no other columns."""
@@ -128,7 +132,7 @@ def _declared(combination: CombinationSpec, types: Types) -> Allowed | None:
         return None
     by_column = zip(combination.columns, zip(*combination.values, strict=True), strict=True)
     table = pl.DataFrame(
-        [_parsed(name, types[name], values, "combinations") for name, values in by_column]
+        [declared_values(name, types[name], values, "combinations") for name, values in by_column]
     )
     return Allowed(combination_rule(table.columns), _distinct(table, table.columns))
 
