@@ -14,6 +14,8 @@ import sys
 from synthgate.tables.reading import open_table
 from synthgate.tables.settling import settled
 settled(open_table(sys.argv[1])).summarise(len)
+# The peak that the parent is told of starts from the parent's own.
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 """
 
 
@@ -41,7 +43,10 @@ def past_memory(paths: list[Path]) -> None:
     runs = {path: run(sys.executable, "-c", _STREAM, path) for path in paths}
     print_table(
         ["CSV of flights, MB", "settle types and parse, s", "peak MiB"],
-        [(path.stat().st_size // 10**6, r.seconds, r.peak_mib) for path, r in runs.items()],
+        [
+            (path.stat().st_size // 10**6, r.seconds, int(r.output) >> 10)
+            for path, r in runs.items()
+        ],
     )
 
 

@@ -138,5 +138,6 @@ def test_a_cluster_gives_the_local_answers_though_a_worker_dies(tmp_path):
         assert_frame_equal(*(s.sample(50, np.random.default_rng(1)) for s in (remote, local)))
 
         in_memory = settled(open_table(TABLE, scheduler=client))
+        (tmp_path / "out").mkdir()
         write_partitions(in_memory, tmp_path / "out", in_memory.types)
     assert_frame_equal(read_table(tmp_path / "out"), TABLE)

@@ -49,8 +49,8 @@ def _run_on(client: Any, tasks: Sequence[Callable[[], Any]]) -> Iterator[Any]:
 def write_partitions(source: Source, folder: PathLike, types: Types) -> None:
     """Write each partition as a Parquet file where it is loaded. The folder appears when whole."""
     target = Path(folder).absolute()
-    if target.exists():
-        raise InputError(f"Cannot write {target}: it exists already.")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"Cannot write {target}: it exists, and is not an empty folder.")
     require_writable(target)
     draft = draft_path(target)
 

@@ -50,13 +50,13 @@ def settled(source: Source, spec: Spec | None = None) -> Source:
 
 def check_readable(
     source: Source, spec: Spec | None = None, *, private: bool = False, noise: float = 1.0
-) -> None:
+) -> dict[str, ColumnType]:
     """Raise now whatever reading the table would raise later, when budget has been spent.
 
-    It reads the rows exactly, so what it says is for the steward alone. With `private` it
-    overlooks what a vote whose counts have the standard deviation `noise` may overlook.
+    It reads the rows exactly, so its messages and the types it returns are for the steward alone.
+    With `private` it overlooks what a vote with noise of standard deviation `noise` may overlook.
     """
-    _exact_types(source, spec or Spec(), noise=noise if private else 0)
+    return _exact_types(source, spec or Spec(), noise=noise if private else 0)
 
 
 def matched(other: Source, names: Iterable[str]) -> Source:
