@@ -59,22 +59,28 @@ class Run:
     output: str
 
 
+# A child starts out with its parent's peak memory, so a small process stands in between.
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stderr=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(time.perf_counter() - start, peak / 1024, status, file=sys.stderr)
+"""
+
+
 def run(*command: object) -> Run:
     """Run a process on a throwaway ledger, with its wall time and peak resident memory."""
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            [str(word) for word in command],
-            stdout=output,
-            stderr=subprocess.DEVNULL,
+    with tempfile.TemporaryDirectory() as home:
+        watched = subprocess.run(
+            [sys.executable, "-c", _WATCHER, *map(str, command)],
+            capture_output=True,
+            text=True,
             env=os.environ | {"SYNTHGATE_HOME": home},
+            check=True,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        elapsed = time.perf_counter() - start
-        output.seek(0)
-        return Run(
-            elapsed, usage.ru_maxrss / 1024, os.waitstatus_to_exitcode(status), output.read()
-        )
+    elapsed, peak, status = watched.stderr.split()
+    return Run(float(elapsed), float(peak), int(status), watched.stdout)
 
 
 def synthgate(*arguments: object) -> Run:

@@ -32,9 +32,10 @@ _EXPORTS = {
     "uncertainty.weights": ["evaluate_weight_effective", "weighted_mean"],
     "workflow.evaluate": ["evaluate"],
     "workflow.fit": ["fit"],
-    "workflow.inference": ["estimate_population"],
-    "workflow.monitor": ["monitor"],
+    "workflow.inference": ["estimate_population", "estimate_together"],
+    "workflow.monitor": ["Monitor"],
     "workflow.release": ["release"],
+    "workflow.watch": ["watch"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -115,7 +115,7 @@ def test_init_writes_a_valid_spec_with_no_value_from_the_rows(cli):
         ("release real.csv -o out --drop sex,height,grade,pay", "Every column"),
         ("release real.csv -o out --max-rows 3", "--unit"),
         ("release real.csv -o out --model real.csv", "--holdout"),
-        ("release real.csv -o out --model real.csv --holdout real.csv", "model"),
+        ("release real.csv -o out --model real.csv --holdout header.csv", "model"),
         ("release real.csv -o out --synthetic real.csv", "--no-dp"),
         ("release real.csv -o out --holdout real.csv", "same"),
         ("release real.csv -o out --spec none.toml", "none.toml"),

@@ -82,7 +82,7 @@ def test_a_model_that_changes_on_saving_alone_stops_a_release(tmp_path, monkeypa
         return sg.load_model(path).replicates(1, np.random.default_rng(0))[0]
 
     monkeypatch.setattr(candidate, "load_model", altered)
-    release = sg.release(people(9_000), tmp_path / "out", spec=COPULA | TOLERANT, **OPEN)
+    release = sg.release(people(15_000), tmp_path / "out", spec=COPULA | TOLERANT, **OPEN)
     assert blocking_ids(release) == {"C40-208"}
 
 

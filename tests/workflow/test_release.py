@@ -220,7 +220,7 @@ def test_a_unit_scales_every_sensitivity_and_its_identifiers_are_replaced(tmp_pa
 
 
 def test_one_seed_gives_one_release_without_dp(tmp_path):
-    first, second = (sg.release(people(9_000), tmp_path / name, **OPEN) for name in "ab")
+    first, second = (sg.release(people(15_000), tmp_path / name, **OPEN) for name in "ab")
     assert (first.result, second.last_pass) == ("pass", first.folder)
     assert readable(first.folder / "synthetic.parquet") == readable(
         second.folder / "synthetic.parquet"

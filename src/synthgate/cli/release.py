@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> int:
         return Exit.PASS if result.affordable else Exit.FAIL
     if arguments.json:
         paths = {"folder": result.folder, "model": result.model_path, "last_pass": result.last_pass}
-        print_json(paths | dict(result.manifest))
+        print_json(paths | result.manifest.model_dump())
     else:
         print_release(result)
     return EXITS[result.result]

@@ -228,6 +228,8 @@ def _floor(
     statistic: Statistic, synthetic: pl.DataFrame, rows: float, rng: np.random.Generator
 ) -> float:
     """What that many rows of the synthetic table itself would score. It shrinks as 1/√rows."""
+    if not statistic.is_biased:
+        return 0.0
     size = max(1, min(round(rows), _FLOOR_ROWS))
     samples = (synthetic[rng.integers(len(synthetic), size=size)] for _ in range(_FLOOR_SAMPLES))
     mean = np.mean([statistic.distance(sample) for sample in samples])

@@ -29,6 +29,8 @@ class Statistic(ABC):
     largest: float = 1.0
     rounding: float = 0.0
     """The most that the tally's grid moves the distance."""
+    is_biased: bool = True
+    """Whether sampling alone pushes the distance up."""
     details: dict[str, Any]
 
     @abstractmethod
@@ -143,6 +145,8 @@ class ScaledW1(Statistic):
 class Uncovered(Statistic):
     """Rows whose level or bin the synthetic table lacks, or that lie outside its range."""
 
+    is_biased = False
+
     def __init__(self, reference: pl.DataFrame) -> None:
         self.parts = reference.columns
         self._supports = [_Support(each) for each in reference]
@@ -173,9 +177,7 @@ class KernelMMD(Statistic):
         bandwidth = MMD_BANDWIDTH_SCALE * median_distance(vectors, rng)
         frequencies = rng.standard_normal((vectors.shape[1], self._FREQUENCIES)) / bandwidth
         self._frequencies = frequencies.astype(np.float32)
-        chunks = reference.iter_slices(self._CHUNK)
-        total = sum(self._features(chunk).sum(axis=0, dtype=np.float64) for chunk in chunks)
-        self._mean = (np.asarray(total) / reference.height).astype(np.float32)
+        self._mean = self._mean_features(reference).astype(np.float32)
         self.sensitivity = self._SINGLE_PRECISION * (1 + float(np.linalg.norm(self._mean)))
         self.largest = math.sqrt(2)
         self.details = {"kernel": "gaussian", "bandwidth": bandwidth, "features": len(self._mean)}
@@ -192,12 +194,21 @@ class KernelMMD(Statistic):
     def scores(self, tally: Floats) -> Floats:
         return np.linalg.norm(tally[:1], axis=1)
 
+    def distance(self, frame: pl.DataFrame) -> float:
+        """Without the second moments, which are most of a tally's cost."""
+        return float(np.linalg.norm(self._mean_features(frame) - self._mean))
+
     def variance(self, distance: float) -> float:
         return 1.0
 
     def spread(self, tally: Floats) -> float:
         """m times a bound on any unit witness's variance. A row moves it by `sensitivity`²."""
         return float(np.linalg.eigvalsh(tally[1:])[-1])
+
+    def _mean_features(self, frame: pl.DataFrame) -> Floats:
+        chunks = frame.iter_slices(self._CHUNK)
+        sums = [self._features(chunk).sum(axis=0, dtype=np.float64) for chunk in chunks]
+        return np.sum(sums, axis=0) / frame.height
 
     def _features(self, frame: pl.DataFrame) -> Any:
         angles = self._embedding.vectors(frame).astype(np.float32, copy=False) @ self._frequencies

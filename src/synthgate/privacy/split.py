@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from synthgate.privacy.curator import UNIT
+from synthgate.tables.cells import tidied
 from synthgate.tables.source import Source
 
 HOLDOUT_SHARE = 0.2
@@ -75,7 +76,7 @@ def _number_units(
 ) -> pl.DataFrame:
     # One person typed as " A7", "a7" or "007" and "7.0" must stay one unit. Merging two people
     # only protects them more, which is also why rows with no identifier share one unit.
-    labels = frame[column].cast(pl.String).str.strip_chars().str.to_lowercase()
+    labels = tidied(frame[column].cast(pl.String)).str.to_lowercase()
     labels = labels.str.replace(r"^0*(\d+)(?:\.0*)?$", "${1}").fill_null("")
     hashed = labels.hash(int.from_bytes(coins.key[:8])).to_numpy()
     units = pl.Series(UNIT, coins.draws(hashed, _UNIT_DRAWS))

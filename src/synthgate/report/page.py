@@ -52,13 +52,13 @@ def _template() -> Any:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": wording.number, "gauge": _gauge, "percent": _percent}
+    environment.tests["gauged"] = lambda contract: "interval" in contract.evidence
     environment.globals |= {"wording": wording, "infinity": math.inf}
     return environment.get_template("page.html")
 
 
-def _gauge(contract: Contract) -> _Gauge | None:
-    if "interval" not in contract.evidence or contract.tolerance is None:
-        return None
+def _gauge(contract: Contract) -> _Gauge:
+    assert contract.tolerance is not None
     (low, high), tolerance = contract.evidence["interval"], contract.tolerance
     is_floor = contract.evidence["is_floor"]
     if is_floor:

@@ -10,9 +10,6 @@ from synthgate.workflow.intake import Intake
 COUNT_SHARE = 0.02
 """Of ε, for the row count. It is pure ε-DP, so a run that stops after it has spent no more."""
 
-TYPE_SHARE = 0.03
-"""The most of the training side's ρ that goes on choosing types."""
-
 _GATE_SHARE_OF_TWO_FILES = 0.2
 
 

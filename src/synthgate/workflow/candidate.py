@@ -112,8 +112,7 @@ def given_candidate(
             real_types.items(), known_types(table).values(), strict=True
         )
     }
-    frames = (load() for load in table.partitions)
-    file, sample = _frozen(frames, rows, types, training.origin, scratch, seed)
+    file, sample = _frozen(table.frames(), rows, types, training.origin, scratch, seed)
     real_sample = real.sample(sample_rows(len(types)), np.random.default_rng(seed))
     identifiers = identifier_columns(real_sample, spec)
     return Candidate(

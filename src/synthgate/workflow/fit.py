@@ -13,7 +13,7 @@ from synthgate.errors import InputError
 from synthgate.generators.fitting import fit_model
 from synthgate.generators.marginal.budget import shortfall
 from synthgate.generators.model import Model, Provenance
-from synthgate.generators.plan import check_plan
+from synthgate.generators.plan import check_plan, named_placeholders
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.ledger import Ledger, Receipt
 from synthgate.privacy.type_vote import settle_types
@@ -22,8 +22,8 @@ from synthgate.storage import PathLike, data_folder, is_same_file, require_writa
 from synthgate.tables.reading import TableLike
 from synthgate.tables.settling import parse_frame
 from synthgate.tables.units import unit_table
-from synthgate.workflow.allocation import TYPE_SHARE, Allocation
-from synthgate.workflow.intake import Intake, take_in
+from synthgate.workflow.allocation import Allocation
+from synthgate.workflow.intake import TYPE_SHARE, Intake, take_in
 
 log = logging.getLogger(__name__)
 
@@ -86,15 +86,17 @@ def new_run_id() -> str:
 def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> None:
     """Refuse, for free, a fit that cannot succeed. `kept` is the share of rows that it will get."""
     spec = intake.spec
-    check_plan(intake.types, spec, private=intake.private, unit_column=intake.unit_column)
+    types = intake.check_cells(intake.table.select(intake.types))
+    check_plan(types, spec, private=intake.private, unit_column=intake.unit_column)
     unit_table(spec.columns)
     if not intake.private:
         return
     # Like an unreadable file, this stops the run with a message that only the steward sees.
     rows = kept * intake.table.summarise(len)
     account = allocation.training
-    types = {name: stored for name, stored in intake.types.items() if name != intake.unit_column}
-    if problem := shortfall(types, rows, spec, account.rho, account.delta, intake.max_rows or 1):
+    placeholders = named_placeholders(types, spec, intake.unit_column)
+    learnt = {name: stored for name, stored in types.items() if name not in placeholders}
+    if problem := shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1):
         raise InputError(problem)
 
 

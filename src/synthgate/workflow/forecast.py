@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from synthgate.gate.exact import exact_readings
 from synthgate.gate.noisy import noisy_readings
 from synthgate.gate.remedies import rounded_up
 from synthgate.gate.scopes import Scope
@@ -26,8 +27,10 @@ from synthgate.tables.binning import POOLED
 from synthgate.tables.identifiers import identifier_columns
 from synthgate.tables.settling import settled
 from synthgate.tables.source import Source
+from synthgate.tables.types import type_of
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.candidate import sample_rows
+from synthgate.workflow.measuring import measured_by_unit, without_conversions
 from synthgate.workflow.order import Order
 
 S = TypeVar("S")
@@ -101,7 +104,7 @@ def forecast(order: Order, ledger: Ledger) -> Forecast:
         round(rows * HOLDOUT_SHARE) if order.holdout is None else order.holdout.summarise(len)
     )
     real, not_modelled = _real_rows(order, kept)
-    least = _rows_per_level(order) if order.fits else None
+    least = _rows_per_level(order, real, rows) if order.fits else None
     reference = _pooled(real, order, (least or 0) * real.height / (rows * order.training_share))
     pooled = {
         name: share
@@ -148,13 +151,13 @@ def _real_rows(order: Order, kept: Source) -> tuple[pl.DataFrame, dict[str, str]
     return pl.DataFrame([*columns, *units]), not_modelled
 
 
-def _rows_per_level(order: Order) -> int:
+def _rows_per_level(order: Order, real: pl.DataFrame, rows: int) -> int:
     intake, account = order.intake, order.allocation.training
     if not intake.private:
         return FEWEST_UNITS
-    return rows_per_level(
-        intake.types, intake.spec, account.rho, account.delta, intake.max_rows or 1
-    )
+    types = {name: type_of(dtype) for name, dtype in real.schema.items() if name != UNIT}
+    budget = account.rho, account.delta, intake.max_rows or 1
+    return rows_per_level(types, intake.spec, *budget, rows * order.training_share)
 
 
 def _pooled(real: pl.DataFrame, order: Order, least_rows: float) -> pl.DataFrame:
@@ -190,9 +193,14 @@ def _rehearse(
     if stand_in.is_empty():
         return {}
     holdout = split(Source.of(real, {}), coins)[1]
-    curator = _Rehearsal(holdout, order.allocation.holdout, order.intake.max_rows or 1)
     scopes = [scope for scope in order.scopes if scope.stratum in (None, *stand_in.columns)]
-    return noisy_readings(curator, stand_in, scopes, is_sample=False, seed=seed).estimates
+    if order.intake.private:
+        curator = _Rehearsal(holdout, order.allocation.holdout, order.intake.max_rows or 1)
+        return noisy_readings(curator, stand_in, scopes, is_sample=False, seed=seed).estimates
+    held, spec = holdout.collect(), without_conversions(order.intake.spec)
+    if held.is_empty():
+        return {}
+    return exact_readings(measured_by_unit(held, stand_in, spec, seed), scopes, spec).estimates
 
 
 def _expectation(scope: Scope, estimates: list[Estimate]) -> Expectation:

@@ -8,14 +8,19 @@ from typing import Any
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
 from synthgate.privacy.split import Coins, with_units
+from synthgate.privacy.type_vote import vote_noise
+from synthgate.privacy.zcdp import zcdp_budget
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.tables.identifiers import identifies_unit
 from synthgate.tables.reading import TableLike, open_table
-from synthgate.tables.settling import check_readable, matched
+from synthgate.tables.settling import Types, check_readable, matched
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
 
 DEFAULT_MAX_ROWS = 5
+
+TYPE_SHARE = 0.03
+"""The most of a table's ρ that goes on choosing its types."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,17 @@ class Intake:
         names = dict.fromkeys([*self.types, *filter(None, [self.unit_column])])
         source = open_table(other, self.spec, private=self.private, scheduler=self.scheduler)
         source = matched(source, names)
-        check_readable(source, self.spec, private=self.private)
+        self.check_cells(source)
         return source
+
+    def check_cells(self, table: Source) -> Types:
+        """Refuse now a table whose cells could only be found ambiguous after spending.
+
+        The types that it gives are exact: they may decide a refusal, but nothing that is published.
+        """
+        rho = TYPE_SHARE * zcdp_budget(self.spec.privacy.epsilon, self.spec.privacy.delta / 2)
+        noise = vote_noise(len(table.types), rho, self.max_rows or 1)
+        return check_readable(table, self.spec, private=self.private, noise=noise)
 
 
 def take_in(
@@ -79,16 +93,15 @@ def take_in(
     spec = load_spec(spec).overridden(
         "privacy", epsilon=epsilon, delta=delta, unit=unit, max_rows=max_rows
     )
-    table = open_table(real, spec, private=not no_dp, scheduler=scheduler)
-    dropped = [drop] if isinstance(drop, str) else map(str, drop or ())
     if drop:
+        dropped = [drop] if isinstance(drop, str) else map(str, drop)
         spec = spec.model_copy(update={"drop": tuple(dict.fromkeys([*spec.drop, *dropped]))})
+    table = open_table(real, spec, private=not no_dp, scheduler=scheduler)
     intake = Intake(table, spec, not no_dp, chosen_seed(seed), scheduler)
     check_column_names(spec, table.names)
     if not intake.types:
         raise InputError("Every column is dropped, so there is nothing to release.")
     _check_unit(intake)
-    check_readable(table.select(intake.types), spec, private=intake.private)
     return intake
 
 

@@ -9,19 +9,22 @@ import numpy as np
 import polars as pl
 
 from synthgate.disclosure.assess import assess_disclosure
-from synthgate.gate.exact import exact_readings, publishable, source_metric
+from synthgate.gate.exact import exact_readings, publishable
 from synthgate.gate.groups import remeasurer
 from synthgate.gate.noisy import noisy_readings
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
-from synthgate.gate.scopes import GATE_METRICS, scopes_of, strata_of
+from synthgate.gate.scopes import scopes_of, strata_of
 from synthgate.generators.prefixes import prefixes_of, roll_up
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.curator import UNIT, Curator
+from synthgate.privacy.type_vote import settle_types
 from synthgate.tables.settling import Types, parse_frame
+from synthgate.tables.types import ColumnType
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.budgets import complete_budgets
 from synthgate.workflow.candidate import Candidate, sample_rows
-from synthgate.workflow.measuring import measured_exactly, stated_metrics, without_conversions
+from synthgate.workflow.intake import TYPE_SHARE
+from synthgate.workflow.measuring import measured_by_unit, without_conversions
 from synthgate.workflow.order import Order
 
 log = logging.getLogger(__name__)
@@ -66,10 +69,7 @@ def measure_openly(
         return Measurements({})
 
     log.info("Measuring against the %s rows", "real" if held is None else "held-out")
-    wanted = dict.fromkeys([*map(source_metric, GATE_METRICS), *stated_metrics(spec)])
-    clusters = real[UNIT].to_numpy() if UNIT in real.columns else None
-    compared = pl.DataFrame([real[name] for name in reference.columns])
-    measured = measured_exactly(compared, reference, wanted, spec, seed, real_clusters=clusters)
+    measured = measured_by_unit(real, reference, spec, seed)
     readings = exact_readings(measured, scopes_of(spec), spec)
     risks = assess_disclosure(
         train,
@@ -96,9 +96,17 @@ def measure_openly(
 
 def _like(candidate: Candidate, order: Order, real: Curator) -> Curator:
     """Real rows in the candidate's types, with its codes rolled up."""
-    model = candidate.model
-    prefixes = model.prefixes if model else prefixes_of(order.intake.spec)
-    return real.mapped(partial(_parsed_and_rolled_up, candidate.real_types, prefixes))
+    model, spec, types = candidate.model, order.intake.spec, dict(candidate.real_types)
+    if order.model is not None or (real.account.side == "holdout" and not order.splits):
+        # The types were chosen on another file, and this one may spell its values otherwise.
+        own = settle_types(real, spec, TYPE_SHARE * real.rho_left)
+        types |= {name: own[name] for name in types if _is_alike(own[name], types[name])}
+    prefixes = model.prefixes if model else prefixes_of(spec)
+    return real.mapped(partial(_parsed_and_rolled_up, types, prefixes))
+
+
+def _is_alike(first: ColumnType, second: ColumnType) -> bool:
+    return first.kind == second.kind or (first.dtype.is_numeric() and second.dtype.is_numeric())
 
 
 def _parsed_and_rolled_up(

@@ -3,16 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
+import polars as pl
+
 from synthgate.fidelity.measure import measure_fidelity
 from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.exact import source_metric, unsquared
 from synthgate.gate.scopes import (
     EVENT_METRICS,
+    GATE_METRICS,
     MMD_BANDWIDTH_SCALE,
     is_stated,
     scopes_of,
     strata_of,
 )
+from synthgate.privacy.curator import UNIT
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.event_metrics import event_metrics
@@ -41,6 +45,16 @@ def measured_exactly(
     if set(metrics) & set(EVENT_METRICS):
         measured |= event_metrics(real, synthetic, spec, seed=seed)
     return measured
+
+
+def measured_by_unit(
+    real: pl.DataFrame, synthetic: pl.DataFrame, spec: Spec, seed: int
+) -> dict[str, Estimate]:
+    """What a release gates, over the synthetic columns. A privacy unit's rows are a cluster."""
+    wanted = dict.fromkeys([*map(source_metric, GATE_METRICS), *stated_metrics(spec)])
+    clusters = real[UNIT].to_numpy() if UNIT in real.columns else None
+    compared = pl.DataFrame([real[name] for name in synthetic.columns])
+    return measured_exactly(compared, synthetic, wanted, spec, seed, real_clusters=clusters)
 
 
 def without_conversions(spec: Spec) -> Spec:

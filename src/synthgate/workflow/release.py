@@ -125,6 +125,8 @@ def release(
         return forecast(order, ledger)
     if order.fits:
         check_fit(order.intake, order.allocation, kept=order.training_share)
+    elif not intake.private:
+        order.intake.check_cells(intake.table.select(order.intake.types))
     return _carry_out(order, Path(output), ledger, home)
 
 
@@ -172,6 +174,8 @@ def _try(order: Order, receipt: Receipt, run: str, scratch: Path, home: PathLike
     counted = holdout if holdout and intake.private and not order.fits else training
     count = max(float(counted.count(counted.account.epsilon).values), 1.0)
     real_rows = count / order.training_share
+    if order.splits and holdout and not intake.private:
+        real_rows = count + float(holdout.count(0).values)
     if intake.private and (order.splits or not order.fits):
         held_out = real_rows * HOLDOUT_SHARE if order.splits else count
         if shortfall := too_few_rows(order, held_out):

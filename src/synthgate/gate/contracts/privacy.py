@@ -25,8 +25,7 @@ _MORE_ROWS = "Use more real rows, held-out ones above all, or release with diffe
 def privacy_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
     yield _own_budget(evidence.spend, spec)
     yield _ledger_cap(evidence.spend)
-    if not evidence.is_private:
-        yield from _disclosure(evidence, spec)
+    yield from _disclosure(evidence, spec)
 
 
 def _own_budget(spend: Spend | None, spec: Spec) -> Contract:
@@ -77,6 +76,9 @@ def _disclosure(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         expression = f"{test} + U ≤ {tolerance:g}"
         clause = Clause("P402-7", test, "privacy", _TITLES[test], expression, tolerance)
         risk = evidence.disclosure.get(test)
+        if evidence.is_private:
+            yield clause.not_applicable("differential privacy bounds this risk")
+            continue
         if risk is None:
             reason = (
                 "it needs two columns" if evidence.disclosure else "no training rows were given"

@@ -1,0 +1,92 @@
+"""Private releases of long and wide tables, and one Dask worker against two."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import synthgate as sg
+from benchmarks.harness import print_table, seconds, synthgate, table
+from benchmarks.release import VERDICTS
+
+# Flights has tail numbers too rare to learn, so it fails coverage. Waiving the fidelity contracts
+# makes the run go on to write, hash and sign the data, which is part of what is timed.
+WAIVED = '[severity]\n"C40-201" = "warn"\n"C40-202" = "warn"\n'
+
+
+def write_long(path: Path, rows: int) -> None:
+    flights = table("flights")
+    parts = (
+        flights.sample(500_000, with_replacement=True, seed=n).lazy()
+        for n in range(rows // 500_000)
+    )
+    long = pl.concat(parts)
+    long.sink_csv(path) if path.suffix == ".csv" else long.sink_parquet(path)
+
+
+def write_wide(path: Path, rows: int = 100_000, columns: int = 200) -> None:
+    """Floats, counts and levels, in groups of ten that share a hidden factor."""
+    rng = np.random.default_rng(0)
+    scores = np.repeat(rng.normal(size=(columns // 10, rows)), 10, axis=0) * 0.5
+    scores += rng.normal(size=(columns, rows))
+    kinds = (
+        lambda x: np.exp(x / 2).round(2),
+        lambda x: (x * 10 + 50).astype(int),
+        lambda x: np.array(list("abcde"))[np.digitize(x, [-1, -0.3, 0.4, 1.2])],
+    )
+    pl.DataFrame({f"x{n}": kinds[n % 3](x) for n, x in enumerate(scores)}).write_parquet(path)
+
+
+def released(label: str, real: Path, *options: object) -> list[object]:
+    with tempfile.TemporaryDirectory() as output:
+        result = synthgate("release", real, "-o", output, *options)
+    return [label, VERDICTS.get(result.status, "error"), result.seconds, result.peak_mib]
+
+
+def sizes(folder: Path):
+    spec = folder / "waived.toml"
+    spec.write_text(WAIVED)
+    for suffix in (".parquet", ".csv"):
+        for rows in (1_000_000, 10_000_000):
+            write_long(path := folder / f"{rows}{suffix}", rows)
+            yield released(f"flights-shaped {suffix}, {rows:,} × 19", path, "--spec", spec)
+    write_wide(path := folder / "wide.parquet")
+    yield released("simulated, 100,000 × 200", path)
+    yield released("simulated, 100,000 × 200, no DP", path, "--no-dp")
+
+
+def workers(real: Path):
+    from distributed import Client, LocalCluster
+
+    from synthgate.gate.statistics import PairTV
+    from synthgate.tables.reading import open_table
+    from synthgate.tables.settling import settled
+
+    reference = settled(open_table(real)).partitions[0]()
+    tally = PairTV(reference, groups=8).tally
+    local = settled(open_table(real)).summarise(tally)
+    threads = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    for count in (1, 2):
+        settings = {"threads_per_worker": 1, "dashboard_address": None, "env": threads}
+        with (
+            LocalCluster(n_workers=count, host="127.0.0.1", **settings) as cluster,
+            Client(cluster) as client,
+        ):
+            source = settled(open_table(real, scheduler=client))
+            is_equal = np.array_equal(source.summarise(tally), local)
+            fit = partial(sg.fit, real, scheduler=client, home=tempfile.mkdtemp(dir=real.parent))
+            yield [count, is_equal, seconds(partial(source.summarise, tally), 1), seconds(fit, 1)]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        print_table(["table", "verdict", "s", "peak MiB"], sizes(folder))
+        header = ["workers", "equal to one machine", "all pair counts s", "private fit s"]
+        print_table(header, workers(folder / "10000000.parquet"))
+
+
+if __name__ == "__main__":
+    main()
