@@ -197,7 +197,7 @@ def settings() -> Iterator[AnySetting]:
             yield Setting(metric, gap, (400, 400), heavy, dimensions=4)
             for design in ("weights", "clusters", "blocks"):
                 yield Setting(metric, gap, (500, 500), design=design, dimensions=4)
-        yield Setting(metric, "close", (2_000, 2_000), "skewed", dimensions=2)
+        yield Setting(metric, "close", (2_000, 500), "skewed", dimensions=2)
     yield Setting("mmd2", "close", (20_000, 200))
     for gap in GAPS:
         yield Setting("fid", gap, (20_000, 20_000), dimensions=4)

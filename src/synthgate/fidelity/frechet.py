@@ -5,6 +5,7 @@ way: it goes as 1/n, so it is about the amount by which the distance rises when 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from synthgate.fidelity.scatter import Precision, bias_within, standard_error
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import Estimate
 
-_ROWS_PER_STEP = 4_096
+_ROWS_PER_STEP = 1_024
 _NEGLIGIBLE = 1e-13
 # The bias as a multiple of its rise on halving. The upper multiple grows with dimensions per row,
 # since the bias levels off once the covariances are singular. Both were set by simulation.
-_LEAST_BIAS, _MOST_BIAS, _MOST_BIAS_PER_DIMENSION = 0.75, 1.15, 1.5
+_LEAST_BIAS, _MOST_BIAS, _MOST_BIAS_PER_DIMENSION = 0.9, 1.15, 1.5
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,22 @@ class _Moments:
     """Σ w·(x − mean)(x − mean)ᵀ"""
 
     @classmethod
-    def of(cls, rows: Sample) -> "_Moments":
-        mean = rows.shares @ rows.values
-        scatter = np.zeros((len(mean), len(mean)))
-        for start in range(0, len(rows), _ROWS_PER_STEP):
-            step = slice(start, start + _ROWS_PER_STEP)
-            centred = rows.values[step] - mean
-            if rows.weights is not None:
-                centred *= np.sqrt(rows.weights[step, None])
-            scatter += centred.T @ centred
-        return cls(rows.mass.total, rows.mass.squares, mean, scatter)
+    def of(cls, rows: Sample, batches: Floats) -> "_Moments":
+        """The moments of the rows in the indicated batches."""
+        from scipy.linalg import blas
+
+        weights = batches[rows.batch] * (1.0 if rows.weights is None else rows.weights)
+        mean, chosen = weights @ rows.values / weights.sum(), np.flatnonzero(weights)
+        upper = np.zeros((len(mean), len(mean)), order="F")
+        for start in range(0, len(chosen), _ROWS_PER_STEP):
+            step = chosen[start : start + _ROWS_PER_STEP]
+            centred = rows.values[step]
+            centred -= mean
+            centred *= np.sqrt(weights[step, None])
+            upper = blas.dsyrk(1.0, centred.T, beta=1.0, c=upper, overwrite_c=True)
+        scatter = np.add(upper, upper.T, order="C")
+        np.fill_diagonal(scatter, upper.diagonal())
+        return cls(weights.sum(), weights @ weights, mean, scatter)
 
     def __add__(self, other: "_Moments") -> "_Moments":
         weight, step = self.weight + other.weight, other.mean - self.mean
@@ -48,7 +55,7 @@ class _Moments:
             weight, self.squares + other.squares, mean, self.scatter + other.scatter + between
         )
 
-    @property
+    @cached_property
     def covariance(self) -> Floats:
         return self.scatter / (self.weight - self.squares / self.weight or self.weight)
 
@@ -58,18 +65,22 @@ def fid(real: Sample, syn: Sample) -> Estimate:
     details = {"dimensions": dimensions, "rows_used": [len(real), len(syn)]}
     precision = Precision.of(real.mass, syn.mass)
     if not precision.is_enough:
-        return precision.too_few(_distance(_Moments.of(real), _Moments.of(syn)), details=details)
-    real_halves, syn_halves = ([_Moments.of(half) for half in s.halves()] for s in (real, syn))
-    halved = float(np.mean(list(map(_distance, real_halves, syn_halves))))
-    raw, deviations = _with_deviations(
-        real, syn, real_halves[0] + real_halves[1], syn_halves[0] + syn_halves[1]
+        p, q = (_Moments.of(side, side.mass.splits[0]) for side in (real, syn))
+        return precision.too_few(_distance(p, q), details=details)
+    (p_half, p_rest), (q_half, q_rest) = (
+        [_Moments.of(side, half) for half in side.mass.splits[1:]] for side in (real, syn)
     )
+    raw, real_scores, syn_scores = _witnessed(real, syn, p_half + p_rest, q_half + q_rest)
+    deviations = real.mass.deviations(real_scores) + syn.mass.deviations(syn_scores)
     error = standard_error(deviations)
-    rise = max(halved - raw, 0.0)
+
+    # The witness shows the part of a half's rise that is luck, and without it one half is enough.
+    on_all, on_half, _ = real.mass.means(real_scores) + syn.mass.means(syn_scores)
+    rise = max(_distance(p_half, q_half) - raw - (on_half - on_all), 0.0)
     least = _LEAST_BIAS * min(rise, raw)
     most = (_MOST_BIAS + _MOST_BIAS_PER_DIMENSION * dimensions / precision.n_eff) * rise
     # Near zero only the unsquared distance is normal, and (√raw + k·s)² has the term k²s².
-    squared_term = (precision.k * error) ** 2 / (4 * raw) if raw else 0.0
+    squared_term = (precision.k * error) ** 2 / (4 * raw) if raw else rise
     return precision.estimate(
         raw - most - precision.margin(-deviations),
         raw - least + precision.margin(deviations) + squared_term,
@@ -89,49 +100,63 @@ def _from_eigenvalues(real: _Moments, syn: _Moments, eigenvalues: Floats) -> flo
     shift = real.mean - syn.mean
     spread = np.trace(real.covariance) + np.trace(syn.covariance)
     distance = float(shift @ shift + spread - 2 * np.sqrt(np.maximum(eigenvalues, 0)).sum())
-    return distance if distance > _NEGLIGIBLE * spread else 0.0
+    return 0.0 if distance <= _NEGLIGIBLE * spread < np.inf else distance
 
 
 def _factored(real: Floats, syn: Floats) -> tuple[Floats, Floats]:
-    """L with LLᵀ = Σ_real, and LᵀΣ_syn·L: symmetric, with the eigenvalues of Σ_real·Σ_syn."""
-    from scipy.linalg import blas, lapack
+    """L with LLᵀ = Σ_real, and the lower triangle of LᵀΣ_syn·L.
 
-    triangle, pivots, rank, _ = lapack.dpstrf(real, lower=True)
-    triangle = np.tril(triangle)
+    That matrix is symmetric, and has the eigenvalues of Σ_real·Σ_syn.
+    """
+    from scipy.linalg import lapack
+
+    packed, pivots, rank, _ = lapack.dpstrf(real.T, lower=True)
+    triangle = np.triu(packed.T).T
     triangle[:, rank:] = 0
     order = pivots - 1
-    half = blas.dtrmm(1.0, triangle, syn[np.ix_(order, order)].T, side=1, lower=1, overwrite_b=1)
-    product = blas.dtrmm(1.0, triangle, half, lower=1, trans_a=1, overwrite_b=1)
-    return triangle[np.argsort(order), :rank], product[:rank, :rank]
+    reordered = syn.take(order, axis=0).take(order, axis=1)
+    product, _ = lapack.dsygst(reordered.T, triangle, itype=2, lower=True, overwrite_a=True)
+    return triangle.T[:rank].take(np.argsort(order), axis=1).T, product[:rank, :rank]
 
 
-def _with_deviations(real: Sample, syn: Sample, p: _Moments, q: _Moments) -> tuple[float, Floats]:
-    """The distance, and each batch's pull on it through the witness.
+def _witnessed(real: Sample, syn: Sample, p: _Moments, q: _Moments) -> tuple[float, Floats, Floats]:
+    """The distance, and each side's total witness score in each batch.
 
     With A the linear map that carries one Gaussian to the other, a centred real row scores
     xᵀ(I − A)x + 2Δ·x and a synthetic one yᵀ(I − A⁻¹)y − 2Δ·y, where Δ is the shift of the means.
+    The scores only set margins, so single precision serves.
     """
-    syn_covariance = q.covariance
-    factor, product = _factored(p.covariance, syn_covariance)
+    factor, product = _factored(p.covariance, q.covariance)
     eigenvalues, vectors = np.linalg.eigh(product)
     kept = eigenvalues > _NEGLIGIBLE * eigenvalues.max(initial=0)
-    roots = np.sqrt(eigenvalues[kept])
-    backward = factor @ (vectors[:, kept] / np.sqrt(roots))
-    forward = syn_covariance @ backward / roots
+    scale = float(np.trace(p.covariance) + np.trace(q.covariance)) or 1.0
+    roots = np.sqrt(eigenvalues[kept]) / scale
+    backward = _single(factor / scale**0.5) @ _single(vectors[:, kept] / np.sqrt(roots))
+    forward = _single(q.covariance / scale) @ backward / _single(roots)
     shift = p.mean - q.mean
-    deviations = _deviations(real, p.mean, forward, shift) + _deviations(
-        syn, q.mean, backward, -shift
+    return (
+        _from_eigenvalues(p, q, eigenvalues),
+        _scores(real, p.mean, forward, shift, scale),
+        _scores(syn, q.mean, backward, -shift, scale),
     )
-    return _from_eigenvalues(p, q, eigenvalues), deviations
 
 
-def _deviations(rows: Sample, mean: Floats, root: Floats, shift: Floats) -> Floats:
-    """The deviations of the scores ‖x‖² − ‖rootᵀx‖² + 2·shift·x of the centred rows."""
+def _scores(rows: Sample, mean: Floats, root: Floats, shift: Floats, scale: float) -> Floats:
+    """Each batch's total of xᵀ(I − root·rootᵀ)x + 2·shift·x over the centred rows."""
+    from scipy.linalg import blas
+
+    # A quadratic form needs only one triangle of its matrix, at half the cost.
+    form = -(root @ root.T)
+    np.fill_diagonal(form, (1 + form.diagonal()) / 2)
     scores = np.empty(len(rows))
     for start in range(0, len(rows), _ROWS_PER_STEP):
         step = slice(start, start + _ROWS_PER_STEP)
         centred = rows.values[step] - mean
-        mapped = centred @ root
-        scores[step] = np.einsum("ij,ij->i", centred, centred + 2 * shift)
-        scores[step] -= np.einsum("ij,ij->i", mapped, mapped)
-    return rows.mass.deviations(rows.totals(scores))
+        scores[step] = 2 * (centred @ shift)
+        x = np.multiply(centred, scale**-0.5, dtype=np.float32)
+        scores[step] += np.einsum("ij,ji->i", x, blas.strmm(2, form.T, x.T)).astype(float) * scale
+    return rows.totals(scores)
+
+
+def _single(matrix: Floats) -> Floats:
+    return matrix.astype(np.float32)  # type: ignore[return-value]
