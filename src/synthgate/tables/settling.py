@@ -28,9 +28,10 @@ from synthgate.tables.types import NUMBERS, ColumnType, Types
 
 log = logging.getLogger(__name__)
 
-# What a noisy vote can be relied on to see: this share of a column's cells, and this many σ.
+# What a noisy vote can be relied on to see: this share of a column's cells if that is so many σ,
+# and any share that is so many more.
 _PRIVATE_SHARE = 0.2
-_PRIVATE_SIGMAS = 6
+_PRIVATE_SIGMAS, _SURE_SIGMAS = 6, 12
 
 
 def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
@@ -165,7 +166,7 @@ def _as_seen_through(noise: float, question: str, votes: Votes) -> Votes:
         return replace(votes, floor=floor)
     if not noise or question not in ("order", "notation"):
         return votes
-    bar = max(floor, _PRIVATE_SHARE * sum(votes.counts.values()))
+    bar = min(max(floor, _PRIVATE_SHARE * sum(votes.counts.values())), _SURE_SIGMAS * noise)
     return Votes(
         {
             answer: count if count > bar or answer.startswith(("either", EITHER)) else 0

@@ -96,6 +96,7 @@ def too_few_rows(order: Order, held_out: float) -> str | None:
 
 def forecast(order: Order, ledger: Ledger) -> Forecast:
     intake, allocation = order.intake, order.allocation
+    intake.check_cells(intake.table.select(intake.types))
     standing = ledger.standing(order.dataset_name, intake.table.names)
     epsilon, delta = order.unrecorded_model(standing)
     kept = intake.by_unit(intake.table, Coins.seeded(intake.seed))
