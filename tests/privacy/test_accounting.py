@@ -191,3 +191,9 @@ def test_a_run_s_two_sides_compose_in_parallel():
     result = dp_accounting_and_variance(events, delta=1e-9)
     assert 2.5 < result.eps_total <= 3
     assert result.Sigma_dp[2, 2] == noisy.sigma**2
+
+
+def test_a_manifest_s_event_is_priced_by_its_noise_and_not_by_its_claim():
+    event = {"purpose": "rows", "mechanism": "discrete_gaussian", "side": "training", "rho": 1e-6}
+    result = privacy_accounting([event | {"sensitivity": 2, "scale": 4}], delta=1e-9)
+    assert result.eps_total == pytest.approx(zcdp_epsilon(1 / 8, 1e-9))

@@ -137,7 +137,7 @@ def exact_sum(terms: Iterable[tuple[float, int]]) -> float:
 
 def _as_typed(number: float) -> Fraction:
     """The decimal that the user wrote, so that a hundred spends of 0.1 are exactly 10."""
-    return Fraction(repr(number))
+    return Fraction(repr(float(number)))
 
 
 def _rounded_down(exact: Fraction) -> float:

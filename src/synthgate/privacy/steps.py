@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.privacy.events import PrivacyEvent
 
 StepLike = Mapping[str, Any] | tuple[float, float] | PrivacyEvent
-"""Settings by name, a plain (ε, δ), or one event of a run."""
+"""Settings by name, a plain (ε, δ), or one event of a run, as it is or as a manifest has it."""
 
 _GAUSSIAN = ("sigma", "sensitivity", "sampling_rate")
 _LAPLACE = ("scale", "epsilon", "sensitivity")
@@ -53,11 +53,13 @@ class Step:
 def step_of(step: StepLike, mechanism: str | None, place: str) -> Step:
     """`mechanism` applies unless the step names its own. `place` names the step in errors."""
     if isinstance(step, PrivacyEvent):
-        return _of_event(step)
+        step = asdict(step)
     if isinstance(step, Sequence) and not isinstance(step, str) and len(step) == 2:
         step = {"mechanism": "plain", "epsilon": step[0], "delta": step[1]}
     if not isinstance(step, Mapping):
         raise InputError(f"{place} must be a mapping of settings or an (ε, δ) pair, not {step!r}.")
+    if "purpose" in step:
+        return _of_event(step, place)
     given = {_SYNONYMS.get(key, key): value for key, value in step.items()}
     name = _mechanism_name(given.pop("mechanism", mechanism), given, place)
     known = (*SETTINGS[name], "count")
@@ -136,13 +138,24 @@ def _laplace(mechanism: str, settings: Mapping[str, float], count: int) -> Step:
     return Step(rho, epsilon, 0.0, "laplace", 1 / epsilon, count=count, variance=2 * scale * scale)
 
 
-def _of_event(event: PrivacyEvent) -> Step:
-    """A run sizes each step's noise by what it has seen, which zCDP allows and PLD does not."""
-    if event.mechanism == "discrete_laplace":
-        variance = _discrete_laplace_variance(event.scale)
-        return Step(event.epsilon**2 / 2, event.epsilon, variance=variance, side=event.side)
-    noise = None if event.mechanism == "exponential" else event.scale**2
-    return Step(event.rho, delta=event.delta, variance=noise, side=event.side)
+def _of_event(event: Mapping[str, Any], place: str) -> Step:
+    """Priced from its noise, whatever cost it claims.
+
+    A run sizes each step's noise by what it has seen, which zCDP allows and PLD does not.
+    """
+    given = {"delta": 0.0} | dict(event)
+    sensitivity, scale, delta = (
+        _checked(key, given.get(key), place) for key in ("sensitivity", "scale", "delta")
+    )
+    ratio, side = sensitivity / scale, str(given.get("side"))
+    match given.get("mechanism"):
+        case "discrete_laplace":
+            return Step(ratio**2 / 2, ratio, variance=_discrete_laplace_variance(scale), side=side)
+        case "discrete_gaussian" | "thresholded_gaussian":
+            return Step(ratio**2 / 2, delta=delta, variance=scale**2, side=side)
+        case "exponential":
+            return Step((2 * ratio) ** 2 / 8, side=side)
+    raise InputError(f"{place} cannot be priced: no run records {given.get('mechanism')!r}.")
 
 
 def _discrete_laplace_variance(scale: float) -> float:

@@ -1,0 +1,194 @@
+"""A lower confidence bound on the ε of the whole of `release`, as shipped and with planted faults.
+
+    python -m benchmarks.audit [--runs 80] [--fault-runs 36]
+
+Two CSV files that differ by one worst-case unit are each released many times, under one seed. An
+attacker reads every file that a release writes, and its model. On a quarter of the runs it chooses
+a test; on the rest, that test's error rates bound ε from below, since TPR ≤ e^ε·FPR + δ.
+"""
+
+import logging
+import math
+import tempfile
+from argparse import ArgumentParser
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+from scipy.stats import beta
+
+import synthgate as sg
+from benchmarks import harness
+from synthgate.errors import InputError
+from synthgate.generators.codec.parts import Part
+from synthgate.generators.marginal.generator import MarginalGenerator
+from synthgate.privacy import noise
+from synthgate.privacy.split import Coins, split
+from synthgate.spec.columns import ColumnSpec
+from synthgate.tables.source import Source
+from synthgate.workflow.intake import Intake
+
+EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
+TAIL = 0.025
+"""For each of the two error rates, so that the bound holds with 95% confidence."""
+SEEDED = Coins.seeded(0)
+SPEC = {
+    "columns": {"side": {"levels": ["trained", "held"]}, "flag": {"levels": ["common", "rare"]}},
+    # Loose enough to pass, so that the attacker gets the synthetic rows too.
+    "tolerances": {"tv": 1, "w1": 10, "pair_tv": 1, "mmd": 2, "covg": 0},
+}
+PLANTED = {"person": -1, "side": "trained", "flag": "rare", "job": "falconer", "pay": 7_654_321}
+UNITS = {
+    "one row": (1, {"unit": "row"}),
+    "a person with 600 rows": (600, {"unit": "person", "max_rows": 2}),
+}
+
+
+def base_table():
+    """`side` is where a seeded split would send each row. A row put in front shifts them all."""
+    rng = np.random.default_rng(0)
+    people = pl.DataFrame({"person": np.arange(ROWS)})
+    held = split(Source.of(people, {}), SEEDED)[1].collect()["person"].to_numpy()
+    return people.with_columns(
+        side=pl.Series(np.where(np.isin(np.arange(ROWS), held), "held", "trained")),
+        flag=pl.lit("common"),
+        job=pl.Series(rng.choice(["cook", "nurse"], ROWS)),
+        pay=pl.Series(rng.integers(33_000, 65_000, ROWS)),
+    )
+
+
+def noise_too_small():
+    add = noise.add_gaussian
+    return patch.object(noise, "add_gaussian", lambda values, sigma: add(values, sigma / 200))
+
+
+def bounds_from_the_data():
+    fit = MarginalGenerator.fit
+
+    def peeking(task):
+        pay = task.curator._source.collect()["pay"]
+        columns = task.spec.columns | {"pay": ColumnSpec(bounds=(pay.min(), pay.max()))}
+        return fit(replace(task, spec=task.spec.model_copy(update={"columns": columns})))
+
+    return patch.object(MarginalGenerator, "fit", peeking)
+
+
+def seeded_split():
+    return patch.object(Coins, "secret", lambda: SEEDED)
+
+
+def rows_not_limited():
+    return patch.object(Intake, "max_rows", None)
+
+
+FAULTS = [
+    ("one row", "noise too small", noise_too_small),
+    ("one row", "bounds read from the data", bounds_from_the_data),
+    ("one row", "a seeded split", seeded_split),
+    ("a person with 600 rows", "a person's rows not limited", rows_not_limited),
+]
+
+
+def clues(table, options):
+    """What one release shows, as numbers. A clue that it does not show is missing."""
+    with tempfile.TemporaryDirectory() as home:
+        folder = Path(home, "out")
+        try:
+            release = sg.release(
+                table,
+                folder,
+                spec=SPEC,
+                epsilon=EPSILON,
+                delta=DELTA,
+                seed=0,
+                home=home,
+                rows=1_000,
+                drop="person",
+                **options,
+            )
+        except InputError:
+            return {"refused": 1}
+        seen = {f"gate's {name}": estimate.raw for name, estimate in release.metrics.items()}
+        seen["mechanisms"] = len(release.manifest.privacy.events)
+        seen["the rare job"] = any(b"falconer" in file.read_bytes() for file in folder.iterdir())
+        if release:
+            synthetic = pl.read_csv(folder / "synthetic.csv")
+            seen["highest synthetic pay"] = synthetic["pay"].max()
+            seen["share of `held`"] = (synthetic["side"] == "held").mean()
+            seen["share of `rare`"] = (synthetic["flag"] == "rare").mean()
+        if release.model_path:
+            model = sg.load_model(release.model_path)
+            cells, seen["rows"] = model.generator.codec.cells, model.rows
+            flag = cells[Part("flag")]
+            seen["model's count of `rare`"] = flag.mass[flag.levels.index("rare")]
+            seen["model's highest pay"] = cells[Part("pay")].highs.max()
+    return seen
+
+
+def fires(test, runs):
+    clue, sign, threshold = test
+    return sum(sign * float(run.get(clue, 0)) >= threshold for run in runs)
+
+
+def epsilon_at_least(test, positives, negatives):
+    """From Clopper-Pearson bounds on how often the test fires with each table."""
+    hits, alarms = fires(test, positives), fires(test, negatives)
+    if not hits or alarms == len(negatives):
+        return -math.inf
+    true_rate = beta.ppf(TAIL, hits, len(positives) - hits + 1)
+    false_rate = beta.ppf(1 - TAIL, alarms + 1, len(negatives) - alarms)
+    return math.log((true_rate - DELTA) / false_rate)
+
+
+def audit(paths, options, runs):
+    """The bound, and the clue that gave it."""
+    worlds = [[clues(path, options) for _ in range(runs)] for path in paths]
+    choosing, scoring = (
+        [w[part] for w in worlds] for part in (slice(runs // 4), slice(runs // 4, None))
+    )
+    seen = dict.fromkeys(item for world in choosing for run in world for item in run.items())
+    tests = [(clue, sign, sign * float(value)) for (clue, value), sign in product(seen, (1, -1))]
+    test, order = max(
+        product(tests, (1, -1)), key=lambda pair: epsilon_at_least(pair[0], *choosing[:: pair[1]])
+    )
+    return max(epsilon_at_least(test, *scoring[::order]), 0.0), test[0]
+
+
+def results(folder, runs, fault_runs):
+    base = base_table()
+    for unit, fault, planted in [*((unit, None, nullcontext) for unit in UNITS), *FAULTS]:
+        rows, options = UNITS[unit]
+        paths = list(map(partial(Path, folder), ("with.csv", "without.csv")))
+        pl.concat([pl.DataFrame([PLANTED] * rows), base]).write_csv(paths[0])
+        base.write_csv(paths[1])
+        count = fault_runs if fault else runs
+        with planted():
+            bound, clue = audit(paths, options, count)
+        yield unit, fault or "none", 2 * count, bound, "above" if bound > EPSILON else "below", clue
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=80, help="releases of each table, as shipped")
+    parser.add_argument("--fault-runs", type=int, default=36, help="and with each fault")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    header = (
+        "planted unit",
+        "fault",
+        "releases",
+        "ε is at least",
+        f"the claimed {EPSILON:g}",
+        "best clue",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        harness.print_table(header, results(folder, options.runs, options.fault_runs))
+
+
+if __name__ == "__main__":
+    main()
