@@ -67,7 +67,7 @@ def test_every_spelling_of_a_stream_gives_the_same_reports(capfd):
         decimal_comma=True,
         quote_style="always",
     )
-    stream.with_columns(extra=1).write_csv("c", separator="\t")
+    stream.with_columns(extra=1).write_csv("c", separator="\t", line_terminator="\r")
     Path("d").write_text(Path("stream.csv").read_text().replace("\n", "\n\n").strip())
     options = ("--time", "at", "--span", "60")
     _, expected, _ = monitor(capfd, "stream.csv", *options)

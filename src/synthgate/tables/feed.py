@@ -35,16 +35,12 @@ class Feed:
         position = self.offset
         while (data := self._read(position)) or self._follow:
             position += len(data)
-            lines, newline, rest = data.rpartition(b"\n")
-            if newline:
-                whole, self.rest, self.offset = (
-                    self.rest + lines + newline,
-                    rest,
-                    position - len(rest),
-                )
+            if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
+                whole, self.rest = self.rest + data[:end], data[end:]
+                self.offset = position - len(self.rest)
                 yield whole
             elif data:
-                self.rest = self.rest + rest if len(self.rest) < _CHUNK_BYTES else _OVERLONG
+                self.rest = self.rest + data if len(self.rest) < _CHUNK_BYTES else _OVERLONG
             else:
                 time.sleep(_POLL_SECONDS)
 

@@ -88,7 +88,7 @@ def split_lines(data: bytes, encoding: str | None) -> pl.Series:
             f"A stream cannot be read as {encoding}; pipe it through `iconv -t utf-8`."
         )
     text = data.decode(encoding or "utf-8", errors="replace").removeprefix("\N{BYTE ORDER MARK}")
-    lines = pl.Series([text]).str.split("\n").explode().str.strip_suffix("\r")
+    lines = pl.Series([text.replace("\r", "\n")]).str.split("\n").explode()
     return lines.filter(lines.str.contains(r"[^\s,;]"))
 
 

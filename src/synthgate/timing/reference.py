@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from synthgate.spec.time import WindowSpec
 from synthgate.tables.binning import Binning, Bins, binning_of
-from synthgate.tables.types import Floats, to_numbers
+from synthgate.tables.types import Floats, is_ordered, to_numbers
 from synthgate.timing.moments import Moments
 from synthgate.timing.sequential import TILTS, Bets, cumulants, upper_limits
 from synthgate.timing.tally import Tally
@@ -37,9 +37,10 @@ class Judgement:
 
 class Reference:
     def __init__(self, frame: pl.DataFrame, weights: Floats, settings: WindowSpec) -> None:
-        # Cells picked on some rows have biased shares on those rows, so the rest measure them.
+        # Levels picked for being common have biased shares on those rows, so the rest measure
+        # them. Quantiles have no such bias: an order statistic's limits are Clopper–Pearson's.
         picks = np.random.default_rng(0).permutation(frame.height) % 5 == 0
-        self.binnings = {values.name: _binning(values.filter(picks)) for values in frame}
+        self.binnings = {values.name: _binning(values, picks) for values in frame}
         self.numeric = [values.name for values in frame if values.dtype.is_numeric()]
         sizes = [binning.size for binning in self.binnings.values()]
         self._firsts = np.cumsum([0, *sizes[:-1]])
@@ -47,20 +48,25 @@ class Reference:
         self._code_of = np.arange(sum(sizes)) - self._firsts[self._column_of]
 
         codes = self.codes(frame)
-        weights = weights * ~picks
-        cells = (codes + self._firsts[:, None]).ravel()
-        self._shares = np.bincount(cells, np.tile(weights, len(sizes)), sum(sizes)) / weights.sum()
-        self._rows = effective_size(weights)
+        is_cut = np.array([isinstance(binning, Bins) for binning in self.binnings.values()])
+        used = [weights if whole else weights * ~picks for whole in is_cut]
+        self._shares = np.concatenate(
+            [np.bincount(*each) / each[1].sum() for each in zip(codes, used, sizes, strict=True)]
+        )
+        self._rows = np.array(list(map(effective_size, used)))
         self._dependence = np.array([_dependence(row[:_ROWS_FOR_DEPENDENCE]) for row in codes])
 
         # A question is about one level, about null, or about all the values up to a cut.
-        is_cut = np.repeat([isinstance(b, Bins) for b in self.binnings.values()], sizes)
-        self._since = np.arange(sum(sizes)) - is_cut * np.maximum(self._code_of - 1, 0)
+        below = is_cut[self._column_of] * np.maximum(self._code_of - 1, 0)
+        self._since = np.arange(sum(sizes)) - below
         self._asked_of = np.tile(self._column_of, 2)
         self._alpha, asked = settings.alpha, self._asked(self._shares)
         self._independent, self._dependent = (
             cumulants((upper_limits(asked, rows, settings.alpha) + settings.tolerance).clip(0, 1))
-            for rows in (self._rows, self._rows / self._dependence[self._asked_of])
+            for rows in (
+                self._rows[self._asked_of],
+                (self._rows / self._dependence)[self._asked_of],
+            )
         )
 
     @property
@@ -146,8 +152,8 @@ class Reference:
         return np.add.reduceat(cells, self._firsts, axis=-1)
 
 
-def _binning(values: pl.Series) -> Binning:
-    binning = binning_of(values)
+def _binning(values: pl.Series, picks: NDArray[np.bool_]) -> Binning:
+    binning = binning_of(values if is_ordered(values) else values.filter(picks))
     return binning.fenced(values) if isinstance(binning, Bins) else binning
 
 

@@ -30,6 +30,7 @@ Report = dict[str, Any]
 
 _MOST_REFERENCE_ROWS = 500_000
 _MOST_SKIPPED = 0.1
+_HEAVIEST = 1e100
 
 
 @dataclass
@@ -89,6 +90,7 @@ class Monitor:
         self._reference = Reference(parsed, weights, spec.time.window)
         self._bets = self._reference.new_bets()
         self._last_codes = self._reference.codes(parsed.head(1))[:, 0]
+        self._warned: set[str] = set()
         self.totals = Totals()
 
     def push(self, rows: TableLike) -> list[Report]:
@@ -96,12 +98,12 @@ class Monitor:
         frame = open_table(rows).collect()
         for name in self.types.keys() - frame.columns:
             raise InputError(f"The rows have no column {name!r}.{suggestion(name, frame.columns)}")
-        return self.push_cells(frame, np.ones(frame.height, bool))[0]
+        return self.push_cells(frame, np.ones(frame.height, bool))
 
     def push_cells(
         self, cells: pl.DataFrame, sound: np.ndarray, mark: str | None = None
-    ) -> tuple[list[Report], np.ndarray]:
-        """Take the cells of the lines that `sound` marks. Also gives the lines that were used."""
+    ) -> list[Report]:
+        """Take the cells of the lines that `sound` marks; the other lines were malformed."""
         frame, readable = self._parsed(cells, mark)
         used = sound.copy()
         used[sound] = readable
@@ -115,7 +117,7 @@ class Monitor:
         self.totals.late += int((~on_time).sum())
         self.totals.malformed += int((~used).sum())
         self._tally(frame.filter(on_time), times[on_time] // self._windows.step)
-        return self._reports(list(self._windows.closed())), used
+        return self._reports(list(self._windows.closed()))
 
     def finish(self) -> list[Report]:
         """Report on the windows that are still open, since no more rows will come."""
@@ -155,12 +157,21 @@ class Monitor:
             values = replace(stored, mark=mark or stored.mark).parse(raw)
             columns.append(values)
             if name == self._weights:
-                readable &= values.is_between(0, 1e100).fill_null(False).to_numpy()
+                fits = values.is_between(0, _HEAVIEST).fill_null(False).to_numpy()
             elif name == self._time:
-                readable &= np.isfinite(to_numbers(values))
+                fits = np.isfinite(to_numbers(values))
             elif values.null_count() > raw.null_count():
-                lost = values.is_null().arg_true()
-                readable[lost.to_numpy()] &= is_null_word(raw[lost].cast(pl.String)).to_numpy()
+                fits = values.is_not_null().to_numpy(writable=True)
+                fits[~fits] = is_null_word(raw.filter(~fits).cast(pl.String)).to_numpy()
+            else:
+                continue
+            readable &= fits
+            if name not in self._warned and not fits.all():
+                self._warned.add(name)
+                log.warning(
+                    f"Skipping rows whose {name!r} is not a usable {stored.kind} as the reference "
+                    f"writes it, such as {raw[int(fits.argmin())]!r:.60}."
+                )
         return pl.DataFrame(columns), readable
 
     def _tally(self, frame: pl.DataFrame, panes: Micros) -> None:
@@ -266,7 +277,8 @@ def _as_streamed(stored: ColumnType | None, name: str, spec: Spec) -> ColumnType
     stored = stored or ColumnType(declared.type or "float", format=declared.format)
     if stored.kind in NUMBERS:
         return ColumnType("float", "Float64", mark=stored.mark)
-    return replace(stored, from_text=True)
+    day_first = stored.day_first if spec.input.day_first is None else spec.input.day_first
+    return replace(stored, from_text=True, day_first=day_first)
 
 
 def _rounded(values: Floats, digits: int) -> list[Any]:

@@ -119,11 +119,10 @@ class _Run:
         if self.layout is None or lines.is_empty():
             return []
         cells, sound = self.layout.cells(lines)
-        reports, used = self.monitor.push_cells(cells, sound.to_numpy(), self.layout.mark)
-        for line in lines.filter(~used).head(_MALFORMED_SHOWN - self._shown):
-            log.warning("Skipping a malformed line: %r", line[:120])
+        for line in lines.filter(~sound).head(_MALFORMED_SHOWN - self._shown):
+            log.warning("Skipping a line that is not one whole record: %r", line[:120])
             self._shown += 1
-        return reports
+        return self.monitor.push_cells(cells, sound.to_numpy(), self.layout.mark)
 
     def save(self, sink: _Output) -> None:
         if self._checkpoint is None:
