@@ -28,6 +28,8 @@ class Arrays:
     details: dict[str, Any]
     row_names: Sequence[object]
     """What each real row is called: its number, or its image's file."""
+    is_single: bool = False
+    """Whether either side came in 32 bits, so that values are equal only to that precision."""
 
     @property
     def dimensions(self) -> int:
@@ -67,20 +69,21 @@ def arrays_of(real: Given, syn: Given, request: Request, backbone: Backbone | No
         "rows": {"real": len(x), "synthetic": len(y)},
         "dependence": dealing.described(clustered, length),
     }
-    return Arrays(sides[0], sides[1], request, details | extractor.protocol, names)
+    is_single = np.float32 in (x.dtype, y.dtype)
+    return Arrays(sides[0], sides[1], request, details | extractor.protocol, names, is_single)
 
 
 def _dealt(side: Given, values: Floats, stretches: int | None, request: Request) -> Sample:
     rows = len(values)
-    clusters = side.checked_clusters(rows)
+    clusters, rng = side.checked_clusters(rows), request.rng(side.role)
     if clusters is not None:
-        batch = dealing.by_cluster(clusters, request.seed)
+        batch = dealing.by_cluster(clusters, request.seed, rng)
     elif stretches:
         times = np.arange(rows, dtype=np.float64)
         batch = dealing.by_time(times, dealing.time_cuts(times, stretches))
     else:
-        batch = dealing.at_random(rows, request.rng(side.role))
-    return Sample(values, batch, side.checked_weights(rows))
+        batch = dealing.at_random(rows, rng)
+    return Sample(values.astype(np.float64, copy=False), batch, side.checked_weights(rows))
 
 
 def _loaded(side: Given, extractor: FeatureExtractor) -> tuple[Floats, Sequence[object]]:
@@ -92,7 +95,9 @@ def _loaded(side: Given, extractor: FeatureExtractor) -> tuple[Floats, Sequence[
         else:
             rows = _read(path)
     try:
-        values = np.asarray(rows, dtype=np.float64)
+        values = np.asarray(rows)
+        if values.dtype != np.float32:
+            values = values.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {side.role} array is not a block of numbers: {error}.") from error
     if values.ndim not in (1, 2) or not values.size:

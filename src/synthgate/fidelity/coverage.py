@@ -16,7 +16,7 @@ from synthgate.fidelity.pairs import GROUPS, SIZE, coarse_binnings, pair_name, p
 from synthgate.fidelity.scatter import SHARE, not_applicable
 from synthgate.fidelity.sides import Tables
 from synthgate.limits import MAX_DECLARED_LEVELS
-from synthgate.tables.binning import Levels
+from synthgate.tables.binning import Levels, binning_of
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import Estimate
 
@@ -30,8 +30,10 @@ _MISSED = Family(SHARE, score_range=1.0)
 def by_levels(tables: Tables) -> Estimate:
     """Per column: every level of text, and every bin of numbers, dates or times."""
     binnings = {
-        name: tables.binning(name, 0, MAX_DECLARED_LEVELS) if isinstance(usual, Levels) else usual
-        for name, usual in tables.binnings.items()
+        name: binning_of(tables.real.frame.get_column(name), levels=MAX_DECLARED_LEVELS)
+        if isinstance(usual, Levels)
+        else usual
+        for name, usual in tables.fenced_binnings.items()
     }
     missed, columns = {}, {}
     for name, (real, syn) in tables.cell_tallies(binnings).items():

@@ -22,9 +22,12 @@ def at_random(rows: int, rng: np.random.Generator) -> Batch:
     return rng.permutation(BATCHES).astype(np.uint8)[rng.permutation(rows) % BATCHES]
 
 
-def by_cluster(labels: pl.Series, seed: int) -> Batch:
-    """A label has the same batch in every partition and in both tables."""
-    return (labels.cast(pl.String).hash(seed).to_numpy() % BATCHES).astype(np.uint8)
+def by_cluster(labels: pl.Series, seed: int, rng: np.random.Generator) -> Batch:
+    """A label has one batch in every partition and in both tables. Rows with none stand alone."""
+    text = labels.alias("").cast(pl.String)
+    batch = (text.hash(seed).to_numpy() % BATCHES).astype(np.uint8)
+    batch[text.is_null().to_numpy()] = at_random(text.null_count(), rng)
+    return batch
 
 
 def stretches_for(rows: int, block_length: int) -> int:

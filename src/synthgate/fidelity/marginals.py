@@ -10,14 +10,14 @@ from synthgate.fidelity import divergences
 from synthgate.fidelity.batches import Tally
 from synthgate.fidelity.bracket import Bracket, worst_estimate
 from synthgate.fidelity.pairs import GROUPS, coarse_binnings, pair_name, pair_tallies
-from synthgate.fidelity.sides import Tables
+from synthgate.fidelity.sides import LEVELS, Tables
 from synthgate.tables.binning import Binning, Bins
 from synthgate.tables.types import ColumnType
 from synthgate.uncertainty.estimate import Estimate
 
 
 def table_tv(tables: Tables) -> Estimate:
-    binnings = {name: _fenced(tables, name) for name in tables.types}
+    binnings = tables.fenced_binnings
     by_column, columns = {}, {}
     for name, tallies in tables.cell_tallies(binnings).items():
         ordered = isinstance(binnings[name], Bins)
@@ -86,17 +86,11 @@ def worst_column(
     return Estimate.invalid(problem, raw=part.raw, worst=broken, parts=parts, **rest)
 
 
-def _fenced(tables: Tables, name: str) -> Binning:
-    """Cells in which mass beyond the real range counts in full, not as part of an outer bin."""
-    binning = tables.binnings[name]
-    if isinstance(binning, Bins) and tables.request.spec.column(name).bins is None:
-        return binning.fenced(tables.real.frame.get_column(name))
-    return binning
-
-
 def _bins_rule(tables: Tables) -> dict[str, Any]:
     bins = tables.request.spec.evaluation.bins
-    return {"bins": f"as declared, or {bins} quantile bins, or 50 levels and the rest; and null"}
+    return {
+        "bins": f"as declared, or {bins} quantile bins, or {LEVELS} levels and the rest; and null"
+    }
 
 
 def _cells(binning: Binning, column: ColumnType, real: Tally, syn: Tally) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def measure_fidelity(
     )
     # Overflow and empty means end as NaN, which no estimate accepts.
     with np.errstate(all="ignore"):
-        if is_array_like(real) and is_array_like(syn):
+        if is_array_like(real) and is_array_like(syn) and holdout is None:
             return _on_arrays(arrays_of(*given, request, backbone), names)
         return _on_tables(tables_of(*given, holdout, request), names or COLUMN_METRICS)
 
@@ -89,7 +89,9 @@ def _checked_names(metrics: str | Iterable[str] | None) -> tuple[str, ...] | Non
     if metrics is None:
         return None
     names = tuple(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
-    for name in names or ("",):
+    if not names:
+        raise InputError(f"No metric is named; choose at least one of {', '.join(METRICS)}.")
+    for name in names:
         if name not in METRICS:
             raise InputError(
                 f"{name!r} is not a metric; choose from {', '.join(METRICS)}."

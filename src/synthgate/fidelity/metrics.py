@@ -14,6 +14,7 @@ from synthgate.fidelity.scaled import table_w1
 from synthgate.fidelity.scatter import not_applicable
 from synthgate.fidelity.sides import Tables
 from synthgate.fidelity.wasserstein import line_w1
+from synthgate.tables.binning import Levels
 from synthgate.tables.types import to_numbers
 from synthgate.uncertainty.estimate import Estimate
 
@@ -84,8 +85,12 @@ def _as_tables(measure: OnTables, arrays: Arrays) -> Estimate:
 
 
 def _embedded(measure: OnArrays, tables: Tables) -> Estimate:
-    """Measure a bounded sample of rows of any type, in an embedding fitted to the real table."""
-    space = embedding.Embedding.of(tables.real.frame, tables.types)
+    """Measure a bounded sample of rows of any type, in an embedding scaled by the real table."""
+    levels = {name: cells for name, cells in tables.binnings.items() if isinstance(cells, Levels)}
+    ordered = embedding.Embedding.of(
+        tables.real.frame, (n for n in tables.types if n not in levels)
+    )
+    space = embedding.Embedding(ordered.columns | levels)
     rows = min(EMBEDDED_ROWS, _EMBEDDED_CELLS // space.dimensions)
     rng = tables.request.rng("embedding")
     chosen = [side.rows.at_most(rows, rng) for side in (tables.real, tables.syn)]

@@ -55,7 +55,7 @@ def _encoded(
         values = frame.get_column(name)
         codes = binning.codes(values).astype(np.uint8)
         if pooled_apart and isinstance(binning, Levels):
-            codes[values.cast(pl.String).eq_missing(POOLED).to_numpy()] = SIZE - 1
+            codes[values.alias("").cast(pl.String).eq_missing(POOLED).to_numpy()] = SIZE - 1
         columns.append(pl.Series(name, codes))
     return pl.DataFrame(columns)
 

@@ -19,9 +19,9 @@ from synthgate.fidelity.request import Given, Request
 from synthgate.fidelity.sides import BATCH, WEIGHT, Side, Tables, sample_size
 from synthgate.spec import Spec
 from synthgate.tables.binning import binning_of
-from synthgate.tables.identifiers import identifier_columns
+from synthgate.tables.identifiers import identifier_columns, identifies_unit
 from synthgate.tables.reading import open_table
-from synthgate.tables.settling import conformed, settled
+from synthgate.tables.settling import conformed, matched, settled
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 from synthgate.tables.units import conversion_log, harmonised
@@ -55,18 +55,25 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables
     if not types:
         raise InputError(f"No column is left to compare: {left_out}.")
 
-    synthetic = _conformed(syn, types, spec).map(lambda frame, _: harmonised(frame, spec.columns))
+    stored = open_table(syn.rows, spec)
+    synthetic = _conformed(stored, types, spec).map(
+        lambda frame, _: harmonised(frame, spec.columns)
+    )
     opened = [first, _opened(syn, synthetic, request)]
     _check_names(spec, types, [*source.names, *synthetic.names])
     if holdout is not None:
         held = Given("held-out", holdout)
-        opened.append(_opened(held, _conformed(held, types, spec), request))
+        opened.append(_opened(held, _conformed(open_table(holdout, spec), types, spec), request))
+
+    single = [n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"]
+    opened = [_in_single_precision(side, single) for side in opened]
 
     length = _block_length(opened[:2], types, spec)
     rows = min(side.frame.height for side in opened[:2])
     stretches = dealing.stretches_for(rows, length) if length > 1 else None
-    sides = [_dealt(side, stretches, request) for side in opened]
-    clustered = any(_cluster_column(side.frame, spec) for side in opened)
+    clusters = [_cluster_column(side.frame, left_out, spec) for side in opened]
+    sides = [_dealt(*each, stretches, request) for each in zip(opened, clusters, strict=True)]
+    clustered = any(clusters)
     if clustered or stretches:
         probe = partial(_ranks, sides[0].frame, types)
         size = dealing.dependent_size(*(s.rows.holding(probe(s.frame)) for s in sides[:2]))
@@ -78,7 +85,7 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables
         "left_out": left_out,
         "conversions": conversion_log(spec.columns),
     }
-    return Tables(sides[0], sides[1], types, request, details, *sides[2:])  # type: ignore[arg-type]
+    return Tables(sides[0], sides[1], types, request, details, sides[2] if sides[2:] else None)
 
 
 def tables_of_arrays(arrays: Arrays) -> Tables:
@@ -86,7 +93,8 @@ def tables_of_arrays(arrays: Arrays) -> Tables:
     types = {str(number): _NUMBER for number in range(arrays.dimensions)}
 
     def side(rows: Sample) -> Side:
-        columns = dict(zip(types, rows.values.T, strict=True)) | {BATCH: rows.batch}
+        values = rows.values.astype(np.float32) if arrays.is_single else rows.values
+        columns = dict(zip(types, values.T, strict=True)) | {BATCH: rows.batch}
         frame = pl.DataFrame(columns, nan_to_null=True)
         if rows.weights is not None:
             frame = frame.with_columns(pl.Series(WEIGHT, rows.weights)).filter(rows.weights > 0)
@@ -97,7 +105,7 @@ def tables_of_arrays(arrays: Arrays) -> Tables:
 
 
 def _left_out(frame: pl.DataFrame, names: list[str], spec: Spec) -> dict[str, str]:
-    data = pl.DataFrame([frame.get_column(name) for name in names])
+    data = pl.DataFrame({name: frame.get_column(name) for name in names})
     reasons = identifier_columns(data, spec)
     for name in (*spec.evaluation.strata, spec.evaluation.target):
         reasons.pop(str(name), None)
@@ -120,9 +128,8 @@ def _check_names(spec: Spec, compared: Iterable[str], present: list[str]) -> Non
             )
 
 
-def _conformed(side: Given, types: Mapping[str, ColumnType], spec: Spec) -> Source:
+def _conformed(source: Source, types: Mapping[str, ColumnType], spec: Spec) -> Source:
     """The compared columns in the real table's types, and any of weights or clusters."""
-    source = open_table(side.rows, spec)
     own = [n for n in source.names if n in (spec.evaluation.weights, spec.evaluation.cluster)]
     own_types = settled(source.select(own), spec).types if own else {}
     return conformed(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
@@ -146,6 +153,20 @@ def _opened(side: Given, source: Source, request: Request) -> _Opened:
     return _Opened(side.role, source, frame)
 
 
+def _in_single_precision(side: _Opened, names: list[str]) -> _Opened:
+    """A 0.1 that the synthetic table stores in 32 bits is to equal the real table's 0.1."""
+
+    def rounded(frame: pl.DataFrame, _number: int = 0) -> pl.DataFrame:
+        return pl.DataFrame(
+            {
+                c.name: c.cast(pl.Float32) if c.name in names and c.dtype == pl.Float64 else c
+                for c in frame.iter_columns()
+            }
+        )
+
+    return _Opened(side.role, side.source.map(rounded), rounded(side.frame)) if names else side
+
+
 def _attached(
     columns: list[pl.Series], starts: list[int], frame: pl.DataFrame, number: int
 ) -> pl.DataFrame:
@@ -154,7 +175,7 @@ def _attached(
 
 
 def _with_weights(name: str, role: str, frame: pl.DataFrame, _number: int) -> pl.DataFrame:
-    weights = frame.get_column(name).cast(pl.Float64, strict=False).alias(WEIGHT)
+    weights = frame.get_column(name).alias(WEIGHT).cast(pl.Float64, strict=False)
     if not weights.is_empty():
         non_negative_array(weights.to_numpy(), f"the {role} weights in column {name!r}")
     return frame.with_columns(weights)
@@ -165,8 +186,18 @@ def _without_weightless(frame: pl.DataFrame, _number: int) -> pl.DataFrame:
     return frame.filter(frame.get_column(WEIGHT) > 0) if WEIGHT in frame.columns else frame
 
 
-def _cluster_column(frame: pl.DataFrame, spec: Spec) -> str | None:
-    return next((n for n in (_CLUSTER, spec.evaluation.cluster) if n in frame.columns), None)
+def _cluster_column(frame: pl.DataFrame, left_out: Iterable[str], spec: Spec) -> str | None:
+    """The declared clusters, or else the people or accounts that have several rows."""
+    for name in (_CLUSTER, spec.evaluation.cluster):
+        if name in frame.columns:
+            return name
+    units = (name for name in left_out if name == spec.privacy.unit or identifies_unit(name))
+    return next((name for name in units if name in frame.columns and _repeats(frame[name])), None)
+
+
+def _repeats(values: pl.Series) -> bool:
+    present = values.alias("").drop_nulls()
+    return present.n_unique() < len(present)
 
 
 def _times(frame: pl.DataFrame, spec: Spec) -> Floats:
@@ -198,9 +229,8 @@ def _ranks(reference: pl.DataFrame, names: Iterable[str], frame: pl.DataFrame) -
     return np.array(columns, dtype=np.float64).T
 
 
-def _dealt(side: _Opened, stretches: int | None, request: Request) -> Side:
-    spec, cluster = request.spec, _cluster_column(side.frame, request.spec)
-    cuts = dealing.time_cuts(_times(side.frame, spec), stretches) if stretches else None
+def _dealt(side: _Opened, cluster: str | None, stretches: int | None, request: Request) -> Side:
+    cuts = dealing.time_cuts(_times(side.frame, request.spec), stretches) if stretches else None
     deal = partial(_with_batches, side.role, cluster, cuts, request)
     return Side(deal(side.frame, 0), None if side.is_whole else side.source.map(deal))
 
@@ -213,10 +243,11 @@ def _with_batches(
     frame: pl.DataFrame,
     number: int,
 ) -> pl.DataFrame:
+    rng = request.rng(role, number)
     if cluster is not None:
-        batch = dealing.by_cluster(frame.get_column(cluster), request.seed)
+        batch = dealing.by_cluster(frame.get_column(cluster), request.seed, rng)
     elif cuts is not None:
         batch = dealing.by_time(_times(frame, request.spec), cuts)
     else:
-        batch = dealing.at_random(frame.height, request.rng(role, number))
+        batch = dealing.at_random(frame.height, rng)
     return frame.with_columns(pl.Series(BATCH, batch))

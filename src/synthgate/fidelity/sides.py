@@ -19,8 +19,11 @@ from synthgate.tables.types import ColumnType, Floats, to_numbers
 BATCH, WEIGHT = "\0batch", "\0weight"
 """Columns that travel with the rows. Rows without the second are unweighted."""
 
+LEVELS = 50
 _SAMPLE_CELLS = 10_000_000
 _FEWEST_SAMPLE_ROWS = 50_000
+_SYNTHETIC_VOTES = 4
+"""Synthetic rows per real row, at most, in the choice of levels."""
 
 Tallier = Callable[[pl.DataFrame, Sample], list[Tally]]
 """Tallies of one partition, from its frame and from its rows' batches and weights."""
@@ -83,12 +86,35 @@ class Tables:
     has_pairs: bool = True
 
     def binning(self, name: str, bins: int, levels: int) -> Binning:
-        return binning_of(self.real.frame.get_column(name), bins, levels, self.real.rows.weights)
+        """Quantile bins of the real column, or the commonest levels of both tables together.
+
+        Among many rare levels, the real table's commonest are those that it happens to have too
+        often, and a faithful table would seem to lack them.
+        """
+        values, weights = self.real.frame.get_column(name), self.real.rows.weights
+        if self.types[name].is_ordered:
+            return binning_of(values, bins, weights=weights)
+        voters = self.syn.rows.at_most(_SYNTHETIC_VOTES * len(values), self.request.rng("levels"))
+        others = self.syn.frame.get_column(name).alias("")[voters.values.astype(np.intp)]
+        both = pl.concat([values.alias("").cast(pl.String), others.cast(pl.String)])
+        if weights is not None or voters.weights is not None:
+            weights = np.concatenate([r.shares * len(r) for r in (self.real.rows, voters)])
+        return binning_of(both, levels=levels, weights=weights)
 
     @cached_property
     def binnings(self) -> dict[str, Binning]:
         """Each column's declared bins, or else its quantile bins or commonest levels."""
         return {name: self._binning(name) for name in self.types}
+
+    @cached_property
+    def fenced_binnings(self) -> dict[str, Binning]:
+        """The same, but values that the real column never takes do not pass for its own."""
+        return {
+            name: binning.fenced(self.real.frame.get_column(name))
+            if isinstance(binning, Bins) and self.request.spec.column(name).bins is None
+            else binning
+            for name, binning in self.binnings.items()
+        }
 
     def cell_tallies(self, binnings: Mapping[str, Binning]) -> dict[str, tuple[Tally, Tally]]:
         real, syn = (
@@ -99,7 +125,7 @@ class Tables:
     def strata(self) -> Iterator[tuple[dict[str, str], "Tables"]]:
         """Each cell of each declared stratum column in which there are real rows."""
         for name in self.request.spec.evaluation.strata:
-            binning, rng = self.binnings[name], self.request.rng("strata", name)
+            binning, rng = self.fenced_binnings[name], self.request.rng("strata", name)
             labels = binning.labels(self.types[name])
             (tally,) = self.real.tallies(partial(_cell_tallies, {name: binning}))
             for cell in np.flatnonzero(tally.sums.sum(axis=(0, 1))).tolist():
@@ -115,7 +141,7 @@ class Tables:
         spec, column = self.request.spec, self.types[name]
         declared = spec.column(name).bins
         if declared is None:
-            return self.binning(name, spec.evaluation.bins, levels=50)
+            return self.binning(name, spec.evaluation.bins, LEVELS)
         if column.dtype.is_temporal():
             values = pl.Series(declared, strict=False).cast(column.dtype, strict=False)
         else:

@@ -18,6 +18,7 @@ POOLED = "(other)"
 _NULL = "(null)"
 # Below this many cuts, comparing every value with each cut beats a binary search per value.
 _FEW_CUTS = 64
+_ROWS_PER_DISCRETE_VALUE = 10
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,21 @@ class Bins:
         return codes.astype(np.intp)
 
     def fenced(self, values: pl.Series) -> "Bins":
-        """These bins, with a cell at each end for whatever lies beyond the range of `values`."""
+        """These bins, with cells of their own for where `values` plainly never go.
+
+        That is beyond their range and, if they are discrete, between neighbouring values.
+        """
         numbers = to_numbers(values)
-        numbers = numbers[np.isfinite(numbers)]
-        if not numbers.size:
+        distinct = np.unique(numbers[np.isfinite(numbers)])
+        if not distinct.size:
             return self
-        return Bins(tuple(sorted({_just_below(numbers.min()), *self.cuts, float(numbers.max())})))
+        lowest = distinct[:1]
+        if len(numbers) - values.null_count() >= _ROWS_PER_DISCRETE_VALUE * len(distinct):
+            _, first, count = np.unique(
+                np.searchsorted(self.cuts, distinct), return_index=True, return_counts=True
+            )
+            lowest = np.append(lowest, distinct[first[count == 1]])
+        return Bins(tuple(sorted({*map(_just_below, lowest), *self.cuts, float(distinct[-1])})))
 
     def labels(self, column: ColumnType) -> list[str]:
         if not self.cuts:
@@ -68,7 +78,7 @@ class Levels:
         return len(self.levels) + 2
 
     def codes(self, values: pl.Series) -> Codes:
-        text = values.cast(pl.String)
+        text = values.alias("").cast(pl.String)  # Polars reads some names as patterns.
         known = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int64) + 1
         codes = known.fill_null(self.size - 1).to_numpy()
         return codes * text.is_not_null().to_numpy() if text.has_nulls() else codes
@@ -107,7 +117,7 @@ def binning_of(
 
 def commonest_levels(values: pl.Series, weights: Floats | None = None) -> Sequence[str]:
     """Levels as text by falling count, ties by name, without null and the pooled level."""
-    text = values.cast(pl.String).alias("level")
+    text = values.alias("level").cast(pl.String)
     if weights is None:
         counts = text.value_counts()
     else:
@@ -123,6 +133,7 @@ def _just_below(number: float) -> float:
 def _as_text(cuts: Sequence[float], column: ColumnType) -> list[str]:
     if column.dtype.is_temporal():
         values = column.from_numbers(np.array(cuts))
-        return values.dt.to_string("polars" if column.kind == "duration" else "iso").to_list()
+        text = values.dt.to_string("polars" if column.kind == "duration" else "iso")
+        return text.str.replace(r"\.0+\b", "").to_list()
     # The number just below zero would otherwise be written as -4.9e-324.
     return [f"{round(cut, 300) + 0:.10g}" for cut in cuts]
