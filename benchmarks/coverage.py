@@ -198,11 +198,11 @@ def settings() -> Iterator[AnySetting]:
             for design in ("weights", "clusters", "blocks"):
                 yield Setting(metric, gap, (500, 500), design=design, dimensions=4)
         yield Setting(metric, "close", (2_000, 500), "skewed", dimensions=2)
-    yield Setting("mmd2", "close", (20_000, 200))
     for gap in GAPS:
         yield Setting("fid", gap, (20_000, 20_000), dimensions=4)
         yield Setting("fid", gap, (500, 500), dimensions=100, decay=0.5)
         yield Setting("fid", gap, (30, 30), dimensions=200)
+    yield Setting("mmd2", "close", (20_000, 200))
 
 
 @dataclass(frozen=True)

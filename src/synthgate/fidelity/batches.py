@@ -78,11 +78,12 @@ class Mass:
     def deviations(self, sums: Floats) -> Floats:
         """Each batch's pull on the mean, whose squares add up to its variance (S40E-9).
 
-        A batch has drawn the mean toward itself by its share of the weight; the root undoes that.
+        This is the jackknife's form, which allows for a heavy batch drawing the mean toward itself.
         """
         shares = self.batches / self.total
         centred = sums - sums.sum(axis=-1, keepdims=True) * shares
-        deviations: Floats = centred / (self.total * np.sqrt(1 - shares))
+        scale = np.sqrt(1 - 1 / np.count_nonzero(shares)) / self.total
+        deviations: Floats = centred * (scale / (1 - shares))
         return deviations
 
 

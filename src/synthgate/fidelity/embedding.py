@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synthgate.tables.binning import Levels, commonest_levels
+from synthgate.tables.binning import LEVELS, Levels, commonest_levels
 from synthgate.tables.types import Floats, is_ordered, to_numbers
 
 CLIP = 5.0
-LEVELS = 50
 DESCRIPTION = (
     f"ordered columns standardised and clipped at {CLIP:g} SD; "
     f"indicators of null, of the {LEVELS} commonest levels and of the rest"

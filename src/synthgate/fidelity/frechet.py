@@ -45,7 +45,7 @@ class _Moments:
             upper = blas.dsyrk(1.0, centred.T, beta=1.0, c=upper, overwrite_c=True)
         scatter = np.add(upper, upper.T, order="C")
         np.fill_diagonal(scatter, upper.diagonal())
-        return cls(weights.sum(), weights @ weights, mean, scatter)
+        return cls(float(weights.sum()), float(weights @ weights), mean, scatter)
 
     def __add__(self, other: "_Moments") -> "_Moments":
         weight, step = self.weight + other.weight, other.mean - self.mean
@@ -93,7 +93,7 @@ def fid(real: Sample, syn: Sample) -> Estimate:
 
 def _distance(real: _Moments, syn: _Moments) -> float:
     _, product = _factored(real.covariance, syn.covariance)
-    return _from_eigenvalues(real, syn, np.linalg.eigvalsh(product))
+    return _from_eigenvalues(real, syn, np.linalg.eigvalsh(product).astype(np.float64))
 
 
 def _from_eigenvalues(real: _Moments, syn: _Moments, eigenvalues: Floats) -> float:
@@ -159,4 +159,4 @@ def _scores(rows: Sample, mean: Floats, root: Floats, shift: Floats, scale: floa
 
 
 def _single(matrix: Floats) -> Floats:
-    return matrix.astype(np.float32)  # type: ignore[return-value]
+    return matrix.astype(np.float32)

@@ -78,7 +78,7 @@ def utility_gap(tables: Tables) -> Estimate:
         syn = syn.at_most(len(real), rng)
     else:
         test = known(tables.holdout)
-    details = {
+    details: dict[str, Any] = {
         "target": target,
         "model": _MODEL,
         "loss": "squared error over the target's variance",
@@ -123,25 +123,25 @@ class _Trees:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         self._classes = classes
-        self._varied = ~np.isnan(rows.values).all(axis=0)
-        if not self._varied.any() or not np.ptp(outputs):
-            self._varied[:] = True
+        self._filled = np.asarray(~np.isnan(rows.values).all(axis=0))
+        if not self._filled.any() or not np.ptp(outputs):
+            self._filled[:] = True
             self._model = DummyRegressor() if classes is None else DummyClassifier()
         else:
             kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
             self._model = kind(
                 categorical_features=np.array([isinstance(c, Levels) for c in columns])[
-                    self._varied
+                    self._filled
                 ],
                 early_stopping=False,
                 random_state=seed % 2**32,
             )
         even = rows.weights is None or not np.ptp(rows.weights)
         weights = None if even else rows.shares * len(rows)
-        self._model.fit(rows.values[:, self._varied], outputs, sample_weight=weights)
+        self._model.fit(rows.values[:, self._filled], outputs, sample_weight=weights)
 
     def predict(self, values: Floats) -> Floats:
-        values = values[:, self._varied]
+        values = values[:, self._filled]
         if self._classes is None:
             return np.asarray(self._model.predict(values))[:, None]
         chances = np.zeros((len(values), self._classes))
@@ -163,7 +163,7 @@ def _share_below(scores: Floats, others: Sample) -> Floats:
     """The weighted share of `others` below each score, with ties as halves."""
     ordered = others.in_order()
     below = np.concatenate([[0], np.cumsum(ordered.shares)])
-    left, right = (np.searchsorted(ordered.values, scores, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    left, right = (np.searchsorted(ordered.values, scores, side) for side in ("left", "right"))
     shares: Floats = (below[left] + below[right]) / 2
     return shares
 

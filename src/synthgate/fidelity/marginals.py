@@ -10,8 +10,8 @@ from synthgate.fidelity import divergences
 from synthgate.fidelity.batches import Tally
 from synthgate.fidelity.bracket import Bracket, worst_estimate
 from synthgate.fidelity.pairs import GROUPS, coarse_binnings, pair_name, pair_tallies
-from synthgate.fidelity.sides import LEVELS, Tables
-from synthgate.tables.binning import Binning, Bins
+from synthgate.fidelity.sides import Tables
+from synthgate.tables.binning import LEVELS, Binning, Bins
 from synthgate.tables.types import ColumnType
 from synthgate.uncertainty.estimate import Estimate
 
@@ -29,8 +29,8 @@ def table_tv(tables: Tables) -> Estimate:
     by_pair: dict[str, Bracket] = {}
     if tables.has_pairs and len(tables.types) > 1:
         parts["pairs"] = {}
-        for pairs, *both in pair_tallies(tables, coarse_binnings(tables)):
-            for pair, bracket in zip(pairs, divergences.total_variation(*both), strict=True):
+        for pairs, real, syn in pair_tallies(tables, coarse_binnings(tables)):
+            for pair, bracket in zip(pairs, divergences.total_variation(real, syn), strict=True):
                 by_pair[pair_name(pair)] = bracket
                 parts["pairs"][pair_name(pair)] = bracket.estimate(details={"columns": list(pair)})
         parts["overall"]["pairs"] = worst_estimate(by_pair, details={"groups": GROUPS})

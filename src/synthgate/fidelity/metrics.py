@@ -97,9 +97,8 @@ def _embedded(measure: OnArrays, tables: Tables) -> Estimate:
     real = tables.real.described(chosen[0], space.vectors)
     syn = tables.syn.described(chosen[1], space.vectors)
     # Levels that no row has would only cost time.
-    used = real.values.any(axis=0) | syn.values.any(axis=0)
-    used[0] = True
-    real, syn = (side.holding(side.values[:, used]) for side in (real, syn))
+    used = np.union1d([0], np.flatnonzero(real.values.any(axis=0) | syn.values.any(axis=0)))
+    real, syn = (side.holding(side.values.take(used, axis=1)) for side in (real, syn))
     estimate = measure(Arrays(real, syn, tables.request, {}, chosen[0].values.astype(int).tolist()))
     return replace(estimate, details=estimate.details | {"embedding": embedding.DESCRIPTION})
 

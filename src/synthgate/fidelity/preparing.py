@@ -60,7 +60,7 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables
         lambda frame, _: harmonised(frame, spec.columns)
     )
     opened = [first, _opened(syn, synthetic, request)]
-    _check_names(spec, types, [*source.names, *synthetic.names])
+    _check_names(spec, list(types), [*source.names, *synthetic.names])
     if holdout is not None:
         held = Given("held-out", holdout)
         opened.append(_opened(held, _conformed(open_table(holdout, spec), types, spec), request))
@@ -116,14 +116,17 @@ def _left_out(frame: pl.DataFrame, names: list[str], spec: Spec) -> dict[str, st
     return reasons | {name: roles[name] for name in names if name in roles}
 
 
-def _check_names(spec: Spec, compared: Iterable[str], present: list[str]) -> None:
+def _check_names(spec: Spec, compared: list[str], present: list[str]) -> None:
     settings = spec.evaluation
-    wanted = [("strata", name, list(compared)) for name in settings.strata]
-    wanted += [("weights", settings.weights, present), ("cluster", settings.cluster, present)]
-    for setting, name, names in [*wanted, ("target", settings.target, list(compared))]:
+    for setting, name, names in [
+        ("weights", settings.weights, present),
+        ("cluster", settings.cluster, present),
+        ("target", settings.target, compared),
+        *(("strata", stratum, compared) for stratum in settings.strata),
+    ]:
         if name is not None and name not in names:
             raise InputError(
-                f"evaluation.{setting} names {name!r}, which is not a column that can serve."
+                f"evaluation.{setting} names {name!r}, but there is no such column to use."
                 + suggestion(name, names)
             )
 

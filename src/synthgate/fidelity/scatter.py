@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from synthgate.fidelity.batches import FEWEST_BATCHES, Mass
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.coverage import coverage_factor
@@ -16,6 +14,7 @@ NON_NEGATIVE = (0.0, math.inf)
 SHARE = (0.0, 1.0)
 TOO_FEW_ROWS = f"an interval needs at least {FEWEST_BATCHES} independent rows or clusters a side"
 
+_FEWEST_DOF = 10
 _student = lru_cache(coverage_factor)
 
 
@@ -49,12 +48,18 @@ class Precision:
         """How far the truth may lie above a mean with these deviations; negate them for below.
 
         Skewed scores leave the truth further out on the side of their long tail, by the first term
-        of the Edgeworth expansion of Student's statistic. `floor` stands for scores never seen.
+        of the Edgeworth expansion of Student's statistic. Where a few batches carry the variance,
+        it has fewer degrees of freedom (Satterthwaite). `floor` stands for scores never seen.
         """
         error = standard_error(deviations)
-        skewness = float(np.sum((deviations / error) ** 3)) if error else 0.0
-        factor = self.k + max(skewness, 0.0) * (2 * self.k**2 + 1) / 6
-        return math.hypot(factor * error, floor)
+        if not 0 < error < math.inf:
+            return math.hypot(error, floor)
+        pulls = deviations / error
+        squares = pulls * pulls
+        unevenness = max(squares @ squares - 1 / (self.dof + 1), 2 / self.dof)
+        k = _student(0.95, max(round(2 / unevenness), min(self.dof, _FEWEST_DOF)))
+        skewness = max(float(squares @ pulls), 0.0)
+        return math.hypot((k + skewness * (2 * k**2 + 1) / 6) * error, floor)
 
     def estimate(
         self,

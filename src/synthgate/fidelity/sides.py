@@ -12,14 +12,13 @@ import polars as pl
 from synthgate.errors import InputError
 from synthgate.fidelity.batches import Sample, Tally
 from synthgate.fidelity.request import Request
-from synthgate.tables.binning import Binning, Bins, binning_of
+from synthgate.tables.binning import LEVELS, Binning, Bins, binning_of
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 
 BATCH, WEIGHT = "\0batch", "\0weight"
 """Columns that travel with the rows. Rows without the second are unweighted."""
 
-LEVELS = 50
 _SAMPLE_CELLS = 10_000_000
 _FEWEST_SAMPLE_ROWS = 50_000
 _SYNTHETIC_VOTES = 4

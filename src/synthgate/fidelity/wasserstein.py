@@ -63,7 +63,8 @@ def ramps(rows: Sample, knots: Floats) -> Tally:
         for amounts in (rows.weights, reach if rows.weights is None else reach * rows.weights)
     )
     passing = np.cumsum(ending[..., ::-1], axis=-1)[..., ::-1] - ending
-    return Tally(partial + passing * np.diff(starts, append=knots[-1]), rows.mass)
+    widths: Floats = np.diff(starts, append=knots[-1])
+    return Tally(widths * passing + partial, rows.mass)
 
 
 def bracket_of_ramps(real: Tally, syn: Tally) -> Bracket:

@@ -15,6 +15,9 @@ Codes = NDArray[np.intp]
 POOLED = "(other)"
 """The level that a generator writes in place of levels too rare to publish."""
 
+LEVELS = 50
+"""How many levels of a text column get cells of their own, unless more or fewer are asked for."""
+
 _NULL = "(null)"
 # Below this many cuts, comparing every value with each cut beats a binary search per value.
 _FEW_CUTS = 64
@@ -91,7 +94,7 @@ Binning = Bins | Levels
 
 
 def binning_of(
-    values: pl.Series, bins: int = 20, levels: int = 50, weights: Floats | None = None
+    values: pl.Series, bins: int = 20, levels: int = LEVELS, weights: Floats | None = None
 ) -> Binning:
     """At most `bins` quantile bins of an ordered column, or else its `levels` commonest levels.
 
