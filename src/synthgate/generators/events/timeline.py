@@ -1,17 +1,19 @@
 """Rows from a generator, each moved to the nearest time that the arrival process offers."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from synthgate.errors import InputError
 from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.interface import Generator, Region
-from synthgate.tables.event_time import DAY, HOUR, WEEK, Micros, hour_of_week
+from synthgate.tables.event_time import DAY, WEEK, Micros, hour_of_week
 from synthgate.tables.types import to_numbers
+
+_LARGEST_BLOCK = 20_000
+# A generator may meet a condition by rejection, so a rarer one could take any time at all.
+_RAREST_STRETCH = 0.02
 
 
 class Timeline:
@@ -29,14 +31,24 @@ class Timeline:
         dated = fill and max(round(fill * (1 - process.undated)), 1)
         self._advance = process.arrivals.clock(process.axis, dated)
         self._latest = np.iinfo(np.int64).min
+        # A few rows have too few hours among them to be matched, so they come from a larger block.
+        self._block = int(np.clip((fill or process.arrivals.events) / 8, 1, _LARGEST_BLOCK))
+        self._spare = pl.DataFrame()
 
     def draw(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
+        if rows > self._spare.height or not self._spare.width:
+            fresh = self._next(max(rows - self._spare.height, self._block), rng)
+            self._spare = pl.concat([self._spare, fresh]) if self._spare.height else fresh
+        taken, self._spare = self._spare.head(rows), self._spare.slice(rows)
+        return taken
+
+    def _next(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
         """Rows whose time is null are scattered among the others."""
         is_undated = rng.random(rows) < self._process.undated
         undated = int(is_undated.sum())
         frames = self._events(rows - undated, rng) if undated < rows else []
-        if undated or not rows:
-            within = {self._axis.column: Region(null=True)} if undated else None
+        if undated:
+            within = {self._axis.column: Region(null=True)}
             frames.append(self._generator.draw(undated, rng, within))
         return pl.concat(frames)[np.argsort(np.argsort(is_undated, kind="stable"))]
 
@@ -45,9 +57,11 @@ class Timeline:
         self._latest = instants[-1]
         local = self._axis.local(instants)
         start, end = self._process.span
-        laps, places = np.divmod(np.maximum(local - start, 0), end - start)
-        if self._fill:
-            laps, places = np.zeros_like(laps), (local - start).clip(0, end - start)
+        # A lap of whole weeks or days brings the same hours round again.
+        cycle = WEEK if end - start > 4 * WEEK else DAY if end - start > 0.8 * DAY else 1
+        lap = math.ceil((end - start) / cycle) * cycle
+        laps = np.zeros_like(local) if self._fill else np.maximum(local - start, 0) // lap
+        places = (local - start - laps * lap).clip(0, end - start)
         # The first and last laps cover part of the span, and those between all of it.
         part = (laps > laps[0]).astype(int) + ((laps == laps[-1]) & (laps > laps[0]))
         frames = []
@@ -59,16 +73,17 @@ class Timeline:
         return frames
 
     def _rows_near(self, local: Micros, rng: np.random.Generator) -> pl.DataFrame:
-        """Rows from that stretch of the real span, or from a wider one if it has none."""
+        """Rows from that stretch of the real span, or from a wider one if it has too few."""
         name, (start, end) = self._axis.column, self._process.span
-        if np.ptp(local) < 0.95 * (end - start):
-            for width in (min(HOUR, (end - start) // 64), (end - start) // 8):
-                margin = max(width - np.ptp(local), 0) // 2
-                ends = self._axis.instants(np.array([local.min() - margin, local.max() + margin]))
-                with suppress(InputError):
-                    low, high = to_numbers(self._axis.values(ends, self._process.types[name]))
-                    stretch = {name: Region(intervals=((low, high),))}
-                    return self._generator.draw(local.size, rng, stretch)
+        middle = (local.min() + local.max()) // 2
+        reach = max(np.ptp(local) // 2, (end - start) // 128, 1)
+        while 2 * reach < 0.95 * (end - start):
+            ends = self._axis.instants(np.clip([middle - reach, middle + reach], start, end))
+            low, high = to_numbers(self._axis.values(ends, self._process.types[name]))
+            stretch = {name: Region(intervals=((low, high),))}
+            if self._generator.probability(stretch, rng) >= _RAREST_STRETCH:
+                return self._generator.draw(local.size, rng, stretch)
+            reach *= 2
         dated = {name: Region(intervals=((-math.inf, math.inf),))}
         return self._generator.draw(local.size, rng, dated if self._process.undated else None)
 
@@ -91,7 +106,7 @@ def _matched(row_times: Micros, event_places: Micros, event_hours: Micros) -> Mi
     count = row_times.size
     stretches = int(np.clip(min(count / 300, np.ptp(event_places) / WEEK), 10, 256))
     # Under a week, a row's own time says more than its weekday and hour.
-    by_calendar = np.ptp(event_places) > WEEK
+    by_calendar = np.ptp(row_times) > WEEK
 
     def ranked(times: Micros, hours: Micros) -> tuple[Micros, Micros]:
         order = np.argsort(times, kind="stable")
