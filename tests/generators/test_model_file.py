@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -54,6 +55,14 @@ def test_what_was_spent_survives_the_file_and_the_same_model_gives_the_same_byte
     assert (loaded.provenance, loaded.theta_ref) == (paid.provenance, model.theta_ref)
     loaded.save(path)
     assert path.read_bytes() == first
+
+
+def test_a_loaded_model_gives_back_the_kind_of_table_and_the_labels_it_was_given(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 3, (200, 3)))
+    fit(frame).save(tmp_path / "model")
+    rows = load_model(tmp_path / "model").sample(5, where='"1" = 2')
+    assert rows.columns.tolist() == [0, 1, 2]
+    assert rows[1].tolist() == [2] * 5
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"PK\x05\x06" + bytes(18)])

@@ -36,11 +36,11 @@ _COMPARE = dict(
 # Their arguments are evaluated first, or nesting would double the expression at each level.
 _USING_TWICE = ("=", "!=", "min()", "max()", "round()")
 _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
-    "and": lambda *parts: _balanced(operator.and_, parts),
-    "or": lambda *parts: _balanced(operator.or_, parts),
-    "not": lambda value: ~value,
+    "and": pl.all_horizontal,
+    "or": pl.any_horizontal,
+    "not": pl.Expr.not_,
     "if": lambda guard, then: ~guard | then,
-    "null": lambda value: value.is_null(),
+    "null": pl.Expr.is_null,
     "length()": lambda text: text.str.len_chars(),
     "starts_with()": lambda text, prefix: text.str.starts_with(prefix),
 }
