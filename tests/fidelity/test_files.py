@@ -75,6 +75,16 @@ def test_images_through_a_function(tmp_path):
         measure_fidelity(real, syn, "fid", backbone=corners)
 
 
+def test_sixteen_bit_images_are_scaled_and_not_cut_off(tmp_path):
+    image_module = pytest.importorskip("PIL.Image")
+    for depth, step in ((np.uint8, 1), (np.uint16, 257)):
+        (tmp_path / str(step)).mkdir()
+        for grey in range(0, 256, 32):
+            image = image_module.fromarray(np.full((4, 4), grey * step, dtype=depth))
+            image.save(tmp_path / str(step) / f"{grey}.png")
+    assert measure_fidelity(tmp_path / "1", tmp_path / "257", "tv", backbone=corners)["tv"].raw == 0
+
+
 @pytest.mark.external
 def test_dinov2_tells_stripes_from_blobs_and_keeps_its_features(tmp_path, home, caplog):
     real, alike = paint(tmp_path / "real", 0), paint(tmp_path / "alike", 1)

@@ -128,9 +128,10 @@ def test_fresh_rows_of_many_rare_levels_do_not_look_different():
 
 def test_rows_of_one_person_count_as_a_cluster():
     real = people(100).with_row_index("customer_id")[np.repeat(np.arange(100), 10)]
-    estimate = measured(real, people(seed=1), "tv")
-    assert estimate.details["dependence"] == "clusters"
-    assert estimate.n_eff < 250
+    fresh = people(seed=1).with_row_index("customer_id", offset=100)
+    for estimate in (measured(real, fresh, "tv"), measured(fresh, real, "tv")):
+        assert estimate.details["dependence"] == "clusters"
+        assert estimate.n_eff < 400
 
 
 def test_column_names_are_never_read_as_patterns():

@@ -126,7 +126,13 @@ def _opened(files: Sequence[Path]) -> Iterator[Any]:
     for file in files:
         try:
             with Image.open(file) as image:
-                yield ImageOps.exif_transpose(image).convert("RGB")
+                upright = ImageOps.exif_transpose(image)
+                # Pillow converts deeper pixels by cutting them off at 255, not by scaling them.
+                if upright.mode in ("I", "F"):
+                    raise InputError(f"{file} has 32-bit pixels; save it with 8 or 16 bits.")
+                if upright.mode.startswith("I;16"):
+                    upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+                yield upright.convert("RGB")
         except (OSError, Image.DecompressionBombError) as error:
             raise InputError(f"Cannot read the image {file}; repair or remove it.") from error
 

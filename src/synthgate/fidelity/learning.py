@@ -129,12 +129,9 @@ class _Trees:
             self._model = DummyRegressor() if classes is None else DummyClassifier()
         else:
             kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+            is_text = np.array([isinstance(column, Levels) for column in columns])[self._filled]
             self._model = kind(
-                categorical_features=np.array([isinstance(c, Levels) for c in columns])[
-                    self._filled
-                ],
-                early_stopping=False,
-                random_state=seed % 2**32,
+                categorical_features=is_text, early_stopping=False, random_state=seed % 2**32
             )
         even = rows.weights is None or not np.ptp(rows.weights)
         weights = None if even else rows.shares * len(rows)
@@ -171,9 +168,7 @@ def _share_below(scores: Floats, others: Sample) -> Floats:
 def _around(
     mean: float, deviations: Floats, precision: Precision, floor: float, **rest: Any
 ) -> Estimate:
-    low, high = (
-        mean - precision.margin(-deviations, floor),
-        mean + precision.margin(deviations, floor),
-    )
+    low = mean - precision.margin(-deviations, floor)
+    high = mean + precision.margin(deviations, floor)
     error = float(np.hypot(standard_error(deviations), floor / precision.k))
     return precision.estimate(low, high, raw=mean, error=error, **rest)

@@ -1,10 +1,9 @@
 """From two tables as given to two that can be compared.
 
-Types and units are brought into line, identifiers left out, and each row gets its weight and batch.
+Types and units are brought into line, identifiers left out, and each row gets its weight.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,37 +11,21 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError, suggestion
-from synthgate.fidelity import dealing
 from synthgate.fidelity.arrays import Arrays
 from synthgate.fidelity.batches import Sample
+from synthgate.fidelity.dependence import CLUSTER, POSITION, Opened, dealt_sides
 from synthgate.fidelity.request import Given, Request
 from synthgate.fidelity.sides import BATCH, WEIGHT, Side, Tables, sample_size
 from synthgate.spec import Spec
-from synthgate.tables.binning import binning_of
 from synthgate.tables.identifiers import identifier_columns, identifies_unit
 from synthgate.tables.reading import open_table
 from synthgate.tables.settling import conformed, matched, settled
 from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType, Floats, to_numbers
+from synthgate.tables.types import ColumnType
 from synthgate.tables.units import conversion_log, harmonised
-from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.checks import non_negative_array
 
-_CLUSTER, _POSITION = "\0cluster", "\0position"
 _NUMBER = ColumnType("float", "Float64")
-
-
-@dataclass(frozen=True)
-class _Opened:
-    """A table with parsed values, before its rows are dealt into batches."""
-
-    role: str
-    source: Source
-    frame: pl.DataFrame
-
-    @property
-    def is_whole(self) -> bool:
-        return self.frame.height < sample_size(self.source)
 
 
 def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables:
@@ -55,33 +38,24 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables
     if not types:
         raise InputError(f"No column is left to compare: {left_out}.")
 
+    units = [name for name in left_out if name == spec.privacy.unit or identifies_unit(name)]
+    beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]
     stored = open_table(syn.rows, spec)
-    synthetic = _conformed(stored, types, spec).map(
-        lambda frame, _: harmonised(frame, spec.columns)
-    )
-    opened = [first, _opened(syn, synthetic, request)]
+    synthetic = _conformed(stored, types, beside, spec)
+    synthetic = synthetic.map(lambda frame, _: harmonised(frame, spec.columns))
     _check_names(spec, list(types), [*source.names, *synthetic.names])
+    opened = [first, _opened(syn, synthetic, request)]
     if holdout is not None:
-        held = Given("held-out", holdout)
-        opened.append(_opened(held, _conformed(open_table(holdout, spec), types, spec), request))
-
+        held = _conformed(open_table(holdout, spec), types, beside, spec)
+        opened.append(_opened(Given("held-out", holdout), held, request))
     single = [n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"]
     opened = [_in_single_precision(side, single) for side in opened]
 
-    length = _block_length(opened[:2], types, spec)
-    rows = min(side.frame.height for side in opened[:2])
-    stretches = dealing.stretches_for(rows, length) if length > 1 else None
-    clusters = [_cluster_column(side.frame, left_out, spec) for side in opened]
-    sides = [_dealt(*each, stretches, request) for each in zip(opened, clusters, strict=True)]
-    clustered = any(clusters)
-    if clustered or stretches:
-        probe = partial(_ranks, sides[0].frame, types)
-        size = dealing.dependent_size(*(s.rows.holding(probe(s.frame)) for s in sides[:2]))
-        sides = [replace(side, most_n_eff=size) for side in sides]
+    sides, dependence = dealt_sides(opened, list(types), units, request)
     details = {
         "domain": list(types),
         "rows": {"real": sides[0].height, "synthetic": sides[1].height},
-        "dependence": dealing.described(clustered, length),
+        "dependence": dependence,
         "left_out": left_out,
         "conversions": conversion_log(spec.columns),
     }
@@ -131,20 +105,22 @@ def _check_names(spec: Spec, compared: list[str], present: list[str]) -> None:
             )
 
 
-def _conformed(source: Source, types: Mapping[str, ColumnType], spec: Spec) -> Source:
-    """The compared columns in the real table's types, and any of weights or clusters."""
-    own = [n for n in source.names if n in (spec.evaluation.weights, spec.evaluation.cluster)]
+def _conformed(
+    source: Source, types: Mapping[str, ColumnType], beside: list[str | None], spec: Spec
+) -> Source:
+    """The compared columns in the real table's types, and any of those `beside` in their own."""
+    own = [name for name in source.names if name in beside]
     own_types = settled(source.select(own), spec).types if own else {}
     return conformed(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
 
 
-def _opened(side: Given, source: Source, request: Request) -> _Opened:
+def _opened(side: Given, source: Source, request: Request) -> Opened:
     spec = request.spec
     needs_positions = spec.evaluation.block_length not in (None, 1) and spec.time.column is None
     if needs_positions or side.weights is not None or side.clusters is not None:
         heights = source.summarise(lambda frame: [frame.height])
         rows = sum(heights)
-        given = {WEIGHT: side.checked_weights(rows), _CLUSTER: side.checked_clusters(rows)}
+        given = {WEIGHT: side.checked_weights(rows), CLUSTER: side.checked_clusters(rows)}
         columns = [pl.Series(name, values) for name, values in given.items() if values is not None]
         source = source.map(partial(_attached, columns, np.cumsum([0, *heights]).tolist()))
     if side.weights is None and spec.evaluation.weights in source.names:
@@ -153,10 +129,10 @@ def _opened(side: Given, source: Source, request: Request) -> _Opened:
     frame = source.sample(sample_size(source), request.rng("sample", side.role))
     if frame.is_empty():
         raise InputError(f"The {side.role} table has no rows with any weight; give at least one.")
-    return _Opened(side.role, source, frame)
+    return Opened(side.role, source, frame)
 
 
-def _in_single_precision(side: _Opened, names: list[str]) -> _Opened:
+def _in_single_precision(side: Opened, names: list[str]) -> Opened:
     """A 0.1 that the synthetic table stores in 32 bits is to equal the real table's 0.1."""
 
     def rounded(frame: pl.DataFrame, _number: int = 0) -> pl.DataFrame:
@@ -167,13 +143,13 @@ def _in_single_precision(side: _Opened, names: list[str]) -> _Opened:
             }
         )
 
-    return _Opened(side.role, side.source.map(rounded), rounded(side.frame)) if names else side
+    return Opened(side.role, side.source.map(rounded), rounded(side.frame)) if names else side
 
 
 def _attached(
     columns: list[pl.Series], starts: list[int], frame: pl.DataFrame, number: int
 ) -> pl.DataFrame:
-    positions = pl.Series(_POSITION, np.arange(starts[number], starts[number + 1]))
+    positions = pl.Series(POSITION, np.arange(starts[number], starts[number + 1]))
     return frame.with_columns(positions, *(c.slice(starts[number], frame.height) for c in columns))
 
 
@@ -187,70 +163,3 @@ def _with_weights(name: str, role: str, frame: pl.DataFrame, _number: int) -> pl
 def _without_weightless(frame: pl.DataFrame, _number: int) -> pl.DataFrame:
     """A row of no weight must neither shape a bin nor cover a cell."""
     return frame.filter(frame.get_column(WEIGHT) > 0) if WEIGHT in frame.columns else frame
-
-
-def _cluster_column(frame: pl.DataFrame, left_out: Iterable[str], spec: Spec) -> str | None:
-    """The declared clusters, or else the people or accounts that have several rows."""
-    for name in (_CLUSTER, spec.evaluation.cluster):
-        if name in frame.columns:
-            return name
-    units = (name for name in left_out if name == spec.privacy.unit or identifies_unit(name))
-    return next((name for name in units if name in frame.columns and _repeats(frame[name])), None)
-
-
-def _repeats(values: pl.Series) -> bool:
-    present = values.alias("").drop_nulls()
-    return present.n_unique() < len(present)
-
-
-def _times(frame: pl.DataFrame, spec: Spec) -> Floats:
-    name = spec.time.column or _POSITION
-    if name not in frame.columns or frame.get_column(name).dtype == pl.String:
-        raise InputError(f"time.column names {name!r}, which is not a column of times or numbers.")
-    return to_numbers(frame.get_column(name))
-
-
-def _block_length(sides: list[_Opened], types: Mapping[str, ColumnType], spec: Spec) -> int:
-    """The block length in rows of the frames, which may be samples."""
-    declared = spec.evaluation.block_length
-    if isinstance(declared, int):
-        heights = [s.frame.height / s.source.summarise(len) for s in sides if not s.is_whole]
-        return max(round(declared * min(heights, default=1)), min(declared, 2))
-    if declared is None and spec.time.column is None:
-        return 1
-    others = [name for name in types if name != spec.time.column]
-    ordered = (s.frame[np.argsort(_times(s.frame, spec), kind="stable")] for s in sides)
-    return max(block_length(_ranks(frame, others, frame)) for frame in ordered) if others else 1
-
-
-def _ranks(reference: pl.DataFrame, names: Iterable[str], frame: pl.DataFrame) -> Floats:
-    """Columns of any type as small numbers, in which dependence between rows can be seen."""
-    columns = [
-        binning_of(reference.get_column(name)).codes(frame.get_column(name))
-        for name in list(names)[: dealing.PROBED_COLUMNS]
-    ]
-    return np.array(columns, dtype=np.float64).T
-
-
-def _dealt(side: _Opened, cluster: str | None, stretches: int | None, request: Request) -> Side:
-    cuts = dealing.time_cuts(_times(side.frame, request.spec), stretches) if stretches else None
-    deal = partial(_with_batches, side.role, cluster, cuts, request)
-    return Side(deal(side.frame, 0), None if side.is_whole else side.source.map(deal))
-
-
-def _with_batches(
-    role: str,
-    cluster: str | None,
-    cuts: Floats | None,
-    request: Request,
-    frame: pl.DataFrame,
-    number: int,
-) -> pl.DataFrame:
-    rng = request.rng(role, number)
-    if cluster is not None:
-        batch = dealing.by_cluster(frame.get_column(cluster), request.seed, rng)
-    elif cuts is not None:
-        batch = dealing.by_time(_times(frame, request.spec), cuts)
-    else:
-        batch = dealing.at_random(frame.height, rng)
-    return frame.with_columns(pl.Series(BATCH, batch))
