@@ -25,7 +25,10 @@ def main() -> None:
         print(f"Skipped: {reason}.")
         return
     contacts = adult.with_columns(
-        order_id=pl.int_range(pl.len()), name=pl.lit("a"), email=pl.lit("a"), phone=pl.lit("a")
+        order_id=pl.int_range(pl.len()),
+        name=pl.lit("a"),
+        email=pl.lit("a@example.org"),
+        phone=pl.lit("555-0100"),
     )
     lines = []
     for label, options in (("private", {}), ("no DP", {"no_dp": True})):
