@@ -46,7 +46,7 @@ class EventAxis:
     @classmethod
     def of(cls, values: pl.Series, spec: Spec) -> "EventAxis":
         """The axis of parsed `values`. Plain numbers are seconds, unless too large to be."""
-        unit = spec.time.unit or "s"
+        unit: str = spec.time.unit or "s"
         if spec.time.unit is None and values.dtype.is_numeric() and values.count():
             size = abs(np.nanmedian(to_numbers(values)))
             fitting = (u for u, n in TICKS_PER_SECOND.items() if size < n * TOO_LARGE_FOR_SECONDS)

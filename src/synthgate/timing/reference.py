@@ -100,7 +100,7 @@ class Reference:
             rows,
             np.add.reduceat(weights, starts),
             np.add.reduceat(weights**2, starts),
-            counts.reshape(starts.size, size),
+            counts.reshape(starts.size, size).astype(np.float64, copy=False),
             np.add.reduceat(moves * weights, starts, axis=1).T,
             Moments(*(part.T for part in Moments.of(numbers, weights, starts))),
         )

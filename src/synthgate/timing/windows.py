@@ -117,7 +117,8 @@ class Windows:
             for name in ("open", "recent", "held")
         }
         counts = {name: Counter(dict(state[name])) for name in ("late", "malformed")}
-        return replace(self, **(state | tallies | counts))
+        fields: dict[str, Any] = {**state, **tallies, **counts}
+        return replace(self, **fields)
 
 
 def windows_for(time: TimeSpec) -> Windows:

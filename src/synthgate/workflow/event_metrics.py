@@ -134,8 +134,10 @@ def _arrival_rate(real: Floats, syn: Floats, seed: int) -> Estimate:
     ratio = ours.value / theirs.value
     u = ratio * math.hypot(ours.u / ours.value, theirs.u / theirs.value)
     factor = math.exp(math.hypot(ours.U / ours.value, theirs.U / theirs.value))
-    rates = (replace(side, value=1 / side.value) for side in (ours, theirs))
-    return _comparison(ratio - 1, ratio / factor - 1, ratio * factor - 1, u, *rates, (-1, math.inf))
+    ours, theirs = (replace(side, value=1 / side.value) for side in (ours, theirs))
+    return _comparison(
+        ratio - 1, ratio / factor - 1, ratio * factor - 1, u, ours, theirs, (-1, math.inf)
+    )
 
 
 def _autocorrelation(real: _Events, syn: _Events, spec: Spec, seed: int) -> Estimate:
@@ -172,7 +174,7 @@ def _profile(real: _Events, syn: _Events, part: str, period: int, seed: int) -> 
         tables.append(pl.DataFrame({part: hour if part == "hour" else weekday}).cast(pl.String))
         periods.append((side.local - MONDAY) // period)
     tv = measure_fidelity(
-        *tables, ["tv"], seed=seed, real_clusters=periods[0], syn_clusters=periods[1]
+        tables[0], tables[1], ["tv"], seed=seed, real_clusters=periods[0], syn_clusters=periods[1]
     )["tv"]
     return tv.parts.get("columns", {}).get(part, tv)
 

@@ -76,7 +76,7 @@ class Timeline:
         """Rows from that stretch of the real span, or from a wider one if it has too few."""
         name, (start, end) = self._axis.column, self._process.span
         middle = (local.min() + local.max()) // 2
-        reach = max(np.ptp(local) // 2, (end - start) // 128, 1)
+        reach = max(int(np.ptp(local)) // 2, (end - start) // 128, 1)
         while 2 * reach < 0.95 * (end - start):
             ends = self._axis.instants(np.clip([middle - reach, middle + reach], start, end))
             low, high = to_numbers(self._axis.values(ends, self._process.types[name]))
