@@ -88,6 +88,18 @@ def test_a_synthetic_table_in_partitions_has_the_risks_of_the_whole():
     assert assess_disclosure(TRAIN, HOLDOUT, source) == assess_disclosure(TRAIN, HOLDOUT, leaky)
 
 
+@pytest.mark.parametrize(
+    ("disguise", "test"), [(lambda f: f, "exact_copies"), (perturbed, "near_copies")]
+)
+def test_duplicates_among_the_real_rows_do_not_excuse_a_leak(disguise, test):
+    real = pl.concat([people(9_000, 1), people(9_000, 1)[:1_000]])
+    real = real.sample(fraction=1, shuffle=True, seed=0)
+    train, holdout, fresh = real[:8_000], real[8_000:], people(8_000, 2)
+    assert passes(assess_disclosure(train, holdout, fresh))
+    leaky = disguise(pl.concat([fresh[400:], train[:400]]))
+    assert test in failed(assess_disclosure(train, holdout, leaky))
+
+
 def test_sampling_the_training_rows_does_not_dilute_a_leak():
     leaky = pl.concat([FRESH[:900], TRAIN[:100]])
     risks = assess_disclosure(TRAIN.sample(1_500, seed=0), HOLDOUT, leaky, train_rows=4_000)

@@ -36,7 +36,6 @@ def assess_disclosure(
     spec: SpecLike = None,
     identifiers: Collection[str] = (),
     train_rows: int | None = None,
-    synthetic_rows: int | None = None,
 ) -> dict[str, Estimate]:
     """Each test's risk, from 0 (training rows fare like held-out ones) to 1.
 

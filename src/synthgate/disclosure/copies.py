@@ -3,7 +3,8 @@
 Each possible match has a *surprise*. Real rows match each other by chance exactly as fresh rows
 would match them, so they show how much surprise is usual, and only matches past that are counted.
 Where rows repeat naturally, few matches count; and the count of chance ones is always small, which
-is what lets a narrow tolerance be met.
+is what lets a narrow tolerance be met. A bar that high could miss most of a leak, so the less
+surprising matches are looked at too: they are too noisy to pass on, but can prove a failure.
 """
 
 import math
@@ -35,6 +36,9 @@ _STANDARD_ERRORS_TO_PASS = 5
 _CHANCE_ALLOWANCE = 2
 """An honest generator may favour likely rows, and match this many times as often as real ones."""
 _CERTAIN = 1 - 1e-4
+_PROOF = 50
+"""The less surprising matches prove a leak at this many times smaller a chance of error."""
+_FAIRLY_CLOSE = 0.95
 _QUERIES = 10_000
 _RESOLUTION = 2_500
 """More rows are searched, if need be, until one match stands for a risk of 1 in this many."""
@@ -45,6 +49,8 @@ class Matches:
     """The real rows that a search of some synthetic rows found to be copied."""
 
     found: Mask
+    suspected: Mask
+    """Those, and the rows with a less surprising match."""
     searched: int
     """How many synthetic rows were looked at."""
     chance: float
@@ -52,21 +58,27 @@ class Matches:
 
     def risk(self, sides: Sides, tolerance: float) -> Estimate:
         """Training rows copied, beyond chance, as a share of the most that could be."""
-        weight = _weight(sides, self.searched)
-        copied = int(self.found[sides.is_train].sum())
         if not sides.holdout_rows or self._reach_holdout(sides, tolerance):
             return self._risk_without_control(sides)
-        is_exhaustive = self.searched == sides.synthetic_rows and sides.train_share == 1
-        return advantage(
-            *rates(self.found, np.arange(len(self.found)), sides),
-            scale=weight * sides.train_rows,
-            ceiling=weight * copied if is_exhaustive else 1.0,
-        )
+        strict = self._advantage(self.found, sides)
+        broad = self._advantage(self.suspected, sides, rivals=_PROOF)
+        return broad if broad.interval[0] > max(tolerance, strict.interval[0]) else strict
 
     def exceed_chance(self, rows: Mask) -> float:
         """How many more of `rows` were matched than chance can explain."""
         expected = _CHANCE_ALLOWANCE * self.chance * rows.mean()
         return float(self.found[rows].sum() - gammaincinv(expected + 1, _CERTAIN))
+
+    def _advantage(self, rows: Mask, sides: Sides, rivals: int = 1) -> Estimate:
+        """After a search of everything, no more rows are copied than were matched."""
+        weight = _weight(sides, self.searched)
+        is_exhaustive = self.searched == sides.synthetic_rows and sides.train_share == 1
+        return advantage(
+            *rates(rows, np.arange(len(rows)), sides),
+            scale=weight * sides.train_rows,
+            ceiling=weight * int(rows[sides.is_train].sum()) if is_exhaustive else 1.0,
+            rivals=rivals,
+        )
 
     def _reach_holdout(self, sides: Sides, tolerance: float) -> bool:
         """Whether held-out rows are copied too, so that comparing with them would hide a leak."""
@@ -118,9 +130,11 @@ def close_rows(
     nearest, first, second = space.nearest_real(queries, np.full(searched, -1), sides)
     usual = spacing.closeness(spacing.first, spacing.second)
     threshold, chance = _threshold(usual, len(usual), searched, sides, tolerance)
-    found = np.zeros(len(sides.units), dtype=bool)
-    found[nearest[spacing.closeness(first, second) > threshold]] = True
-    return Matches(found, searched, chance)
+    # Duplicates among the real rows would raise this second bar as they do the first.
+    fairly_close = np.quantile(np.where(spacing.first > 0, usual, 0), _FAIRLY_CLOSE)
+    closest = np.zeros(len(sides.units))
+    np.maximum.at(closest, nearest, spacing.closeness(first, second))
+    return Matches(closest > threshold, closest > min(fairly_close, threshold), searched, chance)
 
 
 def _equal(
@@ -130,8 +144,8 @@ def _equal(
     holders = units_sharing(real, sides.units)
     searched = sides.synthetic_rows
     threshold, chance = _threshold(surprise[holders == 2], len(real), searched, sides, tolerance)
-    found = is_among(real, synthetic) & (holders == 1) & (surprise > threshold)
-    return Matches(found, searched, chance)
+    matched = is_among(real, synthetic) & (holders == 1) & (surprise > 0)
+    return Matches(matched & (surprise > threshold), matched, searched, chance)
 
 
 def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -> Matches:
@@ -147,7 +161,7 @@ def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -
     is_own = units_sharing(row_keys(real), sides.units) == 1
     decoys = is_own & after & ~(same & next_after)
     found = is_own & same & ~(before & after)
-    return Matches(found, sides.synthetic_rows, _at_most(int(decoys.sum())))
+    return Matches(found, found, sides.synthetic_rows, _at_most(int(decoys.sum())))
 
 
 def _threshold(
