@@ -54,13 +54,16 @@ def textbook(table: pl.DataFrame, name: str) -> tuple[float, float]:
 
 
 def trial(seed: int, options: dict, truths: dict[str, float]) -> list[list[float]]:
-    """Per question: our error and half-width, then the naive ones."""
+    """Per question: the error of our interval's centre and its half-width, then the naive ones."""
     with tempfile.TemporaryDirectory() as home:
         model = sg.fit(people(ROWS, np.random.default_rng(seed)), seed=seed, home=home, **options)
     synthetic, results = model.sample(ROWS, seed=seed), []
     for name, ours in estimate_together(model, QUESTIONS, seed=seed).items():
         naive, reach = textbook(synthetic, name)
-        results.append([ours.value - truths[name], ours.U, naive - truths[name], reach])
+        low, high = ours.interval
+        results.append(
+            [(low + high) / 2 - truths[name], (high - low) / 2, naive - truths[name], reach]
+        )
     return results
 
 
@@ -75,7 +78,7 @@ def main(trials: int, settings: list[str]) -> None:
             f"## The population's value from a model: {setting}, {ROWS:,} rows, {trials} trials\n"
         )
         print_table(
-            ["question", "ours holds", "naive holds", "width ÷ oracle's", "bias ÷ U"],
+            ["question", "ours holds", "naive holds", "width ÷ oracle's", "bias ÷ half-width"],
             zip(
                 QUESTIONS,
                 (f"{share:.0%}" for share in np.mean(abs(error) <= reach, axis=1)),

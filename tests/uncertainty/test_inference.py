@@ -5,6 +5,7 @@ from scipy import stats
 
 import synthgate as sg
 from benchmarks.population import people
+from synthgate.workflow.inference import estimate_together
 
 approx = pytest.approx
 COPULA = {"generator": {"kind": "copula"}}
@@ -92,3 +93,11 @@ def test_means_and_shares_are_covered_where_the_naive_interval_is_not():
 def test_bad_questions_are_refused(model, asked, message):
     with pytest.raises(sg.InputError, match=message):
         sg.estimate_population(model, **asked)
+
+
+def test_only_an_answer_that_rests_on_a_relation_allows_for_its_weakening(model):
+    questions = {"slope": {"slope": ("income", "age")}, "mean": {"mean": "income"}}
+    slope, mean = estimate_together(model, questions, replicates=5).values()
+    low, high = slope.interval
+    assert (high - slope.value) - (slope.value - low) == approx(0.15 * slope.value, rel=0.15)
+    assert mean.err_budget.eval.reason

@@ -186,9 +186,10 @@ def _beyond_controls(replicates: Floats, controls: Floats, at_kink: bool) -> flo
     """The spread that the replicates add. It is never put below what so few draws can resolve."""
     noise = controls.var(ddof=1)
     resolution = noise * (1 / len(replicates) + 1 / len(controls))
-    added = np.mean((replicates - controls.mean()) ** 2) - noise * (1 + 1 / len(controls))
-    # A bound on a move counts as the half-width of a uniform distribution (GUM 4.3.7).
-    bounded = (np.mean(replicates**2) - np.mean(controls**2)) / 3 if at_kink else 0.0
+    added = replicates.var(ddof=1) - noise
+    # A fit's error adds between nothing and its own size to a distance. That it adds something is
+    # in the measured value already; how much is taken as uniform over that range (GUM 4.3.7).
+    bounded = (np.mean(replicates**2) - np.mean(controls**2)) / 12 if at_kink else 0.0
     return math.sqrt(np.max([added, bounded, resolution]))
 
 

@@ -20,6 +20,8 @@ from synthgate.workflow.questions import Question
 
 _ROWS_PER_FITTED_ROW, _FEWEST_ROWS, _MOST_ROWS = 4, 2_000, 50_000
 _FOLDS = 8
+# Allowances set from simulation, not derived: a share of a relation, and a multiple of u.
+_LOST_TO_BINNING, _LOST_TO_NOISE = 0.15, 3.0
 
 
 def estimate_population(
@@ -75,11 +77,14 @@ def estimate_together(
     coverage_factor(coverage)
 
     own = model.draw(size, rng).frame
+    unrelated = pl.DataFrame([column[rng.permutation(size)] for column in own])
     tables = (each.draw(size, rng).frame for each in model.replicates(count, rng))
     answers = np.array([[each.answer(table) for each in asked.values()] for table in tables])
     settings = {"S": count, "rows": size, "seed": seed, "rng": "PCG64"}
     return {
-        name: _estimate(question, model, own, others, coverage, question.details | settings)
+        name: _estimate(
+            question, model, own, unrelated, others, coverage, question.details | settings
+        )
         for (name, question), others in zip(asked.items(), answers.T, strict=True)
     }
 
@@ -88,11 +93,12 @@ def _estimate(
     question: Question,
     model: Model,
     own: pl.DataFrame,
+    unrelated: pl.DataFrame,
     others: Floats,
     coverage: float,
     details: dict[str, Any],
 ) -> Estimate:
-    """From the model's `own` rows, and the answers under the `others` that fit the data."""
+    """From the model's `own` rows, the same with columns shuffled, and other models' answers."""
     value = question.answer(own)
     if not (math.isfinite(value) and np.isfinite(others).all()):
         return Estimate.invalid("it is undefined, or rests on too few rows", raw=value)
@@ -106,6 +112,7 @@ def _estimate(
         n_eff=real_rows,
         details=details,
     )
+    estimate = _allowing_for_weakening(estimate, value - question.answer(unrelated), model)
     if question.share is None:
         return estimate
     return _allowing_for_unseen(estimate, question.share.hidden_share(own), real_rows)
@@ -129,6 +136,23 @@ def _budget(others: Floats, u_drawing: float, model: Model, details: dict[str, A
     if math.isinf(model.provenance.epsilon):
         return budget
     return replace(budget, dp=Component.absent("the noise in the fit is counted in u_model"))
+
+
+def _allowing_for_weakening(estimate: Estimate, relation: float, model: Model) -> Estimate:
+    """A fit weakens relations between columns, alike in every replicate, so their spread hides it.
+
+    `relation` is how much of the value comes from them. The interval's far end moves out by what
+    may have been lost: a share to binning, and under privacy noise more where the evidence is weak.
+    """
+    lost = _LOST_TO_BINNING * abs(relation)
+    if math.isfinite(model.provenance.epsilon):
+        lost = min(lost + _LOST_TO_NOISE * estimate.u, abs(relation))
+    if not lost > 1e-9 * estimate.u:
+        return estimate
+    bias = Component("analytic", lost / coverage_factor(estimate.coverage), {"relation": relation})
+    widened = with_component(estimate, "eval", bias)
+    low, high = (estimate, widened) if relation > 0 else (widened, estimate)
+    return replace(widened, interval=(low.interval[0], high.interval[1]))
 
 
 def _allowing_for_unseen(share: Estimate, hidden: float, real_rows: float) -> Estimate:
