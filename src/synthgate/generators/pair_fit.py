@@ -16,10 +16,10 @@ _PAIRS_AT_ONCE = 256
 _ROWS_AT_ONCE = 8192
 
 
-def normal_scores(shares: Floats) -> Floats:
-    """The standard normal's quantiles, kept finite."""
-    quantile = np.vectorize(NormalDist().inv_cdf, otypes=[float])
-    return np.asarray(quantile(np.clip(shares, 1e-15, 1 - 1e-15)))
+def cuts_of(shares: Floats) -> Floats:
+    """Where to cut a standard normal for the shares along the last axis, with both ends."""
+    ends = np.insert(shares.cumsum(axis=-1), 0, 0, axis=-1)
+    return np.asarray(np.vectorize(NormalDist().inv_cdf)(ends.clip(1e-15, 1 - 1e-15)))
 
 
 def groups_of(shares: Floats) -> NDArray[np.intp]:
@@ -32,7 +32,11 @@ def groups_of(shares: Floats) -> NDArray[np.intp]:
 
 
 def pair_tables(codes: NDArray[np.integer], groups: Sequence[NDArray[np.intp]]) -> Floats:
-    """Shares by part, part, group and group."""
+    """Shares by variable, variable, group and group, of the rows that have both.
+
+    A code one past a variable's cells is missing.
+    """
+    groups = [np.append(group, GROUPS) for group in groups]
     width = len(groups) * GROUPS
     counts = np.zeros((width, width))
     for start in range(0, codes.shape[1], _ROWS_AT_ONCE):
@@ -41,7 +45,8 @@ def pair_tables(codes: NDArray[np.integer], groups: Sequence[NDArray[np.intp]]) 
         flags = grouped[:, None, :] == np.arange(GROUPS)[:, None]
         marks = flags.reshape(width, -1).astype(np.float32)
         counts += marks @ marks.T
-    return counts.reshape(len(groups), GROUPS, len(groups), GROUPS).swapaxes(1, 2) / codes.shape[1]
+    tables = counts.reshape(len(groups), GROUPS, len(groups), GROUPS).swapaxes(1, 2)
+    return np.asarray(tables / tables.sum(axis=(2, 3), keepdims=True).clip(1))
 
 
 def divergence_of(name: str, real: Floats, model: Floats) -> Floats:
@@ -65,16 +70,12 @@ def divergence_of(name: str, real: Floats, model: Floats) -> Floats:
 
 def fitted_correlation(tables: Floats, divergence: str) -> Floats:
     """Each pair's best correlation, then moved as little as a valid matrix requires."""
-    parts = len(tables)
-    margins = np.einsum("iigg->ig", tables)
-    cumulative = np.clip(np.pad(margins.cumsum(axis=1), ((0, 0), (1, 0))), 0, 1)
-    scores = normal_scores(cumulative)
-    varies = margins.max(axis=1) < 1
-    correlation = np.eye(parts)
-    rows, columns = np.nonzero(np.triu(np.outer(varies, varies), 1))
+    varies = np.count_nonzero(tables.sum(axis=3), axis=2) > 1
+    correlation = np.eye(len(tables))
+    rows, columns = np.nonzero(np.triu(varies & varies.T, 1))
     for start in range(0, rows.size, _PAIRS_AT_ONCE):
         i, j = rows[start : start + _PAIRS_AT_ONCE], columns[start : start + _PAIRS_AT_ONCE]
-        model = _normal_tables(scores[i], scores[j], margins[i], margins[j])
+        model = _normal_tables(tables[i, j].sum(axis=2), tables[i, j].sum(axis=1))
         best = _least(divergence_of(divergence, tables[i, j], model))
         correlation[i, j] = correlation[j, i] = np.sin(best)
     return valid_correlation(correlation)
@@ -87,15 +88,15 @@ def valid_correlation(matrix: Floats) -> Floats:
     return np.asarray(positive / np.outer(spread, spread))
 
 
-def _normal_tables(a: Floats, b: Floats, first: Floats, second: Floats) -> Floats:
-    """The bivariate normal's tables at every angle, for pairs cut at the scores `a` and `b`.
+def _normal_tables(first: Floats, second: Floats) -> Floats:
+    """The bivariate normal's tables at every angle, for pairs with these margins.
 
     Its distribution function's derivative in ρ is its density (Plackett 1954), so one running sum
     from independence gives them all.
     """
     width, middle = _ANGLES[1] - _ANGLES[0], _ANGLES.size // 2
     angle = (_ANGLES[:-1] + width / 2)[:, None, None, None]
-    a, b = a[:, :, None], b[:, None, :]
+    a, b = cuts_of(first)[:, :, None], cuts_of(second)[:, None, :]
     slopes = np.exp((2 * a * b * np.sin(angle) - a**2 - b**2) / (2 * np.cos(angle) ** 2))
     excess = np.concatenate([np.zeros_like(slopes[:1]), slopes.cumsum(axis=0)])
     excess = (excess - excess[middle]) * (width / (2 * np.pi))

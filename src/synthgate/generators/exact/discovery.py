@@ -133,8 +133,8 @@ class _Column:
             if known is not None and known.len():
                 return values.fill_null(known.gather(rng.integers(known.len(), size=values.len())))
         raise InputError(
-            f"{self.name!r} has no values but is declared never null; declare its levels or bounds, "
-            "or drop it."
+            f"{self.name!r} has no values but is declared never null; declare its levels or "
+            "bounds, or drop it."
         )
 
     def is_identifier(self, values: pl.Series, pooled_rows: float) -> bool:

@@ -1,8 +1,8 @@
 """Cutting sorted numbers into spikes, stretches and tails, none of which shows a rare value.
 
-A spike is a value that FEWEST_UNITS units share. Every other edge is the roundest number that will do,
-with at least FEWEST_UNITS units on each side. Beyond the outermost edges lie exponential tails, whose
-scale comes from the rows further in.
+A spike is a value that at least FEWEST_UNITS units share. Every other edge is the roundest number
+that will do, with as many units on each side. Beyond the outermost edges lie exponential tails,
+whose scale comes from the rows further in.
 """
 
 import math

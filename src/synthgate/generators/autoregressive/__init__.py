@@ -1,0 +1,1 @@
+"""The default generator without differential privacy: a small autoregressive network."""

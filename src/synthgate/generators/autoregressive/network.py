@@ -1,0 +1,143 @@
+"""Each part's cell given the parts before it, through one shared hidden layer.
+
+This is NADE (Larochelle and Murray 2011) with a softmax and a hidden bias for each part:
+
+    P(cell of part j | earlier cells) = softmax(W_j · relu(c_j + Σ_{i<j} E_i[cell of i]) + b_j)
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.generators.codec.cells import Codes
+from synthgate.generators.interface import State
+from synthgate.generators.numerics import softmax
+
+Singles = NDArray[np.float32]
+
+_EXCLUDED = np.float32(-40)
+"""Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
+_FAINTEST = np.float32(-60)
+_ARRAYS = ("embeddings", "hidden_biases", "weights", "biases")
+ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Exclusion:
+    """Cells of a part that never go with certain cells of an earlier one."""
+
+    part: int
+    parent: int
+    table: NDArray[np.bool_]
+    """By the part's cell and the parent's."""
+
+    @cached_property
+    def logits(self) -> Singles:
+        return self.table * _EXCLUDED
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The cells of all parts are stacked, in order, along the first axis of E, W and b."""
+
+    sizes: Sequence[int]
+    embeddings: Singles
+    hidden_biases: Singles
+    weights: Singles
+    biases: Singles
+    exclusions: Sequence[Exclusion]
+
+    @classmethod
+    def empty(cls) -> Self:
+        table = np.zeros((0, 1), np.float32)
+        return cls((), table, table, table, table[:, 0], ())
+
+    def state(self) -> State:
+        arrays: dict[str, NDArray[Any]] = {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {f"exclusion.{i}": each.table for i, each in enumerate(self.exclusions)}
+        return State({"exclusions": [[each.part, each.parent] for each in self.exclusions]}, arrays)
+
+    @classmethod
+    def restore(cls, state: State, sizes: Sequence[int]) -> Self:
+        """Raises ValueError or KeyError if the state is damaged."""
+        cells, width = sum(sizes), state.arrays["weights"].shape[1]
+        shapes = (cells, width), (len(sizes), width), (cells, width), (cells,)
+        arrays = [
+            state.arrays[name].astype(np.float32).reshape(shape)
+            for name, shape in zip(_ARRAYS, shapes, strict=True)
+        ]
+        if not all((np.abs(array) < 1e6).all() for array in arrays):
+            raise ValueError("a weight is out of range")
+        exclusions = []
+        for index, (part, parent) in enumerate(state.settings["exclusions"]):
+            if not 0 <= parent < part:
+                raise ValueError("an exclusion's parent must come before it")
+            table = state.arrays[f"exclusion.{index}"].reshape(sizes[part], sizes[parent])
+            exclusions.append(Exclusion(part, parent, table.astype(bool)))
+        return cls(sizes, arrays[0], arrays[1], arrays[2], arrays[3], exclusions)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
+
+    @cached_property
+    def _exclusions_by_part(self) -> list[list[Exclusion]]:
+        return [[e for e in self.exclusions if e.part == part] for part in range(len(self.sizes))]
+
+    def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
+        """For each part: the hidden layer by row, and the probabilities by cell and row."""
+        for hidden, logits in self._logits(codes):
+            yield hidden, softmax(logits, axis=0, floor=_FAINTEST)
+
+    def _logits(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
+        """The same before the softmax.
+
+        A part's codes are read only after it is yielded, so the caller may draw them meanwhile.
+        """
+        context = np.zeros((codes.shape[1], self.weights.shape[1]), np.float32)
+        for part, span in enumerate(self.spans):
+            hidden = context + self.hidden_biases[part]
+            np.maximum(hidden, 0, out=hidden)
+            logits = self.weights[span] @ hidden.T
+            logits += self.biases[span, None]
+            for exclusion in self._exclusions_by_part[part]:
+                logits += exclusion.logits.take(codes[exclusion.parent], axis=1)
+            yield hidden, logits
+            context += self.embeddings[span].take(codes[part], axis=0)
+
+    def surprise(self, codes: Codes) -> float:
+        """The rows' mean negative log-likelihood, in nats."""
+        total = 0.0
+        for block in blocks(codes):
+            rows = np.arange(block.shape[1])
+            for part, (_, chances) in enumerate(self.walk(block)):
+                total -= float(np.log(np.maximum(chances[block[part], rows], 1e-6)).sum())
+        return total / codes.shape[1]
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Codes:
+        codes = np.empty((len(self.sizes), rows), np.int32)
+        for block in blocks(codes):
+            for part, (_, logits) in enumerate(self._logits(block)):
+                logits -= logits.max(axis=0)
+                block[part] = draw_cells(np.exp(logits, out=logits), rng)
+        return codes
+
+
+def blocks(codes: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Views of few enough rows for their hidden layer to stay in the processor's cache."""
+    for start in range(0, codes.shape[1], ROWS_AT_ONCE):
+        yield codes[:, start : start + ROWS_AT_ONCE]
+
+
+def draw_cells(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.uint16]:
+    """One cell for each column of `weights`, which is overwritten by its running sums."""
+    # Row by row, since NumPy's cumsum down the first axis is several times slower.
+    for previous, row in pairwise(weights):
+        row += previous
+    marks = (1 - rng.random(weights.shape[1], np.float32)) * weights[-1]
+    return (weights[:-1] < marks).sum(axis=0, dtype=np.uint16)

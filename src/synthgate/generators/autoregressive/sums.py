@@ -1,0 +1,213 @@
+"""Columns that are nearly a weighted sum of others, which are learnt as what is left over.
+
+Cells are too coarse to keep `total = net + tax`, or `end = start + a few minutes`. The remainder
+after the sum has cells of its own, as fine as the tie is tight.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from synthgate.generators.autoregressive.regression import sparse_fit
+from synthgate.generators.codec.cells import NumberCells, exact_numbers, stepped
+from synthgate.generators.codec.declared import declared_bounds, storable_range
+from synthgate.generators.codec.parts import Part, unnamed
+from synthgate.generators.codec.table import Codec
+from synthgate.generators.exact.discovery import Discovery, cell_limit, number_cells
+from synthgate.generators.exact.sample import Units
+from synthgate.spec import Spec
+from synthgate.tables.types import ColumnType, Floats, to_numbers
+
+REMAINDER = ColumnType("float", "Float64")
+
+_FIT_ROWS = 2000
+_LEAST_GAIN = 1.0
+"""In nats a row: how much shorter a remainder's description must be than the column's own."""
+_NETWORK_BLUR = 1.5
+"""In nats: what the network leaves unknown of the cell of a column that the others determine."""
+_MAX_LOST_SPIKES = 0.02
+
+
+@dataclass(frozen=True)
+class Sum:
+    """column = origin + step·(round(Σ coefficient·term / step) + remainder), within low and high.
+
+    With a step of 0 it is Σ coefficient·term + remainder. A null term counts as 0, and the column
+    is null where the remainder is.
+    """
+
+    column: str
+    terms: Mapping[str, float]
+    step: float
+    origin: float
+    low: float
+    high: float
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any], types: Mapping[str, ColumnType]) -> Self:
+        terms = {name: float(coefficient) for name, coefficient in stored["terms"]}
+        numbers = [float(stored[key]) for key in ("step", "origin", "low", "high")]
+        ordered = all(types[name].is_ordered for name in (stored["column"], *terms))
+        if not (terms and ordered and np.isfinite([*numbers, *terms.values()]).all()):
+            raise ValueError("a sum needs ordered terms and finite numbers")
+        return cls(stored["column"], terms, *numbers)
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self) | {"terms": [list(term) for term in self.terms.items()]}
+
+    def remainder(self, numbers: Mapping[str, Floats]) -> Floats:
+        own = numbers[self.column]
+        return (np.rint((own - self.origin) / self.step) if self.step else own) - self._total(
+            numbers
+        )
+
+    def value(self, remainder: Floats, numbers: Mapping[str, Floats]) -> Floats:
+        total = remainder + self._total(numbers)
+        if self.step:
+            total = stepped(np.full(total.size, self.origin), total, self.step)
+        return total.clip(self.low, self.high)
+
+    def _total(self, numbers: Mapping[str, Floats]) -> Floats:
+        total = np.sum([c * np.nan_to_num(numbers[name]) for name, c in self.terms.items()], axis=0)
+        return np.asarray(np.rint(total / self.step) if self.step else total)
+
+
+def completed(
+    frame: pl.DataFrame, sums: tuple[Sum, ...], types: Mapping[str, ColumnType]
+) -> pl.DataFrame:
+    """A frame with each remainder replaced by its column."""
+    columns = frame.to_dict()
+    for each in sums:
+        numbers = {name: to_numbers(columns[name].alias("")) for name in (each.column, *each.terms)}
+        columns[each.column] = types[each.column].from_numbers(
+            each.value(numbers[each.column], numbers)
+        )
+    return pl.DataFrame(columns)
+
+
+def with_remainders(
+    found: Discovery, units: Units, spec: Spec, rng: np.random.Generator
+) -> tuple[Discovery, tuple[Sum, ...]]:
+    """The discovery with remainders, as its last parts, in place of the columns that are sums.
+
+    Of the columns in a sum, the one with the longest description is the total.
+    """
+    codec, limit = found.codec, cell_limit(len(found.codec.types))
+    own = dict(_candidates(found, units, limit))
+    numbers = {name: to_numbers(unnamed(found.frame, name)) for name in own}
+    names = sorted(own, key=lambda name: _nats(own[name], own[name]))
+    rows = rng.permutation(units.size)[:_FIT_ROWS]
+    table = np.array([numbers[name][rows] for name in names])
+    cells, columns, sums = dict(codec.cells), found.frame.to_dict(), []
+    for index, name in enumerate(names):
+        parts = {part: each for part, each in cells.items() if part.column == name}
+        longest = _longest_remainder(list(parts.values()), own[name])
+        if spec.column(name).levels is not None or longest < 0:
+            continue
+        fitted = {names[i]: c for i, c in sparse_fit(table[:index], table[index]).items()}
+        options = []
+        for terms in _roundings(fitted, own, name):
+            each = _sum(name, terms, own[name])
+            values = pl.Series(each.remainder(numbers), nan_to_null=True)
+            left = number_cells(values, REMAINDER, units, limit)
+            nats = _nats(left, own[name]) + 0.1 * len(options)
+            options.append((nats, each, values, left))
+        if not options:
+            continue
+        nats, each, values, left = min(options, key=lambda option: option[0])
+        if nats < longest and _keeps_spikes(each, left, own[name], numbers, rng):
+            cells = {part: old for part, old in cells.items() if part not in parts}
+            cells[Part(name)], columns[name] = left, values
+            is_exact = left.mass.max() > left.mass.sum() / 2
+            sums.append(_widened(each, codec.types[name], spec) if is_exact else each)
+    types = dict(codec.types) | {each.column: REMAINDER for each in sums}
+    bounds = {name: ends for name, ends in codec.bounds.items() if Part(name) not in cells}
+    changed = replace(found, codec=Codec(types, cells, bounds), frame=pl.DataFrame(columns))
+    return changed, tuple(sums)
+
+
+def _candidates(found: Discovery, units: Units, limit: int) -> Iterator[tuple[str, NumberCells]]:
+    """The ordered columns that floats hold exactly, each with the cells of its whole value."""
+    for name in found.codec.columns:
+        column_type, cells = found.codec.types[name], found.codec.cells.get(Part(name))
+        if cells is None:
+            cells = number_cells(unnamed(found.frame, name), column_type, units, limit)
+        if isinstance(cells, NumberCells) and cells.filled > 1:
+            largest = max(abs(float(cells.lows[0])), abs(float(cells.highs[-1])))
+            if largest < 2**51 * (cells.step or 1):
+                yield name, cells
+
+
+def _nats(cells: NumberCells, column: NumberCells) -> float:
+    """The entropy of the values, taking continuous ones to a billionth of the column's range."""
+    resolution = 1e-9 * (float(column.highs[-1]) - float(column.lows[0]))
+    values = cells.widths if cells.step else np.maximum(cells.widths / resolution, 1)
+    return _entropy(cells.mass) + float(cells.mass @ np.log(values) / cells.mass.sum())
+
+
+def _entropy(mass: Floats) -> float:
+    shares = mass[mass > 0] / mass.sum()
+    return float(-shares @ np.log(shares))
+
+
+def _longest_remainder(parts: list[Any], column: NumberCells) -> float:
+    """The entropy below which a remainder does better than the column's own parts."""
+    whole = sum(_nats(cells, column) for cells in parts)
+    within_cells = whole - sum(_entropy(cells.totals) for cells in parts)
+    return min(whole - _LEAST_GAIN, within_cells + _NETWORK_BLUR)
+
+
+def _roundings(
+    fitted: Mapping[str, float], own: Mapping[str, NumberCells], column: str
+) -> list[dict[str, float]]:
+    """Coefficients in whole numbers, then in whole steps a step, then as they were fitted."""
+    ratios = {name: own[column].step / (own[name].step or 1) or 1 for name in fitted}
+    options: list[dict[str, float]] = []
+    for option in (
+        {name: float(round(c)) for name, c in fitted.items()},
+        {name: round(c / ratios[name]) * ratios[name] for name, c in fitted.items()},
+        fitted,
+    ):
+        terms = {name: c for name, c in option.items() if c}
+        if terms and terms not in options:
+            options.append(terms)
+    return options
+
+
+def _sum(name: str, terms: Mapping[str, float], cells: NumberCells) -> Sum:
+    low, high = float(cells.lows[0]), float(cells.highs[-1])
+    return Sum(name, terms, float(cells.step), low, low, high)
+
+
+def _keeps_spikes(
+    each: Sum,
+    left: NumberCells,
+    own: NumberCells,
+    numbers: Mapping[str, Floats],
+    rng: np.random.Generator,
+) -> bool:
+    """Whether the column's large spikes survive drawing the remainder anew within its cells."""
+    remainder = pl.Series(each.remainder(numbers), nan_to_null=True)
+    redrawn = each.value(left.draw_numbers(left.encode(remainder), rng), numbers)
+    large = (own.lows == own.highs) & (own.mass > _MAX_LOST_SPIKES * own.mass.sum())
+    kept = np.isclose(redrawn, numbers[each.column], rtol=1e-12, atol=each.step / 2)
+    lost = np.isin(numbers[each.column], own.lows[large]) & ~kept
+    return bool(lost.sum() <= _MAX_LOST_SPIKES * own.mass.sum())
+
+
+def _widened(each: Sum, column_type: ColumnType, spec: Spec) -> Sum:
+    """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
+    reach = each.high - each.low
+    low, high = each.low - reach, each.high + reach
+    if each.low >= 0:
+        low = max(low, each.low % each.step if each.step else 0)
+    ends = declared_bounds(each.column, column_type, spec.column(each.column))
+    if ends is None and column_type.kind == "integer":
+        ends = storable_range(column_type)
+    if ends is not None:
+        least, most = exact_numbers(ends.alias(""))[0].tolist()
+        low, high = max(low, least), min(high, most)
+    return replace(each, low=float(low), high=float(high))
