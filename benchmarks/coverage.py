@@ -170,7 +170,31 @@ class Levels:
         return DIVERGENCES[self.metric](a @ cells[x], b @ cells[y])
 
 
-AnySetting = Setting | Levels | WorstPair
+@dataclass(frozen=True)
+class WorstColumn:
+    """Columns of coin flips, which in the synthetic table are all biased by the same amount."""
+
+    columns: int
+    bias: float
+    rows: tuple[int, int] = (1_000, 1_000)
+    metric = "tv"
+
+    @property
+    def name(self) -> str:
+        return f"worst of {self.columns} columns, all off by {self.bias:g}, {self.rows[0]:,} rows"
+
+    def truth(self, _estimate: Estimate) -> float:
+        return self.bias
+
+    def draw(self, rng: np.random.Generator) -> tuple[Any, Any, dict[str, Any]]:
+        x, y = (rng.random((rows, self.columns)) for rows in self.rows)
+        return x < 0.5, y < 0.5 + self.bias, {}
+
+    def resampled(self, x: Any, y: Any, a: Any, b: Any, _estimate: Estimate) -> np.ndarray:
+        return np.abs(a @ x - b @ y).max(axis=1)
+
+
+AnySetting = Setting | Levels | WorstColumn | WorstPair
 
 
 def settings() -> Iterator[AnySetting]:
@@ -185,6 +209,7 @@ def settings() -> Iterator[AnySetting]:
             yield Setting(metric, gap, (200, 200), "lognormal")
             for design in ("weights", "clusters", "blocks"):
                 yield Setting(metric, gap, (2_000, 2_000), design=design)
+    yield from (WorstColumn(6, bias) for bias in (0, 0.15))
     yield from (WorstPair(n, s, (2_000, 2_000)) for n, s in ((0, 0), (2, 0.1), (2, 0.4), (15, 0.4)))
     for metric, heavy in (
         ("mmd2", "tail index 3"),

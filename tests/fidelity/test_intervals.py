@@ -53,6 +53,13 @@ def share_held(draw, metric, truth, trials=100, **options):
     return np.mean([low <= truth <= high for low, high in intervals])
 
 
+def test_the_worst_of_a_few_equal_columns_is_not_mistaken_for_a_difference():
+    def draw(rng):
+        return rng.integers(2, size=(2, 300, 4))
+
+    assert share_held(draw, "tv", truth=0, trials=400) >= 0.94
+
+
 def test_scaled_w1_carries_the_doubt_about_the_spread():
     def draw(rng):
         return (pl.DataFrame({"x": rng.normal(mean, 3, 400)}) for mean in (0, 12))

@@ -7,7 +7,7 @@ many distances is a supremum too, so choosing the worst is part of fitting the w
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -23,9 +23,9 @@ Witness = Callable[[Tally, Tally], tuple[Floats, Floats]]
 """Scores [item, 3, feature] for each side: fitted on all rows, and on each half."""
 
 _ALL, _FIRST, _SECOND = range(3)
-# Of the two half witnesses' disagreement: what uncorrelated scores need, and what perfectly
-# correlated ones would, with a margin for their skew.
-_NOISE_SHARES = (0.5, 1.0)
+# When both halves happen to choose the same one of several equal items or witnesses, the crossed
+# score has a longer tail than its variance suggests. This allowance was set by simulation.
+_WARINESS = 1.15
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Bracket:
     def estimate(self, **rest: Any) -> Estimate:
         if not self.precision.is_enough:
             return self.precision.too_few(self.raw, **rest)
-        return _estimate(self, self, self, self.upper, rest)
+        return _estimate(self, [self], rest)
 
 
 def brackets_of_scores(
@@ -108,42 +108,41 @@ def brackets(real: Tally, syn: Tally, witness: Witness, family: Family) -> list[
 def worst_estimate(items: Mapping[str, Bracket], **rest: Any) -> Estimate:
     """The greatest of several distances, and its name. Near ties go to the earlier item."""
     greatest = max(item.raw for item in items.values())
-    name = next((n for n, item in items.items() if not item.raw < greatest * (1 - 1e-9)), None)
-    for other, item in items.items():
+    for name, item in items.items():
         if not item.precision.is_enough:
-            return item.precision.too_few(greatest, worst=other, **rest)
+            return item.precision.too_few(greatest, worst=name, **rest)
+    name = next(name for name, item in items.items() if not item.raw < greatest * (1 - 1e-9))
+    return _estimate(items[name], list(items.values()), rest | {"worst": name})
+
+
+def _lower_end(worst: Bracket, items: Sequence[Bracket]) -> tuple[float, float]:
+    """The score of each half's choice of item and witness on the other half, and the end below."""
     first, second = (
-        max(items.values(), key=lambda item: item.scores[half, half]) for half in (_FIRST, _SECOND)
+        max(items, key=lambda item: item.scores[half, half]) for half in (_FIRST, _SECOND)
     )
-    upper = float(np.max([item.upper for item in items.values()]))
-    return _estimate(items[str(name)], first, second, upper, rest | {"worst": name})
-
-
-def _lower_end(worst: Bracket, crossed: float, one: Floats, other: Floats) -> float:
-    """From the crossed score, and the deviations of the two halves' witnesses."""
+    crossed = (first.scores[_FIRST, _SECOND] + second.scores[_SECOND, _FIRST]) / 2
+    one, other = first.deviations[_FIRST], second.deviations[_SECOND]
     margin = worst.precision.margin(-(one + other) / 2, worst.floor)
+    if sum(item.upper > worst.raw for item in items) > 1:
+        margin *= _WARINESS
     if worst.family.is_squared:
         # A noisy witness costs the crossed score about two thirds of the gap. A little is returned.
-        return crossed + max(worst.raw - crossed, 0) / 8 - margin
+        return crossed, crossed + max(worst.raw - crossed, 0) / 8 - margin
     # Each half scores the other's witness, so where witnesses are noise the two scores err
     # together. That matters most when the distance is nil, and is phased out as the end clears 0.
     noise = worst.precision.k * standard_error(one - other)
-    usual, wary = (crossed - math.hypot(margin, share * noise) for share in _NOISE_SHARES)
-    return min(usual, 2 * wary)
+    usual = crossed - math.hypot(margin, noise / 2)
+    wary = crossed - _WARINESS * math.hypot(margin, noise)
+    return crossed, min(usual, 2 * wary)
 
 
-def _estimate(
-    worst: Bracket, first: Bracket, second: Bracket, upper: float, rest: dict[str, Any]
-) -> Estimate:
-    """`first` and `second` are the items that each half would choose."""
-    crossed = (first.scores[_FIRST, _SECOND] + second.scores[_SECOND, _FIRST]) / 2
-    lower = _lower_end(worst, crossed, first.deviations[_FIRST], second.deviations[_SECOND])
-    error = math.hypot(standard_error(worst.deviations[_ALL]), worst.floor / worst.precision.k)
+def _estimate(worst: Bracket, items: Sequence[Bracket], rest: dict[str, Any]) -> Estimate:
+    crossed, lower = _lower_end(worst, items)
     estimate = worst.precision.estimate(
         min(lower, worst.raw),
-        upper,
+        float(np.max([item.upper for item in items])),
         raw=worst.raw,
-        error=error,
+        error=math.hypot(standard_error(worst.deviations[_ALL]), worst.floor / worst.precision.k),
         bias=bias_within(worst.raw - crossed, "the witness bracket"),
         domain=worst.family.domain,
         **rest,

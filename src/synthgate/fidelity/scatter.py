@@ -56,7 +56,7 @@ class Precision:
             return math.hypot(error, floor)
         pulls = deviations / error
         squares = pulls * pulls
-        unevenness = max(squares @ squares - 1 / (self.dof + 1), 2 / self.dof)
+        unevenness = max(float(squares @ squares) - 1 / (self.dof + 1), 2 / self.dof)
         k = _student(0.95, max(round(2 / unevenness), min(self.dof, _FEWEST_DOF)))
         skewness = max(float(squares @ pulls), 0.0)
         return math.hypot((k + skewness * (2 * k**2 + 1) / 6) * error, floor)
