@@ -31,7 +31,6 @@ _DRAWN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 120_000, 2_000, 15_000
 # Sources are moved by this many standard deviations, about as far as an interval reaches: a
 # column that is not the worst at one may well be at two.
 _REACH = 2.0
-_SQUARED = ("mmd2", "js", "kl", "fid", "kid")
 
 
 def check_scenarios(spec: Spec, types: Mapping[str, ColumnType | None]) -> None:
@@ -66,7 +65,8 @@ def complete_budgets(
     """The estimates with u_model, u_align and u_env, and intervals widened to match.
 
     `remeasure` scores a table like `synthetic` against the reference, which `against_itself` says
-    is `synthetic`. `u_time` is u(T_arr) in seconds; `repaired` and `rejected` are the rule counts.
+    is `synthetic`; its scores must then be unsquared distances, or coverage. `u_time` is u(T_arr)
+    in seconds; `repaired` and `rejected` are the rule counts.
     """
     probe = _Probe(estimates, synthetic, remeasure, against_itself, seed)
     sources = {}
@@ -96,7 +96,7 @@ class _Probe:
 
     Against the table itself a distance sits at its kink at zero and has no slope. But by the
     triangle inequality its distance from any other table moves no further than the table does, so
-    there a move is measured as a distance, and squared metrics by their roots.
+    there a move is measured as a distance.
     """
 
     estimates: Mapping[str, Estimate]
@@ -109,7 +109,7 @@ class _Probe:
         """Per metric, one score for each frame."""
         measured = [self.remeasure(frame) for frame in frames]
         return {
-            name: self._as_distance(name, np.array([each.get(name, np.nan) for each in measured]))
+            name: _as_distance(name, np.array([each.get(name, np.nan) for each in measured]))
             for name in self.estimates
             if any(name in each for each in measured)
         }
@@ -133,15 +133,9 @@ class _Probe:
             moves[name] = float(move.max()) / _REACH
         return moves
 
-    def in_own_scale(self, name: str, u: float) -> float:
-        if self.at_kink and name.startswith(_SQUARED):
-            return u * (2 * math.sqrt(max(self.estimates[name].value, 0.0)) + _REACH * u)
-        return u
 
-    def _as_distance(self, name: str, values: Floats) -> Floats:
-        if self.at_kink and name.startswith(_SQUARED):
-            return np.sqrt(values.clip(min=0))
-        return 1 - values if name.startswith("covg") else values
+def _as_distance(name: str, values: Floats) -> Floats:
+    return 1 - values if name.startswith("covg") else values
 
 
 def _of_model(probe: _Probe, model: Model, repaired: int, rejected: int) -> Components:
@@ -170,15 +164,12 @@ def _of_model(probe: _Probe, model: Model, repaired: int, rejected: int) -> Comp
         "bounded": probe.at_kink,
         "repaired": repaired,
         "rejected": rejected,
+        "u_rules": u_rules,
     }
     components = {}
     for name, values in scores.items():
         u_fit = _beyond_controls(values[:_REPLICATES], values[_REPLICATES:], probe.at_kink)
-        components[name] = Component(
-            "posterior",
-            probe.in_own_scale(name, math.hypot(u_fit, u_rules)),
-            details | {"u_rules": probe.in_own_scale(name, u_rules)},
-        )
+        components[name] = Component("posterior", math.hypot(u_fit, u_rules), details)
     return components
 
 
@@ -206,10 +197,7 @@ def _of_time_base(probe: _Probe, spec: Spec, u_time: float) -> Components:
     else:
         per_second = SECOND / DAY if values.dtype == pl.Date else 1
     moves = _shift_response(probe, column, u_time * per_second)
-    return {
-        name: Component("analytic", probe.in_own_scale(name, move), details)
-        for name, move in moves.items()
-    }
+    return {name: Component("analytic", move, details) for name, move in moves.items()}
 
 
 def _of_scenarios(probe: _Probe, spec: Spec) -> Components:
@@ -232,9 +220,9 @@ def _of_scenarios(probe: _Probe, spec: Spec) -> Components:
         details = {
             "equation": "S40E-1",
             "correlation_bound": declared.correlation,
-            "contributions": {key: probe.in_own_scale(name, move) for key, move in moves.items()},
+            "contributions": moves,
         }
-        components[name] = Component("analytic", probe.in_own_scale(name, u), details)
+        components[name] = Component("analytic", u, details)
     return components
 
 
