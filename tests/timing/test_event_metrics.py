@@ -31,6 +31,7 @@ def test_each_metric_finds_its_own_fault_in_rows_of_any_order():
     w1 = found["w1_interarrival"]
     assert w1.raw == pytest.approx(wasserstein_distance(np.diff(real["t"]), np.diff(syn["t"])))
     assert (w1.unit, holds(w1, 1500)) == ("s", True)
+    assert {part.details.get("unit", "s") for _, part in w1.err_budget.items()} == {"s"}
     rate = found["arrival_rate"]
     assert holds(rate, 1.0)
     # The mean of n exponential gaps has relative variance 1/n.

@@ -1,4 +1,4 @@
-"""Lines of CSV or JSON as cells of text, one record to a line, with the malformed marked."""
+"""Lines of CSV or JSON as cells, one record to a line, with the malformed marked."""
 
 import json
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from synthgate.spec.input import InputSpec
 from synthgate.tables.delimited import read_head
 from synthgate.tables.header import HEAD_ROWS
 from synthgate.tables.numerals import EITHER, Numerals
+from synthgate.tables.types import NUMBERS, Types
 
 # A line with more could nest deeply enough to overflow the stack of Polars' reader.
 _MOST_BRACKETS = 500
@@ -26,6 +27,8 @@ class Layout:
     is_spaced: bool = False
     mark: str | None = None
     """The decimal mark, if the first rows show it."""
+    numbers: Sequence[str] = ()
+    """Keys that are tried as JSON numbers first, which is twice as fast as going through text."""
 
     def cells(self, lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
         """The cells of the lines that are well formed, and which those are."""
@@ -52,16 +55,17 @@ class Layout:
         sound &= lines.str.starts_with("{") & lines.str.ends_with("}")
         if (lines.str.len_bytes() > _MOST_BRACKETS).any():
             sound &= lines.str.count_matches(r"[\[{]") <= _MOST_BRACKETS
-        if (frame := self._read_json(lines.filter(sound))) is not None:
-            return frame, sound
+        for numbers in (self.numbers, ()):
+            if (frame := self._read_json(lines.filter(sound), numbers)) is not None:
+                return frame, sound
         records = pl.Series(list(map(self._rewritten, lines)), dtype=pl.String)
         sound &= records.is_not_null()
-        frame = self._read_json(records.filter(sound))
+        frame = self._read_json(records.filter(sound), ())
         assert frame is not None
         return frame, sound
 
-    def _read_json(self, lines: pl.Series) -> pl.DataFrame | None:
-        schema = dict.fromkeys(self.places, pl.String)
+    def _read_json(self, lines: pl.Series, numbers: Sequence[str]) -> pl.DataFrame | None:
+        schema = {name: pl.Float64 if name in numbers else pl.String for name in self.places}
         if lines.is_empty():
             return pl.DataFrame(schema=schema)
         try:
@@ -93,12 +97,13 @@ def split_lines(data: bytes, encoding: str | None) -> pl.Series:
 
 
 def layout_of(
-    lines: pl.Series, wanted: Sequence[str], settings: InputSpec, label: str
+    lines: pl.Series, wanted: Types, settings: InputSpec, label: str
 ) -> tuple[Layout, int]:
     """The layout that a stream's first lines show, and how many of them come before its rows."""
     head = [line + "\n" for line in lines.head(HEAD_ROWS)]
     if any(line.lstrip().startswith("{") for line in head[:2]):
-        return Layout(dict.fromkeys(wanted, 0), mark="."), 0
+        numbers = [name for name, stored in wanted.items() if stored.kind in NUMBERS]
+        return Layout(dict.fromkeys(wanted, 0), mark=".", numbers=numbers), 0
     dialect, skipped = read_head(head, settings, False, label)
     exact = {name: place for place, name in enumerate(dialect.names)}
     folded = {name.casefold(): place for name, place in exact.items()}

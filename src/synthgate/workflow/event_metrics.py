@@ -120,10 +120,13 @@ def _earliest(axis: EventAxis, *frames: pl.DataFrame) -> pl.DataFrame:
 def _w1_of_gaps(real: Floats, syn: Floats, rate: Estimate, seed: int) -> Estimate:
     w1 = measure_fidelity(real, syn, ["w1"], seed=seed, block_length="auto")["w1"]
     # Blocks of gaps vary as the rate does, so its variance is in u_sampling already, once.
-    sampling = w1.err_budget.sampling
-    details = sampling.details | {"arrival_rate_relative_u": rate.u}
-    budget = replace(w1.err_budget, sampling=replace(sampling, details=details))
-    return replace(w1, unit="s", err_budget=budget)
+    notes = {"unit": "s", "arrival_rate_relative_u": rate.u}
+    parts: dict[str, Any] = {
+        name: replace(part, details=part.details | notes)
+        for name, part in w1.err_budget.items()
+        if part.value is not None
+    }
+    return replace(w1, unit="s", err_budget=replace(w1.err_budget, **parts))
 
 
 def _arrival_rate(real: Floats, syn: Floats, seed: int) -> Estimate:

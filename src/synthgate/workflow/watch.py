@@ -113,7 +113,7 @@ class _Run:
     def take(self, data: bytes) -> list[Report]:
         lines = split_lines(data, self._spec.input.encoding)
         if self.layout is None and len(lines):
-            wanted = list(self.monitor.types)
+            wanted = self.monitor.types
             self.layout, above = layout_of(lines, wanted, self._spec.input, self._feed.label)
             lines = lines[above:]
         if self.layout is None or lines.is_empty():
