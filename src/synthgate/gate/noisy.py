@@ -70,20 +70,20 @@ def noisy_readings(
     return Readings(gate.with_worst_named(estimates, measured), skipped)
 
 
-def rows_needed(scopes: Sequence[Scope], *, has_numbers: bool, rho: float, max_rows: int) -> int:
+def rows_needed(scopes: Sequence[Scope], rho: float, max_rows: int) -> dict[Scope, int]:
     """Held-out rows below which an interval is wider than its tolerance, even at distance zero."""
     unit_rho = rho / _total_weight(scopes)
-    needed = 0.0
+    needed = {}
     for scope in scopes:
         tolerance = 1 - scope.tolerance if scope.is_floor else scope.tolerance
-        if scope.metric == "mmd" or not tolerance or (scope.metric == "w1" and not has_numbers):
+        if scope.metric == "mmd" or not tolerance:
             continue
         sensitivity, variance = (5, 1 + 10 * tolerance) if scope.metric == "w1" else (1, 0.25)
         sigma = gaussian_sigma(sensitivity * max_rows, unit_rho * _WEIGHTS[scope.metric])
         # The positive root of z²·(v/m + σ²/m²) = tolerance².
         a, b = (tolerance / _Z) ** 2, variance * max_rows
-        needed = max(needed, (b + math.sqrt(b**2 + 4 * a * sigma**2)) / (2 * a))
-    return math.ceil(needed)
+        needed[scope] = math.ceil((b + math.sqrt(b**2 + 4 * a * sigma**2)) / (2 * a))
+    return needed
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from synthgate.spec import Spec
+from synthgate.spec.policy import Severity
 
 GATE_METRICS = ("tv", "w1", "pair_tv", "mmd", "covg")
 """Judged by default, and measurable with privacy noise."""
@@ -44,6 +45,12 @@ class Scope:
         return self.metric if self.stratum is None else f"{self.metric} by {self.stratum}"
 
     @property
+    def contract_id(self) -> str:
+        if self.is_floor:
+            return "C40-202"
+        return "C40-201" if self.metric in (*GATE_METRICS, "mmd2", "fid") else "C40E-1"
+
+    @property
     def title(self) -> str:
         title = TITLES.get(self.metric, self.metric)
         if self.column is not None:
@@ -82,6 +89,11 @@ def scopes_of(spec: Spec) -> list[Scope]:
             tolerance = default if declared is None else declared
             scopes.append(Scope(metric, tolerance, stratum=stratum))
     return scopes
+
+
+def severity_of(spec: Spec, contract_id: str, name: str) -> Severity:
+    severities = {own.id: own.severity for own in spec.contracts} | spec.severity
+    return severities.get(name, severities.get(contract_id, "block"))
 
 
 def is_stated(scope: Scope, spec: Spec) -> bool:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.contracts.decision import check_policy
+from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.noisy import rows_needed
-from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of
+from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of, severity_of
 from synthgate.generators.model import Model
 from synthgate.privacy.split import HOLDOUT_SHARE
 from synthgate.privacy.standing import Standing, is_unnamed
+from synthgate.spec import Spec
 from synthgate.storage import is_same_file
 from synthgate.tables.reading import TableLike, open_table
 from synthgate.tables.settling import check_readable, matched
@@ -19,7 +21,6 @@ from synthgate.timing.base import TimeBase, time_base
 from synthgate.workflow.allocation import Allocation
 from synthgate.workflow.budgets import check_scenarios
 from synthgate.workflow.intake import Intake, whole_number
-from synthgate.workflow.measuring import stated_metrics
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,14 @@ class Order:
     def held_out_rows_needed(self) -> int:
         """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
         types = self.model.types if self.model else self.intake.types
-        return rows_needed(
-            self.scopes,
-            has_numbers=any(stored is None or stored.is_ordered for stored in types.values()),
-            rho=self.allocation.holdout.rho,
-            max_rows=self.intake.max_rows or 1,
+        has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
+        needed = rows_needed(self.scopes, self.allocation.holdout.rho, self.intake.max_rows or 1)
+        binding = (
+            rows
+            for scope, rows in needed.items()
+            if _blocks(scope, self.intake.spec) and (has_numbers or scope.metric != "w1")
         )
+        return max(binding, default=0)
 
     def unrecorded_model(self, standing: Standing) -> tuple[float, float]:
         """The ε and δ of a given private model that was paid for on some other ledger."""
@@ -105,7 +108,7 @@ def placed_order(
     check_scenarios(spec, intake.types)
     conversion_log(spec.columns)
     if intake.private:
-        _refuse_exact_metrics(intake)
+        _refuse_exact_metrics(spec)
     given = None
     if synthetic is not None:
         given = matched(open_table(synthetic, spec, scheduler=intake.scheduler), intake.types)
@@ -152,11 +155,15 @@ def _for_model(intake: Intake, model: Model) -> Intake:
     return replace(intake, spec=intake.spec.model_copy(update={"drop": dropped}))
 
 
-def _refuse_exact_metrics(intake: Intake) -> None:
-    spec = intake.spec
-    for metric in stated_metrics(spec):
-        if metric in EXACT_METRICS and spec.severity.get(metric, "block") == "block":
+def _refuse_exact_metrics(spec: Spec) -> None:
+    blocking = [scope.metric for scope in scopes_of(spec) if _blocks(scope, spec)]
+    for metric in EXACT_METRICS:
+        if metric in (*blocking, *metrics_used(spec)):
             raise InputError(
                 f"A private release cannot judge {metric}, which reads real rows without noise: "
-                f'remove its tolerance, or set {metric} = "info" under [severity].'
+                "take it out of the policy, or set its tolerance's [severity] to warn or info."
             )
+
+
+def _blocks(scope: Scope, spec: Spec) -> bool:
+    return severity_of(spec, scope.contract_id, scope.name) == "block"

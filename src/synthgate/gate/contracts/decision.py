@@ -12,7 +12,7 @@ from synthgate.gate.contracts.privacy import privacy_contracts
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.exact import exact_readings
-from synthgate.gate.scopes import scopes_of
+from synthgate.gate.scopes import scopes_of, severity_of
 from synthgate.gate.verdict import Contract, Outcome, Verdict
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.timing.base import time_base
@@ -54,11 +54,7 @@ def assert_synth_contract(
     contracts = [contract for family in _FAMILIES for contract in family(evidence, spec)]
     contracts += own_contracts(evidence, spec)
     _check_names(contracts, spec)
-    severities = {own.id: own.severity for own in spec.contracts} | spec.severity
-    rated = tuple(
-        replace(each, severity=severities.get(each.name, severities.get(each.id, "block")))
-        for each in contracts
-    )
+    rated = tuple(replace(c, severity=severity_of(spec, c.id, c.name)) for c in contracts)
     return Decision(Verdict.of(rated, can_sign=evidence.is_release), rated)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.remedies import next_step
-from synthgate.gate.scopes import GATE_METRICS, Scope, scopes_of
+from synthgate.gate.scopes import Scope, scopes_of
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
@@ -29,10 +29,8 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
 
 
 def _clause(scope: Scope) -> Clause:
-    if scope.is_floor:
-        identifier, expression = "C40-202", f"{scope.name} − U ≥ {scope.tolerance:g}"
-    else:
-        is_divergence = scope.metric in (*GATE_METRICS, "mmd2", "fid")
-        identifier = "C40-201" if is_divergence else "C40E-1"
-        expression = f"{scope.name} + U ≤ {scope.tolerance:g}"
-    return Clause(identifier, scope.name, "fidelity", scope.title, expression, scope.tolerance)
+    relation = "− U ≥" if scope.is_floor else "+ U ≤"
+    expression = f"{scope.name} {relation} {scope.tolerance:g}"
+    return Clause(
+        scope.contract_id, scope.name, "fidelity", scope.title, expression, scope.tolerance
+    )
