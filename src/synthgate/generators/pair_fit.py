@@ -55,7 +55,7 @@ def divergence_of(name: str, real: Floats, model: Floats) -> Floats:
         mixed = (real + model) / 2
         return (divergence_of("kl", real, mixed) + divergence_of("kl", model, mixed)) / 2
     if name == "kl":
-        ratio = (real + _FLOOR) / (np.maximum(model, 0) + _FLOOR)
+        ratio = (real + _FLOOR) / (model + _FLOOR)
         return np.asarray((real * np.log(ratio)).sum(axis=(-2, -1)))
     gap = (real - model).reshape(*np.broadcast_shapes(real.shape, model.shape)[:-2], -1)
     first, second = np.divmod(np.arange(GROUPS**2), GROUPS)
@@ -100,7 +100,9 @@ def _normal_tables(first: Floats, second: Floats) -> Floats:
     slopes = np.exp((2 * a * b * np.sin(angle) - a**2 - b**2) / (2 * np.cos(angle) ** 2))
     excess = np.concatenate([np.zeros_like(slopes[:1]), slopes.cumsum(axis=0)])
     excess = (excess - excess[middle]) * (width / (2 * np.pi))
-    return np.asarray(first[:, :, None] * second[:, None, :] + np.diff(np.diff(excess), axis=-2))
+    return np.asarray(
+        first[:, :, None] * second[:, None, :] + np.diff(np.diff(excess), axis=-2)
+    ).clip(0)
 
 
 def _least(losses: Floats) -> Floats:

@@ -17,7 +17,7 @@ _WIDTH = 128
 _MANY_PARTS = 40
 
 # A term's scale says how large the prior lets it be. They were chosen by held-out likelihood.
-_LEVEL_SCALE = 0.4
+_LEVEL_SCALE = 0.5
 _STRETCH_SCALE = 0.12
 _SPIKE_SCALE = 0.3
 _LONE_SPIKE_SCALE = 4.0

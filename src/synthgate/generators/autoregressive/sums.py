@@ -163,10 +163,11 @@ def _longest_remainder(parts: list[Any], column: NumberCells) -> float:
 def _roundings(
     fitted: Mapping[str, float], own: Mapping[str, NumberCells], column: str
 ) -> list[dict[str, float]]:
-    """Coefficients in whole numbers, then in whole steps a step, then as they were fitted."""
+    """Coefficients as signs, whole numbers, whole steps a step, and as they were fitted."""
     ratios = {name: own[column].step / (own[name].step or 1) or 1 for name in fitted}
     options: list[dict[str, float]] = []
     for option in (
+        {name: float(np.sign(round(c))) for name, c in fitted.items()},
         {name: float(round(c)) for name, c in fitted.items()},
         {name: round(c / ratios[name]) * ratios[name] for name, c in fitted.items()},
         fitted,

@@ -25,6 +25,8 @@ _CHECKS = 12
 _PATIENCE = 3
 _LEANING_COST = 1.0
 """What a nat of advantage for training rows counts against a nat of held-out likelihood."""
+_INDIFFERENCE = 0.15
+"""Of scores this close, the later is taken: an early network has not yet told real ties apart."""
 _MAX_WORK = 4e11
 """Rows seen × cells × hidden units: about a minute on one core."""
 _PENALTY_EVERY = 4
@@ -76,8 +78,9 @@ def _best(
         loss = network.surprise(held)
         gap = loss - network.surprise(seen[:, :_JUDGED_ROWS])
         score = loss + _LEANING_COST * gap
-        if best is None or score < least:
-            best, least, waited = (network, loss), score, 0
+        least = min(least, score)
+        if best is None or score < least + _INDIFFERENCE:
+            best, waited = (network, loss), 0
         elif (waited := waited + 1) == _PATIENCE:
             break
     assert best is not None
@@ -97,11 +100,13 @@ def _descent(
     affordable = _MAX_WORK / (batch * parameters.network(values).weights.size)
     steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
     weights = np.repeat(emphasis[:, None], batch, axis=1)
+    # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
+    precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 4)
     adam, average = Adam([values], (0.9, 0.99)), values.copy()
     for step, block in zip(range(1, steps + 1), _batches(codes, batch, rng), strict=False):
         network = parameters.network(values)
         gradient = parameters.gradient(network, block, weights)
-        parameters.add_prior(gradient, _PRIOR_PRECISION * batch / rows)
+        parameters.add_prior(gradient, precision * batch / rows)
         if penalty is not None and penalty.weight and step % _PENALTY_EVERY == 0:
             # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
             drawn = network.draw(batch, rng)
