@@ -69,4 +69,4 @@ def main(trials: int, settings: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 40, sys.argv[2:] or list(SETTINGS))
+    main(int(sys.argv[1]) if sys.argv[1:] else 30, sys.argv[2:] or list(SETTINGS))
