@@ -271,3 +271,16 @@ def test_a_dry_run_forecasts_the_gate_and_leaves_nothing_behind(home):
     assert expected["w1"].result == "inconclusive"
     assert expected["covg"].interval[0] < 0.85 < expected["covg"].interval[1]
     assert not home.exists()
+
+
+def test_real_identifiers_hidden_in_another_tools_table_never_go_out(tmp_path):
+    def with_notes(rows, seed, prefix=""):
+        first = seed % 2 * 100_000
+        note = pl.format(prefix + "seen by case {}", pl.int_range(first, first + rows))
+        return people(rows, seed).with_columns(notes=pl.when(pl.col("sex") == "F").then(note))
+
+    given = {"synthetic": with_notes(6_000, 2, "re: "), "holdout": with_notes(3_000, 1)}
+    release = sg.release(with_notes(6_000, 0), tmp_path / "out", **given, **OPEN)
+    written = pl.read_parquet(release.folder / "synthetic.parquet")
+    assert not written["notes"].str.contains("seen by case").any()
+    assert written["notes"].is_null().equals(written["sex"] == "M")

@@ -62,10 +62,7 @@ def not_kept(manifest: Manifest) -> list[str]:
     if dataset.dropped:
         lines.append(f"Left out: {_listed(dataset.dropped)}.")
     if fresh := [column.name for column in dataset.columns if column.not_modelled]:
-        fate = (
-            "not gated" if manifest.engine.generator == "external" else "made-up values, not gated"
-        )
-        lines.append(f"Not modelled ({fate}): {_listed(fresh)}.")
+        lines.append(f"Not modelled or gated, and filled with made-up values: {_listed(fresh)}.")
     if pooled := [f"{c.name} ({c.pooled:.1%})" for c in dataset.columns if c.pooled]:
         lines.append(f"Rare levels are pooled as “(other)” in {_listed(pooled)}.")
     lines.append("One person's history across rows is not kept: rows are judged one at a time.")

@@ -23,7 +23,7 @@ from synthgate.tables.settling import Types, parsed
 from synthgate.tables.source import Source
 from synthgate.tables.writing import write_table
 from synthgate.uncertainty.weights import WeightSummary
-from synthgate.workflow.foreign import comparable, known_types, rule_violations
+from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +48,17 @@ class Candidate:
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
     model: Model | None = None
+    given: Source | None = None
+    """Another tool's rows before their identifiers were replaced."""
 
     @property
     def gated(self) -> pl.DataFrame:
         return pl.DataFrame([each for each in self.sample if each.name not in self.not_modelled])
 
     def whole(self) -> pl.DataFrame | Source:
+        """Every row, for the disclosure tests."""
+        if self.given is not None:
+            return self.given
         if self.sample.height == self.rows:
             return self.sample
         return parsed(open_table(self.file), self.types)
@@ -104,20 +109,23 @@ def given_candidate(
     """Another tool's table, written afresh: no column, sheet or metadata goes out unjudged."""
     real_types = settle_types(training, spec, training.rho_left)
     real = parsed(training.open(), real_types)
-    table = comparable(synthetic, real_types, spec)
-    rows = table.summarise(len)
-    types = {
-        name: stored if stored.dtype == found.dtype else found
-        for (name, stored), found in zip(
-            real_types.items(), known_types(table).values(), strict=True
-        )
+    given = comparable(synthetic, real_types, spec)
+    real_sample = real.sample(sample_rows(len(real_types)), np.random.default_rng(seed))
+    # A foreign key is checked against its parent, which is public, so it may stay.
+    keys = {name for key in spec.rules.foreign_keys for name in key.columns}
+    identifiers = {
+        n: why for n, why in identifier_columns(real_sample, spec).items() if n not in keys
     }
+    if identifiers:
+        log.warning("Not gated, and replaced with fresh values: %s.", ", ".join(identifiers))
+    table = with_placeholders(given, {name: real_types[name] for name in identifiers}, spec, seed)
+    types = {
+        name: real_types[name] if real_types[name].dtype == found.dtype else found
+        for name, found in known_types(table).items()
+    }
+    rows, violations = table.summarise(len), rule_violations(table, real, spec)
     file, sample = _frozen(table.frames(), rows, types, training.origin, scratch, seed)
-    real_sample = real.sample(sample_rows(len(types)), np.random.default_rng(seed))
-    identifiers = identifier_columns(real_sample, spec)
-    return Candidate(
-        file, rows, sample, types, real_types, identifiers, rule_violations(table, real, spec)
-    )
+    return Candidate(file, rows, sample, types, real_types, identifiers, violations, given=given)
 
 
 def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float:

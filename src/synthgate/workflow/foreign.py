@@ -3,12 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
+from synthgate.generators.placeholders import Placeholder
 from synthgate.generators.prefixes import prefixes_of, roll_up
 from synthgate.generators.rules.ruleset import count_violations
 from synthgate.spec import Spec
 from synthgate.spec.rules import RulesSpec
+from synthgate.tables.identifiers import placeholder_kind
 from synthgate.tables.settling import Types, conformed
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType, type_of
@@ -29,6 +32,30 @@ def comparable(synthetic: Source, real_types: Types, spec: Spec) -> Source:
         if change["column"] in table.types and (change["scale"], change["offset"]) != (1, 0)
     }
     return replace(table.map(partial(_in_line, spec)), types={**table.types, **converted})
+
+
+def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Source:
+    """The table with fresh values in the columns of `types`. Their nulls stay where they are.
+
+    No metric judges an identifier or free text, and no test could clear it of every real name.
+    """
+    starts = np.cumsum([0, *table.summarise(lambda frame: [frame.height])])
+    fresh = {
+        name: Placeholder(placeholder_kind(name, stored, spec.column(name)) or "identifier")
+        for name, stored in types.items()
+    }
+
+    def filled(frame: pl.DataFrame, partition: int) -> pl.DataFrame:
+        rng = np.random.default_rng([seed, partition])
+        serials = np.arange(starts[partition], starts[partition + 1], dtype=np.uint64)
+        return frame.with_columns(
+            placeholder.values(serials, seed % 2**62, types[name], rng)
+            .set(frame[name].is_null(), None)
+            .alias(name)
+            for name, placeholder in fresh.items()
+        )
+
+    return replace(table.map(filled), types={**table.types, **types})
 
 
 def rule_violations(synthetic: Source, real: Source, spec: Spec) -> dict[str, int]:

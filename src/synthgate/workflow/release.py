@@ -17,6 +17,7 @@ from synthgate.gate.manifest import Manifest, Trace
 from synthgate.gate.signing import signing_key
 from synthgate.gate.verdict import Outcome, Verdict
 from synthgate.generators.model import Model, load_model
+from synthgate.generators.plan import check_plan
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.ledger import ACCOUNTANT, Ledger, Receipt
 from synthgate.privacy.split import HOLDOUT_SHARE, split
@@ -126,7 +127,8 @@ def release(
     if order.fits:
         check_fit(order.intake, order.allocation, kept=order.training_share)
     elif not intake.private:
-        order.intake.check_cells(intake.table.select(order.intake.types))
+        types = order.intake.check_cells(intake.table.select(order.intake.types))
+        check_plan(types, spec, private=False, unit_column=intake.unit_column)
     return _carry_out(order, Path(output), ledger, home)
 
 
