@@ -1,22 +1,25 @@
 """How ρ is shared out, and what so many rows can be expected to reveal. None of it reads a row."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from synthgate.generators.marginal.sample import sample_size
-from synthgate.generators.marginal.variables import Variable, variables_of
+from synthgate.generators.marginal.variables import variables_of
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import Spec
+from synthgate.spec.columns import ColumnSpec
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
 
-FIRST_VALUES = 0.07
-SECOND_VALUES = 0.07
-LEVEL_COUNTS = 0.04
+FIRST_SEARCH = 0.06
+SECOND_SEARCH = 0.06
+LAST_SEARCH = 0.15
+LEVEL_COUNTS = 0.07
 BIN_ROUND = 0.035
-ALL_BIN_ROUNDS = 0.45
-MAX_SCARCITY = 2.5
+LEAST_FOR_MARGINALS = 0.1
+MAX_SCARCITY = 2.2
 MAX_BIN_ROUNDS = 7
 
 
@@ -39,10 +42,13 @@ class Budget:
         """A step's share divided among the variables in it, up to thrice an even part of it."""
         return self.rho * share * self.scarcity / max(among, self.variables / 3)
 
+    def last_search(self, among: int) -> float:
+        return self.rho * LAST_SEARCH / max(among, 1)
+
 
 def value_delta(delta: float, unknown: int) -> float:
-    """The δ of one search for common values: each variable has at most two."""
-    return delta / (2 * max(unknown, 1))
+    """The δ of one search for common values: each variable has at most three."""
+    return delta / (3 * max(unknown, 1))
 
 
 def rows_per_level(
@@ -58,12 +64,18 @@ def rows_per_level(
     size = sample_size(rows, len(types))
     budget = Budget.of(curator, max(len(variables), 1), size)
     unknown = sum(variable.has_unknown_values for variable in variables)
-    needed = curator.threshold(budget.each(SECOND_VALUES, unknown), value_delta(delta, unknown))
+    texts = sum(
+        variable.has_unknown_values and not variable.type.is_ordered for variable in variables
+    )
+    # Of the text columns, about half usually have rare levels left for the last search.
+    needed = curator.threshold(
+        budget.last_search(math.ceil(texts / 2)), value_delta(delta, unknown)
+    )
     return math.ceil(needed * (max(rows / size, 1) if math.isfinite(rows) else 1))
 
 
 def shortfall(
-    types: Mapping[str, ColumnType],
+    types: Mapping[str, ColumnType | None],
     rows: float,
     spec: Spec,
     rho: float,
@@ -71,32 +83,38 @@ def shortfall(
     max_rows: int,
 ) -> str | None:
     """What the spec must declare if `rows` training rows are too few to discover it."""
-    curator, variables = _empty_curator(rho, delta, max_rows), variables_of(types, spec)
+    assumed = {name: known or _assumed_type(spec.column(name)) for name, known in types.items()}
+    curator, variables = _empty_curator(rho, delta, max_rows), variables_of(assumed, spec)
     budget = Budget.of(curator, max(len(variables), 1), sample_size(rows, len(types)))
     unknown = [variable for variable in variables if variable.levels is None]
-    ordered = [variable for variable in unknown if variable.type.is_ordered]
-    sigma = curator.sigma(1, budget.each(BIN_ROUND, len(ordered)))
+    binned = sum(variable.type.is_ordered for variable in unknown)
+    sigma = curator.sigma(1, budget.each(BIN_ROUND, binned))
     # The fullest octave of a bell curve around zero holds a sixth of its rows.
-    finds_bounds = rows / 6 >= 2 * sigma
-    finds_levels = rows / 2 >= rows_per_level(types, spec, rho, delta, max_rows, rows)
-    return missing_declarations(
-        [] if finds_bounds else [variable for variable in ordered if not variable.is_bounded],
-        [] if finds_levels else [variable for variable in unknown if not variable.type.is_ordered],
-    )
+    is_found = {
+        "bounds": rows / 6 >= 2 * sigma,
+        "levels": rows / 2 >= rows_per_level(assumed, spec, rho, delta, max_rows, rows),
+    }
+    needs = defaultdict(list)
+    for variable in unknown:
+        name, key = variable.part.column, "bounds" if variable.type.is_ordered else "levels"
+        if not (is_found[key] or variable.is_bounded or spec.column(name).bounds):
+            needs[key if types[name] else "bounds or levels"].append(name)
+    return too_few_rows(needs) if needs else None
 
 
-def missing_declarations(bounds: Sequence[Variable], levels: Sequence[Variable] = ()) -> str | None:
-    needs = [
-        f"{key} for {', '.join(repr(variable.part.column) for variable in variables)}"
-        for key, variables in (("bounds", bounds), ("levels", levels))
-        if variables
-    ]
-    if not needs:
-        return None
+def too_few_rows(needs: Mapping[str, Sequence[str]]) -> str:
+    """The message that asks for these keys of the spec, each for its columns."""
+    asked = (f"{key} for {', '.join(map(repr, names))}" for key, names in needs.items())
     return (
         "There are too few rows to discover every column's values privately: in a spec, "
-        f"declare {' and '.join(needs)}, or else use more rows or a larger ε."
+        f"declare {' and '.join(asked)}, or else use more rows or a larger ε."
     )
+
+
+def _assumed_type(column: ColumnSpec) -> ColumnType:
+    """A stand-in for a type that is still to be chosen. Any declared value parses as text."""
+    is_declared = column.levels or column.bounds or column.type == "text"
+    return ColumnType("text") if is_declared else ColumnType("float", "Float64")
 
 
 def _empty_curator(rho: float, delta: float, max_rows: int) -> Curator:

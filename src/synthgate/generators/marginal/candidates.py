@@ -1,5 +1,6 @@
 """The marginals that may be measured next. They follow from released values alone."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -18,11 +19,12 @@ from synthgate.generators.marginal.triangulation import (
 MAX_MODEL_CELLS = 20_000_000
 """No field is larger than this, whatever its number of variables."""
 CELLS_PER_VARIABLE = 50_000
-MAX_QUERY_CELLS = 5_000
+MAX_QUERY_CELLS = 1_500
 MAX_ORDER = 4
 MAX_PAIRS = 20_000
 MAX_WIDER = 1_500
 NARROW = 30
+FEW_CELLS = 40
 
 
 class Candidates:
@@ -85,8 +87,12 @@ class Candidates:
 
     def _resolutions(self, scope: Scope) -> list[Query]:
         options = zip(*(self._axes[variable].groupings for variable in scope), strict=True)
-        queries = [Query(scope, groupings) for groupings in options]
-        return list({query.shape: query for query in queries}.values())
+        queries = [Query(scope, next(options))]
+        for groupings in options:
+            finer, query = math.prod(queries[-1].shape), Query(scope, groupings)
+            if finer > FEW_CELLS and math.prod(query.shape) < finer:
+                queries.append(query)
+        return queries
 
 
 def _at_most(most: int, scopes: list[Scope], rng: np.random.Generator) -> list[Scope]:

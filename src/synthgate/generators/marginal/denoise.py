@@ -5,9 +5,11 @@ import numpy as np
 from synthgate.tables.types import Floats
 
 _SPACING = 0.3
-_RATIOS = np.r_[0.003, np.exp(_SPACING * np.arange(-10, 18))]
-_SPREADS = np.r_[0.003, _SPACING / 2 * _RATIOS[1:]]
-_PRIOR = np.r_[0.3, (1 + (np.log(_RATIOS[1:]) / 0.6) ** 2) ** -1.5]
+_LOG_GRID = _SPACING * np.arange(-10, 18)
+# The mixture's components: an empty cell, a cell that is as expected, and the grid.
+_RATIOS = np.r_[0.003, 1.0, np.exp(_LOG_GRID)]
+_SPREADS = np.r_[0.003, 0.03, _SPACING / 2 * np.exp(_LOG_GRID)]
+_PRIOR = np.r_[0.3, 2.0, (1 + (_LOG_GRID / 0.6) ** 2) ** -1.5]
 _PRIOR_CELLS = 3.0
 _ITERATIONS = 20
 

@@ -8,15 +8,19 @@ import numpy as np
 from synthgate.errors import InputError
 from synthgate.generators.codec.cells import LevelCells
 from synthgate.generators.marginal import budget as shares
-from synthgate.generators.marginal.budget import Budget, missing_declarations, value_delta
+from synthgate.generators.marginal.budget import Budget, too_few_rows, value_delta
 from synthgate.generators.marginal.sample import Sample
 from synthgate.generators.marginal.survey import Finding, LevelSurvey, NumberSurvey
 from synthgate.generators.marginal.variables import Variable
+from synthgate.privacy.curator import Frequent
 from synthgate.tables.binning import POOLED
 
 MAX_POOLED_SHARE = 0.9
+_TOLERABLE = 0.04
+"""A share of rows in rare levels that is not worth a last search."""
 _MIN_BIN_ROUNDS = 3
 
+Survey = LevelSurvey | NumberSurvey
 Found = dict[object, tuple[float, float]]
 """Common values, each with its noisy count and that count's variance."""
 
@@ -33,43 +37,60 @@ def discover(sample: Sample, variables: Sequence[Variable]) -> dict[Variable, Fi
     ]
     binned = [s for s in surveys if isinstance(s, NumberSurvey) and s.variable.levels is None]
     listed = [survey for survey in surveys if survey not in binned]
-    _measure(sample, listed, budget.each(shares.LEVEL_COUNTS, len(listed)), "counts of levels")
+    _count_levels(sample, listed, budget)
     _refine(sample, binned, budget)
     findings = {survey.variable: survey.finding() for survey in surveys}
     unfound = [
-        variable
+        variable.part.column
         for variable, finding in findings.items()
         if not (finding.cells.filled or variable.is_bounded or _is_all_null(finding, sample.rows))
         and variable.type.is_ordered
     ]
-    if message := missing_declarations(unfound):
-        raise InputError(message)
+    if unfound:
+        raise InputError(too_few_rows({"bounds": unfound}))
     return {v: finding for v, finding in findings.items() if not _is_free_text(v, finding)}
 
 
 def _common_values(
     sample: Sample, variables: Sequence[Variable], budget: Budget
 ) -> dict[Variable, Found]:
-    """Search all variables, then those with rows left unexplained again, at a lower threshold."""
+    """Search all variables, and then at lower thresholds those with rows left unexplained."""
     delta = value_delta(sample.curator.delta_left, len(variables))
     found: dict[Variable, Found] = {variable: {} for variable in variables}
-    for share in (shares.FIRST_VALUES, shares.SECOND_VALUES):
-        rho = budget.each(share, len(variables))
-        for variable in variables:
-            frequent = sample.frequent(variable, rho, delta)
-            for key, count in frequent.counts.items():
-                old, variance = found[variable].get(key, (0.0, math.inf))
-                pooled = 1 / (1 / variance + frequent.sigma**-2)
-                found[variable][key] = pooled * (old / variance + count / frequent.sigma**2), pooled
-        variables = [v for v in variables if _may_hide_more(v, found[v], sample.rows)]
+
+    def search(among: Sequence[Variable], rho: float) -> None:
+        for variable in among:
+            found[variable] = _merged(found[variable], sample.frequent(variable, rho, delta))
+
+    search(variables, budget.each(shares.FIRST_SEARCH, len(variables)))
+    again = [v for v in variables if _may_hide_more(v, found[v], sample.rows)]
+    search(again, budget.each(shares.SECOND_SEARCH, len(again)))
+    texts = [v for v in again if not v.type.is_ordered]
+    texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
+    search(texts, budget.last_search(len(texts)))
     return {variable: _worth_keeping(variable, found[variable], sample.rows) for variable in found}
 
 
+def _merged(found: Found, frequent: Frequent) -> Found:
+    merged = dict(found)
+    for key, count in frequent.counts.items():
+        old, variance = found.get(key, (0.0, math.inf))
+        pooled = 1 / (1 / variance + frequent.sigma**-2)
+        merged[key] = pooled * (old / variance + count / frequent.sigma**2), pooled
+    return merged
+
+
+def _unexplained(found: Found, rows: float) -> float:
+    """The rows whose value has not been found, less one standard deviation."""
+    counts, variances = np.reshape(list(found.values()), (-1, 2)).T
+    return float(rows - counts.sum() - math.sqrt(variances.sum()))
+
+
 def _may_hide_more(variable: Variable, found: Found, rows: float) -> bool:
-    if not any(key not in (None, 0) for key in found):
-        return not variable.type.is_ordered
-    counts, variances = np.array(list(found.values())).T
-    return bool(rows - counts.sum() > math.sqrt(variances.sum() + 4 * variances[0]))
+    """Numbers with no spike but zero are taken to be smooth."""
+    if variable.type.is_ordered and all(key in (None, 0) for key in found):
+        return False
+    return _unexplained(found, rows) > 0
 
 
 def _worth_keeping(variable: Variable, found: Found, rows: float) -> Found:
@@ -78,10 +99,19 @@ def _worth_keeping(variable: Variable, found: Found, rows: float) -> Found:
     return {key: entry for key, entry in found.items() if entry[0] >= least}
 
 
+def _count_levels(sample: Sample, surveys: Sequence[Survey], budget: Budget) -> None:
+    """The total error Σ cells·σ is least if each variable's ρ goes as cells^(2/3)."""
+    weights = np.array([min(survey.size, 100) for survey in surveys]) ** (2 / 3)
+    rho = budget.each(shares.LEVEL_COUNTS, len(surveys)) * len(surveys)
+    for survey, share in zip(surveys, weights / weights.sum(), strict=True):
+        _measure(sample, [survey], float(rho * share), f"levels of {survey.variable.part.column}")
+
+
 def _refine(sample: Sample, surveys: Sequence[NumberSurvey], budget: Budget) -> None:
     """Measure and re-cut the bins until they settle, or their share of the budget is gone."""
     rho = budget.each(shares.BIN_ROUND, len(surveys))
-    sigma, left = sample.curator.sigma(1, rho), shares.ALL_BIN_ROUNDS * budget.rho
+    sigma = sample.curator.sigma(1, rho)
+    left = sample.curator.rho_left - shares.LEAST_FOR_MARGINALS * budget.rho
     for done in range(shares.MAX_BIN_ROUNDS):
         surveys = [survey for survey in surveys if survey.plan(sigma) or done < _MIN_BIN_ROUNDS]
         left -= rho * len(surveys)
@@ -89,9 +119,7 @@ def _refine(sample: Sample, surveys: Sequence[NumberSurvey], budget: Budget) -> 
             _measure(sample, surveys, rho, "bounds and bins")
 
 
-def _measure(
-    sample: Sample, surveys: Sequence[LevelSurvey | NumberSurvey], rho: float, purpose: str
-) -> None:
+def _measure(sample: Sample, surveys: Sequence[Survey], rho: float, purpose: str) -> None:
     if not surveys:
         return
     noisy, sigma = sample.histograms([survey.count for survey in surveys], rho, purpose)
@@ -102,7 +130,7 @@ def _measure(
 
 def _is_all_null(finding: Finding, rows: float) -> bool:
     nulls, variance = finding.tally.counts[-1], finding.tally.variances[-1]
-    return nulls > 0 and rows - nulls < 0.02 * rows + 10 * math.sqrt(variance)
+    return nulls > rows / 2 and rows - nulls < 0.02 * rows + 10 * math.sqrt(variance)
 
 
 def _is_free_text(variable: Variable, finding: Finding) -> bool:

@@ -39,6 +39,11 @@ class Axis:
     groupings: tuple[Grouping, ...]
     """One for each resolution."""
 
+    @property
+    def ordered(self) -> int:
+        """How many of its cells lie on a line."""
+        return 0 if isinstance(self.cells, LevelCells) else self.cells.filled
+
     @classmethod
     def of(cls, finding: Finding, sigma: float, rows: float) -> "Axis":
         """Cells that stand well clear of the noise `sigma` of the marginals to come."""
@@ -48,6 +53,8 @@ class Axis:
         least = CELL_SIGMAS * sigma
         grouped = replace(cells, cell=runs(cells.mass, most, least))
         tally = finding.tally.summed(_with_null(grouped.cell, cells.nullable))
+        guesses = np.r_[_guessed(grouped, finding.bins), [0.0] * cells.nullable]
+        tally = replace(tally, variances=tally.variances + guesses)
         groupings = tuple(
             Grouping(np.arange(grouped.size))
             if is_levels or groups is None
@@ -76,6 +83,15 @@ def runs(mass: Floats, groups: int, least: float = 0.0) -> NDArray[np.intp]:
             labels = np.floor((stretch.cumsum() - stretch / 2) / total * parts)
             starts[start:end] = np.diff(np.minimum(labels, parts - 1), prepend=-1) > 0
     return np.maximum(starts.cumsum() - 1, 0)
+
+
+def _guessed(cells: Cells, bins: NDArray[np.intp]) -> Floats:
+    """Each cell's variance from cutting bins by a guessed shape. Fuller bins hide more."""
+    is_part = bins >= 0
+    parts = np.zeros((cells.filled, bins.max(initial=0) + 1))
+    np.add.at(parts, (cells.cell[is_part], bins[is_part]), cells.mass[is_part])
+    wholes = parts.sum(axis=0)
+    return (parts * (wholes - parts)) @ wholes / (wholes.sum() or 1)
 
 
 def _with_null(groups: NDArray[np.intp], nullable: bool) -> NDArray[np.intp]:

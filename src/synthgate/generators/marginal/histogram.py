@@ -42,6 +42,9 @@ class Tally:
             (sigma**2 * (1 - 1 / parts) + variances / parts**2)[parent],
         )
 
+    def joined(self, other: "Tally") -> "Tally":
+        return Tally(np.r_[self.counts, other.counts], np.r_[self.variances, other.variances])
+
     def summed(self, groups: NDArray) -> "Tally":
         return Tally(np.bincount(groups, self.counts), np.bincount(groups, self.variances))
 
@@ -56,15 +59,20 @@ class Histogram:
     """Whether the edges are known to lie around the values, and not over the whole line."""
 
     @classmethod
-    def over_octaves(cls, low: float, high: float, grid: int) -> "Histogram":
+    def over_octaves(cls, low: float, high: float, grid: int, pins: Floats) -> "Histogram":
         powers = _OCTAVES[grid <= _OCTAVES]
-        edges = np.unique(np.clip(np.r_[-powers, 0, powers], float(low), float(high + grid)))
+        edges = np.unique(np.clip(np.r_[-powers, 0, powers, pins], float(low), float(high + grid)))
         return cls(edges, Tally.unknown(len(edges) + 1), is_located=False)
 
     @classmethod
-    def between(cls, low: float, high: float, rows: float) -> "Histogram":
-        tally = Tally(np.array([0.0, rows, 0.0]), np.full(3, np.inf))
-        return cls(np.array([low, high], float), tally, is_located=True)
+    def between(cls, low: float, high: float, rows: float, pins: Floats) -> "Histogram":
+        """Bounds, with a guess of the rows inside that only guides the first cut."""
+        edges = np.unique(np.r_[float(low), pins, float(high)])
+        counts = np.r_[0, rows * np.diff(edges / (edges[-1] - edges[0] or 1)), 0]
+        return cls(edges, Tally(counts, np.full(len(counts), np.inf)), is_located=True)
+
+    def bins_of(self, positions: NDArray) -> NDArray[np.intp]:
+        return np.searchsorted(self.edges, positions.astype(float), "right")
 
     def parts(self, sigma: float, least_width: float) -> NDArray[np.intp]:
         """How many parts each bin is worth cutting into."""
@@ -85,24 +93,26 @@ class Histogram:
         return np.rint(edges) if grid else edges
 
     def measured(
-        self, parts: NDArray[np.intp], edges: Floats, noisy: Floats, sigma: float
+        self, parts: NDArray[np.intp], edges: Floats, noisy: Floats, sigma: float, pins: Floats
     ) -> "Histogram":
-        """This histogram after counting on `edges`, with each run of faint bins made one."""
+        """This histogram after counting on `edges`. Faint bins merge, but not across `pins`."""
         tally = self.tally.updated(noisy, sigma, parts)
         # Judging later rounds against their own σ lets them refute a fluke of the first.
-        clear = tally.counts >= 3 * sigma if self.is_located else _clear_octaves(tally)
+        clear = tally.counts >= 3 * sigma if self.is_located else _clear_octaves(edges, tally)
         clear[[0, -1]] = False
         clear[1:-1] &= np.diff(edges) > 0
-        if not clear.any():
+        kept = clear[:-1] | clear[1:] | np.isin(edges, pins)
+        if not kept.any():
             return Histogram(edges, tally, self.is_located)
-        kept = clear[:-1] | clear[1:]
         return Histogram(edges[kept], tally.summed(np.r_[0, kept.cumsum()]), is_located=True)
 
 
-def _clear_octaves(tally: Tally) -> NDArray[np.bool_]:
+def _clear_octaves(edges: Floats, tally: Tally) -> NDArray[np.bool_]:
     """Octaves that stand out from hundreds of empty ones, alone or with their neighbours."""
     scores = tally.counts / np.sqrt(tally.variances)
     together = np.convolve(scores, np.ones(3), "same") / np.sqrt(3)
     clear = (scores >= 4.2) | ((together >= 4.2) & (scores >= 2))
-    beside = np.convolve(clear, np.ones(3), "same") > 0
-    return clear | (beside & (scores >= 2))
+    # Those of about the same magnitude, of either sign, are likely to hold rows too.
+    sizes = np.log2(np.abs(np.r_[edges[0], edges] + np.r_[edges, edges[-1]]) + 1e-300)
+    is_near = (np.abs(sizes[:, None] - sizes[clear]) < 1.5).any(axis=1)
+    return clear | (is_near & (scores >= 2))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from synthgate.generators.marginal.histogram import Tally
 from synthgate.generators.marginal.triangulation import Scope
 from synthgate.tables.types import Floats
 
-SLACK = 0.02
-FINAL_SWEEPS = 8
+_SLACK = 0.02
+_NUDGES = 8
+_FINAL_SWEEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +57,9 @@ class Fit:
     def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes = axes
         self.measurements: dict[Scope, list[Measurement]] = {}
-        self.margins = [axis.tally for axis in axes]
+        self.rows = self._total()
+        self.margins = [self._pooled(variable) for variable in range(len(axes))]
         """The best estimate of each variable's counts, from all that measured it."""
-        self.rows = _total(self.margins)
         self.shares = [shares_of(margin) for margin in self.margins]
         self.field = Field(
             [axis.cells.size for axis in axes],
@@ -70,19 +71,33 @@ class Fit:
         blank = {query.scope: query.fine(np.ones(query.shape)) for query, _, _ in batch}
         self.field = Field(self.field.sizes, blank | self.field.factors)
         for query, noisy, sigma in batch:
-            expected = query.coarse(self.field.marginal(query.scope))
-            expected = expected + 1e-3 * self._raked(query, np.ones(noisy.shape))
-            target = posterior_mean(noisy, expected * self.rows, sigma)
             earlier = self.measurements.setdefault(query.scope, [])
-            earlier.append(Measurement(query, noisy, sigma, target))
-        self._reconcile({variable for query, _, _ in batch for variable in query.scope})
+            earlier.append(Measurement(query, noisy, sigma, noisy))
+        variables = {variable for scope in blank for variable in scope}
+        self.rows = self._total()
+        for variable in variables:
+            self.margins[variable] = self._pooled(variable)
+            self.shares[variable] = shares_of(self.margins[variable])
+        for scope, measurements in self.measurements.items():
+            # Denoising again lets measurements that share a pair add up their evidence.
+            if scope in blank or any(len(set(scope) & set(new)) > 1 for new in blank):
+                measurements[:] = map(self._denoised, measurements)
+            elif variables.intersection(scope):
+                measurements[:] = (self._aligned(each, each.target) for each in measurements)
         self.field.sweep(partial(self._correction, 1.0), 2)
 
     def finish(self) -> None:
         """Shortening steps settle on a compromise between targets that noise has set at odds."""
-        for sweep in range(FINAL_SWEEPS):
+        for measurements in self.measurements.values():
+            measurements[:] = map(self._denoised, measurements)
+        for sweep in range(_FINAL_SWEEPS):
             self.field.sweep(partial(self._correction, 2 / (2 + sweep)))
         self.field.sweep(partial(self._correction, 0.0), 3)
+
+    def shares_on(self, query: Query) -> list[Floats]:
+        """The best estimate of each of the query's margins."""
+        pairs = zip(query.scope, query.groupings, strict=True)
+        return [np.bincount(grouping.groups, self.shares[v]) for v, grouping in pairs]
 
     def divergence(self) -> float:
         """The mean of KL(target ‖ field) over the marginals, which each step of the fit lowers."""
@@ -99,22 +114,23 @@ class Fit:
         change = np.ones(current.shape)
         for each in self.measurements[scope] if step else ():
             # Differences far below the noise are not worth a large factor.
-            slack = SLACK * each.sigma / self.rows
+            slack = _SLACK * each.sigma / self.rows
             ratios = (each.target + slack) / (each.query.coarse(current * change) + slack)
             change *= each.query.fine(ratios**step)
         return change
 
-    def _reconcile(self, variables: set[int]) -> None:
-        """Pool what is known of these variables' margins, and bring the targets into line."""
-        for variable in variables:
-            self.margins[variable] = self._pooled(variable)
-            self.shares[variable] = shares_of(self.margins[variable])
-        for scope, measurements in self.measurements.items():
-            if variables.intersection(scope):
-                measurements[:] = [
-                    replace(each, target=self._raked(each.query, each.target))
-                    for each in measurements
-                ]
+    def _denoised(self, measurement: Measurement) -> Measurement:
+        """The measurement with a new target, taking the field as the prior."""
+        query = measurement.query
+        independent = reduce(np.multiply.outer, self.shares_on(query))
+        expected = query.coarse(self.field.marginal(query.scope)) + 1e-3 * independent
+        counts = posterior_mean(measurement.noisy, expected * self.rows, measurement.sigma)
+        return self._aligned(measurement, counts / self.rows)
+
+    def _aligned(self, measurement: Measurement, target: Floats) -> Measurement:
+        margins = self.shares_on(measurement.query)
+        target = nudged(target, margins, measurement.sigma / self.rows)
+        return replace(measurement, target=raked(target, margins, 1))
 
     def _pooled(self, variable: int) -> Tally:
         """Weighted least squares over discovery's counts and every measurement's margin."""
@@ -128,11 +144,34 @@ class Fit:
                 precision += weight * (groups[:, None] == groups)
                 weighted += weight * margin[groups]
         covariance = np.linalg.inv(precision)
-        return Tally(covariance @ weighted, np.diag(covariance))
+        counts, with_total = covariance @ weighted, covariance.sum(axis=1)
+        # The counts must add up to the rows, and those known least well give way most.
+        counts += with_total / with_total.sum() * (self.rows - counts.sum())
+        return Tally(counts, np.diag(covariance))
 
-    def _raked(self, query: Query, table: Floats) -> Floats:
-        pairs = zip(query.scope, query.groupings, strict=True)
-        return raked(table, [np.bincount(each.groups, self.shares[v]) for v, each in pairs])
+    def _total(self) -> float:
+        """The number of rows, from the sum of every table that was measured."""
+        sums = [(axis.tally.counts.sum(), axis.tally.variances.sum()) for axis in self.axes]
+        for measurements in self.measurements.values():
+            sums += [(each.noisy.sum(), each.noisy.size * each.sigma**2) for each in measurements]
+        totals, variances = np.array(sums or [(1.0, 1.0)]).T
+        return max(float(np.average(totals, weights=1 / variances)), 1.0)
+
+
+def nudged(table: Floats, margins: Sequence[Floats], sigma: float) -> Floats:
+    """The table moved toward its margins, each cell in proportion to its variance.
+
+    Scaling would put the whole of a margin's error on its largest cell, which is known as well as
+    any. A cell below the noise is taken to be uncertain by about its own size.
+    """
+    axes = tuple(range(table.ndim))
+    for _ in range(_NUDGES):
+        for axis, margin in enumerate(margins):
+            variances = 1 / (sigma**-2 + (table + 1e-30) ** -2)
+            gap = margin - project(table, axes, (axis,))
+            steps = spread(gap / project(variances, axes, (axis,)), (axis,), axes)
+            table = np.clip(table + steps * variances, table / 3, table * 3)
+    return table
 
 
 def raked(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
@@ -149,14 +188,6 @@ def shares_of(tally: Tally) -> Floats:
     """Shares that are all above zero, so that every cell can be a condition."""
     counts = np.maximum(nonnegative(tally.counts), 0.05)
     return counts / counts.sum()
-
-
-def _total(margins: Sequence[Tally]) -> float:
-    if not margins:
-        return 1.0
-    totals = [margin.counts.sum() for margin in margins]
-    precisions = [1 / margin.variances.sum() for margin in margins]
-    return max(float(np.average(totals, weights=precisions)), 1.0)
 
 
 def fit_to(field: Field, targets: Mapping[Scope, Floats]) -> Field:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,58 +13,88 @@ from synthgate.generators.marginal.variables import Variable
 from synthgate.tables.types import Floats
 
 _TAIL_SCALES = 6.0
-"""An exponential fall is followed for this many of its scales."""
+"""An exponential fall is followed until it holds less than a row, or for this many scales."""
 
-Piece = tuple[float, float, float, float]
-"""Its lowest and highest position, its count and the count's variance."""
+
+class Piece(NamedTuple):
+    low: float
+    high: float
+    rows: float
+    variance: float
+    bin: int = -1
+    """The bin of whose count it has a guessed part; -1 for a spike, which was counted alone."""
 
 
 def pieces_of(
     variable: Variable, spikes: Numbers, tally: Tally, histogram: Histogram | None
-) -> tuple[Numbers, Numbers, Tally]:
-    """The lows, highs and counts of disjoint pieces in order. `tally` counts the spikes."""
+) -> list[Piece]:
+    """Closed, disjoint pieces in order. `tally` counts the spikes."""
     points = spikes.tolist()
-    pieces: list[Piece] = list(zip(points, points, tally.counts, tally.variances, strict=True))
-    for start, end, count, variance in _sloped(variable, histogram) if histogram else ():
+    pieces = list(map(Piece, points, points, tally.counts, tally.variances))
+    for start, end, rows, variance, index in (
+        _sloped(variable, histogram, spikes, tally) if histogram else ()
+    ):
         stretches = list(_around(variable, start, end, points))
         widths = np.array([float(high - low + variable.grid) for low, high in stretches])
         for (low, high), share in zip(stretches, widths / (widths.sum() or 1), strict=True):
-            pieces.append((low, high, count * share, variance * share))
-    pieces.sort()
-    lows, highs, counts, variances = ([piece[i] for piece in pieces] for i in range(4))
-    return variable.array(lows), variable.array(highs), Tally(np.array(counts), np.array(variances))
+            pieces.append(Piece(low, high, rows * share, variance * share, index))
+    return sorted(pieces)
 
 
-def _sloped(variable: Variable, histogram: Histogram) -> Iterator[Piece]:
+def tally_of(variable: Variable, pieces: list[Piece], histogram: Histogram | None) -> Tally:
+    """The rows that each piece stands for: a bin that got no piece counts in the piece below."""
+    tally = Tally(*np.reshape([(piece.rows, piece.variance) for piece in pieces], (-1, 2)).T)
+    if not (histogram and pieces):
+        return tally
+    edges = _closed_edges(variable, histogram)
+    lost = np.setdiff1d(np.flatnonzero(np.diff(edges)), [piece.bin for piece in pieces])
+    below = np.searchsorted([float(piece.low) for piece in pieces], edges[lost], "right") - 1
+    owners = np.r_[np.arange(len(pieces)), np.maximum(below, 0)]
+    return tally.joined(histogram.tally[lost]).summed(owners)
+
+
+def _sloped(
+    variable: Variable, histogram: Histogram, spikes: Numbers, tally: Tally
+) -> Iterator[Piece]:
     """Half-open slices of the bins, with counts that fall away from denser neighbours."""
     edges = _closed_edges(variable, histogram)
     widths = np.diff(edges)
-    needed = np.r_[2.0, np.ones(len(widths) - 2), 2.0]
-    if variable.grid:
-        needed[[0, -1]] = 2.5
-    # A tail that would give values a sign that no bin has needs better evidence.
-    needed[[0, -1]] += 2 * (histogram.edges[[0, -1]] == 0)
-    is_kept = histogram.tally.exceeds(needed) & (widths > 0)
-    counts = np.where(is_kept, histogram.tally.counts, 0.0)
-    if variable.is_bounded and not counts[1:-1].any():
-        counts = np.r_[0, widths[1:-1] / widths[1:-1].sum() * 1e-3, 0]
+    at_spikes = np.bincount(histogram.bins_of(spikes), tally.counts, len(widths))
+    counts = _credible(histogram, widths, at_spikes)
     falls = _falls(widths, counts)
+    falls[[0, -1]] = _falls(widths, counts + np.r_[0, at_spikes[1:-1], 0])[[0, -1]]
     for index in np.flatnonzero(counts):
         start, end, fall = edges[index], edges[index + 1], falls[index]
-        if abs(fall) > _TAIL_SCALES:
-            reach = max(widths[index] * (_TAIL_SCALES / abs(fall)), variable.grid)
+        # Days stay in flat bins with sharp ends, inside which the weekday picks one.
+        is_flat = variable.part.role == "day"
+        scales = 1.0 if is_flat else float(np.clip(math.log1p(counts[index]), 1, _TAIL_SCALES))
+        if abs(fall) > scales:
+            reach = max(widths[index] * (scales / abs(fall)), variable.grid)
             start, end = (start, start + reach) if fall > 0 else (end - reach, end)
-            fall = math.copysign(_TAIL_SCALES, fall)
-        # Days stay in whole bins, inside which the weekday picks one.
-        slices = 1 if variable.part.role == "day" else 4 + 2 * int(abs(fall))
+            fall = math.copysign(scales, fall)
+        slices = 1 if is_flat else 4 + 2 * int(abs(fall))
         cuts = np.linspace(start, end, slices + 1)
         cuts = np.unique(np.rint(cuts) if variable.grid else cuts)
         if len(cuts) < 2:
             continue
         places = (cuts - cuts[0]) / (cuts[-1] - cuts[0])
         shares = np.diff(np.expm1(-fall * places) / np.expm1(-fall) if fall else places)
-        variance = min(histogram.tally.variances[index], 1e18)
-        yield from zip(cuts[:-1], cuts[1:], counts[index] * shares, variance * shares, strict=True)
+        variance = histogram.tally.variances[index]
+        for low, high, share in zip(cuts[:-1], cuts[1:], shares, strict=True):
+            yield Piece(low, high, counts[index] * share, variance * share, index)
+
+
+def _credible(histogram: Histogram, widths: Floats, at_spikes: Floats) -> Floats:
+    """The counts of the bins that are likelier to hold rows than not, and 0 for the others."""
+    tally, tails, inner = histogram.tally, [0, -1], [1, -2]
+    needed = np.full(len(widths), 2.0)
+    # A tail may hold anything up to its neighbour's count. The wider that range, in standard
+    # deviations, the less a small count speaks for it (the Bayes factor against an empty tail).
+    ranges = (tally.counts + at_spikes)[inner] / np.sqrt(tally.variances[tails])
+    needed[tails] = np.minimum(np.sqrt(2 * np.log(np.maximum(ranges, 2))), 4)
+    # A tail that would give values a sign that no bin has needs more.
+    needed[tails] += 2.5 * (histogram.edges[tails] == 0)
+    return np.where(tally.exceeds(needed) & (widths > 0), tally.counts, 0.0)
 
 
 def _closed_edges(variable: Variable, histogram: Histogram) -> Floats:

@@ -11,8 +11,7 @@ from synthgate.generators.marginal.marginals import Fit, fit_to, raked
 from synthgate.generators.marginal.triangulation import Scope
 from synthgate.tables.types import Floats
 
-_UNSEEN_SIGMAS = 1.0
-_SHAPE_ERROR = 0.05
+_UNSEEN_SIGMAS = 1.5
 
 
 @dataclass(frozen=True)

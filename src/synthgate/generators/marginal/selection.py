@@ -4,12 +4,14 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import groupby
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.generators.codec.table import Codec
-from synthgate.generators.marginal.candidates import Candidates
+from synthgate.generators.marginal.candidates import MAX_ORDER, Candidates
 from synthgate.generators.marginal.field import count
 from synthgate.generators.marginal.marginals import Fit, Query
 from synthgate.generators.marginal.sample import Rows, Sample
@@ -18,32 +20,34 @@ from synthgate.tables.types import Floats
 
 logger = logging.getLogger(__name__)
 
-SELECTION = 0.12
-PENALTY = 1.0
-ROUNDS = 2.1
-BATCHES = 16
-OFF_TARGET = 0.6
+SELECTION_SHARE = 0.12
+MARGINALS_PER_VARIABLE = 2.3
+"""At a clarity of 1,500, which is that of 40,000 rows and 15 columns at ε = 1."""
+_BATCHES = 16
+_TYPICAL_CELLS = 100
+_CHEAPEST = 0.7
+_NOISE_DEVIATIONS = 1.3
+_OFF_TARGET = 0.7
+_MAX_COUNTED = 5e8
+"""The most drawn rows times queries that one batch may count."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How many marginals are measured, and at what cost each."""
+    """About how many marginals are measured, and the ρ for choosing and measuring a typical one."""
 
-    measurements: int
-    select_rho: float
-    measure_rho: float
+    marginals: int
+    rho: float
     sigma: float
 
     @classmethod
     def of(cls, curator: Curator, variables: int, rows: float) -> "Schedule":
         """More marginals, the further the counts stand above the noise."""
-        rho = curator.rho_left
-        clarity = rows / curator.sigma(math.sqrt(variables), rho)
-        each = min(ROUNDS * (clarity / 1500) ** 0.3, 4.0, variables / 4)
-        measurements = max(round(each * variables), variables - 1, 1)
-        measure_rho = (1 - SELECTION) * rho / measurements
-        select_rho = SELECTION * rho / measurements
-        return cls(measurements, select_rho, measure_rho, curator.sigma(1, measure_rho))
+        clarity = rows / curator.sigma(math.sqrt(variables), curator.rho_left)
+        each = min(MARGINALS_PER_VARIABLE * (clarity / 1500) ** 0.3, 4.0, variables / 3)
+        marginals = max(round(each * variables), variables - 1, 1)
+        rho = curator.rho_left / marginals
+        return cls(marginals, rho, curator.sigma(1, (1 - SELECTION_SHARE) * rho))
 
 
 @dataclass(frozen=True)
@@ -59,74 +63,91 @@ class Selection:
     def improve(self, fit: Fit) -> None:
         """Spend what is left of the budget."""
         candidates = Candidates(fit.axes)
-        size = math.ceil(self.schedule.measurements / BATCHES)
-        logger.info("Measuring %d marginals", self.schedule.measurements)
+        size = math.ceil(self.schedule.marginals / _BATCHES)
+        logger.info("Measuring about %d marginals", self.schedule.marginals)
         while self._can_afford() and (queries := candidates.queries(self.rng)):
             batch = []
             for query in self._choices(queries, fit):
                 if candidates.admit(query.scope):
-                    batch.append((query, *self._measure(query)))
+                    batch.append((query, *self._measure(query, fit)))
                 if len(batch) == size:
                     break
             fit.add(batch)
         fit.finish()
 
+    @property
+    def _marginals_left(self) -> float:
+        return self.sample.curator.rho_left / self.schedule.rho
+
     def _can_afford(self) -> bool:
-        cost = self.schedule.select_rho + self.schedule.measure_rho
-        return self.sample.curator.rho_left >= cost * (1 - 1e-9)
+        return self._marginals_left >= 0.5
 
     def _choices(self, queries: Sequence[Query], fit: Fit) -> Iterator[Query]:
         """Queries with no variable in common, each chosen by the exponential mechanism."""
-        gains = Gains(self, queries, fit)
-        members = np.array([(query.scope * 4)[:4] for query in queries])
+        drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / len(queries)), 4_000, 100_000))
+        codes = fit.field.draw(drawn, self.rng)
+        gains = Gains(self.codec, queries, codes, fit.rows / drawn, self.schedule.sigma)
+        members = np.array([(query.scope * MAX_ORDER)[:MAX_ORDER] for query in queries])
+        is_target = np.array([part.column == self.target for part in self.codec.cells])
+        weights = np.where(is_target[members].any(axis=1) | ~is_target.any(), 1.0, _OFF_TARGET)
         places = np.arange(len(queries))
         while len(places) and self._can_afford():
+            # The first choices are plain to see, and later ones closer: the price rises as they go.
+            price = 1.6 - 1.2 * self._marginals_left / self.schedule.marginals
             index = self.sample.curator.select(
                 self.sample.sealed,
-                lambda rows, places=places: gains(rows)[places],  # type: ignore[misc]
+                partial(gains.weighted, weights, places),
                 sensitivity=1,
-                rho=self.schedule.select_rho,
+                rho=price * SELECTION_SHARE * self.schedule.rho,
                 purpose="choice of a marginal",
             )
             query = queries[places[index]]
             yield query
             places = places[~np.isin(members[places], query.scope).any(axis=1)]
 
-    def _measure(self, query: Query) -> tuple[Floats, float]:
+    def _measure(self, query: Query, fit: Fit) -> tuple[Floats, float]:
+        """The total error Σ cells·σ is least if each marginal's ρ goes as cells^(2/3)."""
+        expected = reduce(np.multiply.outer, fit.shares_on(query)) * fit.rows
+        cells = np.minimum(expected / self.schedule.sigma, 1).sum()
+        price = float(np.clip((cells / _TYPICAL_CELLS) ** (2 / 3), _CHEAPEST, 2.0))
+        price *= 1 - SELECTION_SHARE
+        is_last = self._marginals_left - price < 0.5
         names = [part.column for part in self.codec.cells]
         noisy = self.sample.curator.measure(
             self.sample.sealed,
             lambda rows: query.coarse(rows.table(self.codec, query.scope)),
             sensitivity=1,
-            rho=min(self.schedule.measure_rho, self.sample.curator.rho_left),
+            rho=self.sample.curator.rho_left if is_last else price * self.schedule.rho,
             purpose=f"marginal of {', '.join(names[variable] for variable in query.scope)}",
         )
         return noisy.values, noisy.sigma
 
 
+@dataclass(frozen=True, eq=False)
 class Gains:
     """For each query, the error that measuring it could remove: Σ max(|real - model| - noise, 0).
 
     A row moves one cell of `real` by 1, so it moves a gain by at most 1.
     """
 
-    def __init__(self, selection: Selection, queries: Sequence[Query], fit: Fit) -> None:
-        self._selection, self._queries, self._fit = selection, queries, fit
+    codec: Codec
+    queries: Sequence[Query]
+    drawn: NDArray[np.int32]
+    """Codes drawn from the field, each of which stands for `scale` rows."""
+    scale: float
+    sigma: float
 
-    def __call__(self, rows: Rows) -> Floats:
-        return rows.remembered(self, lambda: np.array(list(self._gains(rows))))
+    def weighted(self, weights: Floats, places: NDArray[np.intp], rows: Rows) -> Floats:
+        """Some of the gains, times weights of at most 1."""
+        gains = rows.remembered(self, lambda: np.array(list(self._each(rows))))
+        return (weights * gains)[places]
 
-    def _gains(self, rows: Rows) -> Iterator[float]:
-        selection, fit = self._selection, self._fit
-        drawn = int(np.clip(min(fit.rows, 5e8 / len(self._queries)), 4_000, 60_000))
-        codes, scale = fit.field.draw(drawn, selection.rng), fit.rows / drawn
-        names = [part.column for part in selection.codec.cells]
-        aim = {variable for variable, name in enumerate(names) if name == selection.target}
-        for scope, queries in groupby(self._queries, lambda query: query.scope):
-            real = rows.table(selection.codec, scope)
-            both = np.stack([real, scale * count(codes, scope, fit.field.sizes)], axis=-1)
-            weight = OFF_TARGET if aim and aim.isdisjoint(scope) else 1.0
+    def _each(self, rows: Rows) -> Iterator[float]:
+        sizes = self.codec.sizes
+        for scope, queries in groupby(self.queries, lambda query: query.scope):
+            tables = rows.table(self.codec, scope), self.scale * count(self.drawn, scope, sizes)
+            both = np.stack(tables, axis=-1)
             for query in queries:
-                actual, model = query.coarse(both).reshape(-1, 2).T
-                noise = PENALTY * np.sqrt(selection.schedule.sigma**2 + scale * model)
-                yield weight * np.maximum(np.abs(actual - model) - noise, 0).sum()
+                real, model = query.coarse(both).reshape(-1, 2).T
+                noise = _NOISE_DEVIATIONS * np.sqrt(self.sigma**2 + self.scale * model)
+                yield np.maximum(np.abs(real - model) - noise, 0).sum()

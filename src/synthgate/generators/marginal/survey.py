@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from synthgate.generators.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.generators.marginal.denoise import nonnegative
 from synthgate.generators.marginal.histogram import Histogram, Tally
-from synthgate.generators.marginal.pieces import pieces_of
+from synthgate.generators.marginal.pieces import Piece, pieces_of, tally_of
 from synthgate.generators.marginal.sample import Counts
 from synthgate.generators.marginal.variables import Variable
 from synthgate.tables.binning import POOLED, Levels
@@ -17,6 +17,7 @@ from synthgate.tables.types import Floats
 
 EVIDENT = 3.5
 """A count is taken to be above zero from this many standard deviations."""
+_SEARCH_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Finding:
     cells: Cells
     tally: Tally
     """One count a cell: null's is last, if there is one."""
+    bins: NDArray[np.intp]
+    """For each level or piece, the bin of whose count it has a guessed part, or -1."""
 
 
 class LevelSurvey:
@@ -37,7 +40,7 @@ class LevelSurvey:
         self._levels = tuple(level for level in known if isinstance(level, str))
         if variable.levels is None:
             self._levels = tuple(level for level in self._levels if level != POOLED)
-        self._tally = _tally_of([None, *self._levels, POOLED], found)
+        self._tally = _searched([None, *self._levels, POOLED], found)
         self.size = len(self._levels) + 2
 
     def count(self, frame: pl.DataFrame) -> Counts:
@@ -53,10 +56,12 @@ class LevelSurvey:
         is_pooled = tally.exceeds(EVIDENT)[-1] or not (self._levels or nullable)
         if is_declared or not is_pooled:
             tally, levels = tally[:-1], levels[:-1]
-        tally = _possible(tally, nullable, is_declared)
+        if is_declared and _is_empty(tally, nullable):
+            tally = tally[:0]
         order = np.argsort(-tally.counts, kind="stable")
         cells = LevelCells.of(tuple(levels[index] for index in order), nullable)
-        return _finding(cells, tally[order], null)
+        cells = replace(cells, mass=_mass(tally.counts[order], is_declared))
+        return _finding(cells, tally[order], null, np.full(len(order), -1))
 
 
 class NumberSurvey:
@@ -74,12 +79,16 @@ class NumberSurvey:
             known, likely = set(variable.levels.tolist()), set()
         self._spikes = variable.array(sorted(x for x in known | likely if low <= x <= high))  # type: ignore[operator, type-var]
         self._is_known = np.array([spike in known for spike in self._spikes.tolist()], bool)
-        self._tally = _tally_of([None, *self._spikes.tolist()], found)
+        self._tally = _searched([None, *self._spikes.tolist()], found)
+        self._others = rows - self._tally.counts.sum()
+        self._rounds = 0
+        # The outermost spikes get bins of their own, so that the tails can start beside them.
+        outer = self._spikes[self._is_known][[0, -1]] if known and variable.grid else []
+        self._pins = np.unique(np.add.outer(np.array(outer, float), [0, 1]))
         if variable.is_bounded:
-            others = rows - self._tally.counts.sum()
-            self._histogram = Histogram.between(low, high + variable.grid, others)
+            self._histogram = Histogram.between(low, high + variable.grid, self._others, self._pins)
         else:
-            self._histogram = Histogram.over_octaves(low, high, variable.grid)
+            self._histogram = Histogram.over_octaves(low, high, variable.grid, self._pins)
         self._parts = np.ones(len(self._histogram.edges) + 1, np.intp)
         self._edges = self._histogram.edges
 
@@ -93,7 +102,7 @@ class NumberSurvey:
         self._parts = self._histogram.parts(sigma, least_width)
         self._edges = self._histogram.cut(self._parts, self.variable.grid)
         if not self._histogram.is_located:
-            return not self._tally[1:].exceeds(2 * EVIDENT).any()
+            return self._others > EVIDENT * sigma
         return bool(self._parts.max() >= 4)
 
     def count(self, frame: pl.DataFrame) -> Counts:
@@ -102,13 +111,19 @@ class NumberSurvey:
         at_spikes = np.searchsorted(values, self._spikes, "right")
         at_spikes -= np.searchsorted(values, self._spikes, "left")
         in_bins = np.diff(np.r_[0, np.searchsorted(values.astype(float), self._edges), len(values)])
-        np.subtract.at(in_bins, self._bins_of(self._spikes, self._edges), at_spikes)
+        np.subtract.at(
+            in_bins, np.searchsorted(self._edges, self._spikes.astype(float), "right"), at_spikes
+        )
         return np.r_[null.sum(), at_spikes, in_bins]
 
     def update(self, noisy: Floats, sigma: float) -> None:
         singles, bins = np.split(noisy, [len(self._tally.counts)])
         self._tally = self._tally.updated(singles, sigma)
-        self._histogram = self._histogram.measured(self._parts, self._edges, bins, sigma)
+        self._rounds += 1
+        # While many rows are still to be located, the octaves must stay to be counted again.
+        is_searching = not self._histogram.is_located and self._others > 2 * EVIDENT * sigma
+        pins = self._pins[:0] if is_searching and self._rounds < _SEARCH_ROUNDS else self._pins
+        self._histogram = self._histogram.measured(self._parts, self._edges, bins, sigma, pins)
 
     def finding(self) -> Finding:
         variable, null, tally = self.variable, self._tally[:1], self._tally[1:]
@@ -118,24 +133,27 @@ class NumberSurvey:
         if variable.levels is None and self._histogram.is_located:
             histogram = self._histogram
             counts = histogram.tally.counts.copy()
-            bins = self._bins_of(self._spikes[~is_spike], histogram.edges)
+            bins = histogram.bins_of(self._spikes[~is_spike])
             np.add.at(counts, bins, tally.counts[~is_spike])
             histogram = replace(histogram, tally=replace(histogram.tally, counts=counts))
-        if variable.limits[0] == variable.limits[1]:
-            is_spike[:], histogram = True, None
-        lows, highs, tally = pieces_of(variable, self._spikes[is_spike], tally[is_spike], histogram)
-        if not (len(lows) or nullable):
-            return Finding(NumberCells.of(lows, highs, 0.0, True), Tally.unknown(1))
-        ends = variable.numbers(lows), variable.numbers(highs)
-        cells = NumberCells.of(*ends, variable.type.step, nullable)
-        return _finding(cells, _possible(tally, nullable, variable.levels is not None), null)
+        if variable.levels is not None and _is_empty(tally, nullable):
+            is_spike[:] = False
+        pieces = pieces_of(variable, self._spikes[is_spike], tally[is_spike], histogram)
+        # Only a timestamp's day says whether it is null: its other parts always need values.
+        may_be_empty = nullable and variable.part.role in ("value", "day")
+        if variable.is_bounded and not (pieces or may_be_empty):
+            histogram = None
+            pieces = [Piece(*variable.limits, max(self._others, 1.0), null.variances[0])]
+        lows = variable.numbers(variable.array([piece.low for piece in pieces]))
+        highs = variable.numbers(variable.array([piece.high for piece in pieces]))
+        cells = NumberCells.of(lows, highs, variable.type.step, nullable or not pieces)
+        rows = np.array([piece.rows for piece in pieces])
+        cells = replace(cells, mass=_mass(rows, variable.levels is not None))
+        bins = np.array([piece.bin for piece in pieces], np.intp)
+        return _finding(cells, tally_of(variable, pieces, histogram), null, bins)
 
-    @staticmethod
-    def _bins_of(positions: NDArray, edges: Floats) -> NDArray[np.intp]:
-        return np.searchsorted(edges, positions.astype(float), "right")
 
-
-def _tally_of(keys: list, found: dict[object, tuple[float, float]]) -> Tally:
+def _searched(keys: list, found: dict[object, tuple[float, float]]) -> Tally:
     return Tally(*np.array([found.get(key, (0.0, np.inf)) for key in keys]).T)
 
 
@@ -143,16 +161,16 @@ def _has_nulls(variable: Variable, null: Tally) -> bool:
     return variable.nullable and bool(null.exceeds(EVIDENT)[0])
 
 
-def _possible(tally: Tally, nullable: bool, is_declared: bool) -> Tally:
-    """Counts above zero. Declared values that no row has must not gain rows from the noise."""
-    if not len(tally.counts):
-        return tally
-    counts = nonnegative(tally.counts) if is_declared else tally.counts
-    return replace(tally, counts=np.maximum(counts, 1e-3))
+def _is_empty(tally: Tally, nullable: bool) -> bool:
+    """Whether nothing shows that a column with nulls has any of its declared values."""
+    together = tally.summed(np.zeros(len(tally.counts), int))
+    return nullable and not (together.exceeds(EVIDENT).any() or tally.exceeds(5).any())
 
 
-def _finding(cells: Cells, tally: Tally, null: Tally) -> Finding:
-    cells = replace(cells, mass=tally.counts)
-    if cells.nullable:
-        tally = Tally(np.r_[tally.counts, null.counts], np.r_[tally.variances, null.variances])
-    return Finding(cells, tally)
+def _mass(counts: Floats, is_declared: bool) -> Floats:
+    """Weights above zero. Declared values that no row has must not gain rows from the noise."""
+    return np.maximum(nonnegative(counts) if is_declared else counts, 1e-3)
+
+
+def _finding(cells: Cells, tally: Tally, null: Tally, bins: NDArray[np.intp]) -> Finding:
+    return Finding(cells, tally.joined(null) if cells.nullable else tally, bins)
