@@ -79,3 +79,16 @@ def test_exact_views_leave_out_identifiers_by_name_and_by_value():
         }
     )
     assert list(identifier_columns(frame, load_spec(None))) == ["order_id", "user_id", "label"]
+
+
+@pytest.mark.parametrize("name", ["mobile", "fax", "x_id"])
+def test_numbers_with_fractions_are_measurements_whatever_their_name(name):
+    whole = pl.DataFrame({name: [4155550100.0 + row for row in range(50)] + [None, float("nan")]})
+    assert list(identifier_columns(whole, load_spec(None))) == [name]
+    assert not identifier_columns(whole / 8, load_spec(None))
+    kinds = [
+        placeholder_kind(name, ColumnType("float", "Float64", decimals), ColumnSpec())
+        for decimals in (0, 3, None)
+    ]
+    assert kinds[0] in ("phone", "identifier")
+    assert kinds[1:] == [None, None]

@@ -102,6 +102,8 @@ def placeholder_kind(
         return None
     kind = _kind_by_name(name)
     stored = column_type.kind if column_type else column_spec.type or "text"
+    if column_type and stored == "float" and column_type.decimals != 0:
+        return None  # a `mobile` of 0.37 is a measurement
     is_number = stored in ("integer", "float", "decimal")
     return kind if stored == "text" or (is_number and kind in _NUMERIC_KINDS) else None
 
@@ -150,8 +152,9 @@ def _reason(values: pl.Series, spec: Spec) -> str | None:
     if name == spec.privacy.unit != "row":
         return "it identifies the privacy unit"
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
-    stored = ColumnType("text" if is_text else "float" if values.dtype.is_numeric() else "boolean")
     present = values.alias("").drop_nulls()
+    is_whole = values.dtype.is_numeric() and (present.cast(pl.Float64) % 1).fill_nan(0).sum() == 0
+    stored = ColumnType("text" if is_text else "integer" if is_whole else "float")
     kind = placeholder_kind(name, stored, declared)
     if kind and may_be_category(name, declared):
         kind = None if present.n_unique() <= most_categories(len(present)) else kind
