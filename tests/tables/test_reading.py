@@ -83,6 +83,10 @@ def test_a_saved_variant_is_the_clean_table(saved, text):
         (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
         (CLEAN + "Total,1232.25,\n", "skip_footer", {"skip_footer": 1}),
+        (CLEAN + "Subtotal,1232.25,\n", "skip_footer = 1", {"skip_footer": 1}),
+        (CLEAN + "Total (2 orders),1232.25,\n", "skip_footer = 1", {"skip_footer": 1}),
+        (CLEAN + "Total,1232.25,\n,,\nSource: sales,,\n", "skip_footer = 2", {"skip_footer": 2}),
+        (CLEAN + "\nSource: sales\nNot audited\n", "skip_footer = 2", {"skip_footer": 2}),
         (CLEAN.split("\n", 1)[1], "names = ", {"names": TABLE.columns}),
         ("Made,2030-12-01\n" + CLEAN, "skip_rows", {"skip_rows": 1}),
     ],
@@ -210,6 +214,35 @@ def test_declared_types(column, caplog):
 def test_a_stray_word_among_numbers_is_kept_and_reported(column, caplog):
     assert column(["1", "2", "3", "about 4"]).dtype == pl.String
     assert "[columns.x]" in caplog.text
+
+
+def test_a_stray_number_among_dates_is_reported(column, caplog):
+    assert column(["2030-01-01", "2030-01-02", "2030-01-03", "47486"]).dtype == pl.String
+    assert "[columns.x]" in caplog.text
+
+
+def test_serial_dates_stay_numbers_and_are_reported(saved, caplog):
+    table = read_table(saved("Order Date,day,candidates\n45691,3,45000\n45700,9,46000\n,4,47000\n"))
+    assert table["Order Date"].to_list() == [45691, 45700, None]
+    assert len(caplog.messages) == 1
+    assert "'Order Date' seems to hold dates as serial numbers" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "last", ["Total Fitness,5,2030-01-01\n", "Bo Chan,,\n", "\nBo,,\n", 'Bo,1,"a\n\nlong note"\n']
+)
+def test_a_last_record_is_no_footer(saved, last):
+    assert read_table(saved(CLEAN + last)).height == 3
+
+
+def test_notes_below_a_sheet_are_refused(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "notes.xlsx"
+    for row in [TABLE.columns, *TABLE.rows(), [], ["Source: sales"]]:
+        book.active.append(row)
+    book.save(path)
+    with pytest.raises(InputError, match="skip_footer = 1"):
+        read_table(path)
+    assert_frame_equal(read_table(path, {"input": {"skip_footer": 1}}), TABLE)
 
 
 def test_one_column_keeps_its_blanks_and_commas(saved):

@@ -18,7 +18,7 @@ from synthgate.tables.cells import without_empty_rows
 from synthgate.tables.header import (
     HEAD_ROWS,
     Row,
-    check_last_row,
+    check_footer,
     check_names,
     column_names,
     find_header,
@@ -56,7 +56,7 @@ def open_delimited(path: Path, settings: InputSpec, private: bool) -> Source:
     tail = last[-(1 << 16) :].splitlines(keepends=True)[-HEAD_ROWS:]
     rows = [_cells(line.decode(errors="replace"), dialect.separator) for line in tail]
     if len(dialect.names) > 1:
-        check_last_row(rows, settings, str(path))
+        check_footer(rows, settings, str(path))
     if settings.skip_footer:
         filled = [index for index, row in enumerate(rows) if any(row)]
         footer = tail[min(filled[-settings.skip_footer :], default=0) :]

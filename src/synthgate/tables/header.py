@@ -7,7 +7,7 @@ is refused, with the setting that settles it.
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 import polars as pl
 
@@ -26,7 +26,8 @@ _DATA = re.compile(
     r"|\d\d?[- ][a-z]{3}[- ]\d{2,4}|\S+@\S+\.\w+|true|false",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?|```", re.IGNORECASE)
+_TOTAL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum)\b:?|```", re.IGNORECASE)
+_PROSE = re.compile(r"[^\W\d]{2}.* ")
 
 
 def find_header(rows: Sequence[Row], settings: InputSpec, private: bool, label: str) -> int:
@@ -90,14 +91,43 @@ def check_names(names: Sequence[str], label: str) -> None:
             )
 
 
-def check_last_row(tail: Sequence[Row], settings: InputSpec, label: str) -> None:
-    """Refuse a row of totals: it is no record, and every record has a part in it."""
-    *earlier, last = [next(filter(None, row)) for row in tail if any(row)] or [""]
-    if settings.skip_footer is None and _TOTAL.fullmatch(last) and last not in earlier:
-        raise InputError(
-            f"The last row of {label} starts with {last!r}, so it seems not to be data; set "
-            "skip_footer = 1 under [input] in the spec to leave it out, or 0 to keep it."
-        )
+def check_footer(tail: Sequence[Row], settings: InputSpec, label: str) -> None:
+    """Refuse notes below a table, and a row of totals, in which every record has a part."""
+    filled = [index for index, row in enumerate(tail) if any(row)]
+    if settings.skip_footer is not None or not filled:
+        return
+    records = list(dropwhile(lambda index: _is_note(tail[index]), reversed(filled)))[::-1]
+    if not records:
+        return
+    last, notes = records[-1], filled[len(records) :]
+    if _is_total(tail[last], [tail[index] for index in records[:-1]]):
+        footer = [last, *notes]
+    elif notes and notes[0] > last + 1 and not any(_filled(tail[i]) == 1 for i in records):
+        footer = notes
+    else:
+        return
+    raise InputError(
+        f"{label} seems to end in totals or notes, from {_first(tail[footer[0]])!r:.60} on; set "
+        f"skip_footer = {len(footer)} under [input] in the spec to leave them out, or 0 to keep "
+        "them as data."
+    )
+
+
+def _is_note(row: Row) -> bool:
+    """One that ends in a quote is the last line of a cell with line breaks in it."""
+    return _filled(row) == 1 and bool(_PROSE.search(row[0])) and not row[0].endswith('"')
+
+
+def _is_total(row: Row, earlier: Sequence[Row]) -> bool:
+    """`Total Fitness` may be a customer, so a longer label counts only in a row with gaps."""
+    match = _TOTAL.match(_first(row))
+    if not match or _first(row) in map(_first, earlier):
+        return False
+    return match[0] == _first(row) or all(_filled(row) < _filled(other) for other in earlier[-5:])
+
+
+def _first(row: Row) -> str:
+    return next(filter(None, row))
 
 
 def _is_title(rows: Sequence[Row], index: int, private: bool) -> bool:
@@ -110,7 +140,7 @@ def _is_title(rows: Sequence[Row], index: int, private: bool) -> bool:
     after = next((later for later in rows[index + 1 :] if any(later)), ())
     is_set_apart = row[0].startswith("#") or not any(rows[min(index + 1, len(rows) - 1)])
     # Group names over some of the columns, or a title with the separator in it.
-    has_gaps = "" in row[row.index(next(filter(None, row))) : -1] and 2 * named <= len(row)
+    has_gaps = "" in row[row.index(_first(row)) : -1] and 2 * named <= len(row)
     is_short = is_set_apart and len(row) < len(after) and not private
     return (has_gaps or is_short) and _filled(after) > named and not _has_data(after)
 

@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import polars as pl
 
 from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
-from synthgate.tables.ballots import ANSWERS, ROWS, Tally, tally
+from synthgate.tables.ballots import ANSWERS, NUMBER_FAMILIES, ROWS, Tally, tally
 from synthgate.tables.cells import is_null_word
 from synthgate.tables.declared import with_declared
 from synthgate.tables.inference import (
@@ -32,6 +33,13 @@ log = logging.getLogger(__name__)
 # and any share that is so many more.
 _PRIVATE_SHARE = 0.2
 _PRIVATE_SIGMAS, _SURE_SIGMAS = 6, 12
+
+_ALIKE_FAMILIES = (NUMBER_FAMILIES, ("date", "datetime"), ("time",), ("boolean",))
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?:(?:birth)?(?:date|day)|dob|datetime|timestamp)(?![a-z]))|[a-z]Date"
+)
+_SERIAL_DAYS = (5_000, 73_050)
+"""From 1913 to 2099, as a spreadsheet counts."""
 
 
 def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
@@ -155,6 +163,7 @@ def _exact_types(
     types = infer_types(known, poll, spec, source.origin, like)
     if like is None:
         _warn_of_stray_text(types, counts)
+        _warn_of_serial_dates(source, types)
     _report_misfits(source, {n: t for n, t in types.items() if _may_misfit(t, known[n], counts, n)})
     return types
 
@@ -185,12 +194,36 @@ def _may_misfit(column: ColumnType, known: ColumnType | None, counts: Tally, nam
 
 def _warn_of_stray_text(types: Types, counts: Tally) -> None:
     for name, column in types.items():
-        stray = counts[name, "family", "text"]
-        others = sum(counts[name, "family", family] for family in ANSWERS["family"]) - stray
+        cells = {family: counts[name, "family", family] for family in ANSWERS["family"]}
+        others = max(sum(cells[family] for family in alike) for alike in _ALIKE_FAMILIES)
+        stray = sum(cells.values()) - others
         if column.kind == "text" and stray and (others >= 20 * stray or 3 * stray == 3 <= others):
             log.warning(
                 f"Column {name!r} holds numbers, dates or booleans but for {stray:,} of its cells, "
                 f"which make it text; declare its type under [columns.{name}] to read them as null."
+            )
+
+
+def _warn_of_serial_dates(source: Source, types: Types) -> None:
+    """They stay numbers, since spreadsheets, SAS and R each count from a different day."""
+    named = {
+        name: column
+        for name, column in types.items()
+        if source.types[name] is None and column.kind in NUMBERS and _DATE_NAME.search(name)
+    }
+    if not named:
+        return
+
+    def verdicts(frame: pl.DataFrame) -> set[tuple[str, bool]]:
+        fits = {v.name: v.alias("").drop_nulls().is_between(*_SERIAL_DAYS) for v in frame}
+        return {(name, fit) for name in fits for fit in fits[name].unique()}
+
+    found = parsed(source, named).summarise(verdicts, operator.or_)
+    for name in named:
+        if (name, False) not in found:
+            log.warning(
+                f"Column {name!r} seems to hold dates as serial numbers, which are read and "
+                "written as numbers; format them as dates in the file to have them read as dates."
             )
 
 

@@ -15,7 +15,7 @@ from synthgate.tables.cells import without_empty_rows
 from synthgate.tables.header import (
     HEAD_ROWS,
     Row,
-    check_last_row,
+    check_footer,
     check_names,
     column_names,
     find_header,
@@ -53,8 +53,8 @@ def open_workbook(path: Path, settings: InputSpec, private: bool) -> Source:
         log.warning(f"Cells beside the named columns of {path} are left out.")
     table.columns = names
     if table.width > 1:
+        check_footer(_rows(table.tail(HEAD_ROWS)), settings, str(path))
         table = without_empty_rows(table)
-        check_last_row(_rows(table.tail(HEAD_ROWS)), settings, str(path))
     table = table.head(max(0, table.height - (settings.skip_footer or 0)))
     return replace(Source.of(table, dict.fromkeys(names)), origin=Origin("file", ".xlsx"))
 
