@@ -83,11 +83,26 @@ def test_ties_of_two_and_of_three_columns_are_learnt(rng):
     assert ours == pytest.approx(real, abs=0.05)
 
 
-def test_large_integers_keep_every_digit_and_infinities_do_no_harm():
+def test_large_integers_keep_every_digit_and_infinities_become_null():
     table = pl.DataFrame({"n": [7, None, 2**53 + 1] * 2000, "x": [1.5, 2.5, math.inf] * 2000})
     output = drawn(fit(table, rho=5))
     assert output["n"].is_in([7, 2**53 + 1]).fill_null(True).mean() > 0.99
     assert (output["n"] == 2**53 + 1).sum() == pytest.approx(20_000 / 3, rel=0.1)
+    assert output["x"].null_count() == pytest.approx(20_000 / 3, rel=0.1)
+    assert output["x"].max() < 10
+
+
+@pytest.mark.parametrize("dtype", [pl.Time, pl.Duration("ns"), pl.Datetime("ns", "Europe/Paris")])
+@pytest.mark.parametrize("resolution", [0.001, 1, 60, 3600])
+def test_times_keep_their_size_and_resolution(rng, dtype, resolution):
+    stride = round(resolution * 1e9)
+    ticks = rng.integers(2 * 3600 * 10**9, 22 * 3600 * 10**9, 5000) // stride * stride
+    table = pl.DataFrame({"t": pl.Series(ticks).cast(dtype)})
+    types = {"t": replace(type_of(table["t"].dtype), resolution=resolution)}
+    output = drawn(MarginalGenerator.fit(replace(task_of(table, rho=5), types=types)))
+    ours = output["t"].drop_nulls().to_physical().to_numpy()
+    assert not (ours % stride).any()
+    assert np.median(ours) == pytest.approx(np.median(ticks), rel=0.1)
 
 
 def test_a_timestamp_keeps_its_weekdays_and_hours(rng):

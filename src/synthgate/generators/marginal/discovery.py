@@ -40,12 +40,7 @@ def discover(sample: Sample, variables: Sequence[Variable]) -> dict[Variable, Fi
     _count_levels(sample, listed, budget)
     _refine(sample, binned, budget)
     findings = {survey.variable: survey.finding() for survey in surveys}
-    unfound = [
-        variable.part.column
-        for variable, finding in findings.items()
-        if not (finding.cells.filled or variable.is_bounded or _is_all_null(finding, sample.rows))
-        and variable.type.is_ordered
-    ]
+    unfound = [v.part.column for v, each in findings.items() if _is_lost(v, each, sample.rows)]
     if unfound:
         raise InputError(too_few_rows({"bounds": unfound}))
     return {v: finding for v, finding in findings.items() if not _is_free_text(v, finding)}
@@ -128,9 +123,12 @@ def _measure(sample: Sample, surveys: Sequence[Survey], rho: float, purpose: str
         survey.update(counts, sigma)
 
 
-def _is_all_null(finding: Finding, rows: float) -> bool:
-    nulls, variance = finding.tally.counts[-1], finding.tally.variances[-1]
-    return nulls > rows / 2 and rows - nulls < 0.02 * rows + 10 * math.sqrt(variance)
+def _is_lost(variable: Variable, finding: Finding, rows: float) -> bool:
+    """Whether it has numbers that were not located. It has none if nulls explain all the rows."""
+    if finding.cells.filled or variable.is_bounded or not variable.type.is_ordered:
+        return False
+    nulls, deviation = finding.tally.counts[-1], math.sqrt(finding.tally.variances[-1])
+    return not variable.nullable or rows - nulls > min(rows / 2, 0.02 * rows + 10 * deviation)
 
 
 def _is_free_text(variable: Variable, finding: Finding) -> bool:

@@ -107,10 +107,17 @@ def sample_size(rows: float, columns: int) -> float:
 
 
 def _thinned(columns: list[str], rate: float, frame: pl.DataFrame) -> Rows:
-    frame = pl.DataFrame([frame.get_column(name) for name in columns])
+    frame = pl.DataFrame({name: _finite(frame.get_column(name).alias("")) for name in columns})
     if rate == 1:
         return Rows(frame)
     return Rows(frame.filter(np.random.default_rng().random(frame.height) < rate))
+
+
+def _finite(values: pl.Series) -> pl.Series:
+    """The values with null for an infinity, which no bin can hold."""
+    if not values.dtype.is_float():
+        return values
+    return pl.select(pl.when(values.is_finite()).then(values)).to_series()
 
 
 def _value_counts(variable: Variable, values: pl.Series, less: int) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from synthgate.tables.types import ColumnType, to_numbers
 _YEARS_1_TO_9999 = (-719_161, 2_932_895)
 _DAYS_OF_NANOSECONDS = (-106_750, 106_749)
 _SHORT_GRID = 128
+_HOUR = 3600
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Variable:
 
     def positions(self, values: pl.Series) -> tuple[Numbers, NDArray[np.bool_]]:
         """The values' positions, clipped to the limits, and where the nulls are."""
-        numbers, null = exact_numbers(values)
+        numbers, null = exact_numbers(values.alias(""))
         if numbers.dtype.kind != "f":
             return np.clip(numbers, *self.limits), null
         with np.errstate(over="ignore"):
@@ -60,7 +61,9 @@ class Variable:
     def numbers(self, positions: Numbers) -> Numbers:
         if positions.dtype.kind != "f" or not self.grid:
             return positions
-        return positions / 10.0 ** (self.type.decimals or 0)
+        # Dividing by 10 gives the float nearest to a decimal; multiplying by 0.1 does not.
+        step = self.type.step
+        return positions * step if step >= 1 else positions / round(1 / step)
 
 
 def variables_of(types: Mapping[str, ColumnType], spec: Spec) -> list[Variable]:
@@ -89,14 +92,16 @@ def _variables(name: str, column_type: ColumnType, spec: Spec) -> list[Variable]
     if not column_type.is_ordered:
         if levels is None and column_type.kind == "boolean":
             levels = pl.Series([False, True])
-        texts = None if levels is None else levels.cast(pl.String).to_numpy()
+        texts = None if levels is None else levels.alias("").cast(pl.String).to_numpy()
         return [Variable(Part(name), column_type, nullable, texts)]
     bounds = declared_bounds(name, column_type, column)
     parts = calendar_parts(name, column_type) if levels is None else (Part(name),)
     variables = []
     for part in parts:
-        limits, is_natural = _limits(part, column_type)
-        variable = Variable(part, part.type(column_type), nullable, None, limits, is_natural)
+        own = part.type(column_type)
+        if part.role == "clock" and column_type.resolution:
+            own = replace(own, resolution=min(column_type.resolution, _HOUR))
+        variable = Variable(part, own, nullable, None, *_limits(part, own, column_type.time_unit))
         if bounds is not None and part.role in ("value", "day"):
             low, high = variable.positions(part.values(bounds.to_frame(name)))[0].tolist()
             variable = replace(variable, limits=(low, high), is_bounded=True)
@@ -106,16 +111,15 @@ def _variables(name: str, column_type: ColumnType, spec: Spec) -> list[Variable]
     return variables
 
 
-def _limits(part: Part, column_type: ColumnType) -> tuple[tuple[float, float], bool]:
+def _limits(part: Part, own: ColumnType, time_unit: str) -> tuple[tuple[float, float], bool]:
     """The positions that a part's type can hold, and whether they are few enough to be bounds."""
-    own = part.type(column_type)
     step = own.step or 1.0
     if part.role == "weekday":
         return (0, 6), True
     if own.kind == "time":
         return (0, round(DAY / step) - 1 if own.step else DAY - 1e-6), True
     if own.kind == "date":
-        return _DAYS_OF_NANOSECONDS if column_type.time_unit == "ns" else _YEARS_1_TO_9999, False
+        return _DAYS_OF_NANOSECONDS if time_unit == "ns" else _YEARS_1_TO_9999, False
     if own.kind == "integer" and "128" not in own.storage:
         held = np.iinfo(own.storage.lower())
         return (held.min, held.max), False
