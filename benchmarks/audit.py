@@ -1,6 +1,6 @@
 """A lower confidence bound on the ε of the whole of `release`, as shipped and with planted faults.
 
-    python -m benchmarks.audit [--runs 80] [--fault-runs 36]
+    python -m benchmarks.audit [--runs 120] [--fault-runs 60]
 
 Two CSV files that differ by one worst-case unit are each released many times, under one seed. An
 attacker reads every file that a release writes, and its model. On a quarter of the runs it chooses
@@ -42,7 +42,10 @@ SPEC = {
     # Loose enough to pass, so that the attacker gets the synthetic rows too.
     "tolerances": {"tv": 1, "w1": 10, "pair_tv": 1, "mmd": 2, "covg": 0},
 }
-PLANTED = {"person": -1, "side": "trained", "flag": "rare", "job": "falconer", "pay": 7_654_321}
+# A far outlier shows in a moment or a tail. A near one shows in a bin's edge, which no test of
+# emptiness would trim.
+OUTLIERS = {"pay": 7_654_321, "rent": 905}
+PLANTED = {"person": -1, "side": "trained", "flag": "rare", "job": "falconer"} | OUTLIERS
 UNITS = {
     "one row": (1, {"unit": "row"}),
     "a person with 600 rows": (600, {"unit": "person", "max_rows": 2}),
@@ -59,6 +62,7 @@ def base_table():
         flag=pl.lit("common"),
         job=pl.Series(rng.choice(["cook", "nurse"], ROWS)),
         pay=pl.Series(rng.integers(33_000, 65_000, ROWS)),
+        rent=pl.Series(rng.integers(600, 900, ROWS)),
     )
 
 
@@ -71,8 +75,8 @@ def bounds_from_the_data():
     fit = MarginalGenerator.fit
 
     def peeking(task):
-        pay = task.curator._source.collect()["pay"]
-        columns = task.spec.columns | {"pay": ColumnSpec(bounds=(pay.min(), pay.max()))}
+        rows = task.curator._source.collect()[list(OUTLIERS)]
+        columns = task.spec.columns | {v.name: ColumnSpec(bounds=(v.min(), v.max())) for v in rows}
         return fit(replace(task, spec=task.spec.model_copy(update={"columns": columns})))
 
     return patch.object(MarginalGenerator, "fit", peeking)
@@ -118,7 +122,7 @@ def clues(table, options):
         seen["the rare job"] = any(b"falconer" in file.read_bytes() for file in folder.iterdir())
         if release:
             synthetic = pl.read_csv(folder / "synthetic.csv")
-            seen["highest synthetic pay"] = synthetic["pay"].max()
+            seen |= {f"highest synthetic {name}": synthetic[name].max() for name in OUTLIERS}
             seen["share of `held`"] = (synthetic["side"] == "held").mean()
             seen["share of `rare`"] = (synthetic["flag"] == "rare").mean()
         if release.model_path:
@@ -126,8 +130,16 @@ def clues(table, options):
             cells, seen["rows"] = model.generator.codec.cells, model.rows
             flag = cells[Part("flag")]
             seen["model's count of `rare`"] = flag.mass[flag.levels.index("rare")]
-            seen["model's highest pay"] = cells[Part("pay")].highs.max()
+            seen |= {f"model's highest {name}": cells[Part(name)].highs.max() for name in OUTLIERS}
     return seen
+
+
+def threshold_tests(runs):
+    """Each clue above, and below, each point halfway between two values that it took."""
+    for clue in sorted({clue for run in runs for clue in run}):
+        values = np.unique([float(run.get(clue, 0)) for run in runs])
+        for middle, sign in product((values[1:] + values[:-1]) / 2, (1, -1)):
+            yield clue, sign, sign * middle
 
 
 def fires(test, runs):
@@ -151,8 +163,7 @@ def audit(paths, options, runs):
     choosing, scoring = (
         [w[part] for w in worlds] for part in (slice(runs // 4), slice(runs // 4, None))
     )
-    seen = dict.fromkeys(item for world in choosing for run in world for item in run.items())
-    tests = [(clue, sign, sign * float(value)) for (clue, value), sign in product(seen, (1, -1))]
+    tests = list(threshold_tests([run for world in choosing for run in world]))
     test, order = max(
         product(tests, (1, -1)), key=lambda pair: epsilon_at_least(pair[0], *choosing[:: pair[1]])
     )
@@ -174,8 +185,8 @@ def results(folder, runs, fault_runs):
 
 def main():
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=80, help="releases of each table, as shipped")
-    parser.add_argument("--fault-runs", type=int, default=36, help="and with each fault")
+    parser.add_argument("--runs", type=int, default=120, help="releases of each table, as shipped")
+    parser.add_argument("--fault-runs", type=int, default=60, help="and with each fault")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     header = (

@@ -12,7 +12,7 @@ from synthgate.disclosure.encoding import Encoded, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.risk import risk_between, worst_of
 from synthgate.disclosure.rows import Sides, Space, Spacing, numbered
-from synthgate.disclosure.tolerances import REMEDIES, TOLERANCES
+from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.privacy.curator import UNIT
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.tables.identifiers import identifier_columns, identifies_unit
@@ -68,10 +68,7 @@ def assess_disclosure(
     rng = np.random.default_rng(seed)
     risks = _risks(encoding, Encoded.joined(parts), guesses, sides, rng, no_holdout)
     common = {"seed": seed, "left_out": left_out}
-    return {
-        test: replace(risk, details=risk.details | common | {"remedy": REMEDIES[test]})
-        for test, risk in risks.items()
-    }
+    return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
 
 
 def _risks(
