@@ -95,3 +95,16 @@ def test_intervals_hold_the_distance_to_the_whole_population():
         estimates, _ = gate(real, synthetic, max_rows=3)
         held += [e.interval[0] <= truth[name] <= e.interval[1] for name, e in estimates.items()]
     assert np.mean(held) >= 0.93
+
+
+def test_synthetic_outliers_cannot_hide_behind_the_scale_that_they_inflate():
+    def gains(seed, factor):
+        rng = np.random.default_rng(seed)
+        return pl.DataFrame(
+            {"gain": factor * rng.gamma(4, 1, 20_000) * (rng.random(20_000) < 0.02)}
+        )
+
+    assert gate(gains(0, 1), gains(1, 1))[1]["w1"] == "pass"
+    estimates, results = gate(gains(0, 1), gains(1, 100))
+    assert (results["w1"], results["tv"]) == ("inconclusive", "pass")
+    assert "twice as spread out" in estimates["w1"].problem

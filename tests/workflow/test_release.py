@@ -88,7 +88,7 @@ def test_too_few_rows_stop_the_run_at_the_noisy_count(tmp_path, caplog):
     assert [event["purpose"] for event in saved_manifest(release)["privacy"]["events"]] == [
         "row count"
     ]
-    assert "cannot settle" in caplog.text
+    assert "too few rows" in caplog.text
     assert "more rows" in contract(release.manifest, "w1").next_step
 
 
@@ -284,3 +284,46 @@ def test_real_identifiers_hidden_in_another_tools_table_never_go_out(tmp_path):
     written = pl.read_parquet(release.folder / "synthetic.parquet")
     assert not written["notes"].str.contains("seen by case").any()
     assert written["notes"].is_null().equals(written["sex"] == "M")
+
+
+def test_a_column_of_many_levels_stays_gated_on_the_smaller_holdout(tmp_path):
+    def with_stores(rows, seed):
+        return people(rows, seed).with_columns(
+            store_id=np.random.default_rng(seed).integers(199, size=rows)
+        )
+
+    real, holdout = with_stores(6_000, 0), with_stores(2_500, 2)
+    constant = with_stores(6_000, 1).with_columns(store_id=7)
+    assert sg.evaluate(real, constant, holdout=holdout).result == "fail"
+    assert (
+        sg.release(real, tmp_path / "out", synthetic=constant, holdout=holdout, **OPEN).result
+        == "fail"
+    )
+
+
+def test_declared_bounds_levels_and_nulls_bind_another_tools_table():
+    columns = {"pay": {"bounds": [0, 99_000], "nullable": False}, "sex": {"levels": ["F", "M"]}}
+    odd = pl.DataFrame({"sex": ["X", "F"], "height": 1.7, "grade": "junior", "pay": [-5, None]})
+    found = sg.evaluate(
+        people(3_000), pl.concat([people(3_000, 1), odd]), spec={"columns": columns}
+    )
+    assert found.result == "fail"
+    assert list(contract(found.assessment, "rules").evidence["violations"].values()) == [1, 1, 1]
+
+
+def test_a_holdout_that_was_seen_is_refused_before_spending(tmp_path):
+    real = people(9_000)
+    with pytest.raises(sg.InputError, match="repeats rows"):
+        sg.release(real, tmp_path / "out", holdout=real[:3_000])
+    first, second = (people(3_000, seed).with_row_index("patient_id") for seed in (0, 1))
+    with pytest.raises(sg.InputError, match="in both"):
+        sg.release(first, tmp_path / "out", holdout=second, unit="patient_id", **OPEN)
+    assert not sg.Ledger().standings()
+    few_kinds = [people(9_000, seed)["sex", "grade"] for seed in (0, 1)]
+    assert sg.release(few_kinds[0], tmp_path / "out", holdout=few_kinds[1]).result == "pass"
+
+
+def test_a_stated_tolerance_that_the_private_gate_cannot_measure_does_not_pass(tmp_path):
+    spec = {"tolerances": {"columns": {"grade": {"w1": 0.3}}}}
+    release = sg.release(people(9_000).rename({"sex": "^a$"}), tmp_path / "out", spec=spec)
+    assert contract(release.manifest, "w1[grade]").result == "inconclusive"

@@ -28,6 +28,7 @@ class Column(Record):
     """Why it holds placeholders and is not gated."""
     pooled: float | None = None
     """The share of rows in levels too rare to publish."""
+    is_empty: bool = False
 
 
 class Dataset(Record):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ import polars as pl
 from synthgate.gate.groups import Group, Plan, groups_of, planned
 from synthgate.gate.readings import NO_COLUMN, Readings, worst_of
 from synthgate.gate.scopes import Scope
-from synthgate.gate.statistics import KernelMMD, Statistic
+from synthgate.gate.statistics import KernelMMD, ScaledW1, Statistic
 from synthgate.gate.verdict import judge
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.privacy.noise import gaussian_sigma
@@ -28,12 +29,15 @@ _WEIGHTS = {
     "pair_tv": 2,
     "mmd": 4,
     "spread": 1,
+    "narrowing": 2,
     "covg": 1,
     "naming": 2,
 }
 # Scores are multiplied by this before they are rounded down, so that rounding costs no budget.
 _FINENESS = 100
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
+_CLEARLY = 4
+"""Standard deviations of noise, beyond which a count is taken to be above zero."""
 _Z = NormalDist().inv_cdf(0.975)
 
 Tallies = dict[str, list[Floats]]
@@ -66,7 +70,9 @@ def noisy_readings(
         if scope.stratum is not None and scope.is_floor:
             by_group |= _absent_strata(groups[scope.stratum], reference, seed)
         estimates[scope.name] = worst_of(by_group, is_floor=scope.is_floor)
-    skipped = {scope.name: NO_COLUMN for scope in scopes if scope not in measured}
+    skipped = {
+        scope.name: NO_COLUMN for scope in scopes if scope not in measured and scope.column is None
+    }
     return Readings(gate.with_worst_named(estimates, measured), skipped)
 
 
@@ -127,7 +133,28 @@ class _Gate:
                 n_eff=independent_rows,
                 seed=self.seed,
             )
-        return estimates
+        return estimates | (self._too_wide(scope, parts) if scope.metric == "w1" else {})
+
+    def _too_wide(
+        self, scope: Scope, parts: Sequence[tuple[Group, Statistic]]
+    ) -> dict[str, Estimate]:
+        """No valid W1 for a group in which a synthetic column is clearly over twice too wide."""
+
+        def worst_scores(tallies: Tallies) -> list[float]:
+            pairs = zip(parts, tallies[scope.name], strict=True)
+            return [cast(ScaledW1, w1).narrowing(tally).max() for (_, w1), tally in pairs]
+
+        purpose = f"gate: whether the scale of {scope.name} holds"
+        noisy = self._noisy(worst_scores, ScaledW1.NARROWING_SENSITIVITY, "narrowing", purpose)
+        problem = (
+            "a synthetic column is over twice as spread out as the real one, as from outliers, a "
+            "wrong unit or bounds that are far too wide"
+        )
+        return {
+            group.label: Estimate.invalid(problem)
+            for (group, _), score in zip(parts, noisy.values, strict=True)
+            if score > _CLEARLY * noisy.sigma
+        }
 
     def with_worst_named(self, estimates: dict[str, Estimate], plan: Plan) -> dict[str, Estimate]:
         """Privately select the worst column or pair of each contract that is not met."""
@@ -196,7 +223,8 @@ def _whole_sensitivity(sensitivity: float) -> int:
 def _total_weight(scopes: Sequence[Scope]) -> float:
     counts = _WEIGHTS["rows"] * len({scope.stratum for scope in scopes})
     metrics = sum(_WEIGHTS[scope.metric] for scope in scopes)
-    return counts + metrics + _WEIGHTS["spread"] + _WEIGHTS["naming"]
+    guards = _WEIGHTS["narrowing"] * sum(scope.metric == "w1" for scope in scopes)
+    return counts + metrics + guards + _WEIGHTS["spread"] + _WEIGHTS["naming"]
 
 
 def _counted(holdout: Curator, groups: list[Group], rho: float) -> list[Group]:
@@ -287,5 +315,5 @@ def _absent_strata(
             0, 0, raw=0, err_budget=ErrorBudget(), n_eff=group.rows, details={"seed": seed}
         )
         for group in groups
-        if group.rows > 4 * group.rows_sigma + 1 and group.of(reference).is_empty()
+        if group.rows > _CLEARLY * group.rows_sigma + 1 and group.of(reference).is_empty()
     }

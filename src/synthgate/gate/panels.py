@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.gate.statistics import PairTV
 from synthgate.privacy.curator import UNIT
 from synthgate.tables.binning import Binning, Bins, Levels, binning_of
-from synthgate.tables.types import to_numbers, type_of
+from synthgate.tables.types import is_ordered, to_numbers, type_of
 from synthgate.uncertainty.estimate import Estimate
 
 _BINS, _LEVELS, _MAPPED_COLUMNS = 10, 11, 24
@@ -57,7 +57,7 @@ def compared_panels(
     cells = {}
     for values in synthetic:
         known = real[values.name]
-        binning = _shared_binning(known, units, least_units)
+        binning = _shared_binning(known, values, units, least_units)
         codes = binning.codes(known)
         shares = np.bincount(codes, minlength=binning.size) / len(codes)
         shown = [
@@ -72,8 +72,11 @@ def compared_panels(
     return Panels(cells, _pair_map(errors, meaning), shuffled)
 
 
-def _shared_binning(real: pl.Series, units: np.ndarray, least: int) -> Binning:
-    binning = binning_of(real, _BINS, _LEVELS)
+def _shared_binning(
+    real: pl.Series, synthetic: pl.Series, units: np.ndarray, least: int
+) -> Binning:
+    # A real quantile may be one person's value.
+    binning = binning_of(synthetic if least and is_ordered(real) else real, _BINS, _LEVELS)
     if isinstance(binning, Levels):
         codes = binning.codes(real)
         numbered = enumerate(binning.levels, start=1)
@@ -102,7 +105,7 @@ def _cells(
         strict=True,
     )
     cells = [
-        Cell(label, round(share, 4), known and round(known, 4))
+        Cell(label, round(share, 4), known and round(known, 2))
         for label, share, known in rows
         if share or known
     ]

@@ -20,6 +20,9 @@ from synthgate.tables.binning import Binning, Levels, binning_of, commonest_leve
 from synthgate.tables.pairs import pair_counts
 from synthgate.tables.types import Floats, is_ordered, to_numbers
 
+_LARGEST = 1e150
+"""Squares of larger numbers could overflow."""
+
 
 class Statistic(ABC):
     parts: list[str]
@@ -97,6 +100,7 @@ class ScaledW1(Statistic):
     E|x − Y|, which is greatest at an end of the range and is about 5.
     """
 
+    NARROWING_SENSITIVITY = 5.0
     _CLIP, _STEPS = 5.0, 2_000
     _FULL_WEIGHT_CELLS = 3_000
     """A column with fewer filled cells counts in proportion: noise would drown it otherwise."""
@@ -115,8 +119,16 @@ class ScaledW1(Statistic):
         self._step = 2 * self._CLIP / self._STEPS
         reach = np.maximum(self._below.sum(axis=1), (1 - self._below).sum(axis=1)) * self._step
         self.sensitivity = float((reach * self._weights).max())
+        medians = (self._below < 0.5).sum(axis=1, keepdims=True)
+        steps = np.abs(np.arange(self._STEPS + 1) - medians)
+        self._deviations = np.minimum(steps * self._step, self.NARROWING_SENSITIVITY)
+        self._mean_deviations = (counts * self._deviations).sum(axis=1) / filled
         self.largest, self.rounding = 2 * self._CLIP, self._step
         self.details = {"scale": "synthetic standard deviation", "clip": self._CLIP, "cost": "l1"}
+        in_part = filled / reference.height * self._weights < 0.5
+        self.details["sparse"] = [
+            name for name, is_so in zip(self.parts, in_part, strict=True) if is_so
+        ]
 
     @staticmethod
     def applies_to(values: pl.Series) -> bool:
@@ -136,6 +148,14 @@ class ScaledW1(Statistic):
         below = tally.cumsum(axis=1)
         gaps = np.abs(below[:, :-1] - below[:, -1:] * self._below)
         return gaps.sum(axis=1) * self._step * self._weights
+
+    def narrowing(self, tally: Floats) -> Floats:
+        """Per column, half the synthetic absolute deviation from the median less the real, summed.
+
+        Above zero, the synthetic standard deviation is too large a scale, and would hide its own
+        outliers or a wrong unit. A row moves it by at most `NARROWING_SENSITIVITY`.
+        """
+        return (tally * (self._mean_deviations[:, None] / 2 - self._deviations)).sum(axis=1)
 
     def variance(self, distance: float) -> float:
         """A 1-Lipschitz witness varies by at most E[X²] ≤ E[Y²] + 10·W1: x² has slope ≤ 10."""
@@ -240,4 +260,4 @@ class _Support:
 
 def _finite(values: pl.Series) -> Floats:
     numbers = to_numbers(values)
-    return numbers[np.isfinite(numbers)]
+    return numbers[np.isfinite(numbers)].clip(-_LARGEST, _LARGEST)

@@ -65,6 +65,12 @@ def not_kept(manifest: Manifest) -> list[str]:
         lines.append(f"Not modelled or gated, and filled with made-up values: {_listed(fresh)}.")
     if pooled := [f"{c.name} ({c.pooled:.1%})" for c in dataset.columns if c.pooled]:
         lines.append(f"Rare levels are pooled as “(other)” in {_listed(pooled)}.")
+    if empty := [column.name for column in dataset.columns if column.is_empty]:
+        lines.append(f"Null in every synthetic row: {_listed(empty)}.")
+    if sparse := [name for m in manifest.metrics.values() for name in m.details.get("sparse", ())]:
+        lines.append(
+            f"Too few filled cells for their values to be judged in full: {_listed(sparse)}."
+        )
     lines.append("One person's history across rows is not kept: rows are judged one at a time.")
     return lines
 

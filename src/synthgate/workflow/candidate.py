@@ -11,7 +11,6 @@ import polars as pl
 from synthgate.gate.folder import DATA_STEM
 from synthgate.generators.model import Model, load_model
 from synthgate.generators.remedies import remedied
-from synthgate.generators.rules.ruleset import count_violations
 from synthgate.generators.sieve import Drawn
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.type_vote import settle_types
@@ -96,7 +95,8 @@ def drawn_candidate(
         model.types,
         model.types,
         model.not_modelled,
-        model.rules.violations(sample) | count_violations(sample, spec, model.types),
+        model.rules.violations(sample)
+        | rule_violations(Source.of(sample, model.types), None, spec),
         Drawn.merged(counts),
         weights,
         adjusted,
@@ -139,7 +139,9 @@ def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float
         each.draw(min(rows, _REPEATED_ROWS), np.random.default_rng(seed)).frame
         for each in (model, load_model(saved))
     )
-    changed = [a.ne_missing(b).to_numpy() for a, b in zip(first, second, strict=True)]
+    changed = [
+        a.alias("").ne_missing(b.alias("")).to_numpy() for a, b in zip(first, second, strict=True)
+    ]
     return float(np.any(changed, axis=0).mean())
 
 

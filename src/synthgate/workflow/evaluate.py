@@ -24,6 +24,7 @@ from synthgate.gate.verdict import Outcome, Verdict
 from synthgate.report.page import render
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import PathLike, require_writable, written_whole
+from synthgate.tables.identifiers import identifier_columns
 from synthgate.tables.reading import open_table
 from synthgate.tables.settling import settled
 from synthgate.tables.source import Source
@@ -34,7 +35,12 @@ from synthgate.workflow.budgets import check_scenarios, complete_budgets
 from synthgate.workflow.candidate import sample_rows
 from synthgate.workflow.foreign import comparable, known_types, rule_violations
 from synthgate.workflow.intake import check_column_names, whole_number
-from synthgate.workflow.measuring import measured_exactly, stated_metrics, without_conversions
+from synthgate.workflow.measuring import (
+    gating,
+    measured_exactly,
+    stated_metrics,
+    without_conversions,
+)
 
 
 @dataclass(frozen=True)
@@ -147,8 +153,10 @@ def _compare_arrays(
 def _compare_tables(
     tables: Sequence[Any], asked: Sequence[str] | None, spec: Spec, seed: int
 ) -> _Comparison:
-    training, synthetic, held = _in_line(*tables, spec=spec)
-    real, plain = training if held is None else held, without_conversions(spec)
+    rng, limit = np.random.default_rng(seed), sample_rows(len(tables[0].types))
+    training, synthetic, held, identifiers = _in_line(*tables, spec=spec, rng=rng)
+    real = training if held is None else held
+    plain = gating(without_conversions(spec), [n for n in training.names if n not in identifiers])
     events = EVENT_METRICS if spec.time.column else ()
     wanted = _wanted(asked, (*COLUMN_METRICS, *events), spec)
     # With a holdout, the model that synthetic rows must match is one trained on all of `real`.
@@ -160,7 +168,6 @@ def _compare_tables(
         )
     readings = exact_readings(measured, scopes_of(spec), spec)
 
-    rng, limit = np.random.default_rng(seed), sample_rows(len(training.types))
     train, fake = training.sample(limit, rng), synthetic.sample(limit, rng)
     known = train if held is None else held.sample(limit, rng)
     left_out = {name for each in measured.values() for name in each.details.get("left_out", ())}
@@ -196,24 +203,31 @@ def _compare_tables(
 
 
 def _in_line(
-    real: Source, synthetic: Source, holdout: Source | None, *, spec: Spec
-) -> tuple[Source, Source, Source | None]:
+    real: Source, synthetic: Source, holdout: Source | None, *, spec: Spec, rng: np.random.Generator
+) -> tuple[Source, Source, Source | None, dict[str, str]]:
+    """The three tables in the real one's types and units, and its identifiers."""
     check_column_names(spec, real.names)
     training = settled(real.select(name for name in real.names if name not in spec.drop), spec)
     check_scenarios(spec, training.types)
-    plain = without_conversions(spec)
+    identifiers = identifier_columns(training.sample(sample_rows(len(training.types)), rng), spec)
+    design = {
+        spec.evaluation.weights: ColumnType("float", "Float64"),
+        spec.evaluation.cluster: ColumnType("text"),
+    }
 
     def in_line(table: Source, spec: Spec) -> Source:
-        # Weights and clusters may be in either table or both.
-        design = {
-            spec.evaluation.weights: ColumnType("float", "Float64"),
-            spec.evaluation.cluster: ColumnType("text"),
+        # Any table may lack the identifiers, the weights or the clusters.
+        present = {name.strip().casefold() for name in table.names}
+        types = {name: design[name] for name in table.names if name in design} | {
+            name: stored
+            for name, stored in known_types(training).items()
+            if name.strip().casefold() in present or name not in (*identifiers, *design)
         }
-        types = {n: t for n, t in known_types(training).items() if n not in design}
-        types |= {n: training.types.get(n) or design[n] for n in table.names if n in design}
         return comparable(table, types, spec)
 
-    return in_line(training, plain), in_line(synthetic, spec), holdout and in_line(holdout, plain)
+    plain = without_conversions(spec)
+    held = holdout and in_line(holdout, plain)
+    return in_line(training, plain), in_line(synthetic, spec), held, identifiers
 
 
 def _wanted(asked: Sequence[str] | None, defaults: Sequence[str], spec: Spec) -> list[str]:

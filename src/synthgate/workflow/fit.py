@@ -20,7 +20,7 @@ from synthgate.privacy.type_vote import settle_types
 from synthgate.spec import SpecLike
 from synthgate.storage import PathLike, data_folder, is_same_file, require_writable
 from synthgate.tables.reading import TableLike
-from synthgate.tables.settling import parse_frame
+from synthgate.tables.settling import Types, parse_frame
 from synthgate.tables.units import unit_table
 from synthgate.workflow.allocation import Allocation
 from synthgate.workflow.intake import TYPE_SHARE, Intake, take_in
@@ -83,14 +83,17 @@ def new_run_id() -> str:
     return secrets.token_hex(8)
 
 
-def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> None:
-    """Refuse, for free, a fit that cannot succeed. `kept` is the share of rows that it will get."""
+def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> Types:
+    """Refuse, for free, a fit that cannot succeed on the `kept` share of the rows.
+
+    It gives the exact types, for further refusals and nothing else.
+    """
     spec = intake.spec
     types = intake.check_cells(intake.table.select(intake.types))
     check_plan(types, spec, private=intake.private, unit_column=intake.unit_column)
     unit_table(spec.columns)
     if not intake.private:
-        return
+        return types
     # Like an unreadable file, this stops the run with a message that only the steward sees.
     rows = kept * intake.table.summarise(len)
     account = allocation.training
@@ -98,6 +101,7 @@ def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> None:
     learnt = {name: stored for name, stored in types.items() if name not in placeholders}
     if problem := shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1):
         raise InputError(problem)
+    return types
 
 
 def fitted(

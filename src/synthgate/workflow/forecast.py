@@ -1,8 +1,9 @@
 """What this many rows can be expected to settle, and tolerances that they could meet.
 
-Apart from `too_few_rows`, this reads real rows without noise: it is for the steward's eyes only.
+This reads real rows without noise: it is for the steward's eyes only.
 """
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from numpy.typing import ArrayLike
 
 from synthgate.gate.exact import exact_readings
 from synthgate.gate.noisy import noisy_readings
-from synthgate.gate.remedies import rounded_up
 from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Outcome, judge
 from synthgate.generators.marginal.budget import rows_per_level
@@ -33,10 +33,10 @@ from synthgate.workflow.candidate import sample_rows
 from synthgate.workflow.measuring import measured_by_unit, without_conversions
 from synthgate.workflow.order import Order
 
+log = logging.getLogger(__name__)
+
 S = TypeVar("S")
 
-# Tables pass comfortably at about this multiple of the size below which none can.
-_COMFORT = 3
 _REHEARSALS, _QUANTILE, _MARGIN = 10, 0.95, 0.25
 
 
@@ -80,20 +80,6 @@ class Forecast:
         return "\n".join([note, "[tolerances]", *lines])
 
 
-def too_few_rows(order: Order, held_out: float) -> str | None:
-    """Why no synthetic table could pass the private gate on that many held-out rows."""
-    needed = order.held_out_rows_needed()
-    if held_out >= needed:
-        return None
-    scale, kind = (1 / HOLDOUT_SHARE, "") if order.splits else (1, "held-out ")
-    return (
-        f"So few rows cannot settle the contracts: at ε = {order.allocation.epsilon:g} no table "
-        f"under about {rounded_up(needed * scale):,} {kind}rows can pass, and about "
-        f"{rounded_up(_COMFORT * needed * scale):,} usually do. Use more rows, or wider "
-        "tolerances (--dry-run recommends some); a larger ε helps only a little."
-    )
-
-
 def forecast(order: Order, ledger: Ledger) -> Forecast:
     intake, allocation = order.intake, order.allocation
     intake.check_cells(intake.table.select(intake.types))
@@ -111,7 +97,7 @@ def forecast(order: Order, ledger: Ledger) -> Forecast:
         name: share
         for name, dtype in real.schema.items()
         if dtype == pl.String
-        and (share := float(reference[name].ne_missing(real[name]).sum()) / real.height)
+        and (share := float((reference[name].alias("") == POOLED).sum()) / real.height)
     }
     return Forecast(
         standing.dataset,
@@ -122,7 +108,7 @@ def forecast(order: Order, ledger: Ledger) -> Forecast:
         standing.has_room(allocation.epsilon + epsilon, allocation.delta + delta),
         rows,
         held_out,
-        too_few_rows(order, held_out) if intake.private else None,
+        order.too_few_rows(held_out) if intake.private else None,
         least,
         pooled,
         not_modelled,
@@ -168,7 +154,7 @@ def _pooled(real: pl.DataFrame, order: Order, least_rows: float) -> pl.DataFrame
         if values.dtype == pl.String and not order.intake.spec.column(values.name).levels:
             counts = values.alias("level").drop_nulls().value_counts()
             rare = counts.filter(pl.col("count") < least_rows)["level"]
-            values = values.replace(rare, POOLED)
+            values = values.alias("").replace(rare, POOLED).alias(values.name)
         columns.append(values)
     return pl.DataFrame(columns)
 
@@ -177,6 +163,7 @@ def _expectations(
     order: Order, real: pl.DataFrame, pooled: pl.DataFrame
 ) -> tuple[Expectation, ...]:
     rehearsals = 3 if real.height * real.width > 500_000 else _REHEARSALS
+    log.info("Rehearsing the gate on real rows")
     runs = [_rehearse(order, real, pooled, order.intake.seed + run) for run in range(rehearsals)]
     return tuple(
         _expectation(scope, estimates)
@@ -208,6 +195,10 @@ def _expectation(scope: Scope, estimates: list[Estimate]) -> Expectation:
     def distance(estimate: Estimate) -> float:
         return 1 - estimate.interval[0] if scope.is_floor else estimate.interval[1]
 
+    if invalid := [each for each in estimates if each.problem is not None]:
+        return Expectation(
+            scope.name, scope.tolerance, invalid[0].interval, "inconclusive", scope.tolerance
+        )
     typical = sorted(estimates, key=distance)[len(estimates) // 2]
     reach = (1 + _MARGIN) * float(np.quantile([distance(each) for each in estimates], _QUANTILE))
     reach = min(math.ceil(100 * reach) / 100, typical.domain[1])

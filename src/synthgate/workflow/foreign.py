@@ -1,5 +1,6 @@
 """Bringing another tool's synthetic table into line with the real one."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from synthgate.generators.placeholders import Placeholder
 from synthgate.generators.prefixes import prefixes_of, roll_up
-from synthgate.generators.rules.ruleset import count_violations
+from synthgate.generators.rules.ruleset import Rules, count_violations, declared_checks
 from synthgate.spec import Spec
 from synthgate.spec.rules import RulesSpec
 from synthgate.tables.identifiers import placeholder_kind
@@ -50,7 +51,7 @@ def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Sou
         serials = np.arange(starts[partition], starts[partition + 1], dtype=np.uint64)
         return frame.with_columns(
             placeholder.values(serials, seed % 2**62, types[name], rng)
-            .set(frame[name].is_null(), None)
+            .set(frame[name].alias("").is_null(), None)
             .alias(name)
             for name, placeholder in fresh.items()
         )
@@ -58,13 +59,22 @@ def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Sou
     return replace(table.map(filled), types={**table.types, **types})
 
 
-def rule_violations(synthetic: Source, real: Source, spec: Spec) -> dict[str, int]:
-    """Counted over every row at once, since a key must be unique across partitions."""
+def rule_violations(synthetic: Source, real: Source | None, spec: Spec) -> dict[str, int]:
+    """The rows that break each rule, and each declaration under `[columns]`."""
+    types = known_types(synthetic)
+    declared = [
+        name for name in types if name in spec.columns and not spec.column(name).placeholder
+    ]
+    by_row = Rules(types, declared_checks(spec, types, declared))
+    counts: Counter[str] = Counter()
+    for frame in synthetic.frames() if by_row.checks else ():
+        counts.update(by_row.violations(frame))
     if spec.rules == RulesSpec():
-        return {}
+        return dict(counts)
     is_learnt = any(rule.values is None for rule in spec.rules.combinations)
-    known = roll_up(prefixes_of(spec), real.collect()) if is_learnt else None
-    return count_violations(synthetic.collect(), spec, known_types(synthetic), known)
+    known = roll_up(prefixes_of(spec), real.collect()) if real and is_learnt else None
+    # Every row at once, since a key must be unique across partitions.
+    return dict(counts) | count_violations(synthetic.collect(), spec, types, known)
 
 
 def _in_line(spec: Spec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:

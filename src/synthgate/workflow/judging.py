@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.disclosure.assess import assess_disclosure
 from synthgate.gate.exact import exact_readings, publishable
 from synthgate.gate.groups import remeasurer
 from synthgate.gate.noisy import noisy_readings
@@ -59,6 +58,9 @@ def measure_openly(
     order: Order, candidate: Candidate, training: Curator, holdout: Curator | None
 ) -> Measurements:
     """Exact metrics and disclosure tests, cut down to what a release folder may show."""
+    # Numba takes a fifth of a second to load, which a private release need not wait for.
+    from synthgate.disclosure.assess import assess_disclosure
+
     spec, seed = without_conversions(order.intake.spec), order.intake.seed
     rng, limit = np.random.default_rng(seed), sample_rows(len(candidate.types))
     training_rows = _like(candidate, order, training).open()

@@ -54,7 +54,18 @@ def measured_by_unit(
     wanted = dict.fromkeys([*map(source_metric, GATE_METRICS), *stated_metrics(spec)])
     clusters = real[UNIT].to_numpy() if UNIT in real.columns else None
     compared = pl.DataFrame([real[name] for name in synthetic.columns])
+    spec = gating(spec, synthetic.columns)
     return measured_exactly(compared, synthetic, wanted, spec, seed, real_clusters=clusters)
+
+
+def gating(spec: Spec, names: Collection[str]) -> Spec:
+    """The spec with these columns sure to be measured.
+
+    Identifiers are told on the training rows. On the fewer held-out rows, a column of many levels
+    could pass for one, and drop out of the gate.
+    """
+    kept = {name: spec.column(name).model_copy(update={"placeholder": False}) for name in names}
+    return spec.model_copy(update={"columns": spec.columns | kept})
 
 
 def without_conversions(spec: Spec) -> Spec:

@@ -7,8 +7,11 @@ from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.contracts.decision import check_policy
 from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.noisy import rows_needed
+from synthgate.gate.remedies import rounded_up
 from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of, severity_of
 from synthgate.generators.model import Model
+from synthgate.generators.plan import check_plan
+from synthgate.generators.prefixes import prefixes_of
 from synthgate.privacy.split import HOLDOUT_SHARE
 from synthgate.privacy.standing import Standing, is_unnamed
 from synthgate.spec import Spec
@@ -20,7 +23,12 @@ from synthgate.tables.units import conversion_log
 from synthgate.timing.base import TimeBase, time_base
 from synthgate.workflow.allocation import Allocation
 from synthgate.workflow.budgets import check_scenarios
+from synthgate.workflow.fit import check_fit
+from synthgate.workflow.holdout import require_unseen
 from synthgate.workflow.intake import Intake, whole_number
+
+# Tables pass comfortably at about this multiple of the size below which none can.
+_COMFORT = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,20 @@ class Order:
         """Those that can be measured with privacy noise."""
         return [scope for scope in scopes_of(self.intake.spec) if scope.metric in GATE_METRICS]
 
-    def held_out_rows_needed(self) -> int:
+    def too_few_rows(self, held_out: float) -> str | None:
+        """Why no synthetic table could pass the private gate on that many held-out rows."""
+        needed = self._held_out_rows_needed()
+        if held_out >= needed:
+            return None
+        scale, kind = (1 / HOLDOUT_SHARE, "") if self.splits else (1, "held-out ")
+        return (
+            f"So few rows cannot settle the contracts: at ε = {self.allocation.epsilon:g} no "
+            f"table under about {rounded_up(needed * scale):,} {kind}rows can pass, and about "
+            f"{rounded_up(_COMFORT * needed * scale):,} usually do. Use more rows, or wider "
+            "tolerances (--dry-run recommends some); a larger ε helps only a little."
+        )
+
+    def _held_out_rows_needed(self) -> int:
         """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
         types = self.model.types if self.model else self.intake.types
         has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
@@ -124,6 +145,19 @@ def placed_order(
     )
 
 
+def check_rows(order: Order) -> None:
+    """The refusals that need an exact pass over the rows. Only the steward sees them."""
+    intake = order.intake
+    if order.fits:
+        types = check_fit(intake, order.allocation, kept=order.training_share)
+    else:
+        types = intake.check_cells(intake.table.select(intake.types))
+    if order.synthetic is not None:
+        check_plan(types, intake.spec, private=False, unit_column=intake.unit_column)
+    if order.holdout is not None:
+        require_unseen(intake, order.holdout, types)
+
+
 def require_own_budget(order: Order, standing: Standing) -> None:
     """Refuse a spend that would break C40-205: once made, it could not be taken back."""
     if not order.intake.private:
@@ -151,6 +185,18 @@ def _for_model(intake: Intake, model: Model) -> Intake:
         raise InputError(f"The model has the column {name!r}, which is missing or dropped here.")
     if (intake.unit_column or "row") != paid.unit:
         raise InputError(f"The model's privacy unit is {paid.unit!r}, and the gate's must be too.")
+    declared = [name for name in model.types if intake.spec.column(name).placeholder]
+    unheeded = [name for name in declared if name not in model.not_modelled]
+    unheeded += [
+        name
+        for name, length in prefixes_of(intake.spec).items()
+        if model.prefixes.get(name) != length
+    ]
+    if unheeded:
+        raise InputError(
+            f"The model was not fitted with the spec's placeholder or prefix for {unheeded[0]!r}: "
+            "fit it again with this spec."
+        )
     dropped = tuple(name for name in intake.table.names if name not in model.types)
     return replace(intake, spec=intake.spec.model_copy(update={"drop": dropped}))
 

@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from synthgate import __version__
 from synthgate.gate.attestation import attest
 from synthgate.gate.contracts.decision import Decision
-from synthgate.gate.evidence import Circumstances, Evidence
+from synthgate.gate.evidence import Evidence
 from synthgate.gate.findings import Timing, metrics_of
 from synthgate.gate.folder import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE, new_folder
 from synthgate.gate.manifest import Column, Dataset, Engine, Manifest, Privacy, Sign, Trace
@@ -20,21 +20,10 @@ from synthgate.privacy.standing import Standing
 from synthgate.report.page import render
 from synthgate.tables.units import conversion_log, unit_table
 from synthgate.workflow.candidate import Candidate
-from synthgate.workflow.judging import Measurements
 from synthgate.workflow.order import Order
+from synthgate.workflow.trial import Trial
 
 _LIBRARIES = ("numpy", "polars", "opendp")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One candidate and how it measured. There is none if the run stopped at the row count."""
-
-    measurements: Measurements
-    circumstances: Circumstances
-    candidate: Candidate | None = None
-    model_path: Path | None = None
-    repeat_deviation: float | None = None
 
 
 def manifest_of(
@@ -84,6 +73,8 @@ def _dataset(order: Order, candidate: Candidate | None, name: str) -> Dataset:
             name=column,
             type=stored.kind if stored else None,
             not_modelled=candidate.not_modelled.get(column) if candidate else None,
+            is_empty=candidate is not None
+            and candidate.sample[column].null_count() == candidate.sample.height,
             pooled=round(pooled[column], 3) if column in pooled else None,
         )
         for column, stored in (candidate.types if candidate else order.intake.types).items()

@@ -1,41 +1,40 @@
 """Flow M40-2: spend, split, fit, draw, measure, judge, and sign only what passes."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
-from synthgate.gate.evidence import Circumstances, Evidence, Spend
+from synthgate.gate.evidence import Evidence, Spend
 from synthgate.gate.folder import require_unused
 from synthgate.gate.manifest import Manifest, Trace
 from synthgate.gate.signing import signing_key
 from synthgate.gate.verdict import Outcome, Verdict
 from synthgate.generators.model import Model, load_model
-from synthgate.generators.plan import check_plan
-from synthgate.privacy.curator import Curator
 from synthgate.privacy.ledger import ACCOUNTANT, Ledger, Receipt
-from synthgate.privacy.split import HOLDOUT_SHARE, split
 from synthgate.privacy.standing import Standing
 from synthgate.report.page import render
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike
 from synthgate.tables.reading import TableLike
-from synthgate.uncertainty.estimate import Estimate, Estimates
-from synthgate.workflow.candidate import drawn_candidate, given_candidate, repeat_deviation
-from synthgate.workflow.fit import check_fit, fitted, kept_model, new_run_id
-from synthgate.workflow.forecast import forecast, too_few_rows
+from synthgate.uncertainty.estimate import Estimates
+from synthgate.workflow.fit import new_run_id
+from synthgate.workflow.forecast import forecast
 from synthgate.workflow.intake import take_in
-from synthgate.workflow.judging import Measurements, measure_openly, measure_privately
-from synthgate.workflow.order import Order, check_options, placed_order, require_own_budget
-from synthgate.workflow.publishing import Trial, manifest_of, write_folder
-
-log = logging.getLogger(__name__)
+from synthgate.workflow.order import (
+    Order,
+    check_options,
+    check_rows,
+    placed_order,
+    require_own_budget,
+)
+from synthgate.workflow.publishing import manifest_of, write_folder
+from synthgate.workflow.trial import Trial, run_trial
 
 
 @dataclass(frozen=True)
@@ -103,18 +102,16 @@ def release(
         raise InputError("A release needs a folder to be written to: give one with -o.")
     given = model if model is None or isinstance(model, Model) else load_model(model)
     spec = load_spec(spec)
-    if given and given.provenance.unit != "row" and not (unit or spec.privacy.unit):
-        unit, max_rows = (
-            given.provenance.unit,
-            max_rows or (None if no_dp else given.provenance.max_rows),
-        )
+    if given is not None and not (unit or spec.privacy.unit):
+        unit = given.provenance.unit
+        max_rows = max_rows or (None if no_dp else given.provenance.max_rows)
     intake = take_in(
         real,
         spec,
         epsilon=epsilon,
         delta=delta,
         no_dp=no_dp,
-        unit=unit or ("row" if given and not spec.privacy.unit else None),
+        unit=unit,
         max_rows=max_rows,
         drop=drop,
         seed=seed,
@@ -124,11 +121,7 @@ def release(
     ledger = Ledger(home)
     if dry_run or output is None:
         return forecast(order, ledger)
-    if order.fits:
-        check_fit(order.intake, order.allocation, kept=order.training_share)
-    elif not intake.private:
-        types = order.intake.check_cells(intake.table.select(order.intake.types))
-        check_plan(types, spec, private=False, unit_column=intake.unit_column)
+    check_rows(order)
     return _carry_out(order, Path(output), ledger, home)
 
 
@@ -141,7 +134,7 @@ def _carry_out(order: Order, folder: Path, ledger: Ledger, home: PathLike | None
     receipt = _spend(order, ledger, before, run)
     attempt = receipt.attempt
     with TemporaryDirectory(prefix="synthgate-") as scratch:
-        trial = _try(order, receipt, run, Path(scratch), home)
+        trial = run_trial(order, receipt, run, Path(scratch), home)
         if trial.candidate is None:
             accounts = (order.allocation.training, order.allocation.holdout)
             receipt = ledger.stop_early(receipt, sum(account.epsilon for account in accounts))
@@ -170,73 +163,11 @@ def _spend(order: Order, ledger: Ledger, standing: Standing, run: str) -> Receip
     return ledger.spend(*identity, allocation.epsilon, allocation.delta, "release", run)
 
 
-def _try(order: Order, receipt: Receipt, run: str, scratch: Path, home: PathLike | None) -> Trial:
-    intake, spec, seed = order.intake, order.intake.spec, order.intake.seed
-    training, holdout = _curators(order)
-    counted = holdout if holdout and intake.private and not order.fits else training
-    count = max(float(counted.count(counted.account.epsilon).values), 1.0)
-    real_rows = count / order.training_share
-    if order.splits and holdout and not intake.private:
-        real_rows = count + float(holdout.count(0).values)
-    if intake.private and (order.splits or not order.fits):
-        held_out = real_rows * HOLDOUT_SHARE if order.splits else count
-        if shortfall := too_few_rows(order, held_out):
-            log.warning("Stopping before the budget goes on a model. %s", shortfall)
-            metrics = {scope.name: Estimate.invalid("too few rows") for scope in order.scopes}
-            return Trial(Measurements(metrics), Circumstances("private", shortfall=shortfall))
-
-    model, model_path, parsed, deviation = order.model, None, None, None
-    if order.fits:
-        model, parsed = fitted(
-            training, intake, receipt, run, rows=count, kept=order.training_share
-        )
-        model_path = kept_model(model, home)
-    if model is None:
-        assert order.synthetic is not None
-        candidate = given_candidate(order.synthetic, training, spec, seed=seed, scratch=scratch)
-        circumstances = Circumstances("foreign", rows=real_rows)
-    else:
-        rows = order.rows or (round(real_rows) if order.fits else model.rows)
-        candidate = drawn_candidate(
-            model,
-            rows,
-            spec,
-            seed=seed,
-            training=parsed,
-            origin=intake.table.origin,
-            scratch=scratch,
-        )
-        deviation = repeat_deviation(model, rows, scratch, seed)
-        kind: Literal["private", "open"] = (
-            "open" if math.isinf(model.provenance.epsilon) else "private"
-        )
-        circumstances = Circumstances(kind, model.pooled, real_rows)
-    if intake.private:
-        assert holdout is not None
-        measurements = measure_privately(order, candidate, holdout)
-    else:
-        measurements = measure_openly(order, candidate, training, holdout)
-    return Trial(measurements, circumstances, candidate, model_path, deviation)
-
-
-def _curators(order: Order) -> tuple[Curator, Curator | None]:
-    intake, coins = order.intake, order.intake.coins()
-    training = intake.by_unit(intake.table, coins)
-    holdout = None if order.holdout is None else intake.by_unit(order.holdout, intake.coins())
-    if order.splits:
-        training, holdout = split(training.cached(), coins)
-    limit, allocation = intake.max_rows or 1, order.allocation
-    held = None if holdout is None else Curator(holdout, allocation.holdout, limit)
-    return Curator(training, allocation.training, limit), held
-
-
 def _evidence(order: Order, trial: Trial, receipt: Receipt, standing: Standing) -> Evidence:
     epsilon, delta = receipt.epsilon, receipt.delta if order.intake.private else 0.0
     if order.model is not None and trial.candidate is not None and order.intake.private:
-        epsilon, delta = (
-            epsilon + order.model.provenance.epsilon,
-            delta + order.model.provenance.delta,
-        )
+        epsilon += order.model.provenance.epsilon
+        delta += order.model.provenance.delta
     total = standing.eps_total if order.intake.private else math.inf
     spend = Spend(
         epsilon,

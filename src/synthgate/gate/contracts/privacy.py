@@ -80,10 +80,11 @@ def _disclosure(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
             yield clause.not_applicable("differential privacy bounds this risk")
             continue
         if risk is None:
-            reason = (
-                "it needs two columns" if evidence.disclosure else "no training rows were given"
-            )
-            yield clause.not_applicable(reason)
+            reason = "it needs two columns" if evidence.disclosure else "it needs the two tables"
+            if declared is None:
+                yield clause.not_applicable(reason)
+            else:
+                yield clause.settled("inconclusive", f"Not run: {reason}.", "Remove its tolerance.")
             continue
         contract = clause.measured(risk, REMEDIES[test], among=len(TOLERANCES))
         if contract.result == "fail" or (evidence.held_out and contract.result == "pass"):

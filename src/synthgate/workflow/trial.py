@@ -1,0 +1,104 @@
+"""One attempt at a release, once it is paid for: split, count, fit, draw and measure."""
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from synthgate.gate.evidence import Circumstances
+from synthgate.generators.model import Model
+from synthgate.privacy.curator import Curator
+from synthgate.privacy.ledger import Receipt
+from synthgate.privacy.split import HOLDOUT_SHARE, split
+from synthgate.storage import PathLike
+from synthgate.uncertainty.estimate import Estimate
+from synthgate.workflow.candidate import (
+    Candidate,
+    drawn_candidate,
+    given_candidate,
+    repeat_deviation,
+)
+from synthgate.workflow.fit import fitted, kept_model
+from synthgate.workflow.judging import Measurements, measure_openly, measure_privately
+from synthgate.workflow.order import Order
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate and how it measured. There is none if the run stopped at the row count."""
+
+    circumstances: Circumstances
+    candidate: Candidate | None = None
+    repeat_deviation: float | None = None
+    model_path: Path | None = None
+    measurements: Measurements = field(default_factory=lambda: Measurements({}))
+
+
+def run_trial(
+    order: Order, receipt: Receipt, run: str, scratch: Path, home: PathLike | None
+) -> Trial:
+    intake = order.intake
+    training, holdout = _curators(order)
+    counted = holdout if holdout and intake.private and not order.fits else training
+    count = max(float(counted.count(counted.account.epsilon).values), 1.0)
+    rows = count / order.training_share
+    if order.splits and holdout and not intake.private:
+        rows = count + float(holdout.count(0).values)
+    if intake.private and (order.splits or not order.fits):
+        shortfall = order.too_few_rows(rows * HOLDOUT_SHARE if order.splits else count)
+        if shortfall is not None:
+            log.warning("Stopping before the budget goes on a model: there are too few rows.")
+            metrics = {scope.name: Estimate.invalid("too few rows") for scope in order.scopes}
+            stopped = Circumstances("private", shortfall=shortfall)
+            return Trial(stopped, measurements=Measurements(metrics))
+
+    if order.synthetic is not None:
+        given = given_candidate(
+            order.synthetic, training, intake.spec, seed=intake.seed, scratch=scratch
+        )
+        trial = Trial(Circumstances("foreign", rows=rows), given)
+    elif order.model is not None:
+        trial = _drawn(order, order.model, None, rows, scratch)
+    else:
+        model, parsed = fitted(
+            training, intake, receipt, run, rows=count, kept=order.training_share
+        )
+        model_path = kept_model(model, home)
+        trial = replace(_drawn(order, model, parsed, rows, scratch), model_path=model_path)
+
+    assert trial.candidate is not None
+    if intake.private and holdout is not None:
+        return replace(trial, measurements=measure_privately(order, trial.candidate, holdout))
+    return replace(trial, measurements=measure_openly(order, trial.candidate, training, holdout))
+
+
+def _curators(order: Order) -> tuple[Curator, Curator | None]:
+    intake, coins = order.intake, order.intake.coins()
+    training = intake.by_unit(intake.table, coins)
+    holdout = None if order.holdout is None else intake.by_unit(order.holdout, intake.coins())
+    if order.splits:
+        training, holdout = split(training.cached(), coins)
+    limit, allocation = intake.max_rows or 1, order.allocation
+    held = None if holdout is None else Curator(holdout, allocation.holdout, limit)
+    return Curator(training, allocation.training, limit), held
+
+
+def _drawn(
+    order: Order, model: Model, training: Curator | None, real_rows: float, scratch: Path
+) -> Trial:
+    intake = order.intake
+    rows = order.rows or (round(real_rows) if order.fits else model.rows)
+    candidate = drawn_candidate(
+        model,
+        rows,
+        intake.spec,
+        seed=intake.seed,
+        training=training,
+        origin=intake.table.origin,
+        scratch=scratch,
+    )
+    is_open = math.isinf(model.provenance.epsilon)
+    circumstances = Circumstances("open" if is_open else "private", model.pooled, real_rows)
+    return Trial(circumstances, candidate, repeat_deviation(model, rows, scratch, intake.seed))
