@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 from synthgate.errors import InputError
 from synthgate.limits import MAX_CELL_BYTES, MAX_COLUMNS
 from synthgate.spec.document import load_spec
+from synthgate.tables.cells import tidied
 from synthgate.tables.reading import open_table, read_table
 
 CLEAN = "name,amount,day\nJosé,1234.5,2030-03-04\nAnn Lee,-2.25,2030-11-23\n"
@@ -327,3 +328,7 @@ def test_one_record_cannot_name_a_column_in_a_private_run(saved):
     assert open_table(saved(usual + odd, "t.jsonl")).names == ["a", "b", "falconer"]
     with pytest.raises(InputError, match="names = "):
         open_table(saved(odd * 20 + usual, "t.jsonl"), private=True)
+
+
+def test_cells_are_tidied_under_a_name_that_looks_like_a_pattern():
+    assert tidied(pl.Series("^a$", [" x", ""])).to_list() == ["x", None]
