@@ -14,18 +14,29 @@ from synthgate.tables.types import Floats
 RESOLUTIONS = (None, 8, 4)
 """The numbers of groups at which an ordered variable can be measured; None is all its cells."""
 CELL_SIGMAS = 4.0
-LEVEL_CELLS = 64
-FINE = 5000
+"""Cells are merged until they hold this many σ of rows."""
+_LEVEL_CELLS = 64
+_NUMBER_CELLS = 16
+_ROWS_TO_DOUBLE = 5_000
+"""From this many σ of rows, numbers get twice the cells."""
+_SLOPE_KEPT = 0.7
 
 
 class Grouping:
-    """Runs of neighbouring cells."""
+    """Runs of neighbouring cells, and null on its own."""
 
-    def __init__(self, groups: NDArray[np.intp]) -> None:
-        self.groups = groups
+    def __init__(self, runs: NDArray[np.intp], nullable: bool) -> None:
+        self.groups = _with_null(runs, nullable)
         """Each cell's group."""
-        self.starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        self.starts = np.flatnonzero(np.diff(self.groups, prepend=-1))
         self.size = len(self.starts)
+        self.interpolation = np.eye(self.size)[self.groups]
+        """From a value for each group to one for each cell, sloping toward the next groups."""
+        if 1 < (count := self.size - nullable) < len(runs):
+            places = np.arange(len(runs))
+            middles = np.bincount(runs, places) / np.bincount(runs)
+            slopes = _SLOPE_KEPT * np.gradient(np.eye(count), middles, axis=0)[runs]
+            self.interpolation[places, :count] += (places - middles[runs])[:, None] * slopes
 
 
 @dataclass(frozen=True)
@@ -39,26 +50,22 @@ class Axis:
     groupings: tuple[Grouping, ...]
     """One for each resolution."""
 
-    @property
-    def ordered(self) -> int:
-        """How many of its cells lie on a line."""
-        return 0 if isinstance(self.cells, LevelCells) else self.cells.filled
-
     @classmethod
     def of(cls, finding: Finding, sigma: float, rows: float) -> "Axis":
         """Cells that stand well clear of the noise `sigma` of the marginals to come."""
         cells = finding.cells
         is_levels = isinstance(cells, LevelCells)
-        most = LEVEL_CELLS if is_levels else 32 if rows > FINE * sigma else 16
+        most = _LEVEL_CELLS if is_levels else _NUMBER_CELLS * (1 + (rows > _ROWS_TO_DOUBLE * sigma))
         least = CELL_SIGMAS * sigma
         grouped = replace(cells, cell=runs(cells.mass, most, least))
         tally = finding.tally.summed(_with_null(grouped.cell, cells.nullable))
         guesses = np.r_[_guessed(grouped, finding.bins), [0.0] * cells.nullable]
         tally = replace(tally, variances=tally.variances + guesses)
+        each_alone = Grouping(np.arange(grouped.filled), cells.nullable)
         groupings = tuple(
-            Grouping(np.arange(grouped.size))
-            if is_levels or groups is None
-            else Grouping(_with_null(runs(grouped.totals, groups), cells.nullable))
+            Grouping(runs(grouped.totals, groups), cells.nullable)
+            if groups and not is_levels
+            else each_alone
             for groups in RESOLUTIONS
         )
         return cls(grouped, tally, finding.tally.variances[: cells.filled], groupings)

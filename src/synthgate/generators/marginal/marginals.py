@@ -41,6 +41,12 @@ class Query:
         """A table over groups, repeated over their cells."""
         return table[np.ix_(*(grouping.groups for grouping in self.groupings))]
 
+    def smooth(self, table: Floats) -> Floats:
+        """A table over groups, interpolated over their cells."""
+        for grouping in self.groupings:
+            table = np.tensordot(table, grouping.interpolation, (0, 1))
+        return table
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -84,7 +90,7 @@ class Fit:
                 measurements[:] = map(self._denoised, measurements)
             elif variables.intersection(scope):
                 measurements[:] = (self._aligned(each, each.target) for each in measurements)
-        self.field.sweep(partial(self._correction, 1.0), 2)
+        self.field.sweep(partial(self._correction, 1.0, smooth=True), 2)
 
     def finish(self) -> None:
         """Shortening steps settle on a compromise between targets that noise has set at odds."""
@@ -108,16 +114,23 @@ class Fit:
         terms = [np.vdot(t, np.log((t + 1e-12) / (model + 1e-12))) for model, t in pairs]
         return max(float(np.mean(terms)), 0.0) if terms else 0.0
 
-    def _correction(self, step: float, scope: Scope, current: Floats) -> Floats:
+    def _correction(
+        self, step: float, scope: Scope, current: Floats, smooth: bool = False
+    ) -> Floats:
+        """With `smooth`, a tie measured on groups is spread over their cells as a trend."""
         if len(scope) == 1:
             return self.shares[scope[0]] / np.maximum(current, 1e-300)
         change = np.ones(current.shape)
         for each in self.measurements[scope] if step else ():
-            # Differences far below the noise are not worth a large factor.
-            slack = _SLACK * each.sigma / self.rows
-            ratios = (each.target + slack) / (each.query.coarse(current * change) + slack)
-            change *= each.query.fine(ratios**step)
+            if smooth and each.target.size < current.size:
+                change *= np.exp(each.query.smooth(np.log(self._ratios(each, current * change, 1))))
+            change *= each.query.fine(self._ratios(each, current * change, _SLACK) ** step)
         return change
+
+    def _ratios(self, measurement: Measurement, current: Floats, sigmas: float) -> Floats:
+        """Target over field, drawn toward 1 in cells that hold less than so many σ of rows."""
+        slack = sigmas * measurement.sigma / self.rows
+        return (measurement.target + slack) / (measurement.query.coarse(current) + slack)
 
     def _denoised(self, measurement: Measurement) -> Measurement:
         """The measurement with a new target, taking the field as the prior."""
