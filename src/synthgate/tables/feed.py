@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
+from pathlib import Path
 
 from synthgate.errors import InputError
 from synthgate.storage import PathLike
+from synthgate.tables.origin import PARQUET, WORKBOOKS, extension_of
 
 _CHUNK_BYTES = 4 << 20
 _GATHER_SECONDS = 0.05
@@ -89,6 +91,10 @@ def open_feed(path: PathLike | None, follow: bool = False) -> Iterator[Feed]:
     """None and `-` are standard input. With `follow`, a file's end is waited at."""
     is_stdin = path is None or os.fspath(path) == "-"
     label = "standard input" if is_stdin else str(path)
+    if extension_of(Path(label)).endswith((*PARQUET, *WORKBOOKS, ".gz")):
+        raise InputError(
+            f"{label} cannot be read line by line; give the stream as plain CSV or JSON Lines."
+        )
     try:
         file = FileIO(sys.stdin.fileno(), closefd=False) if is_stdin else FileIO(label)
     except OSError as error:
