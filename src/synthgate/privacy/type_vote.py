@@ -61,7 +61,7 @@ class _NoisyPoll:
             again, second = self._measure(close, (1 - _FIRST_SHARE) * rho)
             weight = sigma**2 / (sigma**2 + second**2)
             for key in close:
-                counts[key] += weight * (again[key] - counts[key])
+                counts[key] = counts[key] + weight * (again[key] - counts[key])
                 sigmas[key] = second * math.sqrt(weight)
         return {
             key: Votes(
