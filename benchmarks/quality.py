@@ -73,7 +73,7 @@ class Judge:
         return roc_auc_score(labels, trees.fit(learn, labels).decision_function(test))
 
     def utility(self, rows):
-        """On held-out rows, the R², or the AUC for the commonest level, of trees fitted to `rows`."""
+        """The held-out R², or AUC for the commonest level, of trees fitted to `rows`."""
 
         def examples(matrix):
             known = matrix[~np.isnan(matrix[:, self.target])]

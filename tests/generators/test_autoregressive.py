@@ -193,5 +193,5 @@ def test_a_private_run_is_refused(kind, orders):
 
 
 def test_another_divergence_is_refused_with_the_generator_that_has_it(orders):
-    with pytest.raises(InputError, match="'w1'.*copula"):
+    with pytest.raises(InputError, match=r"'w1'.*copula"):
         fitted(orders, divergence="w1")

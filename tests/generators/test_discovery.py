@@ -109,7 +109,22 @@ def test_declarations_are_obeyed():
 
 def test_fewer_than_ten_values_need_bounds_or_become_null():
     frame = pl.DataFrame({"x": [1.5, 2.5, 9.5]})
-    with pytest.raises(InputError, match="'x'.*declare its bounds"):
+    with pytest.raises(InputError, match=r"'x'.*declare its bounds"):
         discovered(frame)
     assert round_trip(frame, x={"bounds": [100, 200]})["x"].is_between(100, 200).all()
     assert round_trip(pl.DataFrame({"x": [1.5, None] * 9}))["x"].null_count() == 18
+
+
+def test_filling_nulls_or_infinities_does_not_make_a_rare_value_common():
+    numbers = [*np.random.default_rng(0).normal(size=30), 7654.321]
+    frame = pl.DataFrame(
+        {
+            "job": ["clerk"] * 30 + ["falconer"] + [None] * 2000,
+            "blank": numbers + [None] * 2000,
+            "endless": numbers + [math.inf] * 2000,
+        }
+    )
+    rows = round_trip(frame, job={"nullable": False}, blank={"nullable": False})
+    assert set(rows["job"]) == {"clerk", POOLED}
+    assert rows["blank"].is_between(-9, 9).all(ignore_nulls=False)
+    assert rows["endless"].is_between(-9, 9).all(ignore_nulls=False)

@@ -38,7 +38,7 @@ class CopulaGenerator:
     objective: Objective
 
     @classmethod
-    def fit(cls, task: Task) -> Self:
+    def fit(cls, task: Task) -> "CopulaGenerator":
         sample = Sample.of(task, cls.name)
         found = discover(sample, task.types, task.spec, task.rng)
         codec, settings = found.codec, task.spec.generator
@@ -114,12 +114,12 @@ class CopulaGenerator:
             objective,
         )
 
-    def _penalised(self, real: Floats, task: Task) -> Self:
+    def _penalised(self, real: Floats, task: Task) -> "CopulaGenerator":
         """The margins tilted away from cells that break rules, as far as lowers D + λ·R."""
         groups = [groups_of(share) for share in self.latent.shares]
         seed = task.rng.integers(2**63)
 
-        def judged(latent: Latent) -> tuple[Self, Codes, Floats]:
+        def judged(latent: Latent) -> tuple["CopulaGenerator", Codes, Floats]:
             # The same random numbers for every candidate, so that they differ by the tilt alone.
             rng = np.random.default_rng(seed)
             codes, _ = latent.draw(_TRIAL_ROWS, {}, rng)
@@ -137,7 +137,7 @@ class CopulaGenerator:
             for row, size in zip(codes, _sizes(self.codec), strict=True)
         ]
 
-        def tilted(tilt: float) -> Self:
+        def tilted(tilt: float) -> "CopulaGenerator":
             pairs = zip(self.latent.shares, blames, strict=True)
             masses = (share * np.exp(-tilt * blame) for share, blame in pairs)
             return judged(replace(self.latent, shares=tuple(m / m.sum() for m in masses)))[0]

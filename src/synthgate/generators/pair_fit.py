@@ -39,7 +39,7 @@ def pair_tables(codes: NDArray[np.integer], groups: Sequence[NDArray[np.intp]]) 
     groups = [np.append(group, GROUPS) for group in groups]
     width = len(groups) * GROUPS
     counts = np.zeros((width, width))
-    for start in range(0, codes.shape[1], _ROWS_AT_ONCE):
+    for start in range(0, codes.shape[1] if width else 0, _ROWS_AT_ONCE):
         block = codes[:, start : start + _ROWS_AT_ONCE]
         grouped = np.array([group[row] for group, row in zip(groups, block, strict=True)])
         flags = grouped[:, None, :] == np.arange(GROUPS)[:, None]

@@ -16,16 +16,16 @@ _LEAST_SHARE = 0.002
 
 
 def find_exclusions(codes: Codes, sizes: list[int], units: Units) -> list[Exclusion]:
-    if np.bincount(units).max() == 1:
-        units = units[:0]
     found = []
     for part, size in enumerate(sizes):
         candidates = []
         for parent in range(part):
             pairs = codes[part] * sizes[parent] + codes[parent]
-            counts = units_in_groups(pairs, units, size * sizes[parent]).reshape(size, -1)
-            if counts.all():
+            # Rows are quicker to count than units, and rule out nearly every pair.
+            counts = np.bincount(pairs, minlength=size * sizes[parent]).reshape(size, -1)
+            if counts.all() or not (_absent(counts).any() or _absent(counts.T).any()):
                 continue
+            counts = units_in_groups(pairs, units, counts.size).reshape(size, -1)
             table = _absent(counts) | _absent(counts.T).T
             share = counts.sum(axis=1) @ table @ counts.sum(axis=0) / counts.sum() ** 2
             if share > _LEAST_SHARE:

@@ -19,12 +19,12 @@ from synthgate.generators.autoregressive.steering import TRIAL_ROWS, Steering
 from synthgate.generators.autoregressive.sums import REMAINDER, Sum, completed, with_remainders
 from synthgate.generators.autoregressive.training import Penalty, train
 from synthgate.generators.codec.cells import Codes
-from synthgate.generators.codec.parts import inside, unnamed
 from synthgate.generators.codec.table import Codec, Condition, gathered, impossible
 from synthgate.generators.exact.discovery import discover
 from synthgate.generators.exact.sample import Sample, resampled
 from synthgate.generators.interface import Objective, Region, Regions, State, Task
 from synthgate.generators.numerics import accepted
+from synthgate.generators.rules.regions import contains
 from synthgate.tables.types import ColumnType
 
 logger = logging.getLogger(__name__)
@@ -80,19 +80,20 @@ class AutoregressiveGenerator:
             return pl.DataFrame(height=rows)
         if not within:
             return self._rows(self.network.draw(rows, rng), rng)
-        condition, steering = self._steered(within, rng)
+        condition, steering = self._steered(within, rows, rng)
         if steering is None:
             raise impossible(within)
 
         def attempt(count: int) -> pl.DataFrame:
             codes, weights = steering.draw(max(count, TRIAL_ROWS), rng)
-            frame, met = self._decoded(codes[:, accepted(weights, rng)], condition, within, rng)
-            return frame.filter(met)
+            # Rows that miss the condition have the largest weights, and must not set the bar.
+            frame, met = self._decoded(codes, condition, within, rng)
+            return frame.filter(accepted(weights * met, rng))
 
         return gathered(rows, within, attempt)
 
     def probability(self, within: Regions, rng: np.random.Generator) -> float:
-        condition, steering = self._steered(within, rng)
+        condition, steering = self._steered(within, TRIAL_ROWS // 4, rng)
         if steering is None:
             return 0.0
         codes, weights = steering.draw(4 * TRIAL_ROWS, rng)
@@ -148,7 +149,7 @@ class AutoregressiveGenerator:
         return completed(self.codec.decode(codes, rng), self.sums, self.types)
 
     def _steered(
-        self, within: Regions, rng: np.random.Generator
+        self, within: Regions, rows: int, rng: np.random.Generator
     ) -> tuple[Condition, Steering | None]:
         # Of a sum, the remainder's cells can tell only whether it is null.
         of_remainders = {
@@ -161,6 +162,7 @@ class AutoregressiveGenerator:
             self.network,
             condition.weights,
             lambda codes: self._decoded(codes, condition, within, rng)[1],
+            rows,
             rng,
         )
 
@@ -169,8 +171,4 @@ class AutoregressiveGenerator:
     ) -> tuple[pl.DataFrame, NDArray[np.bool_]]:
         """The rows of `codes`, and which of them meet the whole condition."""
         frame = completed(condition.rows(codes, rng), self.sums, self.types)
-        met = condition.met(frame)
-        for each in self.sums:
-            if each.column in within:
-                met &= inside(unnamed(frame, each.column), within[each.column])
-        return frame, met
+        return frame, contains(within, frame)

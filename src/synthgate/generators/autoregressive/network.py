@@ -22,7 +22,7 @@ Singles = NDArray[np.float32]
 
 _EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
-_FAINTEST = np.float32(-60)
+_FAINTEST = -60.0
 _ARRAYS = ("embeddings", "hidden_biases", "weights", "biases")
 ROWS_AT_ONCE = 2048
 

@@ -18,6 +18,7 @@ from synthgate.tables.types import Floats
 TRIAL_ROWS = 4096
 _MAX_TRIAL_ROWS = 1 << 18
 _ROUNDS = 6
+_EFFECTIVE_ROWS = 1000
 _EFFICIENT = 0.2
 """The share of rows accepted at which further tilting is not worth its time."""
 _NEGLIGIBLE = 1e-12
@@ -37,9 +38,13 @@ class Steering:
         network: Network,
         allowed: Mapping[int, Floats],
         meets: Callable[[Codes], NDArray[np.bool_]],
+        wanted: int,
         rng: np.random.Generator,
     ) -> "Steering | None":
-        """None if no row meets the condition. `meets` judges what the cells cannot."""
+        """Tilts worth learning for `wanted` rows; None if no row meets the condition.
+
+        `meets` judges what the cells cannot.
+        """
         steering = cls(network, allowed, _reachable(network, allowed))
         if not all(tilt.any() for tilt in steering.tilts):
             return None
@@ -53,10 +58,11 @@ class Steering:
                 continue
             if not hits.size:
                 return steering if rounds else None
-            if weights.mean() > _EFFICIENT * weights.max():
+            if weights.mean() / weights.max() > min(_EFFICIENT, wanted / (4 * TRIAL_ROWS)):
                 break
             steering, rounds = steering._improved(codes[:, hits], weights[hits]), rounds + 1
-            rows = int(np.clip(rows * 100 // hits.size // 4, TRIAL_ROWS, 16 * TRIAL_ROWS))
+            effective = weights.sum() ** 2 / (weights @ weights)
+            rows = int(np.clip(rows * _EFFECTIVE_ROWS / effective, TRIAL_ROWS, 4 * TRIAL_ROWS))
         return steering
 
     def draw(self, rows: int, rng: np.random.Generator) -> tuple[Codes, Floats]:

@@ -28,6 +28,7 @@ _LEAST_GAIN = 1.0
 """In nats a row: how much shorter a remainder's description must be than the column's own."""
 _NETWORK_BLUR = 1.5
 """In nats: what the network leaves unknown of the cell of a column that the others determine."""
+_ROUNDER_WINS_BY = 0.1
 _MAX_LOST_SPIKES = 0.02
 
 
@@ -109,12 +110,11 @@ def with_remainders(
             continue
         fitted = {names[i]: c for i, c in sparse_fit(table[:index], table[index]).items()}
         options = []
-        for terms in _roundings(fitted, own, name):
+        for rank, terms in enumerate(_roundings(fitted, own, name)):
             each = _sum(name, terms, own[name])
             values = pl.Series(each.remainder(numbers), nan_to_null=True)
             left = number_cells(values, REMAINDER, units, limit)
-            nats = _nats(left, own[name]) + 0.1 * len(options)
-            options.append((nats, each, values, left))
+            options.append((_nats(left, own[name]) + _ROUNDER_WINS_BY * rank, each, values, left))
         if not options:
             continue
         nats, each, values, left = min(options, key=lambda option: option[0])
@@ -201,7 +201,7 @@ def _keeps_spikes(
 
 def _widened(each: Sum, column_type: ColumnType, spec: Spec) -> Sum:
     """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
-    reach = each.high - each.low
+    reach = 0 if column_type.kind == "time" else each.high - each.low
     low, high = each.low - reach, each.high + reach
     if each.low >= 0:
         low = max(low, each.low % each.step if each.step else 0)

@@ -7,9 +7,8 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from synthgate.generators.codec.cells import NumberCells, exact_numbers
+from synthgate.generators.codec.cells import NumberCells
 from synthgate.generators.interface import Region
 from synthgate.tables.types import ColumnType, Floats, to_numbers
 
@@ -119,15 +118,6 @@ def enclosing(region: Region, column_type: ColumnType, has_weekday: bool) -> Map
     if clocks and not region.null:
         regions["clock"] = Region(intervals=tuple(clocks))
     return regions
-
-
-def inside(values: pl.Series, region: Region) -> NDArray[np.bool_]:
-    """Which values of an ordered column lie in `region`."""
-    numbers, null = exact_numbers(values)
-    found = np.zeros(numbers.size, bool)
-    for low, high in region.intervals:
-        found |= (low <= numbers) & (numbers <= high)
-    return np.where(null, region.null, found)
 
 
 def _wall_times(interval: tuple[float, float], zone: str | None) -> tuple[float, float]:

@@ -14,12 +14,11 @@ from synthgate.generators.codec.parts import (
     Part,
     Role,
     enclosing,
-    inside,
     joined,
     on_weekdays,
-    unnamed,
 )
 from synthgate.generators.interface import Region, Regions, State
+from synthgate.generators.rules.regions import contains
 from synthgate.tables.types import ColumnType, Floats
 
 _MAX_BATCH = 200_000
@@ -74,7 +73,8 @@ class Codec:
         return Condition(self, within or {}, weights, narrowed)
 
     def state(self) -> State:
-        parts, arrays = [], {}
+        parts = []
+        arrays: dict[str, NDArray[Any]] = {}
         for index, (part, cells) in enumerate(self.cells.items()):
             entry: dict[str, Any] = {"column": part.column, "role": part.role}
             stored = {"cell": cells.cell, "mass": cells.mass}
@@ -128,19 +128,11 @@ class Condition:
     def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         """The rows of `codes`, less those whose timestamp came out beside its region."""
         frame = self.rows(codes, rng)
-        return frame.filter(self.met(frame)) if self.within else frame
+        return frame.filter(contains(self.within, frame)) if self.within else frame
 
     def rows(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         by_part = dict(zip(self.narrowed, codes, strict=True))
         return pl.DataFrame({name: self._column(name, by_part, rng) for name in self.codec.columns})
-
-    def met(self, frame: pl.DataFrame) -> NDArray[np.bool_]:
-        """Which decoded rows meet the regions that cells can only enclose."""
-        found = np.ones(frame.height, bool)
-        for name, region in self.within.items():
-            if Part(name) not in self.narrowed:
-                found &= inside(unnamed(frame, name), region)
-        return found
 
     def draw(
         self, rows: int, rng: np.random.Generator, draw_codes: Callable[[int], Codes]

@@ -46,24 +46,32 @@ def discover(
 ) -> Discovery:
     cells: dict[Part, Cells] = {}
     columns, pooled, bounds = {}, {}, {}
-    most = cell_limit(len(types))
     for name, column_type in types.items():
         column = _Column.of(name, column_type, spec.column(name))
-        values = column.obeying(unnamed(sample.frame, name), rng)
+        given = unnamed(sample.frame, name)
+        values = column.obeying(given)
+        is_nullable = given.has_nulls() if column.spec.nullable is None else column.spec.nullable
+        known, units = (
+            (values, sample.units) if is_nullable else column.filled(values, sample.units)
+        )
         if column_type.is_ordered:
-            cells |= column.ordered_parts(values, sample.units, most)
-            if column.ends is not None and Part(name) not in cells:
-                bounds[name] = (
-                    float(to_numbers(column.ends)[0]),
-                    float(to_numbers(column.ends)[1]),
-                )
+            parts = column.ordered_parts(known, units, cell_limit(len(types)))
+            if column.ends is not None and Part(name) not in parts:
+                low, high = to_numbers(column.ends).tolist()
+                bounds[name] = (low, high)
         else:
-            levels = column.level_cells(values, sample.units)
+            levels = column.level_cells(known, units)
             if POOLED in levels.levels:
-                if column.is_identifier(values, levels.mass[-1]):
+                if column.is_identifier(known, levels.mass[-1]):
                     continue
-                pooled[name] = float(levels.mass[-1] / values.len())
-            cells[Part(name)] = levels
+                pooled[name] = float(levels.mass[-1] / known.len())
+            parts = {Part(name): levels}
+        if values.has_nulls() and not is_nullable:
+            # From the cells, and not from other rows: copies would make a rare value common.
+            alone = Codec(types, parts, bounds)
+            codes = rng.choice(alone.encode(known.to_frame(name)), values.len(), axis=1)
+            values = values.fill_null(unnamed(alone.decode(codes, rng), name))
+        cells |= parts
         columns[name] = values
     return Discovery(Codec(types, cells, bounds), pl.DataFrame(columns), pooled)
 
@@ -117,23 +125,25 @@ class _Column:
             *(each if each is None else each.alias("") for each in declared),
         )
 
-    def obeying(self, values: pl.Series, rng: np.random.Generator) -> pl.Series:
-        """Values clipped to their bounds, null outside their levels, and filled if never null."""
-        if values.dtype.is_float():
-            finite = values.filter(values.is_finite())
-            values = values.fill_nan(None).clip(finite.min() or 0, finite.max() or 0)  # type: ignore[arg-type]
+    def obeying(self, values: pl.Series) -> pl.Series:
+        """Values clipped to their bounds; null if infinite or outside their levels."""
         if self.ends is not None:
             values = values.clip(self.ends[:1], self.ends[1:])
-        nullable = values.has_nulls() if self.spec.nullable is None else self.spec.nullable
+        if values.dtype.is_float():
+            values = values.clone().scatter((~values.is_finite()).arg_true(), None)
         if self.levels is not None:
             values = values.clone().scatter((~values.is_in(self.levels.implode())).arg_true(), None)
-        if nullable or not values.has_nulls():
-            return values
-        for known in (values.drop_nulls(), self.levels, self.ends):
-            if known is not None and known.len():
-                return values.fill_null(known.gather(rng.integers(known.len(), size=values.len())))
+        return values
+
+    def filled(self, values: pl.Series, units: Units) -> tuple[pl.Series, Units]:
+        """The values that are not null, with their units; failing any, the declared ones."""
+        if values.count():
+            return values.drop_nulls(), units[values.is_not_null().to_numpy()]
+        for declared in (self.levels, self.ends):
+            if declared is not None:
+                return declared, np.arange(declared.len())
         raise InputError(
-            f"{self.name!r} has no values but is declared never null; declare its levels or "
+            f"{self.name!r} has no usable values but may not be null; declare its levels or "
             "bounds, or drop it."
         )
 

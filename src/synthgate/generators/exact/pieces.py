@@ -86,7 +86,7 @@ class _Line:
         return self.values.dtype.kind != "f"
 
     def at(self, row: int) -> float:
-        return self.values.item(row)  # type: ignore[no-any-return]
+        return self.values.item(row)
 
     def after(self, value: float) -> float:
         return value + 1 if self.is_grid else math.nextafter(value, math.inf)

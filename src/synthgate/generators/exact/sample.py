@@ -49,7 +49,7 @@ class Sample:
 
 def units_in_groups(groups: NDArray[np.integer], units: Units, size: int) -> NDArray[np.intp]:
     """The number of distinct units in each of `size` groups of rows."""
-    if not units.size or np.bincount(units).max() == 1:
+    if np.bincount(units).max(initial=1) == 1:
         return np.bincount(groups, minlength=size)
     pairs = pl.Series(units * size + groups).unique().to_numpy()
     return np.bincount(pairs % size, minlength=size)
