@@ -74,6 +74,12 @@ def test_numbers_are_found_wherever_they_lie(rng):
         assert ours == pytest.approx(real, abs=0.2 * table[name].std()), name
 
 
+def test_a_faint_even_spread_does_not_collapse_onto_one_lucky_bin(rng):
+    table = pl.DataFrame({f"x{number}": rng.integers(0, 1440, 3000) for number in range(20)})
+    output = drawn(fit(table, columns={name: {"bounds": [0, 1439]} for name in table.columns}))
+    assert min(output.std().row(0)) > 0.5 * 1440 / math.sqrt(12)
+
+
 def test_ties_of_two_and_of_three_columns_are_learnt(rng):
     a, b = rng.random((2, 20_000)) < 0.5
     table = mixed(rng, 20_000).with_columns(a=a, b=b, vote=a & b)

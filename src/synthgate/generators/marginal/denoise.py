@@ -1,7 +1,11 @@
 """Estimates of counts that are better than the noisy counts themselves."""
 
+import math
+from itertools import combinations
+
 import numpy as np
 
+from synthgate.generators.marginal.field import project, spread
 from synthgate.tables.types import Floats
 
 _SPACING = 0.3
@@ -21,6 +25,17 @@ def nonnegative(counts: Floats) -> Floats:
     falling = np.sort(counts)[::-1]
     excess = (falling.cumsum() - counts.sum()) / np.arange(1, len(counts) + 1)
     return np.maximum(counts - excess[falling > excess][-1], 0)
+
+
+def denoised(noisy: Floats, expected: Floats, sigma: float) -> Floats:
+    """Pairs first, then the whole table, so that a strong pair does not pass for a tie of three."""
+    axes = tuple(range(noisy.ndim))
+    for pair in combinations(axes, 2) if noisy.ndim > 2 else ():
+        margin = project(expected, axes, pair)
+        noise = sigma * math.sqrt(noisy.size / margin.size)
+        better = posterior_mean(project(noisy, axes, pair), margin, noise)
+        expected = expected * spread(better / margin, pair, axes)
+    return posterior_mean(noisy, expected, sigma)
 
 
 def posterior_mean(noisy: Floats, expected: Floats, sigma: float) -> Floats:

@@ -11,7 +11,7 @@ from synthgate.generators.marginal.histogram import Tally
 from synthgate.generators.marginal.survey import Finding
 from synthgate.tables.types import Floats
 
-RESOLUTIONS = (None, 8, 4)
+RESOLUTIONS = (None, 8, 5)
 """The numbers of groups at which an ordered variable can be measured; None is all its cells."""
 CELL_SIGMAS = 4.0
 """Cells are merged until they hold this many σ of rows."""

@@ -77,7 +77,7 @@ class Histogram:
     def parts(self, sigma: float, least_width: float) -> NDArray[np.intp]:
         """How many parts each bin is worth cutting into."""
         counts = np.maximum(self.tally.counts[1:-1], 0) * self.is_located
-        total = counts.sum()
+        total = counts.sum() + np.maximum(self.tally.counts[[0, -1]], 0).sum()
         wanted = counts / max(BIN_SIGMAS * sigma, total / BINS)
         # Values that fill one bin may sit in a small corner of it, which noise would not hide.
         wanted = np.where(counts > 0.7 * total, np.minimum(counts / (2 * sigma), BINS), wanted)
@@ -102,9 +102,17 @@ class Histogram:
         clear[[0, -1]] = False
         clear[1:-1] &= np.diff(edges) > 0
         kept = clear[:-1] | clear[1:] | np.isin(edges, pins)
+        if self.is_located and (held := np.flatnonzero(_held(tally.counts[1:-1] / sigma))).size:
+            kept[[held[0], held[-1] + 1]] = True
         if not kept.any():
             return Histogram(edges, tally, self.is_located)
         return Histogram(edges[kept], tally.summed(np.r_[0, kept.cumsum()]), is_located=True)
+
+
+def _held(scores: Floats) -> NDArray[np.bool_]:
+    """Bins that are faint alone but clear with their neighbours. They are no part of a tail."""
+    together = np.convolve(np.minimum(scores, 3), np.ones(5))[2:-2] if len(scores) else scores
+    return (scores >= 1) & (together >= 3 * np.sqrt(5))
 
 
 def _clear_octaves(edges: Floats, tally: Tally) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.marginal.denoise import nonnegative, posterior_mean
+from synthgate.generators.marginal.denoise import denoised, nonnegative
 from synthgate.generators.marginal.field import Field, project, spread
 from synthgate.generators.marginal.grouping import Axis, Grouping
 from synthgate.generators.marginal.histogram import Tally
@@ -137,7 +137,7 @@ class Fit:
         query = measurement.query
         independent = reduce(np.multiply.outer, self.shares_on(query))
         expected = query.coarse(self.field.marginal(query.scope)) + 1e-3 * independent
-        counts = posterior_mean(measurement.noisy, expected * self.rows, measurement.sigma)
+        counts = denoised(measurement.noisy, expected * self.rows, measurement.sigma)
         return self._aligned(measurement, counts / self.rows)
 
     def _aligned(self, measurement: Measurement, target: Floats) -> Measurement:

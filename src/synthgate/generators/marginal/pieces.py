@@ -100,7 +100,9 @@ def _credible(histogram: Histogram, widths: Floats, at_spikes: Floats) -> Floats
 def _closed_edges(variable: Variable, histogram: Histogram) -> Floats:
     """The edges with an end for each tail: within the limits, and not across zero."""
     first, last = histogram.edges[[0, -1]]
-    reach = 4 * (last - first)
+    counts = np.maximum(histogram.tally.counts, 1)
+    # There must be room for the tails' rows at the density of those between them.
+    reach = 4 * float(last - first) * float(counts.sum() / (counts[1:-1].sum() or counts.sum()))
     low = max(first - reach, variable.limits[0], 0 if first > 0 else -math.inf)
     high = min(last + reach, variable.limits[1] + variable.grid, 0 if last < 0 else math.inf)
     return np.r_[min(float(low), first), histogram.edges, max(float(high), last)]

@@ -20,14 +20,15 @@ from synthgate.tables.types import Floats
 
 logger = logging.getLogger(__name__)
 
-SELECTION_SHARE = 0.12
+SELECTION_SHARE = 0.15
 MARGINALS_PER_VARIABLE = 2.3
 """At a clarity of 1,500, which is that of 40,000 rows and 15 columns at ε = 1."""
-_BATCHES = 16
+_BATCHES = 20
 _TYPICAL_CELLS = 100
-_CHEAPEST = 0.7
+_CHEAPEST = 0.8
 _NOISE_DEVIATIONS = 1.3
 _OFF_TARGET = 0.7
+_TARGET_PRICE = 2.0
 _MAX_COUNTED = 5e8
 """The most drawn rows times queries that one batch may count."""
 
@@ -110,15 +111,16 @@ class Selection:
         expected = reduce(np.multiply.outer, fit.shares_on(query)) * fit.rows
         cells = np.minimum(expected / self.schedule.sigma, 1).sum()
         price = float(np.clip((cells / _TYPICAL_CELLS) ** (2 / 3), _CHEAPEST, 2.0))
-        price *= 1 - SELECTION_SHARE
+        parts = list(self.codec.cells)
+        names = [parts[variable].column for variable in query.scope]
+        price *= (1 - SELECTION_SHARE) * (_TARGET_PRICE if self.target in names else 1)
         is_last = self._marginals_left - price < 0.5
-        names = [part.column for part in self.codec.cells]
         noisy = self.sample.curator.measure(
             self.sample.sealed,
             lambda rows: query.coarse(rows.table(self.codec, query.scope)),
             sensitivity=1,
             rho=self.sample.curator.rho_left if is_last else price * self.schedule.rho,
-            purpose=f"marginal of {', '.join(names[variable] for variable in query.scope)}",
+            purpose=f"marginal of {', '.join(names)}",
         )
         return noisy.values, noisy.sigma
 
