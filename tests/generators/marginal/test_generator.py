@@ -80,6 +80,12 @@ def test_a_faint_even_spread_does_not_collapse_onto_one_lucky_bin(rng):
     assert min(output.std().row(0)) > 0.5 * 1440 / math.sqrt(12)
 
 
+def test_a_far_cluster_does_not_stretch_the_tail_before_it(rng):
+    far = rng.uniform(1e15, 2e15, 1000)
+    table = pl.DataFrame({"x": np.r_[rng.lognormal(0, 1.5, 5000), far]})
+    assert drawn(fit(table))["x"].is_between(1e4, 1e14).mean() < 0.002
+
+
 def test_ties_of_two_and_of_three_columns_are_learnt(rng):
     a, b = rng.random((2, 20_000)) < 0.5
     table = mixed(rng, 20_000).with_columns(a=a, b=b, vote=a & b)

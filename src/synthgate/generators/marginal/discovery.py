@@ -10,7 +10,7 @@ from synthgate.generators.codec.cells import LevelCells
 from synthgate.generators.marginal import budget as shares
 from synthgate.generators.marginal.budget import Budget, too_few_rows, value_delta
 from synthgate.generators.marginal.sample import Sample
-from synthgate.generators.marginal.survey import Finding, LevelSurvey, NumberSurvey
+from synthgate.generators.marginal.survey import Finding, Found, LevelSurvey, NumberSurvey
 from synthgate.generators.marginal.variables import Variable
 from synthgate.privacy.curator import Frequent
 from synthgate.tables.binning import POOLED
@@ -21,8 +21,6 @@ _TOLERABLE = 0.04
 _MIN_BIN_ROUNDS = 3
 
 Survey = LevelSurvey | NumberSurvey
-Found = dict[object, tuple[float, float]]
-"""Common values, each with its noisy count and that count's variance."""
 
 
 def discover(sample: Sample, variables: Sequence[Variable]) -> dict[Variable, Finding]:

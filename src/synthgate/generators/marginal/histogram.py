@@ -1,6 +1,6 @@
 """A noisy histogram that is refined round by round: full bins split, and faint ones merge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ class Tally:
         return Tally(np.r_[self.counts, other.counts], np.r_[self.variances, other.variances])
 
     def summed(self, groups: NDArray) -> "Tally":
-        return Tally(np.bincount(groups, self.counts), np.bincount(groups, self.variances))
+        return Tally(sums_by(groups, self.counts), sums_by(groups, self.variances))
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Histogram:
     tally: Tally
     is_located: bool
     """Whether the edges are known to lie around the values, and not over the whole line."""
+    is_bounded: bool = False
 
     @classmethod
     def over_octaves(cls, low: float, high: float, grid: int, pins: Floats) -> "Histogram":
@@ -69,14 +70,23 @@ class Histogram:
         """Bounds, with a guess of the rows inside that only guides the first cut."""
         edges = np.unique(np.r_[float(low), pins, float(high)])
         counts = np.r_[0, rows * np.diff(edges / (edges[-1] - edges[0] or 1)), 0]
-        return cls(edges, Tally(counts, np.full(len(counts), np.inf)), is_located=True)
+        return cls(
+            edges, Tally(counts, np.full(len(counts), np.inf)), is_located=True, is_bounded=True
+        )
+
+    @property
+    def is_gap(self) -> NDArray[np.bool_]:
+        """Which bins are runs of faint octaves. Their rows say nothing of where their ends are."""
+        sizes = np.abs(self.edges)
+        inner, outer = np.minimum(sizes[:-1], sizes[1:]), np.maximum(sizes[:-1], sizes[1:])
+        return np.r_[False, (inner > 0) & (outer / 4 > inner) & (not self.is_bounded), False]
 
     def bins_of(self, positions: NDArray) -> NDArray[np.intp]:
         return np.searchsorted(self.edges, positions.astype(float), "right")
 
     def parts(self, sigma: float, least_width: float) -> NDArray[np.intp]:
         """How many parts each bin is worth cutting into."""
-        counts = np.maximum(self.tally.counts[1:-1], 0) * self.is_located
+        counts = np.maximum(self.tally.counts * ~self.is_gap, 0)[1:-1] * self.is_located
         total = counts.sum() + np.maximum(self.tally.counts[[0, -1]], 0).sum()
         wanted = counts / max(BIN_SIGMAS * sigma, total / BINS)
         # Values that fill one bin may sit in a small corner of it, which noise would not hide.
@@ -89,29 +99,34 @@ class Histogram:
     def cut(self, parts: NDArray[np.intp], grid: int) -> Floats:
         places = np.concatenate([i + np.arange(k) / k for i, k in enumerate(parts[1:-1])] + [[]])
         last = len(self.edges) - 1
-        edges = np.interp(np.r_[places, last], np.arange(last + 1), self.edges)
+        edges: Floats = np.asarray(np.interp(np.r_[places, last], np.arange(last + 1), self.edges))
         return np.rint(edges) if grid else edges
 
     def measured(
         self, parts: NDArray[np.intp], edges: Floats, noisy: Floats, sigma: float, pins: Floats
     ) -> "Histogram":
         """This histogram after counting on `edges`. Faint bins merge, but not across `pins`."""
-        tally = self.tally.updated(noisy, sigma, parts)
+        cut = replace(self, edges=edges, tally=self.tally.updated(noisy, sigma, parts))
         # Judging later rounds against their own σ lets them refute a fluke of the first.
-        clear = tally.counts >= 3 * sigma if self.is_located else _clear_octaves(edges, tally)
-        clear[[0, -1]] = False
-        clear[1:-1] &= np.diff(edges) > 0
+        scores = np.where(cut.is_gap, 0, cut.tally.counts / sigma)
+        clear = scores >= 3 if self.is_located else _clear_octaves(edges, cut.tally)
+        clear &= np.r_[False, np.diff(edges) > 0, False]
         kept = clear[:-1] | clear[1:] | np.isin(edges, pins)
-        if self.is_located and (held := np.flatnonzero(_held(tally.counts[1:-1] / sigma))).size:
-            kept[[held[0], held[-1] + 1]] = True
+        if (held := np.flatnonzero(_held(scores) & np.repeat(parts > 1, parts))).size:
+            kept[[held[0] - 1, held[-1]]] = True
         if not kept.any():
-            return Histogram(edges, tally, self.is_located)
-        return Histogram(edges[kept], tally.summed(np.r_[0, kept.cumsum()]), is_located=True)
+            return cut
+        tally = cut.tally.summed(np.r_[0, kept.cumsum()])
+        return replace(cut, edges=edges[kept], tally=tally, is_located=True)
+
+
+def sums_by(groups: NDArray, values: Floats, size: int = 0) -> Floats:
+    return np.bincount(groups, values, size).astype(np.float64)
 
 
 def _held(scores: Floats) -> NDArray[np.bool_]:
     """Bins that are faint alone but clear with their neighbours. They are no part of a tail."""
-    together = np.convolve(np.minimum(scores, 3), np.ones(5))[2:-2] if len(scores) else scores
+    together = np.convolve(np.minimum(scores, 3), np.ones(5))[2:-2]
     return (scores >= 1) & (together >= 3 * np.sqrt(5))
 
 

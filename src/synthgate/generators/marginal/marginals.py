@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from synthgate.generators.marginal.denoise import denoised, nonnegative
 from synthgate.generators.marginal.field import Field, project, spread
 from synthgate.generators.marginal.grouping import Axis, Grouping
-from synthgate.generators.marginal.histogram import Tally
+from synthgate.generators.marginal.histogram import Tally, sums_by
 from synthgate.generators.marginal.triangulation import Scope
 from synthgate.tables.types import Floats
 
@@ -103,7 +103,7 @@ class Fit:
     def shares_on(self, query: Query) -> list[Floats]:
         """The best estimate of each of the query's margins."""
         pairs = zip(query.scope, query.groupings, strict=True)
-        return [np.bincount(grouping.groups, self.shares[v]) for v, grouping in pairs]
+        return [sums_by(grouping.groups, self.shares[v]) for v, grouping in pairs]
 
     def divergence(self) -> float:
         """The mean of KL(target ‖ field) over the marginals, which each step of the fit lowers."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synthgate.generators.codec.cells import Numbers
-from synthgate.generators.marginal.histogram import Histogram, Tally
+from synthgate.generators.marginal.histogram import Histogram, Tally, sums_by
 from synthgate.generators.marginal.variables import Variable
 from synthgate.tables.types import Floats
 
@@ -59,11 +59,13 @@ def _sloped(
     """Half-open slices of the bins, with counts that fall away from denser neighbours."""
     edges = _closed_edges(variable, histogram)
     widths = np.diff(edges)
-    at_spikes = np.bincount(histogram.bins_of(spikes), tally.counts, len(widths))
+    at_spikes = sums_by(histogram.bins_of(spikes), tally.counts, len(widths))
     counts = _credible(histogram, widths, at_spikes)
-    falls = _falls(widths, counts)
-    falls[[0, -1]] = _falls(widths, counts + np.r_[0, at_spikes[1:-1], 0])[[0, -1]]
-    for index in np.flatnonzero(counts):
+    # A tail, or a gap that leads to far values, falls away from its denser side whatever is beyond.
+    is_tail = histogram.is_gap | np.isin(np.arange(len(widths)), [0, len(widths) - 1])
+    with_spikes = counts + np.where(is_tail, 0, at_spikes)
+    falls = np.where(is_tail, _falls(widths, with_spikes, np.inf), _falls(widths, counts, 2.0))
+    for index in np.flatnonzero(counts).tolist():
         start, end, fall = edges[index], edges[index + 1], falls[index]
         # Days stay in flat bins with sharp ends, inside which the weekday picks one.
         is_flat = variable.part.role == "day"
@@ -108,24 +110,26 @@ def _closed_edges(variable: Variable, histogram: Histogram) -> Floats:
     return np.r_[min(float(low), first), histogram.edges, max(float(high), last)]
 
 
-def _falls(widths: Floats, counts: Floats) -> Floats:
+def _falls(widths: Floats, counts: Floats, limiter: float) -> Floats:
     """By how much the log of the density falls across each bin, from its low end to its high.
 
     A bin between a denser and a sparser one gets the exponential that, carried on, meets the
-    denser one's density at its middle: t·exp(t·w'/2w) / (1 - exp(-t)) = d'/d.
+    denser one's density at its middle: t·exp(t·w'/2w) / (1 - exp(-t)) = d'/d. It falls by
+    at most `limiter` times the fall to the sparser one.
     """
     with np.errstate(all="ignore"):
         logs = np.r_[-np.inf, np.where(counts > 0, np.log(counts / widths), -np.inf), -np.inf]
         before, own, after = logs[:-2], logs[1:-1], logs[2:]
         rise, drop = np.maximum(before, after) - own, own - np.minimum(before, after)
         beside = np.where(before > after, np.r_[0, widths[:-1]], np.r_[widths[1:], 0]) / widths
-        low, high = np.full(len(widths), 1e-3), np.full(len(widths), 1e9)
-        for _ in range(12):
-            fall = np.sqrt(low * high)
+        low, high = np.full(len(widths), 1e-3), np.full(len(widths), 1e300)
+        for _ in range(16):
+            fall = np.sqrt(low) * np.sqrt(high)
             is_short = np.log(fall / -np.expm1(-fall)) + fall * beside / 2 < rise
             low, high = np.where(is_short, fall, low), np.where(is_short, high, fall)
-        falls = np.minimum(low, 2 * drop) * np.where(before > after, 1, -1)
-        return np.where((rise > 0) & (drop > 0) & (counts > 0), falls, 0.0)
+        most = limiter * np.maximum(drop, 1e-9)
+        falls = np.minimum(low, most) * np.where(before > after, 1, -1)
+        return np.where((rise > 0) & (counts > 0), falls, 0.0)
 
 
 def _around(

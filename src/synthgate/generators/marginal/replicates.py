@@ -27,7 +27,9 @@ class Doubt:
 
     @classmethod
     def of(cls, fit: Fit, max_rows: int) -> "Doubt":
-        marginals = {(variable,): tally.variances for variable, tally in enumerate(fit.margins)}
+        marginals: dict[Scope, Floats] = {
+            (v,): each.variances for v, each in enumerate(fit.margins)
+        }
         for scope, measurements in fit.measurements.items():
             shape = fit.field.factors[scope].shape
             finest = max(measurements, key=lambda measurement: measurement.noisy.size)
@@ -43,7 +45,8 @@ class Doubt:
         self, codec: Codec, field: Field, rng: np.random.Generator
     ) -> tuple[Codec, Field]:
         """A parametric bootstrap of the measured shares, to which the field is refitted."""
-        cells, targets = {}, {}
+        cells = {}
+        targets: dict[Scope, Floats] = {}
         for variable, (part, old) in enumerate(codec.cells.items()):
             cells[part], targets[variable,] = self._variable(variable, old, field, rng)
         for scope in field.factors.keys() - targets.keys():

@@ -1,6 +1,7 @@
 """What has been released about one variable so far, and the histogram to ask for next."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,9 @@ EVIDENT = 3.5
 """A count is taken to be above zero from this many standard deviations."""
 _SEARCH_ROUNDS = 4
 
+Found = dict[Any, tuple[float, float]]
+"""Common values, each with its noisy count and that count's variance. Null is None."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -34,7 +38,7 @@ class Finding:
 class LevelSurvey:
     """Counts of null, of each level that is declared or was discovered, and of all others."""
 
-    def __init__(self, variable: Variable, found: dict[object, tuple[float, float]]) -> None:
+    def __init__(self, variable: Variable, found: Found) -> None:
         self.variable = variable
         known = found if variable.levels is None else variable.levels
         self._levels = tuple(level for level in known if isinstance(level, str))
@@ -67,9 +71,7 @@ class LevelSurvey:
 class NumberSurvey:
     """Counts of null, of single values, and of the other values in bins."""
 
-    def __init__(
-        self, variable: Variable, found: dict[object, tuple[float, float]], rows: float
-    ) -> None:
+    def __init__(self, variable: Variable, found: Found, rows: float) -> None:
         self.variable = variable
         low, high = variable.limits
         # Values gather at zero and, once clipped, at the bounds: these need no discovery.
@@ -77,11 +79,11 @@ class NumberSurvey:
         known = {key for key in found if key is not None}
         if variable.levels is not None:
             known, likely = set(variable.levels.tolist()), set()
-        self._spikes = variable.array(sorted(x for x in known | likely if low <= x <= high))  # type: ignore[operator, type-var]
+        self._spikes = variable.array(sorted(x for x in known | likely if low <= x <= high))
         self._is_known = np.array([spike in known for spike in self._spikes.tolist()], bool)
         self._tally = _searched([None, *self._spikes.tolist()], found)
         self._others = rows - self._tally.counts.sum()
-        self._rounds = 0
+        self._rows, self._rounds = rows, 0
         # The outermost spikes get bins of their own, so that the tails can start beside them.
         outer = self._spikes[self._is_known][[0, -1]] if known and variable.grid else []
         self._pins = np.unique(np.add.outer(np.array(outer, float), [0, 1]))
@@ -143,7 +145,8 @@ class NumberSurvey:
         may_be_empty = nullable and variable.part.role in ("value", "day")
         if variable.is_bounded and not (pieces or may_be_empty):
             histogram = None
-            pieces = [Piece(*variable.limits, max(self._others, 1.0), null.variances[0])]
+            filled = max(self._rows - nullable * null.counts[0], 1e-3)
+            pieces = [Piece(*variable.limits, filled, null.variances[0])]
         lows = variable.numbers(variable.array([piece.low for piece in pieces]))
         highs = variable.numbers(variable.array([piece.high for piece in pieces]))
         cells = NumberCells.of(lows, highs, variable.type.step, nullable or not pieces)
@@ -153,7 +156,7 @@ class NumberSurvey:
         return _finding(cells, tally_of(variable, pieces, histogram), null, bins)
 
 
-def _searched(keys: list, found: dict[object, tuple[float, float]]) -> Tally:
+def _searched(keys: list, found: Found) -> Tally:
     return Tally(*np.array([found.get(key, (0.0, np.inf)) for key in keys]).T)
 
 
