@@ -16,7 +16,7 @@ from synthgate.generators.numerics import Adam
 from synthgate.tables.types import Floats
 
 _RATE = 0.015
-_PRIOR_PRECISION = 12.0
+_PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300
 _ROWS_A_STEP = 36
 _HELD_ONE_IN = 10
@@ -28,7 +28,7 @@ _LEANING_COST = 1.0
 _INDIFFERENCE = 0.15
 """Of scores this close, the later is taken: an early network has not yet told real ties apart."""
 _MAX_WORK = 4e11
-"""Rows seen × cells × hidden units: about a minute on one core."""
+"""Rows seen × cells × hidden units: a minute or two on one core."""
 _PENALTY_EVERY = 4
 
 

@@ -32,7 +32,7 @@ def declared_bounds(name: str, column_type: ColumnType, spec: ColumnSpec) -> pl.
             _inwards(low, high, column_type) if isinstance(high, int | float) else (low, high)
         )
     ends = declared_values(name, column_type, (low, high), "bounds")
-    if ends[0] > ends[1]:
+    if ends.item(0) > ends.item(1):
         raise InputError(f"No value of {name!r} lies within its bounds; widen or reorder them.")
     return ends
 
@@ -62,13 +62,12 @@ def declared_values(
     try:
         if column_type.kind == "boolean":
             truths = {"true": True, "false": False, "1": True, "0": False}
-            return pl.Series(name, [truths[text.lower()] for text in texts])
+            return pl.Series([truths[text.lower()] for text in texts]).alias(name)
         if column_type.kind == "duration":
             return column_type.from_numbers(np.array(texts, dtype=np.float64)).alias(name)
         if column_type.dtype.is_temporal():
-            return pl.Series(
-                name, [_moment(text, column_type) for text in texts], column_type.dtype
-            )
+            moments = [_moment(text, column_type) for text in texts]
+            return pl.Series(moments, dtype=column_type.dtype).alias(name)
         if column_type.kind == "integer":
             texts = [text.removesuffix(".0") for text in texts]
         return pl.Series(texts).cast(column_type.dtype).alias(name)
