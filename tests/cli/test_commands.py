@@ -110,6 +110,8 @@ def test_init_writes_a_valid_spec_with_no_value_from_the_rows(cli):
         ("release real.csv -o out --delta 1", "delta"),
         ("release real.csv -o out --epsilon 1 --no-dp", "--no-dp"),
         ("release real.csv -o out --rows 0", "--rows"),
+        ("release real.csv -o out --rows 20", "too few"),
+        (f"release real.csv -o out --no-dp --seed {2**70}", "seed"),
         ("release real.csv -o out --seed -1", "--seed"),
         ("release real.csv -o out --drop hieght", "'height'"),
         ("release real.csv -o out --drop sex,height,grade,pay", "Every column"),

@@ -327,3 +327,33 @@ def test_a_stated_tolerance_that_the_private_gate_cannot_measure_does_not_pass(t
     spec = {"tolerances": {"columns": {"grade": {"w1": 0.3}}}}
     release = sg.release(people(9_000).rename({"sex": "^a$"}), tmp_path / "out", spec=spec)
     assert contract(release.manifest, "w1[grade]").result == "inconclusive"
+
+
+def test_a_holdout_of_a_few_rows_stops_the_run_before_the_model(tmp_path):
+    release = sg.release(people(9_000), tmp_path / "out", holdout=people(5, 1))
+    assert (release.result, release.model_path, spent()) == ("inconclusive", None, 0.06)
+
+
+@pytest.mark.parametrize("options", [{}, OPEN], ids=["private", "no-dp"])
+def test_a_dry_run_on_a_dozen_rows_recommends_no_vacuous_tolerance(options):
+    forecast = sg.release(people(12), dry_run=True, **options)
+    assert "pass" not in {each.result for each in forecast.expected}
+    assert "tv =" not in forecast.recommended_spec
+
+
+@pytest.mark.parametrize("options", [{}, OPEN], ids=["private", "no-dp"])
+def test_infinite_values_come_out_as_nulls_and_pass(tmp_path, options):
+    ratio = pl.when(pl.col("pay") % 7 == 0).then(math.inf).otherwise("height")
+    real = people(25_000).select("sex", ratio.alias("*"))
+    release = sg.release(real, tmp_path / "out", **options)
+    written = pl.read_parquet(release.folder / "synthetic.parquet").to_series(1)
+    assert written.null_count() / len(written) == pytest.approx(1 / 7, abs=0.03)
+
+
+def test_a_time_column_named_like_a_pattern_is_released_and_evaluated(tmp_path):
+    seconds = np.random.default_rng(0).integers(30 * 86_400, size=4_000)
+    real = people(4_000).with_columns(pl.from_epoch(pl.Series(seconds)).alias("^t$"))
+    spec = {"time": {"column": "^t$"}}
+    rows = sg.load_model(sg.release(real, tmp_path / "out", spec=spec).model_path).sample(2_000)
+    assert np.all(np.diff(rows.get_column("^t$").to_numpy()).astype(int) >= 0)
+    assert sg.evaluate(real, rows, spec=spec)["w1_interarrival"].problem is None

@@ -111,7 +111,7 @@ def _on_arrays(arrays: Arrays, names: Iterable[str] | None) -> dict[str, Estimat
 def _on_tables(tables: Tables, names: Iterable[str]) -> dict[str, Estimate]:
     overall = {}
     for name in names:
-        log.info("Measuring %s", name)
+        log.debug("Measuring %s", name)
         overall[name] = _on_rows(METRICS[name], tables)
     strata: dict[str, dict[str, Estimate]] = {name: {} for name in names}
     for stratum, within in tables.strata():

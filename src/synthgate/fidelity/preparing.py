@@ -36,7 +36,10 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables
     left_out = _left_out(first.frame, source.names, spec)
     types = {n: t for n, t in source.types.items() if t is not None and n not in left_out}
     if not types:
-        raise InputError(f"No column is left to compare: {left_out}.")
+        raise InputError(
+            f"No column is left to compare, since {', '.join(map(repr, left_out))} are left out; "
+            "set `placeholder = false` under [columns.NAME] to measure one."
+        )
 
     units = [name for name in left_out if name == spec.privacy.unit or identifies_unit(name)]
     beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]

@@ -5,27 +5,25 @@ import math
 
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import Scope
-from synthgate.gate.verdict import Contract
 from synthgate.uncertainty.estimate import Estimate
 
 _POOLED_ENOUGH_TO_BLAME = 0.02
 _HEADROOM = 1.25
 
 
-def next_step(scope: Scope, estimate: Estimate, contract: Contract, evidence: Evidence) -> str:
+def next_step(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
     if evidence.circumstances.shortfall is not None:
         return evidence.circumstances.shortfall
     if estimate.problem is not None:
         return "Remove the cause, or stop gating this metric; `synthgate evaluate` shows more."
-    sign = -1 if scope.is_floor else 1
-    best, worst = sorted(sign * end for end in estimate.interval)
-    tolerance = sign * scope.tolerance
+    ends = (*estimate.interval, scope.tolerance)
+    *distances, tolerance = (1 - end if scope.is_floor else end for end in ends)
+    best, worst = sorted(distances)
     steps = []
-    if contract.result == "fail" or (best + worst) / 2 > tolerance:
+    if best >= tolerance or (best > tolerance / 2 and (best + worst) / 2 > tolerance):
         steps.append(_closer_fit(scope, estimate, evidence))
-    if contract.result == "inconclusive" and best < tolerance:
+    if best < tolerance:
         steps.append(_narrower_interval(best, worst, tolerance, estimate, evidence))
-    steps = steps or [_closer_fit(scope, estimate, evidence)]
     spend = evidence.spend
     if evidence.is_private and spend and spend.eps_cap - spend.eps_total < spend.epsilon:
         steps.append(

@@ -30,7 +30,9 @@ def cluster_runner(scheduler: Any) -> Runner:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("A scheduler needs Dask: install synthgate with its [dask] extra.") from None
+        raise InputError(
+            "A scheduler needs Dask: install synthgate with its [dask] extra."
+        ) from None
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

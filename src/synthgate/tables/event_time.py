@@ -57,7 +57,7 @@ class EventAxis:
 
     def micros(self, values: pl.Series) -> Micros:
         """Null becomes 0, and a time beyond any calendar is clipped."""
-        per_tick = self._micros_per_tick(values.dtype)
+        values, per_tick = values.alias(""), self._micros_per_tick(values.dtype)
         ticks = (values.to_physical() if values.dtype.is_temporal() else values).fill_null(0)
         if not ticks.dtype.is_integer():
             scaled = np.nan_to_num(ticks.cast(pl.Float64).to_numpy() * per_tick)
@@ -72,13 +72,13 @@ class EventAxis:
         if column_type.kind in ("float", "decimal"):
             return column_type.from_numbers(micros / per_tick, self.column)
         ticks = _rescaled(micros, 1 / per_tick, 2**63 - 1)
-        values = pl.Series(self.column, ticks).cast(dtype, strict=False)
+        values = pl.Series(ticks).cast(dtype, strict=False)
         if values.has_nulls() or np.any(np.abs(micros / per_tick) >= 2**63):
             raise InputError(
                 f"The events have run past the last time that {self.column!r} can hold as "
                 f"{column_type.storage}; ask for fewer rows."
             )
-        return values
+        return values.alias(self.column)
 
     def local(self, micros: Micros) -> Micros:
         """What the local clock shows at each instant."""

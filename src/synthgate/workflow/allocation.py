@@ -35,14 +35,12 @@ class Allocation:
             training, holdout = Account("training", 0.0), Account("holdout", rho, 0.0, counting)
             return cls(epsilon, delta, training, holdout, "zCDP; the model's ε and δ are added")
         if has_holdout:
-            # Nothing shows that two files share no unit, so their costs add up.
-            fitting_rho, gate_rho = (
-                rho * (1 - _GATE_SHARE_OF_TWO_FILES),
-                rho * _GATE_SHARE_OF_TWO_FILES,
-            )
-            composition = "zCDP, summed over the training and holdout tables"
-        else:
-            fitting_rho, gate_rho = rho, zcdp_budget(epsilon, delta)
-            composition = "zCDP on each side of a secret split, and the two sides in parallel"
-        training = Account("training", fitting_rho, delta / 2, counting)
-        return cls(epsilon, delta, training, Account("holdout", gate_rho), composition)
+            # Two files may share a unit under another spelling, so their costs add up.
+            gate_rho = _GATE_SHARE_OF_TWO_FILES * rho
+            training = Account("training", rho - gate_rho, delta / 2, counting / 2)
+            holdout = Account("holdout", gate_rho, 0.0, counting / 2)
+            return cls(epsilon, delta, training, holdout, "zCDP, summed over the two tables")
+        training = Account("training", rho, delta / 2, counting)
+        holdout = Account("holdout", zcdp_budget(epsilon, delta))
+        composition = "zCDP on each side of a secret split, and the two sides in parallel"
+        return cls(epsilon, delta, training, holdout, composition)

@@ -1,5 +1,6 @@
 """The steward's own exact view of a synthetic table. Its results are confidential."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,6 +42,8 @@ from synthgate.workflow.measuring import (
     stated_metrics,
     without_conversions,
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,7 @@ def _compare_tables(
     plain = gating(without_conversions(spec), [n for n in training.names if n not in identifiers])
     events = EVENT_METRICS if spec.time.column else ()
     wanted = _wanted(asked, (*COLUMN_METRICS, *events), spec)
+    log.info("Measuring %s", ", ".join(wanted))
     # With a holdout, the model that synthetic rows must match is one trained on all of `real`.
     apart = [name for name in wanted if name == "utility_gap" and held is not None]
     measured = measured_exactly(real, synthetic, [n for n in wanted if n not in apart], plain, seed)

@@ -97,7 +97,7 @@ def autocorrelation_gap(
 
 
 def _times(name: str, frame: pl.DataFrame) -> pl.Series:
-    return frame.get_column(name).drop_nulls()
+    return frame.get_column(name).alias("").drop_nulls().alias(name)
 
 
 def _appended(first: pl.Series, second: pl.Series) -> pl.Series:
@@ -112,7 +112,7 @@ def _events(axis: EventAxis, source: Source, times: pl.Series) -> _Events:
 
 def _earliest(axis: EventAxis, *frames: pl.DataFrame) -> pl.DataFrame:
     frame = pl.concat(frames)
-    frame = frame.filter(frame.get_column(axis.column).is_not_null())
+    frame = frame.filter(frame.get_column(axis.column).alias("").is_not_null())
     order = np.argsort(axis.micros(frame.get_column(axis.column)), kind="stable")
     return frame[order[:_ROWS_FOR_AUTOCORRELATION]]
 

@@ -92,16 +92,20 @@ def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> Types:
     types = intake.check_cells(intake.table.select(intake.types))
     check_plan(types, spec, private=intake.private, unit_column=intake.unit_column)
     unit_table(spec.columns)
-    if not intake.private:
-        return types
     # Like an unreadable file, this stops the run with a message that only the steward sees.
-    rows = kept * intake.table.summarise(len)
-    account = allocation.training
+    if intake.private:
+        rows = kept * intake.table.summarise(len)
+        if problem := fit_shortfall(intake, allocation, types, rows):
+            raise InputError(problem)
+    return types
+
+
+def fit_shortfall(intake: Intake, allocation: Allocation, types: Types, rows: float) -> str | None:
+    """Which columns need declaring, if the rows are too few to discover their values privately."""
+    account, spec = allocation.training, intake.spec
     placeholders = named_placeholders(types, spec, intake.unit_column)
     learnt = {name: stored for name, stored in types.items() if name not in placeholders}
-    if problem := shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1):
-        raise InputError(problem)
-    return types
+    return shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1)
 
 
 def fitted(

@@ -25,11 +25,12 @@ from synthgate.privacy.ledger import Ledger
 from synthgate.privacy.split import HOLDOUT_SHARE, Coins, split
 from synthgate.tables.binning import POOLED
 from synthgate.tables.identifiers import identifier_columns
-from synthgate.tables.settling import settled
+from synthgate.tables.settling import Types, settled
 from synthgate.tables.source import Source
 from synthgate.tables.types import type_of
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.candidate import sample_rows
+from synthgate.workflow.fit import fit_shortfall
 from synthgate.workflow.measuring import measured_by_unit, without_conversions
 from synthgate.workflow.order import Order
 
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 S = TypeVar("S")
 
+_VACUOUS = 0.75
 _REHEARSALS, _QUANTILE, _MARGIN = 10, 0.95, 0.25
 
 
@@ -48,8 +50,11 @@ class Expectation:
     tolerance: float
     interval: tuple[float, float]
     result: Outcome
-    recommended: float
-    """The 95th percentile of the judged end, real against real, plus a quarter as margin."""
+    recommended: float | None
+    """The 95th percentile of the judged end, real against real, plus a quarter as margin.
+
+    None if that is so wide that a gate set to it would judge nothing.
+    """
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,11 @@ class Forecast:
     @property
     def recommended_spec(self) -> str:
         """Tolerances as TOML, ready to paste."""
-        lines = [f"{e.name} = {e.recommended:g}" for e in self.expected if e.name.isidentifier()]
+        lines = [
+            f"{each.name} = {each.recommended:g}"
+            for each in self.expected
+            if each.name.isidentifier() and each.recommended is not None
+        ]
         note = (
             "# Derived from private rows, outside any privacy budget: round them before publishing."
         )
@@ -82,7 +91,7 @@ class Forecast:
 
 def forecast(order: Order, ledger: Ledger) -> Forecast:
     intake, allocation = order.intake, order.allocation
-    intake.check_cells(intake.table.select(intake.types))
+    types = intake.check_cells(intake.table.select(intake.types))
     standing = ledger.standing(order.dataset_name, intake.table.names)
     epsilon, delta = order.unrecorded_model(standing)
     kept = intake.by_unit(intake.table, Coins.seeded(intake.seed))
@@ -108,7 +117,7 @@ def forecast(order: Order, ledger: Ledger) -> Forecast:
         standing.has_room(allocation.epsilon + epsilon, allocation.delta + delta),
         rows,
         held_out,
-        order.too_few_rows(held_out) if intake.private else None,
+        _shortfall(order, types, rows, held_out),
         least,
         pooled,
         not_modelled,
@@ -126,6 +135,14 @@ class _Rehearsal(Curator):
 
     def select(self, sealed: Sealed[S], scores: Callable[[S], ArrayLike], **cost: Any) -> int:
         return Curator(self._source, Account("rehearsal", math.inf)).select(sealed, scores, **cost)
+
+
+def _shortfall(order: Order, types: Types, rows: int, held_out: int) -> str | None:
+    if not order.intake.private:
+        return None
+    fitted_on = rows * order.training_share
+    undiscoverable = order.fits and fit_shortfall(order.intake, order.allocation, types, fitted_on)
+    return " ".join(filter(None, [undiscoverable, order.too_few_rows(held_out)])) or None
 
 
 def _real_rows(order: Order, kept: Source) -> tuple[pl.DataFrame, dict[str, str]]:
@@ -196,16 +213,14 @@ def _expectation(scope: Scope, estimates: list[Estimate]) -> Expectation:
         return 1 - estimate.interval[0] if scope.is_floor else estimate.interval[1]
 
     if invalid := [each for each in estimates if each.problem is not None]:
-        return Expectation(
-            scope.name, scope.tolerance, invalid[0].interval, "inconclusive", scope.tolerance
-        )
+        return Expectation(scope.name, scope.tolerance, invalid[0].interval, "inconclusive", None)
     typical = sorted(estimates, key=distance)[len(estimates) // 2]
     reach = (1 + _MARGIN) * float(np.quantile([distance(each) for each in estimates], _QUANTILE))
-    reach = min(math.ceil(100 * reach) / 100, typical.domain[1])
+    reach = math.ceil(100 * reach) / 100
     return Expectation(
         scope.name,
         scope.tolerance,
         typical.interval,
         judge(typical, scope.tolerance, is_floor=scope.is_floor, among=1),
-        round(1 - reach if scope.is_floor else reach, 2),
+        round(1 - reach if scope.is_floor else reach, 2) if reach <= _VACUOUS else None,
     )

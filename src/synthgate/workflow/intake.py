@@ -91,7 +91,11 @@ def take_in(
     if no_dp and (epsilon is not None or delta is not None):
         raise InputError("--no-dp spends no budget, so it cannot go with --epsilon or --delta.")
     spec = load_spec(spec).overridden(
-        "privacy", epsilon=epsilon, delta=delta, unit=unit, max_rows=max_rows
+        "privacy",
+        epsilon=epsilon,
+        delta=delta,
+        unit=None if unit is None else str(unit),
+        max_rows=max_rows,
     )
     if drop:
         dropped = [drop] if isinstance(drop, str) else map(str, drop)
@@ -109,7 +113,9 @@ def chosen_seed(seed: int | None) -> int:
     """The given seed, or a fresh one that the results will record."""
     if seed is None:
         return secrets.randbits(32)
-    return whole_number(seed, "The seed", least=0)
+    if whole_number(seed, "The seed", least=0) >= 2**63:
+        raise InputError(f"The seed must be below 2⁶³, unlike {seed}.")
+    return int(seed)
 
 
 def whole_number(value: Any, what: str, least: int) -> int:

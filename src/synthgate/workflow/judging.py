@@ -71,6 +71,9 @@ def measure_openly(
         return Measurements({})
 
     log.info("Measuring against the %s rows", "real" if held is None else "held-out")
+    if order.splits and spec.evaluation.block_length is None:
+        # Rows that were held out by independent coins need no blocks, even in a stream of events.
+        spec = spec.overridden("evaluation", block_length=1)
     measured = measured_by_unit(real, reference, spec, seed)
     readings = exact_readings(measured, scopes_of(spec), spec)
     risks = assess_disclosure(
@@ -103,18 +106,23 @@ def _like(candidate: Candidate, order: Order, real: Curator) -> Curator:
         # The types were chosen on another file, and this one may spell its values otherwise.
         own = settle_types(real, spec, TYPE_SHARE * real.rho_left)
         types |= {name: own[name] for name in types if _is_alike(own[name], types[name])}
-    prefixes = model.prefixes if model else prefixes_of(spec)
-    return real.mapped(partial(_parsed_and_rolled_up, types, prefixes))
+    if model is None:
+        return real.mapped(partial(_as_given, types, prefixes_of(spec)))
+    return real.mapped(partial(_as_modelled, types, model.prefixes))
 
 
 def _is_alike(first: ColumnType, second: ColumnType) -> bool:
     return first.kind == second.kind or (first.dtype.is_numeric() and second.dtype.is_numeric())
 
 
-def _parsed_and_rolled_up(
-    types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame
-) -> pl.DataFrame:
+def _as_given(types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
     return roll_up(prefixes, parse_frame(frame, types))
+
+
+def _as_modelled(types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
+    """The generators take an infinite value for a null."""
+    floats = pl.selectors.float()
+    return _as_given(types, prefixes, frame).with_columns(pl.when(floats.is_finite()).then(floats))
 
 
 def _labels(candidate: Candidate, order: Order, real: pl.DataFrame) -> set[str]:

@@ -65,7 +65,7 @@ class Order:
 
     def too_few_rows(self, held_out: float) -> str | None:
         """Why no synthetic table could pass the private gate on that many held-out rows."""
-        needed = self._held_out_rows_needed()
+        needed = self.held_out_rows_needed()
         if held_out >= needed:
             return None
         scale, kind = (1 / HOLDOUT_SHARE, "") if self.splits else (1, "held-out ")
@@ -76,7 +76,7 @@ class Order:
             "tolerances (--dry-run recommends some); a larger ε helps only a little."
         )
 
-    def _held_out_rows_needed(self) -> int:
+    def held_out_rows_needed(self) -> int:
         """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
         types = self.model.types if self.model else self.intake.types
         has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
@@ -148,6 +148,14 @@ def placed_order(
 def check_rows(order: Order) -> None:
     """The refusals that need an exact pass over the rows. Only the steward sees them."""
     intake = order.intake
+    # A synthetic table's own sampling error counts against it. Under a sixth of the held-out rows
+    # that are needed, that error alone is about the tolerance, even for a column of coin flips.
+    needed = order.held_out_rows_needed() if intake.private else 0
+    if order.rows is not None and order.rows < needed / 6:
+        raise InputError(
+            f"--rows {order.rows} is too few to meet the tolerances: ask for about "
+            f"{rounded_up(_COMFORT * needed):,}, or widen them."
+        )
     if order.fits:
         types = check_fit(intake, order.allocation, kept=order.training_share)
     else:

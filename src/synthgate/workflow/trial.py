@@ -41,18 +41,13 @@ def run_trial(
 ) -> Trial:
     intake = order.intake
     training, holdout = _curators(order)
-    counted = holdout if holdout and intake.private and not order.fits else training
-    count = max(float(counted.count(counted.account.epsilon).values), 1.0)
-    rows = count / order.training_share
-    if order.splits and holdout and not intake.private:
-        rows = count + float(holdout.count(0).values)
-    if intake.private and (order.splits or not order.fits):
-        shortfall = order.too_few_rows(rows * HOLDOUT_SHARE if order.splits else count)
-        if shortfall is not None:
-            log.warning("Stopping before the budget goes on a model: there are too few rows.")
-            metrics = {scope.name: Estimate.invalid("too few rows") for scope in order.scopes}
-            stopped = Circumstances("private", shortfall=shortfall)
-            return Trial(stopped, measurements=Measurements(metrics))
+    count, held_out = _counted(order, training, holdout)
+    rows = count + held_out if order.splits else count
+    if intake.private and (shortfall := order.too_few_rows(held_out)):
+        log.warning("Stopping before the budget goes on a model: there are too few rows.")
+        metrics = {scope.name: Estimate.invalid("too few rows") for scope in order.scopes}
+        stopped = Circumstances("private", shortfall=shortfall)
+        return Trial(stopped, measurements=Measurements(metrics))
 
     if order.synthetic is not None:
         given = given_candidate(
@@ -83,6 +78,20 @@ def _curators(order: Order) -> tuple[Curator, Curator | None]:
     limit, allocation = intake.max_rows or 1, order.allocation
     held = None if holdout is None else Curator(holdout, allocation.holdout, limit)
     return Curator(training, allocation.training, limit), held
+
+
+def _counted(order: Order, training: Curator, holdout: Curator | None) -> tuple[float, float]:
+    """The training and held-out rows. A side with no ε for counting goes by the other."""
+
+    def count(side: Curator | None) -> float | None:
+        if side is None or (side.is_private and not side.account.epsilon):
+            return None
+        return max(float(side.count(side.account.epsilon).values), 1.0)
+
+    fitted_on, held_out = count(training), count(holdout)
+    if fitted_on is None:
+        return held_out or 0.0, held_out or 0.0
+    return fitted_on, held_out or fitted_on * HOLDOUT_SHARE / (1 - HOLDOUT_SHARE)
 
 
 def _drawn(

@@ -24,7 +24,7 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         rivals = among * estimate.details.get("among", 1)
         contract = clause.measured(estimate, "", is_floor=scope.is_floor, among=rivals)
         if contract.is_unmet:
-            contract = replace(contract, next_step=next_step(scope, estimate, contract, evidence))
+            contract = replace(contract, next_step=next_step(scope, estimate, evidence))
         yield contract
 
 

@@ -53,7 +53,7 @@ class ArrivalProcess:
         pilot = generator.draw(_PILOT_ROWS, task.rng)
         if name not in pilot.columns or not pilot.get_column(name).count():
             raise InputError(f"The time column {name!r} has no times to learn from.")
-        drawn = pilot.get_column(name).drop_nulls()
+        drawn = pilot.get_column(name).alias("").drop_nulls().alias(name)
         axis = EventAxis.of(drawn, task.spec)
         rows = max(task.rows * len(drawn) / pilot.height, 2.0)
         times = task.curator.tabulate(partial(Times.of, axis))
@@ -81,7 +81,7 @@ class ArrivalProcess:
     def in_order(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows by time, those without one last."""
         times = frame.get_column(self.axis.column)
-        return frame[np.lexsort((self.axis.micros(times), times.is_null().to_numpy()))]
+        return frame[np.lexsort((self.axis.micros(times), times.alias("").is_null().to_numpy()))]
 
     def state(self) -> State:
         settings = TypeAdapter(ArrivalProcess).dump_python(self, mode="json")

@@ -28,7 +28,7 @@ class Times:
 
     @classmethod
     def of(cls, axis: EventAxis, frame: pl.DataFrame) -> "Times":
-        return cls(axis, (axis.micros(frame.get_column(axis.column).drop_nulls()),))
+        return cls(axis, (axis.micros(frame.get_column(axis.column).alias("").drop_nulls()),))
 
     def __add__(self, other: "Times") -> "Times":
         return Times(self.axis, self.parts + other.parts)

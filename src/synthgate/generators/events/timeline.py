@@ -94,10 +94,10 @@ class Timeline:
         days = (axis.local(instants) // DAY - axis.local(own) // DAY) * DAY
         moved = []
         for name, column_type in self._process.types.items():
-            values = frame.get_column(name)
+            values = frame.get_column(name).alias("")
             micros = axis.micros(values) + (days if column_type.kind == "date" else instants - own)
             shifted = replace(axis, column=name).values(micros, column_type)
-            moved.append(shifted.zip_with(values.is_not_null(), values))
+            moved.append(shifted.alias("").zip_with(values.is_not_null(), values).alias(name))
         return frame.with_columns(moved)
 
 
