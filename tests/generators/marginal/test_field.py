@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from synthgate.generators.marginal.denoise import nonnegative, posterior_mean
+from synthgate.generators.marginal.denoise import denoised, nonnegative
 from synthgate.generators.marginal.field import Field, count
 from synthgate.generators.marginal.marginals import fit_to
 
@@ -68,5 +68,5 @@ def test_negative_counts_are_paid_for_evenly():
 @pytest.mark.parametrize("truth", [np.full((16, 16), 100.0), 1600 * np.eye(16)])
 def test_denoising_halves_the_error_whether_variables_are_free_or_tied(truth):
     noisy = truth + np.random.default_rng(0).normal(0, 40, truth.shape)
-    estimate = posterior_mean(noisy, np.full(truth.shape, 100.0), 40)
+    estimate = denoised(noisy, np.full(truth.shape, 100.0), 40)
     assert np.abs(estimate - truth).sum() < np.abs(noisy - truth).sum() / 2

@@ -85,8 +85,8 @@ class Fit:
             self.margins[variable] = self._pooled(variable)
             self.shares[variable] = shares_of(self.margins[variable])
         for scope, measurements in self.measurements.items():
-            # Denoising again lets measurements that share a pair add up their evidence.
-            if scope in blank or any(len(set(scope) & set(new)) > 1 for new in blank):
+            # Denoising the earlier ones again lets repeated measurements add up their evidence.
+            if scope in blank:
                 measurements[:] = map(self._denoised, measurements)
             elif variables.intersection(scope):
                 measurements[:] = (self._aligned(each, each.target) for each in measurements)
@@ -94,8 +94,6 @@ class Fit:
 
     def finish(self) -> None:
         """Shortening steps settle on a compromise between targets that noise has set at odds."""
-        for measurements in self.measurements.values():
-            measurements[:] = map(self._denoised, measurements)
         for sweep in range(_FINAL_SWEEPS):
             self.field.sweep(partial(self._correction, 2 / (2 + sweep)))
         self.field.sweep(partial(self._correction, 0.0), 3)
