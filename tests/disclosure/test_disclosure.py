@@ -174,6 +174,20 @@ def test_an_identifier_on_several_rows_of_both_sides_is_still_one_person_s():
     assert failed(assess_disclosure(*tables)) == {"exact_copies"}
 
 
+def test_ten_verbatim_rows_do_not_pass_where_none_match_by_chance():
+    assert not passes(assess_disclosure(TRAIN, HOLDOUT, pl.concat([FRESH[10:], TRAIN[:10]])))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda i: "none" if i % 25 else f"Fell on ward {i}", lambda i: i * 7_919 + 10**9]
+)
+def test_lone_values_copied_in_an_ordinary_column_fail(make):
+    train, holdout = with_column(TRAIN, "x", make, 0), with_column(HOLDOUT, "x", make, 4_000)
+    risks = assess_disclosure(train, holdout, with_column(FRESH, "x", make, 0))
+    assert "exact_copies" in failed(risks)
+    assert risks["exact_copies"].worst == "x"
+
+
 def test_row_numbers_are_no_leak_and_hide_none():
     train, holdout = TRAIN.with_row_index("id"), HOLDOUT.with_row_index("id", 4_000)
     assert passes(assess_disclosure(train, holdout, FRESH.with_row_index("id")))

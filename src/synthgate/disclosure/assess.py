@@ -56,7 +56,7 @@ def assess_disclosure(
         return _not_run(TOLERANCES, "the tables share no column but identifiers")
 
     log.info("Testing what the synthetic rows disclose")
-    encoding = Encoding.of(real, schema, names, left_out)
+    encoding = Encoding.of(real, schema, names, [*left_out, *_with_lone_values(train, names)])
     guesses = Encoded.joined(source.summarise(lambda frame: [encoding.encode(frame)]))
     if train.is_empty() or not len(guesses.keys):
         return _not_run(TOLERANCES, "a table has no rows")
@@ -83,7 +83,7 @@ def _risks(
     spacing = Spacing.of(space, sides, targets)
     close = copies.close_rows(space, sides, spacing, TOLERANCES["near_copies"], rng)
     exact, near = (
-        _exact_copies(real, synthetic, sides),
+        _exact_copies(real, synthetic, sides, space.names),
         close.risk(sides, TOLERANCES["near_copies"]),
     )
     risks = {"exact_copies": exact, "near_copies": near}
@@ -104,8 +104,24 @@ def _not_run(tests: Collection[str], problem: str) -> dict[str, Estimate]:
     return {test: Estimate.invalid(problem) for test in tests}
 
 
-def _exact_copies(real: Encoded, synthetic: Encoded, sides: Sides) -> Estimate:
-    """The worst of whole rows, and of each column of identifiers or free text."""
+def _with_lone_values(train: pl.DataFrame, names: Sequence[str]) -> list[str]:
+    """The text and whole-number columns in which enough values are one row's to show a leak."""
+    columns = {name: train.get_column(name).alias("") for name in names}
+    return [
+        name
+        for name, values in columns.items()
+        if (values.dtype.is_integer() or values.dtype in (pl.String, pl.Categorical, pl.Enum))
+        and values.n_unique() > TOLERANCES["exact_copies"] * len(values)
+    ]
+
+
+def _exact_copies(
+    real: Encoded, synthetic: Encoded, sides: Sides, measured: Collection[str]
+) -> Estimate:
+    """The worst of whole rows, and of single columns' values.
+
+    In the `measured` columns chance matches may be many, so only a proven leak counts.
+    """
     tolerance = TOLERANCES["exact_copies"]
     of_rows = copies.equal_rows(real, synthetic.keys, sides, tolerance).risk(sides, tolerance)
     if _is_the_real_table(real.keys, synthetic.keys, sides):
@@ -116,7 +132,10 @@ def _exact_copies(real: Encoded, synthetic: Encoded, sides: Sides) -> Estimate:
         # An account number or the like is one person's, however many rows have it.
         owners = replace(sides, units=numbered(values)) if identifies_unit(name) else sides
         matches = copies.equal_identifiers(values, synthetic.identifiers[name], owners, tolerance)
-        risks[name] = matches.risk(owners, tolerance)
+        if name not in measured:
+            risks[name] = matches.risk(owners, tolerance)
+        elif sides.holdout_rows and (leak := matches.proven_leak(owners, tolerance)):
+            risks[name] = leak
     return worst_of(risks)
 
 

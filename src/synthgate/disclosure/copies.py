@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import gammaincinv
+from scipy.special import bdtrc, gammaincinv
 
 from synthgate.disclosure.encoding import Encoded, Keys, row_keys
 from synthgate.disclosure.neighbours import Codes
@@ -38,6 +38,8 @@ _CHANCE_ALLOWANCE = 2
 _CERTAIN = 1 - 1e-4
 _PROOF = 50
 """The less surprising matches prove a leak at this many times smaller a chance of error."""
+_FEW_COPIES_CHANCE = 0.005
+"""How seldom fresh rows may look like a handful of copies."""
 _FAIRLY_CLOSE = 0.95
 _QUERIES = 10_000
 _RESOLUTION = 2_500
@@ -55,14 +57,37 @@ class Matches:
     """How many synthetic rows were looked at."""
     chance: float
     """An upper bound on how many real rows as many fresh rows would match."""
+    real_pairs: float | None = None
+    """For exact matches, how many pairs of real units have a row that no third has."""
 
     def risk(self, sides: Sides, tolerance: float) -> Estimate:
         """Training rows copied, beyond chance, as a share of the most that could be."""
         if not sides.holdout_rows or self._reach_holdout(sides, tolerance):
             return self._risk_without_control(sides)
         strict = self._advantage(self.found, sides)
+        if broad := self.proven_leak(sides, max(tolerance, strict.interval[0])):
+            return broad
+        if strict.interval[1] > tolerance or not self._are_a_few_copies(sides):
+            return strict
+        # The tolerance makes room for chance, not for copies: the upper end is put past it.
+        details = strict.details | {"has_a_few_copies": True}
+        ends, units = (strict.interval[0], 2 * tolerance), int(strict.n_eff or 0)
+        return risk_between(*ends, raw=strict.raw, u=strict.u, units=units, details=details)
+
+    def proven_leak(self, sides: Sides, tolerance: float) -> Estimate | None:
+        """The risk from all matches against the holdout, if it is surely past the tolerance."""
         broad = self._advantage(self.suspected, sides, rivals=_PROOF)
-        return broad if broad.interval[0] > max(tolerance, strict.interval[0]) else strict
+        return broad if broad.interval[0] > tolerance else None
+
+    def _are_a_few_copies(self, sides: Sides) -> bool:
+        """By chance, matches fall among kinds of pairs of rows in proportion to their number."""
+        matched = int(self.suspected.sum())
+        if self.real_pairs is None or not matched or self.suspected[~sides.is_train].any():
+            return False
+        real = len(sides.units)
+        share = self.searched * sides.train_rows / (real * (self.searched + real / 2))
+        chance = bdtrc(matched - 1, matched + math.ceil(self.real_pairs), share)
+        return bool(chance < _FEW_COPIES_CHANCE)
 
     def exceed_chance(self, rows: Mask) -> float:
         """How many more of `rows` were matched than chance can explain."""
@@ -145,7 +170,8 @@ def _equal(
     searched = sides.synthetic_rows
     threshold, chance = _threshold(surprise[holders == 2], len(real), searched, sides, tolerance)
     matched = is_among(real, synthetic) & (holders == 1) & (surprise > 0)
-    return Matches(matched & (surprise > threshold), matched, searched, chance)
+    pairs = int((holders == 2).sum()) / 2
+    return Matches(matched & (surprise > threshold), matched, searched, chance, pairs)
 
 
 def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -> Matches:
