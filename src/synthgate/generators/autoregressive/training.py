@@ -23,8 +23,9 @@ _HELD_ONE_IN = 10
 _JUDGED_ROWS = 4000
 _CHECKS = 12
 _PATIENCE = 3
-_LEANING_COST = 1.0
-"""What a nat of advantage for training rows counts against a nat of held-out likelihood."""
+_LEANING_COST = 8.0
+"""Training rows' advantage in likelihood counts against held-out likelihood: nat for nat at first,
+and twice that once it reaches a nat for so many parts."""
 _INDIFFERENCE = 0.15
 """Of scores this close, the later is taken: an early network has not yet told real ties apart."""
 _MAX_WORK = 4e11
@@ -77,7 +78,7 @@ def _best(
     for network in _descent(parameters, seen, emphasis, penalty, rng):
         loss = network.surprise(held)
         gap = loss - network.surprise(seen[:, :_JUDGED_ROWS])
-        score = loss + _LEANING_COST * gap
+        score = loss + gap + _LEANING_COST * max(gap, 0) ** 2 / len(codes)
         least = min(least, score)
         if best is None or score < least + _INDIFFERENCE:
             best, waited = (network, loss), 0
