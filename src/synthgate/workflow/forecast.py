@@ -141,7 +141,9 @@ def _shortfall(order: Order, types: Types, rows: int, held_out: int) -> str | No
     if not order.intake.private:
         return None
     fitted_on = rows * order.training_share
-    undiscoverable = order.fits and fit_shortfall(order.intake, order.allocation, types, fitted_on)
+    undiscoverable = (
+        fit_shortfall(order.intake, order.allocation, types, fitted_on) if order.fits else None
+    )
     return " ".join(filter(None, [undiscoverable, order.too_few_rows(held_out)])) or None
 
 
