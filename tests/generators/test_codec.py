@@ -136,6 +136,7 @@ def test_a_stored_codec_decodes_the_same_and_a_damaged_one_is_refused():
     ("column_type", "bounds", "expected"),
     [
         (ColumnType("integer", "UInt8"), (0.5, 1000), [1, 255]),
+        (PARIS, ("2030-01-01",) * 2, [datetime.fromisoformat("2030-01-01T00:00+01:00")] * 2),
         (CENTS, (0.001, 2.999), [0.01, 2.99]),
         (
             ColumnType("date", "Date"),
@@ -145,7 +146,7 @@ def test_a_stored_codec_decodes_the_same_and_a_damaged_one_is_refused():
     ],
 )
 def test_declared_bounds_move_inwards_to_values_of_the_column(column_type, bounds, expected):
-    assert declared_bounds("x", column_type, ColumnSpec(bounds=bounds)).to_list() == expected
+    assert declared_bounds("^a$", column_type, ColumnSpec(bounds=bounds)).to_list() == expected
 
 
 def test_declared_levels_of_another_type_are_refused():

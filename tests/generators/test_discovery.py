@@ -127,4 +127,5 @@ def test_filling_nulls_or_infinities_does_not_make_a_rare_value_common():
     rows = round_trip(frame, job={"nullable": False}, blank={"nullable": False})
     assert set(rows["job"]) == {"clerk", POOLED}
     assert rows["blank"].is_between(-9, 9).all(ignore_nulls=False)
-    assert rows["endless"].is_between(-9, 9).all(ignore_nulls=False)
+    assert rows["endless"].is_between(-9, 9).all()
+    assert rows["endless"].null_count() == 2000

@@ -75,3 +75,8 @@ class Adam:
             np.divide(mean, gradient, out=gradient)
             gradient *= scale
             parameter -= gradient
+
+
+def ratio(numerator: NDArray[np.float64], denominator: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The quotient, with 0 where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)

@@ -49,6 +49,8 @@ def discover(
     for name, column_type in types.items():
         column = _Column.of(name, column_type, spec.column(name))
         given = unnamed(sample.frame, name)
+        if given.dtype.is_float():
+            given = given.clone().scatter((~given.is_finite()).arg_true(), None)
         values = column.obeying(given)
         is_nullable = given.has_nulls() if column.spec.nullable is None else column.spec.nullable
         known, units = (
@@ -126,11 +128,9 @@ class _Column:
         )
 
     def obeying(self, values: pl.Series) -> pl.Series:
-        """Values clipped to their bounds; null if infinite or outside their levels."""
+        """Values clipped to their bounds; null if outside their levels."""
         if self.ends is not None:
             values = values.clip(self.ends[:1], self.ends[1:])
-        if values.dtype.is_float():
-            values = values.clone().scatter((~values.is_finite()).arg_true(), None)
         if self.levels is not None:
             values = values.clone().scatter((~values.is_in(self.levels.implode())).arg_true(), None)
         return values
