@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.disclosure import attacks, copies
 from synthgate.disclosure.encoding import Encoded, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
-from synthgate.disclosure.risk import risk_between, worst_of
+from synthgate.disclosure.risk import risk_between, worst_risk
 from synthgate.disclosure.rows import Sides, Space, Spacing, numbered
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.privacy.curator import UNIT
@@ -136,7 +136,7 @@ def _exact_copies(
             risks[name] = matches.risk(owners, tolerance)
         elif sides.holdout_rows and (leak := matches.proven_leak(owners, tolerance)):
             risks[name] = leak
-    return worst_of(risks)
+    return worst_risk(risks)
 
 
 def _is_the_real_table(real: Keys, synthetic: Keys, sides: Sides) -> bool:

@@ -5,7 +5,7 @@ import polars as pl
 
 from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
-from synthgate.disclosure.risk import advantage, rates, worst_of
+from synthgate.disclosure.risk import advantage, rates, worst_risk
 from synthgate.disclosure.rows import Sides, Space, Spacing, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
@@ -75,7 +75,7 @@ def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: I
         error = column.gaps(known[[secret]], column.synthetic[:, rows])[0]
         guessed = error <= _GOOD_GUESS * 2 * space.mismatch
         risks[space.names[secret]] = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
-    return worst_of(risks)
+    return worst_risk(risks)
 
 
 def _cells(space: Space, codes: Codes) -> Codes:

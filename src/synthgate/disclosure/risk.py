@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import Sides
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+from synthgate.uncertainty.worst import worst_of
 
 TAIL = 0.025
 
@@ -83,12 +84,6 @@ def risk_between(
     )
 
 
-def worst_of(risks: Mapping[str, Estimate]) -> Estimate:
+def worst_risk(risks: Mapping[str, Estimate]) -> Estimate:
     """The largest of several risks, which are kept as its parts."""
-    low, high = (max(risk.interval[end] for risk in risks.values()) for end in (0, 1))
-    name = max(risks, key=lambda name: risks[name].interval)
-    worst = risks[name]
-    headline = Estimate.between(
-        low, high, raw=worst.raw, err_budget=worst.err_budget, n_eff=worst.n_eff
-    )
-    return replace(headline, details=worst.details, worst=name, parts={"columns": dict(risks)})
+    return replace(worst_of(risks), parts={"columns": dict(risks)})

@@ -73,7 +73,7 @@ def measure_fidelity(
         target=target,
     )
     request = Request(spec, int(seed))
-    names = _checked_names(spec.evaluation.metrics if metrics is None else metrics)
+    names = checked_names(spec.evaluation.metrics if metrics is None else metrics)
     given = (
         Given("real", real, real_weights, real_clusters),
         Given("synthetic", syn, syn_weights, syn_clusters),
@@ -85,7 +85,7 @@ def measure_fidelity(
         return _on_tables(tables_of(*given, holdout, request), names or COLUMN_METRICS)
 
 
-def _checked_names(metrics: str | Iterable[str] | None) -> tuple[str, ...] | None:
+def checked_names(metrics: str | Iterable[str] | None) -> tuple[str, ...] | None:
     if metrics is None:
         return None
     names = tuple(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))

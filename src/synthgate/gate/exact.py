@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from synthgate.gate.readings import NO_COLUMN, Readings, worst_of
+from synthgate.gate.readings import NO_COLUMN, Readings
 from synthgate.gate.scopes import EXACT_METRICS, Scope, is_stated
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import COMPONENTS, ErrorBudget, Estimate
+from synthgate.uncertainty.worst import worst_of
 
 # What may be shown in a release of a metric's definition. Cells, ranges and scales are real data.
 _PUBLISHABLE_DETAILS = frozenset(

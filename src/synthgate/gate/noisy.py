@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.gate.groups import Group, Plan, groups_of, planned
-from synthgate.gate.readings import NO_COLUMN, Readings, worst_of
+from synthgate.gate.readings import NO_COLUMN, Readings
 from synthgate.gate.scopes import Scope
 from synthgate.gate.statistics import KernelMMD, ScaledW1, Statistic
 from synthgate.gate.verdict import judge
@@ -19,6 +19,7 @@ from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.privacy.noise import gaussian_sigma
 from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+from synthgate.uncertainty.worst import worst_of
 
 # Relative shares of the held-out side's ρ. W1 has five times the sensitivity of the others, and
 # MMD the tightest tolerance. `naming` is spent only on contracts that are not met.

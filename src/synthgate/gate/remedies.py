@@ -1,10 +1,10 @@
 """A next step for each fidelity contract that is not met (flow M40-2 and its risk policy)."""
 
-import json
 import math
 
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import Scope
+from synthgate.spec.document import toml_value
 from synthgate.uncertainty.estimate import Estimate
 
 _POOLED_ENOUGH_TO_BLAME = 0.02
@@ -56,33 +56,34 @@ def _narrower_interval(
 def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
     part, _, stratum = (estimate.worst or "").partition(" where ")
     pooled, generator = evidence.circumstances.pooled, evidence.circumstances.generator
+    column = toml_value(part)
     names = part.split(" × ") if scope.metric == "pair_tv" else [part]
     if scope.metric in ("tv", "covg") and pooled.get(part, 0) > _POOLED_ENOUGH_TO_BLAME:
         return (
             f"{pooled[part]:.0%} of {part} is in levels too rare to publish. Under "
-            f"[columns.{_quoted(part)}] declare its public `levels` or roll it up with `prefix`; "
+            f"[columns.{column}] declare its public `levels` or roll it up with `prefix`; "
             "or leave it out with --drop."
         )
     if generator == "foreign":
         return _mend_the_table(scope, part)
     more = "a larger ε" if generator == "private" else "more rows"
     if stratum:
-        return f"Refit with `target = {_quoted(scope.stratum or '')}` under [generator], or {more}."
+        return f"Refit with `target = {toml_value(scope.stratum)}` under [generator], or {more}."
     if scope.metric == "pair_tv" and len(names) == 2:
         return (
-            f"Refit with `target = {_quoted(names[0])}` under [generator], with {more}, or with "
+            f"Refit with `target = {toml_value(names[0])}` under [generator], with {more}, or with "
             f"--drop for {names[1]} if it can be derived from other columns."
         )
     if scope.metric in ("tv", "w1", "covg") and part:
         return (
-            f"Declare public `bounds` or `levels` under [columns.{_quoted(part)}] and refit, list "
+            f"Declare public `bounds` or `levels` under [columns.{column}] and refit, list "
             f"it in `columns` under [reweight], or use {more}."
         )
     return f"Refit with fewer columns (--drop), declared levels and bounds, or {more}."
 
 
 def _mend_the_table(scope: Scope, part: str) -> str:
-    column = _quoted(part)
+    column = toml_value(part)
     if scope.metric == "w1" and part:
         return (
             f"If {part} is in another unit, declare `unit` and `synthetic_unit` under "
@@ -94,10 +95,6 @@ def _mend_the_table(scope: Scope, part: str) -> str:
     if scope.metric == "covg" and part:
         return f"Draw more synthetic rows, or refit so that the missing values of {part} appear."
     return f"Refit with a generator that keeps {part or 'the ties between columns'}."
-
-
-def _quoted(name: str) -> str:
-    return json.dumps(name, ensure_ascii=False)
 
 
 def rounded_up(number: float) -> int:

@@ -1,5 +1,6 @@
 """The whole spec, and reading it from TOML. Everything in a spec counts as public."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -77,6 +78,11 @@ def load_spec(spec: SpecLike) -> Spec:
         return Spec.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{origin} is not valid at {_first_problem(error)}") from None
+
+
+def toml_value(value: object) -> str:
+    """A JSON scalar is also TOML, once the one control character that JSON allows is escaped."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -238,3 +238,10 @@ def _iso_format(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Datetime):
         return "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
     return "%Y-%m-%d" if dtype == pl.Date else "%H:%M:%S%.f"
+
+
+def without_infinities(values: pl.Series) -> pl.Series:
+    """The values with null for an infinity, which no generator's bins can hold."""
+    if not values.dtype.is_float():
+        return values
+    return values.clone().scatter(np.flatnonzero(np.isinf(values.to_numpy())), None)

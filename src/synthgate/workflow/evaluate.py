@@ -13,7 +13,12 @@ import polars as pl
 from synthgate.disclosure.assess import assess_disclosure
 from synthgate.errors import InputError
 from synthgate.fidelity.arrays import is_array_like
-from synthgate.fidelity.measure import COLUMN_METRICS, VECTOR_METRICS, measure_fidelity
+from synthgate.fidelity.measure import (
+    COLUMN_METRICS,
+    VECTOR_METRICS,
+    checked_names,
+    measure_fidelity,
+)
 from synthgate.gate.contracts.decision import assert_synth_contract, check_policy
 from synthgate.gate.evidence import Circumstances, Evidence
 from synthgate.gate.exact import exact_readings
@@ -31,11 +36,12 @@ from synthgate.tables.settling import settled
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
 from synthgate.timing.base import time_base
+from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.budgets import check_scenarios, complete_budgets
 from synthgate.workflow.candidate import sample_rows
 from synthgate.workflow.foreign import comparable, known_types, rule_violations
-from synthgate.workflow.intake import check_column_names, whole_number
+from synthgate.workflow.intake import check_column_names
 from synthgate.workflow.measuring import (
     gating,
     measured_exactly,
@@ -236,6 +242,7 @@ def _in_line(
 
 def _wanted(asked: Sequence[str] | None, defaults: Sequence[str], spec: Spec) -> list[str]:
     names = [name.strip().lower() for name in asked or defaults] + stated_metrics(spec)
+    checked_names([name for name in names if name not in ("mmd", *EVENT_METRICS)] or None)
     return list(dict.fromkeys([*names, "mmd"] if "mmd2" in names else names))
 
 

@@ -16,6 +16,7 @@ from synthgate.tables.reading import TableLike, open_table
 from synthgate.tables.settling import Types, check_readable, matched
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
+from synthgate.uncertainty.checks import whole_number
 
 DEFAULT_MAX_ROWS = 5
 
@@ -116,12 +117,6 @@ def chosen_seed(seed: int | None) -> int:
     if whole_number(seed, "The seed", least=0) >= 2**63:
         raise InputError(f"The seed must be below 2⁶³, unlike {seed}.")
     return int(seed)
-
-
-def whole_number(value: Any, what: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def check_column_names(spec: Spec, names: Sequence[str]) -> None:

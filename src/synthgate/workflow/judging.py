@@ -18,7 +18,7 @@ from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.curator import UNIT, Curator
 from synthgate.privacy.type_vote import settle_types
 from synthgate.tables.settling import Types, parse_frame
-from synthgate.tables.types import ColumnType
+from synthgate.tables.types import ColumnType, without_infinities
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.budgets import complete_budgets
 from synthgate.workflow.candidate import Candidate, sample_rows
@@ -120,9 +120,7 @@ def _as_given(types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame) ->
 
 
 def _as_modelled(types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
-    """The generators take an infinite value for a null."""
-    floats = pl.selectors.float()
-    return _as_given(types, prefixes, frame).with_columns(pl.when(floats.is_finite()).then(floats))
+    return pl.DataFrame([without_infinities(each) for each in _as_given(types, prefixes, frame)])
 
 
 def _labels(candidate: Candidate, order: Order, real: pl.DataFrame) -> set[str]:

@@ -21,11 +21,12 @@ from synthgate.tables.settling import check_readable, matched
 from synthgate.tables.source import Source
 from synthgate.tables.units import conversion_log
 from synthgate.timing.base import TimeBase, time_base
+from synthgate.uncertainty.checks import whole_number
 from synthgate.workflow.allocation import Allocation
 from synthgate.workflow.budgets import check_scenarios
 from synthgate.workflow.fit import check_fit
 from synthgate.workflow.holdout import require_unseen
-from synthgate.workflow.intake import Intake, whole_number
+from synthgate.workflow.intake import Intake
 
 # Tables pass comfortably at about this multiple of the size below which none can.
 _COMFORT = 3

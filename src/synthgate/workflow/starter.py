@@ -1,8 +1,7 @@
 """A commented spec to start from. A spec is public, so it takes only names and stored types."""
 
-import json
-
 from synthgate.spec import Spec
+from synthgate.spec.document import toml_value
 from synthgate.spec.policy import Tolerances
 from synthgate.spec.privacy import PrivacySpec
 from synthgate.tables.identifiers import identifies_unit, placeholder_kind
@@ -41,17 +40,17 @@ def starter_spec(real: TableLike, spec: Spec) -> str:
     # Opened as for a private run, where no cell can be mistaken for a column's name.
     types = open_table(real, spec, private=True).types
     person = next((name for name in types if identifies_unit(name)), None)
-    unit = _ROW_UNIT if person is None else _COLUMN_UNIT.format(name=_quoted(person))
+    unit = _ROW_UNIT if person is None else _COLUMN_UNIT.format(name=toml_value(person))
     sections = [_OPENING.format(privacy=PrivacySpec(), limits=Tolerances(), unit=unit)]
     if reading := spec.input.model_dump(exclude_defaults=True):
-        settings = "".join(f"{key} = {_quoted(value)}\n" for key, value in reading.items())
+        settings = "".join(f"{key} = {toml_value(value)}\n" for key, value in reading.items())
         sections.append(f"[input]\n{settings}")
     sections += [_column(name, stored, spec) for name, stored in types.items()]
     return "\n".join(sections)
 
 
 def _column(name: str, stored: ColumnType | None, spec: Spec) -> str:
-    lines = [f"[columns.{_quoted(name)}]"]
+    lines = [f"[columns.{toml_value(name)}]"]
     if stored is None:
         lines.append(
             '# type = "text"         # or integer, float, decimal, boolean, date, datetime'
@@ -67,8 +66,3 @@ def _column(name: str, stored: ColumnType | None, spec: Spec) -> str:
         is_dated = stored is not None and stored.kind in ("date", "datetime")
         lines.append("# bounds = [2000-01-01, 2030-12-31]" if is_dated else "# bounds = [0, 100]")
     return "\n".join(lines) + "\n"
-
-
-def _quoted(value: object) -> str:
-    """A JSON scalar is also TOML, once the one control character that JSON allows is escaped."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.generators.numerics import ratio
 from synthgate.tables.event_time import HOUR, MONDAY, WEEK, Micros
 from synthgate.tables.types import Floats
 
@@ -38,9 +39,9 @@ class Intensity:
         seen = (exposure.sum(axis=0) >= 0.5) & (np.ptp(edges) >= SHORTEST_RHYTHM)
         factors = np.ones(HOURS)
         for _ in range(_RAKING_ROUNDS):
-            levels = _ratio(trend, exposure @ factors)
+            levels = ratio(trend, exposure @ factors)
             if profile[seen].any():
-                factors = _filled(_ratio(profile, levels @ exposure), seen)
+                factors = _filled(ratio(profile, levels @ exposure), seen)
         shares = np.r_[0, np.cumsum(levels * (exposure @ factors))]
         return cls(edges.tolist(), (shares / shares[-1]).tolist(), factors.tolist())
 
@@ -120,14 +121,10 @@ def _shrunk(noisy: Floats, prior: Floats, sigma: float) -> Floats:
     return prior + trust * (noisy - prior)
 
 
-def _ratio(wanted: Floats, present: Floats) -> Floats:
-    return np.divide(wanted, present, out=np.zeros(present.size), where=present > 0)
-
-
 def _filled(factors: Floats, seen: NDArray[np.bool_]) -> Floats:
     """An hour outside a short span is like that hour on other days, or else like the mean."""
     days = seen.reshape(7, 24).sum(axis=0)
     totals = (factors * seen).reshape(7, 24).sum(axis=0)
-    typical = np.where(days, _ratio(totals, days), factors[seen].mean())
+    typical = np.where(days, ratio(totals, days), factors[seen].mean())
     filled = np.where(seen, factors, np.tile(typical, 7))
     return filled / filled.mean()

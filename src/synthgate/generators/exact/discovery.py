@@ -20,7 +20,7 @@ from synthgate.limits import FEWEST_UNITS
 from synthgate.spec import Spec
 from synthgate.spec.columns import ColumnSpec
 from synthgate.tables.binning import POOLED
-from synthgate.tables.types import ColumnType, Floats, to_numbers
+from synthgate.tables.types import ColumnType, Floats, to_numbers, without_infinities
 
 _IDENTIFIER_POOLED = 0.9
 _SPARSE = 0.05
@@ -49,8 +49,7 @@ def discover(
     for name, column_type in types.items():
         column = _Column.of(name, column_type, spec.column(name))
         given = unnamed(sample.frame, name)
-        if given.dtype.is_float():
-            given = given.clone().scatter((~given.is_finite()).arg_true(), None)
+        given = without_infinities(given)
         values = column.obeying(given)
         is_nullable = given.has_nulls() if column.spec.nullable is None else column.spec.nullable
         known, units = (

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.generators.marginal.triangulation import Scope, cells_of, junction_tree
+from synthgate.generators.numerics import ratio
 from synthgate.tables.types import Floats
 
 Correction = Callable[[Scope, Floats], Floats]
@@ -111,11 +112,6 @@ class Field:
     def _distribute(self) -> None:
         for index in range(len(self._cliques)):
             self._send(index, upward=False)
-
-
-def ratio(numerator: Floats, denominator: Floats) -> Floats:
-    """The quotient, with 0 where the denominator is 0."""
-    return numerator / np.where(denominator > 0, denominator, np.inf)
 
 
 def project(table: Floats, scope: Scope, onto: Scope) -> Floats:

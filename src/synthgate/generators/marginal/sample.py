@@ -18,7 +18,7 @@ from synthgate.generators.marginal.field import count
 from synthgate.generators.marginal.triangulation import Scope
 from synthgate.generators.marginal.variables import Variable
 from synthgate.privacy.curator import Curator, Frequent, Sealed
-from synthgate.tables.types import Floats
+from synthgate.tables.types import Floats, without_infinities
 
 MAX_ROWS = 1_000_000
 MAX_VALUES = 20_000_000
@@ -107,17 +107,12 @@ def sample_size(rows: float, columns: int) -> float:
 
 
 def _thinned(columns: list[str], rate: float, frame: pl.DataFrame) -> Rows:
-    frame = pl.DataFrame({name: _finite(frame.get_column(name).alias("")) for name in columns})
+    frame = pl.DataFrame(
+        {name: without_infinities(frame.get_column(name).alias("")) for name in columns}
+    )
     if rate == 1:
         return Rows(frame)
     return Rows(frame.filter(np.random.default_rng().random(frame.height) < rate))
-
-
-def _finite(values: pl.Series) -> pl.Series:
-    """The values with null for an infinity, which no bin can hold."""
-    if not values.dtype.is_float():
-        return values
-    return pl.select(pl.when(values.is_finite()).then(values)).to_series()
 
 
 def _value_counts(variable: Variable, values: pl.Series, less: int) -> pl.DataFrame:
