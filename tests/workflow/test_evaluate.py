@@ -70,3 +70,11 @@ def test_embeddings_are_gated_on_a_stated_fid(tmp_path):
     ]
     assert [contract(each.assessment, "fid").result for each in results] == ["pass", "fail"]
     assert [each.result for each in results] == ["pass", "fail"]
+
+
+def test_the_synthetic_table_may_lack_identifiers_and_dropped_columns_but_no_other():
+    real, synthetic = people(3_000).with_row_index("order_id"), people(3_000, 1).drop("pay")
+    with pytest.raises(sg.InputError, match="'pay'"):
+        sg.evaluate(real, synthetic)
+    evaluation = sg.evaluate(real, synthetic, drop="pay")
+    assert (evaluation.result, list(evaluation.assessment.left_out)) == ("pass", ["order_id"])

@@ -35,13 +35,19 @@ def add_spec(parser: ArgumentParser) -> None:
     parser.add_argument("--encoding", help="encoding of text files (default: UTF-8)")
 
 
+def add_drop(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--drop", type=names, action="extend", metavar="COLUMNS", help="columns to leave out: a,b"
+    )
+
+
 def add_scheduler(parser: ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
 def add_run_options(parser: ArgumentParser) -> None:
     """What `fit` and `release` have in common."""
-    for add in (add_spec, add_seed, add_scheduler, add_json):
+    for add in (add_spec, add_drop, add_seed, add_scheduler, add_json):
         add(parser)
     group = parser.add_argument_group("privacy")
     group.add_argument("--epsilon", type=float, metavar="E", help="budget to spend (default: 3)")
@@ -52,9 +58,6 @@ def add_run_options(parser: ArgumentParser) -> None:
     )
     group.add_argument(
         "--max-rows", type=whole_number, metavar="K", help="rows kept per unit (default: 5)"
-    )
-    group.add_argument(
-        "--drop", type=names, action="extend", metavar="COLUMNS", help="columns to leave out: a,b"
     )
 
 

@@ -22,7 +22,7 @@ Backbone = str | Callable[[list[Any]], Any]
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _IMAGES_PER_STEP = 32
 _CACHE = "features-v1"
-_MISSING_EXTRA = "Images need more packages; install them with pip install 'synthgate[images]'."
+_MISSING_EXTRA = "Images need more packages: install synthgate with its [images] extra."
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -20,6 +20,7 @@ from synthgate.uncertainty.estimate import Component, Estimate
 
 KERNEL_ROWS = 25_000
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
+_FEW_GROUPS = 6
 _MEDIAN_ROWS = 1_000
 _MEDIAN_GROUPS = 8
 _SLOPE_ROWS = 250
@@ -186,9 +187,13 @@ def _group_sums(left: Floats, right: Floats, kernel: Kernel, groups: Any, shares
         tile = slice(top, min(top + _TILE_ROWS, rows))
         first, last = rank[top], rank[tile.stop - 1] + 1
         members = (rank[tile] == np.arange(first, last)[:, None]) * shares[tile]
+        # For a few groups, a matrix product spends most of its time repacking the tile.
+        by_group = np.vecmat if len(members) <= _FEW_GROUPS else np.matmul
         sums = np.concatenate(
             [
-                members @ kernel.finish(left[tile] @ right[start : start + _TILE_COLUMNS].T)
+                by_group(
+                    members, kernel.finish(left[tile] @ right[start : start + _TILE_COLUMNS].T)
+                )
                 for start in range(top, rows, _TILE_COLUMNS)
             ],
             axis=1,

@@ -41,7 +41,7 @@ from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.budgets import check_scenarios, complete_budgets
 from synthgate.workflow.candidate import sample_rows
 from synthgate.workflow.foreign import comparable, known_types, rule_violations
-from synthgate.workflow.intake import check_column_names
+from synthgate.workflow.intake import check_column_names, dropping
 from synthgate.workflow.measuring import (
     gating,
     measured_exactly,
@@ -101,6 +101,7 @@ def evaluate(
     holdout: Any = None,
     metrics: str | Sequence[str] | None = None,
     spec: SpecLike = None,
+    drop: str | Sequence[str] | None = None,
     seed: int | None = None,
     html: PathLike | None = None,
     scheduler: Any = None,
@@ -110,7 +111,7 @@ def evaluate(
 
     Disclosure tests need both: `real` is then the rows that the generator was fitted on.
     """
-    spec, seed = load_spec(spec), whole_number(seed or 0, "The seed", least=0)
+    spec, seed = dropping(load_spec(spec), drop), whole_number(seed or 0, "The seed", least=0)
     check_policy(spec)
     if html is not None:
         _check_page_path(Path(html))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal, overload
 
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
@@ -24,7 +24,7 @@ from synthgate.storage import PathLike
 from synthgate.tables.reading import TableLike
 from synthgate.uncertainty.estimate import Estimates
 from synthgate.workflow.fit import new_run_id
-from synthgate.workflow.forecast import forecast
+from synthgate.workflow.forecast import Forecast, forecast
 from synthgate.workflow.intake import take_in
 from synthgate.workflow.order import (
     Order,
@@ -71,7 +71,15 @@ class Release:
         return render(self.manifest, embedded=True)
 
 
+@overload
 def release(
+    real: TableLike, output: PathLike, *, dry_run: Literal[False] = ..., **options: Any
+) -> Release: ...
+@overload
+def release(
+    real: TableLike, output: PathLike | None = ..., *, dry_run: Literal[True], **options: Any
+) -> Forecast: ...
+def release(  # type: ignore[misc]
     real: TableLike,
     output: PathLike | None = None,
     *,
@@ -90,7 +98,7 @@ def release(
     dry_run: bool = False,
     scheduler: Any = None,
     home: PathLike | None = None,
-) -> Any:
+) -> Release | Forecast:
     """Write a release folder to `output`, and return a `Release`. The options are the command's.
 
     With `dry_run` it returns a `Forecast`, and spends and writes nothing.
