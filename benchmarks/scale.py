@@ -1,5 +1,6 @@
 """Private releases of long and wide tables, and one Dask worker against two."""
 
+import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,9 @@ import polars as pl
 
 import synthgate as sg
 from benchmarks.harness import print_table, seconds, synthgate, table
-from benchmarks.release import VERDICTS
 
-# Flights has tail numbers too rare to learn, so it fails coverage. Waiving the fidelity contracts
-# makes the run go on to write, hash and sign the data, which is part of what is timed.
+# With the fidelity contracts waived, a run always goes on to write, hash and sign the data, which
+# is part of what is timed.
 WAIVED = '[severity]\n"C40-201" = "warn"\n"C40-202" = "warn"\n'
 
 
@@ -41,8 +41,10 @@ def write_wide(path: Path, rows: int = 100_000, columns: int = 200) -> None:
 
 def released(label: str, real: Path, *options: object) -> list[object]:
     with tempfile.TemporaryDirectory() as output:
-        result = synthgate("release", real, "-o", output, *options)
-    return [label, VERDICTS.get(result.status, "error"), result.seconds, result.peak_mib]
+        result = synthgate("release", real, "-o", output, "--json", *options)
+    contracts = json.loads(result.output)["contracts"]
+    unmet = [each["name"] for each in contracts if each["result"] in ("fail", "inconclusive")]
+    return [label, ", ".join(unmet) or "none", result.seconds, result.peak_mib]
 
 
 def sizes(folder: Path):
@@ -77,13 +79,13 @@ def workers(real: Path):
             source = settled(open_table(real, scheduler=client))
             is_equal = np.array_equal(source.summarise(tally), local)
             fit = partial(sg.fit, real, scheduler=client, home=tempfile.mkdtemp(dir=real.parent))
-            yield [count, is_equal, seconds(partial(source.summarise, tally), 1), seconds(fit, 1)]
+            yield [count, is_equal, seconds(partial(source.summarise, tally)), seconds(fit, 1)]
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        print_table(["table", "verdict", "s", "peak MiB"], sizes(folder))
+        print_table(["table", "contracts not met", "s", "peak MiB"], sizes(folder))
         header = ["workers", "equal to one machine", "all pair counts s", "private fit s"]
         print_table(header, workers(folder / "10000000.parquet"))
 

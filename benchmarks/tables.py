@@ -1,4 +1,4 @@
-"""Reading tables: beside pandas, past memory, and on one and two Dask workers."""
+"""Reading tables: beside pandas, and past memory."""
 
 import sys
 import tempfile
@@ -6,16 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import UnavailableError, print_table, run, seconds, table
-from synthgate.tables.reading import open_table, read_table
-from synthgate.tables.settling import parsed, settled
+from synthgate.tables.reading import read_table
 
 _STREAM = """
 import sys
 from synthgate.tables.reading import open_table
 from synthgate.tables.settling import settled
 settled(open_table(sys.argv[1])).summarise(len)
-# The peak that the parent is told of starts from the parent's own.
-print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 """
 
 
@@ -43,28 +40,7 @@ def past_memory(paths: list[Path]) -> None:
     runs = {path: run(sys.executable, "-c", _STREAM, path) for path in paths}
     print_table(
         ["CSV of flights, MB", "settle types and parse, s", "peak MiB"],
-        [
-            (path.stat().st_size // 10**6, r.seconds, int(r.output) >> 10)
-            for path, r in runs.items()
-        ],
-    )
-
-
-def on_workers(path: Path) -> None:
-    from distributed import Client, LocalCluster
-
-    types, times = settled(open_table(path)).types, {}
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    for workers in (1, 2):
-        with (
-            LocalCluster(workers, env={"POLARS_MAX_THREADS": "1"}, **options) as cluster,
-            Client(cluster) as client,
-        ):
-            source = parsed(open_table(path, scheduler=client), types)
-            times[workers] = seconds(partial(source.summarise, len))
-    print_table(
-        ["workers of one thread", "one parsed pass, s", "speed-up"],
-        [(workers, time, times[1] / time) for workers, time in times.items()],
+        [(path.stat().st_size // 10**6, r.seconds, r.peak_mib) for path, r in runs.items()],
     )
 
 
@@ -77,7 +53,6 @@ def main(copies: int = 30) -> None:
             return
         paths = [repeated(folder / "flights.csv", n) for n in (max(1, copies // 10), copies)]
         past_memory(paths)
-        on_workers(paths[-1])
 
 
 if __name__ == "__main__":
