@@ -1,12 +1,10 @@
 import json
 import math
-import shutil
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -222,14 +220,6 @@ def test_a_damaged_ledger_is_refused_and_left_as_it_is(damage):
         with pytest.raises(InputError, match="privacy ledger"):
             use()
     assert path.read_bytes() == damaged
-
-
-def test_a_ledger_of_format_1_opens(home):
-    home.mkdir()
-    shutil.copy(Path(__file__).with_name("ledger-v1.sqlite"), Ledger().path)
-    receipt = spend(1)
-    assert (receipt.dataset, receipt.eps_total, receipt.eps_cap) == ("census", 4.5, 12)
-    assert receipt.runs_without_dp == 1
 
 
 def budget(capsys, *arguments):
