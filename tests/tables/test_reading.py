@@ -103,6 +103,13 @@ def test_a_row_of_units_can_be_skipped(saved):
     assert_frame_equal(read_table(path, {"input": {"skip_after_header": 1}}), TABLE)
 
 
+def test_a_row_of_units_is_not_taken_for_data(saved):
+    rows = "".join(f"site {n},{n}.5,{n}\n" for n in range(9))
+    with pytest.raises(InputError, match=r"'depth', 'mass'.*skip_after_header"):
+        read_table(saved("place,depth,mass\n,m,kg\n" + rows))
+    assert read_table(saved("place,depth,mass\n" + rows + ",m,kg\n")).height == 10
+
+
 def test_gzip_and_json_lines(saved):
     lines = "\n".join(json.dumps(row, default=str) for row in TABLE.to_dicts())
     assert_frame_equal(read_table(saved(gzip.compress(CLEAN.encode()), "T.CSV.gz")), TABLE)

@@ -162,7 +162,9 @@ def _exact_types(
 
     types = infer_types(known, poll, spec, source.origin, like)
     if like is None:
-        _warn_of_stray_text(types, counts)
+        strays = _stray_text(types, counts)
+        _refuse_row_of_units(source, types, strays)
+        _warn_of_stray_text(strays)
         _warn_of_serial_dates(source, types)
     _report_misfits(source, {n: t for n, t in types.items() if _may_misfit(t, known[n], counts, n)})
     return types
@@ -192,16 +194,42 @@ def _may_misfit(column: ColumnType, known: ColumnType | None, counts: Tally, nam
     return bool(known or overruled or counts[name, "family", "text"] or column.time_unit == "ns")
 
 
-def _warn_of_stray_text(types: Types, counts: Tally) -> None:
+def _stray_text(types: Types, counts: Tally) -> dict[str, int]:
+    """The columns that only a few cells make text, each with the number of those cells."""
+    strays = {}
     for name, column in types.items():
         cells = {family: counts[name, "family", family] for family in ANSWERS["family"]}
         others = max(sum(cells[family] for family in alike) for alike in _ALIKE_FAMILIES)
         stray = sum(cells.values()) - others
         if column.kind == "text" and stray and (others >= 20 * stray or 3 * stray == 3 <= others):
-            log.warning(
-                f"Column {name!r} holds numbers, dates or booleans but for {stray:,} of its cells, "
-                f"which make it text; declare its type under [columns.{name}] to read them as null."
-            )
+            strays[name] = stray
+    return strays
+
+
+def _refuse_row_of_units(source: Source, types: Types, strays: Mapping[str, int]) -> None:
+    """A first row with no number or date, which alone makes several columns text, is not data."""
+    suspects = dict.fromkeys(name for name, stray in strays.items() if stray == 1)
+    if len(suspects) < 2 or source.origin.kind != "file":
+        return
+    first = source.partitions[0]().head(1)
+    words = tally(first, types=suspects)
+    typed = parse_frame(first, {name: t for name, t in types.items() if t.kind != "text"})
+    if all(words[name, "family", "text"] for name in suspects) and not any(
+        v.count() for v in typed
+    ):
+        raise InputError(
+            f"The row below the header has words where {', '.join(map(repr, suspects))} hold "
+            "numbers or dates, as a row of units would; set skip_after_header = 1 under [input] "
+            "in the spec, or declare their types."
+        )
+
+
+def _warn_of_stray_text(strays: Mapping[str, int]) -> None:
+    for name, stray in strays.items():
+        log.warning(
+            f"Column {name!r} holds numbers, dates or booleans but for {stray:,} of its cells, "
+            f"which make it text; declare its type under [columns.{name}] to read them as null."
+        )
 
 
 def _warn_of_serial_dates(source: Source, types: Types) -> None:
