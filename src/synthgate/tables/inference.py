@@ -261,7 +261,9 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     own = replace(votes, counts={key: votes.counts[key] for key in ("day", "month")})
     if not dates.has_open_order(layout) and max(votes.counts.values()) <= votes.floor:
         # Noise may hide the layout of a sparse column; a hint of its order still saves its cells.
-        return own.present == ["day"] if own.present else None
+        layouts = context.of(name, "layout")
+        is_hidden = max(layouts.counts.values()) <= layouts.floor
+        return own.present == ["day"] if own.present and is_hidden else None
     orders = set(own.present) or context.anywhere("order") - {"either"}
     if len(orders) == 1:
         return "day" in orders
