@@ -23,6 +23,8 @@ TARGETS = {
     "diamonds": "price",
     "flights": "arr_delay",
     "penguins": "body_mass_g",
+    "AER/CPS1988": "wage",
+    "stevedata/gss_wages": "gender",
     "dplyr/storms": "wind",
     "modeldata/credit_data": "Status",
     "openintro/loans_full_schema": "interest_rate",

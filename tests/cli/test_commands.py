@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -172,6 +173,12 @@ def test_help_imports_no_heavy_library(words):
     )
     assert result.stdout.startswith("usage: synthgate")
     assert not any(name in result.stderr for name in ("numpy", "polars", "pydantic"))
+
+
+def test_output_is_utf8_in_any_locale():
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = subprocess.run([*COMMAND, "fit", "--help"], capture_output=True, env=ascii_only)
+    assert (result.returncode, "δ" in result.stdout.decode()) == (0, True)
 
 
 def test_every_public_name_can_be_imported():

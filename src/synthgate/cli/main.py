@@ -1,5 +1,6 @@
 """Choosing a command, and turning every error into one sentence and an exit status."""
 
+import io
 import logging
 import os
 import sys
@@ -41,6 +42,9 @@ class _Progress(logging.Handler):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    # Results hold ε and ≤, which a locale's own encoding may lack.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     log, progress = logging.getLogger("synthgate"), _Progress()
     log.setLevel(logging.INFO)
     log.addHandler(progress)
