@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> int:
         arguments.reference,
         arguments.stream,
         None if arguments.output == "-" else arguments.output,
-        spec=spec.model_copy(update={"drop": (*spec.drop, *(arguments.drop or ()))}),
+        spec=spec.dropping(arguments.drop),
         follow=arguments.follow,
         checkpoint=arguments.checkpoint,
     )

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +48,13 @@ class Spec(Section):
 
     def column(self, name: str) -> ColumnSpec:
         return self.columns.get(name) or ColumnSpec()
+
+    def dropping(self, drop: str | Sequence[str] | None) -> "Spec":
+        """This spec with more columns left out."""
+        if not drop:
+            return self
+        names = [drop] if isinstance(drop, str) else map(str, drop)
+        return self.model_copy(update={"drop": tuple(dict.fromkeys([*self.drop, *names]))})
 
     def overridden(self, section: str, **settings: Any) -> "Spec":
         """This spec with the given options, where not None, in place of one section's own."""

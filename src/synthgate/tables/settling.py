@@ -72,7 +72,7 @@ def matched(other: Source, names: Iterable[str]) -> Source:
     """The named columns of another table, found in any order and letter case. It reads no row."""
     found = {}
     for name in names:
-        alike = [own for own in other.names if _folded(own) == _folded(name)]
+        alike = [own for own in other.names if folded_name(own) == folded_name(name)]
         if name not in alike and len(alike) != 1:
             raise InputError(
                 f"The other table has no column {name!r}, which the real table has; add it, or "
@@ -108,7 +108,7 @@ def _kept(source: Source) -> Source:
     return replace(source, cached_bytes=0).cached()
 
 
-def _folded(name: str) -> str:
+def folded_name(name: str) -> str:
     return name.strip().casefold()
 
 

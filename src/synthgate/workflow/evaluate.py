@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from synthgate.disclosure.assess import assess_disclosure
 from synthgate.errors import InputError
@@ -27,21 +26,22 @@ from synthgate.gate.groups import remeasurer
 from synthgate.gate.panels import Panels, compared_panels
 from synthgate.gate.scopes import EVENT_METRICS, is_stated, scopes_of
 from synthgate.gate.verdict import Outcome, Verdict
+from synthgate.generators.rules.frames import selected
 from synthgate.report.page import render
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import PathLike, require_writable, written_whole
 from synthgate.tables.identifiers import identifier_columns
 from synthgate.tables.reading import open_table
-from synthgate.tables.settling import settled
+from synthgate.tables.settling import folded_name, settled
 from synthgate.tables.source import Source
 from synthgate.tables.types import ColumnType
-from synthgate.timing.base import time_base
+from synthgate.timing.base import TimeBase, time_base
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.budgets import check_scenarios, complete_budgets
 from synthgate.workflow.candidate import sample_rows
 from synthgate.workflow.foreign import comparable, known_types, rule_violations
-from synthgate.workflow.intake import check_column_names, dropping
+from synthgate.workflow.intake import check_column_names
 from synthgate.workflow.measuring import (
     gating,
     measured_exactly,
@@ -111,11 +111,12 @@ def evaluate(
 
     Disclosure tests need both: `real` is then the rows that the generator was fitted on.
     """
-    spec, seed = dropping(load_spec(spec), drop), whole_number(seed or 0, "The seed", least=0)
+    spec, seed = load_spec(spec).dropping(drop), whole_number(seed or 0, "The seed", least=0)
     check_policy(spec)
     if html is not None:
         _check_page_path(Path(html))
     asked = [metrics] if isinstance(metrics, str) else metrics or spec.evaluation.metrics
+    base = time_base(spec)
     if is_array_like(real):
         found = _compare_arrays(
             real if holdout is None else holdout, syn, asked, spec, seed, backbone
@@ -125,8 +126,8 @@ def evaluate(
             None if t is None else open_table(t, spec, scheduler=scheduler)
             for t in (real, syn, holdout)
         ]
-        found = _compare_tables(tables, asked, spec, seed)
-    evidence = replace(found.evidence, held_out=holdout is not None, time_base=time_base(spec))
+        found = _compare_tables(tables, asked, spec, seed, base)
+    evidence = replace(found.evidence, held_out=holdout is not None, time_base=base)
     decision = assert_synth_contract(evidence, spec)
     details = [estimate.details for estimate in found.metrics.values()]
     assessment = Assessment(
@@ -161,7 +162,7 @@ def _compare_arrays(
 
 
 def _compare_tables(
-    tables: Sequence[Any], asked: Sequence[str] | None, spec: Spec, seed: int
+    tables: Sequence[Any], asked: Sequence[str] | None, spec: Spec, seed: int, base: TimeBase | None
 ) -> _Comparison:
     rng, limit = np.random.default_rng(seed), sample_rows(len(tables[0].types))
     training, synthetic, held, identifiers = _in_line(*tables, spec=spec, rng=rng)
@@ -184,11 +185,10 @@ def _compare_tables(
     left_out = {name for each in measured.values() for name in each.details.get("left_out", ())}
     left_out |= {spec.evaluation.weights, spec.evaluation.cluster}
     compared = [name for name in fake.columns if name in known.columns and name not in left_out]
-    base = time_base(spec)
     budgeted = partial(
         complete_budgets,
         synthetic=fake,
-        remeasure=remeasurer(_columns(known, compared), scopes_of(spec), seed),
+        remeasure=remeasurer(selected(known, compared), scopes_of(spec), seed),
         spec=spec,
         seed=seed,
         against_itself=False,
@@ -209,7 +209,7 @@ def _compare_tables(
         violations=rule_violations(synthetic, training, spec),
         circumstances=Circumstances(rows=real.summarise(len)),
     )
-    panels = compared_panels(known, _columns(fake, compared), measured.get("tv"), least_units=0)
+    panels = compared_panels(known, selected(fake, compared), measured.get("tv"), least_units=0)
     return _Comparison(budgeted(measured), evidence, panels)
 
 
@@ -228,11 +228,11 @@ def _in_line(
 
     def in_line(table: Source, spec: Spec) -> Source:
         # Any table may lack the identifiers, the weights or the clusters.
-        present = {name.strip().casefold() for name in table.names}
+        present = {folded_name(name) for name in table.names}
         types = {name: design[name] for name in table.names if name in design} | {
             name: stored
             for name, stored in known_types(training).items()
-            if name.strip().casefold() in present or name not in (*identifiers, *design)
+            if folded_name(name) in present or name not in (*identifiers, *design)
         }
         return comparable(table, types, spec)
 
@@ -245,10 +245,6 @@ def _wanted(asked: Sequence[str] | None, defaults: Sequence[str], spec: Spec) ->
     names = [name.strip().lower() for name in asked or defaults] + stated_metrics(spec)
     checked_names([name for name in names if name not in ("mmd", *EVENT_METRICS)] or None)
     return list(dict.fromkeys([*names, "mmd"] if "mmd2" in names else names))
-
-
-def _columns(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([frame[name] for name in names])
 
 
 def _check_page_path(path: Path) -> None:

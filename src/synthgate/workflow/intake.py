@@ -98,7 +98,7 @@ def take_in(
         unit=None if unit is None else str(unit),
         max_rows=max_rows,
     )
-    spec = dropping(spec, drop)
+    spec = spec.dropping(drop)
     table = open_table(real, spec, private=not no_dp, scheduler=scheduler)
     intake = Intake(table, spec, not no_dp, chosen_seed(seed), scheduler)
     check_column_names(spec, table.names)
@@ -106,13 +106,6 @@ def take_in(
         raise InputError("Every column is dropped, so there is nothing to release.")
     _check_unit(intake)
     return intake
-
-
-def dropping(spec: Spec, drop: str | Sequence[str] | None) -> Spec:
-    if not drop:
-        return spec
-    names = [drop] if isinstance(drop, str) else map(str, drop)
-    return spec.model_copy(update={"drop": tuple(dict.fromkeys([*spec.drop, *names]))})
 
 
 def chosen_seed(seed: int | None) -> int:

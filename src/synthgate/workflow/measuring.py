@@ -16,6 +16,7 @@ from synthgate.gate.scopes import (
     scopes_of,
     strata_of,
 )
+from synthgate.generators.rules.frames import selected
 from synthgate.privacy.curator import UNIT
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
@@ -53,7 +54,7 @@ def measured_by_unit(
     """What a release gates, over the synthetic columns. A privacy unit's rows are a cluster."""
     wanted = dict.fromkeys([*map(source_metric, GATE_METRICS), *stated_metrics(spec)])
     clusters = real[UNIT].to_numpy() if UNIT in real.columns else None
-    compared = pl.DataFrame([real[name] for name in synthetic.columns])
+    compared = selected(real, synthetic.columns)
     spec = gating(spec, synthetic.columns)
     return measured_exactly(compared, synthetic, wanted, spec, seed, real_clusters=clusters)
 
