@@ -24,13 +24,16 @@ from scipy.stats import beta
 
 import synthgate as sg
 from benchmarks import harness
+from synthgate.codec.parts import Part
+from synthgate.data.dataset import Dataset
+from synthgate.data.schema import Domain
+from synthgate.data.source import Source
 from synthgate.errors import InputError
-from synthgate.generators.codec.parts import Part
 from synthgate.generators.marginal.generator import MarginalGenerator
 from synthgate.privacy import noise
-from synthgate.privacy.split import Coins, split
-from synthgate.spec.columns import ColumnSpec
-from synthgate.tables.source import Source
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.coins import Coins
+from synthgate.privacy.curator import Curator
 from synthgate.workflow.intake import Intake
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
@@ -57,7 +60,8 @@ def base_table():
     """`side` is where a seeded split would send each row. A row put in front shifts them all."""
     rng = np.random.default_rng(0)
     people = pl.DataFrame({"person": np.arange(ROWS)})
-    held = split(Source.of(people, {}), SEEDED)[1].collect()["person"].to_numpy()
+    _, holdout = Curator(Dataset.of(Source.of(people, {}))).split(SEEDED, SHARES.held_out_units)
+    held = holdout.open().collect()["person"].to_numpy()
     return people.with_columns(
         side=pl.Series(np.where(np.isin(np.arange(ROWS), held), "held", "trained")),
         flag=pl.lit("common"),
@@ -77,8 +81,12 @@ def bounds_from_the_data():
 
     def peeking(task):
         rows = task.curator._source.collect()[list(OUTLIERS)]
-        columns = task.spec.columns | {v.name: ColumnSpec(bounds=(v.min(), v.max())) for v in rows}
-        return fit(replace(task, spec=task.spec.model_copy(update={"columns": columns})))
+        table = task.table
+        for values in rows:
+            table = table.with_column(
+                values.name, domain=Domain(bounds=(values.min(), values.max()))
+            )
+        return fit(replace(task, curator=task.curator.mapped(table)))
 
     return patch.object(MarginalGenerator, "fit", peeking)
 

@@ -22,7 +22,7 @@ from scipy.spatial.distance import cdist
 from benchmarks import populations
 from benchmarks.harness import print_table
 from benchmarks.populations import DIVERGENCES, Population
-from synthgate.fidelity.measure import measure_fidelity
+from synthgate.metrics.measure import measure_fidelity
 from synthgate.uncertainty.estimate import Estimate
 
 RESAMPLES, BOOTSTRAP_TRIALS, BOOTSTRAP_ROWS = 100, 100, 2_000

@@ -18,7 +18,7 @@ from scipy.stats import wasserstein_distance
 from sklearn.metrics.pairwise import rbf_kernel
 
 from benchmarks.harness import UnavailableError, peer, print_table, seconds, synthgate, table
-from synthgate.fidelity.measure import measure_fidelity
+from synthgate.metrics.measure import measure_fidelity
 
 Row = tuple[object, ...]
 BANDWIDTH = 10.0

@@ -15,7 +15,7 @@ from scipy import stats
 import synthgate as sg
 from benchmarks.harness import print_table
 from benchmarks.population import people
-from synthgate.workflow.inference import estimate_together
+from synthgate.inference.population import estimate_together
 
 ROWS = 3_000
 SETTINGS = {

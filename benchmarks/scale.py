@@ -63,9 +63,9 @@ def sizes(folder: Path):
 def workers(real: Path):
     from distributed import Client, LocalCluster
 
+    from synthgate.discovery.types.exact import settled
     from synthgate.gate.statistics import PairTV
-    from synthgate.tables.reading import open_table
-    from synthgate.tables.settling import settled
+    from synthgate.io.reading import open_table
 
     reference = settled(open_table(real)).partitions[0]()
     tally = PairTV(reference, groups=8).tally

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import UnavailableError, print_table, run, seconds, table
-from synthgate.tables.reading import read_table
+from synthgate.discovery.types.reading import read_table
 
 _STREAM = """
 import sys
-from synthgate.tables.reading import open_table
-from synthgate.tables.settling import settled
+from synthgate.io.reading import open_table
+from synthgate.discovery.types.exact import settled
 settled(open_table(sys.argv[1])).summarise(len)
 """
 

@@ -16,9 +16,9 @@ from scipy.signal import lfilter
 
 import synthgate as sg
 from benchmarks import harness
+from synthgate.metrics.events import autocorrelation_gap
+from synthgate.monitor.monitor import Monitor
 from synthgate.timing.clock import fit_clock
-from synthgate.workflow.event_metrics import autocorrelation_gap
-from synthgate.workflow.monitor import Monitor
 
 WINDOW = 500
 

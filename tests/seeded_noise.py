@@ -19,7 +19,7 @@ import pytest
 from numpy.random import default_rng
 
 from synthgate.privacy import noise
-from synthgate.privacy.split import Coins
+from synthgate.privacy.coins import Coins
 
 _streams = [None]
 

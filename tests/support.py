@@ -2,9 +2,17 @@
 
 import io
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+
+from synthgate.data.dataset import Dataset
+from synthgate.data.schema import Table
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator
+from synthgate.spec import load_spec
+from synthgate.spec.privacy import PrivacySpec
 
 OPEN = {"no_dp": True, "seed": 1}
 COPULA = {"generator": {"kind": "copula"}}
@@ -51,3 +59,15 @@ def readable(path):
         str(np.load(io.BytesIO(content)).tolist()) if name.endswith(".npy") else content.decode()
         for name, content in members.items()
     )
+
+
+def with_units_of(source, column, coins, max_rows=None, privacy=None):
+    """The rows as a curator holds them when `column` is the privacy unit."""
+    table = replace(Table.declared(source.types, load_spec(None)), unit=column)
+    privacy = privacy or PrivacySpec()
+    return Curator.over(Dataset.of(source, table), coins, max_rows, privacy).open()
+
+
+def sides(source, coins):
+    """The training and the held-out rows of a release."""
+    return [side.open() for side in Curator(Dataset.of(source)).split(coins, SHARES.held_out_units)]

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import synthgate as sg
+from synthgate.artifacts.folder import ATTESTATION_FILE, new_folder
+from synthgate.artifacts.signing import KEY_FILE, key_id, signing_key
 from synthgate.errors import InputError
-from synthgate.gate.folder import ATTESTATION_FILE, new_folder
-from synthgate.gate.signing import KEY_FILE, key_id, signing_key
 from synthgate.storage import (
     check_folder,
     check_output,

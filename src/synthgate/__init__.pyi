@@ -1,22 +1,26 @@
+from .artifacts.verification import verify as verify
+from .data.measurement_units import check_dim as check_dim
 from .disclosure.assess import assess_disclosure as assess_disclosure
+from .discovery.types.reading import read_table as read_table
 from .errors import BudgetExceededError as BudgetExceededError
 from .errors import InputError as InputError
 from .errors import SynthgateError as SynthgateError
-from .fidelity.measure import measure_fidelity as measure_fidelity
 from .gate.contracts.decision import assert_synth_contract as assert_synth_contract
-from .gate.verification import verify as verify
-from .generators.model import Model as Model
-from .generators.model import load_model as load_model
-from .generators.reweighting import map_quantiles as map_quantiles
-from .generators.reweighting import reweight as reweight
-from .generators.streaming import stream as stream
+from .inference.population import estimate_population as estimate_population
+from .inference.population import estimate_together as estimate_together
+from .ledger.ledger import Ledger as Ledger
+from .metrics.measure import measure_fidelity as measure_fidelity
+from .model.model import Model as Model
+from .model.model import load_model as load_model
+from .model.streaming import stream as stream
+from .monitor.monitor import Monitor as Monitor
+from .monitor.watch import watch as watch
 from .privacy.accounting import calibrate_noise as calibrate_noise
 from .privacy.accounting import dp_accounting_and_variance as dp_accounting_and_variance
 from .privacy.accounting import privacy_accounting as privacy_accounting
-from .privacy.ledger import Ledger as Ledger
+from .reweighting.tables import map_quantiles as map_quantiles
+from .reweighting.tables import reweight as reweight
 from .spec import load_spec as load_spec
-from .tables.reading import read_table as read_table
-from .tables.units import check_dim as check_dim
 from .timing.base import align_timepath_for_uncertainty as align_timepath_for_uncertainty
 from .timing.base import enforce_timepath_baseline as enforce_timepath_baseline
 from .timing.clock import map_tau_to_ts as map_tau_to_ts
@@ -31,10 +35,6 @@ from .uncertainty.weights import evaluate_weight_effective as evaluate_weight_ef
 from .uncertainty.weights import weighted_mean as weighted_mean
 from .workflow.evaluate import evaluate as evaluate
 from .workflow.fit import fit as fit
-from .workflow.inference import estimate_population as estimate_population
-from .workflow.inference import estimate_together as estimate_together
-from .workflow.monitor import Monitor as Monitor
 from .workflow.release import release as release
-from .workflow.watch import watch as watch
 
 __version__: str

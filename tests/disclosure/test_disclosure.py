@@ -3,10 +3,10 @@ import polars as pl
 import pytest
 from polars import selectors
 
+from synthgate.data.dataset import UNIT
+from synthgate.data.source import Source
 from synthgate.disclosure.assess import assess_disclosure
 from synthgate.disclosure.tolerances import TOLERANCES
-from synthgate.privacy.curator import UNIT
-from synthgate.tables.source import Source
 
 
 def people(rows, seed):

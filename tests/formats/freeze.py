@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import synthgate as sg
-from synthgate.gate.signing import public_pem, signing_key
+from synthgate.artifacts.signing import public_pem, signing_key
 from tests.support import people
 
 SPEC = """\

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.gate.manifest import Manifest
+from synthgate.artifacts.manifest import Manifest
 from tests.formats.freeze import staff, stream
 
 pytestmark = pytest.mark.parametrize(

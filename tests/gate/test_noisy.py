@@ -2,13 +2,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.data.dataset import Dataset
+from synthgate.data.source import Source
 from synthgate.gate.groups import groups_of, planned
 from synthgate.gate.noisy import noisy_readings, rows_needed
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import judge
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
-from synthgate.tables.source import Source
 from tests.support import people, shuffled
 
 RHO = 0.12
@@ -16,7 +17,7 @@ RHO = 0.12
 
 def gate(real, synthetic, spec=None, max_rows=1):
     scopes = scopes_of(load_spec(spec))
-    holdout = Curator(Source.of(real, {}), Account("holdout", RHO), max_rows)
+    holdout = Curator(Dataset.of(Source.of(real, {})), Account("holdout", RHO), max_rows)
     estimates = noisy_readings(holdout, synthetic, scopes, is_sample=False, seed=0).estimates
     results = {
         scope.name: judge(estimates[scope.name], scope.tolerance, is_floor=scope.is_floor, among=5)

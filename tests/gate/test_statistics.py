@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import wasserstein_distance
 from sklearn.metrics.pairwise import rbf_kernel
 
-from synthgate.fidelity.embedding import Embedding
+from synthgate.data.binning import POOLED
 from synthgate.gate.statistics import ColumnTV, KernelMMD, PairTV, ScaledW1, Uncovered
-from synthgate.tables.binning import POOLED
+from synthgate.metrics.embedding import Embedding
 from tests.support import people, shuffled
 
 STATISTICS = {

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import synthgate as sg
+from synthgate.artifacts.attestation import attest
+from synthgate.artifacts.manifest import Manifest
+from synthgate.artifacts.signing import signing_key
 from synthgate.disclosure.tolerances import TOLERANCES
-from synthgate.gate.attestation import attest
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.manifest import Manifest
-from synthgate.gate.signing import signing_key
 from synthgate.uncertainty.estimate import ErrorBudget, Estimate
 from tests.support import OPEN, people
 

@@ -2,17 +2,19 @@
 
 import math
 
-from synthgate.generators.fitting import fit_model
+from synthgate.data.dataset import Dataset
+from synthgate.discovery.schema import discover_schema
+from synthgate.discovery.types.exact import settled
+from synthgate.io.reading import open_table
+from synthgate.model.fitting import fit_model
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
-from synthgate.tables.reading import open_table
-from synthgate.tables.settling import settled
 
 GENERATORS = ("copula", "autoregressive", "marginal")
 
 
 def curator_of(table, rho=math.inf):
-    return Curator(settled(open_table(table)), Account("training", rho, delta=1e-9))
+    return Curator(Dataset.of(settled(open_table(table))), Account("training", rho, delta=1e-9))
 
 
 def fit(table, kind="copula", *, seed=0, unit=None, curator=None, **spec):
@@ -20,7 +22,6 @@ def fit(table, kind="copula", *, seed=0, unit=None, curator=None, **spec):
     source = settled(open_table(table))
     curator = curator or curator_of(source, 50.0 if kind == "marginal" else math.inf)
     spec = load_spec(spec).overridden("generator", kind=kind)
-    rows = source.summarise(len)
-    return fit_model(
-        curator, source.types, spec, rows=rows, seed=seed, origin=source.origin, unit_column=unit
-    )
+    spec, rows = spec.overridden("privacy", unit=unit), source.summarise(len)
+    discovered = discover_schema(curator, spec, rows=rows, seed=seed)
+    return fit_model(discovered, spec, rows=rows, seed=seed)

@@ -5,17 +5,20 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.codec.cells import LevelCells, NumberCells
+from synthgate.codec.state import State
+from synthgate.data.dataset import UNIT, Dataset
+from synthgate.data.source import Source
+from synthgate.data.types import type_of
 from synthgate.errors import InputError
+from synthgate.expressions.regions import Region
 from synthgate.generators.autoregressive import bags
 from synthgate.generators.autoregressive.generator import AutoregressiveGenerator
 from synthgate.generators.autoregressive.parameters import Parameters
-from synthgate.generators.codec.cells import LevelCells, NumberCells
-from synthgate.generators.copula import CopulaGenerator
-from synthgate.generators.interface import Region, State, Task
-from synthgate.privacy.curator import UNIT, Account, Curator
+from synthgate.generators.copula.generator import CopulaGenerator
+from synthgate.generators.interface import Task
+from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
-from synthgate.tables.source import Source
-from synthgate.tables.types import type_of
 
 ROWS = 5000
 WITHOUT_DP = [AutoregressiveGenerator, CopulaGenerator]
@@ -23,9 +26,9 @@ WITHOUT_DP = [AutoregressiveGenerator, CopulaGenerator]
 
 def fitted(table, kind=AutoregressiveGenerator, rho=math.inf, broken=None, **settings):
     types = {name: type_of(dtype) for name, dtype in table.schema.items() if name != UNIT}
-    curator = Curator(Source.of(table, types), Account("training", rho))
+    curator = Curator(Dataset.of(Source.of(table, types)), Account("training", rho))
     spec = load_spec({"generator": settings})
-    return kind.fit(Task(curator, types, table.height, spec, np.random.default_rng(0), broken))
+    return kind.fit(Task(curator, table.height, spec, np.random.default_rng(0), broken))
 
 
 def drawn(generator, rows=20_000, **within):
@@ -187,8 +190,8 @@ def test_the_penalty_lowers_the_share_of_broken_rows(kind):
 
 
 @pytest.mark.parametrize("kind", WITHOUT_DP)
-def test_a_private_run_is_refused(kind, orders):
-    with pytest.raises(InputError, match="--no-dp"):
+def test_a_private_curator_gives_it_no_rows(kind, orders):
+    with pytest.raises(AssertionError, match="a private run asked for its rows"):
         fitted(orders, kind, rho=1)
 
 

@@ -4,15 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.codec.cells import LevelCells, NumberCells
+from synthgate.codec.declared import declared_bounds, declared_levels
+from synthgate.codec.parts import Part
+from synthgate.codec.state import State
+from synthgate.codec.table import Codec
+from synthgate.data.binning import POOLED
+from synthgate.data.schema import Domain
+from synthgate.data.types import SECONDS_PER_DAY, ColumnType, to_numbers
 from synthgate.errors import InputError
-from synthgate.generators.codec.cells import LevelCells, NumberCells
-from synthgate.generators.codec.declared import declared_bounds, declared_levels
-from synthgate.generators.codec.parts import DAY, Part
-from synthgate.generators.codec.table import Codec
-from synthgate.generators.interface import Region, State
-from synthgate.spec.columns import ColumnSpec
-from synthgate.tables.binning import POOLED
-from synthgate.tables.types import ColumnType, to_numbers
+from synthgate.expressions.regions import Region
 
 INTEGER, TEXT = ColumnType("integer", "Int64"), ColumnType("text")
 CENTS = ColumnType("float", "Float64", 2)
@@ -47,7 +48,7 @@ def spring_codec():
         {
             Part("at", "day"): pieces((first, first + 20)),
             Part("at", "weekday"): pieces(*((day, day) for day in range(7))),
-            Part("at", "clock"): pieces((0.0, 3599.0), (3600.0, DAY - 1.0)),
+            Part("at", "clock"): pieces((0.0, 3599.0), (3600.0, SECONDS_PER_DAY - 1.0)),
         },
     )
 
@@ -146,12 +147,12 @@ def test_a_stored_codec_decodes_the_same_and_a_damaged_one_is_refused():
     ],
 )
 def test_declared_bounds_move_inwards_to_values_of_the_column(column_type, bounds, expected):
-    assert declared_bounds("^a$", column_type, ColumnSpec(bounds=bounds)).to_list() == expected
+    assert declared_bounds("a", column_type, Domain(bounds=bounds)).to_list() == expected
 
 
 def test_declared_levels_of_another_type_are_refused():
     with pytest.raises(InputError, match="levels of 'x'"):
-        declared_levels("x", INTEGER, ColumnSpec(levels=(1, "two")))
+        declared_levels("x", INTEGER, Domain(levels=(1, "two")))
 
 
 @pytest.mark.parametrize("step", [0.1, 0.01, 0.001])

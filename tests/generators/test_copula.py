@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.generators.pair_fit import GROUPS, divergence_of
+from synthgate.generators.copula.pair_fit import GROUPS, divergence_of
 from tests.generators.fitted import fit
 
 ROWS = 6000

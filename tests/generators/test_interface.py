@@ -13,8 +13,8 @@ import polars as pl
 import pytest
 
 from synthgate.errors import InputError
-from synthgate.generators.interface import Region
-from synthgate.generators.model import load_model
+from synthgate.expressions.regions import Region
+from synthgate.model.model import load_model
 from tests.generators.fitted import GENERATORS, fit
 
 ROWS = 4000

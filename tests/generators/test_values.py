@@ -8,16 +8,18 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.data.binning import POOLED
+from synthgate.data.dataset import Dataset
+from synthgate.data.magnitudes import mean_and_spread, sentinels_of
+from synthgate.data.source import Source
+from synthgate.data.types import type_of
+from synthgate.discovery.cells.exact.cells import number_cells
 from synthgate.gate.noisy import noisy_readings
 from synthgate.gate.scopes import scopes_of
-from synthgate.generators.exact.discovery import number_cells
-from synthgate.generators.quantiles import QuantileMap
+from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Account, Curator
+from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.spec import load_spec
-from synthgate.tables.binning import POOLED
-from synthgate.tables.magnitudes import mean_and_spread, sentinels_of
-from synthgate.tables.source import Source
-from synthgate.tables.types import type_of
 from tests.generators.fitted import GENERATORS, curator_of, fit
 from tests.support import COPULA, OPEN, people
 
@@ -104,7 +106,7 @@ def test_a_sentinel_too_rare_for_a_threshold_still_keeps_its_time_of_day():
     seconds = np.random.default_rng(0).integers(18_000 * DAY, 20_000 * DAY, 3000)
     real = pl.DataFrame({"closed": moments(seconds).scatter(range(150), never)})
     # With so small a δ the threshold is some twenty standard deviations.
-    curator = Curator(Source.of(real, {}), Account("training", 0.05, 1e-100))
+    curator = Curator(Dataset.of(open_table(real)), Account("training", 0.05, 1e-100))
     rows = fit(real, "marginal", curator=curator).sample(3000, seed=0)["closed"]
     assert set(rows.filter(rows.dt.year() > 2030)) == {never}
 
@@ -252,6 +254,6 @@ def test_no_odd_value_breaks_a_private_fit_or_gate():
     rows = private(real, 2.0).sample(500, seed=0)
     assert rows["tenths"].max() < 2000
     for held in (real, real.tail(1), real.clear()):
-        holdout = Curator(Source.of(held, {}), Account("holdout", RHO))
+        holdout = Curator(Dataset.of(Source.of(held, {})), Account("holdout", RHO))
         readings = noisy_readings(holdout, rows, scopes_of(load_spec({})), is_sample=False, seed=0)
         assert set(readings.estimates) == {"tv", "w1", "pair_tv", "mmd", "covg"}

@@ -12,11 +12,11 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.gate.folder import ATTESTATION_FILE
-from synthgate.gate.signing import signing_key
+from synthgate.artifacts.folder import ATTESTATION_FILE
+from synthgate.artifacts.signing import signing_key
+from synthgate.io.reading import open_table
+from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.split import Coins, unit_labels
-from synthgate.tables.reading import open_table
 
 
 class LeakError(AssertionError):
@@ -30,9 +30,9 @@ def require(holds, otherwise):
 
 def shrink_partitions(patch, cells):
     """Have every reader cut a table into partitions of about that many cells."""
-    patch.setattr("synthgate.tables.source.PARTITION_CELLS", cells)
-    patch.setattr("synthgate.tables.blocks.BLOCK_BYTES", 8 * cells)
-    patch.setattr("synthgate.tables.blocks._PIECE_CHARS", cells)
+    patch.setattr("synthgate.data.source.PARTITION_CELLS", cells)
+    patch.setattr("synthgate.io.blocks.BLOCK_BYTES", 8 * cells)
+    patch.setattr("synthgate.io.blocks._PIECE_CHARS", cells)
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,11 @@ class Reading:
 
     source: object
     frames: list
-    privacy: object
 
     @classmethod
     def of(cls, path, spec):
         source = open_table(path, spec, private=True)
-        return cls(source, list(source.frames()), spec.privacy)
+        return cls(source, list(source.frames()))
 
     @property
     def heights(self):
@@ -72,9 +71,6 @@ class Reading:
 
         def row_draws(_coins, rows, partition):
             own = by_partition[partition]
-            if getattr(self.privacy, "drop_rows_without_unit", 0):
-                labels = unit_labels(self.frames[partition][self.privacy.unit], exact=True)
-                own = own[labels.is_not_null().to_numpy()]
             assert len(own) == rows
             return own
 

@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 from scipy import optimize, special, stats
 
+from synthgate.data.dataset import Dataset
+from synthgate.data.source import Source
 from synthgate.errors import InputError
 from synthgate.privacy.accounting import (
     calibrate_noise,
@@ -13,7 +15,6 @@ from synthgate.privacy.accounting import (
 )
 from synthgate.privacy.curator import Account, Curator
 from synthgate.privacy.zcdp import zcdp_budget, zcdp_epsilon
-from synthgate.tables.source import Source
 
 
 def gaussian_delta(sigma, epsilon):
@@ -181,11 +182,11 @@ def test_the_covariance_holds_each_step_s_noise():
 
 def test_a_run_s_two_sides_compose_in_parallel():
     rows, rho = Source.of(pl.DataFrame({"x": [1, 2, 3]}), {"x": None}), zcdp_budget(2.5, 1e-9)
-    whole = Curator(rows, Account("all", rho=0, epsilon=0.5))
+    whole = Curator(Dataset.of(rows), Account("all", rho=0, epsilon=0.5))
     whole.count(0.5)
     events = whole.account.events
     for side in ("training", "holdout"):
-        curator = Curator(rows, Account(side, rho))
+        curator = Curator(Dataset.of(rows), Account(side, rho))
         noisy = curator.measure(curator.tabulate(len), int, sensitivity=1, rho=rho, purpose="rows")
         events += curator.account.events
     result = dp_accounting_and_variance(events, delta=1e-9)

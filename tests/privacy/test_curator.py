@@ -4,14 +4,15 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.data.dataset import Dataset
+from synthgate.data.source import Source
 from synthgate.privacy import noise
 from synthgate.privacy.curator import Account, Curator
-from synthgate.tables.source import Source
 
 
 def curator(keys=("a",), rho=1.0, max_rows=1):
     source = Source.of(pl.DataFrame({"key": keys}), {"key": None})
-    return Curator(source, Account("training", rho, delta=1e-6, epsilon=1.0), max_rows)
+    return Curator(Dataset.of(source), Account("training", rho, delta=1e-6, epsilon=1.0), max_rows)
 
 
 def zeros(held, rho, size=4_000):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.privacy.ledger import Ledger
+from synthgate.ledger.ledger import Ledger
 from synthgate.storage import check_folder
 
 # Each step is killed in a fork of one interpreter, which saves importing everything each time.
@@ -30,14 +30,14 @@ for number, step in enumerate(sys.argv[1:]):
     os._exit(0)
 """
 STEPS = {
-    "while the spend is written": "synthgate.privacy.ledger_file._row",
+    "while the spend is written": "synthgate.ledger.file._row",
     "at the first noise": "synthgate.privacy.noise.add_laplace",
     "while fitting": "synthgate.privacy.noise.add_gaussian",
     "while drawing": "synthgate.workflow.candidate.write_table",
     "at the gate": "synthgate.workflow.judging.noisy_readings",
     "before signing": "synthgate.workflow.publishing.attest",
     "before the folder is named": "pathlib.Path.rename",
-    "after it is named": "synthgate.privacy.ledger.Ledger.conclude",
+    "after it is named": "synthgate.ledger.ledger.Ledger.conclude",
 }
 
 

@@ -9,19 +9,22 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+import polars as pl
 import pytest
 
+from synthgate.data.parsing import parse_frame
+from synthgate.discovery.types.exact import check_readable
 from synthgate.errors import InputError
-from synthgate.privacy.split import Coins, split, with_units
+from synthgate.io import delimited, dialect, workbook
+from synthgate.privacy.coins import Coins
 from synthgate.spec import load_spec
-from synthgate.tables import delimited, dialect, workbook
-from synthgate.tables.settling import check_readable, parse_frame
-from synthgate.workflow.unit_checks import require_distinct_units
+from synthgate.workflow.checks.units import require_distinct_units
 from tests.privacy import odd_rows
 from tests.privacy.file_formats import FORMATS
 from tests.privacy.odd_rows import ODD_UNIT, PLACES, UNIT_COLUMN, pick
 from tests.privacy.replay import LeakError, Reading, added_rows, shrink_partitions
 from tests.seeded_noise import stream
+from tests.support import sides, with_units_of
 
 MAX_ROWS = 2
 # For each `unit_spelling`, the ways in which one more person may be written. p0 is in the table.
@@ -82,8 +85,10 @@ class Base:
         with reading.coupled(self.coins, added, pick(self.rng, [0, 2**63])):
             if self.by_unit:
                 limits = self.coins, MAX_ROWS, self.spec.privacy
-                source = with_units(source, UNIT_COLUMN, source.names, *limits)
-            return [parse_frame(side.collect(), self.types) for side in split(source, self.coins)]
+                source = with_units_of(source, UNIT_COLUMN, *limits)
+            found = [parse_frame(side.collect(), self.types) for side in sides(source, self.coins)]
+        # Units are regrouped into as many partitions as the file has. No statistic sees an order.
+        return [rows.sort(pl.all()) for rows in found] if self.by_unit else found
 
     def odd_unit(self, kind):
         if not self.by_unit:
@@ -179,7 +184,7 @@ def a_far_note_moves_the_header(patch):
         return next(later for later in range(index + 1, len(rows)) if any(rows[later]))
 
     patch.setattr(workbook, "find_header", find_header)
-    patch.setattr("synthgate.tables.header._looks_like_data", lambda *_: False)
+    patch.setattr("synthgate.io.header._looks_like_data", lambda *_: False)
 
 
 def a_quote_switches_the_parser(patch):

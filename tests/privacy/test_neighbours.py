@@ -17,13 +17,14 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.codec.cells import NumberCells
+from synthgate.data.dataset import Dataset
+from synthgate.data.source import Source
 from synthgate.errors import InputError
-from synthgate.generators.codec.cells import NumberCells
 from synthgate.generators.events import irregular
+from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Account, Curator
-from synthgate.privacy.split import Coins, split, with_units
 from synthgate.spec import load_spec
-from synthgate.tables.source import Source
 from tests.privacy.file_formats import FORMATS
 from tests.privacy.odd_rows import (
     DECLARED,
@@ -46,6 +47,7 @@ from tests.privacy.replay import (
     shrink_partitions,
 )
 from tests.seeded_noise import stream
+from tests.support import sides, with_units_of
 
 ROWS = 1_000
 # It is meant to pass, so that there are rows to compare, but to name the worst pair on the way.
@@ -62,8 +64,8 @@ def coins_sending_the_odd_unit(side):
     source = Source.of(pl.DataFrame({UNIT_COLUMN: [ODD_UNIT]}), {UNIT_COLUMN: None})
 
     def does(coins):
-        units = with_units(source, UNIT_COLUMN, [], coins, None)
-        return split(units, coins)[side == "holdout"].summarise(len)
+        units = with_units_of(source, UNIT_COLUMN, coins, None)
+        return sides(units, coins)[side == "holdout"].summarise(len)
 
     return next(filter(does, map(Coins.seeded, count())))
 
@@ -195,7 +197,7 @@ def test_the_replay_notices_rounding_that_the_number_of_rows_picks(tmp_path, mon
 
 
 def test_the_replay_notices_a_crash_on_a_timestamp_off_the_calendar(tmp_path, monkeypatch):
-    monkeypatch.setattr("synthgate.tables.types.on_the_calendar", lambda values: values)
+    monkeypatch.setattr("synthgate.data.types.on_the_calendar", lambda values: values)
     with pytest.raises(LeakError, match="broke after the spend: Panic"):
         replay_odd_rows(tmp_path, "parquet", "row", "training", "age seen")
 
@@ -203,7 +205,7 @@ def test_the_replay_notices_a_crash_on_a_timestamp_off_the_calendar(tmp_path, mo
 def test_the_replay_notices_a_sensitivity_that_is_understated():
     def measured(rows, recording):
         source = Source.of(pl.DataFrame({"row": range(rows)}), {})
-        curator = Curator(source, Account("training", rho=1.0))
+        curator = Curator(Dataset.of(source), Account("training", rho=1.0))
         measure = recording.listening_to("measure")
         measure(curator, curator.tabulate(len), lambda m: [m, m], sensitivity=1, rho=1, purpose="")
         return recording

@@ -7,10 +7,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.errors import InputError
-from synthgate.spec.columns import ColumnSpec
-from synthgate.tables.currencies import CURRENCIES
-from synthgate.tables.units import (
+from synthgate.data.measurement_units import (
     check_dim,
     combined_unit,
     conversion,
@@ -18,6 +15,9 @@ from synthgate.tables.units import (
     harmonised,
     unit_table,
 )
+from synthgate.data.text.currencies import CURRENCIES
+from synthgate.errors import InputError
+from synthgate.spec.columns import ColumnSpec
 from tests.support import people
 
 
@@ -121,7 +121,7 @@ def test_the_unit_of_a_formula():
 
 def test_pint_is_not_loaded_without_units():
     code = (
-        "import sys, polars; from synthgate.tables.units import *;"
+        "import sys, polars; from synthgate.data.measurement_units import *;"
         "columns = {'x': ColumnSpec()}; unit_table(columns); conversion_log(columns);"
         "harmonised(polars.DataFrame({'x': [1]}), columns); sys.exit('pint' in sys.modules)"
     )

@@ -6,9 +6,9 @@ from distributed import Client, LocalCluster
 
 import synthgate as sg
 from synthgate.errors import InputError
-from synthgate.tables import cluster as clusters
-from synthgate.tables.reading import open_table
-from synthgate.workflow import trial
+from synthgate.io import cluster as clusters
+from synthgate.io.reading import open_table
+from synthgate.privacy import units
 from tests.support import people
 
 # Even with no dashboard, a scheduler serves HTTP, by default on one fixed port.
@@ -20,7 +20,7 @@ LOOPBACK = {
 
 
 def test_a_worker_killed_mid_release_spends_once_and_moves_no_row(tmp_path, monkeypatch):
-    folder, split, sides = tmp_path / "real", trial.split, []
+    folder, split, sides = tmp_path / "real", units.split, []
     folder.mkdir()
     real = people(30_000).with_row_index("order_id")
     for number, part in enumerate(real.iter_slices(5_000)):
@@ -39,11 +39,14 @@ def test_a_worker_killed_mid_release_spends_once_and_moves_no_row(tmp_path, monk
 
         return log
 
-    def watched_split(source, coins):
-        training, holdout = split(source, coins)
-        return training.map(logged("training")), holdout.map(logged("holdout"))
+    def watched_split(*arguments):
+        training, holdout = split(*arguments)
+        return (
+            training.map(lambda rows: rows.map(logged("training"))),
+            holdout.map(lambda rows: rows.map(logged("holdout"))),
+        )
 
-    monkeypatch.setattr(trial, "split", watched_split)
+    monkeypatch.setattr(units, "split", watched_split)
     options = LOOPBACK | {"threads_per_worker": 1}
     with LocalCluster(2, local_directory=tmp_path, **options) as cluster, Client(cluster) as client:
         release = sg.release(folder, tmp_path / "out", scheduler=client)

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.tables.types import ColumnType
-from synthgate.tables.writing import write_table
+from synthgate.data.types import ColumnType
+from synthgate.io.writing import write_table
 from synthgate.workflow.candidate import Candidate
 from tests.support import COPULA, OPEN, readable
 

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.workflow import attempt as flow
 from synthgate.workflow import candidate
-from synthgate.workflow import trial as flow
 from tests.support import COPULA, OPEN, contract, people, shuffled, unmet
 
 CLOCK = {"offset": 0.5, "skew": 1e-4, "J": 0.01}

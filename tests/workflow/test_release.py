@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.gate.manifest import Manifest, manifest_schema
+from synthgate.artifacts.manifest import Manifest, manifest_schema
 from synthgate.privacy import noise
 from synthgate.privacy.zcdp import zcdp_epsilon
 from synthgate.workflow import publishing

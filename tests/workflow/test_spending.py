@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.tables.workbook import MAX_ROWS
-from synthgate.workflow import order, trial
+from synthgate.io.workbook import MAX_ROWS
+from synthgate.workflow import attempt as trial
+from synthgate.workflow import plan as order
 from tests.support import contract
 
 LOOSE = {"tolerances": {"tv": 1, "pair_tv": 1, "mmd": 2, "covg": 0}}

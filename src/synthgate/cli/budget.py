@@ -8,16 +8,16 @@ from typing import Any
 from synthgate.cli.options import add_json, add_spec, spec_of
 from synthgate.cli.output import Exit, print_json, print_table, print_text
 from synthgate.errors import InputError, suggestion
-from synthgate.privacy.ledger import ACCOUNTANT, Ledger
-from synthgate.privacy.standing import (
+from synthgate.ledger.balance import (
     DEFAULT_DELTA_CAP,
     DEFAULT_EPS_CAP,
     ROW,
     UNKNOWN,
+    BudgetBalance,
     Entry,
-    Standing,
     folded,
 )
+from synthgate.ledger.ledger import ACCOUNTANT, Ledger
 
 _TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delta_left")
 
@@ -65,12 +65,12 @@ def run(arguments: Namespace) -> int:
     return Exit.PASS
 
 
-def charge_of(standing: Standing) -> dict[str, Any]:
+def charge_of(standing: BudgetBalance) -> dict[str, Any]:
     """Where a run is charged, for the JSON of its summary."""
     return {name: getattr(standing, name) for name in ("datasets", "opens_beside", "notes")}
 
 
-def print_charge(standing: Standing) -> None:
+def print_charge(standing: BudgetBalance) -> None:
     if standing.notes:
         print_text("Ledger    " + "\n          ".join(standing.notes))
 
@@ -83,7 +83,7 @@ def _subject(arguments: Namespace) -> tuple[str | None, list[str], str | None]:
         raise InputError(f"--unit needs a column's name or `row`, not {unit!r}.")
     if arguments.table is None:
         return name, [], unit
-    from synthgate.tables.reading import open_table
+    from synthgate.io.reading import open_table
 
     columns = open_table(arguments.table, spec).names
     if unit not in (None, ROW, *columns):
@@ -113,7 +113,7 @@ def _change(
     unit: str | None,
     change: str,
     arguments: Namespace,
-) -> Standing:
+) -> BudgetBalance:
     if change == "rename":
         names = (name,) if name else ledger.standing(None, columns, unit=unit).datasets
         if len(names) > 1:
@@ -129,7 +129,7 @@ def _change(
     return ledger.spend(name, columns, *cost, "external", arguments.note, unit=unit)
 
 
-def _summary(standing: Standing) -> dict[str, Any]:
+def _summary(standing: BudgetBalance) -> dict[str, Any]:
     fields = ("dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
     return {field: getattr(standing, field) for field in fields} | {
         "eps_total_by_unit": _by_unit(standing),
@@ -137,11 +137,11 @@ def _summary(standing: Standing) -> dict[str, Any]:
     }
 
 
-def _by_unit(standing: Standing) -> dict[str, float]:
+def _by_unit(standing: BudgetBalance) -> dict[str, float]:
     return {unit or ROW: standing.eps_total_for(unit or ROW) for unit in standing.units}
 
 
-def _print(ledger: Ledger, shown: list[Standing]) -> None:
+def _print(ledger: Ledger, shown: list[BudgetBalance]) -> None:
     if not shown:
         print_text(
             f"Nothing has been spent. Each data set starts with a cap of ε = {DEFAULT_EPS_CAP:g}, "

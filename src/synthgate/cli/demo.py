@@ -13,9 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from synthgate.artifacts.folder import REPORT_FILE
     from synthgate.cli.release import print_release
     from synthgate.cli.summary import EXITS
-    from synthgate.gate.folder import REPORT_FILE
     from synthgate.workflow.demo import demo
 
     release, verification, key = demo(arguments.output, arguments.seed)

@@ -32,8 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from synthgate.artifacts.report.wording import number
     from synthgate.cli.summary import EXITS, print_verdict, span
-    from synthgate.report.wording import number
     from synthgate.workflow.evaluate import evaluate
 
     passed_on = ("holdout", "metrics", "drop", "seed", "html", "force", "scheduler", "backbone")

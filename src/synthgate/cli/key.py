@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.gate.signing import key_id, public_pem, signing_key
+    from synthgate.artifacts.signing import key_id, public_pem, signing_key
 
     key = signing_key().public_key()
     if arguments.json:

@@ -54,7 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.workflow.watch import watch
+    from synthgate.monitor.watch import watch
 
     spec = spec_of(arguments)
     window = spec.time.window.model_dump(exclude_unset=True)

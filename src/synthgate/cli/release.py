@@ -8,7 +8,7 @@ from synthgate.cli.budget import charge_of, print_charge
 from synthgate.cli.output import Exit, print_json, print_table, print_text
 
 if TYPE_CHECKING:
-    from synthgate.workflow.forecast import Forecast
+    from synthgate.workflow.dry_run import Forecast
     from synthgate.workflow.release import Release
 
 
@@ -56,9 +56,9 @@ def run(arguments: Namespace) -> int:
 
 
 def print_release(release: "Release") -> None:
+    from synthgate.artifacts.folder import REPORT_FILE
+    from synthgate.artifacts.report.wording import not_kept, promise
     from synthgate.cli.summary import print_verdict
-    from synthgate.gate.folder import REPORT_FILE
-    from synthgate.report.wording import not_kept, promise
 
     manifest = release.manifest
     print_verdict(manifest)
@@ -77,8 +77,8 @@ def print_release(release: "Release") -> None:
 
 
 def _print_forecast(forecast: "Forecast") -> None:
+    from synthgate.artifacts.report.wording import RESULTS, number
     from synthgate.cli.summary import span
-    from synthgate.report.wording import RESULTS, number
 
     print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
     print_text(

@@ -13,7 +13,7 @@ from synthgate.cli.output import Exit, print_json, print_text, writing_results
 from synthgate.errors import InputError
 
 if TYPE_CHECKING:
-    from synthgate.generators.model import Model
+    from synthgate.model.model import Model
 
 _Kind = Literal["file", "folder", "stream"]
 
@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.generators.model import load_model
+    from synthgate.model.model import load_model
 
     output, kind = arguments.output, _checked_output(arguments)
     model = load_model(arguments.model)
@@ -78,8 +78,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _checked_output(arguments: Namespace) -> _Kind:
+    from synthgate.io.writing import check_extension
     from synthgate.storage import check_folder, check_output, is_stream, writing_to
-    from synthgate.tables.writing import check_extension
 
     output = arguments.output
     with writing_to(output):
@@ -104,9 +104,9 @@ def _checked_output(arguments: Namespace) -> _Kind:
 def _write_in_order(
     model: "Model", rows: int | None, wanted: dict[str, Any], kind: _Kind, arguments: Namespace
 ) -> None:
-    from synthgate.generators.model import BATCH_ROWS
-    from synthgate.generators.streaming import batch_rows, stream
-    from synthgate.tables.writing import write_stream, write_table
+    from synthgate.io.writing import write_stream, write_table
+    from synthgate.model.model import BATCH_ROWS
+    from synthgate.model.streaming import batch_rows, stream
 
     size = BATCH_ROWS if arguments.rate is None else batch_rows(arguments.rate)
     batches = model.batches(rows, arguments.seed, size=size, **wanted)
@@ -121,9 +121,9 @@ def _write_in_order(
 @contextmanager
 def _opened_stream(output: str, extension: str) -> Iterator[tuple[IO[bytes], str]]:
     """The stream and its format. A named pipe's own extension comes before the one given."""
+    from synthgate.data.origin import extension_of
+    from synthgate.io.writing import check_extension
     from synthgate.storage import writing_to
-    from synthgate.tables.origin import extension_of
-    from synthgate.tables.writing import check_extension
 
     if output == "-":
         with writing_results():

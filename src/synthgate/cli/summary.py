@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
+from synthgate.artifacts.findings import Findings
+from synthgate.artifacts.report.wording import RESULTS, meaning, number
 from synthgate.cli.output import Exit, print_table, print_text
-from synthgate.gate.findings import Findings
 from synthgate.gate.verdict import Contract, Outcome
-from synthgate.report.wording import RESULTS, meaning, number
 
 EXITS: dict[Outcome, Exit] = {
     "pass": Exit.PASS,

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.gate.verification import verify
+    from synthgate.artifacts.verification import verify
 
     result = verify(arguments.folder, arguments.key)
     if arguments.json:

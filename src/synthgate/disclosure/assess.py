@@ -9,6 +9,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import safe_name, with_safe_names
+from synthgate.data.dataset import UNIT
+from synthgate.data.source import Source
 from synthgate.disclosure import attacks, copies
 from synthgate.disclosure.encoding import Encoded, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
@@ -16,10 +19,8 @@ from synthgate.disclosure.risk import risk_between, worst_risk
 from synthgate.disclosure.rows import Sides, Space, Spacing, is_among, numbered
 from synthgate.disclosure.surprise import Surprise
 from synthgate.disclosure.tolerances import TOLERANCES
-from synthgate.privacy.curator import UNIT
+from synthgate.discovery.roles.identifiers import identifier_columns, identifies_unit
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.tables.identifiers import identifier_columns, identifies_unit
-from synthgate.tables.source import Source
 from synthgate.uncertainty.estimate import Estimate
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,11 @@ def assess_disclosure(
     inference need two columns, and are otherwise not in the result.
     """
     spec = load_spec(spec)
-    source = synthetic if isinstance(synthetic, Source) else Source.of(synthetic, {})
+    source = (
+        synthetic if isinstance(synthetic, Source) else Source.of(with_safe_names(synthetic), {})
+    )
+    train, holdout = with_safe_names(train), None if holdout is None else with_safe_names(holdout)
+    identifiers = list(map(safe_name, identifiers))
     schema = source.partitions[0]().schema
     real = [train] if holdout is None or holdout.is_empty() else [train, holdout]
     shared = set(schema).intersection(*(table.columns for table in real)) - {UNIT}
@@ -69,9 +74,7 @@ def assess_disclosure(
 
 def _may_be_data(name: str, real: Sequence[pl.DataFrame]) -> bool:
     """Whether a column that is taken for an identifier holds measurements or common values."""
-    values, others = (
-        table.get_column(name).alias("").drop_nulls() for table in (real[0], real[-1])
-    )
+    values, others = (table[name].drop_nulls() for table in (real[0], real[-1]))
     if values.dtype.is_temporal() or (values.dtype.is_float() and (values % 1 > 0).any()):
         return True
     if len(real) == 1:
@@ -169,7 +172,7 @@ def _not_run(tests: Collection[str], problem: str) -> dict[str, Estimate]:
 
 def _with_lone_values(train: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """The text and whole-number columns in which enough values are one row's to show a leak."""
-    columns = {name: train.get_column(name).alias("") for name in names}
+    columns = {name: train[name] for name in names}
     return [
         name
         for name, values in columns.items()
@@ -230,7 +233,7 @@ def _units(real: Sequence[pl.DataFrame], spec: Spec) -> Indices:
     for table in real:
         named = (UNIT, spec.privacy.unit, spec.evaluation.cluster)
         column = next((name for name in named if name in table.columns and name != "row"), None)
-        numbers = np.arange(table.height) if column is None else numbered(table.get_column(column))
+        numbers = np.arange(table.height) if column is None else numbered(table[column])
         units.append(offset + numbers)
         offset += table.height
     return np.concatenate(units)

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.data.types import Floats, to_numbers
 from synthgate.disclosure.neighbours import FAR, Codes
-from synthgate.tables.types import Floats, to_numbers
 
 Keys = NDArray[np.uint64]
 
@@ -145,7 +145,7 @@ def row_keys(*columns: pl.Series) -> Keys:
 
 def _column(frame: pl.DataFrame, name: str) -> pl.Series:
     """Nameless, because Polars reads a name such as `^a$` as a pattern."""
-    return frame.get_column(name).alias("")
+    return frame[name]
 
 
 def _is_number(dtype: pl.DataType) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.data.types import Floats
 from synthgate.disclosure.encoding import Encoded, Encoding, Keys, row_keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
-from synthgate.tables.types import Floats
 
 Mask = NDArray[np.bool_]
 

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from synthgate.data.types import Floats
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import Mask, Space, Spacing, numbered, units_sharing
-from synthgate.tables.types import Floats
 
 _WINDOW = 20
 """A number's crowding is taken over this many distinct values around it."""

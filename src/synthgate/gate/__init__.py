@@ -1,1 +1,1 @@
-"""Contracts, the verdict, the manifest and its signature."""
+"""Measuring a synthetic table, judging each contract, and advice when one is not met."""

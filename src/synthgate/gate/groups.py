@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from synthgate.data.binning import Binning, binning_of
+from synthgate.data.types import type_of
 from synthgate.gate.scopes import GATE_METRICS, Scope
 from synthgate.gate.statistics import ColumnTV, KernelMMD, PairTV, ScaledW1, Statistic, Uncovered
-from synthgate.tables.binning import Binning, binning_of
-from synthgate.tables.types import type_of
 
 _FINE_PAIR_ROWS, _FINE_GROUPS, _COARSE_GROUPS = 2_000, 8, 4
 _REMEASURED_ROWS = 50_000

@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from synthgate.data.types import Floats
 from synthgate.gate.groups import Group, Plan, groups_of, planned
 from synthgate.gate.readings import NO_COLUMN, Readings
 from synthgate.gate.scopes import Scope
@@ -17,7 +18,6 @@ from synthgate.gate.statistics import KernelMMD, ScaledW1, Statistic
 from synthgate.gate.verdict import judge
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.privacy.noise import gaussian_sigma
-from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 from synthgate.uncertainty.worst import worst_of
 

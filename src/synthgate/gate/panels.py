@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
+from synthgate.data.binning import Binning, Bins, Levels, binning_of
+from synthgate.data.dataset import UNIT
+from synthgate.data.types import is_ordered, to_numbers, type_of
 from synthgate.gate.statistics import PairTV
-from synthgate.privacy.curator import UNIT
-from synthgate.tables.binning import Binning, Bins, Levels, binning_of
-from synthgate.tables.types import is_ordered, to_numbers, type_of
 from synthgate.uncertainty.estimate import Estimate
 
 _BINS, _LEVELS, _MAPPED_COLUMNS = 10, 11, 24

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.fidelity.embedding import Embedding
-from synthgate.fidelity.kernels import median_distance
+from synthgate.data.binning import Binning, Levels, binning_of, commonest_levels
+from synthgate.data.magnitudes import mean_and_spread, sentinels_of
+from synthgate.data.pair_counts import pair_counts
+from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.gate.scopes import MMD_BANDWIDTH_SCALE
-from synthgate.tables.binning import Binning, Levels, binning_of, commonest_levels
-from synthgate.tables.magnitudes import mean_and_spread, sentinels_of
-from synthgate.tables.pairs import pair_counts
-from synthgate.tables.types import Floats, is_ordered, to_numbers
+from synthgate.metrics.embedding import Embedding
+from synthgate.metrics.kernels import median_distance
 
 
 class Statistic(ABC):

@@ -1,1 +1,1 @@
-"""Models of a table, and drawing rows from them."""
+"""Distributions over rows, and fitting them."""

@@ -1,31 +1,19 @@
 """What every generator offers, whatever model is behind it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.codec.state import State
+from synthgate.data.schema import Table
+from synthgate.data.types import ColumnType, Types
+from synthgate.expressions.regions import Regions
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
-from synthgate.tables.types import ColumnType
-
-
-@dataclass(frozen=True)
-class Region:
-    """The values that one column may take under a condition."""
-
-    null: bool = False
-    intervals: tuple[tuple[float, float], ...] = ()
-    """For an ordered column: closed intervals on its number line."""
-    levels: frozenset[str] = frozenset()
-    """For any other column: levels as text, or with `excluding` the levels it may not take."""
-    excluding: bool = False
-
-
-Regions = Mapping[str, Region]
 
 
 @dataclass(frozen=True)
@@ -33,14 +21,21 @@ class Task:
     """What a generator is asked to learn."""
 
     curator: Curator
-    """The training rows, parsed, with only the columns in `types`. All its budget may be spent."""
-    types: Mapping[str, ColumnType]
+    """The training rows as values, with only the modelled columns. All its budget may be spent."""
     rows: float
     """How many training rows there are: a noisy count in a private run."""
     spec: Spec
     rng: np.random.Generator
     broken: Callable[[pl.DataFrame], NDArray[np.bool_]] | None = None
     """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
+
+    @property
+    def table(self) -> Table:
+        return self.curator.table
+
+    @property
+    def types(self) -> Types:
+        return self.table.types
 
 
 @dataclass(frozen=True)
@@ -51,14 +46,6 @@ class Objective:
     D: float
     penalty: float
     R: float
-
-
-@dataclass(frozen=True)
-class State:
-    """A generator as plain data, for the model file."""
-
-    settings: dict[str, Any]
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
 class Generator(Protocol):

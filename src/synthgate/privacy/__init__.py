@@ -1,1 +1,1 @@
-"""Noise, the curator of private rows, accountants and the ledger."""
+"""The curator of private rows, its noise and its budget, and the accountants."""

@@ -15,8 +15,8 @@ from dp_accounting.pld import common, privacy_loss_distribution
 from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 from dp_accounting.rdp import RdpAccountant
 
-from synthgate.privacy.standing import exact_sum
 from synthgate.privacy.steps import Step
+from synthgate.privacy.sums import exact_sum
 from synthgate.privacy.zcdp import zcdp_epsilon
 
 _ROOT_TOLERANCE = 1e-12

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError, suggestion
 from synthgate.privacy.accountants import ACCOUNTANTS, Bound, own_delta
 from synthgate.privacy.steps import Step, StepLike, step_of
 from synthgate.spec.privacy import PrivacySpec
-from synthgate.tables.types import Floats
 
 _DISJOINT_SIDES = ("training", "holdout")
 

@@ -6,22 +6,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from synthgate.privacy import noise
+from synthgate.data.dataset import UNIT, Dataset
+from synthgate.data.origin import Origin
+from synthgate.data.schema import ONLY_TABLE, Table
+from synthgate.data.source import Source
+from synthgate.data.types import ColumnType
+from synthgate.privacy import noise, units
+from synthgate.privacy.coins import Coins
 from synthgate.privacy.events import Mechanism, PrivacyEvent
-from synthgate.tables.origin import Origin
-from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType
+from synthgate.spec.privacy import PrivacySpec
 
 S = TypeVar("S")
-
-UNIT = "\0unit"
-"""The column of unit numbers that rows carry when the privacy unit is not a row."""
+Transform = Callable[[pl.DataFrame], pl.DataFrame]
 
 # Shares of a budget that add up to one may exceed it by rounding; the noise has this in hand.
 _ROUNDING = 1e-12
@@ -73,20 +75,51 @@ class Frequent:
 
 @dataclass(frozen=True, repr=False)
 class Curator:
-    """Private rows and their account.
+    """Real rows and their account. Without differential privacy it adds no noise.
 
     Callers state sensitivities to one *row* added or removed; the curator scales them by the rows
     that one unit may have. Functions passed in must treat each row on its own, and may depend only
     on public or already released values.
     """
 
-    _source: Source
-    account: Account
+    _dataset: Dataset
+    account: Account = field(default_factory=lambda: Account("training", math.inf))
     max_rows: int = 1
+    name: str = ONLY_TABLE
+    """The table that it answers about."""
+
+    @classmethod
+    def over(
+        cls, dataset: Dataset, coins: Coins, max_rows: int | None, privacy: PrivacySpec
+    ) -> Self:
+        """One without noise, which keeps `max_rows` rows of each unit in each table, or all."""
+        bounded = units.by_unit(dataset, coins, max_rows, privacy)
+        return cls(bounded, max_rows=max_rows or 1, name=next(iter(dataset.sources)))
+
+    def spending(self, account: Account) -> Self:
+        """The same rows, with the noise that this account pays for."""
+        return replace(self, account=account)
+
+    def split(self, coins: Coins, share: float) -> tuple[Self, Self]:
+        """Curators of the training and of the held-out units, which may each spend in full."""
+        training, holdout = units.split(self._dataset.map(Source.cached), coins, share)
+        return replace(self, _dataset=training), replace(self, _dataset=holdout)
+
+    def on(self, name: str) -> Self:
+        """The same account, answering about another of the tables."""
+        return replace(self, name=name)
+
+    @property
+    def table(self) -> Table:
+        return self._dataset.schema.tables[self.name]
 
     @property
     def types(self) -> Mapping[str, ColumnType | None]:
-        return self._source.types
+        return {name: column.type for name, column in self.table.columns.items()}
+
+    @property
+    def _source(self) -> Source:
+        return self._dataset.sources[self.name]
 
     @property
     def origin(self) -> Origin:
@@ -108,10 +141,12 @@ class Curator:
         """The noise that `measure` would add. It reads no row."""
         return noise.gaussian_sigma(sensitivity * self.max_rows, rho) if self.is_private else 0.0
 
-    def mapped(self, transform: Callable[[pl.DataFrame], pl.DataFrame]) -> "Curator":
-        """The same account over transformed rows. Each row must give exactly one row."""
-        source = self._source.map(partial(_keeping_units, transform))
-        return replace(self, _source=source.cached())
+    def mapped(self, table: Table, transform: Transform | None = None) -> Self:
+        """The same account over the columns of `table`. Each row must give exactly one row."""
+        rows = self._source.map(partial(_keeping_units, list(table.columns), transform))
+        rows = replace(rows, types={name: each.type for name, each in table.columns.items()})
+        rows = rows.cached() if transform else rows
+        return replace(self, _dataset=self._dataset.with_table(self.name, table, rows))
 
     def tabulate(
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
@@ -222,8 +257,8 @@ class Curator:
 
 
 def _keeping_units(
-    transform: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame, _number: int
+    names: list[str], transform: Transform | None, frame: pl.DataFrame, _number: int
 ) -> pl.DataFrame:
-    if UNIT not in frame.columns:
-        return transform(frame)
-    return transform(frame.drop(UNIT)).with_columns(frame[UNIT])
+    rows = frame.drop(UNIT, strict=False)
+    rows = (transform(rows) if transform else rows).select(names)
+    return rows.with_columns(frame[UNIT]) if UNIT in frame.columns else rows

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from synthgate.column_names import ColumnName, safe_name
 from synthgate.errors import InputError
 from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
 from synthgate.spec.columns import ColumnSpec
@@ -29,9 +30,9 @@ class Spec(Section):
     version: Literal[1, 2] = 2
     name: str | None = Field(default=None, min_length=1)
     """The data set's name in the ledger."""
-    drop: tuple[str, ...] = ()
+    drop: tuple[ColumnName, ...] = ()
     input: InputSpec = InputSpec()
-    columns: dict[str, ColumnSpec] = {}
+    columns: dict[ColumnName, ColumnSpec] = {}
     privacy: PrivacySpec = PrivacySpec()
     generator: GeneratorSpec = GeneratorSpec()
     rules: RulesSpec = RulesSpec()
@@ -78,7 +79,9 @@ class Spec(Section):
         if not drop:
             return self
         names = [drop] if isinstance(drop, str) else map(str, drop)
-        return self.model_copy(update={"drop": tuple(dict.fromkeys([*self.drop, *names]))})
+        return self.model_copy(
+            update={"drop": tuple(dict.fromkeys([*self.drop, *map(safe_name, names)]))}
+        )
 
     def overridden(self, section: str, **settings: Any) -> "Spec":
         """This spec with the given options, where not None, in place of one section's own."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.section import Positive, Section
 
 Count = Annotated[int, Field(ge=1)]
@@ -12,15 +13,15 @@ Cost = Literal["euclidean", "l1"]
 
 class EvaluationSpec(Section):
     metrics: tuple[str, ...] | None = None
-    strata: tuple[str, ...] = ()
+    strata: tuple[ColumnName, ...] = ()
     """Columns within each of whose levels the metrics are measured again."""
-    weights: str | None = None
+    weights: ColumnName | None = None
     """A column of row weights, in either table or both."""
-    cluster: str | None = None
+    cluster: ColumnName | None = None
     """A column whose rows depend on each other when they share its value."""
     block_length: Count | Literal["auto"] | None = None
     """How many rows in a row depend on each other. With a time column, the default is `auto`."""
-    target: str | None = None
+    target: ColumnName | None = None
     """The column that `utility_gap` predicts."""
     bins: Annotated[int, Field(ge=2, le=1_000)] = 20
     """The quantile bins of an ordered column that declares no cut points."""

@@ -2,13 +2,14 @@
 
 from typing import Literal
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.section import NonNegative, Section
 
 
 class GeneratorSpec(Section):
     kind: Literal["marginal", "autoregressive", "copula"] | None = None
     """Left out, it is `marginal` with differential privacy and `autoregressive` without."""
-    target: str | None = None
+    target: ColumnName | None = None
     """A column whose relation to the others matters most."""
     divergence: Literal["kl", "js", "w1", "mmd"] | None = None
     """D in the objective D + λ·R. Left out, it is the generator's own default."""

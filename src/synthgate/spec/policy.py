@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.section import NonNegative, Section, Share
 
 Severity = Literal["block", "warn", "info"]
@@ -33,8 +34,8 @@ class Tolerances(Section):
     mmd: NonNegative = 0.06
     covg: Share = 0.90
     """A floor, where the others are ceilings."""
-    columns: dict[str, PartTolerances] = {}
-    strata: dict[str, PartTolerances] = {}
+    columns: dict[ColumnName, PartTolerances] = {}
+    strata: dict[ColumnName, PartTolerances] = {}
 
     # These read real rows without noise, and are judged only where a tolerance is given.
     js: NonNegative | None = None

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.rules import Names
 from synthgate.spec.section import NonNegative, Section
 
@@ -11,9 +12,9 @@ from synthgate.spec.section import NonNegative, Section
 class ReweightSpec(Section):
     columns: tuple[Names, ...] = ()
     """Columns or pairs to pull toward the training rows, or else their noisy measurements."""
-    totals: dict[str, dict[str, NonNegative]] = {}
+    totals: dict[ColumnName, dict[str, NonNegative]] = {}
     """Per column, public counts or shares of its levels."""
-    quantiles: tuple[str, ...] = ()
+    quantiles: tuple[ColumnName, ...] = ()
     """Ordered columns to map onto the quantiles of the training rows."""
     max_weight: Annotated[float, Field(gt=1)] = 10.0
     """The most that a row may weigh, as a multiple of the mean."""

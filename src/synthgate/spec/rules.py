@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.columns import Value
 from synthgate.spec.section import Section
 
@@ -19,7 +20,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Names = Annotated[
-    tuple[str, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)
+    tuple[ColumnName, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)
 ]
 """One column's name, or a list of several."""
 

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
+from synthgate.column_names import ColumnName
 from synthgate.spec.section import NonNegative, Positive, Section, Share
 
 TickUnit = Literal["s", "ms", "us", "ns"]
@@ -61,7 +62,7 @@ class WindowSpec(Section):
 
 
 class TimeSpec(Section):
-    column: str | None = None
+    column: ColumnName | None = None
     """The column that makes the table a stream of events."""
     unit: TickUnit | None = None
     """What a time column of plain numbers counts. Left out: seconds, unless they are too large."""

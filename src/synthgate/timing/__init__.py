@@ -1,1 +1,1 @@
-"""Clocks, arrival times, windows and the sequential test behind the monitor."""
+"""Clocks and arrival times."""

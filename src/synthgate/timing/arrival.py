@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.measurement_units import conversion
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import Floats
-from synthgate.tables.units import conversion
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 

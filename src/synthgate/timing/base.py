@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
+from synthgate.io.reading import TableLike
 from synthgate.spec import Spec
-from synthgate.tables.reading import TableLike, read_table
 from synthgate.timing.arrival import Arrival, arrival_along
 from synthgate.timing.clock import Clock, declared_clock, fit_clock
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.types import TICKS_PER_SECOND, Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import TICKS_PER_SECOND, Floats
 from synthgate.timing.eras import OUTLIER, Labels, Line, find_eras, runs
-from synthgate.timing.readings import Readings, as_series, readings_of, unit_of
+from synthgate.timing.readings import ClockReadings, as_series, readings_of, unit_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
@@ -123,7 +123,7 @@ def fit_clock(
 
 def _paired(
     tau: pl.Series, ts: pl.Series, tau_unit: str | None, ts_unit: str | None
-) -> tuple[Readings, Readings]:
+) -> tuple[ClockReadings, ClockReadings]:
     if len(tau) != len(ts) or len(tau) < 2:
         raise InputError(
             f"A clock needs two or more pairs, but tau_mono has {len(tau)} readings "

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.tables.types import Floats
+from synthgate.data.types import Floats
 
 Labels = NDArray[np.intp]
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.event_time import TOO_LARGE_FOR_SECONDS
+from synthgate.data.types import TICKS_PER_SECOND, Floats
 from synthgate.errors import InputError
-from synthgate.tables.event_time import TOO_LARGE_FOR_SECONDS
-from synthgate.tables.types import TICKS_PER_SECOND, Floats
 
 _SECONDS_AT_2000, _SECONDS_AT_2100 = 946_684_800, 4_102_444_800
 
 
 @dataclass(frozen=True)
-class Readings:
+class ClockReadings:
     whole: Floats
     fraction: Floats
     precision: float
@@ -75,7 +75,7 @@ def unit_of(values: pl.Series) -> str:
     return "ns" if np.any(sizes >= TOO_LARGE_FOR_SECONDS) else "s"
 
 
-def readings_of(values: pl.Series, unit: str) -> Readings:
+def readings_of(values: pl.Series, unit: str) -> ClockReadings:
     """`unit` is what plain numbers count; timestamps and durations carry their own."""
     if isinstance(values.dtype, pl.Datetime | pl.Duration):
         unit = values.dtype.time_unit
@@ -90,4 +90,4 @@ def readings_of(values: pl.Series, unit: str) -> Readings:
         kind = np.float32 if values.dtype == pl.Float32 else np.float64
         precision = float(np.spacing(kind(np.abs(ticks).max(initial=0))))
     whole, rest = np.divmod(ticks, per_second)
-    return Readings(whole.astype(np.float64), rest / per_second, precision / per_second)
+    return ClockReadings(whole.astype(np.float64), rest / per_second, precision / per_second)

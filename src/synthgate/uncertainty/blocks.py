@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from synthgate.tables.types import Floats
+from synthgate.data.types import Floats
 
 # The length that best estimates a variance leaves that variance too small for an interval.
 _FOR_COVERAGE = 1.5

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.storage import PathLike, check_output, written_whole
-from synthgate.tables.types import Floats
 from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.checks import one_number, whole_number
 from synthgate.uncertainty.components import budget_with

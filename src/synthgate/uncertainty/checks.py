@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import Floats
 
 # Correlations typed or stored to six decimals can miss symmetry or definiteness by this much.
 _ROUNDING = 1e-6

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import Floats
 from synthgate.uncertainty.estimate import ErrorBudget, Estimate, Method
 
 

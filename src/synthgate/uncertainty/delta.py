@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import Floats
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.components import budget_with
 from synthgate.uncertainty.coverage import expanded

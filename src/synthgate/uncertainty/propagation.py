@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from synthgate.data.measurement_units import check_dim, conversion
 from synthgate.errors import InputError, suggestion
-from synthgate.tables.units import check_dim, conversion
 from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
 from synthgate.uncertainty.checks import finite_array, float_array, whole_number
 from synthgate.uncertainty.delta import propagate_linearly

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.types import Floats, is_ordered, to_numbers
+from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
-from synthgate.tables.reading import read_table
-from synthgate.tables.types import Floats, is_ordered, to_numbers
 from synthgate.uncertainty.checks import float_array, one_number
 from synthgate.uncertainty.resampling import Indices, in_proportion
 

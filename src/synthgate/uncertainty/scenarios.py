@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synthgate.tables.types import to_numbers, type_of
+from synthgate.data.types import SECONDS_PER_DAY, to_numbers, type_of
 from synthgate.uncertainty.resampling import in_proportion
-
-_DAY = 86_400
 
 
 def shifted(
@@ -18,7 +16,7 @@ def shifted(
 
     Whole numbers and dates are rounded at random, so that their mean moves by just that much.
     """
-    values = frame.get_column(column)
+    values = frame[column]
     stored, numbers = type_of(values.dtype), to_numbers(values) + amount
     if stored.step:
         numbers = np.floor(numbers / stored.step + rng.random(len(numbers))) * stored.step
@@ -26,13 +24,13 @@ def shifted(
         # A narrow or unsigned type may not hold the new values.
         stored = replace(stored, storage="Int128" if values.dtype == pl.UInt64 else "Int64")
     elif stored.kind == "time":
-        numbers %= _DAY
+        numbers %= SECONDS_PER_DAY
     return frame.with_columns(stored.from_numbers(numbers, column))
 
 
 def rebalanced(frame: pl.DataFrame, column: str, level: str, change: float) -> pl.DataFrame | None:
     """The frame with `change` added to a level's share; None if all rows or none have the level."""
-    has_level = frame.get_column(column).cast(pl.String).eq_missing(level).to_numpy()
+    has_level = frame[column].cast(pl.String).eq_missing(level).to_numpy()
     share = float(has_level.mean())
     if share in (0, 1):
         return None

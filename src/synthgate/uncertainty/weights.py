@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.tables.types import Floats
 from synthgate.uncertainty.checks import finite_array, non_negative_array
 from synthgate.uncertainty.coverage import expanded
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate

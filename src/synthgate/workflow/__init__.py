@@ -1,1 +1,1 @@
-"""The jobs a user starts: release, fit, evaluate, monitor and the demo."""
+"""The jobs that a user starts: release, fit, evaluate and the dry run."""

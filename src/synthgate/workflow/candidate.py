@@ -8,20 +8,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from synthgate.gate.folder import DATA_STEM
-from synthgate.generators.model import Model, load_model
-from synthgate.generators.remedies import remedied
-from synthgate.generators.sieve import Drawn
+from synthgate.artifacts.folder import DATA_STEM
+from synthgate.data.codes import without_codes
+from synthgate.data.origin import Origin
+from synthgate.data.parsing import parsed
+from synthgate.data.source import Source
+from synthgate.data.types import Types
+from synthgate.discovery.roles.identifiers import identifier_columns
+from synthgate.discovery.types.vote import settle_types
+from synthgate.io.reading import open_table
+from synthgate.io.writing import formula_escape, own_layout, write_table
+from synthgate.model.model import Model, load_model
+from synthgate.model.reweighted import remedied
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.type_vote import settle_types
+from synthgate.sampling.rejection import Drawn
 from synthgate.spec import Spec
-from synthgate.tables.codes import without_codes
-from synthgate.tables.identifiers import identifier_columns
-from synthgate.tables.origin import Origin
-from synthgate.tables.reading import open_table
-from synthgate.tables.settling import Types, parsed
-from synthgate.tables.source import Source
-from synthgate.tables.writing import formula_escape, own_layout, write_table
 from synthgate.uncertainty.weights import WeightSummary
 from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
@@ -148,9 +149,7 @@ def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float
         each.draw(min(rows, _REPEATED_ROWS), np.random.default_rng(seed)).frame
         for each in (model, load_model(saved))
     )
-    changed = [
-        a.alias("").ne_missing(b.alias("")).to_numpy() for a, b in zip(first, second, strict=True)
-    ]
+    changed = [a.ne_missing(b).to_numpy() for a, b in zip(first, second, strict=True)]
     return float(np.any(changed, axis=0).mean())
 
 

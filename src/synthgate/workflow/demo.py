@@ -8,9 +8,9 @@ from tempfile import mkdtemp
 import numpy as np
 import polars as pl
 
-from synthgate.gate.folder import require_unused
-from synthgate.gate.signing import public_pem, signing_key
-from synthgate.gate.verification import Verification, verify
+from synthgate.artifacts.folder import require_unused
+from synthgate.artifacts.signing import public_pem, signing_key
+from synthgate.artifacts.verification import Verification, verify
 from synthgate.storage import PathLike, scratch_folder, written_whole
 from synthgate.workflow.intake import chosen_seed
 from synthgate.workflow.release import Release, release

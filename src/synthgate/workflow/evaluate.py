@@ -9,45 +9,44 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.artifacts.findings import Assessment, Timing, metrics_of
+from synthgate.artifacts.report.page import render
+from synthgate.data.source import Source
+from synthgate.data.types import ColumnType
 from synthgate.disclosure.assess import assess_disclosure
+from synthgate.discovery.roles.identifiers import identifier_columns
+from synthgate.discovery.types.exact import folded_name, settled
 from synthgate.errors import InputError
-from synthgate.fidelity.arrays import is_array_like
-from synthgate.fidelity.measure import (
-    COLUMN_METRICS,
-    VECTOR_METRICS,
-    checked_names,
-    measure_fidelity,
-)
 from synthgate.gate.contracts.decision import assert_synth_contract, check_policy
+from synthgate.gate.error_budgets import check_scenarios, complete_budgets
 from synthgate.gate.evidence import Circumstances, Evidence
 from synthgate.gate.exact import exact_readings
-from synthgate.gate.findings import Assessment, Timing, metrics_of
 from synthgate.gate.groups import remeasurer
-from synthgate.gate.panels import Panels, compared_panels
-from synthgate.gate.scopes import EVENT_METRICS, is_stated, scopes_of
-from synthgate.gate.verdict import Outcome, Verdict
-from synthgate.generators.rules.frames import selected
-from synthgate.report.page import render
-from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.storage import PathLike, check_output, written_whole
-from synthgate.tables.identifiers import identifier_columns
-from synthgate.tables.reading import open_table
-from synthgate.tables.settling import folded_name, settled
-from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType
-from synthgate.timing.base import TimeBase, time_base
-from synthgate.uncertainty.checks import whole_number
-from synthgate.uncertainty.estimate import Estimate, Estimates
-from synthgate.workflow.budgets import check_scenarios, complete_budgets
-from synthgate.workflow.candidate import sample_rows
-from synthgate.workflow.foreign import comparable, known_types, rule_violations
-from synthgate.workflow.intake import check_column_names
-from synthgate.workflow.measuring import (
+from synthgate.gate.measuring import (
     gating,
     measured_exactly,
     stated_metrics,
     without_conversions,
 )
+from synthgate.gate.panels import Panels, compared_panels
+from synthgate.gate.scopes import EVENT_METRICS, is_stated, scopes_of
+from synthgate.gate.verdict import Outcome, Verdict
+from synthgate.io.reading import open_table
+from synthgate.metrics.arrays import is_array_like
+from synthgate.metrics.measure import (
+    COLUMN_METRICS,
+    VECTOR_METRICS,
+    checked_names,
+    measure_fidelity,
+)
+from synthgate.spec import Spec, SpecLike, load_spec
+from synthgate.storage import PathLike, check_output, written_whole
+from synthgate.timing.base import TimeBase, time_base
+from synthgate.uncertainty.checks import whole_number
+from synthgate.uncertainty.estimate import Estimate, Estimates
+from synthgate.workflow.candidate import sample_rows
+from synthgate.workflow.foreign import comparable, known_types, rule_violations
+from synthgate.workflow.intake import check_column_names
 
 log = logging.getLogger(__name__)
 
@@ -191,7 +190,7 @@ def _compare_tables(
     budgeted = partial(
         complete_budgets,
         synthetic=fake,
-        remeasure=remeasurer(selected(known, compared), scopes_of(spec), seed),
+        remeasure=remeasurer(known.select(compared), scopes_of(spec), seed),
         spec=spec,
         seed=seed,
         against_itself=False,
@@ -212,7 +211,7 @@ def _compare_tables(
         violations=rule_violations(synthetic, training, spec),
         circumstances=Circumstances(rows=real.summarise(len)),
     )
-    panels = compared_panels(known, selected(fake, compared), measured.get("tv"), least_units=0)
+    panels = compared_panels(known, fake.select(compared), measured.get("tv"), least_units=0)
     return _Comparison(budgeted(measured), evidence, panels)
 
 

@@ -6,13 +6,16 @@ from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Circumstances, Evidence, Spend
-from synthgate.privacy.ledger import ACCOUNTANT
-from synthgate.privacy.standing import Standing, append, exact_sum, standing_of
-from synthgate.workflow.order import Order
-from synthgate.workflow.trial import Trial
+from synthgate.ledger.balance import BudgetBalance, append, standing_of
+from synthgate.ledger.ledger import ACCOUNTANT
+from synthgate.privacy.sums import exact_sum
+from synthgate.workflow.attempt import Attempt
+from synthgate.workflow.plan import ReleasePlan
 
 
-def spend_of(order: Order, trial: Trial, after: Standing, epsilon: float, delta: float) -> Spend:
+def spend_of(
+    order: ReleasePlan, trial: Attempt, after: BudgetBalance, epsilon: float, delta: float
+) -> Spend:
     """For a run that the ledger charged ε and δ."""
     private = order.intake.private
     if order.model is not None and trial.candidate is not None and private:
@@ -31,7 +34,7 @@ def spend_of(order: Order, trial: Trial, after: Standing, epsilon: float, delta:
     )
 
 
-def evidence_of(order: Order, trial: Trial, spend: Spend) -> Evidence:
+def evidence_of(order: ReleasePlan, trial: Attempt, spend: Spend) -> Evidence:
     found, candidate = trial.measurements, trial.candidate
     return Evidence(
         found.metrics,
@@ -48,14 +51,14 @@ def evidence_of(order: Order, trial: Trial, spend: Spend) -> Evidence:
     )
 
 
-def require_a_chance(order: Order, before: Standing, drawn: Trial | None) -> None:
+def require_a_chance(order: ReleasePlan, before: BudgetBalance, drawn: Attempt | None) -> None:
     """Refuse a private run that a contract would stop whatever the rows are."""
     if not order.intake.private:
         return
-    epsilon, delta, spec = order.allocation.epsilon, order.allocation.delta, order.intake.spec
+    epsilon, delta, spec = order.budget.epsilon, order.budget.delta, order.intake.spec
     entries = list(before.history)
     append(entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=order.unit)
-    trial = drawn or Trial(Circumstances("private"))
+    trial = drawn or Attempt(Circumstances("private"))
     spend = spend_of(order, trial, standing_of(entries, *before.datasets), epsilon, delta)
     evidence = evidence_of(order, trial, spend)
     # The time base is given, so one that is inconclusive now will stay so.
@@ -71,7 +74,7 @@ def require_a_chance(order: Order, before: Standing, drawn: Trial | None) -> Non
         )
 
 
-def _past_own_budget(spend: Spend, before: Standing, order: Order) -> str:
+def _past_own_budget(spend: Spend, before: BudgetBalance, order: ReleasePlan) -> str:
     if spend.eps_charged is not None:
         return (
             f"The spec's budget (C40-205) cannot be shown to hold. {before.notes[-1]} Otherwise "

@@ -4,27 +4,26 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from synthgate.data.measurement_units import unit_table
+from synthgate.data.types import Types
+from synthgate.discovery.cells.noisy.budget import shortfall
+from synthgate.discovery.schema import discover_schema
 from synthgate.errors import InputError
-from synthgate.generators.fitting import fit_model
-from synthgate.generators.marginal.budget import shortfall
-from synthgate.generators.model import Model, Provenance
-from synthgate.generators.plan import check_plan, named_placeholders
+from synthgate.io.reading import TableLike
+from synthgate.ledger.balance import ROW
+from synthgate.ledger.ledger import Ledger, Receipt
+from synthgate.model.checks import check_plan, named_placeholders
+from synthgate.model.fitting import fit_model
+from synthgate.model.model import Model, Provenance
+from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.ledger import Ledger, Receipt
-from synthgate.privacy.standing import ROW
-from synthgate.privacy.type_vote import settle_types
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_output, record_real_tables
-from synthgate.tables.reading import TableLike
-from synthgate.tables.settling import Types, parse_frame
-from synthgate.tables.units import unit_table
-from synthgate.workflow.allocation import Allocation
-from synthgate.workflow.column_checks import check_columns
-from synthgate.workflow.feasibility import require_feasible
-from synthgate.workflow.intake import TYPE_SHARE, Intake, take_in
+from synthgate.workflow.checks.columns import check_columns
+from synthgate.workflow.checks.feasibility import require_feasible
+from synthgate.workflow.intake import Intake, take_in
 from synthgate.workflow.payment import Payment, check_models_folder, new_run_id
 
 log = logging.getLogger(__name__)
@@ -70,9 +69,9 @@ def fit_on_record(
     if output is not None:
         check_output(output, force=force, inputs=[real, *spec.files], home=home)
     intake = take_in(real, spec, **options)
-    allocation, unit = Allocation.of(intake), intake.unit_column or ROW
-    spend = intake.spec.name, intake.table.names, allocation.epsilon, allocation.delta
-    require_feasible(intake, check_fit(intake, allocation, kept=1.0), draws=False, rows=None)
+    budget, unit = intake.budget(), intake.unit_column or ROW
+    spend = intake.spec.name, intake.table.names, budget.epsilon, budget.delta
+    require_feasible(intake, check_fit(intake, budget, kept=1.0), draws=False, rows=None)
     intake.forget_sample()
     if intake.private:
         check_models_folder(ledger)
@@ -80,9 +79,8 @@ def fit_on_record(
     receipt = ledger.spend(*spend, "fit", run, unit=unit, max_rows=intake.max_rows)
     payment = Payment(ledger, receipt, run)
     with payment.accounting_for_errors():
-        rows = intake.by_unit(intake.table, intake.coins()).cached()
-        curator = Curator(rows, allocation.training, intake.max_rows or 1)
-        count = float(curator.count(allocation.training.epsilon).values)
+        curator = intake.released(intake.everyone).spending(budget.training)
+        count = float(curator.count(budget.training.epsilon).values)
         model, _ = fitted(curator, intake, receipt, run, rows=count, kept=1.0)
         if intake.private:
             payment.keep(model)
@@ -92,7 +90,7 @@ def fit_on_record(
     return model, receipt
 
 
-def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> Types:
+def check_fit(intake: Intake, budget: BudgetPlan, *, kept: float) -> Types:
     """Refuse, for free, a fit that cannot succeed on the `kept` share of the rows.
 
     It gives the exact types, for further refusals and nothing else.
@@ -104,15 +102,15 @@ def check_fit(intake: Intake, allocation: Allocation, *, kept: float) -> Types:
     # Like an unreadable file, this stops the run with a message that only the steward sees.
     if intake.private:
         rows = kept * intake.rows
-        if problem := fit_shortfall(intake, allocation, types, rows):
+        if problem := fit_shortfall(intake, budget, types, rows):
             raise InputError(problem)
-    check_columns(intake, types, allocation.training, kept)
+    check_columns(intake, types, budget.training, kept)
     return types
 
 
-def fit_shortfall(intake: Intake, allocation: Allocation, types: Types, rows: float) -> str | None:
+def fit_shortfall(intake: Intake, budget: BudgetPlan, types: Types, rows: float) -> str | None:
     """Which columns need declaring, if the rows are too few to discover their values privately."""
-    account, spec = allocation.training, intake.spec
+    account, spec = budget.training, intake.spec
     placeholders = named_placeholders(types, spec, intake.unit_column)
     learnt = {name: stored for name, stored in types.items() if name not in placeholders}
     return shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1)
@@ -123,19 +121,9 @@ def fitted(
 ) -> tuple[Model, Curator]:
     """Spend the rest of the curator's budget on a model. Also gives the parsed rows' curator."""
     log.info("Choosing the types of %d columns", len(intake.types))
-    types = settle_types(curator, intake.spec, TYPE_SHARE * curator.rho_left)
-    parsed = curator.mapped(partial(parse_frame, types=types))
+    parsed = discover_schema(curator, intake.spec, rows=max(rows, 1.0), seed=intake.seed)
     log.info("Fitting the model%s", f" at ε = {receipt.epsilon:g}" if intake.private else "")
-    model = fit_model(
-        parsed,
-        types,
-        intake.spec,
-        rows=max(rows, 1.0),
-        seed=intake.seed,
-        origin=curator.origin,
-        unit_column=intake.unit_column,
-        kept=kept,
-    )
+    model = fit_model(parsed, intake.spec, rows=max(rows, 1.0), seed=intake.seed, kept=kept)
     provenance = Provenance(
         receipt.dataset,
         receipt.epsilon,

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.generators.placeholders import Placeholder
-from synthgate.generators.prefixes import prefixes_of, roll_up
-from synthgate.generators.rules.ruleset import Rules, count_violations, declared_checks
+from synthgate.data.measurement_units import conversion_log, harmonised
+from synthgate.data.prefixes import prefixes_of, roll_up
+from synthgate.data.schema import Placeholder
+from synthgate.data.source import Source
+from synthgate.data.types import ColumnType, Types, type_of
+from synthgate.discovery.roles.identifiers import exact_placeholders
+from synthgate.discovery.types.exact import conformed
+from synthgate.rules.ruleset import Rules, count_violations, declared_checks
+from synthgate.sampling.placeholders import fresh_values
 from synthgate.spec import Spec
 from synthgate.spec.rules import RulesSpec
-from synthgate.tables.identifiers import exact_placeholders
-from synthgate.tables.settling import Types, conformed
-from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType, type_of
-from synthgate.tables.units import conversion_log, harmonised
 
 _ROWS_TO_TELL = 10_000
 
@@ -51,8 +52,8 @@ def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Sou
         rng = np.random.default_rng([seed, partition])
         serials = np.arange(starts[partition], starts[partition + 1], dtype=np.uint64)
         return frame.with_columns(
-            placeholder.values(serials, seed % 2**62, types[name], rng)
-            .set(frame[name].alias("").is_null(), None)
+            fresh_values(placeholder, serials, seed % 2**62, types[name], rng)
+            .set(frame[name].is_null(), None)
             .alias(name)
             for name, placeholder in fresh.items()
         )

@@ -9,25 +9,26 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.dataset import Dataset
+from synthgate.data.schema import Table
+from synthgate.data.source import Source
+from synthgate.data.types import ColumnType, Types
+from synthgate.discovery.types.exact import check_readable, matched
+from synthgate.discovery.types.vote import vote_noise
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
-from synthgate.privacy.split import Coins, with_units
-from synthgate.privacy.type_vote import vote_noise
+from synthgate.io.reading import TableLike, open_table
+from synthgate.privacy.budget import SHARES, BudgetPlan
+from synthgate.privacy.coins import Coins
+from synthgate.privacy.curator import Curator
 from synthgate.privacy.zcdp import zcdp_budget
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
-from synthgate.tables.reading import TableLike, open_table
-from synthgate.tables.settling import Types, check_readable, matched
-from synthgate.tables.source import Source
-from synthgate.tables.types import ColumnType
 from synthgate.uncertainty.checks import whole_number
 from synthgate.workflow.candidate import sample_rows
-from synthgate.workflow.unit_checks import require_distinct_units, require_no_person_key
+from synthgate.workflow.checks.units import require_distinct_units, require_no_person_key
 
 DEFAULT_MAX_ROWS = 5
-
-TYPE_SHARE = 0.03
-"""The most of a table's ρ that goes on choosing its types."""
 
 
 @dataclass(frozen=True)
@@ -74,21 +75,28 @@ class Intake:
 
     @cached_property
     def _sampled(self) -> tuple[pl.DataFrame, int]:
-        table, privacy = self.table, self.spec.privacy
-        if column := self.unit_column:
-            table = with_units(table, column, table.names, Coins.seeded(0), self.max_rows, privacy)
-        return table.sample_and_count(sample_rows(len(table.types)), np.random.default_rng(0))
+        rows = self.everyone.open()
+        return rows.sample_and_count(sample_rows(len(rows.types)), np.random.default_rng(0))
+
+    @cached_property
+    def everyone(self) -> Curator:
+        return self.curator_of(self.table)
+
+    def budget(self, *, fits: bool = True, has_holdout: bool = False) -> BudgetPlan:
+        privacy = self.spec.privacy
+        if not self.private:
+            return BudgetPlan.exact()
+        return BudgetPlan.of(privacy.epsilon, privacy.delta, fits=fits, has_holdout=has_holdout)
 
     def coins(self) -> Coins:
         return Coins.secret() if self.private else Coins.seeded(self.seed)
 
-    def by_unit(self, table: Source, coins: Coins) -> Source:
-        """The released columns of the table, with its units numbered and cut to `max_rows`."""
-        if self.unit_column is None:
-            return table.select(self.types)
-        return with_units(
-            table, self.unit_column, list(self.types), coins, self.max_rows, self.spec.privacy
-        )
+    def curator_of(self, table: Source) -> Curator:
+        dataset = Dataset.of(table, Table.declared(table.types, self.spec))
+        return Curator.over(dataset, self.coins(), self.max_rows, self.spec.privacy)
+
+    def released(self, curator: Curator) -> Curator:
+        return curator.mapped(curator.table.select(self.types))
 
     def opened(self, other: TableLike) -> Source:
         """A second real table, with the first one's columns."""
@@ -108,7 +116,7 @@ class Intake:
 
         The types that it gives are exact: they may decide a refusal, but nothing that is published.
         """
-        rho = TYPE_SHARE * zcdp_budget(self.spec.privacy.epsilon, self.spec.privacy.delta / 2)
+        rho = SHARES.types * zcdp_budget(self.spec.privacy.epsilon, self.spec.privacy.delta / 2)
         noise = vote_noise(len(table.types), rho, self.max_rows or 1)
         return check_readable(table, self.spec, private=self.private, noise=noise)
 

@@ -8,25 +8,27 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from synthgate.data.codes import companions
+from synthgate.data.dataset import UNIT
+from synthgate.data.parsing import parse_frame
+from synthgate.data.prefixes import prefixes_of, roll_up
+from synthgate.data.schema import Table
+from synthgate.data.types import ColumnType, Types, type_of, without_infinities
+from synthgate.discovery.types.vote import settle_types
+from synthgate.gate.error_budgets import complete_budgets
 from synthgate.gate.exact import exact_readings, publishable
 from synthgate.gate.groups import remeasurer
+from synthgate.gate.measuring import measured_by_unit, without_conversions
 from synthgate.gate.noisy import noisy_readings
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.scopes import scopes_of, strata_of
-from synthgate.generators.prefixes import prefixes_of, roll_up
 from synthgate.limits import FEWEST_UNITS
-from synthgate.privacy.curator import UNIT, Curator
-from synthgate.privacy.type_vote import settle_types
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
-from synthgate.tables.codes import companions
-from synthgate.tables.settling import Types, parse_frame
-from synthgate.tables.types import ColumnType, type_of, without_infinities
 from synthgate.uncertainty.estimate import Estimate, Estimates
-from synthgate.workflow.budgets import complete_budgets
 from synthgate.workflow.candidate import Candidate, sample_rows
-from synthgate.workflow.intake import TYPE_SHARE
-from synthgate.workflow.measuring import measured_by_unit, without_conversions
-from synthgate.workflow.order import Order
+from synthgate.workflow.plan import ReleasePlan
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ class Measurements:
     panels: Panels | None = None
 
 
-def measure_privately(order: Order, candidate: Candidate, holdout: Curator) -> Measurements:
+def measure_privately(order: ReleasePlan, candidate: Candidate, holdout: Curator) -> Measurements:
     log.info("Measuring against the held-out rows, with privacy noise")
     reference = candidate.gated
     scopes = [scope for scope in order.scopes if scope.stratum in (None, *reference.columns)]
@@ -57,7 +59,7 @@ def measure_privately(order: Order, candidate: Candidate, holdout: Curator) -> M
 
 
 def measure_openly(
-    order: Order, candidate: Candidate, training: Curator, holdout: Curator | None
+    order: ReleasePlan, candidate: Candidate, training: Curator, holdout: Curator | None
 ) -> Measurements:
     """Exact metrics and disclosure tests, cut down to what a release folder may show."""
     # Numba takes a fifth of a second to load, which a private release need not wait for.
@@ -101,17 +103,19 @@ def measure_openly(
     )
 
 
-def _like(candidate: Candidate, order: Order, real: Curator) -> Curator:
+def _like(candidate: Candidate, order: ReleasePlan, real: Curator) -> Curator:
     """Real rows in the candidate's types, with its codes rolled up."""
     model, spec, types = candidate.model, order.intake.spec, dict(candidate.real_types)
     if order.model is not None or (real.account.side == "holdout" and not order.splits):
         # The types were chosen on another file, and this one may spell its values otherwise.
-        own = settle_types(real, spec, TYPE_SHARE * real.rho_left)
+        own = settle_types(real, spec, SHARES.types * real.rho_left)
         plain = [name for name in types if name not in companions(types)]
         types |= {name: own[name] for name in plain if _is_alike(own[name], types[name])}
     if model is None:
-        return real.mapped(partial(_as_given, types, prefixes_of(spec)))
-    return real.mapped(partial(_as_modelled, types, model.prefixes))
+        return real.mapped(
+            Table.declared(types, spec), partial(_as_given, types, prefixes_of(spec))
+        )
+    return real.mapped(Table.declared(types, spec), partial(_as_modelled, types, model.prefixes))
 
 
 def _typed_as(spec: Spec, rows: pl.DataFrame) -> Spec:
@@ -135,7 +139,7 @@ def _as_modelled(types: Types, prefixes: Mapping[str, int], frame: pl.DataFrame)
     return pl.DataFrame([without_infinities(each) for each in _as_given(types, prefixes, frame)])
 
 
-def _labels(candidate: Candidate, order: Order, real: pl.DataFrame) -> set[str]:
+def _labels(candidate: Candidate, order: ReleasePlan, real: pl.DataFrame) -> set[str]:
     """Column names, and the strata that enough real units share to be named."""
     labels = set(candidate.types)
     for column in set(strata_of(order.intake.spec)) & set(real.columns):
@@ -146,7 +150,9 @@ def _labels(candidate: Candidate, order: Order, real: pl.DataFrame) -> set[str]:
     return labels
 
 
-def _completed(estimates: Estimates, order: Order, candidate: Candidate) -> dict[str, Estimate]:
+def _completed(
+    estimates: Estimates, order: ReleasePlan, candidate: Candidate
+) -> dict[str, Estimate]:
     seed = order.intake.seed
     return complete_budgets(
         estimates,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synthgate.errors import InputError
-from synthgate.generators.model import Model
-from synthgate.privacy.ledger import MODEL_EXTENSION, Ledger, Receipt
-from synthgate.privacy.standing import Standing
+from synthgate.ledger.balance import BudgetBalance
+from synthgate.ledger.ledger import MODEL_EXTENSION, Ledger, Receipt
+from synthgate.model.model import Model
 from synthgate.storage import require_writable
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Payment:
             path.chmod(0o600)
         self.model_path = path
 
-    def standing(self) -> Standing:
+    def standing(self) -> BudgetBalance:
         """With whatever other runs have spent since, if the ledger can still be read."""
         with _ledger_may_fail():
             return self.ledger.updated(self.receipt)

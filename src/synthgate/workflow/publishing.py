@@ -9,31 +9,31 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from synthgate import __version__
-from synthgate.gate.attestation import attest
+from synthgate.artifacts.attestation import attest
+from synthgate.artifacts.findings import Timing, metrics_of
+from synthgate.artifacts.folder import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE, new_folder
+from synthgate.artifacts.manifest import Column, Dataset, Engine, Manifest, Privacy, Sign, Trace
+from synthgate.artifacts.report.page import render
+from synthgate.artifacts.signing import key_id
+from synthgate.data.codes import companions
+from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.gate.contracts.decision import Decision
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.findings import Timing, metrics_of
-from synthgate.gate.folder import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE, new_folder
-from synthgate.gate.manifest import Column, Dataset, Engine, Manifest, Privacy, Sign, Trace
-from synthgate.gate.signing import key_id
-from synthgate.privacy.standing import Standing
-from synthgate.report.page import render
-from synthgate.tables.codes import companions
-from synthgate.tables.units import conversion_log, unit_table
-from synthgate.tables.writing import formula_escape
+from synthgate.io.writing import formula_escape
+from synthgate.ledger.balance import BudgetBalance
+from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
-from synthgate.workflow.order import Order
-from synthgate.workflow.trial import Trial
+from synthgate.workflow.plan import ReleasePlan
 
 _LIBRARIES = ("numpy", "polars", "opendp")
 
 
 def manifest_of(
-    order: Order,
-    trial: Trial,
+    order: ReleasePlan,
+    trial: Attempt,
     evidence: Evidence,
     decision: Decision,
-    standing: Standing,
+    standing: BudgetBalance,
     key: Ed25519PrivateKey,
     trace: Trace,
 ) -> Manifest:
@@ -67,7 +67,7 @@ def write_folder(
             (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
 
 
-def _dataset(order: Order, candidate: Candidate | None, name: str) -> Dataset:
+def _dataset(order: ReleasePlan, candidate: Candidate | None, name: str) -> Dataset:
     spec = order.intake.spec
     pooled = candidate.model.pooled if candidate and candidate.model else {}
     coded = companions(candidate.types) if candidate else {}
@@ -101,7 +101,7 @@ def _dataset(order: Order, candidate: Candidate | None, name: str) -> Dataset:
     )
 
 
-def _engine(order: Order, candidate: Candidate | None) -> Engine:
+def _engine(order: ReleasePlan, candidate: Candidate | None) -> Engine:
     seed = order.intake.seed
     versions = {"synthgate": __version__, "python": platform.python_version()}
     versions |= {library: version(library) for library in _LIBRARIES}
@@ -122,15 +122,17 @@ def _engine(order: Order, candidate: Candidate | None) -> Engine:
     )
 
 
-def _privacy(order: Order, trial: Trial, evidence: Evidence, standing: Standing) -> Privacy:
+def _privacy(
+    order: ReleasePlan, trial: Attempt, evidence: Evidence, standing: BudgetBalance
+) -> Privacy:
     assert evidence.spend is not None
-    allocation, spend = order.allocation, asdict(evidence.spend)
+    budget, spend = order.budget, asdict(evidence.spend)
     inherited = order.model.provenance.events if order.model and trial.candidate else ()
     return Privacy(
         **spend,
         unit=order.unit,
         max_rows=order.intake.max_rows,
         runs_without_dp=standing.runs_without_dp,
-        composition=allocation.composition,
-        events=[*inherited, *allocation.training.events, *allocation.holdout.events],
+        composition=budget.composition,
+        events=[*inherited, *budget.training.events, *budget.holdout.events],
     )

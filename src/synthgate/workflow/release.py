@@ -8,29 +8,35 @@ from typing import Any, Literal, overload
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from synthgate.artifacts.folder import require_unused
+from synthgate.artifacts.manifest import Manifest, Trace
+from synthgate.artifacts.report.page import render
+from synthgate.artifacts.signing import signing_key
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.folder import require_unused
-from synthgate.gate.manifest import Manifest, Trace
-from synthgate.gate.signing import signing_key
 from synthgate.gate.verdict import Outcome, Verdict
-from synthgate.generators.model import Model, load_model
-from synthgate.privacy.ledger import Ledger
-from synthgate.privacy.standing import Standing
-from synthgate.report.page import render
+from synthgate.io.reading import TableLike
+from synthgate.ledger.balance import BudgetBalance
+from synthgate.ledger.ledger import Ledger
+from synthgate.model.model import Model, load_model
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, record_real_tables, scratch_folder
-from synthgate.tables.reading import TableLike
 from synthgate.uncertainty.estimate import Estimates
+from synthgate.workflow.attempt import drawn_for_free, run_trial
 from synthgate.workflow.candidate import Candidate
+from synthgate.workflow.dry_run import Forecast, forecast
 from synthgate.workflow.evidence import evidence_of, require_a_chance, spend_of
-from synthgate.workflow.forecast import Forecast, forecast
 from synthgate.workflow.intake import take_in
-from synthgate.workflow.order import Order, check_options, check_rows, check_space, placed_order
 from synthgate.workflow.payment import Payment, check_models_folder, new_run_id
+from synthgate.workflow.plan import (
+    ReleasePlan,
+    check_options,
+    check_rows,
+    check_space,
+    placed_order,
+)
 from synthgate.workflow.publishing import manifest_of, write_folder
-from synthgate.workflow.trial import drawn_for_free, run_trial
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Release:
     """The fitted model, kept in the data folder. Sampling it again is free."""
     last_pass: Path | None
     """The data set's latest passing release before this one, to fall back on."""
-    standing: Standing
+    standing: BudgetBalance
     """Where the ledger charged it. This names other data sets, so it is not in the manifest."""
 
     @property
@@ -133,7 +139,7 @@ def release(  # type: ignore[misc]
     return _carry_out(order, Path(output), ledger, home)
 
 
-def _carry_out(order: Order, folder: Path, ledger: Ledger, home: PathLike | None) -> Release:
+def _carry_out(order: ReleasePlan, folder: Path, ledger: Ledger, home: PathLike | None) -> Release:
     intake, run = order.intake, new_run_id()
     started = datetime.now(UTC).isoformat(timespec="seconds")
     before = order.require_room(ledger)
@@ -149,7 +155,7 @@ def _carry_out(order: Order, folder: Path, ledger: Ledger, home: PathLike | None
         with payment.accounting_for_errors():
             trial = run_trial(order, payment, scratch, drawn)
             if trial.candidate is None:
-                accounts = (order.allocation.training, order.allocation.holdout)
+                accounts = (order.budget.training, order.budget.holdout)
                 payment.stop_early(sum(account.epsilon for account in accounts))
             after, paid = payment.standing(), payment.receipt
             spend = spend_of(order, trial, after, paid.epsilon, paid.delta)

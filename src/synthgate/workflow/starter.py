@@ -1,12 +1,13 @@
 """A commented spec to start from. A spec is public, so it takes only names and stored types."""
 
+from synthgate.column_names import given_name
+from synthgate.data.types import ColumnType
+from synthgate.discovery.roles.name_hints import hint_of
+from synthgate.io.reading import TableLike, open_table
 from synthgate.spec import Spec
 from synthgate.spec.document import toml_value
 from synthgate.spec.policy import Tolerances
 from synthgate.spec.privacy import PrivacySpec
-from synthgate.tables.name_hints import hint_of
-from synthgate.tables.reading import TableLike, open_table
-from synthgate.tables.types import ColumnType
 
 _OPENING = """\
 # Everything in this file counts as public. Take levels and bounds from a codebook or from
@@ -46,7 +47,7 @@ def starter_spec(real: TableLike, spec: Spec) -> str:
         settings = "".join(f"{key} = {toml_value(value)}\n" for key, value in reading.items())
         sections.append(f"[input]\n{settings}")
     sections += [_column(name, stored) for name, stored in types.items()]
-    return "\n".join(sections)
+    return given_name("\n".join(sections))
 
 
 def _column(name: str, stored: ColumnType | None) -> str:

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from synthgate.generators.marginal.denoise import denoised, nonnegative
-from synthgate.generators.marginal.field import Field, count
+from synthgate.codec.contingency import count
+from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
+from synthgate.generators.marginal.field import Field
 from synthgate.generators.marginal.marginals import fit_to
 
 VARIABLES = 7

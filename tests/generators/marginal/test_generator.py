@@ -8,16 +8,19 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.codec.state import State
+from synthgate.data.binning import POOLED
+from synthgate.data.dataset import Dataset
+from synthgate.data.schema import Table
+from synthgate.data.source import Source
+from synthgate.data.types import type_of
+from synthgate.discovery.cells.noisy import sample
+from synthgate.discovery.cells.noisy.budget import rows_per_level, shortfall
 from synthgate.errors import InputError
-from synthgate.generators.interface import State, Task
-from synthgate.generators.marginal import sample
-from synthgate.generators.marginal.budget import rows_per_level, shortfall
+from synthgate.generators.interface import Task
 from synthgate.generators.marginal.generator import MarginalGenerator
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
-from synthgate.tables.binning import POOLED
-from synthgate.tables.source import Source
-from synthgate.tables.types import type_of
 
 RHO, DELTA = 0.11, 5e-10
 """About what ε = 3 leaves for the generator."""
@@ -28,8 +31,12 @@ def types_of(table):
 
 
 def task_of(table, rho=RHO, **spec):
-    curator = Curator(Source.of(table, types_of(table)), Account("training", rho, DELTA))
-    return Task(curator, types_of(table), table.height, load_spec(spec), np.random.default_rng(0))
+    curator = Curator(
+        Dataset.of(Source.of(table, types_of(table))), Account("training", rho, DELTA)
+    )
+    spec = load_spec(spec)
+    curator = curator.mapped(Table.declared(types_of(table), spec))
+    return Task(curator, table.height, spec, np.random.default_rng(0))
 
 
 def fit(table, rho=RHO, **spec):
@@ -111,7 +118,9 @@ def test_times_keep_their_size_and_resolution(rng, dtype, resolution):
     ticks = rng.integers(2 * 3600 * 10**9, 22 * 3600 * 10**9, 5000) // stride * stride
     table = pl.DataFrame({"t": pl.Series(ticks).cast(dtype)})
     types = {"t": replace(type_of(table["t"].dtype), resolution=resolution)}
-    output = drawn(MarginalGenerator.fit(replace(task_of(table, rho=5), types=types)))
+    task = task_of(table, rho=5)
+    curator = task.curator.mapped(Table.declared(types, task.spec))
+    output = drawn(MarginalGenerator.fit(replace(task, curator=curator)))
     ours = output["t"].drop_nulls().to_physical().to_numpy()
     assert not (ours % stride).any()
     assert np.median(ours) == pytest.approx(np.median(ticks), rel=0.1)
@@ -226,7 +235,9 @@ def test_one_more_row_moves_no_statistic_past_its_stated_sensitivity(rng, row, m
     extra = pl.DataFrame([row], table.schema, orient="row")
     monkeypatch.setattr(Shadowed, "neighbour", pl.concat([extra, table]))
     monkeypatch.setattr(Shadowed, "checked", 0)
-    curator = Shadowed(Source.of(table, types_of(table)), Account("training", RHO, DELTA))
+    curator = Shadowed(
+        Dataset.of(Source.of(table, types_of(table))), Account("training", RHO, DELTA)
+    )
     MarginalGenerator.fit(replace(task_of(table), curator=curator))
     assert Shadowed.checked == len(curator.account.events) > 10
 
@@ -239,7 +250,7 @@ def test_the_search_for_a_sentinel_keeps_to_its_sensitivity(rng, delta, searches
     monkeypatch.setattr(Shadowed, "neighbour", pl.concat([table[:1], table]))
     monkeypatch.setattr(Shadowed, "checked", 0)
     account = Account("training", RHO / (2 * searches**2), delta)
-    curator = Shadowed(Source.of(table, types_of(table)), account)
+    curator = Shadowed(Dataset.of(Source.of(table, types_of(table))), account)
     MarginalGenerator.fit(replace(task_of(table), curator=curator))
     assert Shadowed.checked == len(account.events)
     assert sum(event.purpose == "sentinels of closed" for event in account.events) == searches

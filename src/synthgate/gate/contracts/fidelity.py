@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from synthgate.gate.advice import next_step
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.remedies import next_step
 from synthgate.gate.scopes import Scope, scopes_of
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec

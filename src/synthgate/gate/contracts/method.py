@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import get_args
 
+from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.errors import InputError
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
-from synthgate.tables.units import conversion_log, unit_table
 from synthgate.uncertainty.estimate import Estimate, Method
 
 _W_NORM_SLACK = 0.01

@@ -5,13 +5,13 @@ from itertools import product
 
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.errors import InputError
+from synthgate.expressions.evaluation import judge
+from synthgate.expressions.syntax import parse
+from synthgate.expressions.tree import columns_of
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, scopes_of
 from synthgate.gate.verdict import Contract, Result
-from synthgate.generators.rules.evaluation import judge
-from synthgate.generators.rules.syntax import parse
-from synthgate.generators.rules.tree import columns_of
 from synthgate.spec import Spec
 from synthgate.spec.policy import OwnContract
 

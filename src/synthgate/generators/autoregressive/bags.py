@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synthgate.generators.codec.cells import Codes, LevelCells
-from synthgate.generators.codec.table import Codec
+from synthgate.codec.cells import Codes, LevelCells
+from synthgate.codec.table import Codec
 
 _MAX_LEVELS = 1024
 _MAX_BAGS = 256

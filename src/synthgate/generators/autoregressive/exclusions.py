@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.codec.cells import Codes
+from synthgate.discovery.cells.exact.sample import Units, units_in_groups
 from synthgate.generators.autoregressive.network import Exclusion
-from synthgate.generators.codec.cells import Codes
-from synthgate.generators.exact.sample import Units, units_in_groups
 from synthgate.limits import FEWEST_UNITS
 
 _MAX_PARENTS = 3

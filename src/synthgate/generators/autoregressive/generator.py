@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.codec.cells import Codes
+from synthgate.codec.numerics import accepted
+from synthgate.codec.state import State
+from synthgate.codec.table import Codec, Condition, gathered, impossible
+from synthgate.data.types import ColumnType
+from synthgate.discovery.cells.exact.cells import discover
+from synthgate.discovery.cells.exact.sample import TrainingSample, resampled
 from synthgate.errors import InputError
+from synthgate.expressions.regions import Region, Regions, contains
 from synthgate.generators.autoregressive.bags import with_bags
 from synthgate.generators.autoregressive.exclusions import find_exclusions
 from synthgate.generators.autoregressive.network import Network
@@ -18,14 +26,7 @@ from synthgate.generators.autoregressive.replication import perturbed
 from synthgate.generators.autoregressive.steering import TRIAL_ROWS, Steering
 from synthgate.generators.autoregressive.sums import REMAINDER, Sum, completed, with_remainders
 from synthgate.generators.autoregressive.training import Penalty, train
-from synthgate.generators.codec.cells import Codes
-from synthgate.generators.codec.table import Codec, Condition, gathered, impossible
-from synthgate.generators.exact.discovery import discover
-from synthgate.generators.exact.sample import Sample, resampled
-from synthgate.generators.interface import Objective, Region, Regions, State, Task
-from synthgate.generators.numerics import accepted
-from synthgate.generators.rules.regions import contains
-from synthgate.tables.types import ColumnType
+from synthgate.generators.interface import Objective, Task
 
 logger = logging.getLogger(__name__)
 
@@ -55,10 +56,10 @@ class AutoregressiveGenerator:
                 f"The autoregressive generator minimises 'kl', not {settings.divergence!r}; "
                 "for that divergence set generator.kind to 'copula'."
             )
-        sample = Sample.of(task, cls.name)
+        sample = TrainingSample.of(task.curator, task.rng)
         logger.info("Fitting a network to %s rows", f"{sample.frame.height:,}")
-        found = discover(sample, task.types, task.spec, rng)
-        found, sums = with_remainders(found, sample.units, task.spec, rng)
+        found = discover(sample, task.table, rng)
+        found, sums = with_remainders(found, sample.units, task.table, rng)
         # The target comes last, so that the network learns to predict it from all the rest.
         parts = sorted(
             found.codec.cells.items(), key=lambda item: item[0].column == settings.target
@@ -134,7 +135,7 @@ class AutoregressiveGenerator:
         network, objective = Network.restore(state, codec.sizes), Objective(**settings["objective"])
         return cls(types, codec, sums, network, rows, dict(settings["pooled"]), objective)
 
-    def _trained(self, codes: Codes, sample: Sample, task: Task) -> Self:
+    def _trained(self, codes: Codes, sample: TrainingSample, task: Task) -> Self:
         rng, settings = task.rng, task.spec.generator
         exclusions = find_exclusions(codes, self.codec.sizes, sample.units)
         parameters = Parameters(codes, list(self.codec.cells.values()), exclusions, rng)

@@ -14,9 +14,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.codec.cells import Codes
-from synthgate.generators.interface import State
-from synthgate.generators.numerics import softmax
+from synthgate.codec.cells import Codes
+from synthgate.codec.numerics import softmax
+from synthgate.codec.state import State
 
 Singles = NDArray[np.float32]
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from synthgate.codec.cells import Cells, Codes, NumberCells
+from synthgate.data.types import Floats
 from synthgate.generators.autoregressive.network import Exclusion, Network, Singles
-from synthgate.generators.codec.cells import Cells, Codes, NumberCells
-from synthgate.tables.types import Floats
 
 _WIDTH = 128
 _MANY_PARTS = 40

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from synthgate.tables.magnitudes import magnitude
-from synthgate.tables.types import Floats
+from synthgate.data.magnitudes import magnitude
+from synthgate.data.types import Floats
 
 _MAX_TERMS = 24
 _ROWS_A_TERM = 15

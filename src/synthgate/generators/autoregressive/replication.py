@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from synthgate.data.types import Floats
 from synthgate.generators.autoregressive.network import ROWS_AT_ONCE, Network, Singles
 from synthgate.generators.autoregressive.training import logit_variances
-from synthgate.generators.pair_fit import groups_of
-from synthgate.tables.types import Floats
+from synthgate.generators.copula.pair_fit import groups_of
 
 _WIDENING = 1.25
 """For what the approximation leaves out: the hidden layer's own uncertainty, and misfit."""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.codec.cells import Codes
+from synthgate.data.types import Floats
 from synthgate.generators.autoregressive.network import Network, Singles, blocks, draw_cells
-from synthgate.generators.codec.cells import Codes
-from synthgate.tables.types import Floats
 
 TRIAL_ROWS = 4096
 _MAX_TRIAL_ROWS = 1 << 18

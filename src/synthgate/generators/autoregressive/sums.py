@@ -11,15 +11,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats, stepped
+from synthgate.codec.declared import declared_bounds, storable_range
+from synthgate.codec.parts import Part
+from synthgate.codec.table import Codec
+from synthgate.data.schema import Table
+from synthgate.data.types import ColumnType, Floats, to_numbers
+from synthgate.discovery.cells.exact.cells import Discovery, cell_limit, number_cells, sentinel_rows
+from synthgate.discovery.cells.exact.sample import Units
 from synthgate.generators.autoregressive.regression import sparse_fit
-from synthgate.generators.codec.cells import NumberCells, exact_numbers, is_exact_as_floats, stepped
-from synthgate.generators.codec.declared import declared_bounds, storable_range
-from synthgate.generators.codec.parts import Part, unnamed
-from synthgate.generators.codec.table import Codec
-from synthgate.generators.exact.discovery import Discovery, cell_limit, number_cells, sentinel_rows
-from synthgate.generators.exact.sample import Units
-from synthgate.spec import Spec
-from synthgate.tables.types import ColumnType, Floats, to_numbers
 
 REMAINDER = ColumnType("float", "Float64")
 
@@ -93,7 +93,7 @@ def completed(
     """A frame with each remainder replaced by its column."""
     columns = frame.to_dict()
     for each in sums:
-        numbers = {name: to_numbers(columns[name].alias("")) for name in (each.column, *each.terms)}
+        numbers = {name: to_numbers(columns[name]) for name in (each.column, *each.terms)}
         columns[each.column] = types[each.column].from_numbers(
             each.value(numbers[each.column], numbers)
         )
@@ -101,7 +101,7 @@ def completed(
 
 
 def with_remainders(
-    found: Discovery, units: Units, spec: Spec, rng: np.random.Generator
+    found: Discovery, units: Units, table: Table, rng: np.random.Generator
 ) -> tuple[Discovery, tuple[Sum, ...]]:
     """The discovery with remainders, as its last parts, in place of the columns that are sums.
 
@@ -110,20 +110,20 @@ def with_remainders(
     """
     codec, limit = found.codec, cell_limit(len(found.codec.types))
     own = dict(_candidates(found, units, limit))
-    numbers = {name: to_numbers(unnamed(found.frame, name)) for name in own}
+    numbers = {name: to_numbers(found.frame[name]) for name in own}
     sentinels = {name: _sentinels(numbers[name], units) for name in own}
     names = sorted(own, key=lambda name: (bool(sentinels[name]), _nats(own[name], own[name])))
     plain = sum(not each for each in sentinels.values())
     rows = rng.permutation(units.size)[:_FIT_ROWS]
-    table = np.array([numbers[name][rows] for name in names])
+    matrix = np.array([numbers[name][rows] for name in names])
     cells, columns, sums = dict(codec.cells), found.frame.to_dict(), []
     for index, name in enumerate(names):
         parts = {part: each for part, each in cells.items() if part.column == name}
         longest = _longest_remainder(list(parts.values()), own[name])
-        if spec.column(name).levels is not None or longest < 0:
+        if table.domain(name).levels is not None or longest < 0:
             continue
-        target = np.where(np.isin(table[index], sentinels[name]), np.nan, table[index])
-        fitted = {names[i]: c for i, c in sparse_fit(table[: min(index, plain)], target).items()}
+        target = np.where(np.isin(matrix[index], sentinels[name]), np.nan, matrix[index])
+        fitted = {names[i]: c for i, c in sparse_fit(matrix[: min(index, plain)], target).items()}
         options = []
         for rank, terms in enumerate(_roundings(fitted, own, name)):
             each = _sum(name, terms, own[name], sentinels[name])
@@ -138,7 +138,7 @@ def with_remainders(
             cells[Part(name)], columns[name] = left, values
             mass = left.mass[left.lows < _FIRST_SENTINEL]
             is_exact = mass.max() > mass.sum() / 2
-            sums.append(_widened(each, codec.types[name], spec) if is_exact else each)
+            sums.append(_widened(each, codec.types[name], table) if is_exact else each)
     types = dict(codec.types) | {each.column: REMAINDER for each in sums}
     bounds = {name: ends for name, ends in codec.bounds.items() if Part(name) not in cells}
     changed = replace(found, codec=Codec(types, cells, bounds), frame=pl.DataFrame(columns))
@@ -150,7 +150,7 @@ def _candidates(found: Discovery, units: Units, limit: int) -> Iterator[tuple[st
     for name in found.codec.columns:
         column_type, cells = found.codec.types[name], found.codec.cells.get(Part(name))
         if cells is None:
-            cells = number_cells(unnamed(found.frame, name), column_type, units, limit)
+            cells = number_cells(found.frame[name], column_type, units, limit)
         if isinstance(cells, NumberCells) and cells.filled > 1:
             largest = max(abs(float(cells.lows[0])), abs(float(cells.highs[-1])))
             ticks = pl.Series([each.ticks for each in found.codec.sentinels(name)], dtype=pl.Int64)
@@ -228,16 +228,16 @@ def _keeps_spikes(
     return bool(lost.sum() <= _MAX_LOST_SPIKES * own.mass.sum())
 
 
-def _widened(each: Sum, column_type: ColumnType, spec: Spec) -> Sum:
+def _widened(each: Sum, column_type: ColumnType, table: Table) -> Sum:
     """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
     reach = 0 if column_type.kind == "time" else each.high - each.low
     low, high = each.low - reach, each.high + reach
     if each.low >= 0:
         low = max(low, each.low % each.step if each.step else 0)
-    ends = declared_bounds(each.column, column_type, spec.column(each.column))
+    ends = declared_bounds(each.column, column_type, table.domain(each.column))
     if ends is None and column_type.kind == "integer":
         ends = storable_range(column_type)
     if ends is not None:
-        least, most = exact_numbers(ends.alias(""))[0].tolist()
+        least, most = exact_numbers(ends)[0].tolist()
         low, high = max(low, least), min(high, most)
     return replace(each, low=float(low), high=float(high))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.codec.cells import Codes
+from synthgate.codec.numerics import Adam
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.exact.sample import Units
 from synthgate.generators.autoregressive.network import Network, Singles, blocks
 from synthgate.generators.autoregressive.parameters import Parameters
-from synthgate.generators.codec.cells import Codes
-from synthgate.generators.exact.sample import Units
-from synthgate.generators.numerics import Adam
-from synthgate.tables.types import Floats
 
 _RATE = 0.015
 _PRIOR_PRECISION = 24.0

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.numerics import ratio
-from synthgate.tables.event_time import HOUR, MONDAY, WEEK, Micros
-from synthgate.tables.types import Floats
+from synthgate.codec.numerics import ratio
+from synthgate.data.event_time import HOUR_US, MONDAY_US, WEEK_US, Micros
+from synthgate.data.types import Floats
 
-HOURS = WEEK // HOUR
-SHORTEST_RHYTHM = 6 * HOUR
+HOURS = WEEK_US // HOUR_US
+SHORTEST_RHYTHM = 6 * HOUR_US
 """A shorter span has a trend alone."""
 _RAKING_ROUNDS = 30
 
@@ -52,8 +52,8 @@ class Intensity:
         ends = self._worked_at_edges
         beyond = np.maximum(shares - 1, 0) * (ends[-1] - ends[0])
         weeks, rest = np.divmod(np.interp(shares, self.shares, ends) + beyond, self._week[-1])
-        within = np.interp(rest, self._week, np.arange(HOURS + 1) * HOUR)
-        return self._monday + weeks.astype(np.int64) * WEEK + within.astype(np.int64)
+        within = np.interp(rest, self._week, np.arange(HOURS + 1) * HOUR_US)
+        return self._monday + weeks.astype(np.int64) * WEEK_US + within.astype(np.int64)
 
     def open_hours(self) -> NDArray[np.bool_]:
         """The hours of the week with events, judged well inside the span, whose ends are vague."""
@@ -65,12 +65,12 @@ class Intensity:
 
     def _worked(self, local: Micros) -> Floats:
         """The integral of the weekly factors alone."""
-        weeks, rest = np.divmod(local - self._monday, WEEK)
-        return weeks * self._week[-1] + np.interp(rest / HOUR, np.arange(HOURS + 1), self._week)
+        weeks, rest = np.divmod(local - self._monday, WEEK_US)
+        return weeks * self._week[-1] + np.interp(rest / HOUR_US, np.arange(HOURS + 1), self._week)
 
     @property
     def _monday(self) -> int:
-        return self.edges[0] - (self.edges[0] - MONDAY) % WEEK
+        return self.edges[0] - (self.edges[0] - MONDAY_US) % WEEK_US
 
     @cached_property
     def _week(self) -> Floats:
@@ -98,8 +98,8 @@ def denoised_profile(counts: Floats, sigma: float, pilot: Floats) -> Floats:
 
 def _exposure(edges: Micros) -> Floats:
     """How often each hour of the week comes between one edge and the next."""
-    weeks, rest = np.divmod(edges - MONDAY, WEEK)
-    elapsed = weeks[:, None] + np.clip(rest[:, None] / HOUR - np.arange(HOURS), 0, 1)
+    weeks, rest = np.divmod(edges - MONDAY_US, WEEK_US)
+    elapsed = weeks[:, None] + np.clip(rest[:, None] / HOUR_US - np.arange(HOURS), 0, 1)
     return np.diff(elapsed, axis=0)
 
 

@@ -12,6 +12,8 @@ from typing import Literal
 
 import numpy as np
 
+from synthgate.data.event_time import MINUTE_US, EventAxis, Micros
+from synthgate.data.types import Floats
 from synthgate.generators.events.intensity import Intensity
 from synthgate.generators.events.summary import (
     GAP_PAIR_SENSITIVITY,
@@ -19,8 +21,6 @@ from synthgate.generators.events.summary import (
     Survey,
     Times,
 )
-from synthgate.tables.event_time import MINUTE, EventAxis, Micros
-from synthgate.tables.types import Floats
 
 _SHORTEST_OCTAVE, _LONGEST_OCTAVE = -24, 24
 _CLEAR_OF_NOISE = 4.5
@@ -53,7 +53,7 @@ class Irregular:
         rng: np.random.Generator,
     ) -> "Irregular":
         mean_gap = (intensity.edges[-1] - intensity.edges[0]) / rows
-        burst = min(1 / 20, 5 * MINUTE / mean_gap)
+        burst = min(1 / 20, 5 * MINUTE_US / mean_gap)
         burst = burst if grid < burst * mean_gap else 0.0
         # A seeded draw for each row would tie the rows together through their positions.
         dither = np.random.default_rng() if survey.curator.is_private else rng

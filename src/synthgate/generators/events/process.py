@@ -12,6 +12,18 @@ import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
+from synthgate.codec.state import State
+from synthgate.data.event_time import (
+    DAY_US,
+    HOUR_US,
+    MINUTE_US,
+    SECOND_US,
+    EventAxis,
+    Micros,
+    hour_of_week,
+)
+from synthgate.data.magnitudes import sentinels_of
+from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.generators.events.intensity import (
     HOURS,
@@ -22,17 +34,13 @@ from synthgate.generators.events.intensity import (
 from synthgate.generators.events.irregular import Irregular
 from synthgate.generators.events.regular import Regular, find_beat
 from synthgate.generators.events.summary import ROW_SENSITIVITY, Survey, Times, is_time
-from synthgate.generators.interface import Generator, State, Task
-from synthgate.tables.event_time import DAY, HOUR, MINUTE, SECOND, EventAxis, Micros, hour_of_week
-from synthgate.tables.magnitudes import sentinels_of
-from synthgate.tables.types import ColumnType, Floats, to_numbers
-
-BUDGET_SHARE = 0.15
+from synthgate.generators.interface import Generator, Task
+from synthgate.privacy.budget import SHARES
 
 _PILOT_ROWS = 40_000
 # Each divides the next, so a time lies on every grid up to its coarsest.
 _GRIDS = np.array(
-    [10**power for power in range(8)] + [MINUTE * n for n in (1, 5, 15, 30)] + [HOUR, DAY]
+    [10**power for power in range(8)] + [MINUTE_US * n for n in (1, 5, 15, 30)] + [HOUR_US, DAY_US]
 )
 
 
@@ -54,14 +62,14 @@ class ArrivalProcess:
         """Spend the rest of the budget. The task holds a random share `kept` of the real rows."""
         name = str(task.spec.time.column)
         pilot = generator.draw(_PILOT_ROWS, task.rng)
-        if name not in pilot.columns or not pilot.get_column(name).count():
+        if name not in pilot.columns or not pilot[name].count():
             raise InputError(f"The time column {name!r} has no times to learn from.")
         sentinels = {
             values.name: sentinels_of(to_numbers(values)).tolist()
             for values in pilot
             if values.name == name or values.dtype in (pl.Date, pl.Datetime)
         }
-        drawn = pilot.get_column(name).alias("")
+        drawn = pilot[name]
         drawn = drawn.filter(is_time(drawn, sentinels[name])).alias(name)
         axis = EventAxis.of(drawn, task.spec)
         rows = max(task.rows * len(drawn) / pilot.height, 2.0)
@@ -90,8 +98,8 @@ class ArrivalProcess:
 
     def in_order(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows by time, those without one last."""
-        times = frame.get_column(self.axis.column)
-        return frame[np.lexsort((self.axis.micros(times), times.alias("").is_null().to_numpy()))]
+        times = frame[self.axis.column]
+        return frame[np.lexsort((self.axis.micros(times), times.is_null().to_numpy()))]
 
     def state(self) -> State:
         settings = TypeAdapter(ArrivalProcess).dump_python(
@@ -111,7 +119,7 @@ def generator_task(task: Task) -> Task:
     if not curator.is_private:
         return task
     # The smaller account shares the list of events, so the whole one sees what it spends.
-    account = replace(curator.account, rho=curator.account.rho - BUDGET_SHARE * curator.rho_left)
+    account = replace(curator.account, rho=curator.account.rho - SHARES.events * curator.rho_left)
     return replace(task, curator=replace(curator, account=account))
 
 
@@ -134,8 +142,8 @@ def _coarsest(counts: Floats, rows: float) -> int:
 def _tick(axis: EventAxis, column_type: ColumnType) -> int:
     """The finest grid that the column can show."""
     if column_type.kind == "date":
-        return DAY
-    per_unit = axis.micros(pl.Series([1.0]))[0] if column_type.dtype.is_numeric() else SECOND
+        return DAY_US
+    per_unit = axis.micros(pl.Series([1.0]))[0] if column_type.dtype.is_numeric() else SECOND_US
     return max(round(column_type.step * per_unit), 1)
 
 
@@ -149,7 +157,7 @@ def _trend(pilot: Micros, grid: int, rows: float) -> tuple[Micros, Floats]:
     pieces = int(np.clip(rows / 500, 4, 64))
     if np.ptp(pilot) >= SHORTEST_RHYTHM:
         # A finer trend could not be told apart from the weekly pattern.
-        pieces = int(np.clip(np.ptp(pilot) // (4 * DAY), 1, pieces))
+        pieces = int(np.clip(np.ptp(pilot) // (4 * DAY_US), 1, pieces))
     edges = np.quantile(times, np.linspace(0, 1, pieces + 1))
     low, lowish, highish, high = np.quantile(times, [0.02, 0.06, 0.94, 0.98])
     first = max(low - (lowish - low) / 2, edges[0])
@@ -165,12 +173,12 @@ def _following(pilot: pl.DataFrame, name: str, sentinels: Mapping[str, list[floa
 
     def seconds(values: pl.Series) -> Floats:
         numbers = np.where(is_time(values, sentinels[values.name]), to_numbers(values), np.nan)
-        return numbers * (DAY / SECOND if values.dtype == pl.Date else 1)
+        return numbers * (DAY_US / SECOND_US if values.dtype == pl.Date else 1)
 
     dated = [values for values in pilot if values.dtype in (pl.Date, pl.Datetime)]
     if name not in [values.name for values in dated]:
         return []
-    event = seconds(pilot.get_column(name))
+    event = seconds(pilot[name])
     found = []
     for values in dated:
         other = seconds(values)

@@ -6,28 +6,28 @@ from typing import Literal
 
 import numpy as np
 
-from synthgate.generators.events.intensity import HOURS, Intensity
-from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, Survey, Times
-from synthgate.tables.event_time import (
-    DAY,
-    HOUR,
-    MINUTE,
-    MONDAY,
-    SECOND,
+from synthgate.data.event_time import (
+    DAY_US,
+    HOUR_US,
+    MINUTE_US,
+    MONDAY_US,
+    SECOND_US,
     EventAxis,
     Micros,
     hour_of_week,
 )
-from synthgate.tables.types import Floats
+from synthgate.data.types import Floats
+from synthgate.generators.events.intensity import HOURS, Intensity
+from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, Survey, Times
 
 # Rounder steps come first, since a tie goes to the first.
 STEPS = np.concatenate(
     [
-        np.arange(1, 29) * DAY,
-        np.arange(1, 24) * HOUR,
-        np.arange(1, 121) * MINUTE,
+        np.arange(1, 29) * DAY_US,
+        np.arange(1, 24) * HOUR_US,
+        np.arange(1, 121) * MINUTE_US,
         np.outer(10 ** np.arange(8, -1, -1), np.arange(1, 100)).ravel(),
-        SECOND // np.array([8, 16, 24, 30, 32, 60, 64, 120, 128, 256, 512, 1024]),
+        SECOND_US // np.array([8, 16, 24, 30, 32, 60, 64, 120, 128, 256, 512, 1024]),
     ]
 )
 STEPS = STEPS[np.sort(np.unique(STEPS, return_index=True)[1])]
@@ -60,10 +60,10 @@ class Regular:
     ) -> "Regular":
         step, per_tick = beat
         open_hours = intensity.open_hours()
-        if step > HOUR:
+        if step > HOUR_US:
             # Such ticks miss most hours anyway, and move among them when the clocks change.
             open_hours = np.repeat(open_hours.reshape(7, 24).any(axis=1), 24)
-        unit = next(unit for unit in (MINUTE, SECOND, step) if step % unit == 0)
+        unit = next(unit for unit in (MINUTE_US, SECOND_US, step) if step % unit == 0)
         phase = unit * survey.select(
             "phase", 0.25, 1, lambda times: phase_counts(times, step, unit)
         )
@@ -75,8 +75,8 @@ class Regular:
         )
         skips = _unthinned(noisy.values, noisy.sigma, 1 - (1 - kept) ** per_tick)
         local = intensity.inverse(np.array([0.5 / events]))
-        start = int((local if step % DAY == 0 else axis.instants(local))[0])
-        first = start + (phase + MONDAY - start + step // 2) % step - step // 2
+        start = int((local if step % DAY_US == 0 else axis.instants(local))[0])
+        first = start + (phase + MONDAY_US - start + step // 2) % step - step // 2
         return cls(first, step, per_tick, events, open_hours.tolist(), skips.tolist())
 
     def clock(
@@ -109,10 +109,10 @@ class _Clock:
         ticks = self._tick + np.cumsum(rng.integers(np.r_[0, _SKIPS][cells], _SKIPS[cells]) + 1)
         self._tick = ticks[-1]
         times = process.first + ticks * process.step
-        times = self._axis.instants(times) if process.step % DAY == 0 else times
+        times = self._axis.instants(times) if process.step % DAY_US == 0 else times
         is_open = np.array(process.open_hours)[hour_of_week(self._axis.local(times))]
         # Noise can close every hour that the ticks fall in.
-        never_open = not is_open.any() and np.ptp(times) > HOURS * HOUR
+        never_open = not is_open.any() and np.ptp(times) > HOURS * HOUR_US
         return times if never_open else times[is_open]
 
 
@@ -153,8 +153,8 @@ def crowded_ticks(times: Times, per_tick: int) -> int:
 
 
 def phase_counts(times: Times, step: int, unit: int) -> Micros:
-    line = times.local if step % DAY == 0 else times.instants
-    return np.bincount((line - MONDAY + unit // 2) % step // unit, minlength=step // unit)
+    line = times.local if step % DAY_US == 0 else times.instants
+    return np.bincount((line - MONDAY_US + unit // 2) % step // unit, minlength=step // unit)
 
 
 def skip_counts(times: Times, step: int, open_hours: np.ndarray) -> Micros:

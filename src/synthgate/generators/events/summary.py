@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from synthgate.data.event_time import EventAxis, Micros
+from synthgate.data.types import to_numbers
 from synthgate.privacy.curator import Curator, Noisy, Sealed
-from synthgate.tables.event_time import EventAxis, Micros
-from synthgate.tables.types import to_numbers
 
 ROW_SENSITIVITY = 1.0
 GAP_SENSITIVITY = math.hypot(1, 2)
@@ -35,7 +35,7 @@ class Times:
 
     @classmethod
     def of(cls, axis: EventAxis, sentinels: list[float], frame: pl.DataFrame) -> "Times":
-        values = frame.get_column(axis.column).alias("")
+        values = frame[axis.column]
         return cls(axis, (axis.micros(values.filter(is_time(values, sentinels))),))
 
     def __add__(self, other: "Times") -> "Times":

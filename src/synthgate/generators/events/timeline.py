@@ -7,11 +7,12 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from synthgate.data.event_time import DAY_US, WEEK_US, Micros, hour_of_week
+from synthgate.data.types import to_numbers
+from synthgate.expressions.regions import Region
 from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.events.summary import is_time
-from synthgate.generators.interface import Generator, Region
-from synthgate.tables.event_time import DAY, WEEK, Micros, hour_of_week
-from synthgate.tables.types import to_numbers
+from synthgate.generators.interface import Generator
 
 _LARGEST_BLOCK = 20_000
 _FEWEST_STRETCHES = 10
@@ -63,7 +64,9 @@ class Timeline:
         local = self._axis.local(instants)
         start, end = self._process.span
         # A lap of whole weeks or days brings the same hours round again.
-        cycle = WEEK if end - start > 4 * WEEK else DAY if end - start > 0.8 * DAY else 1
+        cycle = (
+            WEEK_US if end - start > 4 * WEEK_US else DAY_US if end - start > 0.8 * DAY_US else 1
+        )
         lap = math.ceil((end - start) / cycle) * cycle
         laps = np.zeros_like(local) if self._fill else np.maximum(local - start, 0) // lap
         places = (local - start - laps * lap).clip(0, end - start)
@@ -72,7 +75,7 @@ class Timeline:
         frames = []
         for chosen in (part == number for number in np.unique(part)):
             frame = self._rows_near(start + places[chosen], rng)
-            own = self._axis.local(self._axis.micros(frame.get_column(self._axis.column)))
+            own = self._axis.local(self._axis.micros(frame[self._axis.column]))
             order = _matched(own, places[chosen], hour_of_week(local[chosen]), end - start)
             frames.append(self._moved(frame[order], instants[chosen]))
         return frames
@@ -97,15 +100,15 @@ class Timeline:
     def _moved(self, frame: pl.DataFrame, instants: Micros) -> pl.DataFrame:
         """The rows at these times, with the times that follow the event moved by as much."""
         axis = self._axis
-        own = axis.micros(frame.get_column(axis.column))
-        days = (axis.local(instants) // DAY - axis.local(own) // DAY) * DAY
+        own = axis.micros(frame[axis.column])
+        days = (axis.local(instants) // DAY_US - axis.local(own) // DAY_US) * DAY_US
         moved = []
         for name, column_type in self._process.types.items():
-            values = frame.get_column(name).alias("")
+            values = frame[name]
             micros = axis.micros(values) + (days if column_type.kind == "date" else instants - own)
             moves = is_time(values, self._process.sentinels.get(name, []))
             shifted = replace(axis, column=name).values(micros * moves.to_numpy(), column_type)
-            moved.append(shifted.alias("").zip_with(moves, values).alias(name))
+            moved.append(shifted.zip_with(moves, values).alias(name))
         return frame.with_columns(moved)
 
 
@@ -113,10 +116,10 @@ def _matched(row_times: Micros, event_places: Micros, event_hours: Micros, span:
     """For each event, a row of the same stretch of the span and, if one is left, hour and day."""
     count = row_times.size
     # Under a week, a row's own time says more than its weekday and hour.
-    by_calendar = span > WEEK
+    by_calendar = span > WEEK_US
     # Stretches are parts of the whole span, so a short block is not cut too fine to match hours.
     fewest = math.ceil(_FEWEST_STRETCHES * (np.ptp(event_places) + 1) / (span + 1))
-    stretches = int(np.clip(min(count / 300, np.ptp(event_places) / WEEK), fewest, 256))
+    stretches = int(np.clip(min(count / 300, np.ptp(event_places) / WEEK_US), fewest, 256))
 
     def ranked(times: Micros, hours: Micros) -> tuple[Micros, Micros]:
         order = np.argsort(times, kind="stable")

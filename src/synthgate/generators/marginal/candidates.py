@@ -6,15 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
+from synthgate.codec.contingency import Scope, cells_of
 from synthgate.generators.marginal.grouping import Axis
 from synthgate.generators.marginal.marginals import Query
-from synthgate.generators.marginal.triangulation import (
-    Scope,
-    cells_of,
-    model_cells,
-    neighbours_of,
-    roots_of,
-)
+from synthgate.generators.marginal.triangulation import model_cells, neighbours_of, roots_of
 
 MAX_MODEL_CELLS = 20_000_000
 """No field is larger than this, whatever its number of variables."""

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.marginal.triangulation import Scope, cells_of, junction_tree
-from synthgate.generators.numerics import ratio
-from synthgate.tables.types import Floats
+from synthgate.codec.contingency import Scope, cells_of, flat_codes, project, spread
+from synthgate.codec.numerics import ratio
+from synthgate.data.types import Floats
+from synthgate.generators.marginal.triangulation import junction_tree
 
 Correction = Callable[[Scope, Floats], Floats]
 """From a scope and the field's marginal on it, the table by which to multiply its factor."""
@@ -112,40 +113,6 @@ class Field:
     def _distribute(self) -> None:
         for index in range(len(self._cliques)):
             self._send(index, upward=False)
-
-
-def project(table: Floats, scope: Scope, onto: Scope) -> Floats:
-    """Sum out the other variables, by matrix products: `sum` is slow over many short axes."""
-    kept: list[int] = []
-    shape, run = table.shape, 1
-    for variable, size in zip(scope, shape, strict=True):
-        if variable not in onto:
-            run *= size
-            continue
-        if run > 1:
-            table = np.ones(run) @ table.reshape(math.prod(kept), run, -1)
-        kept.append(size)
-        run = 1
-    return (table.reshape(-1, run) @ np.ones(run)).reshape(kept)
-
-
-def spread(table: Floats, scope: Scope, over: Scope) -> Floats:
-    """The table with axes of length one for the other variables of a wider scope."""
-    return table.reshape([table.shape[scope.index(v)] if v in scope else 1 for v in over])
-
-
-def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int32]:
-    """Each row's place in the flattened table over `scope`."""
-    flat = np.zeros(codes.shape[1], np.int32)
-    for variable in scope:
-        flat *= sizes[variable]
-        flat += codes[variable]
-    return flat
-
-
-def count(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int64]:
-    counts = np.bincount(flat_codes(codes, scope, sizes), minlength=cells_of(scope, sizes))
-    return counts.reshape([sizes[variable] for variable in scope])
 
 
 def draw_given(

@@ -10,24 +10,26 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
+from synthgate.codec.cells import Cells, Codes, LevelCells
+from synthgate.codec.parts import Part
+from synthgate.codec.state import State
+from synthgate.codec.table import Codec, Condition, impossible
+from synthgate.data.binning import POOLED
+from synthgate.data.types import ColumnType, Floats
+from synthgate.discovery.cells.noisy.cells import NOTABLE, discover
+from synthgate.discovery.cells.noisy.sample import SealedSample
+from synthgate.discovery.cells.noisy.variables import moment_bounds, variables_of
 from synthgate.errors import InputError
-from synthgate.generators.codec.cells import Cells, Codes, LevelCells
-from synthgate.generators.codec.parts import Part
-from synthgate.generators.codec.table import Codec, Condition, impossible
-from synthgate.generators.interface import Objective, Regions, State, Task
+from synthgate.expressions.regions import Regions
+from synthgate.generators.interface import Objective, Task
 from synthgate.generators.marginal.candidates import MAX_MODEL_CELLS
-from synthgate.generators.marginal.discovery import NOTABLE, discover
 from synthgate.generators.marginal.field import Field
 from synthgate.generators.marginal.grouping import Axis
 from synthgate.generators.marginal.marginals import Fit
+from synthgate.generators.marginal.parameter_uncertainty import ParameterUncertainty
 from synthgate.generators.marginal.penalty import broken_share, penalised
-from synthgate.generators.marginal.replicates import Doubt
-from synthgate.generators.marginal.sample import Sample
 from synthgate.generators.marginal.selection import Schedule, Selection
 from synthgate.generators.marginal.triangulation import model_cells
-from synthgate.generators.marginal.variables import moment_bounds, variables_of
-from synthgate.tables.binning import POOLED
-from synthgate.tables.types import ColumnType, Floats
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ class MarginalGenerator:
 
     codec: Codec
     field: Field
-    doubt: Doubt
+    doubt: ParameterUncertainty
     counts: list[Floats]
     """For each variable, the measured rows in each cell."""
     objective: Objective
@@ -56,7 +58,14 @@ class MarginalGenerator:
             broken = broken_share(codec, field, task.broken, task.rng)
         counts = [task.rows * shares for shares in fit.shares]
         objective = Objective("kl", fit.divergence(), penalty, broken)
-        return cls(codec, field, Doubt.of(fit, task.curator.max_rows), counts, objective, hidden)
+        return cls(
+            codec,
+            field,
+            ParameterUncertainty.of(fit, task.curator.max_rows),
+            counts,
+            objective,
+            hidden,
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -137,7 +146,7 @@ class MarginalGenerator:
             for key in ("factor", "noise")
         )
         members = _tables(state, "member_noise", [c.mass.shape for c in codec.cells.values()])
-        doubt = Doubt(max(1.0, float(state.settings["units"])), members, noise)
+        doubt = ParameterUncertainty(max(1.0, float(state.settings["units"])), members, noise)
         counts = _tables(state, "counts", [(size,) for size in sizes])
         field = Field(sizes, factors)
         if not math.isfinite(field.log_mass):
@@ -168,15 +177,15 @@ def _check(task: Task) -> None:
 
 def _measured(task: Task) -> tuple[Codec, Fit, dict[str, float]]:
     """Everything that touches the private rows."""
-    sample = Sample.take(task.curator, list(task.types), task.rows)
+    sample = SealedSample.take(task.curator, list(task.types), task.rows)
     logger.info("Discovering levels, bounds and bins")
-    findings = discover(sample, variables_of(task.types, task.spec), task.types)
+    findings = discover(sample, variables_of(task.table), task.types)
     schedule = Schedule.of(task.curator, max(len(findings), 1), sample.rows)
     axes = {v.part: Axis.of(found, schedule.sigma, sample.rows) for v, found in findings.items()}
     # With the longest axes last, NumPy's inner loops over a clique are longest.
     axes = dict(sorted(axes.items(), key=lambda item: item[1].cells.size))
     cells = {part: axis.cells for part, axis in axes.items()}
-    codec = Codec(task.types, cells, moment_bounds(task.types, task.spec))
+    codec = Codec(task.types, cells, moment_bounds(task.table))
     fit = Fit(list(axes.values()))
     Selection(sample, codec, schedule, task.spec.generator.target, task.rng).improve(fit)
     hidden = {

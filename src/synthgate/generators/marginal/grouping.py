@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.codec.cells import Cells, LevelCells
-from synthgate.generators.marginal.histogram import Tally
-from synthgate.generators.marginal.survey import Finding
-from synthgate.tables.types import Floats
+from synthgate.codec.cells import Cells, LevelCells
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
+from synthgate.discovery.cells.noisy.searches import Finding
 
 RESOLUTIONS = (None, 8, 5)
 """The numbers of groups at which an ordered variable can be measured; None is all its cells."""
@@ -44,7 +44,7 @@ class Axis:
     """One variable of the joint model."""
 
     cells: Cells
-    tally: Tally
+    tally: NoisyCounts
     """What discovery counted in each cell."""
     member_variances: Floats
     groupings: tuple[Grouping, ...]

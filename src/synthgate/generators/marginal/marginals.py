@@ -7,12 +7,12 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.marginal.denoise import denoised, nonnegative
-from synthgate.generators.marginal.field import Field, project, spread
+from synthgate.codec.contingency import Scope, project, spread
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
+from synthgate.generators.marginal.field import Field
 from synthgate.generators.marginal.grouping import Axis, Grouping
-from synthgate.generators.marginal.histogram import Tally, sums_by
-from synthgate.generators.marginal.triangulation import Scope
-from synthgate.tables.types import Floats
 
 _SLACK = 0.02
 _NUDGES = 8
@@ -143,7 +143,7 @@ class Fit:
         target = nudged(target, margins, measurement.sigma / self.rows)
         return replace(measurement, target=raked(target, margins, 1))
 
-    def _pooled(self, variable: int) -> Tally:
+    def _pooled(self, variable: int) -> NoisyCounts:
         """Weighted least squares over discovery's counts and every measurement's margin."""
         tally = self.axes[variable].tally
         precision, weighted = np.diag(1 / tally.variances), tally.counts / tally.variances
@@ -158,7 +158,7 @@ class Fit:
         counts, with_total = covariance @ weighted, covariance.sum(axis=1)
         # The counts must add up to the rows, and those known least well give way most.
         counts += with_total / with_total.sum() * (self.rows - counts.sum())
-        return Tally(counts, np.diag(covariance))
+        return NoisyCounts(counts, np.diag(covariance))
 
     def _total(self) -> float:
         """The number of rows, from the sum of every table that was measured."""
@@ -195,7 +195,7 @@ def raked(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
     return table
 
 
-def shares_of(tally: Tally) -> Floats:
+def shares_of(tally: NoisyCounts) -> Floats:
     """Shares that are all above zero, so that every cell can be a condition."""
     counts = np.maximum(nonnegative(tally.counts), 0.05)
     return counts / counts.sum()

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.generators.codec.table import Codec
-from synthgate.generators.marginal.field import Field, count
+from synthgate.codec.contingency import count
+from synthgate.codec.table import Codec
+from synthgate.generators.marginal.field import Field
 from synthgate.generators.marginal.marginals import fit_to
 
 Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]

@@ -10,17 +10,17 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.generators.codec.table import Codec
+from synthgate.codec.contingency import count
+from synthgate.codec.table import Codec
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.sample import Rows, SealedSample
 from synthgate.generators.marginal.candidates import MAX_ORDER, Candidates
-from synthgate.generators.marginal.field import count
 from synthgate.generators.marginal.marginals import Fit, Query
-from synthgate.generators.marginal.sample import Rows, Sample
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.tables.types import Floats
 
 logger = logging.getLogger(__name__)
 
-SELECTION_SHARE = 0.15
 MARGINALS_PER_VARIABLE = 2.3
 """At a clarity of 1,500, which is that of 40,000 rows and 15 columns at ε = 1."""
 _BATCHES = 20
@@ -48,14 +48,14 @@ class Schedule:
         each = min(MARGINALS_PER_VARIABLE * (clarity / 1500) ** 0.3, 4.0, variables / 3)
         marginals = max(round(each * variables), variables - 1, 1)
         rho = curator.rho_left / marginals
-        return cls(marginals, rho, curator.sigma(1, (1 - SELECTION_SHARE) * rho))
+        return cls(marginals, rho, curator.sigma(1, (1 - SHARES.selection) * rho))
 
 
 @dataclass(frozen=True)
 class Selection:
     """Measures, batch by batch, the marginals on which the field is furthest from the rows."""
 
-    sample: Sample
+    sample: SealedSample
     codec: Codec
     schedule: Schedule
     target: str | None
@@ -99,7 +99,7 @@ class Selection:
                 self.sample.sealed,
                 partial(gains.weighted, weights, places),
                 sensitivity=1,
-                rho=price * SELECTION_SHARE * self.schedule.rho,
+                rho=price * SHARES.selection * self.schedule.rho,
                 purpose="choice of a marginal",
             )
             query = queries[places[index]]
@@ -113,7 +113,7 @@ class Selection:
         price = float(np.clip((cells / _TYPICAL_CELLS) ** (2 / 3), _CHEAPEST, 2.0))
         parts = list(self.codec.cells)
         names = [parts[variable].column for variable in query.scope]
-        price *= (1 - SELECTION_SHARE) * (_TARGET_PRICE if self.target in names else 1)
+        price *= (1 - SHARES.selection) * (_TARGET_PRICE if self.target in names else 1)
         is_last = self._marginals_left - price < 0.5
         noisy = self.sample.curator.measure(
             self.sample.sealed,

@@ -1,10 +1,10 @@
 """The cliques that exact inference needs for a set of marginals, and what they cost."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-Scope = tuple[int, ...]
+from synthgate.codec.contingency import Scope, cells_of
+
 """Variables by number, in rising order. A table over a scope has its axes in that order."""
 
 
@@ -14,10 +14,6 @@ class Clique:
     parent: int | None
     separator: Scope
     """The variables it shares with its parent."""
-
-
-def cells_of(scope: Iterable[int], sizes: Sequence[int]) -> int:
-    return math.prod([sizes[variable] for variable in scope])
 
 
 def neighbours_of(scopes: Iterable[Scope], variables: int) -> list[set[int]]:

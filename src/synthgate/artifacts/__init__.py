@@ -1,0 +1,1 @@
+"""What a release folder holds: the manifest, the report and the signature."""

@@ -1,0 +1,123 @@
+"""`manifest.synth.json`. `python -m synthgate.artifacts.manifest` prints its JSON Schema."""
+
+import json
+from typing import Any, Literal
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from synthgate.artifacts.attestation import PAYLOAD_TYPE, PREDICATE_TYPE
+from synthgate.artifacts.findings import Findings, Record
+from synthgate.generators.interface import Objective
+from synthgate.privacy.events import PrivacyEvent
+
+
+class Trace(Record):
+    id: str
+    """Also on the ledger's entry for this run."""
+    started: str
+    attempt: int
+    """Which release of this data set it is. Each attempt is one more chance of a false pass."""
+    spec: dict[str, Any]
+    """The settings that were given. A spec is public."""
+
+
+class Column(Record):
+    name: str
+    type: str | None
+    not_modelled: str | None = None
+    """Why it holds placeholders and is not gated."""
+    pooled: float | None = None
+    """The share of rows in levels too rare to publish."""
+    hidden: float | None = None
+    """The largest share of rows that may have rare values which the noise hid from the model."""
+    is_empty: bool = False
+
+
+class Dataset(Record):
+    name: str
+    rows: int
+    """Synthetic rows."""
+    columns: list[Column]
+    dropped: list[str]
+    units: dict[str, dict[str, str]]
+    conversions: list[dict[str, Any]]
+    formula_escape: str | None = None
+    """What the data file puts before a text that a spreadsheet would otherwise run as a formula."""
+
+
+class Engine(Record):
+    generator: str | None
+    """`external` for another tool's table, and null if the run stopped before fitting."""
+    theta_ref: str | None = None
+    objective: Objective | None = None
+    repairs: dict[str, int] = {}
+    rejections: dict[str, int] = {}
+    n_eff_weights: float | None = None
+    W_norm: float | None = None
+    seeds: dict[str, int]
+    """Of fitting, sampling and resampling. Privacy noise and the private split have none."""
+    rng: str = "PCG64"
+    versions: dict[str, str]
+
+
+class Privacy(Record):
+    epsilon: float
+    """Of this folder, its model included. Infinite without differential privacy."""
+    delta: float
+    unit: str
+    max_rows: int | None
+    eps_total: float
+    """Of every run on this data set so far, for each `unit`. Infinite if one protected another."""
+    eps_charged: float | None = None
+    """The sum of ε over all units, which the cap binds, if that made `eps_total` infinite."""
+    delta_total: float
+    eps_cap: float
+    delta_cap: float
+    accountant: str
+    runs_without_dp: int
+    """Runs on this data set, this one included, that no ε bounds."""
+    composition: str
+    """How the events add up to `epsilon`."""
+    events: list[PrivacyEvent]
+
+
+class Sign(Record):
+    signed: bool
+    key_id: str | None
+    algorithm: Literal["ed25519"] = "ed25519"
+    payload_type: str = PAYLOAD_TYPE
+    predicate_type: str = PREDICATE_TYPE
+
+
+class Manifest(Findings):
+    """A synthgate release."""
+
+    version: Literal[1, 2] = 2
+    """What version 2 added has a default, so that version 1 loads as it is."""
+    trace: Trace
+    dataset: Dataset
+    engine: Engine
+    privacy: Privacy
+    sign: Sign
+
+
+class _Schema(GenerateJsonSchema):
+    def float_schema(self, schema: Any) -> JsonSchemaValue:
+        return {"anyOf": [{"type": "number"}, {"enum": ["Infinity", "-Infinity", "NaN"]}]}
+
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        # Only some versions of pydantic add a dataclass's docstring.
+        return {k: v for k, v in super().dataclass_schema(schema).items() if k != "description"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def manifest_schema() -> dict[str, Any]:
+    schema = Manifest.model_json_schema(schema_generator=_Schema)
+    required = ["version", *schema["required"]]
+    return {"$schema": _Schema.schema_dialect, **schema, "required": required}
+
+
+if __name__ == "__main__":
+    print(json.dumps(manifest_schema(), indent=1, ensure_ascii=False))

@@ -1,0 +1,73 @@
+"""One offline HTML page for a release or an evaluation."""
+
+import html
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from synthgate.artifacts.findings import Findings
+from synthgate.artifacts.manifest import Manifest
+from synthgate.artifacts.report import wording
+from synthgate.gate.verdict import Contract
+
+_PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
+
+
+@dataclass(frozen=True)
+class _Gauge:
+    """An interval and its tolerance, as percentages along an axis from `start` to `end`."""
+
+    start: float
+    end: float
+    low: float
+    width: float
+    tolerance: float
+    is_floor: bool
+
+
+def render(findings: Findings, *, embedded: bool = False) -> str:
+    """The page, or with `embedded` a frame around it that keeps its styles out of a notebook's."""
+    manifest = findings if isinstance(findings, Manifest) else None
+    page: str = _template().render(
+        found=findings,
+        manifest=manifest,
+        unmeasured=[name for name in _PANEL_METRICS if name not in findings.metrics],
+    )
+    if not embedded:
+        return page
+    style = "width:100%;height:640px;border:1px solid #ccc"
+    return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+@cache
+def _template() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("synthgate.artifacts.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": wording.number, "gauge": _gauge, "percent": _percent}
+    environment.tests["gauged"] = lambda contract: "interval" in contract.evidence
+    environment.globals |= {"wording": wording, "infinity": math.inf}
+    return environment.get_template("page.html")
+
+
+def _gauge(contract: Contract) -> _Gauge:
+    assert contract.tolerance is not None
+    (low, high), tolerance = contract.evidence["interval"], contract.tolerance
+    is_floor = contract.evidence["is_floor"]
+    if is_floor:
+        start, end = max(min(1 - 2 * (1 - tolerance), low - 0.01), 0.0), 1.0
+    else:
+        start, end = min(low, 0.0), max(2 * tolerance, 1.05 * high) or 1.0
+    left, right, limit = (_percent(x - start, end - start) for x in (low, high, tolerance))
+    return _Gauge(start, end, left, right - left, limit, is_floor)
+
+
+def _percent(part: float | None, whole: float) -> float:
+    return round(min(max(100 * part / whole, 0.0), 100.0), 1) if part and whole else 0.0

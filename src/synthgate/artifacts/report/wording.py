@@ -1,0 +1,92 @@
+"""Plain words for a result, shared by the page and the command line's summary."""
+
+import math
+
+from synthgate.artifacts.findings import Findings
+from synthgate.artifacts.manifest import Manifest
+
+RESULTS = {
+    "pass": "pass",
+    "fail": "FAIL",
+    "inconclusive": "inconclusive",
+    "not_applicable": "does not apply",
+}
+COMPONENTS = {
+    "model": "fitting the model",
+    "sampling": "finite rows",
+    "dp": "privacy noise",
+    "align": "the time base",
+    "eval": "the estimator",
+    "env": "declared scenarios",
+}
+_LISTED = 8
+
+
+def number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def meaning(findings: Findings) -> str:
+    """What the verdict means for the reader, in one or two sentences."""
+    is_release = isinstance(findings, Manifest)
+    if findings.verdict.result == "pass":
+        count = len(findings.waivers)
+        met = "Every blocking contract is met"
+        met += f", with {count} waiver{'s' * (count > 1)}." if count else "."
+        if is_release:
+            return f"{met} The data is signed and may be handed over."
+        unjudged = "" if findings.verdict.privacy_ok else " Privacy was not judged: see --holdout."
+        return f"{met}{unjudged}"
+    withheld = " No data was written, and nothing was signed." if is_release else ""
+    if findings.verdict.result == "fail":
+        return f"At least one contract is clearly broken.{withheld}"
+    if not any(contract.blocks for contract in findings.contracts):
+        return f"No distance was judged against a tolerance.{withheld}"
+    return f"The evidence cannot show that every contract is met.{withheld}"
+
+
+def promise(manifest: Manifest) -> str:
+    privacy = manifest.privacy
+    if math.isinf(privacy.epsilon):
+        return "No differential privacy (ε = ∞). Disclosure tests stand in for it, and prove less."
+    whom = "row" if privacy.unit == "row" else f"{privacy.unit} (up to {privacy.max_rows} rows)"
+    return f"ε = {privacy.epsilon:g}, δ = {privacy.delta:g} for each {whom}. {total(manifest)}"
+
+
+def total(manifest: Manifest) -> str:
+    privacy = manifest.privacy
+    if privacy.eps_charged is None:
+        return f"The data set has used ε = {privacy.eps_total:g} of {privacy.eps_cap:g}."
+    return (
+        "Earlier runs on the data set protected another unit, so no total ε holds for each "
+        f"{privacy.unit}. Its runs add up to ε = {privacy.eps_charged:g} of {privacy.eps_cap:g}."
+    )
+
+
+def not_kept(manifest: Manifest) -> list[str]:
+    dataset, lines = manifest.dataset, []
+    if dataset.dropped:
+        lines.append(f"Left out: {_listed(dataset.dropped)}.")
+    if fresh := [column.name for column in dataset.columns if column.not_modelled]:
+        lines.append(f"Not modelled or gated, and filled with made-up values: {_listed(fresh)}.")
+    if pooled := [f"{c.name} ({c.pooled:.1%})" for c in dataset.columns if c.pooled]:
+        lines.append(f"Rare levels are pooled as “(other)” in {_listed(pooled)}.")
+    if hidden := [f"{c.name} (up to {c.hidden:.1%})" for c in dataset.columns if c.hidden]:
+        lines.append(f"The noise may have hidden rare values of {_listed(hidden)}.")
+    if empty := [column.name for column in dataset.columns if column.is_empty]:
+        lines.append(f"Null in every synthetic row: {_listed(empty)}.")
+    if sparse := [name for m in manifest.metrics.values() for name in m.details.get("sparse", ())]:
+        lines.append(
+            f"Too few filled cells for their values to be judged in full: {_listed(sparse)}."
+        )
+    lines.append("One person's history across rows is not kept: rows are judged one at a time.")
+    return lines
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _LISTED
+    return ", ".join(names[:_LISTED]) + (f" and {rest} more" if rest > 0 else "")

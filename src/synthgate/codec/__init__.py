@@ -1,0 +1,1 @@
+"""Columns as numbered cells, and back: the form in which generators learn and draw."""

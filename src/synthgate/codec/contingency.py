@@ -1,0 +1,50 @@
+"""Tables of counts over some of a codec's variables."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.data.types import Floats
+
+Scope = tuple[int, ...]
+"""The variables of a table, by number."""
+
+
+def cells_of(scope: Iterable[int], sizes: Sequence[int]) -> int:
+    return math.prod([sizes[variable] for variable in scope])
+
+
+def project(table: Floats, scope: Scope, onto: Scope) -> Floats:
+    """Sum out the other variables, by matrix products: `sum` is slow over many short axes."""
+    kept: list[int] = []
+    shape, run = table.shape, 1
+    for variable, size in zip(scope, shape, strict=True):
+        if variable not in onto:
+            run *= size
+            continue
+        if run > 1:
+            table = np.ones(run) @ table.reshape(math.prod(kept), run, -1)
+        kept.append(size)
+        run = 1
+    return (table.reshape(-1, run) @ np.ones(run)).reshape(kept)
+
+
+def spread(table: Floats, scope: Scope, over: Scope) -> Floats:
+    """The table with axes of length one for the other variables of a wider scope."""
+    return table.reshape([table.shape[scope.index(v)] if v in scope else 1 for v in over])
+
+
+def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int32]:
+    """Each row's place in the flattened table over `scope`."""
+    flat = np.zeros(codes.shape[1], np.int32)
+    for variable in scope:
+        flat *= sizes[variable]
+        flat += codes[variable]
+    return flat
+
+
+def count(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int64]:
+    counts = np.bincount(flat_codes(codes, scope, sizes), minlength=cells_of(scope, sizes))
+    return counts.reshape([sizes[variable] for variable in scope])

@@ -1,0 +1,90 @@
+"""The levels and bounds that a spec declares, as values of their column."""
+
+import math
+from collections.abc import Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.schema import Domain
+from synthgate.data.types import ColumnType
+from synthgate.errors import InputError
+from synthgate.spec.columns import Value
+
+
+def declared_levels(name: str, column_type: ColumnType, domain: Domain) -> pl.Series | None:
+    if domain.levels is None:
+        return None
+    levels = declared_values(name, column_type, domain.levels, "levels")
+    return levels.unique(maintain_order=True).alias(name)
+
+
+def declared_bounds(name: str, column_type: ColumnType, domain: Domain) -> pl.Series | None:
+    """The lowest and the highest value that the column can hold within its bounds."""
+    if domain.bounds is None or not column_type.is_ordered:
+        return None
+    low, high = domain.bounds
+    if column_type.dtype.is_numeric() and isinstance(low, int | float):
+        low, high = (
+            _inwards(low, high, column_type) if isinstance(high, int | float) else (low, high)
+        )
+    ends = declared_values(name, column_type, (low, high), "bounds")
+    if ends.item(0) > ends.item(1):
+        raise InputError(f"No value of {name!r} lies within its bounds; widen or reorder them.")
+    return ends
+
+
+def storable_range(integers: ColumnType) -> pl.Series:
+    dtype: Any = integers.dtype
+    return pl.select(pl.concat([dtype.min(), dtype.max()])).to_series()
+
+
+def _inwards(low: float, high: float, column_type: ColumnType) -> tuple[Value, Value]:
+    if column_type.kind == "integer":
+        least, most = storable_range(column_type)
+        return max(math.ceil(low), least), min(math.floor(high), most)
+    if column_type.decimals is None:
+        return low, high
+    first, last = (Decimal(str(end)).scaleb(column_type.decimals) for end in (low, high))
+    return (
+        f"{math.ceil(first)}e-{column_type.decimals}",
+        f"{math.floor(last)}e-{column_type.decimals}",
+    )
+
+
+def declared_values(
+    name: str, column_type: ColumnType, values: Sequence[Value], key: str
+) -> pl.Series:
+    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    try:
+        if column_type.kind == "boolean":
+            truths = {"true": True, "false": False, "1": True, "0": False}
+            return pl.Series([truths[text.lower()] for text in texts]).alias(name)
+        if column_type.kind == "duration":
+            return column_type.from_numbers(np.array(texts, dtype=np.float64)).alias(name)
+        if column_type.dtype.is_temporal():
+            moments = [_moment(text, column_type) for text in texts]
+            return pl.Series(moments, dtype=column_type.dtype).alias(name)
+        if column_type.kind == "integer":
+            texts = [text.removesuffix(".0") for text in texts]
+        return pl.Series(texts).cast(column_type.dtype).alias(name)
+    except (KeyError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        raise InputError(
+            f"The {key} of {name!r} are not all of its type, {column_type.kind}; "
+            "correct them or declare the column's type."
+        ) from None
+
+
+def _moment(text: str, column_type: ColumnType) -> date | time:
+    if column_type.kind == "time":
+        return time.fromisoformat(text)
+    moment = datetime.fromisoformat(text)
+    if column_type.kind == "date":
+        return moment.date()
+    if column_type.time_zone is None:
+        return moment.replace(tzinfo=None)
+    return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(column_type.time_zone))

@@ -1,0 +1,142 @@
+"""Cells on which a column is compared: quantile bins, or the commonest levels and the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.data.types import ColumnType, Floats, is_ordered, to_numbers
+
+Codes = NDArray[np.intp]
+
+POOLED = "(other)"
+"""The level that a generator writes in place of levels too rare to publish."""
+
+LEVELS = 50
+"""How many levels of a text column get cells of their own, unless more or fewer are asked for."""
+
+_NULL = "(null)"
+# Below this many cuts, comparing every value with each cut beats a binary search per value.
+_FEW_CUTS = 64
+_ROWS_PER_DISCRETE_VALUE = 10
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Cell 0 is null; cell i + 1 is cuts[i - 1] < x <= cuts[i], open at both far ends."""
+
+    cuts: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.cuts) + 2
+
+    def codes(self, values: pl.Series) -> Codes:
+        numbers = to_numbers(values)
+        present = ~np.isnan(numbers)
+        if len(self.cuts) > _FEW_CUTS:
+            return (np.searchsorted(self.cuts, numbers) + 1) * present
+        codes = present.view(np.uint8)
+        for cut in self.cuts:
+            codes += (numbers > cut).view(np.uint8)
+        return codes.astype(np.intp)
+
+    def fenced(self, values: pl.Series) -> "Bins":
+        """These bins, with cells of their own for where `values` plainly never go.
+
+        That is beyond their range and, if they are discrete, between neighbouring values.
+        """
+        numbers = to_numbers(values)
+        distinct = np.unique(numbers[np.isfinite(numbers)])
+        if not distinct.size:
+            return self
+        lowest = distinct[:1]
+        if len(numbers) - values.null_count() >= _ROWS_PER_DISCRETE_VALUE * len(distinct):
+            _, first, count = np.unique(
+                np.searchsorted(self.cuts, distinct), return_index=True, return_counts=True
+            )
+            lowest = np.append(lowest, distinct[first[count == 1]])
+        return Bins(tuple(sorted({*map(_just_below, lowest), *self.cuts, float(distinct[-1])})))
+
+    def labels(self, column: ColumnType) -> list[str]:
+        if not self.cuts:
+            return [_NULL, "any value"]
+        cuts = _as_text(self.cuts, column)
+        inner = [high if low == high else f"{low} to {high}" for low, high in pairwise(cuts)]
+        below = "<" if cuts[1:2] == cuts[:1] else "≤"
+        return [_NULL, f"{below} {cuts[0]}", *inner, f"> {cuts[-1]}"]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Cell 0 is null; cell i + 1 is levels[i]; the last cell is every other level."""
+
+    levels: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.levels) + 2
+
+    def codes(self, values: pl.Series) -> Codes:
+        text = values.cast(pl.String)  # Polars reads some names as patterns.
+        known = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int64) + 1
+        codes = known.fill_null(self.size - 1).to_numpy()
+        return codes * text.is_not_null().to_numpy() if text.has_nulls() else codes
+
+    def labels(self, column: ColumnType) -> list[str]:
+        return [_NULL, *self.levels, POOLED]
+
+
+Binning = Bins | Levels
+
+
+def binning_of(
+    values: pl.Series, bins: int = 20, levels: int = LEVELS, weights: Floats | None = None
+) -> Binning:
+    """At most `bins` quantile bins of an ordered column, or else its `levels` commonest levels.
+
+    With fewer distinct values than `bins`, each has its own bin.
+    """
+    if not is_ordered(values):
+        return Levels(tuple(commonest_levels(values, weights)[:levels]))
+    numbers = to_numbers(values)
+    finite = np.isfinite(numbers)
+    if not finite.any():
+        return Bins(())
+    distinct, counts = np.unique(numbers[finite], return_counts=True)
+    cuts = distinct
+    if len(distinct) >= bins:
+        if weights is not None:
+            counts = np.bincount(np.searchsorted(distinct, numbers[finite]), weights[finite])
+        below = np.cumsum(counts)
+        cuts = np.unique(distinct[np.searchsorted(below, below[-1] * np.arange(1, bins) / bins)])
+    # A first bin that holds one value, such as a constant, would hide every smaller value.
+    floor = [_just_below(cuts[0])] if cuts[0] == distinct[0] else []
+    return Bins((*floor, *cuts.tolist()))
+
+
+def commonest_levels(values: pl.Series, weights: Floats | None = None) -> Sequence[str]:
+    """Levels as text by falling count, ties by name, without null and the pooled level."""
+    text = values.alias("level").cast(pl.String)
+    if weights is None:
+        counts = text.value_counts()
+    else:
+        counts = pl.DataFrame({"level": text, "count": weights}).group_by("level").sum()
+    counts = counts.filter(counts["level"] != POOLED)
+    return counts.sort(["count", "level"], descending=[True, False])["level"].to_list()
+
+
+def _just_below(number: float) -> float:
+    return float(np.nextafter(number, -np.inf))
+
+
+def _as_text(cuts: Sequence[float], column: ColumnType) -> list[str]:
+    if column.dtype.is_temporal():
+        values = column.from_numbers(np.array(cuts))
+        text = values.dt.to_string("polars" if column.kind == "duration" else "iso")
+        return text.str.replace(r"\.0+\b", "").to_list()
+    # The number just below zero would otherwise be written as -4.9e-324.
+    return [f"{cut if abs(cut) > -_just_below(0.0) else 0:.10g}" for cut in cuts]

@@ -1,0 +1,20 @@
+"""Rolling codes up to their leading characters, so that fewer of them are too rare to publish."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from synthgate.spec import Spec
+
+
+def prefixes_of(spec: Spec) -> dict[str, int]:
+    return {name: column.prefix for name, column in spec.columns.items() if column.prefix}
+
+
+def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
+    """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""
+    return frame.with_columns(
+        frame[name].cast(pl.String).str.head(length).cast(frame[name].dtype, strict=False)
+        for name, length in prefixes.items()
+        if name in frame.columns
+    )

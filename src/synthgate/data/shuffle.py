@@ -1,0 +1,70 @@
+"""Regrouping a table's rows into partitions by a number that each row carries."""
+
+import io
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from synthgate.data.source import CACHE_BYTES, Held, Source
+from synthgate.errors import InputError
+
+Piece = tuple[int, int]
+"""Where some rows start in the store, and their length in bytes."""
+
+
+def regrouped(source: Source, key: str, partitions: int) -> Source:
+    """The rows in so many partitions, by the remainder of `key`. Each keeps its rows' order."""
+    if partitions == len(source.partitions) == 1:
+        return source
+    store, pieces = _Store(), [list[Piece]() for _ in range(partitions)]
+    for frame in source.frames():
+        groups = frame.group_by((pl.col(key) % partitions).alias("\0group"))
+        for (number,), rows in groups:
+            pieces[number].append(store.put(rows))
+    empty = frame.clear()
+    loaders = tuple(_Stored(store, each) if each else Held(empty) for each in pieces)
+    return replace(source, partitions=loaders, cached_bytes=0)
+
+
+class _Store:
+    """Memory at first, and then a file with no name, so that no kill can leave rows behind."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(CACHE_BYTES // 2)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def put(self, rows: pl.DataFrame) -> Piece:
+        # In the oldest layout, a few rows do not drag along the text of their whole partition.
+        packed = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest())
+        try:
+            return self._file.tell(), self._file.write(packed.getbuffer())
+        except OSError as error:
+            raise InputError(
+                f"There is no room in {tempfile.gettempdir()} to sort the rows by person "
+                f"({error.strerror}); make room, or set TMPDIR to another folder."
+            ) from None
+
+    def get(self, piece: Piece) -> pl.DataFrame:
+        with self._lock:
+            self._file.seek(piece[0])
+            packed = self._file.read(piece[1])
+        return pl.read_ipc(io.BytesIO(packed))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Stored:
+    store: _Store
+    pieces: list[Piece]
+
+    def __call__(self) -> pl.DataFrame:
+        return pl.concat(map(self.store.get, self.pieces), rechunk=True)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[pl.DataFrame]]:
+        """A cluster's workers cannot see the store, so their task takes its rows along."""
+        return Held, (self(),)

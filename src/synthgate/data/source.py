@@ -1,0 +1,191 @@
+"""A table as partitions, which need not fit in memory together."""
+
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.data.origin import Origin
+from synthgate.data.types import ColumnType
+
+S = TypeVar("S")
+Partition = Callable[[], pl.DataFrame]
+Transform = Callable[[pl.DataFrame, int], pl.DataFrame]
+Runner = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
+"""Runs tasks, and yields their results in order."""
+
+PARTITION_CELLS = 2_500_000
+CACHE_BYTES = 256 << 20
+_MAX_THREADS = 4
+_RESULT = operator.methodcaller("result")
+
+
+def in_order(
+    tasks: Iterable[Callable[[], S]],
+    submit: Callable,
+    window: int,
+    result: Callable[[Any], S] = _RESULT,
+) -> Iterator[S]:
+    """The results of tasks given to `submit`, of which at most `window` are under way or unread."""
+    pending: deque = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) >= window:
+            yield result(pending.popleft())
+    while pending:
+        yield result(pending.popleft())
+
+
+def run_locally(tasks: Sequence[Callable[[], S]]) -> Iterator[S]:
+    threads = min(len(tasks), pl.thread_pool_size(), _MAX_THREADS)
+    if threads <= 1:
+        yield from (task() for task in tasks)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(tasks, pool.submit, threads + 1)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows that are read through mergeable summaries, wherever they are.
+
+    Loading a partition twice gives the same rows in the same order. Partitions may be loaded at
+    once, on threads or on a cluster, so functions passed in must not share mutable state.
+    """
+
+    types: Mapping[str, ColumnType | None]
+    """Each column's stored type, in order; None where the cells are text of an unknown type."""
+    partitions: tuple[Partition, ...]
+    origin: Origin = field(default_factory=Origin)
+    run: Runner = run_locally
+    cached_bytes: int = 0
+    """The size of the cache that these partitions read from."""
+    places: tuple[int, ...] = ()
+    """In a file with a header, the rows above it and above each of the first records."""
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> "Source":
+        rows = partition_rows(frame.width)
+        starts = range(0, max(1, frame.height), rows)
+        return cls(types, tuple(Held(frame.slice(start, rows)) for start in starts))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.types)
+
+    def select(self, names: Iterable[str]) -> "Source":
+        types = {name: self.types[name] for name in names}
+        return replace(self.map(lambda frame, _: frame[list(types)]), types=types)
+
+    def map(self, transform: Transform) -> "Source":
+        """Apply `transform(frame, partition number)` to each partition when it is loaded."""
+        return replace(
+            self,
+            partitions=tuple(
+                partial(_transformed, load, transform, number)
+                for number, load in enumerate(self.partitions)
+            ),
+        )
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        return self.run(self.partitions)
+
+    def summarise(
+        self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
+    ) -> S:
+        """Merge the partitions' summaries, in order."""
+        return reduce(merge, self.run([partial(_applied, summary, p) for p in self.partitions]))
+
+    def cached(self) -> "Source":
+        """The same rows, kept in memory between passes if they are few enough.
+
+        The result does not refer to the cache it was made from, which is freed with its own
+        Source. While the two coexist they share one allowance.
+        """
+        if self.run is not run_locally or all(isinstance(p, Held) for p in self.partitions):
+            return self
+        frames, size = [self.partitions[0]()], 0
+        if self.cached_bytes + _size(frames[0]) * len(self.partitions) > CACHE_BYTES:
+            return self
+        for frame in run_locally(self.partitions[1:]):
+            frames.append(frame)
+            if self.cached_bytes + (size := size + _size(frame)) > CACHE_BYTES:
+                return self
+        held = tuple(map(Held, frames))
+        return replace(self, partitions=held, cached_bytes=size + _size(frames[0]))
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat(self.frames())
+
+    def sample(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
+        """At most `rows` rows, drawn uniformly without replacement, in their original order."""
+        return self.sample_and_count(rows, rng)[0]
+
+    def sample_and_count(self, rows: int, rng: np.random.Generator) -> tuple[pl.DataFrame, int]:
+        """`sample` and the number of all rows, in one pass.
+
+        Every row draws a random key and the lowest keys win, so samples of partitions merge.
+        """
+        seed = int(rng.integers(2**63))
+
+        def keyed(load: Partition, number: int) -> tuple[_Keyed, int]:
+            frame = load()
+            keys = np.random.default_rng([seed, number]).random(len(frame))
+            return _lowest(frame, keys, rows), len(frame)
+
+        tasks = [partial(keyed, load, number) for number, load in enumerate(self.partitions)]
+        results = self.run(tasks)
+        (kept, keys), count = next(results)
+        for (frame, more), height in results:
+            kept, keys = _lowest(pl.concat([kept, frame]), np.append(keys, more), rows)
+            count += height
+        return kept.rechunk(), count
+
+
+def partition_rows(columns: int) -> int:
+    return PARTITION_CELLS // max(columns, 5)
+
+
+_Keyed = tuple[pl.DataFrame, NDArray[np.float64]]
+
+
+def _lowest(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _Keyed:
+    if len(keys) <= rows:
+        return frame, keys
+    kept = np.sort(np.argpartition(keys, rows)[:rows])
+    return frame[kept], keys[kept]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Held:
+    frame: pl.DataFrame
+
+    def __call__(self) -> pl.DataFrame:
+        return self.frame.clone()
+
+
+def carries_rows(task: object) -> bool:
+    """Whether a task holds its partition's rows, and not just the way to load them."""
+    if isinstance(task, partial):
+        return any(map(carries_rows, task.args))
+    return isinstance(task, Held | pl.DataFrame)
+
+
+def _size(frame: pl.DataFrame) -> int:
+    """Polars' estimate leaves out the 16 bytes with which each string is found."""
+    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+
+
+def _applied(summary: Callable[[pl.DataFrame], S], load: Partition) -> S:
+    return summary(load())
+
+
+def _transformed(load: Partition, transform: Transform, number: int) -> pl.DataFrame:
+    return transform(load(), number)

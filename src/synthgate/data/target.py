@@ -1,0 +1,35 @@
+"""What a result is about."""
+
+from dataclasses import dataclass, replace
+
+from synthgate.column_names import given_name
+from synthgate.data.schema import ONLY_TABLE
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """The rows in one level or bin of a column."""
+
+    column: str
+    level: str
+
+    def __str__(self) -> str:
+        return given_name(f"{self.column} = {self.level}")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A column, a pair, or with no columns whole rows; among all rows or those of a stratum."""
+
+    columns: tuple[str, ...] = ()
+    stratum: Stratum | None = None
+    table: str = ONLY_TABLE
+
+    def within(self, stratum: Stratum | None) -> "Target":
+        return replace(self, stratum=stratum)
+
+    def __str__(self) -> str:
+        """For people to read. No code takes it apart again."""
+        columns = " × ".join(map(given_name, self.columns))
+        label = " where ".join(str(part) for part in (columns, self.stratum) if part)
+        return f"{self.table}: {label}" if self.table else label

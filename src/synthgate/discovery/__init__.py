@@ -1,0 +1,1 @@
+"""Finding a table's types, roles, levels and bins, by asking its curator."""

@@ -1,0 +1,1 @@
+"""The levels and bins of each column."""

@@ -1,0 +1,1 @@
+"""Levels and bins from exact rows."""

@@ -1,0 +1,251 @@
+"""A codec from a sample of real rows and what the spec declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.codec.cells import (
+    Cells,
+    LevelCells,
+    NumberCells,
+    Numbers,
+    exact_numbers,
+    is_exact_as_floats,
+)
+from synthgate.codec.declared import declared_bounds, declared_levels
+from synthgate.codec.parts import Part, Sentinel, calendar_parts
+from synthgate.codec.table import Codec
+from synthgate.data.binning import POOLED
+from synthgate.data.magnitudes import far_values
+from synthgate.data.schema import Domain, Table
+from synthgate.data.types import ColumnType, Floats, to_numbers, without_infinities
+from synthgate.discovery.cells.exact.grid import Grid
+from synthgate.discovery.cells.exact.pieces import pieces_of
+from synthgate.discovery.cells.exact.sample import TrainingSample, Units, units_in_groups
+from synthgate.errors import InputError
+from synthgate.limits import FEWEST_UNITS
+
+_MAX_MOMENTS = 200
+"""A date or timestamp with more values than this is split into day, weekday and time of day."""
+_CELLS_A_TABLE = 5000
+_CODES_A_CELL = 3
+"""A column whose values are all common may pass the limit this many times, to get a cell each."""
+
+
+@dataclass(frozen=True)
+class Discovery:
+    codec: Codec
+    """Its masses are numbers of rows."""
+    frame: pl.DataFrame
+    """The sample's rows in the codec's columns, made to obey the spec."""
+    pooled: Mapping[str, float]
+
+
+def discover(sample: TrainingSample, table: Table, rng: np.random.Generator) -> Discovery:
+    cells: dict[Part, Cells] = {}
+    types = table.types
+    columns, pooled, bounds = {}, {}, {}
+    for name, column_type in types.items():
+        column = _Column.of(name, column_type, table.domain(name))
+        given = sample.frame[name]
+        given = without_infinities(given)
+        values = column.obeying(given)
+        is_nullable = (
+            given.has_nulls() if column.domain.nullable is None else column.domain.nullable
+        )
+        known, units = (
+            (values, sample.units) if is_nullable else column.filled(values, sample.units)
+        )
+        if column_type.is_ordered:
+            parts = column.ordered_parts(known, units, cell_limit(len(types)))
+            if column.ends is not None and Part(name) not in parts:
+                low, high = to_numbers(column.ends).tolist()
+                bounds[name] = (low, high)
+        else:
+            levels = column.level_cells(known, units)
+            if POOLED in levels.levels:
+                pooled[name] = float(levels.mass[-1] / known.len())
+            parts = {Part(name): levels}
+        if values.has_nulls() and not is_nullable:
+            # From the cells, and not from other rows: copies would make a rare value common.
+            alone = Codec(types, parts, bounds)
+            codes = rng.choice(alone.encode(known.to_frame(name)), values.len(), axis=1)
+            values = values.fill_null(alone.decode(codes, rng)[name])
+        cells |= parts
+        columns[name] = values
+    return Discovery(Codec(types, cells, bounds), pl.DataFrame(columns), pooled)
+
+
+def cell_limit(columns: int) -> int:
+    """The most cells for an ordered column: fewer in a wide table, whose fit would be too slow."""
+    return int(np.clip(_CELLS_A_TABLE // max(columns, 1), 16, 128))
+
+
+def number_cells(
+    values: pl.Series, column_type: ColumnType, units: Units, limit: int
+) -> NumberCells:
+    """Spikes, stretches and tails, grouped into as many cells as the rows can support.
+
+    Each sentinel has a cell of its own, and no say in the grid or the tails of the other values.
+    """
+    numbers, null = exact_numbers(values)
+    numbers, units = numbers[~null], units[~null]
+    is_sentinel, is_ordinary = sentinel_rows(numbers, units)
+    points, rows = np.unique(numbers[is_sentinel], return_counts=True)
+    numbers, units = numbers[is_ordinary], units[is_ordinary]
+    grid = Grid.of(numbers, column_type)
+    ticks = grid.ticks(numbers)
+    pieces = pieces_of(ticks, units)
+    lows = grid.numbers(np.array([piece.low for piece in pieces], ticks.dtype))
+    highs = grid.numbers(np.array([piece.high for piece in pieces], ticks.dtype))
+    mass = np.array([piece.rows for piece in pieces], np.float64)
+    most = int(np.clip(0.6 * np.sqrt(numbers.size), 8, limit))
+    is_code = mass.size <= _CODES_A_CELL * limit and (lows == highs).all()
+    cell = np.arange(mass.size) if is_code else _grouped(mass, most)
+    places = np.searchsorted(lows, points)
+    starts = np.insert(np.diff(cell, prepend=-1), places, 1)
+    return NumberCells(
+        lows=np.insert(lows, places, points),
+        highs=np.insert(highs, places, points),
+        step=grid.step,
+        cell=starts.cumsum() - 1,
+        mass=np.insert(mass, places, rows),
+        nullable=bool(null.any()) or not pieces,
+    )
+
+
+def sentinel_rows(numbers: Numbers, units: Units) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The rows of values that enough units share, far from those of as many other units.
+
+    With them, the ordinary rows. Rare values that lie out among sentinels are neither.
+    """
+    points, groups, rows = np.unique(numbers, return_inverse=True, return_counts=True)
+    is_sentinel = is_far = far_values(points.astype(np.float64), rows)
+    if is_far.any():
+        is_sentinel = is_far & (units_in_groups(groups, units, points.size) >= FEWEST_UNITS)
+        is_sentinel &= np.unique(units[~is_far[groups]]).size >= FEWEST_UNITS
+    return is_sentinel[groups], ~(is_far & is_sentinel.any())[groups]
+
+
+@dataclass(frozen=True)
+class _Column:
+    """What is public about a column."""
+
+    name: str
+    type: ColumnType
+    domain: Domain
+    levels: pl.Series | None
+    ends: pl.Series | None
+
+    @classmethod
+    def of(cls, name: str, column_type: ColumnType, domain: Domain) -> Self:
+        declared = (find(name, column_type, domain) for find in (declared_levels, declared_bounds))
+        return cls(
+            name,
+            column_type,
+            domain,
+            *declared,
+        )
+
+    def obeying(self, values: pl.Series) -> pl.Series:
+        """Values clipped to their bounds; null if outside their levels."""
+        if self.ends is not None:
+            values = values.clip(self.ends[:1], self.ends[1:])
+        if self.levels is not None:
+            values = values.clone().scatter((~values.is_in(self.levels.implode())).arg_true(), None)
+        return values
+
+    def filled(self, values: pl.Series, units: Units) -> tuple[pl.Series, Units]:
+        """The values that are not null, with their units; failing any, the declared ones."""
+        if values.count():
+            return values.drop_nulls(), units[values.is_not_null().to_numpy()]
+        for declared in (self.levels, self.ends):
+            if declared is not None:
+                return declared, np.arange(declared.len())
+        raise InputError(
+            f"{self.name!r} has no usable values but may not be null; declare its levels or "
+            "bounds, or drop it."
+        )
+
+    def level_cells(self, values: pl.Series, units: Units) -> LevelCells:
+        """Levels by falling count, and then the pooled level if any are too rare."""
+        fewest = 1 if self.levels is not None or self.type.kind == "boolean" else FEWEST_UNITS
+        rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
+        counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
+        common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
+        common = common.sort(["rows", "level"], descending=[True, False])
+        levels, mass = common["level"].to_list(), common["rows"].to_list()
+        if rest := rows.height - sum(mass):
+            levels, mass = [*levels, POOLED], [*mass, rest]
+        cells = LevelCells.of(tuple(levels), values.has_nulls())
+        return replace(cells, mass=np.array(mass, np.float64))
+
+    def ordered_parts(self, values: pl.Series, units: Units, most: int) -> dict[Part, Cells]:
+        whole = Part(self.name)
+        if self.levels is not None:
+            return {whole: _spikes(values)}
+        if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:
+            return {whole: self._uninformed(values)}
+        parts = calendar_parts(self.name, self.type)
+        sentinels = _sentinels(values, units) if len(parts) > 1 else ()
+        if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
+            groups = values.rank("dense").fill_null(0).to_numpy()
+            is_common = units_in_groups(groups, units, groups.max() + 1)[1:] >= FEWEST_UNITS
+            if is_common.all() and is_exact_as_floats(values.unique(), self.type):
+                return {whole: number_cells(values, self.type, units, most)}
+        return {
+            part: _spikes(part.of(values))
+            if part.role == "weekday"
+            else number_cells(part.of(values), part.type(self.type), units, most)
+            for part in calendar_parts(self.name, self.type, sentinels)
+        }
+
+    def _uninformed(self, values: pl.Series) -> NumberCells:
+        """Cells that say nothing of the values: uniform within declared bounds, or else null."""
+        if self.ends is None and not values.has_nulls():
+            raise InputError(
+                f"Fewer than {FEWEST_UNITS} privacy units have a value of {self.name!r}, so its "
+                "range would reveal theirs; declare its bounds, or give more rows."
+            )
+        points = np.empty(0) if self.ends is None else exact_numbers(self.ends)[0]
+        return NumberCells.of(points[:1], points[1:], self.type.step, values.has_nulls())
+
+
+def _sentinels(moments: pl.Series, units: Units) -> tuple[Sentinel, ...]:
+    units, moments = units[moments.is_not_null().to_numpy()], moments.drop_nulls()
+    ticks, days = moments.to_physical().to_numpy(), to_numbers(moments.dt.date())
+    is_sentinel, is_ordinary = sentinel_rows(ticks, units)
+    is_sentinel &= ~np.isin(days, days[is_ordinary])
+    points, first, rows = np.unique(ticks[is_sentinel], return_index=True, return_counts=True)
+    return tuple(map(Sentinel, days[is_sentinel][first].tolist(), points.tolist(), rows.tolist()))
+
+
+def _spikes(values: pl.Series) -> NumberCells:
+    """A cell for every value, however rare: for values that are public."""
+    numbers, null = exact_numbers(values)
+    points, counts = np.unique(numbers[~null], return_counts=True)
+    cells = NumberCells.of(points, points, float(points.dtype.kind != "f"), bool(null.any()))
+    return replace(cells, mass=counts.astype(float))
+
+
+def _grouped(mass: Floats, most: int) -> NDArray[np.intp]:
+    """Cells of about equal mass, but finer in the tails, and with each large spike alone."""
+    share = mass / mass.sum()
+    weight = np.diff(np.arccos(np.clip(1 - 2 * np.append(0, share.cumsum()), -1, 1)))
+    # A spike fills one cell however heavy it is, which leaves more cells for the rest.
+    capacity = weight.sum() / most
+    for _ in range(20):
+        capacity = np.minimum(weight, capacity).sum() / most
+    cells = np.empty(mass.size, np.intp)
+    cell, load, rows = 0, 0.0, 0.0
+    for piece, (own, count, left) in enumerate(
+        zip(weight, mass, mass[::-1].cumsum()[::-1], strict=True)
+    ):
+        if (load + own / 2 > capacity or own > capacity) and min(rows, left) > FEWEST_UNITS - 0.5:
+            cell, load, rows = cell + 1, 0.0, 0.0
+        cells[piece], load, rows = cell, load + own, rows + count
+    return cells

@@ -1,0 +1,116 @@
+"""Sentinels among dates and timestamps, which are kept whole and not put together from parts."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.codec.cells import NumberCells
+from synthgate.codec.parts import Sentinel, joined
+from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Types
+from synthgate.discovery.cells.noisy.budget import Budget
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
+from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
+from synthgate.discovery.cells.noisy.searches import EVIDENT, Finding
+from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.privacy.budget import SHARES
+
+_MOSTLY = 0.7
+"""The share of a far day's rows that its common timestamps must hold to stand for them all."""
+_USUAL_CLOCKS = np.array([0, SECONDS_PER_DAY - 1, SECONDS_PER_DAY - 1e-3, SECONDS_PER_DAY - 1e-6])
+
+
+def with_whole_sentinels(
+    sample: SealedSample, findings: dict[Variable, Finding], types: Types, budget: Budget
+) -> dict[Variable, Finding]:
+    """The findings with each sentinel on its column's parts, and out of its weekday and clock."""
+    days = [v for v, finding in findings.items() if v.part.role == "day" and finding.sentinels]
+    # Each day variable has left the δ of a third search unspent.
+    delta = sample.curator.delta_left / max(len(days), 1)
+    rho = min(
+        budget.each(SHARES.second_search, len(days)), sample.curator.rho_left / (4 * len(days) + 1)
+    )
+    found = {
+        day.part.column: _sentinels(sample, day, findings[day], types[day.part.column], rho, delta)
+        for day in days
+    }
+    changed = {}
+    for variable, finding in findings.items():
+        sentinels = found.get(variable.part.column, ())
+        if sentinels and variable.part.role != "day":
+            finding = _as_null(finding, variable, sentinels, types[variable.part.column])
+        changed[replace(variable, part=replace(variable.part, sentinels=sentinels))] = finding
+    return changed
+
+
+def _sentinels(
+    sample: SealedSample,
+    day: Variable,
+    finding: Finding,
+    column_type: ColumnType,
+    rho: float,
+    delta: float,
+) -> tuple[Sentinel, ...]:
+    cells, pieces = finding.cells, list(finding.sentinels)
+    assert isinstance(cells, NumberCells)
+    rows = dict(zip(cells.lows[pieces].tolist(), cells.mass[pieces].tolist(), strict=True))
+    if column_type.kind == "date":
+        return tuple(Sentinel(number, int(number), count) for number, count in rows.items())
+    counts = sample.frequent_moments(day, list(rows), rho, delta).counts
+    ticks = pl.Series(list(counts), dtype=pl.Int64)
+    days, _ = day.positions(day.part.of(ticks.cast(column_type.dtype)))
+    found = list(map(Sentinel, days.tolist(), ticks, counts.values()))
+    held = {number: sum(each.rows for each in found if each.day == number) for number in rows}
+    unsettled = {number: count for number, count in rows.items() if held[number] < _MOSTLY * count}
+    found = [each for each in found if each.day not in unsettled]
+    return (*found, *_at_usual_clocks(sample, day.part.column, unsettled, column_type, rho))
+
+
+def _at_usual_clocks(
+    sample: SealedSample, column: str, rows: dict[float, float], column_type: ColumnType, rho: float
+) -> list[Sentinel]:
+    """Days with too few rows for a threshold are still tried at their first and last tick."""
+    if not rows:
+        return []
+    days = np.repeat(list(rows), _USUAL_CLOCKS.size)
+    guesses = joined(days, np.tile(_USUAL_CLOCKS, len(rows)), column_type).to_physical()
+    ticks = guesses.drop_nulls().unique().sort().to_list()
+    noisy, _ = sample.histograms([partial(_counts, column, ticks)], rho, f"sentinels of {column}")
+    counts = np.reshape(
+        [dict(zip(ticks, noisy, strict=True)).get(t, 0) for t in guesses], (len(rows), -1)
+    )
+    best = counts.argmax(axis=1) + _USUAL_CLOCKS.size * np.arange(len(rows))
+    return [
+        Sentinel(number, guesses[place], count)
+        for (number, count), place in zip(rows.items(), best.tolist(), strict=True)
+        if counts.flat[place] >= count / 3
+    ]
+
+
+def _counts(column: str, ticks: list[int], frame: pl.DataFrame) -> Counts:
+    stored = frame[column].to_physical()
+    return np.array([(stored == each).sum() for each in ticks], np.int64)
+
+
+def _as_null(
+    finding: Finding, variable: Variable, sentinels: tuple[Sentinel, ...], column_type: ColumnType
+) -> Finding:
+    """A weekday's or a clock's finding, with the sentinels' rows moved to null."""
+    cells = finding.cells
+    moments = pl.Series([each.ticks for each in sentinels]).cast(column_type.dtype)
+    places = cells.encode(variable.part.of(moments))
+    moved = np.bincount(places, [each.rows for each in sentinels], cells.filled + 1)
+    variance = finding.tally.variances[places].max()
+    tally = (
+        finding.tally
+        if cells.nullable
+        else finding.tally.joined(NoisyCounts(np.zeros(1), np.zeros(1)))
+    )
+    counts, variances = tally.counts - moved, tally.variances + variance * (moved > 0)
+    counts[-1], variances[-1] = counts[-1] + moved.sum(), variances[-1] + variance
+    # What is left of a sentinel's own spike is noise, unless it is evident.
+    left = cells.mass - moved[:-1]
+    is_noise = (moved[:-1] > left) & (left < EVIDENT * np.sqrt(variances[:-1]))
+    cells = replace(cells, mass=np.where(is_noise, 1e-3, np.maximum(left, 1e-3)), nullable=True)
+    return replace(finding, cells=cells, tally=NoisyCounts(counts, variances), sentinels=())

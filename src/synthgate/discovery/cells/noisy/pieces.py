@@ -1,0 +1,162 @@
+"""From a histogram and spikes to the pieces of the number line that values are drawn from."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from synthgate.codec.cells import Numbers
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.histogram import CREDIBLE, Histogram, NoisyCounts, sums_by
+from synthgate.discovery.cells.noisy.variables import Variable
+
+_TAIL_SCALES = 6.0
+"""An exponential fall is followed until it holds less than a row, or for this many scales."""
+
+
+class Piece(NamedTuple):
+    low: float
+    high: float
+    rows: float
+    variance: float
+    bin: int = -1
+    """The bin of whose count it has a guessed part; -1 for a spike, which was counted alone."""
+
+
+def pieces_of(
+    variable: Variable,
+    spikes: Numbers,
+    tally: NoisyCounts,
+    histogram: Histogram | None,
+    sentinels: Numbers,
+) -> list[Piece]:
+    """Closed, disjoint pieces in order. `tally` counts the spikes."""
+    points = spikes.tolist()
+    pieces = list(map(Piece, points, points, tally.counts, tally.variances))
+    ordinary = ~np.isin(spikes, sentinels)
+    for start, end, rows, variance, index in (
+        _sloped(variable, histogram, spikes[ordinary], tally[ordinary]) if histogram else ()
+    ):
+        stretches = list(_around(variable, start, end, points))
+        widths = np.array([float(high - low + variable.grid) for low, high in stretches])
+        for (low, high), share in zip(stretches, widths / (widths.sum() or 1), strict=True):
+            pieces.append(Piece(low, high, rows * share, variance * share, index))
+    return sorted(pieces)
+
+
+def tally_of(
+    variable: Variable, pieces: list[Piece], histogram: Histogram | None, sentinels: tuple[int, ...]
+) -> NoisyCounts:
+    """The rows that each piece stands for: a bin that got no piece counts in the piece below."""
+    tally = NoisyCounts(*np.reshape([(piece.rows, piece.variance) for piece in pieces], (-1, 2)).T)
+    if not (histogram and pieces):
+        return tally
+    edges = _closed_edges(variable, histogram)
+    lost = np.setdiff1d(np.flatnonzero(np.diff(edges)), [piece.bin for piece in pieces])
+    below = np.searchsorted([float(piece.low) for piece in pieces], edges[lost], "right") - 1
+    ordinary = np.setdiff1d(np.arange(len(pieces)), sentinels)
+    owners = np.r_[
+        np.arange(len(pieces)), below.clip(*ordinary[[0, -1]]) if ordinary.size else below.clip(0)
+    ]
+    return tally.joined(histogram.tally[lost]).summed(owners)
+
+
+def _sloped(
+    variable: Variable, histogram: Histogram, spikes: Numbers, tally: NoisyCounts
+) -> Iterator[Piece]:
+    """Half-open slices of the bins, with counts that fall away from denser neighbours."""
+    edges = _closed_edges(variable, histogram)
+    widths = np.diff(edges)
+    at_spikes = sums_by(histogram.bins_of(spikes), tally.counts, len(widths))
+    counts = _credible(histogram, widths, at_spikes)
+    # A tail, or a gap that leads to far values, falls away from its denser side whatever is beyond.
+    is_tail = histogram.is_gap | np.isin(np.arange(len(widths)), [0, len(widths) - 1])
+    with_spikes = counts + np.where(is_tail, 0, at_spikes)
+    falls = np.where(is_tail, _falls(widths, with_spikes, np.inf), _falls(widths, counts, 2.0))
+    for index in np.flatnonzero(counts).tolist():
+        start, end, fall = edges[index], edges[index + 1], falls[index]
+        # Days stay in flat bins with sharp ends, inside which the weekday picks one.
+        is_flat = variable.part.role == "day"
+        scales = 1.0 if is_flat else float(np.clip(math.log1p(counts[index]), 1, _TAIL_SCALES))
+        if abs(fall) > scales:
+            reach = max(widths[index] * (scales / abs(fall)), variable.grid)
+            start, end = (start, start + reach) if fall > 0 else (end - reach, end)
+            fall = math.copysign(scales, fall)
+        slices = 1 if is_flat else 4 + 2 * int(abs(fall))
+        cuts = np.linspace(start, end, slices + 1)
+        cuts = np.unique(np.rint(cuts) if variable.grid else cuts)
+        if len(cuts) < 2:
+            continue
+        places = (cuts - cuts[0]) / (cuts[-1] - cuts[0])
+        shares = np.diff(np.expm1(-fall * places) / np.expm1(-fall) if fall else places)
+        variance = histogram.tally.variances[index]
+        for low, high, share in zip(cuts[:-1], cuts[1:], shares, strict=True):
+            yield Piece(low, high, counts[index] * share, variance * share, index)
+
+
+def _credible(histogram: Histogram, widths: Floats, at_spikes: Floats) -> Floats:
+    """The counts of the bins that are likelier to hold rows than not, and 0 for the others."""
+    tally, tails, inner = histogram.tally, [0, -1], [1, -2]
+    needed = np.full(len(widths), CREDIBLE)
+    # A tail may hold anything up to its neighbour's count. The wider that range, in standard
+    # deviations, the less a small count speaks for it (the Bayes factor against an empty tail).
+    ranges = (tally.counts + at_spikes)[inner] / np.sqrt(tally.variances[tails])
+    needed[tails] = np.minimum(np.sqrt(2 * np.log(np.maximum(ranges, 2))), 4)
+    # A tail that would give values a sign that no bin has needs more.
+    needed[tails] += 2.5 * (histogram.edges[tails] == 0)
+    return np.where(tally.exceeds(needed) & (widths > 0), tally.counts, 0.0)
+
+
+def _closed_edges(variable: Variable, histogram: Histogram) -> Floats:
+    """The edges with an end for each tail: within the limits, and not across zero."""
+    first, last = histogram.edges[[0, -1]]
+    counts = np.maximum(histogram.tally.counts, 1)
+    # There must be room for the tails' rows at the density of those between them.
+    reach = 4 * float(last - first) * float(counts.sum() / (counts[1:-1].sum() or counts.sum()))
+    low = max(first - reach, variable.limits[0], 0 if first > 0 else -math.inf)
+    high = min(last + reach, variable.limits[1] + variable.grid, 0 if last < 0 else math.inf)
+    return np.r_[min(float(low), first), histogram.edges, max(float(high), last)]
+
+
+def _falls(widths: Floats, counts: Floats, limiter: float) -> Floats:
+    """By how much the log of the density falls across each bin, from its low end to its high.
+
+    A bin between a denser and a sparser one gets the exponential that, carried on, meets the
+    denser one's density at its middle: t·exp(t·w'/2w) / (1 - exp(-t)) = d'/d. It falls by
+    at most `limiter` times the fall to the sparser one.
+    """
+    with np.errstate(all="ignore"):
+        logs = np.r_[
+            -np.inf, np.where(counts > 0, np.log(counts) - np.log(widths), -np.inf), -np.inf
+        ]
+        before, own, after = logs[:-2], logs[1:-1], logs[2:]
+        rise, drop = np.maximum(before, after) - own, own - np.minimum(before, after)
+        beside = np.where(before > after, np.r_[0, widths[:-1]], np.r_[widths[1:], 0]) / widths
+        low, high = np.full(len(widths), 1e-3), np.full(len(widths), 1e300)
+        for _ in range(16):
+            fall = np.sqrt(low) * np.sqrt(high)
+            is_short = np.log(fall / -np.expm1(-fall)) + fall * beside / 2 < rise
+            low, high = np.where(is_short, fall, low), np.where(is_short, high, fall)
+        most = limiter * np.maximum(drop, 1e-9)
+        falls = np.minimum(low, most) * np.where(before > after, 1, -1)
+        return np.where((rise > 0) & (counts > 0), falls, 0.0)
+
+
+def _around(
+    variable: Variable, start: float, end: float, spikes: list[float]
+) -> Iterator[tuple[float, float]]:
+    """The closed stretches of start <= x < end that are free of spikes."""
+
+    def beside(position: float, direction: int) -> float:
+        if variable.grid:
+            return position + direction
+        return math.nextafter(position, direction * math.inf)
+
+    if variable.type.kind == "integer":
+        start, end = int(start), int(end)
+    low, high = max(start, variable.limits[0]), min(beside(end, -1), variable.limits[1])
+    inner = spikes[bisect_left(spikes, low) : bisect_right(spikes, high)]
+    lows, highs = [low, *(beside(x, 1) for x in inner)], [*(beside(x, -1) for x in inner), high]
+    return ((low, high) for low, high in zip(lows, highs, strict=True) if low <= high)

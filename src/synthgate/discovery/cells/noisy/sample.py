@@ -1,0 +1,144 @@
+"""A bounded sample of the private rows, sealed, and the counts that mechanisms take of it.
+
+Every count here is a histogram of a function of one row, so a row adds 1 to one of its cells.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.codec.cells import Codes
+from synthgate.codec.contingency import Scope, count
+from synthgate.codec.table import Codec
+from synthgate.data.types import Floats, without_infinities
+from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.privacy.curator import Curator, Frequent, Sealed
+
+MAX_ROWS = 1_000_000
+MAX_VALUES = 20_000_000
+_MAX_TABLES = 25_000
+
+Counts = NDArray[np.int64]
+
+
+class Rows:
+    """What is sealed. Only functions that a curator's mechanism calls ever see one."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+        self._codec: Codec | None = None
+        self._sizes: list[int] = []
+        self._codes: Codes = np.empty((0, 0), np.int32)
+        self._tables: dict[Scope, Counts] = {}
+        self._latest: tuple[object, Floats] = None, np.empty(0)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(pl.concat([self.frame, other.frame], rechunk=False))
+
+    def table(self, codec: Codec, scope: Scope) -> Counts:
+        """The rows in each cell of a marginal."""
+        if codec is not self._codec:
+            self._codec, self._codes, self._tables = codec, codec.encode(self.frame), {}
+            self._sizes = codec.sizes
+        table = self._tables.get(scope)
+        if table is None:
+            table = count(self._codes, scope, self._sizes)
+            if len(self._tables) < _MAX_TABLES:
+                self._tables[scope] = table
+        return table
+
+    def remembered(self, key: object, compute: Callable[[], Floats]) -> Floats:
+        """Exact scores, kept under the seal so that several selections can share them."""
+        if self._latest[0] is not key:
+            self._latest = key, compute()
+        return self._latest[1]
+
+
+@dataclass(frozen=True)
+class SealedSample:
+    curator: Curator
+    sealed: Sealed[Rows]
+    rows: float
+    """About how many rows it holds, from the noisy count of all."""
+
+    @classmethod
+    def take(cls, curator: Curator, columns: Sequence[str], rows: float) -> "SealedSample":
+        """One pass that keeps each row by a coin of its own, so no row affects another's fate."""
+        size = sample_size(rows, len(columns))
+        rate = size / rows if size < rows else 1.0
+        return cls(curator, curator.tabulate(partial(_thinned, list(columns), rate)), size)
+
+    def frequent(self, variable: Variable, rho: float, delta: float) -> Frequent:
+        """The variable's common texts or positions; null is the key None."""
+        purpose = f"common values of {variable.part.column}"
+        return self._frequent(partial(_keys, variable), rho, delta, purpose)
+
+    def frequent_moments(
+        self, day: Variable, days: list[float], rho: float, delta: float
+    ) -> Frequent:
+        """The common timestamps on some days, as they are stored."""
+        purpose = f"sentinels of {day.part.column}"
+        return self._frequent(partial(_moments_on, day, days), rho, delta, purpose)
+
+    def _frequent(
+        self, keys: Callable[[pl.DataFrame], pl.Series], rho: float, delta: float, purpose: str
+    ) -> Frequent:
+        # Noise is slow to draw. Taking a little off each count spares it for hopeless keys.
+        less = int(min(self.curator.sigma(1, rho) / 2, self.rows / 10_000))
+        found = self.curator.frequent(
+            self.sealed,
+            lambda rows: _value_counts(keys(rows.frame), less),
+            rho=rho,
+            delta=delta,
+            purpose=purpose,
+        )
+        counts = {key: count + less for key, count in found.counts.items()}
+        return Frequent(counts, found.sigma, found.threshold + less)
+
+    def histograms(
+        self, counters: Sequence[Callable[[pl.DataFrame], Counts]], rho: float, purpose: str
+    ) -> tuple[Floats, float]:
+        """Several histograms end to end, at `rho` each, and the σ of their noise."""
+        noisy = self.curator.measure(
+            self.sealed,
+            lambda rows: np.concatenate([counter(rows.frame) for counter in counters]),
+            sensitivity=math.sqrt(len(counters)),
+            rho=rho * len(counters),
+            purpose=purpose,
+        )
+        return noisy.values, noisy.sigma
+
+
+def sample_size(rows: float, columns: int) -> float:
+    return max(min(rows, MAX_ROWS, MAX_VALUES / max(columns, 1)), 1.0)
+
+
+def _thinned(columns: list[str], rate: float, frame: pl.DataFrame) -> Rows:
+    frame = pl.DataFrame({name: without_infinities(frame[name]) for name in columns})
+    if rate == 1:
+        return Rows(frame)
+    return Rows(frame.filter(np.random.default_rng().random(frame.height) < rate))
+
+
+def _keys(variable: Variable, frame: pl.DataFrame) -> pl.Series:
+    values = variable.part.values(frame)
+    if not variable.type.is_ordered:
+        return values
+    positions, null = variable.positions(values)
+    return pl.Series(positions).scatter(np.flatnonzero(null), None)
+
+
+def _moments_on(day: Variable, days: list[float], frame: pl.DataFrame) -> pl.Series:
+    moments = frame[day.part.column]
+    positions, null = day.positions(day.part.of(moments))
+    return moments.to_physical().filter(np.isin(positions, days) & ~null)
+
+
+def _value_counts(values: pl.Series, less: int) -> pl.DataFrame:
+    counts = values.alias("key").value_counts()
+    return counts.with_columns(pl.col("count").cast(pl.Int64).sub(less).clip(0))

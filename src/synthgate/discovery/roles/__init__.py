@@ -1,0 +1,1 @@
+"""Which columns are data, and which are identifiers, names, contacts or free text."""

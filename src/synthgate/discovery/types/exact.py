@@ -1,0 +1,255 @@
+"""From a Source of raw cells to a Source of values."""
+
+import logging
+import math
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from synthgate.data.codes import companions, is_companion, pooling
+from synthgate.data.declared_types import with_declared
+from synthgate.data.parsing import parsed
+from synthgate.data.source import Source
+from synthgate.data.text.cells import unescaped
+from synthgate.data.text.dates import CODINGS
+from synthgate.data.text.numerals import EITHER
+from synthgate.data.types import NUMBERS, ColumnType, Types
+from synthgate.discovery.types.common_cells import Common, Pickers, exact_search
+from synthgate.discovery.types.evidence import ANSWERS, ROWS, AnswerCounts, tally
+from synthgate.discovery.types.families import VALUE_FAMILIES
+from synthgate.discovery.types.inference import infer_types, known_from_context, open_columns
+from synthgate.discovery.types.misfits import misfits, refuse_outvoted, report_misfits
+from synthgate.discovery.types.stray_rows import refuse_stray_rows
+from synthgate.discovery.types.votes import Question, Votes, exact_poll
+from synthgate.errors import InputError, suggestion
+from synthgate.spec import Spec
+
+log = logging.getLogger(__name__)
+
+# What a noisy vote can be relied on to see: this share of a column's cells if that is so many σ,
+# and any share that is so many more.
+_PRIVATE_SHARE = 0.2
+_PRIVATE_SIGMAS, _SURE_SIGMAS = 6, 12
+_LIKELY_SIGMAS = 5
+"""It is likely to see an answer of so many σ."""
+_SEARCH_SIGMAS = 11
+"""Of a search's own σ: its threshold of under 7, and 2 for bad luck, in four fifths of the rows."""
+_FULL_SEARCHES = 4
+"""More searches than these share the budget of so many."""
+
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?:(?:birth)?(?:date|day)|dob|datetime|timestamp)(?![a-z]))|[a-z]Date"
+)
+_SERIAL_DAYS = (5_000, 73_050)
+"""From 1913 to 2099, as a spreadsheet counts."""
+
+
+def settled(source: Source, spec: Spec | None = None) -> Source:
+    """The table parsed, with each type settled exactly over all rows."""
+    source = source.cached()
+    return _kept(parsed(source, _exact_types(source, spec or Spec())))
+
+
+def check_readable(
+    source: Source, spec: Spec | None = None, *, private: bool = False, noise: float = 1.0
+) -> dict[str, ColumnType]:
+    """Raise now whatever reading the table would raise later, when budget has been spent.
+
+    It reads the rows exactly, so its messages and the types it returns are for the steward alone.
+    With `private` it overlooks what a vote with noise of standard deviation `noise` may overlook.
+    """
+    return _exact_types(source, spec or Spec(), noise=noise if private else 0, shared=True)
+
+
+def matched(other: Source, names: Iterable[str]) -> Source:
+    """The named columns of another table, found in any order and letter case. It reads no row."""
+    found, names = {}, list(names)
+    for name in names:
+        if name not in other.names and is_companion(name, names):
+            continue
+        alike = [own for own in other.names if folded_name(own) == folded_name(name)]
+        if name not in alike and len(alike) != 1:
+            raise InputError(
+                f"The other table has no column {name!r}, which the real table has; add it, or "
+                f"leave it out with --drop.{suggestion(name, other.names)}"
+            )
+        found[name] = name if name in alike else alike[0]
+    renamed = other.map(lambda frame, _: pl.DataFrame({n: frame[own] for n, own in found.items()}))
+    return replace(renamed, types={name: other.types[own] for name, own in found.items()})
+
+
+def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
+    """Another table with the columns of `types`, in those types wherever no value is damaged."""
+    coded = companions(types)
+    derived = [name for own, name in coded.items() if own not in other.names]
+    other = matched(other, dict.fromkeys([*types, *derived])).cached()
+    plain = {name: real for name, real in types.items() if name not in coded}
+    found = _own_types(other.select(plain), plain, spec or Spec()) if plain else {}
+    own = {name: found[name] for name in plain}
+    unlike = {
+        name: replace(real, from_text=True)
+        for name, real in plain.items()
+        if _number_line(own[name]) != _number_line(real)
+    }
+    doubtful = {n: t for n, t in own.items() if t.codes} | unlike
+    strict = {n: replace(t, codes=()) for n, t in doubtful.items() if not types[n].codes}
+    for name, (count, example) in misfits(other, strict).items():
+        raise InputError(
+            f"Column {name!r} is of type {types[name].kind} in the real table, but {count:,} of "
+            f"the other table's cells are not, such as {example!r:.60}; correct or blank them."
+        )
+    own = {name: replace(column, codes=types[name].codes) for name, column in own.items()}
+    values = _kept(parsed(other, {**own, **unlike, **{n: pooling(types[n]) for n in coded}}))
+    differing = {n: real for n, real in plain.items() if values.types[n] != real}
+    damaged = values.summarise(partial(_damaged, types=differing), operator.or_)
+    return _kept(parsed(values, {n: own[n] if n in damaged else types[n] for n in types}))
+
+
+def _kept(source: Source) -> Source:
+    """Cached in place of the cache that it was made from, which nobody else holds."""
+    return replace(source, cached_bytes=0).cached()
+
+
+def folded_name(name: str) -> str:
+    return str(unescaped(pl.Series([name]))[0]).strip().casefold()
+
+
+def _own_types(other: Source, types: Types, spec: Spec) -> dict[str, ColumnType]:
+    """The types that the other table's cells need. A declared integer would round its 1.5."""
+    loose = {name for name in spec.columns if name in types and types[name].kind in NUMBERS}
+    known: dict[str, ColumnType | None] = {}
+    for name, real in types.items():
+        stored = other.types[name]
+        if real.kind == "text":
+            from_text = real.from_text or not stored or stored.from_text
+            known[name] = replace(real, from_text=from_text, is_settled=True)
+        else:  # stored strings may spell dates or numbers
+            known[name] = None if name in loose or not stored or stored.kind == "text" else stored
+    columns = {name: column for name, column in spec.columns.items() if name not in loose}
+    spec = spec.model_copy(update={"columns": columns})
+    return _exact_types(replace(other, types=known), spec, like=types)
+
+
+def _number_line(column: ColumnType) -> str:
+    return "number" if column.kind in NUMBERS else column.kind.removesuffix("time") or "time"
+
+
+def _damaged(frame: pl.DataFrame, types: Types) -> set[str]:
+    """The columns in which `types` would round or lose a value."""
+    damaged = set()
+    for name, column in types.items():
+        before = frame[name]
+        after = column.parse(before)
+        is_exact = column.kind in ("integer", "decimal")
+        if after.null_count() > before.null_count() or (
+            is_exact and not after.cast(before.dtype, strict=False).equals(before)
+        ):
+            damaged.add(name)
+    return damaged
+
+
+def _exact_types(
+    source: Source, spec: Spec, like: Types | None = None, noise: float = 0, shared: bool = False
+) -> dict[str, ColumnType]:
+    """With `shared`, the codes are those that a run could publish."""
+    known = known_from_context(with_declared(source.types, spec), spec, source.origin)
+    counts = source.summarise(partial(tally, types=open_columns(known, spec)))
+    if not counts[ROWS]:
+        raise InputError(f"The {'other ' if like else ''}table has column names but no rows.")
+    exact = exact_poll(counts)
+
+    def poll(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
+        return {
+            key: _as_seen_through(noise, key[1], votes)
+            for key, votes in exact(questions, share).items()
+        }
+
+    def search(groups: Sequence[Pickers]) -> dict[str, Common]:
+        unit = spec.privacy.unit
+        unit = unit if shared and unit != "row" and unit in source.names else None
+        least = rows_per_code(noise, len(source.names), sum(map(bool, groups)))
+        return exact_search(source, unit, least=least, shared=shared)(groups)
+
+    types = infer_types(known, poll, search, spec, source.origin, like)
+    plain = {name: types[name] for name in known}
+    if like is None or source.origin.has_layout:
+        refuse_stray_rows(source, plain, spec.input)
+    if like is None:
+        _warn_of_serial_dates(source, plain)
+    if noise:
+        refuse_outvoted(replace(source, types=known), plain, counts, noise)
+    doubtful = {n: t for n, t in plain.items() if _may_misfit(t, known[n], counts, n)}
+    report_misfits(source, doubtful, spec, counts[ROWS])
+    return types
+
+
+def rows_per_code(noise: float, columns: int, searches: int) -> float:
+    """The rows with which a private run can be relied on to find a word.
+
+    `noise` is that of a vote on all the columns, or four, at the budget of one full search.
+    """
+    sigma = noise / math.sqrt(max(columns, 4))
+    return _SEARCH_SIGMAS * sigma * math.sqrt(max(searches / _FULL_SEARCHES, 1))
+
+
+def _as_seen_through(noise: float, question: str, votes: Votes) -> Votes:
+    """Exact votes without the rare answers, and the thin evidence, that noise would hide."""
+    floor = _PRIVATE_SIGMAS * noise
+    if question == "family" or question.startswith("places"):
+        return replace(votes, floor=_LIKELY_SIGMAS * noise)
+    if not noise or question not in ("order", "notation"):
+        return votes
+    bar = min(max(floor, _PRIVATE_SHARE * sum(votes.counts.values())), _SURE_SIGMAS * noise)
+    return Votes(
+        {
+            answer: count if count > bar or answer.startswith(("either", EITHER)) else 0
+            for answer, count in votes.counts.items()
+        }
+    )
+
+
+def _may_misfit(
+    column: ColumnType, known: ColumnType | None, counts: AnswerCounts, name: str
+) -> bool:
+    """Inferred numbers fit every cell that is no word. A stored moment may be off the calendar."""
+    if column.kind == "text" or (known and known.is_settled):
+        return False
+    if not column.from_text:
+        return column.dtype.is_temporal()
+    if known or column.format in CODINGS or column.time_unit == "ns":
+        return True
+    overruled = counts[name, "order", "month" if column.day_first else "day"]
+    return bool(overruled or (column.is_ordered and _values_and_words(counts, name)[1]))
+
+
+def _values_and_words(counts: AnswerCounts, name: str) -> tuple[int, int]:
+    cells = {family: counts[name, "family", family] for family in ANSWERS["family"]}
+    values = max(sum(cells[each] for each in alike) for alike in (*VALUE_FAMILIES, ["boolean"]))
+    return values, sum(cells.values()) - values
+
+
+def _warn_of_serial_dates(source: Source, types: Types) -> None:
+    """They stay numbers, since spreadsheets, SAS and R each count from a different day."""
+    named = {
+        name: column
+        for name, column in types.items()
+        if source.types[name] is None and column.kind in NUMBERS and _DATE_NAME.search(name)
+    }
+    if not named:
+        return
+
+    def verdicts(frame: pl.DataFrame) -> set[tuple[str, bool]]:
+        fits = {v.name: v.drop_nulls().is_between(*_SERIAL_DAYS) for v in frame}
+        return {(name, fit) for name in fits for fit in fits[name].unique()}
+
+    found = parsed(source, named).summarise(verdicts, operator.or_)
+    for name in named:
+        if (name, False) not in found:
+            log.warning(
+                f"Column {name!r} seems to hold dates as serial numbers, which are read and "
+                "written as numbers; format them as dates in the file to have them read as dates."
+            )

@@ -1,0 +1,215 @@
+"""The ways in which a condition can hold, each as a region for some of the columns.
+
+What cannot be put in that form is taken to be possible, so the branches always cover the
+condition. If there is no branch, no row can meet it.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+
+from synthgate.data.types import Types
+from synthgate.expressions import regions
+from synthgate.expressions.evaluation import equality_step, is_computed
+from synthgate.expressions.linear import (
+    Inequality,
+    Linear,
+    exactly,
+    linear_form,
+    may_hold,
+    total,
+)
+from synthgate.expressions.regions import Region, Regions
+from synthgate.expressions.tree import COMPARISONS, Apply, Column, Constant, Node
+
+_MOST_BRANCHES = 64
+_MOST_STEPS = 500
+_OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+@dataclass(frozen=True)
+class Within:
+    column: str
+    region: Region
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple["Formula", ...]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple["Formula", ...]
+
+
+Formula = Within | Inequality | AllOf | AnyOf
+ALWAYS, NEVER = AllOf(()), AnyOf(())
+
+
+def matching(node: Node, types: Types) -> Formula:
+    """The rows for which a condition is true."""
+    return _formula(node, types, True, or_unknown=False)
+
+
+def obeying(node: Node, types: Types) -> Formula:
+    """The rows for which a rule is not false."""
+    return _formula(node, types, True, or_unknown=True)
+
+
+def is_possible(formulas: Iterable[Formula]) -> bool:
+    return next(_branches(tuple(formulas)), None) is not None
+
+
+def covering(formula: Formula) -> list[Regions]:
+    """A few conjunctions of regions that between them hold every row that meets `formula`."""
+    found = list(islice(_branches((formula,)), _MOST_BRANCHES + 1))
+    return found if len(found) <= _MOST_BRANCHES else [_expanded({}, [], (formula,))[0] or {}]
+
+
+def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
+    """Depth-first search. When its steps run out, what is left open counts as possible."""
+    stack: list[tuple[Regions, list[Inequality], tuple[Formula, ...]]] = [({}, [], formulas)]
+    for _ in range(_MOST_STEPS):
+        if not stack:
+            return
+        box, inequalities, choices = _expanded(*stack.pop())
+        if box is None or not may_hold(inequalities + _limits(box, inequalities)):
+            continue
+        if not choices:
+            yield box
+            continue
+        first, *rest = sorted(choices, key=lambda choice: len(choice.parts))
+        stack += [(box, inequalities, (part, *rest)) for part in reversed(first.parts)]
+    yield from (box for box, _, _ in stack)
+
+
+def _expanded(
+    start: Regions, known: list[Inequality], formulas: tuple[Formula, ...]
+) -> tuple[Regions | None, list[Inequality], list[AnyOf]]:
+    """Take in all that involves no choice. The box is None if a column has no value left."""
+    box, inequalities, choices, pending = dict(start), list(known), [], list(formulas)
+    while pending:
+        formula = pending.pop()
+        if isinstance(formula, AllOf):
+            pending += formula.parts
+        elif isinstance(formula, AnyOf):
+            choices.append(formula)
+        elif isinstance(formula, Inequality):
+            inequalities.append(formula)
+        else:
+            box[formula.column] = _narrowed(box, formula)
+            if regions.is_empty(box[formula.column]):
+                return None, [], []
+    still_open = [
+        AnyOf(tuple(part for part in choice.parts if not _is_ruled_out(box, part)))
+        for choice in choices
+    ]
+    return box, inequalities, still_open
+
+
+def _narrowed(box: Regions, within: Within) -> Region:
+    so_far = box.get(within.column)
+    return regions.intersection(so_far, within.region) if so_far else within.region
+
+
+def _is_ruled_out(box: Regions, formula: Formula) -> bool:
+    return isinstance(formula, Within) and regions.is_empty(_narrowed(box, formula))
+
+
+def _limits(box: Regions, inequalities: list[Inequality]) -> list[Inequality]:
+    """The ends of the regions of the columns that inequalities relate."""
+    related = {name for inequality in inequalities for name in inequality.form.slopes}
+    return [
+        Inequality(Linear({name: Fraction(1)}, -exactly(end)).times(sign))
+        for name, region in box.items()
+        if name in related and region.intervals
+        for sign, end in ((1, region.intervals[0][0]), (-1, region.intervals[-1][1]))
+        if math.isfinite(end)
+    ]
+
+
+def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Formula:
+    """The rows for which `node` is `truth`, with those for which it is unknown if asked."""
+    if isinstance(node, Constant):
+        return ALWAYS if node.value == truth else NEVER
+    if isinstance(node, Column):
+        node = Apply("=", (node, Constant(True, "boolean")))
+    if node.op == "not":
+        return _formula(node.args[0], types, not truth, or_unknown=or_unknown)
+    if node.op == "if":
+        node = Apply("or", (Apply("not", node.args[:1]), node.args[1]))
+    if node.op in ("and", "or"):
+        parts = [_formula(arg, types, truth, or_unknown=or_unknown) for arg in node.args]
+        return _all_of(parts) if (node.op == "and") == truth else _any_of(parts)
+    subject = node.args[0]
+    if node.op == "null" and isinstance(subject, Column):
+        return Within(subject.name, regions.NULL if truth else regions.present(types[subject.name]))
+    known = _test(node, types, truth) if node.op in (*COMPARISONS, "in") else None
+    if known is None:
+        return ALWAYS
+    formula, columns = known
+    if or_unknown:
+        return _any_of([formula, *(Within(name, regions.NULL) for name in columns)])
+    return formula
+
+
+def _test(node: Apply, types: Types, truth: bool) -> tuple[Formula, list[str]] | None:
+    """A comparison or `in` as a formula on present values, with the columns that it reads."""
+    subject, *values = sorted(node.args, key=lambda arg: isinstance(arg, Constant))
+    if isinstance(subject, Column) and not types[subject.name].is_ordered:
+        listed = [value.value for value in values if isinstance(value, Constant)]
+        if node.op not in ("=", "!=", "in") or not listed:
+            return None
+        region = regions.of_levels(listed, types[subject.name], inside=truth != (node.op == "!="))
+        return Within(subject.name, region), [subject.name]
+    forms = [form for arg in node.args if (form := linear_form(arg, types))]
+    if len(forms) < len(node.args):
+        return None
+    op = "=" if node.op == "in" else node.op
+    slack = exactly(equality_step(node, types)) / 2 if is_computed(node) else Fraction(0)
+    parts = [
+        _compared(total([forms[0], form.times(-1)]), op if truth else _OPPOSITE[op], slack, types)
+        for form in forms[1:]
+    ]
+    columns = sorted({name for form in forms for name in form.slopes})
+    there = [Within(name, regions.present(types[name])) for name in columns]
+    return _all_of([_any_of(parts) if truth else _all_of(parts), *there]), columns
+
+
+def _compared(form: Linear, op: str, slack: Fraction, types: Types) -> Formula:
+    """`form op 0`, where equality allows `slack` either way."""
+    if op == "=":
+        sides = (total([form.times(sign), Linear({}, slack)]) for sign in (1, -1))
+        return _all_of([_compared(side, ">=", slack, types) for side in sides])
+    if op == "!=":
+        return _any_of([_compared(form, side, slack, types) for side in "<>"])
+    inequality = Inequality(form.times(1 if ">" in op else -1), strict="=" not in op)
+    if len(form.slopes) != 1:
+        return inequality
+    ((name, slope),) = inequality.form.slopes.items()
+    limit = -inequality.form.constant / slope
+    return Within(name, regions.beyond(limit, types[name], above=slope > 0, strict="=" not in op))
+
+
+def _all_of(parts: list[Formula]) -> Formula:
+    if same := _on_one_column(parts):
+        region = same[0].region
+        for part in same[1:]:
+            region = regions.intersection(region, part.region)
+        return Within(same[0].column, region)
+    return AllOf(tuple(parts))
+
+
+def _any_of(parts: list[Formula]) -> Formula:
+    if same := _on_one_column(parts):
+        return Within(same[0].column, regions.union(part.region for part in same))
+    flat = (each for part in parts for each in (part.parts if isinstance(part, AnyOf) else [part]))
+    return ALWAYS if ALWAYS in parts else AnyOf(tuple(flat))
+
+
+def _on_one_column(parts: list[Formula]) -> list[Within]:
+    same = [part for part in parts if isinstance(part, Within)]
+    return same if len(same) == len(parts) and len({part.column for part in same}) == 1 else []

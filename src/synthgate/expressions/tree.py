@@ -1,0 +1,63 @@
+"""The tree of an expression."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Sort = Literal["number", "text", "boolean", "instant", "duration", "clock"]
+"""What a value is. An instant is a date or timestamp, and a clock is a time of day."""
+
+SECOND_NS = 10**9
+DAY_NS = 86_400 * SECOND_NS
+
+COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
+CONNECTIVES = ("and", "or", "not", "if")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: bool | int | float | str
+    """Instants, durations and clocks are whole nanoseconds."""
+    sort: Sort = "number"
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operator or function. `a - b` is `+` of `a` and `neg` of `b`, so sums stay flat."""
+
+    op: str
+    args: tuple["Node", ...]
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max(arg.depth if isinstance(arg, Apply) else 0 for arg in self.args)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, counting one that `a < b < c` shares as often as it is used."""
+        return 1 + sum(arg.size if isinstance(arg, Apply) else 1 for arg in self.args)
+
+
+Node = Column | Constant | Apply
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Apply):
+        for arg in node.args:
+            yield from walk(arg)
+
+
+def columns_of(node: Node) -> list[str]:
+    """The distinct columns of an expression, in order of appearance."""
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+
+
+def joined(op: str, args: list[Node]) -> Node:
+    return args[0] if len(args) == 1 else Apply(op, tuple(args))

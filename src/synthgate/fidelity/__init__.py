@@ -1,1 +1,0 @@
-"""Distances between real and synthetic data, each with an interval."""

@@ -1,0 +1,234 @@
+"""Completing each metric's budget with what its own rows cannot show: model, clock and scenario.
+
+Each source is turned up on public rows and the metric is measured again, so nothing here reads a
+private row or spends any budget. The sources are independent of each other and of the held-out
+rows and their noise, which the estimates already carry (P40E-6).
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.event_time import DAY_US, SECOND_US, TICKS_PER_SECOND, EventAxis
+from synthgate.data.types import ColumnType, Floats, is_ordered
+from synthgate.errors import InputError, suggestion
+from synthgate.model.model import Model
+from synthgate.spec import Spec
+from synthgate.uncertainty.components import with_component
+from synthgate.uncertainty.estimate import Component, Estimate
+from synthgate.uncertainty.scenarios import rebalanced, shifted
+
+Remeasure = Callable[[pl.DataFrame], Mapping[str, float]]
+Components = dict[str, Component]
+
+_REPLICATES, _CONTROLS = 4, 3
+_DRAWN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 120_000, 2_000, 15_000
+# Sources are moved by this many standard deviations, about as far as an interval reaches: a
+# column that is not the worst at one may well be at two.
+_REACH = 2.0
+
+
+def check_scenarios(spec: Spec, types: Mapping[str, ColumnType | None]) -> None:
+    """Refuse a declared scenario that cannot be applied, before any budget is spent."""
+    declared = spec.uncertainty
+    for name in (*declared.scenario, *declared.conditions):
+        if name not in types:
+            raise InputError(
+                f"[uncertainty] names {name!r}, which is not a column.{suggestion(name, types)}"
+            )
+    for name in declared.scenario:
+        if (stored := types[name]) is not None and not stored.is_ordered:
+            raise InputError(
+                f"Column {name!r} has no level to move; declare how its shares vary under "
+                "[uncertainty.conditions]."
+            )
+
+
+def complete_budgets(
+    estimates: Mapping[str, Estimate],
+    synthetic: pl.DataFrame,
+    remeasure: Remeasure,
+    *,
+    spec: Spec,
+    seed: int,
+    against_itself: bool,
+    model: Model | None = None,
+    u_time: float | None = None,
+    repaired: int = 0,
+    rejected: int = 0,
+) -> dict[str, Estimate]:
+    """The estimates with u_model, u_align and u_env, and intervals widened to match.
+
+    `remeasure` scores a table like `synthetic` against the reference, which `against_itself` says
+    is `synthetic`; its scores must then be unsquared distances, or coverage. `u_time` is u(T_arr)
+    in seconds; `repaired` and `rejected` are the rule counts.
+    """
+    probe = _Probe(estimates, synthetic, remeasure, against_itself, seed)
+    sources = {}
+    if model is not None:
+        logging.getLogger(__name__).info("Measuring the model's own uncertainty")
+        sources["model"] = _of_model(probe, model, repaired, rejected)
+    if u_time is not None:
+        sources["align"] = _of_time_base(probe, spec, u_time)
+    if spec.uncertainty.scenario or spec.uncertainty.conditions:
+        sources["env"] = _of_scenarios(probe, spec)
+    completed = dict(estimates)
+    unmeasured = Component.absent("this metric is not measured again on varied rows")
+    for source, components in sources.items():
+        for name, estimate in completed.items():
+            completed[name] = with_component(estimate, source, components.get(name, unmeasured))
+    return completed
+
+
+def without_keys(model: Model) -> Model:
+    """A model that can draw more rows than its unique keys have values."""
+    return replace(model, rules=replace(model.rules, unique=()))
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """How far each metric moves when the synthetic rows do.
+
+    Against the table itself a distance sits at its kink at zero and has no slope. But by the
+    triangle inequality its distance from any other table moves no further than the table does, so
+    there a move is measured as a distance.
+    """
+
+    estimates: Mapping[str, Estimate]
+    synthetic: pl.DataFrame
+    remeasure: Remeasure
+    at_kink: bool
+    seed: int
+
+    def scores(self, frames: Iterable[pl.DataFrame]) -> dict[str, Floats]:
+        """Per metric, one score for each frame."""
+        measured = [self.remeasure(frame) for frame in frames]
+        return {
+            name: _as_distance(name, np.array([each.get(name, np.nan) for each in measured]))
+            for name in self.estimates
+            if any(name in each for each in measured)
+        }
+
+    @cached_property
+    def unmoved(self) -> dict[str, Floats]:
+        return self.scores([self.synthetic])
+
+    def response(
+        self, moved: Callable[[float], pl.DataFrame | None], sd: float
+    ) -> dict[str, float]:
+        """Each metric's move for one standard deviation of a source, the larger way of the two."""
+        frames = [moved(sign * _REACH * sd) for sign in (-1, 1)]
+        if frames[0] is None or frames[1] is None:
+            # No row shows what such a level is like, but it displaces no more than its share.
+            return dict.fromkeys(self.unmoved, sd)
+        moves = {}
+        for name, scores in self.scores([frames[0], frames[1]]).items():
+            before = self.unmoved.get(name, np.nan)
+            move = np.sqrt(abs(scores**2 - before**2)) if self.at_kink else abs(scores - before)
+            moves[name] = float(move.max()) / _REACH
+        return moves
+
+
+def _as_distance(name: str, values: Floats) -> Floats:
+    return 1 - values if name.startswith("covg") else values
+
+
+def _of_model(probe: _Probe, model: Model, repaired: int, rejected: int) -> Components:
+    """S40E-2 by simulation: tables from replicate models, against controls from the model itself.
+
+    The controls show what drawing rows alone does, which belongs to u_sampling and is taken out.
+    """
+    rng, columns = np.random.default_rng([probe.seed, 2]), probe.synthetic.columns
+    rows = min(max(_DRAWN_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+    model = without_keys(model)
+    models = [*model.replicates(_REPLICATES, rng), *[model] * _CONTROLS]
+    frames = (each.draw(rows, rng).frame for each in models)
+    scores = probe.scores(pl.DataFrame([f[name] for name in columns]) for f in frames)
+
+    # What the rules did is in the metric's value already. How many rows they touched is a matter
+    # of chance, and each such row moves a distance by about its share of the table.
+    attempts = probe.synthetic.height + rejected
+    touched = min((repaired + rejected) / attempts, 1.0)
+    u_rules = math.sqrt(touched * (1 - touched) / attempts)
+    details = {
+        "equation": "S40E-2",
+        "S": _REPLICATES,
+        "rows": rows,
+        "seed": probe.seed,
+        "rng": "PCG64",
+        "bounded": probe.at_kink,
+        "repaired": repaired,
+        "rejected": rejected,
+        "u_rules": u_rules,
+    }
+    components = {}
+    for name, values in scores.items():
+        u_fit = _beyond_controls(values[:_REPLICATES], values[_REPLICATES:], probe.at_kink)
+        components[name] = Component("posterior", math.hypot(u_fit, u_rules), details)
+    return components
+
+
+def _beyond_controls(replicates: Floats, controls: Floats, at_kink: bool) -> float:
+    """The spread that the replicates add. It is never put below what so few draws can resolve."""
+    noise = controls.var(ddof=1)
+    resolution = noise * (1 / len(replicates) + 1 / len(controls))
+    added = replicates.var(ddof=1) - noise
+    # A fit's error adds between nothing and its own size to a distance. That it adds something is
+    # in the measured value already; how much is taken as uniform over that range (GUM 4.3.7).
+    bounded = (np.mean(replicates**2) - np.mean(controls**2)) / 12 if at_kink else 0.0
+    return math.sqrt(np.max([added, bounded, resolution]))
+
+
+def _of_time_base(probe: _Probe, spec: Spec, u_time: float) -> Components:
+    """S40E-5: the metric's response to moving the time column by u(T_arr)."""
+    column, frame = spec.time.column, probe.synthetic
+    details = {"equation": "S40E-5", "u_T_arr": u_time, "column": column}
+    if column is None or column not in frame.columns:
+        unaffected = details | {"sensitivity": "none: no time column is measured"}
+        return dict.fromkeys(probe.estimates, Component("analytic", 0.0, unaffected))
+    values = frame[column]
+    if values.dtype.is_numeric():
+        per_second: float = TICKS_PER_SECOND[EventAxis.of(values, spec).unit]
+    else:
+        per_second = SECOND_US / DAY_US if values.dtype == pl.Date else 1
+    moves = _shift_response(probe, column, u_time * per_second)
+    return {name: Component("analytic", move, details) for name, move in moves.items()}
+
+
+def _of_scenarios(probe: _Probe, spec: Spec) -> Components:
+    """u_env² = J·Cov(c)·Jᵀ, with the correlations in Cov(c) at their declared bound."""
+    declared, frame = spec.uncertainty, probe.synthetic
+    responses = {
+        column: _shift_response(probe, column, sd)
+        for column, sd in declared.scenario.items()
+        if column in frame.columns
+    }
+    for column in declared.conditions.keys() & set(frame.columns):
+        for level, sd in declared.conditions[column].items():
+            moved = partial(rebalanced, frame, column, level)
+            responses[f"{column} = {level}"] = probe.response(moved, sd)
+    components = {}
+    for name in probe.unmoved:
+        moves = {source: responses[source].get(name, math.nan) for source in sorted(responses)}
+        together, apart = sum(moves.values()), math.hypot(*moves.values())
+        u = math.sqrt(declared.correlation * together**2 + (1 - declared.correlation) * apart**2)
+        details = {
+            "equation": "S40E-1",
+            "correlation_bound": declared.correlation,
+            "contributions": moves,
+        }
+        components[name] = Component("analytic", u, details)
+    return components
+
+
+def _shift_response(probe: _Probe, column: str, sd: float) -> dict[str, float]:
+    if not is_ordered(probe.synthetic[column]):
+        # Only a private vote on its type gets this far. An unknown move must not pass for none.
+        return dict.fromkeys(probe.unmoved, math.nan)
+    rng = np.random.default_rng([probe.seed, 3])
+    return probe.response(lambda amount: shifted(probe.synthetic, column, amount, rng), sd)

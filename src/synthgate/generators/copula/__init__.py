@@ -1,0 +1,1 @@
+"""The quick baseline: a Gaussian copula."""

@@ -1,1 +1,0 @@
-"""Discovery without differential privacy: cells that at least ten real units share."""

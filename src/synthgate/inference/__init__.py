@@ -1,0 +1,1 @@
+"""The recipient's estimates of the real population, from a model."""

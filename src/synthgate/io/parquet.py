@@ -1,0 +1,199 @@
+"""Parquet files, and folders of them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from synthgate.data.origin import Origin, extension_of
+from synthgate.data.source import Partition, Source, partition_rows
+from synthgate.data.types import on_the_calendar
+from synthgate.errors import InputError
+from synthgate.io.arrow import (
+    EXTENSION_NAME,
+    PARQUET_INTERVAL,
+    from_arrow,
+    is_native,
+    is_period,
+)
+from synthgate.io.blocks import check_unchanged, stamp_of
+from synthgate.io.frames import stored_types
+from synthgate.io.header import check_names
+from synthgate.io.parquet_folder import files_in, folder_keys, refuse_part_of_managed_table
+
+_PANDAS_INDEX = "__index_level_"
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    schema: dict[str, pl.DataType]
+    periods: list[str]
+    pieces: list[Callable[[], pl.DataFrame]]
+
+
+def open_parquet(path: Path, dropped: tuple[str, ...]) -> Source:
+    """A folder's files are read in the order of their names. `key=value` folders add a column."""
+    refuse_part_of_managed_table(path)
+    files = [_opened(file) for file in (files_in(path) if path.is_dir() else [path])]
+    schema = _common_schema(files)
+    keys = [
+        {key: value for key, value in folder_keys(file.path, path).items() if key not in schema}
+        for file in files
+    ]
+    types = stored_types(schema, dropped) | dict.fromkeys([*files[0].periods, *keys[0]])
+    check_names(list(types), str(path))
+    partitions: list[Partition] = []
+    for file, own in zip(files, keys, strict=True):
+        if own.keys() != keys[0].keys():
+            raise InputError(
+                f"{file.path} is not under the same key=value folders as {files[0].path}."
+            )
+        load = partial(_load, file.path, stamp_of(file.path), schema, own)
+        partitions += [partial(load, piece) for piece in file.pieces]
+    extension = ".parquet" if path.is_dir() else extension_of(path)
+    return Source(types, tuple(partitions), Origin("file", extension))
+
+
+def _opened(path: Path) -> _File:
+    """The file's types, never its rows, choose the reader.
+
+    Polars can start inside a row group, which bounds memory. But it overflows on INT96 timestamps
+    and does not know every Arrow type, so files with those are read by Arrow, in whole groups.
+    """
+    with _reporting(path), _arrow_file(path) as file:
+        fields, metadata = _fields(file), file.metadata
+        check_names([field.name for field in fields], str(path))
+        rows = partition_rows(len(fields))
+        has_int96 = any(column.physical_type == "INT96" for column in file.schema)
+        if all(map(is_native, fields)) and not has_int96:
+            schema = dict(_scan(path).collect_schema())
+            starts = range(0, max(1, metadata.num_rows), rows)
+            pieces = [partial(_read_rows, path, start, rows) for start in starts]
+        else:
+            schema = dict(_read_groups(path, []).schema)
+            pieces = [partial(_read_groups, path, groups) for groups in _batches(metadata, rows)]
+    schema = {name: t for name, t in schema.items() if not name.startswith(_PANDAS_INDEX)}
+    periods = [field.name for field in fields if is_period(field) and field.name in schema]
+    return _File(path, schema, periods, list(pieces))
+
+
+def _arrow_file(path: Path) -> pq.ParquetFile:
+    # Nanoseconds end in 2262, and warehouses write 9999-12-31.
+    return pq.ParquetFile(path, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
+
+
+def _fields(file: pq.ParquetFile) -> list[pa.Field]:
+    intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
+    return [
+        field.with_metadata({EXTENSION_NAME: PARQUET_INTERVAL})
+        if field.name in intervals
+        else field
+        for field in file.schema_arrow
+    ]
+
+
+def _batches(metadata: pq.FileMetaData, rows: int) -> list[list[int]]:
+    """Runs of row groups with about `rows` rows."""
+    batches: list[list[int]] = [[]]
+    held = 0
+    for group in range(metadata.num_row_groups):
+        height = metadata.row_group(group).num_rows
+        if held and held + height > rows:
+            batches.append([])
+            held = 0
+        batches[-1].append(group)
+        held += height
+    return batches
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def _read_rows(path: Path, start: int, rows: int) -> pl.DataFrame:
+    return _scan(path).slice(start, rows).collect()
+
+
+def _read_groups(path: Path, groups: list[int]) -> pl.DataFrame:
+    with _arrow_file(path) as file:
+        columns = file.read_row_groups(groups).columns
+        return pl.DataFrame(list(map(from_arrow, _fields(file), columns)))
+
+
+def _common_schema(files: Sequence[_File]) -> dict[str, pl.DataType]:
+    common = dict(files[0].schema)
+    for file in files:
+        for name in common | file.schema:
+            ours, theirs = common.get(name), file.schema.get(name)
+            wider = None if ours is None or theirs is None else _wider(ours, theirs)
+            if wider is None:
+                raise InputError(
+                    f"{file.path} and {files[0].path} disagree on column {name!r}, which is "
+                    f"{theirs or 'missing'} in one and {ours or 'missing'} in the other; the files "
+                    "of a folder must have the same columns, of like types."
+                )
+            common[name] = wider
+    return common
+
+
+def _wider(first: pl.DataType, second: pl.DataType) -> pl.DataType | None:
+    """A type for the values of both, if they are of one kind."""
+    if first == second or pl.Null in (first, second):
+        return second if first == pl.Null else first
+    both = (first, second)
+    if all(dtype in _TEXT for dtype in both):
+        return pl.String()
+    if all(dtype.is_numeric() for dtype in both):
+        empty = (pl.DataFrame(schema={"x": dtype}) for dtype in both)
+        wider = pl.concat(empty, how="vertical_relaxed").dtypes[0]
+        return pl.Decimal(20, 0) if wider == pl.Int128 else wider  # Arrow has no such integer
+    if all(dtype == pl.Duration for dtype in both):
+        return pl.Duration("us")
+    zones = {getattr(dtype, "time_zone", None) for dtype in both}
+    if all(dtype in (pl.Date, pl.Datetime) for dtype in both) and zones - {None} in (zones, set()):
+        return pl.Datetime("us", zones.pop() if len(zones) == 1 else "UTC")
+    return None
+
+
+def _load(
+    path: Path,
+    stamp: tuple[int, int],
+    schema: Mapping[str, pl.DataType],
+    keys: Mapping[str, str | None],
+    read: Callable[[], pl.DataFrame],
+) -> pl.DataFrame:
+    check_unchanged(path, stamp)
+    with _reporting(path):
+        frame = read()
+        stored = {name: _widened(frame[name].alias(""), dtype) for name, dtype in schema.items()}
+    constant = {k: pl.repeat(v, len(frame), dtype=pl.String, eager=True) for k, v in keys.items()}
+    return pl.DataFrame(stored | constant)
+
+
+def _widened(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if values.dtype == dtype:
+        return values
+    if values.dtype == pl.Float32:
+        values = values.cast(pl.String)  # 0.1 stays 0.1, and does not become 0.10000000149
+    return on_the_calendar(values).cast(dtype)
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        pa.ArrowException,
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+    ) as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(f"Cannot read {path} as Parquet: {reason}.") from None

@@ -1,0 +1,199 @@
+"""A table in a workbook, read as text like that of CSV, and written in the cells' own types."""
+
+import io
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from itertools import zip_longest
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from synthgate.data.origin import Origin, places_from
+from synthgate.data.source import Source
+from synthgate.data.text.dates import CODINGS
+from synthgate.data.types import ColumnType, Types, type_of
+from synthgate.errors import InputError
+from synthgate.io.header import HEAD_ROWS, check_names, column_names, find_header
+from synthgate.io.sheets import DIGITS, Sheet, read_sheets
+from synthgate.spec.input import InputSpec
+from synthgate.storage import scratch_folder
+
+log = logging.getLogger(__name__)
+
+_HEADER_ROWS = 30
+_FEW_NOTES, _NOTE_SHARE = 3, 0.05
+
+MAX_ROWS = 1_048_575
+_MAX_CHARACTERS = 32_767
+# Excel has no earlier dates, and counts a 29 February 1900 that never was.
+_FIRST_DATE = date(1900, 3, 1)
+_LONGEST = timedelta(days=2_958_465)
+_CELL_FORMATS = {
+    "date": "yyyy-mm-dd",
+    "datetime": "yyyy-mm-dd hh:mm:ss",
+    "time": "hh:mm:ss",
+    "duration": "[h]:mm:ss",
+}
+
+
+def open_workbook(path: Path, settings: InputSpec, private: bool) -> Source:
+    sheet, *others = read_sheets(path, settings.sheet) or [Sheet("", [])]
+    _check_other_sheets(sheet, others, path)
+    head = [[cell.strip() for cell in row] for row in sheet.rows[:HEAD_ROWS]]
+    index = find_header(head, settings, private, str(path))
+    if settings.names:
+        names, first, body = list(settings.names), 0, index
+    else:
+        first, body = next(i for i, cell in enumerate(head[index]) if cell), index + 1
+        header, *below = (row[first:] for row in head[index:])
+        names = column_names(header, below, settings, private, str(path))
+    check_names(names, str(path))
+    end, rows = first + len(names), sheet.rows[body + settings.skip_after_header :]
+    if settings.names and (width := max(map(len, sheet.rows))) < end:
+        raise InputError(f"{path} has {width} columns, but [input] names {len(names)}.")
+    _check_beside(rows, range(first, end), path)
+    records = [row[first:end] for row in rows if any(map(str.strip, row[first:end]))]
+    records = records[: max(0, len(records) - (settings.skip_footer or 0))]
+    # The names come first, so that there is a column for each however short the rows are.
+    columns = (pl.Series(cells[1:], dtype=pl.String) for cells in zip_longest(names, *records))
+    table = pl.DataFrame({n: c.replace("", None) for n, c in zip(names, columns, strict=True)})
+    named = [row[first:end] for row in head]
+    places = () if settings.names else places_from(index, named, settings.skip_after_header)
+    source = Source.of(table, dict.fromkeys(names))
+    return replace(source, origin=Origin("file", ".xlsx"), places=places)
+
+
+def _check_other_sheets(sheet: Sheet, others: list[Sheet], path: Path) -> None:
+    """The first sheet is read, or none: it is refused if another may hold the table or its rest."""
+    if not others:
+        return
+    rows = [row for row in sheet.rows if row]
+    width = max(map(_filled, rows[:_HEADER_ROWS]))
+    headers = [row for row in rows[:_HEADER_ROWS] if _filled(row) > 1][:1]
+    for other in others:
+        theirs = [row for row in other.rows if row]
+        is_alike = (
+            any(row in headers for row in theirs[:_HEADER_ROWS]) or _filled(theirs[0]) == width > 3
+        )
+        if is_alike or len(theirs) >= len(rows) or width == 1:
+            raise InputError(
+                f"The sheet {other.name!r} of {path} may hold the table, or more of it than "
+                f"{sheet.name!r} does; put all its rows on one sheet, and name that with "
+                f'sheet = "{sheet.name}" or the like under [input] in the spec.'
+            )
+    log.warning(f"Reading the sheet {sheet.name!r} of {path}; set sheet under [input] for another.")
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _check_beside(rows: list[list[str]], named: range, path: Path) -> None:
+    """Notes and row numbers beside the table are left out. A column that lacks a name is not."""
+    from xlsxwriter.utility import xl_col_to_name
+
+    beside: defaultdict[int, list[str]] = defaultdict(list)
+    for row in rows:
+        for place in (*range(min(named.start, len(row))), *range(named.stop, len(row))):
+            if row[place].strip():
+                beside[place].append(row[place])
+    for place, cells in beside.items():
+        is_index = place < named.start and all(map(str.isdecimal, cells))
+        if is_index and len(set(cells)) == len(cells):
+            continue  # as pandas writes one
+        if len(cells) > max(_FEW_NOTES, _NOTE_SHARE * len(rows)):
+            raise InputError(
+                f"Column {xl_col_to_name(place)} of {path} has {len(cells):,} cells but no name; "
+                "give it one, or delete it."
+            )
+    if beside:
+        letters = ", ".join(map(xl_col_to_name, sorted(beside)[:5]))
+        log.warning(f"Notes or row numbers beside the table in {path} are left out: {letters}.")
+
+
+def write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes], types: Types) -> None:
+    """One sheet. Text is never a formula or a link, and what Excel would damage is text."""
+    with _new_workbook(stream) as book:
+        book.set_properties({"created": datetime(2000, 1, 1)})  # equal rows give equal bytes
+        sheet = book.add_worksheet()
+        formats = {kind: book.add_format({"num_format": f}) for kind, f in _CELL_FORMATS.items()}
+        row = 0
+        for frame in frames:
+            if row + frame.height > MAX_ROWS:
+                raise InputError(f"A sheet holds at most {MAX_ROWS:,} rows; write CSV or Parquet.")
+            columns = [types.get(values.name) or type_of(values.dtype) for values in frame]
+            styles = [None if c.format in CODINGS else formats.get(c.kind) for c in columns]
+            if not row:
+                sheet.set_column(0, frame.width - 1, 19)
+                _write_row(sheet, 0, frame.columns, styles)
+            for cells in zip(*map(_cell_values, frame, columns), strict=True):
+                row += 1
+                _write_row(sheet, row, cells, styles)
+
+
+@contextmanager
+def _new_workbook(stream: IO[bytes]) -> Iterator[Any]:
+    """XlsxWriter spools rows to temporary files, which it leaves behind if it is stopped."""
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    options = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
+    packed = io.BytesIO()  # or on a full disk its abandoned ZipFile complains when it is freed
+    try:
+        with scratch_folder() as scratch, Workbook(packed, options | {"tmpdir": scratch}) as book:
+            yield book
+    except FileCreateError as error:
+        raise error.args[0] from None  # the OSError, such as a full disk
+    stream.write(packed.getbuffer())
+
+
+def _write_row(sheet: Any, row: int, cells: Iterable[Any], styles: list[Any]) -> None:
+    for place, cell in enumerate(cells):
+        if not isinstance(cell, str):
+            sheet.write(row, place, cell, None if cell is None else styles[place])
+        elif len(cell) > _MAX_CHARACTERS:
+            raise InputError(f"A cell holds at most {_MAX_CHARACTERS:,} characters; write CSV.")
+        else:
+            sheet.write_string(row, place, cell)  # `write` would take {=A1} for a formula
+
+
+def _cell_values(values: pl.Series, column: ColumnType) -> list[Any]:
+    values = values.alias("")
+    if column.codes and values.dtype == pl.String:
+        cells = _cell_values(column.parse(values), replace(column, codes=()))
+        is_code = values.is_in(list(column.codes))
+        choices = zip(is_code, values, cells, strict=True)
+        return [word if code or cell is None else cell for code, word, cell in choices]
+    if column.format in CODINGS and values.dtype.is_temporal():
+        return [int(x) if x and x[0] != "0" else x for x in column.spell(values)]
+    fits = _fits_a_cell(values, column)
+    if fits is None:
+        return column.spell(values).to_list()
+    native = values.cast(pl.String).cast(pl.Float64) if values.dtype.is_numeric() else values
+    if fits.all():
+        return native.to_list()
+    cases = zip(fits, native, column.spell(values), strict=True)
+    return [value if fit else text for fit, value, text in cases]
+
+
+def _fits_a_cell(values: pl.Series, column: ColumnType) -> pl.Series | None:
+    """Which values a cell can hold as they are, or None if the column is written as text."""
+    if values.dtype.is_float():
+        return values.is_finite()
+    if values.dtype.is_numeric():
+        return values.to_physical().cast(pl.Float64).abs() < 10**DIGITS
+    if values.dtype == pl.Boolean and (column.truth or "true").lower().startswith("true"):
+        return values.is_not_null()
+    if values.dtype == pl.Duration:  # Excel shows a negative one as ####
+        is_whole = values.cast(pl.Duration("ms")).cast(values.dtype) == values
+        return (values.is_between(timedelta(0), _LONGEST) & is_whole).fill_null(False)
+    if values.dtype in (pl.Date, pl.Datetime, pl.Time) and not column.time_zone:
+        in_range = values.dtype == pl.Time or values.dt.date() >= _FIRST_DATE
+        is_coarse = values.dtype == pl.Date or values.dt.nanosecond() % 10**6 == 0
+        return values.is_not_null() & in_range & is_coarse
+    return None

@@ -1,0 +1,1 @@
+"""The privacy spent on each data set across runs."""

@@ -1,0 +1,201 @@
+"""What the ledger's entries add up to: what a data set has spent, on whom, and what is left."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, Literal
+
+from synthgate.privacy.sums import as_typed
+
+Kind = Literal["release", "fit", "external", "cap", "naming"]
+
+DEFAULT_EPS_CAP = 10.0
+DEFAULT_DELTA_CAP = 1e-6
+STOPPED_EARLY = "stopped early"
+UNNAMED = "unnamed-"
+ROW = "row"
+UNKNOWN = "unknown"
+"""What the unit of a spend is called if none was recorded."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the ledger: a spend, a new cap, or a new name for a data set or a unit.
+
+    A field that is added with a default needs no migration of the file.
+    """
+
+    number: int
+    at: str
+    kind: Kind
+    datasets: tuple[str, ...]
+    """Every data set that it counts against."""
+    columns: tuple[str, ...] = ()
+    epsilon: float = 0.0
+    """What was spent, infinite without differential privacy; for a cap, the cap."""
+    delta: float = 0.0
+    note: str = ""
+    outcome: str | None = None
+    """None while a run is under way, and for good if it was killed."""
+    folder: str | None = None
+    model: str | None = None
+    unit: str | None = None
+    """Whom ε protects: `row`, or the column that identifies them. None if it is not known."""
+    max_rows: int | None = None
+    is_join: bool = False
+    """Whether its table was several data sets, so that `columns` are not those of any one."""
+    is_anonymous: bool = False
+    """Whether its table is known to have come without a name."""
+
+    @property
+    def is_spend(self) -> bool:
+        return self.kind not in ("cap", "naming")
+
+    @property
+    def is_counted(self) -> bool:
+        return self.is_spend and math.isfinite(self.epsilon)
+
+
+@dataclass(frozen=True)
+class BudgetBalance:
+    """One data set's history, and its totals by simple composition (S402-7).
+
+    Sums of ε and of δ stay valid when each run's budget is chosen after seeing earlier results,
+    which tighter theorems do not (Rogers, Roth, Ullman and Vadhan 2016).
+    """
+
+    dataset: str
+    history: tuple[Entry, ...]
+    """Of `dataset` and of those `joined`, each entry once: one person may be in all of them."""
+    joined: tuple[str, ...] = ()
+    """The other data sets that the same table is charged to."""
+    opens_beside: tuple[str, ...] = ()
+    """The ledger's other data sets, if this table starts a new budget."""
+    notes: tuple[str, ...] = ()
+    """What the steward may not expect about where a table is charged."""
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        return self.dataset, *self.joined
+
+    @property
+    def eps_total(self) -> float:
+        """The sum over all units, which the cap binds. `eps_total_for` is what holds for one."""
+        return float(self._spent("epsilon"))
+
+    @property
+    def delta_total(self) -> float:
+        return float(self._spent("delta"))
+
+    @property
+    def eps_cap(self) -> float:
+        return min(DEFAULT_EPS_CAP if cap is None else cap.epsilon for cap in self._caps)
+
+    @property
+    def delta_cap(self) -> float:
+        return min(DEFAULT_DELTA_CAP if cap is None else cap.delta for cap in self._caps)
+
+    @property
+    def eps_left(self) -> float:
+        return _rounded_down(as_typed(self.eps_cap) - self._spent("epsilon"))
+
+    @property
+    def delta_left(self) -> float:
+        return _rounded_down(as_typed(self.delta_cap) - self._spent("delta"))
+
+    @property
+    def attempts(self) -> int:
+        """Releases that may have reached the gate. Each is one more chance of a false pass."""
+        releases = (entry for entry in self.history if entry.kind == "release")
+        return sum(entry.outcome != STOPPED_EARLY for entry in releases)
+
+    @property
+    def runs_without_dp(self) -> int:
+        """The totals leave these out, and say nothing about what they disclosed."""
+        return sum(math.isinf(entry.epsilon) for entry in self.history)
+
+    @property
+    def last_pass(self) -> Entry | None:
+        return next((entry for entry in reversed(self.history) if entry.outcome == "pass"), None)
+
+    @property
+    def last_model(self) -> str | None:
+        """The latest model that was paid for. Sampling it again is free."""
+        paid = (entry for entry in reversed(self.history) if entry.is_counted)
+        return next((entry.model for entry in paid if entry.model), None)
+
+    @property
+    def units(self) -> list[str | None]:
+        """Each unit that some ε or δ was spent on."""
+        spends = (e for e in self.history if e.is_counted and (e.epsilon or e.delta))
+        return list({unit_key(entry.unit): entry.unit for entry in spends}.values())
+
+    def other_units(self, unit: str) -> list[str | None]:
+        """The units of the spends that do not bound `unit`. A spend with none counts as by row."""
+        return [each for each in self.units if unit_key(each or ROW) != unit_key(unit)]
+
+    def eps_total_for(self, unit: str) -> float:
+        """The total that holds for each `unit`.
+
+        A spend by another unit costs someone who spans k of those at least k times its ε, by
+        group privacy (Dwork and Roth 2014, theorem 2.2), and nothing public bounds k.
+        """
+        return math.inf if self.other_units(unit) else self.eps_total
+
+    def has_room(self, epsilon: float, delta: float) -> bool:
+        return math.isinf(epsilon) or (epsilon <= self.eps_left and delta <= self.delta_left)
+
+    @property
+    def _caps(self) -> list[Entry | None]:
+        latest = {name: e for e in self.history if e.kind == "cap" for name in e.datasets}
+        return [latest.get(name) for name in self.datasets]
+
+    def _spent(self, currency: str) -> Fraction:
+        spends = (e for e in self.history if e.is_counted)
+        return sum((as_typed(getattr(entry, currency)) for entry in spends), Fraction())
+
+
+def standings(entries: Sequence[Entry]) -> list[BudgetBalance]:
+    """Every recorded data set, oldest first."""
+    histories: dict[str, list[Entry]] = {}
+    for entry in entries:
+        for dataset in entry.datasets:
+            histories.setdefault(dataset, []).append(entry)
+    return [BudgetBalance(dataset, tuple(history)) for dataset, history in histories.items()]
+
+
+def standing_of(entries: Sequence[Entry], dataset: str, *joined: str) -> BudgetBalance:
+    names = {dataset, *joined}
+    return BudgetBalance(
+        dataset, tuple(e for e in entries if not names.isdisjoint(e.datasets)), joined
+    )
+
+
+def append(entries: list[Entry], kind: Kind, datasets: tuple[str, ...], **fields: Any) -> None:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    entries.append(Entry(len(entries) + 1, now, kind, datasets, **fields))
+
+
+def unit_key(unit: str | None) -> str | None:
+    """Equal for two spellings of one unit. A column called `Row` is not the unit `row`."""
+    return unit if unit in (None, ROW) else f"column {folded(str(unit))}"
+
+
+def is_unnamed(dataset: str) -> bool:
+    return dataset.startswith(UNNAMED) and dataset.removeprefix(UNNAMED).isdigit()
+
+
+@lru_cache(maxsize=1 << 14)
+def folded(name: str) -> str:
+    """A name without its letter case, spaces, underscores, hyphens and dots."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(letter for letter in plain if not (letter.isspace() or letter in "_-."))
+
+
+def _rounded_down(exact: Fraction) -> float:
+    nearest = float(max(exact, Fraction()))
+    return math.nextafter(nearest, 0) if as_typed(nearest) > exact else nearest

@@ -1,0 +1,178 @@
+"""The ledger on disk: an SQLite file that changes atomically and is refused when damaged."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from synthgate.errors import InputError
+from synthgate.ledger.balance import Entry
+from synthgate.storage import draft_folder, place_new
+
+VERSION = 2
+_LOCK_WAIT_SECONDS = 60
+# As JSON an entry holds any text, even a file name that is not valid Unicode.
+_ENTRIES = "CREATE TABLE entries (number INTEGER PRIMARY KEY, fields TEXT NOT NULL)"
+_CHECKSUM = "CREATE TABLE checksum (sha256 TEXT NOT NULL)"
+_WRITE_ENTRY = "INSERT OR REPLACE INTO entries VALUES (:number, :fields)"
+_JSON_COLUMNS_OF_VERSION_1 = ("datasets", "columns", "note", "folder", "model")
+
+_ELSEWHERE = "or set SYNTHGATE_HOME to a folder on a local disk and move the data folder there"
+_NO_ACCESS = "this user must be able to read and write it and its folder"
+_NO_LOCKS = (
+    "another run holds it, or its file system has no working locks, as on some network shares: "
+    f"try again, or mount the share with locking, {_ELSEWHERE}"
+)
+# By primary result code (sqlite.org/rescode.html). Any other code means damage.
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: _NO_LOCKS,
+    sqlite3.SQLITE_PROTOCOL: _NO_LOCKS,
+    sqlite3.SQLITE_IOERR: "its file system could not lock, read or write it, as happens on some "
+    f"network shares: check the disk, or mount the share with locking, {_ELSEWHERE}",
+    sqlite3.SQLITE_FULL: "make room on its disk",
+    sqlite3.SQLITE_CANTOPEN: _NO_ACCESS,
+    sqlite3.SQLITE_PERM: _NO_ACCESS,
+    sqlite3.SQLITE_READONLY: _NO_ACCESS,
+}
+_DAMAGE = "it is damaged: restore it from a backup, since a new one would forget what was spent"
+
+
+def is_there(path: Path) -> bool:
+    """Whether there is a ledger. Where it cannot look, it refuses to answer."""
+    try:
+        if not path.stat().st_size:
+            time.sleep(1)  # Without hard links, another run's new ledger is empty for a moment.
+    except FileNotFoundError:
+        for link in (each for each in (path, *path.parents) if each.is_symlink()):
+            if not link.exists():
+                raise InputError(
+                    f"Cannot read the privacy ledger: {link} is a link to {link.readlink()}, which "
+                    "is not there. Mount or restore it."
+                ) from None
+        return False
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the privacy ledger in {path.parent}: {error.strerror}. The data folder "
+            "must be a folder that this user can read and write."
+        ) from error
+    return True
+
+
+def read_entries(path: Path) -> list[Entry]:
+    with _transaction(path, "BEGIN") as database:
+        return _checked_entries(database, _version(database, path))
+
+
+@contextmanager
+def edited_entries(path: Path) -> Iterator[list[Entry]]:
+    """Yield the entries under a lock. If the block finishes, its changes are on the disk.
+
+    An older format is migrated in the same transaction, once its checksum has been checked.
+    """
+    while not is_there(path):
+        _create(path)
+    with _transaction(path, "BEGIN IMMEDIATE") as database:
+        version = _version(database, path)
+        entries = _checked_entries(database, version)
+        unchanged = set(entries) if version == VERSION else set()
+        yield entries
+        if version < VERSION:
+            database.execute("DROP TABLE entries")
+            _lay_out(database)
+        database.executemany(_WRITE_ENTRY, (_row(e) for e in entries if e not in unchanged))
+        database.execute("UPDATE checksum SET sha256 = ?", [_checksum(_rows(database))])
+
+
+def _create(path: Path) -> None:
+    """The file appears complete or not at all, so an empty one can only be damage."""
+    try:
+        with draft_folder(path.parent) as folder:
+            draft = folder / path.name
+            draft.touch(mode=0o600)
+            with _transaction(draft, "BEGIN IMMEDIATE", path) as database:
+                _lay_out(database)
+                database.execute(_CHECKSUM)
+                database.execute("INSERT INTO checksum VALUES (?)", [_checksum([])])
+            place_new(draft, path)
+    except OSError as error:
+        raise InputError(f"Cannot create the privacy ledger {path}: {error.strerror}.") from error
+
+
+def _lay_out(database: sqlite3.Connection) -> None:
+    database.execute(_ENTRIES)
+    database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+@contextmanager
+def _transaction(path: Path, begin: str, shown: Path | None = None) -> Iterator[sqlite3.Connection]:
+    try:
+        # A path, not a URI: SQLite refuses the host in the URI of a Windows share. The default
+        # rollback journal needs only file locks, where WAL needs one machine (sqlite.org/wal.html).
+        with closing(sqlite3.connect(path.absolute(), _LOCK_WAIT_SECONDS)) as database, database:
+            database.row_factory = sqlite3.Row
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute(begin)
+            yield database
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        raise _unusable(shown or path, error) from error
+
+
+def _unusable(path: Path, error: Exception) -> InputError:
+    remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _DAMAGE)
+    return InputError(f"Cannot use the privacy ledger {path} ({error}); {remedy}.")
+
+
+def _version(database: sqlite3.Connection, path: Path) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        raise InputError(
+            f"The privacy ledger {path} has format version {version}, and this synthgate reads "
+            f"up to version {VERSION}; upgrade synthgate."
+        )
+    if version < 1:
+        raise sqlite3.DatabaseError("it is empty, or not a ledger")
+    return version
+
+
+def _checked_entries(database: sqlite3.Connection, version: int) -> list[Entry]:
+    """SQLite notices broken pages but not a changed digit or a lost row; the checksum does."""
+    rows = _rows(database)
+    if [row[0] for row in database.execute("SELECT sha256 FROM checksum")] != [_checksum(rows)]:
+        raise sqlite3.DatabaseError("its entries do not match their checksum")
+    try:
+        return [_entry(_fields_of_version_1(row) if version == 1 else _fields(row)) for row in rows]
+    except (KeyError, TypeError) as error:
+        raise sqlite3.DatabaseError(f"its entries are not those of version {version}") from error
+
+
+def _rows(database: sqlite3.Connection) -> list[dict[str, Any]]:
+    return [dict(row) for row in database.execute("SELECT * FROM entries ORDER BY number")]
+
+
+def _checksum(rows: list[dict[str, Any]]) -> str:
+    return hashlib.sha256(json.dumps(rows, default=bytes.hex).encode()).hexdigest()
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    fields = asdict(entry)
+    return {"number": fields.pop("number"), "fields": json.dumps(fields)}
+
+
+def _fields(row: dict[str, Any]) -> dict[str, Any]:
+    return {"number": row["number"], **json.loads(row["fields"])}
+
+
+def _fields_of_version_1(row: dict[str, Any]) -> dict[str, Any]:
+    fields = row | {name: json.loads(row[name]) for name in _JSON_COLUMNS_OF_VERSION_1}
+    return fields | {"is_join": len(fields["datasets"]) > 1}
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    lists = [name for name, value in fields.items() if isinstance(value, list)]
+    values: dict[str, Any] = fields | {name: tuple(fields[name]) for name in lists}
+    return Entry(**values)

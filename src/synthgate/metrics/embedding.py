@@ -1,0 +1,76 @@
+"""A table's rows as vectors, for the metrics that compare whole rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.binning import LEVELS, Levels, commonest_levels
+from synthgate.data.magnitudes import mean_and_spread, sentinels_of
+from synthgate.data.types import Floats, is_ordered, to_numbers
+
+CLIP = 5.0
+DESCRIPTION = (
+    f"ordered columns standardised and clipped at {CLIP:g} SD; "
+    f"indicators of null, of sentinels, of the {LEVELS} commonest levels and of the rest"
+)
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    mean: float
+    spread: float
+    sentinels: Floats
+    """They are flagged as null is, with the other sign, and have no part in the spread."""
+
+    size = 2
+
+    @classmethod
+    def of(cls, values: pl.Series) -> "_Standardised":
+        numbers = to_numbers(values)
+        sentinels = sentinels_of(numbers)
+        numbers = numbers[np.isfinite(numbers) & ~np.isin(numbers, sentinels)]
+        return cls(*(mean_and_spread(numbers) if numbers.size else (0.0, 0.0)), sentinels)
+
+    def coordinates(self, values: pl.Series) -> Floats:
+        numbers = to_numbers(values)
+        flags = np.isnan(numbers) * 1.0 - np.isin(numbers, self.sentinels)
+        with np.errstate(over="ignore"):
+            offsets = np.where(flags, 0.0, numbers - self.mean)
+            # Any departure from a constant is as far as a value can be.
+            scores = offsets / self.spread if self.spread else np.sign(offsets) * CLIP
+        return np.column_stack([scores.clip(-CLIP, CLIP), flags])
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Fitted on one table, it maps each row of any table with those columns on its own."""
+
+    columns: dict[str, _Standardised | Levels]
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, names: Iterable[str] | None = None) -> "Embedding":
+        return cls(
+            {
+                values.name: _Standardised.of(values)
+                if is_ordered(values)
+                else Levels(tuple(commonest_levels(values)[:LEVELS]))
+                for values in map(frame.get_column, frame.columns if names is None else names)
+            }
+        )
+
+    @property
+    def dimensions(self) -> int:
+        return sum(column.size for column in self.columns.values())
+
+    def vectors(self, frame: pl.DataFrame) -> Floats:
+        vectors, start = np.zeros((frame.height, self.dimensions)), 0
+        for name, column in self.columns.items():
+            values = frame[name]
+            if isinstance(column, Levels):
+                vectors[np.arange(frame.height), start + column.codes(values)] = 1
+            else:
+                vectors[:, start : start + column.size] = column.coordinates(values)
+            start += column.size
+        return vectors

@@ -1,0 +1,197 @@
+"""I40-201: distances between real and synthetic data, each with an interval that holds."""
+
+import logging
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from synthgate.errors import InputError, suggestion
+from synthgate.metrics.arrays import Arrays, arrays_of, is_array_like
+from synthgate.metrics.coverage import by_levels
+from synthgate.metrics.images import Backbone
+from synthgate.metrics.preparing import tables_of
+from synthgate.metrics.registry import METRICS, Metric
+from synthgate.metrics.request import Given, Request
+from synthgate.metrics.sides import Tables
+from synthgate.spec.document import SpecLike, load_spec
+from synthgate.spec.evaluation import Cost
+from synthgate.uncertainty.coverage import coverage_factor
+from synthgate.uncertainty.estimate import Estimate
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+COLUMN_METRICS = ("w1", "tv", "js", "mmd2", "covg")
+"""The default for tables and for single columns of numbers."""
+VECTOR_METRICS = ("w1_sliced", "mmd2", "fid", "kid", "covg")
+"""The default for embeddings and images."""
+
+
+def measure_fidelity(
+    real: Any,
+    syn: Any,
+    metrics: str | Iterable[str] | None = None,
+    *,
+    seed: int = 0,
+    spec: SpecLike = None,
+    bandwidth: float | None = None,
+    bandwidth_scale: float | None = None,
+    bins: int | None = None,
+    cost: Cost | None = None,
+    max_iterations: int | None = None,
+    real_weights: Any = None,
+    syn_weights: Any = None,
+    real_clusters: Any = None,
+    syn_clusters: Any = None,
+    block_length: int | Literal["auto"] | None = None,
+    target: str | None = None,
+    holdout: Any = None,
+    backbone: Backbone | None = None,
+) -> dict[str, Estimate]:
+    """An estimate of each metric between the populations that `real` and `syn` were drawn from.
+
+    They are tables, arrays, .npy or .npz files, or folders of images. Weights and clusters have
+    one entry per row. `holdout` holds real rows on which `utility_gap` scores its two models. The
+    other options override the spec's `[evaluation]` table.
+
+    A metric that does not apply, errs or does not converge has a `problem` and no interval.
+    """
+    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**64:
+        raise InputError(f"seed must be a whole number from 0 to 2⁶⁴ − 1, not {seed!r}.")
+    spec = load_spec(spec).overridden(
+        "evaluation",
+        bandwidth=bandwidth,
+        bandwidth_scale=bandwidth_scale,
+        bins=bins,
+        cost=cost,
+        max_iterations=max_iterations,
+        block_length=block_length,
+        target=target,
+    )
+    request = Request(spec, int(seed))
+    names = checked_names(spec.evaluation.metrics if metrics is None else metrics)
+    given = (
+        Given("real", real, real_weights, real_clusters),
+        Given("synthetic", syn, syn_weights, syn_clusters),
+    )
+    # Overflow and empty means end as NaN, which no estimate accepts.
+    with np.errstate(all="ignore"):
+        if is_array_like(real) and is_array_like(syn) and holdout is None:
+            return _on_arrays(arrays_of(*given, request, backbone), names)
+        return _on_tables(tables_of(*given, holdout, request), names or COLUMN_METRICS)
+
+
+def checked_names(metrics: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if metrics is None:
+        return None
+    names = tuple(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
+    if not names:
+        raise InputError(f"No metric is named; choose at least one of {', '.join(METRICS)}.")
+    for name in names:
+        if name not in METRICS:
+            raise InputError(
+                f"{name!r} is not a metric; choose from {', '.join(METRICS)}."
+                + suggestion(str(name), METRICS)
+            )
+    return names
+
+
+def _on_arrays(arrays: Arrays, names: Iterable[str] | None) -> dict[str, Estimate]:
+    names = names or (VECTOR_METRICS if arrays.dimensions > 1 else COLUMN_METRICS)
+    return {
+        name: _recorded(_guarded(METRICS[name].on_arrays, arrays), arrays.details, arrays.request)
+        for name in names
+    }
+
+
+def _on_tables(tables: Tables, names: Iterable[str]) -> dict[str, Estimate]:
+    overall = {}
+    for name in names:
+        log.debug("Measuring %s", name)
+        overall[name] = _on_rows(METRICS[name], tables)
+    strata: dict[str, dict[str, Estimate]] = {name: {} for name in names}
+    for stratum, within in tables.strata():
+        label = "{column} = {level}".format(**stratum)
+        for name in names:
+            estimate = _on_rows(METRICS[name], within)
+            strata[name][label] = replace(estimate, details=estimate.details | {"stratum": stratum})
+    return {
+        name: _recorded(
+            _with_strata(overall[name], strata[name], METRICS[name].higher_is_better),
+            tables.details,
+            tables.request,
+        )
+        for name in names
+    }
+
+
+def _on_rows(metric: Metric, tables: Tables) -> Estimate:
+    """The estimate, which is also a part of itself, since a stratum may take the headline."""
+    if tables.syn.frame.is_empty() and metric.on_tables is not by_levels:
+        estimate = Estimate.invalid("the synthetic table has no rows here")
+    else:
+        estimate = _guarded(metric.on_tables, tables)
+    overall = {"all": replace(estimate, parts={})} | estimate.parts.get("overall", {})
+    return replace(estimate, parts=estimate.parts | {"overall": overall})
+
+
+def _guarded(measure: Callable[[T], Estimate], subject: T) -> Estimate:
+    try:
+        return measure(subject)
+    except (ArithmeticError, np.linalg.LinAlgError) as error:
+        return Estimate.invalid(f"the computation failed: {error}")
+
+
+def _with_strata(
+    overall: Estimate, strata: Mapping[str, Estimate], higher_is_better: bool
+) -> Estimate:
+    """The worst of all rows and of each stratum, as the headline."""
+    if not strata:
+        return overall
+    kept: dict[str, Any] = {
+        "details": overall.details,
+        "parts": overall.parts | {"strata": dict(strata)},
+    }
+    applicable = {n: e for n, e in strata.items() if e.details.get("applies", True)}
+    candidates = {overall.worst: overall} | applicable
+    for name, estimate in candidates.items():
+        if estimate.problem is not None:
+            where = "" if estimate is overall else f"where {name}, "
+            return replace(estimate, problem=where + estimate.problem, worst=name, **kept)
+    # Some one of many looks bad by chance, so the ends that can fail a contract share the risk.
+    slack = coverage_factor(1 - 0.05 / len(candidates)) - coverage_factor()
+    pick = min if higher_is_better else max
+    lows, highs = np.array([estimate.interval for estimate in candidates.values()]).T
+    allowance = slack * np.array([e.err_budget.sampling.value for e in candidates.values()])
+    low, high = (lows, highs + allowance) if higher_is_better else (lows - allowance, highs)
+    name = pick(candidates, key=lambda name: candidates[name].raw)
+    worst = candidates[name]
+    return Estimate.between(
+        pick(low),
+        pick(high),
+        raw=worst.raw,
+        err_budget=worst.err_budget,
+        domain=worst.domain,
+        unit=worst.unit,
+        n_eff=worst.n_eff,
+        worst=name,
+        **kept,
+    )
+
+
+def _recorded(estimate: Estimate, details: Mapping[str, Any], request: Request) -> Estimate:
+    """The estimate with what defines it (P402-1) and what reproduces it (P40E-7, C40E-5)."""
+    method = {"seed": request.seed, "rng": "PCG64"}
+    method |= {key: details[key] for key in ("dependence", "backbone", "layer") if key in details}
+    pending = [estimate]
+    while pending:
+        part = pending.pop()
+        pending += (item for items in part.parts.values() for item in items.values())
+        for component in (part.err_budget.sampling, part.err_budget.eval):
+            if component.value is not None:
+                component.details.update(method, unit=part.unit)
+    return replace(estimate, details={**details, **estimate.details, **method})

@@ -1,0 +1,168 @@
+"""From two tables as given to two that can be compared.
+
+Types and units are brought into line, identifiers left out, and each row gets its weight.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.measurement_units import conversion_log, harmonised
+from synthgate.data.source import Source
+from synthgate.data.types import ColumnType
+from synthgate.discovery.roles.identifiers import identifier_columns, identifies_unit
+from synthgate.discovery.types.exact import conformed, matched, settled
+from synthgate.errors import InputError, suggestion
+from synthgate.io.reading import open_table
+from synthgate.metrics.arrays import Arrays
+from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.dependence import CLUSTER, POSITION, Opened, dealt_sides
+from synthgate.metrics.request import Given, Request
+from synthgate.metrics.sides import BATCH, WEIGHT, Side, Tables, sample_size
+from synthgate.spec import Spec
+from synthgate.uncertainty.checks import non_negative_array
+
+_NUMBER = ColumnType("float", "Float64")
+
+
+def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables:
+    spec = request.spec
+    source = open_table(real.rows, spec)
+    source = settled(source.select(n for n in source.names if n not in spec.drop), spec)
+    first = _opened(real, source, request)
+    left_out = _left_out(first.frame, source.names, spec)
+    types = {n: t for n, t in source.types.items() if t is not None and n not in left_out}
+    if not types:
+        raise InputError(
+            f"No column is left to compare, since {', '.join(map(repr, left_out))} are left out; "
+            "set `placeholder = false` under [columns.NAME] to measure one."
+        )
+
+    units = [name for name in left_out if name == spec.privacy.unit or identifies_unit(name)]
+    beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]
+    stored = open_table(syn.rows, spec)
+    synthetic = _conformed(stored, types, beside, spec)
+    synthetic = synthetic.map(lambda frame, _: harmonised(frame, spec.columns))
+    _check_names(spec, list(types), [*source.names, *synthetic.names])
+    opened = [first, _opened(syn, synthetic, request)]
+    if holdout is not None:
+        held = _conformed(open_table(holdout, spec), types, beside, spec)
+        opened.append(_opened(Given("held-out", holdout), held, request))
+    single = [n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"]
+    opened = [_in_single_precision(side, single) for side in opened]
+
+    sides, dependence = dealt_sides(opened, list(types), units, request)
+    details = {
+        "domain": list(types),
+        "rows": {"real": sides[0].height, "synthetic": sides[1].height},
+        "dependence": dependence,
+        "left_out": left_out,
+        "conversions": conversion_log(spec.columns),
+    }
+    return Tables(sides[0], sides[1], types, request, details, sides[2] if sides[2:] else None)
+
+
+def tables_of_arrays(arrays: Arrays) -> Tables:
+    """Arrays as tables whose columns are named by number, for the metrics that go by column."""
+    types = {str(number): _NUMBER for number in range(arrays.dimensions)}
+
+    def side(rows: BatchedRows) -> Side:
+        values = rows.values.astype(np.float32) if arrays.is_single else rows.values
+        columns = dict(zip(types, values.T, strict=True)) | {BATCH: rows.batch}
+        frame = pl.DataFrame(columns, nan_to_null=True)
+        if rows.weights is not None:
+            frame = frame.with_columns(pl.Series(WEIGHT, rows.weights)).filter(rows.weights > 0)
+        return Side(frame, most_n_eff=rows.most_n_eff)
+
+    real, syn = side(arrays.real), side(arrays.syn)
+    return Tables(real, syn, types, arrays.request, arrays.details, has_pairs=False)
+
+
+def _left_out(frame: pl.DataFrame, names: list[str], spec: Spec) -> dict[str, str]:
+    data = pl.DataFrame({name: frame[name] for name in names})
+    reasons = identifier_columns(data, spec)
+    for name in (*spec.evaluation.strata, spec.evaluation.target):
+        reasons.pop(str(name), None)
+    roles = {
+        spec.evaluation.weights: "it holds the weights",
+        spec.evaluation.cluster: "it names the clusters",
+    }
+    return reasons | {name: roles[name] for name in names if name in roles}
+
+
+def _check_names(spec: Spec, compared: list[str], present: list[str]) -> None:
+    settings = spec.evaluation
+    for setting, name, names in [
+        ("weights", settings.weights, present),
+        ("cluster", settings.cluster, present),
+        ("target", settings.target, compared),
+        *(("strata", stratum, compared) for stratum in settings.strata),
+    ]:
+        if name is not None and name not in names:
+            raise InputError(
+                f"evaluation.{setting} names {name!r}, but there is no such column to use."
+                + suggestion(name, names)
+            )
+
+
+def _conformed(
+    source: Source, types: Mapping[str, ColumnType], beside: list[str | None], spec: Spec
+) -> Source:
+    """The compared columns in the real table's types, and any of those `beside` in their own."""
+    own = [name for name in source.names if name in beside]
+    own_types = settled(source.select(own), spec).types if own else {}
+    return conformed(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
+
+
+def _opened(side: Given, source: Source, request: Request) -> Opened:
+    spec = request.spec
+    needs_positions = spec.evaluation.block_length not in (None, 1) and spec.time.column is None
+    if needs_positions or side.weights is not None or side.clusters is not None:
+        heights = source.summarise(lambda frame: [frame.height])
+        rows = sum(heights)
+        given = {WEIGHT: side.checked_weights(rows), CLUSTER: side.checked_clusters(rows)}
+        columns = [pl.Series(name, values) for name, values in given.items() if values is not None]
+        source = source.map(partial(_attached, columns, np.cumsum([0, *heights]).tolist()))
+    if side.weights is None and spec.evaluation.weights in source.names:
+        source = source.map(partial(_with_weights, spec.evaluation.weights, side.role))
+    source = source.map(_without_weightless)
+    frame = source.sample(sample_size(source), request.rng("sample", side.role))
+    if frame.is_empty():
+        raise InputError(f"The {side.role} table has no rows with any weight; give at least one.")
+    return Opened(side.role, source, frame)
+
+
+def _in_single_precision(side: Opened, names: list[str]) -> Opened:
+    """A 0.1 that the synthetic table stores in 32 bits is to equal the real table's 0.1."""
+
+    def rounded(frame: pl.DataFrame, _number: int = 0) -> pl.DataFrame:
+        return pl.DataFrame(
+            {
+                c.name: c.cast(pl.Float32) if c.name in names and c.dtype == pl.Float64 else c
+                for c in frame.iter_columns()
+            }
+        )
+
+    return Opened(side.role, side.source.map(rounded), rounded(side.frame)) if names else side
+
+
+def _attached(
+    columns: list[pl.Series], starts: list[int], frame: pl.DataFrame, number: int
+) -> pl.DataFrame:
+    positions = pl.Series(POSITION, np.arange(starts[number], starts[number + 1]))
+    return frame.with_columns(positions, *(c.slice(starts[number], frame.height) for c in columns))
+
+
+def _with_weights(name: str, role: str, frame: pl.DataFrame, _number: int) -> pl.DataFrame:
+    weights = frame[name].alias(WEIGHT).cast(pl.Float64, strict=False)
+    if not weights.is_empty():
+        non_negative_array(weights.to_numpy(), f"the {role} weights in column {name!r}")
+    return frame.with_columns(weights)
+
+
+def _without_weightless(frame: pl.DataFrame, _number: int) -> pl.DataFrame:
+    """A row of no weight must neither shape a bin nor cover a cell."""
+    return frame.filter(frame[WEIGHT] > 0) if WEIGHT in frame.columns else frame

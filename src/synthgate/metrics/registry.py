@@ -1,0 +1,144 @@
+"""Each metric's name, and how it is measured on arrays and on tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from synthgate.data.binning import Levels
+from synthgate.data.types import to_numbers
+from synthgate.metrics import coverage, embedding, frechet, kernels, learning, marginals, transport
+from synthgate.metrics.arrays import Arrays
+from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.precision import not_applicable
+from synthgate.metrics.preparing import tables_of_arrays
+from synthgate.metrics.scaled import table_w1
+from synthgate.metrics.sides import Tables
+from synthgate.metrics.wasserstein import line_w1
+from synthgate.uncertainty.estimate import Estimate
+
+EMBEDDED_ROWS = 8_000
+_EMBEDDED_CELLS = 20_000_000
+
+OnArrays = Callable[[Arrays], Estimate]
+OnTables = Callable[[Tables], Estimate]
+
+
+@dataclass(frozen=True)
+class Metric:
+    on_arrays: OnArrays
+    on_tables: OnTables
+    higher_is_better: bool = False
+
+
+def _w1(arrays: Arrays) -> Estimate:
+    if arrays.dimensions > 1:
+        return _exact_w1(arrays)
+    return line_w1(*(side.holding(side.values[:, 0]) for side in (arrays.real, arrays.syn)))
+
+
+def _exact_w1(arrays: Arrays) -> Estimate:
+    settings, rng = arrays.request.spec.evaluation, arrays.request.rng("w1_exact")
+    return transport.exact_w1(arrays.real, arrays.syn, settings.cost, settings.max_iterations, rng)
+
+
+def _sliced_w1(arrays: Arrays) -> Estimate:
+    cost, rng = arrays.request.spec.evaluation.cost, arrays.request.rng("w1_sliced")
+    return transport.sliced_w1(arrays.real, arrays.syn, cost, rng)
+
+
+def _mmd2(arrays: Arrays) -> Estimate:
+    settings, rng = arrays.request.spec.evaluation, arrays.request.rng("mmd2")
+    return kernels.mmd2(arrays.real, arrays.syn, settings.bandwidth, settings.bandwidth_scale, rng)
+
+
+def _fid(arrays: Arrays) -> Estimate:
+    return frechet.fid(arrays.real, arrays.syn)
+
+
+def _kid(arrays: Arrays) -> Estimate:
+    return kernels.kid(arrays.real, arrays.syn, arrays.request.rng("kid"))
+
+
+def _neighbours(arrays: Arrays) -> Estimate:
+    rng = arrays.request.rng("covg_neighbours")
+    return coverage.by_neighbours(arrays.real, arrays.syn, arrays.row_names.__getitem__, rng)
+
+
+def _covg(arrays: Arrays) -> Estimate:
+    if arrays.dimensions > 1:
+        return _if_finite(_neighbours, arrays)
+    return _as_tables(coverage.by_levels, arrays)
+
+
+def _if_finite(measure: OnArrays, arrays: Arrays) -> Estimate:
+    for role, side in (("real", arrays.real), ("synthetic", arrays.syn)):
+        if not np.isfinite([side.values.min(), side.values.max()]).all():
+            row = int(np.isfinite(side.values).all(axis=1).argmin())
+            return Estimate.invalid(f"{role} row {row} holds NaN or an infinite value")
+    return measure(arrays)
+
+
+def _as_tables(measure: OnTables, arrays: Arrays) -> Estimate:
+    return measure(tables_of_arrays(arrays))
+
+
+def _embedded(measure: OnArrays, tables: Tables) -> Estimate:
+    """Measure a bounded sample of rows of any type, in an embedding scaled by the real table."""
+    levels = {name: cells for name, cells in tables.binnings.items() if isinstance(cells, Levels)}
+    ordered = embedding.Embedding.of(
+        tables.real.frame, (n for n in tables.types if n not in levels)
+    )
+    space = embedding.Embedding(ordered.columns | levels)
+    rows = min(EMBEDDED_ROWS, _EMBEDDED_CELLS // space.dimensions)
+    rng = tables.request.rng("embedding")
+    chosen = [side.rows.at_most(rows, rng) for side in (tables.real, tables.syn)]
+    real = tables.real.described(chosen[0], space.vectors)
+    syn = tables.syn.described(chosen[1], space.vectors)
+    # Levels that no row has would only cost time.
+    used = np.union1d([0], np.flatnonzero(real.values.any(axis=0) | syn.values.any(axis=0)))
+    real, syn = (side.holding(side.values.take(used, axis=1)) for side in (real, syn))
+    estimate = measure(Arrays(real, syn, tables.request, {}, chosen[0].values.astype(int).tolist()))
+    return replace(estimate, details=estimate.details | {"embedding": embedding.DESCRIPTION})
+
+
+def _as_features(measure: OnArrays, tables: Tables) -> Estimate:
+    """Measure a table whose columns are the features of an embedding."""
+    if not all(column.dtype.is_numeric() for column in tables.types.values()):
+        return not_applicable("it compares embeddings, and not every column is a number")
+    sides: list[BatchedRows] = [
+        side.rows.holding(np.column_stack([to_numbers(side.frame[n]) for n in tables.types]))
+        for side in (tables.real, tables.syn)
+    ]
+    return _if_finite(measure, Arrays(sides[0], sides[1], tables.request, {}, ()))
+
+
+def _by_column(measure: OnTables, higher_is_better: bool = False) -> Metric:
+    return Metric(partial(_as_tables, measure), measure, higher_is_better)
+
+
+def _by_row(
+    measure: OnArrays,
+    from_tables: Callable[[OnArrays, Tables], Estimate],
+    higher_is_better: bool = False,
+) -> Metric:
+    return Metric(partial(_if_finite, measure), partial(from_tables, measure), higher_is_better)
+
+
+METRICS = {
+    "w1": Metric(partial(_if_finite, _w1), table_w1),
+    "w1_sliced": _by_row(_sliced_w1, _embedded),
+    "w1_exact": _by_row(_exact_w1, _embedded),
+    "tv": _by_column(marginals.table_tv),
+    "js": _by_column(marginals.table_js),
+    "kl": _by_column(marginals.table_kl),
+    "mmd2": _by_row(_mmd2, _embedded),
+    "fid": _by_row(_fid, _as_features),
+    "kid": _by_row(_kid, _as_features),
+    "covg": Metric(_covg, coverage.by_levels, higher_is_better=True),
+    "covg_grid": _by_column(coverage.by_grid, higher_is_better=True),
+    "covg_neighbours": _by_row(_neighbours, _embedded, higher_is_better=True),
+    "detection": _by_column(learning.detection),
+    "utility_gap": _by_column(learning.utility_gap),
+}

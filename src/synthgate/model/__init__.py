@@ -1,0 +1,1 @@
+"""A fitted model: fitting it, saving it and loading it."""

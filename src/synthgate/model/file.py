@@ -1,0 +1,125 @@
+"""The model file: a zip of one JSON document and plain NumPy arrays. Nothing in it is code."""
+
+import hashlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.codec.state import State
+from synthgate.errors import InputError
+from synthgate.limits import MAX_MODEL_BYTES
+from synthgate.storage import PathLike, written_whole
+
+FORMAT = "synthgate-model"
+VERSION = 2
+
+_DOCUMENT = "model.json"
+# Parsed JSON takes many times its own size in memory.
+_MAX_DOCUMENT_BYTES = MAX_MODEL_BYTES // 8
+
+
+def digest(state: State) -> str:
+    """A hash of parameters that a round trip through the file does not change."""
+    hashed = hashlib.sha256(_as_bytes(json.loads(_as_bytes(state.settings))))
+    for name, array in sorted(state.arrays.items()):
+        hashed.update(_as_bytes([name, array.dtype.str, array.shape]) + array.tobytes())
+    return f"sha256:{hashed.hexdigest()}"
+
+
+def write_state(state: State, path: PathLike, *, force: bool, confidential: bool) -> None:
+    document = {"format": FORMAT, "version": VERSION, "digest": digest(state)}
+    members = {_DOCUMENT: _as_bytes(document | {"model": state.settings})}
+    for name, array in state.arrays.items():
+        content = io.BytesIO()
+        np.save(content, array, allow_pickle=False)
+        members[f"{name}.npy"] = content.getvalue()
+    _require_within_limits({name: len(content) for name, content in members.items()}, path)
+    whole = written_whole(path, force=force, confidential=confidential)
+    with whole as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, member in members.items():
+            # A bare ZipInfo has a fixed date, so one model always gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), member, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def read_state(path: PathLike) -> State:
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
+    with file, refusing_damage(path), zipfile.ZipFile(file) as archive:
+        members = {member.filename: member for member in archive.infolist()}
+        _require_within_limits({name: member.file_size for name, member in members.items()}, path)
+        document = json.loads(_content(archive, members.pop(_DOCUMENT)))
+        if document["format"] != FORMAT or document["version"] < 1:
+            raise ValueError("another format")
+        if document["version"] > VERSION:
+            raise _RefusedError(
+                f"The model {path} has format version {document['version']!r:.20}, and this "
+                f"synthgate reads up to {VERSION}; upgrade synthgate."
+            )
+        arrays = {
+            name.removesuffix(".npy"): _array(_content(archive, member))
+            for name, member in members.items()
+        }
+        state = State(document["model"], arrays)
+        if digest(state) != document["digest"]:
+            raise ValueError("changed since it was written")
+        return state
+
+
+class _RefusedError(InputError):
+    """A model file that cannot be used for a reason other than damage."""
+
+
+@contextmanager
+def refusing_damage(path: PathLike) -> Iterator[None]:
+    """The file may come from anyone, so whatever its content makes go wrong is bad input."""
+    try:
+        yield
+    except _RefusedError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise InputError(
+            f"{path} is not a synthgate model, or is damaged; "
+            "use a file that `synthgate fit` wrote."
+        ) from error
+
+
+def _require_within_limits(sizes: dict[str, int], path: PathLike) -> None:
+    if sum(sizes.values()) > MAX_MODEL_BYTES or sizes[_DOCUMENT] > _MAX_DOCUMENT_BYTES:
+        raise _RefusedError(
+            f"The model {path} is over the limit of {MAX_MODEL_BYTES >> 20:,} MiB unpacked, "
+            f"or {_MAX_DOCUMENT_BYTES >> 20:,} MiB for its levels and keys."
+        )
+
+
+def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """Deflate, read to a stated size, is the one method that cannot unpack past that size."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("another compression")
+    with archive.open(member) as stream:
+        return stream.read(member.file_size)
+
+
+def _array(content: bytes) -> NDArray[Any]:
+    """NumPy would allocate whatever the header claims, so the claim is checked first."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    if not dtype.itemsize or math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
+        raise ValueError("an array of the wrong size")
+    array: NDArray[Any] = np.load(io.BytesIO(content), allow_pickle=False)
+    return array
+
+
+def _as_bytes(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), default=lambda v: v.tolist()).encode()

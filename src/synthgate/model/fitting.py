@@ -1,0 +1,135 @@
+"""Fitting a model: the generator, and the placeholders, rules and events around it."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.prefixes import prefixes_of
+from synthgate.data.schema import Table
+from synthgate.discovery.roles.identifiers import most_categories, reason
+from synthgate.expressions.clauses import clauses_of
+from synthgate.expressions.evaluation import is_false
+from synthgate.expressions.frames import Mask, any_of
+from synthgate.generators.interface import Generator, Task
+from synthgate.generators.registry import Blank, generator_class
+from synthgate.model.checks import check_plan, generator_name
+from synthgate.model.model import Model
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator
+from synthgate.rules.combinations import learnt_combinations
+from synthgate.rules.repairs import planned_targets
+from synthgate.rules.ruleset import Rules, declared_checks, rules_of
+from synthgate.sampling.recipe import Recipe
+from synthgate.sampling.sampler import Sampler
+from synthgate.spec import Spec
+
+if TYPE_CHECKING:
+    from synthgate.generators.events.process import ArrivalProcess
+
+
+logger = logging.getLogger(__name__)
+
+_PILOT_ROWS = 2_000
+
+
+def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: float = 1.0) -> Model:
+    """Learn a model with all of the budget of a curator whose schema has been discovered.
+
+    `rows` is their number, as the curator counted them, and `kept` their share of the real table.
+    """
+    table, origin = curator.table, curator.origin
+    types, placeholders = table.types, table.placeholders
+    check_plan(types, spec, private=curator.is_private, unit_column=table.unit)
+    rng, prefixes = np.random.default_rng(seed), table.prefixes
+    rules = rules_of(spec, types)
+    learnt = _with_public_levels(table, rules, rows).modelled
+    rules = _with_learnt_combinations(rules, curator, spec)
+    generator: Generator = Blank()
+    arrivals = None
+    if learnt.columns:
+        broken = partial(_broken, rules) if rules.checks or rules.allowed else None
+        generator, arrivals = _fitted(Task(curator.mapped(learnt), rows, spec, rng, broken), kept)
+    reasons = {name: _reason(name, each.kind, rules, spec) for name, each in placeholders.items()}
+    if reasons:
+        listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
+        logger.warning("Not modelled, and filled with fresh values: %s.", listed)
+    recipe = Recipe(types, generator, placeholders, rules, {}, spec.time.column, arrivals)
+    return Model(
+        **vars(_with_repairs(recipe, spec, rng)),
+        origin=origin,
+        rows=max(round(rows), 1),
+        seed=seed,
+        not_modelled=reasons,
+        prefixes=prefixes,
+    )
+
+
+def _with_learnt_combinations(rules: Rules, curator: Curator, spec: Spec) -> Rules:
+    groups = [rule.columns for rule in spec.rules.combinations if rule.values is None]
+    share = SHARES.combinations / max(len(groups), 1)
+    rho, delta = share * curator.rho_left, share * curator.delta_left
+    learnt = [
+        learnt_combinations(curator, columns, rules.types, prefixes_of(spec), rho=rho, delta=delta)
+        for columns in groups
+    ]
+    return replace(rules, allowed=(*rules.allowed, *learnt))
+
+
+def _with_public_levels(table: Table, rules: Rules, rows: float) -> Table:
+    """The table with the values in the rules' tables as levels.
+
+    Keys with only a few rows each are left out: a generator would learn those very rows.
+    """
+    declared = table
+    for values in (values for allowed in rules.allowed for values in allowed.table):
+        domain = declared.domain(values.name)
+        is_key = values.dtype == pl.String or values.dtype.is_integer()
+        if is_key and values.n_unique() <= most_categories(rows) and not domain.levels:
+            levels = tuple(dict.fromkeys(values))
+            table = table.with_column(values.name, domain=replace(domain, levels=levels))
+    return table
+
+
+def _broken(rules: Rules, frame: pl.DataFrame) -> Mask:
+    """Rows that break a rule, apart from equations, which no generator can meet."""
+    rules = rules.within(frame.columns)
+    clauses = [clause for clause in clauses_of(rules.checks) if not clause.is_equation]
+    masks = [is_false(clause.node, frame, rules.types) for clause in clauses]
+    return any_of([*masks, *(allowed.broken(frame) for allowed in rules.allowed)], frame.height)
+
+
+def _fitted(task: Task, kept: float) -> tuple[Generator, "ArrivalProcess | None"]:
+    name = generator_name(task.spec, task.curator.is_private)
+    logger.info("Fitting the %s generator to %d columns", name, len(task.types))
+    if task.spec.time.column is None:
+        generator = generator_class(name).fit(task)
+        return generator if generator.columns else Blank(), None
+    from synthgate.generators.events.process import ArrivalProcess, generator_task
+
+    generator = generator_class(name).fit(generator_task(task))
+    return generator, ArrivalProcess.fit(task, generator, kept)
+
+
+def _reason(name: str, kind: str, rules: Rules, spec: Spec) -> str:
+    why = reason(name, kind, spec)
+    tables = [allowed.rule for allowed in rules.allowed if name in allowed.columns]
+    return f"{why}; it is drawn by the rule {tables[0]}" if tables else why
+
+
+def _with_repairs(recipe: Recipe, spec: Spec, rng: np.random.Generator) -> Recipe:
+    """Choose each rule's repair on synthetic rows, which costs no privacy."""
+    rules = recipe.rules
+    clauses = clauses_of(rules.checks)
+    if not clauses:
+        return recipe
+    pilot = Sampler(replace(recipe, rules=Rules(recipe.types)), rng, _PILOT_ROWS).take(_PILOT_ROWS)
+    fixed = {*recipe.placeholders, recipe.time_column or ""}
+    targets = planned_targets(clauses, pilot.frame, recipe.types, fixed)
+    # A generator keeps to declared bounds and levels, but a derived value might not.
+    derived = dict.fromkeys(name for names in targets.values() for name in names)
+    checks = dict(rules.checks) | declared_checks(spec, recipe.types, derived)
+    return replace(recipe, rules=replace(rules, checks=checks), repair_targets=targets)

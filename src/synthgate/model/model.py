@@ -1,0 +1,243 @@
+"""A fitted model: sampling from it, saving it and loading it."""
+
+import math
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from synthgate.codec.state import State
+from synthgate.column_names import with_given_names, with_safe_names
+from synthgate.data.codes import companions, folded
+from synthgate.data.origin import Origin
+from synthgate.data.prefixes import roll_up
+from synthgate.errors import InputError
+from synthgate.generators.interface import Objective
+from synthgate.io.cluster import cluster_runner, write_partitions
+from synthgate.io.writing import give_back
+from synthgate.model import file as model_file
+from synthgate.model import partitions
+from synthgate.privacy.events import PrivacyEvent
+from synthgate.rules.ruleset import Rules
+from synthgate.sampling.conditions import Shares
+from synthgate.sampling.recipe import Recipe, restored_fields
+from synthgate.sampling.rejection import Drawn
+from synthgate.sampling.sampler import Sampler, event_sampler, remembered_keys
+from synthgate.storage import PathLike
+from synthgate.uncertainty.checks import whole_number
+
+BATCH_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What was spent on a model, and whom that protects."""
+
+    dataset: str | None = None
+    epsilon: float = math.inf
+    delta: float = 0.0
+    unit: str = "row"
+    max_rows: int = 1
+    events: tuple[PrivacyEvent, ...] = ()
+    run: str | None = None
+    """The id of the ledger's spend that paid for it."""
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """The fields that a model has beyond its recipe, in the types that its file must hold."""
+
+    origin: Origin
+    rows: int
+    seed: int
+    not_modelled: dict[str, str]
+    prefixes: dict[str, int]
+    provenance: Provenance
+
+
+@dataclass(frozen=True, repr=False)
+class Model(Recipe):
+    origin: Origin
+    rows: int
+    """How many rows it was fitted on: a noisy count in a private run."""
+    seed: int
+    not_modelled: Mapping[str, str]
+    """The columns that get placeholders, each with the reason."""
+    prefixes: Mapping[str, int]
+    provenance: Provenance = Provenance()
+
+    def __repr__(self) -> str:
+        columns = len(self.types) - len(companions(self.types))
+        return f"<Model: {self.generator.name}, {columns} columns, ε = {self.provenance.epsilon:g}>"
+
+    @property
+    def pooled(self) -> Mapping[str, float]:
+        return self.generator.pooled
+
+    @property
+    def objective(self) -> Objective:
+        return self.generator.objective
+
+    @cached_property
+    def theta_ref(self) -> str:
+        """A hash of the parameters and rules."""
+        return model_file.digest(self.state())
+
+    def prepare(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Real rows as the model saw them, with codes rolled up."""
+        return roll_up(self.prefixes, frame)
+
+    def sample(
+        self,
+        rows: int | None = None,
+        seed: int | None = None,
+        where: str | None = None,
+        shares: Shares | None = None,
+    ) -> Any:
+        """Synthetic rows, by default as many as were fitted, in the kind of table that was fitted.
+
+        `where` is a condition that every row meets. `shares` rebalances one column, as in
+        `{"sex": {"F": 0.5}}`; the levels that it does not name share the rest.
+        """
+        batches = self.batches(
+            self.rows if rows is None else rows, seed, where=where, shares=shares
+        )
+        return give_back(with_safe_names(pl.concat(batches)), self.types, self.origin)
+
+    def batches(
+        self,
+        rows: int | None,
+        seed: int | None = None,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        size: int = BATCH_ROWS,
+    ) -> Iterator[pl.DataFrame]:
+        """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
+        rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
+        draws = self.draws(rows, rng, where=where, shares=shares, size=size)
+        return (with_given_names(folded(drawn.frame, self.types)) for drawn in draws)
+
+    def save_partitions(
+        self,
+        folder: PathLike,
+        rows: int,
+        seed: int | None = None,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        scheduler: Any = None,
+    ) -> None:
+        """Write a folder of Parquet files, the same with or without a Dask `scheduler`.
+
+        Events, and unique keys without an identifier, tie the files together, and are drawn here.
+        """
+        size = partitions.rows_per_partition(self)
+        # Also refuses bad arguments before any worker starts.
+        batches = self.batches(rows, seed, where=where, shares=shares, size=size)
+        sizes = list(_batch_sizes(whole_number(rows, "The number of rows", 0), size))
+        if self.arrivals or remembered_keys(self, rows):
+            source = partitions.successive_partitions(self, batches, len(sizes))
+        else:
+            seed = secrets.randbits(63) if seed is None else seed
+            source = partitions.independent_partitions(self, sizes, seed, where, shares)
+            source = source if scheduler is None else replace(source, run=cluster_runner(scheduler))
+        write_partitions(source, folder, self.types)
+
+    def draw(
+        self,
+        rows: int,
+        rng: np.random.Generator,
+        where: str | None = None,
+        shares: Shares | None = None,
+    ) -> Drawn:
+        """A table to stand in for the real one: however few its events, they cover its span."""
+        parts = self.draws(rows, rng, where=where, shares=shares, over_real_span=True)
+        return Drawn.merged(list(parts))
+
+    def draws(
+        self,
+        rows: int | None,
+        rng: np.random.Generator,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+        size: int = BATCH_ROWS,
+        over_real_span: bool = False,
+    ) -> Iterator[Drawn]:
+        """Batches with their repairs and rejections. Bad arguments are refused before the first."""
+        sizes = _batch_sizes(rows, whole_number(size, "The batch size", 1))
+        if self.arrivals is None:
+            return map(Sampler(self, rng, rows, where, shares).take, sizes)
+        if rows is not None and (where or shares):
+            # Times must agree with the condition, so they are the generator's own, sorted.
+            drawn = Drawn.merged(list(map(Sampler(self, rng, rows, where, shares).take, sizes)))
+            frame = self.arrivals.in_order(drawn.frame)
+            later = map(Drawn, frame[size:].iter_slices(size))
+            return iter([replace(drawn, frame=frame[:size]), *later])
+        if shares:
+            raise InputError("An endless stream of events cannot have target shares; give rows.")
+        return map(event_sampler(self, rng, rows, where, over_real_span).take, sizes)
+
+    def replicates(self, count: int, rng: np.random.Generator) -> list["Model"]:
+        """Other models that the same data support: their spread is this one's uncertainty."""
+        return [replace(self, generator=other) for other in self.generator.replicates(count, rng)]
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the model file, over an existing one only with `force`."""
+        state = self.state()
+        facts = _Facts(
+            self.origin,
+            self.rows,
+            self.seed,
+            dict(self.not_modelled),
+            dict(self.prefixes),
+            self.provenance,
+        )
+        model_file.write_state(
+            State(state.settings | asdict(facts), state.arrays),
+            path,
+            force=force,
+            confidential=math.isinf(self.provenance.epsilon),
+        )
+
+
+def load_model(path: PathLike) -> Model:
+    """The model that `fit` or `Model.save` wrote to a file."""
+    state = model_file.read_state(path)
+    with model_file.refusing_damage(path):
+        facts = TypeAdapter(_Facts).validate_python(state.settings)
+        model = Model(**restored_fields(state), **vars(facts))
+        _try_out(model)
+    return model
+
+
+def _try_out(model: Model) -> None:
+    """Make each part work once, so that one that does not fit the others fails on loading."""
+    rng = np.random.default_rng(0)
+    bare = replace(model, rules=Rules(model.types), repair_targets={})
+    frame = bare.draw(8, rng).frame
+    model.rules.violations(model.prepare(frame))
+    for repair in model.repairs:
+        repair.applied(frame, model.types, rng)
+    dtypes = [stored.dtype for stored in model.types.values()]
+    if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
+        raise ValueError("parts that do not fit together")
+    # The extension ends the name of a release's file.
+    if not re.fullmatch(r"(\.\w+)*", model.origin.extension):
+        raise ValueError("not an extension")
+
+
+def _batch_sizes(rows: int | None, size: int) -> Iterator[int]:
+    """No rows still give one batch, which carries the columns."""
+    if rows is None:
+        return repeat(size)
+    rows = whole_number(rows, "The number of rows", 0)
+    return (min(size, rows - start) for start in range(0, max(rows, 1), size))

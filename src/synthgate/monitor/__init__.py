@@ -1,0 +1,1 @@
+"""Judging a stream against a reference, window by window."""

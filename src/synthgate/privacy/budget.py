@@ -1,0 +1,99 @@
+"""The plan for a run's ε and δ: every share of them is set here.
+
+The table in docs/privacy.md is checked against it. The generator's shares were tuned for the
+distance and utility of Adult, diamonds, storms and ames at ε = 1 and 3. The others are round
+numbers that leave the noise of their step small at ε = 3 and 10,000 rows.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+from synthgate.privacy.curator import Account
+from synthgate.privacy.zcdp import zcdp_budget
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of the ρ that is left when the step starts, unless it says otherwise."""
+
+    held_out_units: float = 0.2
+    """Of the units. Each side of the split has a whole budget."""
+    holdout_file: float = 0.2
+    """Two files may share a unit under another spelling, so they divide one ρ."""
+    row_count: float = 0.02
+    """Of ε. It is pure ε-DP, so a run that stops after it has spent no more."""
+    thresholds: float = 0.5
+    """Of δ. The rest turns ρ into ε."""
+
+    types: float = 0.03
+    code_search: float = 0.015
+    code_searches: float = 0.06
+    """The most that one round of searches takes."""
+    code_delta: float = 0.05
+    roles: float = 0.01
+    combinations: float = 0.15
+    events: float = 0.15
+
+    first_search: float = 0.06
+    second_search: float = 0.06
+    last_search: float = 0.15
+    level_counts: float = 0.07
+    recount: float = 0.02
+    bin_round: float = 0.035
+    least_for_marginals: float = 0.1
+    selection: float = 0.15
+
+    gate: dict[str, int] = field(
+        default_factory=lambda: {
+            "rows": 1,
+            "tv": 3,
+            "w1": 6,  # It has five times the sensitivity of the others.
+            "w1 scale": 2,
+            "pair_tv": 2,
+            "mmd": 4,  # It has the tightest tolerance.
+            "mmd variance": 1,
+            "covg": 1,
+            "naming": 2,
+        }
+    )
+    """Relative weights among the gate's statistics."""
+    other_metric: int = 2
+
+
+SHARES = Shares()
+
+
+@dataclass(frozen=True)
+class BudgetPlan:
+    """One run's ε and δ, and the accounts that its curators spend from."""
+
+    epsilon: float
+    delta: float
+    training: Account
+    holdout: Account
+    composition: str
+
+    @classmethod
+    def exact(cls) -> Self:
+        """For curators without noise."""
+        accounts = Account("training", math.inf), Account("holdout", math.inf)
+        return cls(math.inf, 0.0, *accounts, "none: the run is not differentially private")
+
+    @classmethod
+    def of(cls, epsilon: float, delta: float, *, fits: bool, has_holdout: bool) -> Self:
+        """For a run that splits one table, is given a second one, or only gates a model."""
+        counting, thresholds = SHARES.row_count * epsilon, SHARES.thresholds * delta
+        rho = zcdp_budget(epsilon - counting, delta - thresholds)
+        if not fits:
+            training, holdout = Account("training", 0.0), Account("holdout", rho, 0.0, counting)
+            return cls(epsilon, delta, training, holdout, "zCDP; the model's ε and δ are added")
+        if has_holdout:
+            gate_rho = SHARES.holdout_file * rho
+            training = Account("training", rho - gate_rho, thresholds, counting / 2)
+            holdout = Account("holdout", gate_rho, 0.0, counting / 2)
+            return cls(epsilon, delta, training, holdout, "zCDP, summed over the two tables")
+        training = Account("training", rho, thresholds, counting)
+        holdout = Account("holdout", zcdp_budget(epsilon, delta))
+        composition = "zCDP on each side of a secret split, and the two sides in parallel"
+        return cls(epsilon, delta, training, holdout, composition)

@@ -1,0 +1,86 @@
+"""Privacy units: numbering them, limiting their rows, and the coin that holds some out."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.dataset import UNIT, Dataset
+from synthgate.data.shuffle import regrouped
+from synthgate.data.source import Source
+from synthgate.data.text.cells import is_null_word, tidied
+from synthgate.privacy.coins import Coins
+from synthgate.spec.privacy import PrivacySpec
+
+_DRAW = "\0draw"
+
+
+def by_unit(dataset: Dataset, coins: Coins, max_rows: int | None, privacy: PrivacySpec) -> Dataset:
+    """The tables with UNIT, and a random `max_rows` rows of each unit, all in one partition."""
+    columns = {name: table.unit for name, table in dataset.schema.tables.items()}
+    if not any(columns.values()):
+        return dataset
+    partitions = max(len(source.partitions) for source in dataset.sources.values())
+    sources = {}
+    for name, source in dataset.sources.items():
+        if (column := columns[name]) is None:
+            raise AssertionError(f"the table {name!r} does not say whose its rows are")
+        # Cut before the regrouping too, or one person could fill a partition beyond all bounds.
+        drawn = source.map(partial(_numbered, column, coins, privacy, max_rows))
+        sources[name] = regrouped(drawn, UNIT, partitions).map(partial(_kept, max_rows))
+    return replace(dataset, sources=sources)
+
+
+def split(dataset: Dataset, coins: Coins, share: float) -> tuple[Dataset, Dataset]:
+    """Training and held-out units. Each one's side depends on its own coin and nothing else."""
+
+    def side(held_out: bool, source: Source) -> Source:
+        return source.map(partial(_side, coins, share, held_out))
+
+    return dataset.map(partial(side, False)), dataset.map(partial(side, True))
+
+
+def unit_labels(values: pl.Series, *, exact: bool) -> pl.Series:
+    """What tells units apart. Outer spaces and the `.0` of a float never do."""
+    labels = tidied(values.cast(pl.String)).str.replace(r"^(\d+)\.0*$", "${1}")
+    labels = labels.set(is_null_word(labels), None)
+    return labels if exact else labels.str.to_lowercase().str.replace(r"^0+(\d+)$", "${1}")
+
+
+def unit_numbers(values: pl.Series, coins: Coins, privacy: PrivacySpec) -> pl.Series:
+    """A uniform draw for each unit. Rows with no label share one, or are null if dropped."""
+    labels = unit_labels(values, exact=privacy.unit_spelling == "exact")
+    units = pl.Series(UNIT, coins.unit_draws(labels.fill_null("")))
+    return units.set(labels.is_null(), None) if privacy.drop_rows_without_unit else units
+
+
+def _numbered(
+    column: str,
+    coins: Coins,
+    privacy: PrivacySpec,
+    max_rows: int | None,
+    frame: pl.DataFrame,
+    partition: int,
+) -> pl.DataFrame:
+    draws = pl.Series(_DRAW, coins.row_draws(frame.height, partition))
+    frame = frame.with_columns(unit_numbers(frame[column], coins, privacy), draws)
+    return _lowest_draws(frame.drop_nulls(UNIT), max_rows)
+
+
+def _kept(max_rows: int | None, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
+    return _lowest_draws(frame, max_rows).drop(_DRAW)
+
+
+def _lowest_draws(frame: pl.DataFrame, max_rows: int | None) -> pl.DataFrame:
+    if max_rows is None or frame[UNIT].value_counts()["count"].le(max_rows).all():
+        return frame
+    return frame.filter(pl.col(_DRAW).rank("ordinal").over(UNIT) <= max_rows)
+
+
+def _side(
+    coins: Coins, share: float, held_out: bool, frame: pl.DataFrame, partition: int
+) -> pl.DataFrame:
+    has_units = UNIT in frame.columns
+    draws = frame[UNIT].to_numpy() if has_units else coins.row_draws(frame.height, partition)
+    return frame.filter(pl.Series((draws < np.uint64(share * 2**64)) == held_out))

@@ -1,0 +1,1 @@
+"""Moving synthetic rows toward known margins and quantiles."""

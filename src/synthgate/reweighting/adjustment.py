@@ -1,0 +1,29 @@
+"""Mapping and thinning a model's rows as they are drawn.
+
+Thinning keeps a row with a chance in proportion to its weight. Unlike resampling it repeats no
+row, so keys stay unique.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synthgate.expressions.frames import Mask
+from synthgate.reweighting.quantiles import QuantileMap, mapped
+from synthgate.reweighting.raking import Raking
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    maps: Mapping[str, QuantileMap]
+    raking: Raking | None = None
+    heaviest: float = 1.0
+
+    def mapped(self, frame: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+        return mapped(frame, self.maps, rng)
+
+    def kept(self, frame: pl.DataFrame, rng: np.random.Generator) -> Mask:
+        weights = self.raking.weights(frame) if self.raking else np.ones(frame.height)
+        return rng.random(frame.height) * self.heaviest < weights

@@ -1,0 +1,116 @@
+"""Rules on tuples of columns: those that must be in a table, and those that must not repeat."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.data.types import ColumnType, Types
+from synthgate.expressions.frames import Mask, by_position, complete, overwritten
+
+# A tuple that no row has yet can still be chosen, as if it had been seen this often.
+_UNSEEN = 0.05
+
+
+def as_texts(values: pl.Series) -> pl.Series:
+    """Values as text from which `from_texts` gets them back exactly."""
+    return (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.String)
+
+
+def from_texts(cells: Sequence[str | None], column_type: ColumnType) -> pl.Series:
+    texts = pl.Series(cells, dtype=pl.String)
+    if column_type.kind == "boolean":
+        return texts == "true"
+    dtype = column_type.dtype
+    return (texts.cast(pl.Int64) if dtype.is_temporal() else texts).cast(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Allowed:
+    """Fixed combinations, or a foreign key: the columns' values must be a row of `table`."""
+
+    rule: str
+    table: pl.DataFrame
+    is_learnt: bool = False
+    """Learnt combinations include their nulls. Otherwise a tuple with a null passes, as in SQL."""
+
+    @property
+    def columns(self) -> list[str]:
+        return self.table.columns
+
+    def state(self) -> dict[str, Any]:
+        columns = {name: as_texts(self.table[name]).to_list() for name in self.columns}
+        return {"rule": self.rule, "columns": columns, "is_learnt": self.is_learnt}
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any], types: Types) -> "Allowed":
+        table = pl.DataFrame(
+            {name: from_texts(texts, types[name]) for name, texts in state["columns"].items()}
+        )
+        return cls(str(state["rule"]), table, bool(state["is_learnt"]))
+
+    def broken(self, frame: pl.DataFrame) -> Mask:
+        missing = _places(frame, self.table, self.columns) < 0
+        return missing if self.is_learnt else missing & complete(frame, self.columns)
+
+    def repaired(self, frame: pl.DataFrame, rng: np.random.Generator) -> tuple[pl.DataFrame, Mask]:
+        """Give each broken row an allowed tuple that keeps its most specific known value."""
+        broken = self.broken(frame)
+        if not broken.any():
+            return frame, broken
+        places = _places(frame, self.table, self.columns)
+        weights = np.bincount(places[places >= 0], minlength=self.table.height) + _UNSEEN
+        picks = rng.integers(self.table.height, size=frame.height)
+        anchors = sorted(self.table, key=pl.Series.n_unique) if self.table.width > 1 else []
+        for anchor in anchors:
+            sharing = _pick_sharing(frame, self.table, anchor.name, weights, rng)
+            picks = np.where(sharing >= 0, sharing, picks)
+        return overwritten(frame, broken, self.table[picks]), broken
+
+
+@dataclass
+class SeenKeys:
+    """The values of one unique key so far, as sorted 64-bit hashes. Keys with a null may repeat."""
+
+    columns: tuple[str, ...]
+    _hashes: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(1, np.uint64))
+
+    def repeats(self, frame: pl.DataFrame, among: Mask) -> Mask:
+        """Which of the rows `among` repeat an added key, or an earlier one of themselves."""
+        rows = np.flatnonzero(among & complete(frame, self.columns))
+        hashes = by_position(frame, self.columns).hash_rows().gather(rows)
+        added = self._hashes[np.searchsorted(self._hashes, hashes.to_numpy(), side="right") - 1]
+        repeated = np.zeros(frame.height, dtype=bool)
+        repeated[rows] = (added == hashes.to_numpy()) | ~hashes.is_first_distinct().to_numpy()
+        return repeated
+
+    def add(self, frame: pl.DataFrame) -> None:
+        hashes = np.sort(by_position(frame, self.columns).hash_rows().to_numpy())
+        self._hashes = np.insert(self._hashes, np.searchsorted(self._hashes, hashes), hashes)
+
+
+def _places(frame: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> NDArray[np.int64]:
+    """For each row of `frame`, the first row of `table` with the same values, or -1."""
+    left, right = by_position(frame, names), by_position(table, names)
+    firsts = right.with_row_index("place").unique(left.columns, keep="first")
+    found = left.join(firsts, on=left.columns, how="left", nulls_equal=True, maintain_order="left")
+    return found["place"].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _pick_sharing(
+    frame: pl.DataFrame,
+    table: pl.DataFrame,
+    name: str,
+    weights: NDArray[np.floating],
+    rng: np.random.Generator,
+) -> NDArray[np.int64]:
+    """For each row, a weighted draw among the table's rows with its value of `name`, or -1."""
+    groups, wanted = _places(table, table, [name]), _places(frame, table, [name])
+    order = np.argsort(groups, kind="stable")
+    mass = np.concatenate([[0.0], np.cumsum(weights[order])])
+    start, end = (np.searchsorted(groups[order], wanted, side=side) for side in ("left", "right"))
+    drawn = np.searchsorted(mass, rng.uniform(mass[start], mass[end]), side="right") - 1
+    return np.where(wanted >= 0, order[np.clip(drawn, start, end - 1)], -1)

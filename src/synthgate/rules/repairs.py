@@ -1,0 +1,115 @@
+"""Changing a row so that it obeys a rule, where rejecting it would distort the table.
+
+An equation would reject nearly every row, so one of its columns is derived from the others.
+Rejecting on `if a then b` would thin out the rows where `a` holds, so `b`'s columns are changed.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.types import Types, to_numbers
+from synthgate.expressions.clauses import Clause
+from synthgate.expressions.evaluation import is_false, is_true, stored_as, values_of
+from synthgate.expressions.frames import Mask, overwritten
+from synthgate.expressions.tree import Apply, Column, columns_of
+
+# The column that the user wrote alone is derived unless another would move far less.
+_PREFERENCE = 2.0
+
+
+@dataclass(frozen=True)
+class Repair:
+    clause: Clause
+    targets: tuple[str, ...]
+    """The columns that it changes."""
+
+    def applied(
+        self, frame: pl.DataFrame, types: Types, rng: np.random.Generator
+    ) -> tuple[pl.DataFrame, Mask]:
+        """The repaired table, and the rows that needed it."""
+        broken = is_false(self.clause.node, frame, types)
+        if not broken.any():
+            return frame, broken
+        return overwritten(frame, broken, self._values(frame, types, rng)), broken
+
+    def _values(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
+        body, name = self.clause.body, self.targets[0]
+        old = frame[name]
+        if body == Apply("null", (Column(name),)):
+            return pl.DataFrame({name: old.clear(frame.height)})
+        if solution := self.clause.solved_for(name):
+            derived = stored_as(values_of(solution, frame, types), types[name])
+            return pl.DataFrame({name: derived.zip_with(derived.is_not_null(), old)})
+        # Other rows to which the clause applies show what its values are like.
+        obeying = is_true(body, frame, types)
+        donors = np.flatnonzero(obeying & is_true(self.clause.guard, frame, types))
+        donors = donors if donors.size else np.flatnonzero(obeying)
+        picks = rng.choice(donors, frame.height) if donors.size else np.arange(frame.height)
+        return frame.select(self.targets)[picks]
+
+
+def planned_targets(
+    clauses: list[Clause], pilot: pl.DataFrame, types: Types, fixed: Collection[str]
+) -> dict[int, tuple[str, ...]]:
+    """The columns that repair each clause, by its number, in the order in which to repair them.
+
+    `pilot` holds synthetic rows, on which the choices are tried. `fixed` columns are only blanked.
+    """
+    options = {n: _options(clause, pilot, types, fixed) for n, clause in enumerate(clauses)}
+    chosen: dict[int, tuple[str, ...]] = {}
+    order: list[int] = []
+    for number in sorted(options, key=lambda n: len(options[n])):
+        derived = {chosen[n] for n in chosen if not clauses[n].guards}
+        for targets in options[number]:
+            if targets in derived and not clauses[number].guards:
+                continue
+            if longer := _ordered(chosen | {number: targets}, clauses):
+                chosen[number], order = targets, longer
+                break
+    return {number: chosen[number] for number in order}
+
+
+def _options(
+    clause: Clause, pilot: pl.DataFrame, types: Types, fixed: Collection[str]
+) -> list[tuple[str, ...]]:
+    """The ways to repair a clause, best first."""
+    body = clause.body
+    if isinstance(body, Apply) and body.op == "null":
+        return [(name,) for name in clause.consequences if body.args == (Column(name),)]
+    free = [name for name in clause.consequences if name not in fixed]
+    if solvable := [name for name in free if clause.solved_for(name)]:
+        trials = {name: _trial(Repair(clause, (name,)), pilot, types) for name in solvable}
+        fewest = min(broken for broken, _ in trials.values())
+        working = [name for name in solvable if trials[name][0] <= fewest + 0.01]
+        return [(name,) for name in sorted(working, key=lambda name: trials[name][1])]
+    return [tuple(free)] if free and clause.guards else []
+
+
+def _trial(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, float]:
+    """The share of rows still broken after a derivation, and how far it moves its column."""
+    (name,) = repair.targets
+    repaired, _ = repair.applied(pilot, types, np.random.default_rng(0))
+    broken = float(is_false(repair.clause.node, repaired, types).mean())
+    if not types[name].is_ordered:
+        return broken, 0.0
+    before, after = (to_numbers(frame[name]) for frame in (pilot, repaired))
+    finite = np.isfinite(before)
+    if not finite.any() or not (spread := before[finite].std()):
+        return broken, np.inf
+    moved = float(np.abs(after[finite] - before[finite]).mean() / spread)
+    stands_alone = Column(name) in getattr(repair.clause.body, "args", ())
+    return broken, moved / _PREFERENCE if stands_alone else moved
+
+
+def _ordered(targets: Mapping[int, tuple[str, ...]], clauses: list[Clause]) -> list[int]:
+    """An order in which no repair changes what an earlier one read; empty if there is none."""
+    reads = {n: set(columns_of(clauses[n].node)) - set(targets[n]) for n in targets}
+    earlier = {n: [m for m in targets if reads[n].intersection(targets[m])] for n in targets}
+    try:
+        return list(TopologicalSorter(earlier).static_order())
+    except CycleError:
+        return []

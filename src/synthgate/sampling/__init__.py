@@ -1,0 +1,1 @@
+"""Drawing rows that obey the rules, with fresh values for placeholders."""

@@ -1,1 +1,0 @@
-"""Reading and writing tables, their types, units and cells."""

@@ -1,0 +1,94 @@
+"""Refusing a run that would not protect each person as it claims. The checks are exact."""
+
+import shlex
+from functools import partial
+
+import polars as pl
+
+from synthgate.data.source import Source
+from synthgate.discovery.roles.name_hints import hint_of
+from synthgate.discovery.roles.person_keys import person_key
+from synthgate.errors import InputError
+from synthgate.privacy.units import unit_labels
+from synthgate.spec.privacy import PrivacySpec
+
+_STAND_IN = r"^(?:0|-\d+|9{3,}|\D+)$"
+
+
+def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> None:
+    """With no unit named, each row is taken for a person. `sample` stands for `rows` rows."""
+    found = person_key(sample, sample.height / max(rows, 1))
+    if found is None and sample.height < rows:
+        # A sample misses the few people who have two rows.
+        for name in table.names:
+            if hint_of(name).of == "person" and (
+                found := person_key(table.select([name]).collect())
+            ):
+                break
+    if found:
+        name, sign = found
+        raise InputError(
+            f"The column {name!r} looks like it identifies a person or account: {sign}. Pass "
+            f"--unit {shlex.quote(name)} --max-rows K to protect each with up to K rows, or "
+            "--unit row if no one has more than one."
+        )
+
+
+def require_distinct_units(table: Source, column: str, privacy: PrivacySpec) -> None:
+    """Two people taken for one would displace each other's rows, and one taken for two has more."""
+    spellings = table.summarise(partial(_spellings, column), _merged)
+    if spellings["loose"].has_nulls() and not privacy.drop_rows_without_unit:
+        raise InputError(
+            f"Some rows have no {column!r}, so they could be anyone's: give each person a value, "
+            "or set drop_rows_without_unit = true under [privacy] in the spec."
+        )
+    if privacy.unit_spelling is None and (label := _stand_in(spellings)):
+        raise InputError(
+            f"Very many rows have {label!r:.40} as their {column!r}, which may stand for many "
+            "people: give each a value, or blank these and set drop_rows_without_unit = true under "
+            '[privacy] in the spec. If they are one person\'s, set unit_spelling = "exact".'
+        )
+    shared = spellings["loose"].filter(spellings["loose"].is_duplicated())
+    if len(shared) and privacy.unit_spelling is None:
+        first, second, *_ = table.summarise(partial(_spelt_as, column, shared[0]), _joined)
+        raise InputError(
+            f"The column {column!r} has both {first!r:.40} and {second!r:.40}: under [privacy] in "
+            'the spec, set unit_spelling = "exact" if such values are two people, or "loose" if '
+            "they are one."
+        )
+
+
+def _hashes(values: pl.Series, *, exact: bool) -> pl.Series:
+    labels = unit_labels(values, exact=exact)
+    return labels.hash().set(labels.is_null(), None)
+
+
+def _spellings(column: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """Each label's two hashes and its rows, with its text if it could be a stand-in."""
+    values, rows = frame[column].alias("unit").value_counts()
+    labels = unit_labels(values, exact=False)
+    suspect = labels.set(~labels.str.contains(_STAND_IN).fill_null(False) | (rows == 1), None)
+    hashes = {"loose": _hashes(values, exact=False), "exact": _hashes(values, exact=True)}
+    return _merged(pl.DataFrame(hashes | {"rows": rows, "suspect": suspect}))
+
+
+def _merged(*spellings: pl.DataFrame) -> pl.DataFrame:
+    labels = pl.concat(spellings).group_by("loose", "exact", maintain_order=True)
+    return labels.agg(pl.col("rows").sum(), pl.col("suspect").max())
+
+
+def _stand_in(spellings: pl.DataFrame) -> str | None:
+    """A label such as `0` or `unknown` with far more rows than any other has."""
+    top = spellings.drop_nulls("loose").top_k(2, by="rows").sort("rows", descending=True)
+    is_far = top.height == 2 and top["rows"][0] > 10 * max(top["rows"][1], 5)
+    return top["suspect"][0] if is_far else None
+
+
+def _spelt_as(column: str, loose: int, frame: pl.DataFrame) -> list[str]:
+    values = frame[column]
+    labels = unit_labels(values.filter(_hashes(values, exact=False) == loose), exact=True)
+    return labels.unique(maintain_order=True).to_list()
+
+
+def _joined(first: list[str], second: list[str]) -> list[str]:
+    return list(dict.fromkeys(first + second))
