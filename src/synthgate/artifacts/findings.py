@@ -60,7 +60,7 @@ class Metric(Record):
             for kind, named in estimate.parts.items()
         }
         fields = vars(estimate) | emit_uncertainty_manifest(estimate)
-        return cls.model_validate(fields | {"parts": parts})
+        return cls.model_validate(fields | {"parts": parts, "worst": estimate.worst})
 
 
 class Part(Record):
@@ -77,7 +77,9 @@ class Part(Record):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Part":
-        return cls(**vars(estimate), missed=list(estimate.details.get("missed", ())))
+        return cls(
+            **vars(estimate), worst=estimate.worst, missed=list(estimate.details.get("missed", ()))
+        )
 
 
 class Timing(Record):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from synthgate.data.target import Target
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import Sides
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
@@ -86,4 +87,7 @@ def risk_between(
 
 def worst_risk(risks: Mapping[str, Estimate]) -> Estimate:
     """The largest of several risks, which are kept as its parts."""
-    return replace(worst_of(risks), parts={"columns": dict(risks)})
+    return replace(
+        worst_of({Target((name,)): each for name, each in risks.items()}),
+        parts={"columns": dict(risks)},
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from synthgate.data.target import Target
 from synthgate.gate.readings import NO_COLUMN, Readings
 from synthgate.gate.scopes import EXACT_METRICS, Scope, is_stated
 from synthgate.spec import Spec
@@ -80,7 +81,7 @@ def publishable(estimate: Estimate, labels: Collection[str]) -> Estimate:
         estimate,
         details=_kept(estimate.details),
         err_budget=ErrorBudget(**budget, covariance=estimate.err_budget.covariance),
-        worst=worst if names_only else None,
+        target=_named(worst if names_only else None),
         parts={},
     )
 
@@ -106,7 +107,7 @@ def _reading(headline: Estimate, scope: Scope) -> Estimate | None:
     }
     if not strata:
         return Estimate.invalid(f"the strata of {scope.stratum!r} were not measured")
-    return worst_of(strata, is_floor=scope.is_floor)
+    return worst_of({Target((k,)): v for k, v in strata.items()}, is_floor=scope.is_floor)
 
 
 def _within(estimate: Estimate, scope: Scope) -> Estimate | None:
@@ -116,9 +117,17 @@ def _within(estimate: Estimate, scope: Scope) -> Estimate | None:
     columns = estimate.parts.get("columns", {})
     if scope.column is not None:
         missing = Estimate.invalid(f"{scope.metric} does not measure {scope.column!r}")
-        return replace(columns.get(scope.column, missing), worst=scope.column)
+        return replace(columns.get(scope.column, missing), target=_named(scope.column))
     if scope.without:
         others = {name: columns[name] for name in scope.columns_among(columns)}
-        return worst_of(others, is_floor=scope.is_floor) if others else None
+        return (
+            worst_of({Target((k,)): v for k, v in others.items()}, is_floor=scope.is_floor)
+            if others
+            else None
+        )
     part = {"tv": "columns", "pair_tv": "pairs"}.get(scope.metric, "all")
     return estimate.parts["overall"].get(part)
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from synthgate.data.target import Target
 from synthgate.data.types import Floats
 from synthgate.gate.groups import Group, Plan, groups_of, planned
 from synthgate.gate.readings import NO_COLUMN, Readings
@@ -70,7 +71,9 @@ def noisy_readings(
         by_group = gate.measure(scope, parts, reference, is_sample, rng)
         if scope.stratum is not None and scope.is_floor:
             by_group |= _absent_strata(groups[scope.stratum], reference, seed)
-        estimates[scope.name] = worst_of(by_group, is_floor=scope.is_floor)
+        estimates[scope.name] = worst_of(
+            {Target((k,)): v for k, v in by_group.items()}, is_floor=scope.is_floor
+        )
     skipped = {
         scope.name: NO_COLUMN for scope in scopes if scope not in measured and scope.column is None
     }
@@ -169,12 +172,14 @@ class _Gate:
         for scope in unmet:
             estimate = estimates[scope.name]
             for place, (group, statistic) in enumerate(plan[scope]):
-                if group.label == estimate.worst and not isinstance(statistic, KernelMMD):
+                if group.label == (estimate.worst or "") and not isinstance(statistic, KernelMMD):
                     rho = self.unit_rho * _WEIGHTS["naming"] / len(unmet)
                     part = self._select(scope, statistic, place, rho)
                     worst = f"{part} where {group.label}" if group.label else part
-                    named[scope.name] = replace(estimate, worst=worst)
-        return {name: replace(each, worst=each.worst or None) for name, each in named.items()}
+                    named[scope.name] = replace(estimate, target=_named(worst))
+        return {
+            name: replace(each, target=_named(each.worst or None)) for name, each in named.items()
+        }
 
     def _select(self, scope: Scope, statistic: Statistic, place: int, rho: float) -> str:
         if len(statistic.parts) == 1:
@@ -318,3 +323,7 @@ def _absent_strata(
         for group in groups
         if group.rows > _CLEARLY * group.rows_sigma + 1 and group.of(reference).is_empty()
     }
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.target import Target
 from synthgate.data.types import Floats
 from synthgate.metrics.batches import BatchSums, Mass
 from synthgate.metrics.precision import NON_NEGATIVE, Precision, bias_within, standard_error
@@ -110,9 +111,9 @@ def worst_estimate(items: Mapping[str, Bracket], **rest: Any) -> Estimate:
     greatest = max(item.raw for item in items.values())
     for name, item in items.items():
         if not item.precision.is_enough:
-            return item.precision.too_few(greatest, worst=name, **rest)
+            return item.precision.too_few(greatest, target=_named(name), **rest)
     name = next(name for name, item in items.items() if not item.raw < greatest * (1 - 1e-9))
-    return _estimate(items[name], list(items.values()), rest | {"worst": name})
+    return _estimate(items[name], list(items.values()), rest | {"target": _named(name)})
 
 
 def _lower_end(worst: Bracket, items: Sequence[Bracket]) -> tuple[float, float]:
@@ -153,3 +154,7 @@ def _estimate(worst: Bracket, items: Sequence[Bracket], rest: dict[str, Any]) ->
 def _at_zero(estimate: Estimate) -> Estimate:
     """Where the two sides agree exactly the value is 0, and all the doubt lies above it."""
     return replace(estimate, value=0.0, U=2 * estimate.U, k=2 * estimate.k if estimate.u else 1.0)
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

@@ -20,6 +20,7 @@ from synthgate.data.event_time import (
     hour_of_week,
 )
 from synthgate.data.source import Source
+from synthgate.data.target import Target
 from synthgate.data.types import Floats, to_numbers
 from synthgate.discovery.roles.identifiers import identifier_columns
 from synthgate.io.reading import open_table
@@ -166,7 +167,7 @@ def _autocorrelation(real: _Events, syn: _Events, spec: Spec, seed: int) -> Esti
             for field in ("raw", "err_budget", "method", "n_eff", "details")
         }
         headline = Estimate.between(low, high, domain=(0, 2), **kept)
-    return replace(headline, worst=worst, parts={"columns": parts})
+    return replace(headline, target=_named(worst), parts={"columns": parts})
 
 
 def _profile(real: _Events, syn: _Events, part: str, period: int, seed: int) -> Estimate:
@@ -217,3 +218,7 @@ def _comparison(
         n_eff=min(real.n_eff or 0, syn.n_eff or 0),
         details=details,
     )
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

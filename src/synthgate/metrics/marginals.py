@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from synthgate.data.binning import LEVELS, Binning, Bins
+from synthgate.data.target import Target
 from synthgate.data.types import ColumnType
 from synthgate.metrics import divergences
 from synthgate.metrics.batches import BatchSums
@@ -83,7 +84,7 @@ def worst_column(
         return worst_estimate(by_column, parts=parts, **rest)
     part = parts["columns"][broken]
     problem = f"in column {broken!r}, {part.problem}"
-    return Estimate.invalid(problem, raw=part.raw, worst=broken, parts=parts, **rest)
+    return Estimate.invalid(problem, raw=part.raw, target=_named(broken), parts=parts, **rest)
 
 
 def _bins_rule(tables: Tables) -> dict[str, Any]:
@@ -103,3 +104,7 @@ def _cells(binning: Binning, column: ColumnType, real: BatchSums, syn: BatchSums
         "synthetic": q[used].tolist(),
     }
     return cells | ({"cuts": list(binning.cuts)} if isinstance(binning, Bins) else {})
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from synthgate.data.target import Target
 from synthgate.errors import InputError, suggestion
 from synthgate.metrics.arrays import Arrays, arrays_of, is_array_like
 from synthgate.metrics.coverage import by_levels
@@ -161,7 +162,7 @@ def _with_strata(
     for name, estimate in candidates.items():
         if estimate.problem is not None:
             where = "" if estimate is overall else f"where {name}, "
-            return replace(estimate, problem=where + estimate.problem, worst=name, **kept)
+            return replace(estimate, problem=where + estimate.problem, target=_named(name), **kept)
     # Some one of many looks bad by chance, so the ends that can fail a contract share the risk.
     slack = coverage_factor(1 - 0.05 / len(candidates)) - coverage_factor()
     pick = min if higher_is_better else max
@@ -178,7 +179,7 @@ def _with_strata(
         domain=worst.domain,
         unit=worst.unit,
         n_eff=worst.n_eff,
-        worst=name,
+        target=_named(name),
         **kept,
     )
 
@@ -195,3 +196,7 @@ def _recorded(estimate: Estimate, details: Mapping[str, Any], request: Request) 
             if component.value is not None:
                 component.details.update(method, unit=part.unit)
     return replace(estimate, details={**details, **estimate.details, **method})
+
+
+def _named(label: str | None) -> Target | None:
+    return Target((label,)) if label else None

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from synthgate.data.target import Target
+
 Method = Literal["analytic", "bootstrap", "posterior"]
 """The tags of C40E-5. The delta method is `analytic`, and propagation of draws is `posterior`."""
 
@@ -84,10 +86,15 @@ class Estimate:
     problem: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """What defines the quantity (P402-1) and reproduces it (P40E-7), as plain JSON values."""
-    worst: str | None = None
-    """For a table, the column, pair or stratum that the headline comes from."""
+    target: Target | None = None
+    """For a table, the column, pair or stratum that it comes from."""
     parts: dict[str, dict[str, "Estimate"]] = field(default_factory=dict)
     """Estimates by kind of part (`columns`, `pairs`, `strata`), then by the part's name."""
+
+    @property
+    def worst(self) -> str | None:
+        """The target in words."""
+        return str(self.target or "") or None
 
     @classmethod
     def between(
