@@ -120,8 +120,11 @@ def test_a_cell_gives_at_most_one_listed_answer_to_a_question_whatever_its_neigh
 
 def test_a_cell_parses_the_same_whatever_its_neighbours(tmp_path):
     frame = pl.DataFrame({"x": ODD_CELLS})
-    others = [ColumnType("duration"), ColumnType("date", format="%m/%d/%y", latest_year=2000)]
-    others += [ColumnType("datetime", format=coding) for coding in CODINGS]
+    others = [
+        ColumnType("duration"),
+        ColumnType("date").with_spelling(format="%m/%d/%y", latest_year=2000),
+    ]
+    others += [ColumnType("datetime").with_spelling(format=coding) for coding in CODINGS]
     for column in [*set(settled(opened(cells(50), tmp_path)).types.values()), *others]:
         alone = [parse_frame(row, {"x": column}) for row in frame.iter_slices(1)]
         assert parse_frame(frame, {"x": column}).equals(pl.concat(alone))

@@ -54,7 +54,9 @@ def random_table(rng, rows=40):
 def parts(table, spec=None):
     """Rows, types and origin, the last two by way of JSON as a model file holds them."""
     source = settled(open_table(table, load_spec(spec)), load_spec(spec))
-    types = {n: ColumnType(**json.loads(json.dumps(asdict(t)))) for n, t in source.types.items()}
+    types = {
+        n: ColumnType.restore(json.loads(json.dumps(t.state()))) for n, t in source.types.items()
+    }
     return source.collect(), types, Origin.restore(json.loads(json.dumps(asdict(source.origin))))
 
 

@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.binning import POOLED
+from synthgate.data.declared_types import text_type
 from synthgate.data.text.cells import is_null_word
 from synthgate.data.types import ColumnType, Types
 
 VALUE = "(value)"
 _SUFFIX = " (code)"
-_TEXT = ColumnType("text", from_text=True)
+_TEXT = text_type("text")
 
 
 def with_companions(types: Types) -> dict[str, ColumnType]:

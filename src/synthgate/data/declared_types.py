@@ -7,6 +7,7 @@ from datetime import date, datetime, time
 
 import polars as pl
 
+from synthgate.data.spelling import Spelling
 from synthgate.data.types import MOMENTS, NUMBERS, STORAGE, ColumnType
 from synthgate.errors import InputError
 from synthgate.spec import Spec
@@ -25,7 +26,7 @@ _KINDS: dict[type, Kind] = {
 
 def text_type(kind: Kind) -> ColumnType:
     """A kind read from text, with nothing yet known of its spelling."""
-    return ColumnType(kind, STORAGE[kind], from_text=True)
+    return ColumnType(kind, STORAGE[kind], spelling=Spelling(from_text=True))
 
 
 def with_declared(
@@ -44,7 +45,7 @@ def _declared(name: str, stored: ColumnType | None, column: ColumnSpec) -> Colum
     elif kind in MOMENTS and stored.kind in ("text", "integer", "float"):
         known = replace(text_type(kind), storage=stored.storage)
     else:
-        known = replace(text_type(kind), from_text=stored.kind == "text")
+        known = text_type(kind).with_spelling(from_text=stored.kind == "text")
     if known is None:
         return None
     if column.decimals is not None and known.kind in ("float", "decimal"):
@@ -75,10 +76,10 @@ def _implied_kind(column: ColumnSpec) -> Kind | None:
 
 def _with_format(name: str, known: ColumnType, pattern: str) -> ColumnType:
     day, month = (pattern.replace("%-", "%").find(field) for field in ("%d", "%m"))
-    known = replace(known, format=pattern)
+    known = known.with_spelling(format=pattern)
     if 0 in (day, month) and min(day, month) >= 0:
-        known = replace(known, day_first=day < month)
-    if known.from_text and known.kind == "datetime":
+        known = known.with_spelling(day_first=day < month)
+    if known.spelling.from_text and known.kind == "datetime":
         zone = "UTC" if re.search("%[:#]*z|Z$", pattern) else None
         known = replace(known, time_zone=zone, time_unit="ns" if "9f" in pattern else "us")
     try:

@@ -5,18 +5,16 @@ Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Literal
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.text.cells import completed, parse_booleans, per_distinct, tidied, unescaped
-from synthgate.data.text.dates import parse_dates
-from synthgate.data.text.durations import duration_parts, seconds_of, spelled_durations
-from synthgate.data.text.numerals import cast_numbers, parse_numbers, plain_text, styled_text
+from synthgate.data.spelling import Spelling
+from synthgate.data.text.dates import CALENDAR_DAYS, MONTH, calendar_seconds
+from synthgate.data.text.numerals import cast_numbers
 from synthgate.spec.columns import Kind
 
 Floats = NDArray[np.float64]
@@ -26,15 +24,13 @@ NUMBERS = ("integer", "float", "decimal")
 MOMENTS = ("date", "datetime", "time")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_PER_DAY = 86_400
-_CALENDAR = (-719_162, 2_932_896)
-"""0001-01-01 and 9999-12-31, the days that Python and four-digit years can hold."""
 _NANOSECOND_REACH = 2**63 // 10**9 - SECONDS_PER_DAY
 """The seconds either side of 1970 that nanoseconds can count, with room for any zone's offset."""
 
 
 @dataclass(frozen=True)
 class ColumnType:
-    """How a column is stored and written. It holds no value from a row but its codes."""
+    """What a column's values are. It holds no value from a row but its codes."""
 
     kind: Kind
     storage: str = "String"
@@ -46,22 +42,7 @@ class ColumnType:
     """The seconds that every timestamp, time or duration is a multiple of."""
     precision: int = 38
     """The digits that a stored decimal has room for."""
-
-    from_text: bool = False
-    """Whether its cells were text that had to be read. The fields below are their spelling."""
-    format: str | None = None
-    day_first: bool | None = None
-    truth: str | None = None
-    """The words for true and false, as in `Yes/No`."""
-    mark: str | None = None
-    group: str = ""
-    affix: str = "|"
-    """What stands before and after a number, on either side of the bar: `$|` or `|%`."""
-    padding: int | None = None
-    """The fewest decimal places that a number is written with."""
-    latest_year: int | None = None
-    """The last year that a two-digit year stands for."""
-
+    spelling: Spelling = field(default_factory=Spelling)
     codes: tuple[str, ...] = ()
     """The words that stand among its numbers or dates. See `synthgate.data.codes`."""
     code_of: str | None = None
@@ -100,13 +81,35 @@ class ColumnType:
             return 1.0
         return self.resolution or (0.0 if self.decimals is None else 10.0**-self.decimals)
 
+    @property
+    def is_monthly(self) -> bool:
+        """Whether its dates stand for whole months."""
+        return self.spelling.format == MONTH
+
+    def with_spelling(self, **changes: Any) -> Self:
+        return replace(self, spelling=replace(self.spelling, **changes))
+
+    def state(self) -> dict[str, Any]:
+        """Its fields as a model file holds them, with those of the spelling among the rest.
+
+        A model's hash rests on their order, and on leaving out unused ones that version 1 lacks.
+        """
+        stored: dict[str, Any] = {}
+        for key, value in asdict(self).items():
+            stored |= value if key == "spelling" else {key: value}
+        unused = [key for key in ("latest_year", "codes", "code_of") if stored[key] in (None, ())]
+        return {key: value for key, value in stored.items() if key not in (*unused, "is_settled")}
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any]) -> Self:
+        own = dict(state)
+        spelling = {each.name: own.pop(each.name) for each in fields(Spelling) if each.name in own}
+        return cls(**own, spelling=Spelling(**spelling))
+
     def parse(self, cells: pl.Series) -> pl.Series:
         """Values from cells, each on its own. A cell that does not parse is null."""
         values = on_the_calendar(_without_nan(cells.alias("")))
-        if self.kind == "text":
-            values = _as_text(values)
-            values = tidied(unescaped(values)) if self.from_text else values
-        elif values.dtype != self.dtype:
+        if self.kind == "text" or values.dtype != self.dtype:
             values = on_the_calendar(_without_nan(self._converted(values)))
         return values.alias(cells.name)
 
@@ -116,19 +119,13 @@ class ColumnType:
             return cast_numbers(cells, self.dtype)
         if cells.dtype in (pl.Date, pl.Datetime) and self.kind in ("date", "datetime"):
             return cells.dt.date() if self.kind == "date" else self._in_own_unit(cells)
-        if cells.dtype == pl.Duration and self.kind == "duration":
+        if self.kind != "duration":
+            return self.spelling.parse(_as_text(cells), self.dtype)
+        if cells.dtype == pl.Duration:
             return self._in_own_unit(cells)
-        text = _as_text(cells)
-        if self.kind == "boolean":
-            return per_distinct(text, parse_booleans)
-        if self.kind in MOMENTS:
-            return parse_dates(text, self.dtype, self.format, self.day_first, self.latest_year)
-        if self.kind == "duration":
-            seconds = parse_numbers(text, pl.Float64(), self.mark or ".")
-            seconds = completed(seconds, text, lambda rest: seconds_of(duration_parts(rest)))
-            seconds = _within(seconds, seconds, *self._range())
-            return replace(self, resolution=None).from_numbers(seconds.to_numpy())
-        return parse_numbers(text, self.dtype, self.mark or ".")
+        seconds = self.spelling.parse_seconds(_as_text(cells))
+        seconds = _within(seconds, seconds, *self._range())
+        return replace(self, resolution=None).from_numbers(seconds.to_numpy())
 
     def _in_own_unit(self, values: pl.Series) -> pl.Series:
         seconds = pl.Series(
@@ -138,21 +135,7 @@ class ColumnType:
 
     def spell(self, values: pl.Series) -> pl.Series:
         """Values as text, in the input's spelling. `parse` is its inverse."""
-        name, values = values.name, values.alias("")
-        if values.dtype == pl.Boolean:
-            words = pl.Series((self.truth or "true/false").split("/"))
-            return words.gather((~values).cast(pl.UInt32)).alias(name)
-        if isinstance(values.dtype, pl.Duration):
-            if self.format:
-                per_second = TICKS_PER_SECOND[values.dtype.time_unit]
-                return spelled_durations(values.to_physical(), per_second, self.format).alias(name)
-            values = pl.Series(to_numbers(values), nan_to_null=True)
-        if values.dtype.is_temporal():
-            return _spelled_moments(values, self.format or _iso_format(values.dtype)).alias(name)
-        if values.dtype.is_numeric():
-            plain = plain_text(values, self.decimals, self.padding)
-            values = styled_text(plain, self.group, self.mark or ".", self.affix)
-        return values.cast(pl.String).alias(name)
+        return self.spelling.write(values.alias(""), self.decimals).alias(values.name)
 
     def from_numbers(self, numbers: Floats, name: str = "") -> pl.Series:
         """The inverse of `to_numbers`, rounded to this type's precision and cut to its range."""
@@ -177,7 +160,7 @@ class ColumnType:
         strides = strides.cast(pl.Int64).clip(-(-low // stride), (high - 1) // stride)
         if self.time_zone and self.time_unit != "ns":
             # A float cannot tell the last microsecond of the zone's own calendar from its end.
-            end = _calendar_in(self.time_zone)[1] * per_second
+            end = calendar_seconds(self.time_zone)[1] * per_second
             strides -= (strides * stride == end).cast(pl.Int64)
         return (strides * stride).cast(self.dtype)
 
@@ -191,13 +174,13 @@ class ColumnType:
         if self.kind in ("datetime", "duration"):
             if self.time_unit == "ns":
                 return -_NANOSECOND_REACH, _NANOSECOND_REACH
-            first, *_, last = sorted([*_calendar_in(None), *_calendar_in(self.time_zone)])
+            first, *_, last = sorted([*calendar_seconds(None), *calendar_seconds(self.time_zone)])
             return (first - last, last - first) if self.kind == "duration" else (first, last)
         if self.kind == "decimal":
             top = 10.0 ** (self.precision - (self.decimals or 0))
             largest = top - max(self.step, top * 1e-15)
             return -largest, largest
-        ranges = {"date": _CALENDAR, "time": (0, SECONDS_PER_DAY), "boolean": (0, 1)}
+        ranges = {"date": CALENDAR_DAYS, "time": (0, SECONDS_PER_DAY), "boolean": (0, 1)}
         return ranges.get(self.kind, (-np.inf, np.inf))
 
 
@@ -258,14 +241,6 @@ def _within(values: pl.Series, numbers: pl.Series, low: float, high: float) -> p
     return values if fits.all() else values.zip_with(fits, values.clear(len(values)))
 
 
-@cache
-def _calendar_in(zone: str | None) -> tuple[int, int]:
-    """The seconds at which the calendar starts and ends on a zone's clock."""
-    ends = pl.Series([_CALENDAR[0], _CALENDAR[1] + 1]) * (SECONDS_PER_DAY * 1_000)
-    first, last = to_numbers(ends.cast(pl.Datetime("ms")).dt.replace_time_zone(zone))
-    return int(first), int(last)
-
-
 def is_ordered(values: pl.Series) -> bool:
     return values.dtype.is_numeric() or values.dtype.is_temporal()
 
@@ -276,27 +251,10 @@ def _without_nan(values: pl.Series) -> pl.Series:
 
 def _as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_temporal():
-        return type_of(values.dtype).spell(values)
+        return Spelling().write(values)
     text = values.cast(pl.String)
     # A code of 471 becomes 471.0 in a pandas column with a null in it.
     return text.str.strip_suffix(".0") if values.dtype.is_float() else text
-
-
-def _spelled_moments(values: pl.Series, pattern: str) -> pl.Series:
-    """An instant is written in UTC where its own zone's clock has left the years 1 to 9999."""
-    text = values.dt.to_string(pattern)
-    if not isinstance(values.dtype, pl.Datetime) or not values.dtype.time_zone:
-        return text
-    first, last = _calendar_in(values.dtype.time_zone)
-    seconds = values.to_physical() // TICKS_PER_SECOND[values.dtype.time_unit]
-    beyond = (~seconds.is_between(first, last, closed="left")).arg_true()
-    return text.scatter(beyond, values[beyond].dt.convert_time_zone("UTC").dt.to_string(pattern))
-
-
-def _iso_format(dtype: pl.DataType) -> str:
-    if isinstance(dtype, pl.Datetime):
-        return "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
-    return "%Y-%m-%d" if dtype == pl.Date else "%H:%M:%S%.f"
 
 
 def without_infinities(values: pl.Series) -> pl.Series:

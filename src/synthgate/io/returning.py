@@ -19,11 +19,15 @@ def as_stored(values: pl.Series, column: ColumnType | None) -> pl.Series:
         return values.cast(getattr(pl, column.storage), strict=False).alias(name)
     if column is None or values.dtype != column.dtype:
         return values.alias(name)
-    if column.is_ordered and column.from_text and column.storage == "String":
+    if column.is_ordered and column.spelling.from_text and column.storage == "String":
         values = column.spell(values)
     elif column.kind == "decimal":
         values = values.cast(pl.Decimal(column.precision, column.decimals or 0))
-    elif column.kind in MOMENTS and column.format and column.storage != type(values.dtype).__name__:
+    elif (
+        column.kind in MOMENTS
+        and column.spelling.format
+        and column.storage != type(values.dtype).__name__
+    ):
         coding = pl.String if is_categorical(column) else getattr(pl, column.storage)
         values = column.spell(values).cast(coding)
     elif column.storage == "Null" and not values.count():
@@ -35,7 +39,7 @@ def _codes_are_numbers(column: ColumnType) -> bool:
     """Whether the column was stored as numbers that its codes are among, as 0 is among dates."""
     if not column.storage.startswith(("Int", "UInt", "Float")):
         return False
-    is_stored = not column.from_text or column.kind in MOMENTS
+    is_stored = not column.spelling.from_text or column.kind in MOMENTS
     codes = pl.Series(column.codes).cast(getattr(pl, column.storage), strict=False)
     return is_stored and not codes.has_nulls()
 

@@ -127,7 +127,9 @@ def write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes], types: Typ
             if row + frame.height > MAX_ROWS:
                 raise InputError(f"A sheet holds at most {MAX_ROWS:,} rows; write CSV or Parquet.")
             columns = [types.get(values.name) or type_of(values.dtype) for values in frame]
-            styles = [None if c.format in CODINGS else formats.get(c.kind) for c in columns]
+            styles = [
+                None if c.spelling.format in CODINGS else formats.get(c.kind) for c in columns
+            ]
             if not row:
                 sheet.set_column(0, frame.width - 1, 19)
                 _write_row(sheet, 0, frame.columns, styles)
@@ -169,7 +171,7 @@ def _cell_values(values: pl.Series, column: ColumnType) -> list[Any]:
         is_code = values.is_in(list(column.codes))
         choices = zip(is_code, values, cells, strict=True)
         return [word if code or cell is None else cell for code, word, cell in choices]
-    if column.format in CODINGS and values.dtype.is_temporal():
+    if column.spelling.format in CODINGS and values.dtype.is_temporal():
         return [int(x) if x and x[0] != "0" else x for x in column.spell(values)]
     fits = _fits_a_cell(values, column)
     if fits is None:
@@ -187,7 +189,7 @@ def _fits_a_cell(values: pl.Series, column: ColumnType) -> pl.Series | None:
         return values.is_finite()
     if values.dtype.is_numeric():
         return values.to_physical().cast(pl.Float64).abs() < 10**DIGITS
-    if values.dtype == pl.Boolean and (column.truth or "true").lower().startswith("true"):
+    if values.dtype == pl.Boolean and (column.spelling.truth or "true").lower().startswith("true"):
         return values.is_not_null()
     if values.dtype == pl.Duration:  # Excel shows a negative one as ####
         is_whole = values.cast(pl.Duration("ms")).cast(values.dtype) == values

@@ -135,7 +135,9 @@ def _separator(origin: Origin, extension: str) -> str:
 def _csv_cells(values: pl.Series, column: ColumnType) -> pl.Series:
     if values.dtype == pl.String:
         return escaped(values.alias(""))
-    is_plain = values.dtype.is_integer() and not column.group and column.affix == "|"
+    is_plain = (
+        values.dtype.is_integer() and not column.spelling.group and column.spelling.affix == "|"
+    )
     return values if is_plain else column.spell(values)
 
 
@@ -176,6 +178,8 @@ def _json_values(values: pl.Series, column: ColumnType) -> pl.Series:
     if values.dtype.is_temporal() or (column.is_ordered and column.storage == "String"):
         stored = as_stored(values, column)
         return stored if stored.dtype.is_numeric() else column.spell(values)
-    is_worded = values.dtype == pl.Boolean and (column.truth or "true").lower()[:4] != "true"
+    is_worded = (
+        values.dtype == pl.Boolean and (column.spelling.truth or "true").lower()[:4] != "true"
+    )
     is_infinite = values.dtype.is_float() and values.alias("").is_infinite().any()
     return column.spell(values) if is_worded or is_infinite else values

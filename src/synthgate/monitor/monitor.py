@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,9 @@ class Monitor:
         self._companions = {n: own for own, n in companions(stored_types).items() if n in watched}
         """For a column with codes, the name under which they are watched."""
         self._fractional = {
-            name for name, t in types.items() if t.kind in ("float", "decimal") and not t.group
+            name
+            for name, t in types.items()
+            if t.kind in ("float", "decimal") and not t.spelling.group
         }
         self._axis = None
         if self._time:
@@ -198,10 +200,12 @@ class Monitor:
     def _values(self, raw: pl.Series, stored: ColumnType, mark: str | None) -> pl.Series:
         """With EITHER, 1,234 and 1.234 are fractions where the reference has no thousands mark."""
         if mark != EITHER or raw.name not in self._fractional:
-            return replace(stored, mark=stored.mark if mark in (None, EITHER) else mark).parse(raw)
+            return stored.with_spelling(
+                mark=stored.spelling.mark if mark in (None, EITHER) else mark
+            ).parse(raw)
         has_comma = raw.str.contains(",", literal=True).fill_null(False)
-        points = replace(stored, mark=".").parse(raw.set(has_comma, None))
-        commas = replace(stored, mark=",").parse(raw.set(~has_comma, None))
+        points = stored.with_spelling(mark=".").parse(raw.set(has_comma, None))
+        commas = stored.with_spelling(mark=",").parse(raw.set(~has_comma, None))
         return commas.zip_with(has_comma, points)
 
     def _tally(self, frame: pl.DataFrame, panes: Micros) -> None:
@@ -306,11 +310,13 @@ def _watched(frame: pl.DataFrame, types: dict[str, ColumnType], spec: Spec) -> l
 def _as_streamed(stored: ColumnType | None, name: str, spec: Spec) -> ColumnType:
     """A reference column's type, wide enough for any number that the stream may hold."""
     declared = spec.column(name)
-    stored = stored or ColumnType(declared.type or "float", format=declared.format)
+    stored = stored or ColumnType(declared.type or "float").with_spelling(format=declared.format)
     if stored.kind in NUMBERS:
-        return ColumnType("float", "Float64", mark=stored.mark, codes=stored.codes)
-    day_first = stored.day_first if spec.input.day_first is None else spec.input.day_first
-    return replace(stored, from_text=True, day_first=day_first)
+        return ColumnType("float", "Float64", codes=stored.codes).with_spelling(
+            mark=stored.spelling.mark
+        )
+    day_first = stored.spelling.day_first if spec.input.day_first is None else spec.input.day_first
+    return stored.with_spelling(from_text=True, day_first=day_first)
 
 
 def _rounded(values: Floats, digits: int) -> list[Any]:

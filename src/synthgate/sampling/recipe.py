@@ -1,7 +1,7 @@
 """Everything that decides a synthetic row, and the same as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from synthgate.codec.state import State
@@ -42,7 +42,7 @@ class Recipe:
     def state(self) -> State:
         generator = self.generator.state()
         settings = {
-            "columns": [{"name": name, **_fields(stored)} for name, stored in self.types.items()],
+            "columns": [{"name": name, **stored.state()} for name, stored in self.types.items()],
             "generator": {"name": self.generator.name, "settings": generator.settings},
             "placeholders": {
                 n: {"kind": p.kind, "null_share": p.null_share}
@@ -58,19 +58,11 @@ class Recipe:
         return State(settings, generator.arrays)
 
 
-def _fields(column: ColumnType) -> dict[str, Any]:
-    """Without the unused fields that version 1 lacks, so that its models keep their hash."""
-    unused = [
-        key for key in ("latest_year", "codes", "code_of") if getattr(column, key) in (None, ())
-    ]
-    return {key: x for key, x in asdict(column).items() if key not in (*unused, "is_settled")}
-
-
 def restored_fields(state: State) -> dict[str, Any]:
     """The fields of the recipe that gave `state`. A state that none gave may raise anything."""
     settings = state.settings
     types = {
-        column["name"]: ColumnType(**{key: column[key] for key in column if key != "name"})
+        column["name"]: ColumnType.restore({key: column[key] for key in column if key != "name"})
         for column in settings["columns"]
     }
     placeholders = {name: Placeholder(**fresh) for name, fresh in settings["placeholders"].items()}

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.codes import agreeing
-from synthgate.data.text.dates import MONTH
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_true
 from synthgate.expressions.frames import Mask, replaced
@@ -158,7 +157,7 @@ class Sampler:
         months = {
             values.name: _nearest_months(values)
             for values in frame
-            if types[values.name].format == MONTH
+            if types[values.name].is_monthly
         }
         return agreeing(replaced(frame, months) if months else frame, types, self._rng)
 

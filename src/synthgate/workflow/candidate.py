@@ -66,7 +66,9 @@ class Candidate:
             return self.sample
         types = dict(self.types)
         if formula_escape(self.file):  # which the types of stored strings would leave in place
-            types |= {n: replace(t, from_text=True) for n, t in types.items() if t.kind == "text"}
+            types |= {
+                n: t.with_spelling(from_text=True) for n, t in types.items() if t.kind == "text"
+            }
         return parsed(open_table(self.file, own_layout(self.file, self.origin)), types)
 
 

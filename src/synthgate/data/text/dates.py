@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
@@ -60,10 +60,12 @@ _SHAPE = re.compile(
 )
 _MAY_BE_A_DATE = r"^(?:[0-9]|(?i:[a-z]{3,9}) [0-9])[-+0-9A-Za-z/.,: ]{2,48}$"
 NANOSECOND_YEARS = (1678, 2261)
+CALENDAR_DAYS = (-719_162, 2_932_896)
+"""0001-01-01 and 9999-12-31, the days that Python and four-digit years can hold."""
 
 
 @dataclass(frozen=True)
-class Spelling:
+class DateParts:
     """The parts that a date or time is written back with. Those it lacks are empty."""
 
     layout: str
@@ -85,12 +87,12 @@ def month_first(layout: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _spelling(shape: str) -> Spelling | None:
+def _spelling(shape: str) -> DateParts | None:
     match = _SHAPE.fullmatch(shape)
     day = match["date"] if match else shape
     layout = next((key for key, form in _DATE_SHAPES.items() if re.fullmatch(form, day or "")), "")
     if not match:
-        return Spelling(layout) if layout else None
+        return DateParts(layout) if layout else None
     join, seconds, fraction, half, zone = (part or "" for part in match.groups()[1:])
     if (day and not layout) or (zone and not day) or (half and fraction):
         return None
@@ -104,18 +106,18 @@ def _spelling(shape: str) -> Spelling | None:
         clock = as_read = f"%H{tail}"
     if "0" in zone:
         as_read += " %#z" if zone.startswith(" ") else "%#z"
-        return Spelling(layout, join, clock, "%:z" if ":" in zone else "%z", join + as_read)
-    return Spelling(layout, join, clock, zone, join + as_read + zone)
+        return DateParts(layout, join, clock, "%:z" if ":" in zone else "%z", join + as_read)
+    return DateParts(layout, join, clock, zone, join + as_read + zone)
 
 
-def by_spelling(cells: pl.Series) -> Iterator[tuple[Spelling, pl.Series]]:
+def by_spelling(cells: pl.Series) -> Iterator[tuple[DateParts, pl.Series]]:
     """Each spelling that the cells use, with the places of the cells that use it."""
     places = cells.str.contains(_MAY_BE_A_DATE).arg_true()
     shapes = cells.gather(places).str.replace_many(list("123456789"), ["0"] * 9)
     groups = pl.DataFrame({"shape": shapes, "place": places}).filter(
         pl.col("shape").str.contains("0:00|0{8}|0[-/. ].+[-/. ]0|0[A-Za-z]{3}0|[A-Za-z] 00?,? 0")
     )
-    found: dict[Spelling, list[str]] = {}
+    found: dict[DateParts, list[str]] = {}
     for shape in groups["shape"].unique():
         if spelling := _spelling(shape):
             found.setdefault(spelling, []).append(shape)
@@ -216,3 +218,28 @@ def _in_full_width(cells: pl.Series, coding: str) -> pl.Series:
         cells = cells.str.replace(f"^([0-9]{{{width - 1}}})$", "0${1}")
     is_other = cells.str.contains("^-?[0-9]+$") & (cells.str.len_bytes() != width)
     return cells.set(is_other.fill_null(False), None)
+
+
+def format_dates(values: pl.Series, pattern: str | None) -> pl.Series:
+    """In ISO 8601 by default, and in UTC where a zone's clock has left the years 1 to 9999."""
+    pattern = pattern or _iso_format(values.dtype)
+    text = values.dt.to_string(pattern)
+    if not isinstance(values.dtype, pl.Datetime) or not values.dtype.time_zone:
+        return text
+    first, last = calendar_seconds(values.dtype.time_zone)
+    beyond = (~values.dt.epoch("s").is_between(first, last, closed="left")).arg_true()
+    return text.scatter(beyond, values[beyond].dt.convert_time_zone("UTC").dt.to_string(pattern))
+
+
+def _iso_format(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Datetime):
+        return "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
+    return ISO_DATE if dtype == pl.Date else "%H:%M:%S%.f"
+
+
+@cache
+def calendar_seconds(zone: str | None) -> tuple[int, int]:
+    """The seconds at which the calendar starts and ends on a zone's clock."""
+    days = pl.Series([CALENDAR_DAYS[0], CALENDAR_DAYS[1] + 1]).cast(pl.Date)
+    first, last = days.cast(pl.Datetime("ms")).dt.replace_time_zone(zone).dt.epoch("s")
+    return first, last

@@ -11,6 +11,7 @@ from functools import partial
 import polars as pl
 
 from synthgate.data.codes import words_in
+from synthgate.data.declared_types import text_type
 from synthgate.data.source import Source
 from synthgate.data.text.cell_forms import points_to_a_person
 from synthgate.data.text.cells import is_null_word
@@ -60,7 +61,7 @@ def _levels(column: ColumnType, cells: pl.Series) -> pl.Series:
     words = _words(column, True, cells)
     if column.kind not in NUMBERS:
         return words
-    text = ColumnType("text", from_text=True).parse(cells)
+    text = text_type("text").parse(cells)
     return text.zip_with((text.str.len_bytes() <= _LONGEST_LEVEL).fill_null(False), words)
 
 
@@ -81,7 +82,7 @@ def spelling_picker(column: ColumnType) -> Picker:
 
 
 def _spellings(column: ColumnType, cells: pl.Series) -> pl.Series:
-    text = ColumnType("text", from_text=True).parse(cells)
+    text = text_type("text").parse(cells)
     return text.set(column.parse(cells).is_null() | to_floats(text).eq_missing(0), None)
 
 

@@ -267,7 +267,7 @@ class _Ballot:
         self.add_resolutions(ColumnType("duration").from_numbers(seconds.to_numpy()), rows)
 
     def _dates_alike(
-        self, spelling: dates.Spelling, cells: pl.Series, rows: Counts
+        self, spelling: dates.DateParts, cells: pl.Series, rows: Counts
     ) -> NDArray[np.bool_]:
         layout, clock = spelling.layout, spelling.clock
         dtype = pl.Datetime("us") if layout else pl.Time()

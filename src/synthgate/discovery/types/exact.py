@@ -91,7 +91,7 @@ def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
     found = _own_types(other.select(plain), plain, spec or Spec()) if plain else {}
     own = {name: found[name] for name in plain}
     unlike = {
-        name: replace(real, from_text=True)
+        name: real.with_spelling(from_text=True)
         for name, real in plain.items()
         if _number_line(own[name]) != _number_line(real)
     }
@@ -125,8 +125,8 @@ def _own_types(other: Source, types: Types, spec: Spec) -> dict[str, ColumnType]
     for name, real in types.items():
         stored = other.types[name]
         if real.kind == "text":
-            from_text = real.from_text or not stored or stored.from_text
-            known[name] = replace(real, from_text=from_text, is_settled=True)
+            from_text = real.spelling.from_text or not stored or stored.spelling.from_text
+            known[name] = replace(real, is_settled=True).with_spelling(from_text=from_text)
         else:  # stored strings may spell dates or numbers
             known[name] = None if name in loose or not stored or stored.kind == "text" else stored
     columns = {name: column for name, column in spec.columns.items() if name not in loose}
@@ -218,11 +218,11 @@ def _may_misfit(
     """Inferred numbers fit every cell that is no word. A stored moment may be off the calendar."""
     if column.kind == "text" or (known and known.is_settled):
         return False
-    if not column.from_text:
+    if not column.spelling.from_text:
         return column.dtype.is_temporal()
-    if known or column.format in CODINGS or column.time_unit == "ns":
+    if known or column.spelling.format in CODINGS or column.time_unit == "ns":
         return True
-    overruled = counts[name, "order", "month" if column.day_first else "day"]
+    overruled = counts[name, "order", "month" if column.spelling.day_first else "day"]
     return bool(overruled or (column.is_ordered and _values_and_words(counts, name)[1]))
 
 

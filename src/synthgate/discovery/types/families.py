@@ -34,7 +34,7 @@ class Reading:
 
 def may_hide_values(stored: ColumnType, declared: ColumnSpec) -> bool:
     """Whether stored strings could be numbers or dates, or stored numbers could be dates."""
-    if stored.is_settled or stored.from_text or declared.type or declared.levels:
+    if stored.is_settled or stored.spelling.from_text or declared.type or declared.levels:
         return False
     if stored.kind == "text":
         return stored.storage == "String" and not (declared.prefix or declared.placeholder)
@@ -87,12 +87,12 @@ def _has_codes(votes: Votes, alike: tuple[str, ...]) -> bool:
 def _plain_type(families: set[str]) -> ColumnType:
     families = {"integer" if family in INTEGER_FAMILIES else family for family in families}
     if families == {"integer"}:
-        return replace(text_type("integer"), mark=".")
+        return text_type("integer").with_spelling(mark=".")
     if families - {"integer"} == {"decimal"}:
-        return replace(text_type("decimal"), mark=".")
+        return text_type("decimal").with_spelling(mark=".")
     if families <= {*NUMBER_FAMILIES} and families - {"integer", "long"}:
         is_plain = "point" in families and not families & {"styled", "signed"}
-        return replace(text_type("float"), mark="." if is_plain else None)
+        return text_type("float").with_spelling(mark="." if is_plain else None)
     widest_first: tuple[Kind, ...] = ("datetime", "date", "duration", "time")
     return text_type(next((kind for kind in widest_first if kind in families), "text"))
 
@@ -109,5 +109,6 @@ def _coded_date(votes: Votes) -> ColumnType | None:
     if others > 2 * _STRAY_SHARE * dated or dated < least:
         return None
     if "%H" not in coding:
-        return replace(text_type("date"), format=coding)
-    return replace(text_type("datetime"), format=coding, resolution=1 if "%S" in coding else 60)
+        return text_type("date").with_spelling(format=coding)
+    resolution = 1 if "%S" in coding else 60
+    return replace(text_type("datetime"), resolution=resolution).with_spelling(format=coding)

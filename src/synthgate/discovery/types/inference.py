@@ -46,8 +46,8 @@ def known_from_context(
     """Declared numbers need no vote on their decimal mark where the file or the spec implies it."""
     mark = spec.input.decimal or ("." if origin.implies_decimal_point else None)
     return {
-        name: replace(known, mark=mark)
-        if known and known.from_text and known.kind in NUMBERS and not known.mark
+        name: known.with_spelling(mark=mark)
+        if known and known.spelling.from_text and known.kind in NUMBERS and not known.spelling.mark
         else known
         for name, known in types.items()
     }
@@ -103,16 +103,16 @@ def _reading(name: str, known: ColumnType | None, context: "_Context") -> Readin
 
 
 def _spelling_questions(column: ColumnType) -> tuple[str, ...]:
-    if column.is_settled or not column.from_text:
+    if column.is_settled or not column.spelling.from_text:
         return ()
-    if column.kind in NUMBERS and column.mark is None:
+    if column.kind in NUMBERS and column.spelling.mark is None:
         return ("notation", "affix")
-    if column.kind == "boolean" and column.truth is None:
+    if column.kind == "boolean" and column.spelling.truth is None:
         return ("truth",)
-    if column.kind in MOMENTS and column.format is None:
+    if column.kind in MOMENTS and column.spelling.format is None:
         calendar = ("layout", "order", "zeros") if column.kind != "time" else ()
         return (*calendar, "clock") if column.kind != "date" else calendar
-    if column.kind == "duration" and column.format is None:
+    if column.kind == "duration" and column.spelling.format is None:
         return ("span", "hours")
     return ()
 
@@ -121,10 +121,14 @@ def _precision_questions(column: ColumnType) -> tuple[str, ...]:
     if column.is_settled:
         return ()
     if column.kind in ("float", "decimal") and column.decimals is None:
-        return (f"places{column.mark or '.'}",)
-    is_short = column.from_text and "%y" in (column.format or "") and column.latest_year is None
+        return (f"places{column.spelling.mark or '.'}",)
+    is_short = (
+        column.spelling.from_text
+        and "%y" in (column.spelling.format or "")
+        and column.spelling.latest_year is None
+    )
     century = ("decade",) if is_short else ()
-    if column.kind == "datetime" and column.from_text and column.time_unit == "ns":
+    if column.kind == "datetime" and column.spelling.from_text and column.time_unit == "ns":
         return (*century, "reach")
     if column.kind in ("datetime", "time", "duration") and column.resolution is None:
         return (*century, "resolution")
@@ -176,7 +180,7 @@ def _with_span(name: str, column: ColumnType, context: _Context) -> ColumnType:
     clocks = [span.removeprefix(durations.DAYS) for span in spans] or [":%M:%S"]
     days = durations.DAYS if spans and spans[0] != clocks[0] else ""
     hours = next(iter(context.of(name, "hours").present), "%H")
-    return replace(column, format=days + hours + max(clocks, key=durations.CLOCKS.index))
+    return column.with_spelling(format=days + hours + max(clocks, key=durations.CLOCKS.index))
 
 
 def _with_truth(column: ColumnType, votes: Votes, is_inferred: bool) -> ColumnType:
@@ -185,7 +189,7 @@ def _with_truth(column: ColumnType, votes: Votes, is_inferred: bool) -> ColumnTy
     # A column of F alone, or of N and T, is more likely a code than a boolean.
     if is_inferred and (not words or letters not in (set(), {"t", "f"}, {"y", "n"})):
         return text_type("text")
-    return replace(column, truth=truth_pair(words[0]) if words else "true/false")
+    return column.with_spelling(truth=truth_pair(words[0]) if words else "true/false")
 
 
 def _with_notation(name: str, column: ColumnType, context: _Context) -> ColumnType:
@@ -196,7 +200,7 @@ def _with_notation(name: str, column: ColumnType, context: _Context) -> ColumnTy
     mark = context.spec.input.decimal or _decimal_mark(name, notations, context)
     groups = [sign if group == EITHER else group for group, sign in notations]
     group = next((group for group in groups if group not in ("", mark)), "")
-    return replace(column, mark=mark, group=group, affix=affixes[0] if affixes else "|")
+    return column.with_spelling(mark=mark, group=group, affix=affixes[0] if affixes else "|")
 
 
 def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> str:
@@ -212,7 +216,7 @@ def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> s
         return marks.pop()
     if not doubtful or (doubtful == ["."] and not marks and context.origin.separator != ";"):
         return "."
-    if name in context.like and (mirrored := context.like[name].mark):
+    if name in context.like and (mirrored := context.like[name].spelling.mark):
         return mirrored
     raise InputError(
         f"The numbers in column {name!r} are written like 1{doubtful[0]}234, which may be a little "
@@ -226,7 +230,7 @@ def _with_format(name: str, column: ColumnType, context: _Context) -> ColumnType
         usual = "%Y%m%d" if column.storage.startswith(("Int", "UInt", "Float")) else dates.ISO_DATE
         layout = next(iter(context.of(name, "layout").present), usual)
         day_first = _is_day_first(name, layout, context)
-        column = replace(column, day_first=day_first)
+        column = column.with_spelling(day_first=day_first)
         layout = layout if day_first else dates.month_first(layout)
         if context.of(name, "zeros").present[:1] == ["bare"]:
             layout = layout.replace("%d", "%-d").replace("%m", "%-m")
@@ -237,8 +241,7 @@ def _with_format(name: str, column: ColumnType, context: _Context) -> ColumnType
             join = clocks[0][0] or " "
             zone = next((zone for _, _, zone in clocks if zone), "")
     return replace(
-        column,
-        format=layout + join + clock + zone,
+        column.with_spelling(format=layout + join + clock + zone),
         time_zone="UTC" if zone else None,
         time_unit="ns" if clock == dates.CLOCKS[-1] else "us",
     )
@@ -258,8 +261,12 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     orders = set(own.present) or context.anywhere("order") - {"either"}
     if len(orders) == 1:
         return "day" in orders
-    if not own.present and name in context.like and context.like[name].day_first is not None:
-        return context.like[name].day_first
+    if (
+        not own.present
+        and name in context.like
+        and context.like[name].spelling.day_first is not None
+    ):
+        return context.like[name].spelling.day_first
     problem = (
         "have the day first in some rows and the month first in others"
         if own.present
@@ -275,7 +282,9 @@ def _precise(name: str, column: ColumnType, context: _Context) -> ColumnType:
     for question in _precision_questions(column):
         answers = context.of(name, question).present
         if question == "decade":
-            column = replace(column, latest_year=_latest_year(name, context.of(name, question)))
+            column = column.with_spelling(
+                latest_year=_latest_year(name, context.of(name, question))
+            )
             continue
         if question == "reach":  # such as 9999-12-31 23:59:59.9999999
             return replace(column, time_unit="us" if "far" in answers else "ns")
@@ -289,9 +298,9 @@ def _precise(name: str, column: ColumnType, context: _Context) -> ColumnType:
 
 
 def _with_declared_year(name: str, column: ColumnType, context: _Context) -> ColumnType:
-    mirrored = context.like[name].latest_year if name in context.like else None
+    mirrored = context.like[name].spelling.latest_year if name in context.like else None
     year = context.spec.column(name).latest_year or mirrored
-    return replace(column, latest_year=year) if year and column.kind in MOMENTS else column
+    return column.with_spelling(latest_year=year) if year and column.kind in MOMENTS else column
 
 
 def _latest_year(name: str, votes: Votes) -> int:
@@ -317,10 +326,12 @@ def _latest_year(name: str, votes: Votes) -> int:
 
 
 def _with_resolution(column: ColumnType, answers: list[float]) -> ColumnType:
-    if column.from_text and column.time_unit == "ns":
+    if column.spelling.from_text and column.time_unit == "ns":
         return column
-    if not answers and column.format and "f" not in column.format:
-        answers = [1 if any(field in column.format for field in ("%S", "%T", "%s")) else 60]
+    if not answers and column.spelling.format and "f" not in column.spelling.format:
+        answers = [
+            1 if any(field in column.spelling.format for field in ("%S", "%T", "%s")) else 60
+        ]
     return replace(column, resolution=min(answers, default=None))
 
 
@@ -331,8 +342,9 @@ def _with_places(
     if column.kind == "decimal":
         return replace(column, decimals=18 if MANY_PLACES in written else max(*needed, *written))
     is_whole = not any(needed + written) and not {"point", "long"} & {*families}
-    if column.from_text and families and is_whole:
+    if column.spelling.from_text and families and is_whole:
         return replace(column, kind="integer", storage="Int64")
     if max(needed) == MANY_PLACES:
         return column
-    return replace(column, decimals=max(needed), padding=min(written) if column.from_text else None)
+    padding = min(written) if column.spelling.from_text else None
+    return replace(column, decimals=max(needed)).with_spelling(padding=padding)

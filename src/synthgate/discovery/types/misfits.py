@@ -118,7 +118,11 @@ def refuse_outvoted(source: Source, types: Types, counts: AnswerCounts, noise: f
             )
         is_voted = known is None or known.kind != column.kind
         if is_voted and is_faint and values > max(most, cells["text"]):
-            setting = f'format = "{column.format}"' if column.format in CODINGS else "its type"
+            setting = (
+                f'format = "{column.spelling.format}"'
+                if column.spelling.format in CODINGS
+                else "its type"
+            )
             raise InputError(
                 f"Column {name!r} has too few filled cells for a private run to tell its type; "
                 f"set {setting} under [columns.{name}] in the spec, or use more rows or a larger ε."
@@ -139,7 +143,7 @@ def _may_round(column: ColumnType, counts: AnswerCounts, name: str) -> bool:
     """Whether the vote chose the column's step, and some cells are finer."""
     if column.kind == "date":
         return bool(counts[name, "family", "datetime"]) and column.storage in ("Date", "String")
-    question = f"places{column.mark or '.'}"
+    question = f"places{column.spelling.mark or '.'}"
     finer = (answer for answer in ANSWERS[question] if 10.0 ** -answer[0] < column.step)  # type: ignore[index]
     return column.kind in NUMBERS and any(counts[name, question, answer] for answer in finer)
 

@@ -139,11 +139,11 @@ def _has_near(numbers: Floats, others: Floats) -> bool:
 def _numbers(cells: pl.Series, column: ColumnType) -> Floats:
     if column.kind == "duration":
         values = column.parse(cells)
-    elif column.kind == "time" and column.from_text:  # hours worked look like times of day
-        values = ColumnType("duration", format="%H:%M").parse(cells)
+    elif column.kind == "time" and column.spelling.from_text:  # hours worked look like times of day
+        values = ColumnType("duration").parse(cells)
     elif column.kind in NUMBERS:
-        values = ColumnType("float", mark=column.mark).parse(cells)
-    elif column.kind == "text" and column.from_text and cells.dtype == pl.String:
+        values = ColumnType("float", spelling=column.spelling).parse(cells)
+    elif column.kind == "text" and column.spelling.from_text and cells.dtype == pl.String:
         values = cells.cast(pl.Float64, strict=False)  # a label may have made it text
     else:
         return np.full(len(cells), np.nan)

@@ -60,7 +60,7 @@ def with_labels_as_text(
     texts = {}
     for name, common in found.items():
         reading = readings[name]
-        cells = votes_on(name, f"places{reading.column.mark}").cells() or reading.values
+        cells = votes_on(name, f"places{reading.column.spelling.mark}").cells() or reading.values
         share = covered(common) / max(cells, 1)
         was_text = reading.column.storage == "String" and not reading.words
         are_codes = name in uneven and has_twins(common)
@@ -78,7 +78,7 @@ def with_codes(
         column, declared = reading.column, spec.column(name)
         votes = votes_on(name, "family")
         is_stated = declared.settles_words or declared.placeholder or column.is_settled
-        if is_stated or not (column.is_ordered and column.from_text):
+        if is_stated or not (column.is_ordered and column.spelling.from_text):
             continue
         if reading.words:
             sure[name] = level_picker(column)
@@ -92,7 +92,7 @@ def with_codes(
 
 def _may_hide_words(column: ColumnType) -> bool:
     """The vote takes `NA` in a stored string for null, and 20300231 for a date."""
-    return column.storage == "String" or column.format in dates.CODINGS
+    return column.storage == "String" or column.spelling.format in dates.CODINGS
 
 
 def _coded(
@@ -126,5 +126,5 @@ def _coded(
     published = sum(proper.get(code, 0) for code in column.codes)
     others = max(reading.words, sum(proper.values())) - published
     # Dates that were stored as numbers go back as numbers, which have no room for a word.
-    has_room = reading.otherwise.from_text or reading.otherwise.kind not in NUMBERS
+    has_room = reading.otherwise.spelling.from_text or reading.otherwise.kind not in NUMBERS
     return pooling(column) if has_room and others >= max(floor, FEWEST_UNITS) else column

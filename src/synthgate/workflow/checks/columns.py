@@ -11,6 +11,7 @@ import polars as pl
 
 from synthgate.data.codes import without_codes
 from synthgate.data.dataset import UNIT
+from synthgate.data.declared_types import text_type
 from synthgate.data.parsing import parse_frame
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.cells.noisy.budget import rows_per_level
@@ -136,11 +137,7 @@ def _as_read(cells: pl.Series) -> pl.Series:
     if cells.dtype != pl.String:
         return cells
     numbers = ColumnType("float", "Float64").parse(cells)
-    return (
-        numbers
-        if numbers.count() > 0.9 * cells.count()
-        else ColumnType("text", from_text=True).parse(cells)
-    )
+    return numbers if numbers.count() > 0.9 * cells.count() else text_type("text").parse(cells)
 
 
 def _refuse_publishing(name: str, found: Finding | None) -> None:

@@ -1,0 +1,67 @@
+"""How a column's values are written as text: the concern of readers, writers and type discovery."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import polars as pl
+
+from synthgate.data.text.cells import completed, parse_booleans, per_distinct, tidied, unescaped
+from synthgate.data.text.dates import format_dates, parse_dates
+from synthgate.data.text.durations import duration_parts, seconds_of, spelled_durations
+from synthgate.data.text.numerals import parse_numbers, plain_text, styled_text
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What is None is not known. By default, the cells were stored as values and not as text."""
+
+    from_text: bool = False
+    """Whether the cells were text that had to be read."""
+    format: str | None = None
+    """The strftime pattern of a date, time or duration."""
+    day_first: bool | None = None
+    truth: str | None = None
+    """The words for true and false, as in `Yes/No`."""
+    mark: str | None = None
+    """The decimal mark."""
+    group: str = ""
+    """The mark between thousands."""
+    affix: str = "|"
+    """What stands before and after a number, on either side of the bar: `$|` or `|%`."""
+    padding: int | None = None
+    """The fewest decimal places that a number is written with."""
+    latest_year: int | None = None
+    """The last year that a two-digit year stands for."""
+
+    def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
+        """Values of any `dtype` but a duration. A cell that does not parse is null."""
+        if dtype == pl.String:
+            return tidied(unescaped(text)) if self.from_text else text
+        if dtype == pl.Boolean:
+            return per_distinct(text, parse_booleans)
+        if dtype.is_temporal():
+            return parse_dates(text, dtype, self.format, self.day_first, self.latest_year)
+        return parse_numbers(text, dtype, self.mark or ".")
+
+    def parse_seconds(self, text: pl.Series) -> pl.Series:
+        """The seconds of durations, which are written as on a clock or as a number of seconds."""
+        seconds = self.parse(text, pl.Float64())
+        return completed(seconds, text, lambda rest: seconds_of(duration_parts(rest)))
+
+    def write(self, values: pl.Series, decimals: int | None = None) -> pl.Series:
+        """Values as text, from which they parse again."""
+        if values.dtype == pl.Boolean:
+            words = pl.Series((self.truth or "true/false").split("/"))
+            return words.gather((~values).cast(pl.UInt32))
+        if values.dtype == pl.Duration:
+            per_second = pl.Series([timedelta(seconds=1)]).cast(values.dtype).to_physical().item()
+            ticks = values.to_physical()
+            if self.format:
+                return spelled_durations(ticks, per_second, self.format)
+            values = pl.Series(ticks.cast(pl.Float64).to_numpy() / per_second, nan_to_null=True)
+        if values.dtype.is_temporal():
+            return format_dates(values, self.format)
+        if values.dtype.is_numeric():
+            plain = plain_text(values, decimals, self.padding)
+            values = styled_text(plain, self.group, self.mark or ".", self.affix)
+        return values.cast(pl.String)
