@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.data.dataset import Dataset
+from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.source import Source
 from synthgate.privacy import noise
-from synthgate.privacy.curator import Account, Curator
+from synthgate.privacy.curator import Account, Curator, count_keys, merge_key_counts
 
 
 def curator(keys=("a",), rho=1.0, max_rows=1):
@@ -65,3 +65,25 @@ def test_only_common_keys_are_published():
     sealed = held.tabulate(lambda frame: frame["key"].value_counts())
     found = held.frequent(sealed, lambda counts: counts, rho=0.1, delta=1e-9, purpose="levels")
     assert list(found.counts) == ["common"]
+    assert found.rare.is_empty()
+
+
+def test_without_noise_a_key_needs_ten_units_in_whichever_partitions():
+    keys = ["ten"] * 10 + ["nine"] * 27 + [None] * 12
+    rows = pl.DataFrame({"key": keys, UNIT: [*range(10), *sorted([*range(9)] * 3), *range(12)]})
+    source = Source({"key": None}, tuple(rows[start::3].clone for start in range(3)))
+    held = Curator(Dataset.of(source))
+    sealed = held.tabulate(lambda frame: count_keys(frame["key"], frame), merge_key_counts)
+    found = held.frequent(sealed, lambda counts: counts, rho=math.inf, delta=0, purpose="levels")
+    assert list(found.counts.items()) == [(None, 12), ("ten", 10)]
+    assert found.rare.rows() == [("nine", 27)]
+
+
+@pytest.mark.parametrize("rho", [1.0, math.inf])
+def test_a_sample_is_bounded_and_follows_the_seed_only_without_noise(monkeypatch, rho):
+    monkeypatch.setattr("synthgate.privacy.curator._SAMPLE_ROWS", 1_000)
+    held = curator(range(10_000), rho)
+    first, second = (held.sample(["key"], 10_000, seed=1)._summary for _ in range(2))
+    assert abs(first.height - 1_000) < 7 * math.sqrt(10_000 * 0.1 * 0.9)
+    assert first.equals(second) == math.isinf(rho)
+    assert held.sample(["key"], 900)._summary.height == 10_000

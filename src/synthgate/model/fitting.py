@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from synthgate.data.prefixes import prefixes_of
 from synthgate.data.schema import Table
 from synthgate.discovery.roles.identifiers import most_categories, reason
 from synthgate.expressions.clauses import clauses_of
@@ -20,7 +19,7 @@ from synthgate.model.checks import check_plan, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.rules.combinations import learnt_combinations
+from synthgate.rules.combinations import learn_combinations
 from synthgate.rules.repairs import planned_targets
 from synthgate.rules.ruleset import Rules, declared_checks, rules_of
 from synthgate.sampling.recipe import Recipe
@@ -72,10 +71,7 @@ def _with_learnt_combinations(rules: Rules, curator: Curator, spec: Spec) -> Rul
     groups = [rule.columns for rule in spec.rules.combinations if rule.values is None]
     share = SHARES.combinations / max(len(groups), 1)
     rho, delta = share * curator.rho_left, share * curator.delta_left
-    learnt = [
-        learnt_combinations(curator, columns, rules.types, prefixes_of(spec), rho=rho, delta=delta)
-        for columns in groups
-    ]
+    learnt = [learn_combinations(curator, columns, rho=rho, delta=delta) for columns in groups]
     return replace(rules, allowed=(*rules.allowed, *learnt))
 
 

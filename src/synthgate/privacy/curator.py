@@ -2,11 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from synthgate.data.origin import Origin
 from synthgate.data.schema import ONLY_TABLE, Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
+from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy import noise, units
 from synthgate.privacy.coins import Coins
 from synthgate.privacy.events import Mechanism, PrivacyEvent
@@ -27,6 +29,8 @@ Transform = Callable[[pl.DataFrame], pl.DataFrame]
 
 # Shares of a budget that add up to one may exceed it by rounding; the noise has this in hand.
 _ROUNDING = 1e-12
+# Round numbers, not tuned: a sample of numbers then takes at most 160 MB.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1_000_000, 20_000_000
 
 
 @dataclass
@@ -68,9 +72,34 @@ class Noisy:
 @dataclass(frozen=True)
 class Frequent:
     counts: dict[object, float]
-    """Noisy counts of the keys that passed the threshold, commonest first."""
+    """The rows of each key that may be published, commonest first."""
     sigma: float
     threshold: float
+    rare: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False)
+    """`key` and `count` of the other keys, not to be published. With noise it is empty."""
+
+
+def count_keys(keys: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
+    """What `Curator.frequent` reads: each distinct `key` of the rows, and its `count`.
+
+    Where rows carry UNIT, `units` lists up to FEWEST_UNITS of those that have the key.
+    """
+    if UNIT not in rows.columns:
+        return keys.alias("key").value_counts()
+    groups = pl.DataFrame({"key": keys, "units": rows[UNIT]}).group_by("key")
+    return groups.agg(count=pl.len(), units=pl.col("units").unique().head(FEWEST_UNITS))
+
+
+def merge_key_counts(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    merged = [pl.col("count").sum()]
+    if "units" in first.columns:
+        merged.append(pl.col("units").explode().unique().head(FEWEST_UNITS))
+    return pl.concat([first, second]).group_by("key").agg(merged)
+
+
+def sample_size(rows: float, columns: int) -> float:
+    """About how many of so many rows `Curator.sample` keeps."""
+    return max(min(rows, _SAMPLE_ROWS, _SAMPLE_CELLS / max(columns, 1)), 1.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -154,6 +183,26 @@ class Curator:
         """One pass over the rows. It is free, since nothing can be read from the result."""
         return Sealed(self._source.summarise(summary, merge))
 
+    def sample(
+        self,
+        columns: Sequence[str],
+        rows: float,
+        summary: Callable[[pl.DataFrame], Any] = pl.DataFrame.clone,
+        merge: Callable[[Any, Any], Any] = pl.DataFrame.vstack,
+        *,
+        seed: int = 0,
+    ) -> Sealed[Any]:
+        """`tabulate` over about `sample_size` of the rows: by default, those rows themselves.
+
+        `rows` is their number, as `count` gave it. Each is kept by a coin of its own, so no row
+        affects another's fate. The coins follow `seed` only where there is no noise.
+        """
+        rate = sample_size(rows, len(columns)) / max(rows, 1)
+        thin = partial(_thinned, rate, secrets.randbits(128) if self.is_private else seed)
+        kept = self._source.map(partial(_keeping_units, list(columns), None)).map(thin)
+        dataset = self._dataset.with_table(self.name, self.table.select(columns), kept)
+        return replace(self, _dataset=dataset).tabulate(summary, merge)
+
     def count(self, epsilon: float) -> Noisy:
         """The number of rows, under pure ε-DP."""
         rows = self._source.summarise(len)
@@ -212,6 +261,8 @@ class Curator:
         keys out of that state, to at most 1 + `max_rows`, and a discrete Gaussian has
         P[X ≥ t + 1] ≤ P[N(0, σ²) ≥ t] (Canonne, Kamath and Steinke 2020, proposition 25).
         """
+        if not self.is_private:
+            return FEWEST_UNITS
         z = -NormalDist().inv_cdf(delta / self.max_rows)
         return 2 + self.max_rows + math.ceil(z * self.sigma(1, rho))
 
@@ -224,22 +275,22 @@ class Curator:
         delta: float,
         purpose: str,
     ) -> Frequent:
-        """The common keys of an unknown domain.
+        """The common keys of an unknown domain. Without noise, those that FEWEST_UNITS share.
 
-        `key_counts` gives a frame of distinct `key` and `count`, to which each row adds at most 1.
+        `key_counts` gives a frame such as `count_keys` does, to which each row adds at most 1.
         """
-        # Polars groups in no fixed order. Sorted, the answer depends on the counts and noise alone.
-        table = key_counts(sealed._summary).filter(pl.col("count") > 1).sort("key")
+        table = key_counts(sealed._summary)
         sigma, threshold = self.sigma(1, rho), self.threshold(rho, delta)
+        if not self.is_private:
+            sharing = pl.col("units").list.len() if "units" in table.columns else pl.col("count")
+            rare = table.filter(sharing < threshold).select("key", "count")
+            return Frequent(_by_count(table.filter(sharing >= threshold)), sigma, threshold, rare)
+        # Polars groups in no fixed order. Sorted, the answer depends on the counts and noise alone.
+        table = table.filter(pl.col("count") > 1).sort("key")
         self._charge(purpose, "thresholded_gaussian", 1, sigma, rho=rho, delta=delta)
         noisy = noise.add_gaussian(table["count"].cast(pl.Int64).to_numpy(), sigma)
-        # Sorted by released values alone: the order of first appearance is private.
-        kept = (
-            table.select("key", count=pl.Series(noisy, dtype=pl.Float64))
-            .filter(pl.col("count") >= threshold)
-            .sort(["count", "key"], descending=[True, False])
-        )
-        return Frequent(dict(kept.iter_rows()), sigma, threshold)
+        table = table.select("key", count=pl.Series(noisy, dtype=pl.Float64))
+        return Frequent(_by_count(table.filter(pl.col("count") >= threshold)), sigma, threshold)
 
     def open(self) -> Source:
         """The rows themselves, which only a run without differential privacy may have."""
@@ -262,3 +313,14 @@ def _keeping_units(
     rows = frame.drop(UNIT, strict=False)
     rows = (transform(rows) if transform else rows).select(names)
     return rows.with_columns(frame[UNIT]) if UNIT in frame.columns else rows
+
+
+def _thinned(rate: float, seed: int, frame: pl.DataFrame, number: int) -> pl.DataFrame:
+    if rate >= 1:
+        return frame
+    return frame.filter(np.random.default_rng([seed, number]).random(frame.height) < rate)
+
+
+def _by_count(table: pl.DataFrame) -> dict[object, float]:
+    """Sorted by released values alone: the order of first appearance is private."""
+    return dict(table.select("key", "count").sort("count", "key", descending=[True, False]).rows())
