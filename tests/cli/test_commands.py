@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.column_names import safe_name
 from synthgate.workflow import evaluate
 from tests.support import people, shuffled
 
@@ -166,7 +167,21 @@ def test_terminal_codes_in_a_name_are_shown_and_not_obeyed(cli):
     assert "\x1b" not in output + message
 
 
-@pytest.mark.parametrize("words", [["--help"], ["release", "--help"], ["monitor", "--help"]])
+def test_a_name_like_a_pattern_is_printed_as_given(cli):
+    people(2_000).rename({"pay": "^pay$"}).write_parquet("real.parquet")
+    doubled = people(2_000, 1).with_columns(pl.col("pay") * 2)
+    doubled.rename({"pay": "^pay$"}).write_parquet("syn.parquet")
+    words = ("evaluate", "real.parquet", "syn.parquet", "--metrics", "w1")
+    assert json.loads(cli(*words, "--json")[1])["metrics"]["w1"]["worst"] == "^pay$"
+    for more in ([], ["--json"], ["--drop", "*"]):
+        _, output, message = cli(*words, *more)
+        assert "^pay$" in output or "'*'" in message
+        assert safe_name("*")[-1] not in output + message
+
+
+@pytest.mark.parametrize(
+    "words", [["--help"], ["release", "--help"], ["monitor", "--help"], ["budget", "--help"]]
+)
 def test_help_imports_no_heavy_library(words):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", *COMMAND[1:], *words], capture_output=True, text=True

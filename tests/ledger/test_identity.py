@@ -22,7 +22,7 @@ def spend(epsilon, columns, name=None, unit="row", **more):
 
 
 def totals():
-    return {standing.dataset: standing.eps_total for standing in Ledger().standings()}
+    return {balance.dataset: balance.eps_total for balance in Ledger().standings()}
 
 
 def follow(cli, text, option, columns=()):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from synthgate.cli.main import main
+from synthgate.column_names import safe_name
 from synthgate.errors import BudgetExceededError, InputError
 from synthgate.ledger import file as ledger_file
 from synthgate.ledger.ledger import Ledger
@@ -173,7 +174,7 @@ def test_eight_processes_racing_for_a_new_ledger_spend_exactly_the_cap():
     entries = [entry for process in processes for entry in entries_printed_by(process)]
     assert [process.returncode for process in processes] == [0] * 8
     assert sorted(entries) == list(range(1, 41))
-    assert [standing.eps_total for standing in Ledger().standings()] == [10]
+    assert [balance.eps_total for balance in Ledger().standings()] == [10]
 
 
 def test_a_killed_process_loses_no_spend_that_it_was_granted():
@@ -356,12 +357,37 @@ def test_a_migration_that_is_killed_leaves_version_1(version_1):
 
 
 def test_version_1_counts_as_by_row_until_its_unit_is_restated(version_1, cli):
-    standing = Ledger().standing("census", unit="patient_id")
-    assert (standing.eps_total, standing.eps_total_for("row")) == (3.5, 3.5)
-    assert standing.eps_total_for("patient_id") == math.inf
-    assert "`synthgate budget census --restate-unit unknown patient_id`" in standing.notes[-1]
+    balance = Ledger().standing("census", unit="patient_id")
+    assert (balance.eps_total, balance.eps_total_for("row")) == (3.5, 3.5)
+    assert balance.eps_total_for("patient_id") == math.inf
+    assert "`synthgate budget census --restate-unit unknown patient_id`" in balance.notes[-1]
     assert cli("budget", "census", "--restate-unit", "unknown", "patient_id")[0] == 0
     assert Ledger().recorded("census").eps_total_for("patient_id") == 3.5
+
+
+def test_a_column_named_like_a_pattern_is_stored_and_matched_as_given(cli):
+    Ledger().spend(None, ["*", "^a$"], 3, 0, "fit", unit="*")
+    Path("odd.csv").write_text("*,^a$\n1,2\n")
+    status, output, _ = cli("budget", "--table", "odd.csv", "--unit", "*", "--json")
+    assert (status, json.loads(output)["datasets"][0]["eps_total_by_unit"]) == (0, {"*": 3})
+    marked = [safe_name("*"), safe_name("^a$")]
+    receipt = Ledger().spend(None, marked, 1, 0, "fit", unit=marked[0])
+    assert receipt.eps_total_for(marked[0]) == 4
+    with closing(sqlite3.connect(Ledger().path)) as database:
+        stored = [json.loads(row[0]) for row in database.execute("SELECT fields FROM entries")]
+    assert [(each["columns"], each["unit"]) for each in stored] == [(["*", "^a$"], "*")] * 2
+
+
+@pytest.mark.parametrize("fields", ['{"epsilon": "much"}', '{"rho": 1}', '{"datasets": null}'])
+def test_an_entry_of_the_wrong_shape_is_refused_despite_its_checksum(fields):
+    spend(3)
+    with closing(sqlite3.connect(Ledger().path)) as database, database:
+        database.row_factory = sqlite3.Row
+        database.execute("UPDATE entries SET fields = json_patch(fields, ?)", [fields])
+        checksum = ledger_file._checksum(ledger_file._rows(database))
+        database.execute("UPDATE checksum SET sha256 = ?", [checksum])
+    with pytest.raises(InputError, match="not those of version 2"):
+        spend(1)
 
 
 def budget(capsys, *arguments):

@@ -1,12 +1,12 @@
 """`synthgate budget`: show the ledger, set caps, and record spends made with other tools."""
 
 import math
-from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from argparse import Namespace
 from typing import Any
 
-from synthgate.cli.options import add_json, add_spec, spec_of
+from synthgate.cli.options import spec_of
 from synthgate.cli.output import Exit, print_json, print_table, print_text
+from synthgate.column_names import given_names
 from synthgate.errors import InputError, suggestion
 from synthgate.ledger.balance import (
     DEFAULT_DELTA_CAP,
@@ -15,37 +15,16 @@ from synthgate.ledger.balance import (
     UNKNOWN,
     BudgetBalance,
     Entry,
-    folded,
+    name_key,
 )
 from synthgate.ledger.ledger import ACCOUNTANT, Ledger
 
 _TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delta_left")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("dataset", nargs="?", metavar="DATASET", help="a data set's name (default: show all)")
-    add("--table", metavar="FILE", help="the data set that this table is, going by its columns")
-    add("--unit", metavar="COLUMN|row", help="whom a spend protects; it also identifies a table")
-    add("--cap-epsilon", type=float, metavar="E", help="set the cap on its total ε")
-    add("--cap-delta", type=float, metavar="D", help="set the cap on its total δ")
-    add("--spend-epsilon", type=float, metavar="E", help="record ε spent with another tool")
-    add("--spend-delta", type=float, metavar="D", help="the δ of that spend (default: 0)")
-    add("--note", default="", metavar="TEXT", help="the reason, kept beside the change")
-    add("--rename", metavar="NAME", help="move its history to NAME, joining any that NAME has")
-    add(
-        "--restate-unit",
-        nargs=2,
-        metavar=("OLD", "NEW"),
-        help="record that its runs so far by the unit OLD, or `unknown`, protect each NEW",
-    )
-    add_spec(parser)
-    add_json(parser)
-
-
 def run(arguments: Namespace) -> int:
     ledger = Ledger()
-    name, columns, unit = _subject(arguments)
+    name, columns, unit = _table_facts(arguments)
     changes = _changes(arguments)
     if name is None and not columns:
         if changes or arguments.unit is not None:
@@ -58,34 +37,35 @@ def run(arguments: Namespace) -> int:
     else:
         shown = [ledger.recorded(str(name))]
     if arguments.json:
-        datasets = [_summary(standing) for standing in shown]
+        datasets = [_as_dict(balance) for balance in shown]
         print_json({"ledger": str(ledger.path), "accountant": ACCOUNTANT, "datasets": datasets})
     else:
-        _print(ledger, shown)
+        _print_balances(ledger, shown)
     return Exit.PASS
 
 
-def charge_of(standing: BudgetBalance) -> dict[str, Any]:
+def charge_of(balance: BudgetBalance) -> dict[str, Any]:
     """Where a run is charged, for the JSON of its summary."""
-    return {name: getattr(standing, name) for name in ("datasets", "opens_beside", "notes")}
+    return {name: getattr(balance, name) for name in ("datasets", "opens_beside", "notes")}
 
 
-def print_charge(standing: BudgetBalance) -> None:
-    if standing.notes:
-        print_text("Ledger    " + "\n          ".join(standing.notes))
+def print_charge(balance: BudgetBalance) -> None:
+    if balance.notes:
+        print_text("Ledger    " + "\n          ".join(balance.notes))
 
 
-def _subject(arguments: Namespace) -> tuple[str | None, list[str], str | None]:
+def _table_facts(arguments: Namespace) -> tuple[str | None, list[str], str | None]:
     spec = spec_of(arguments)
     name = spec.name if arguments.dataset is None else arguments.dataset
-    unit = spec.privacy.unit if arguments.unit is None else arguments.unit
-    if unit is not None and not folded(unit):
+    unit = given_names(spec.privacy.unit) if arguments.unit is None else arguments.unit
+    if unit is not None and not name_key(unit):
         raise InputError(f"--unit needs a column's name or `row`, not {unit!r}.")
     if arguments.table is None:
         return name, [], unit
+    # Only --table is worth the time that Polars takes to load.
     from synthgate.io.reading import open_table
 
-    columns = open_table(arguments.table, spec).names
+    columns = given_names(open_table(arguments.table, spec).names)
     if unit not in (None, ROW, *columns):
         raise InputError(f"--unit names no column {unit!r}.{suggestion(str(unit), columns)}")
     return name, columns, unit
@@ -129,50 +109,50 @@ def _change(
     return ledger.spend(name, columns, *cost, "external", arguments.note, unit=unit)
 
 
-def _summary(standing: BudgetBalance) -> dict[str, Any]:
+def _as_dict(balance: BudgetBalance) -> dict[str, Any]:
     fields = ("dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
-    return {field: getattr(standing, field) for field in fields} | {
-        "eps_total_by_unit": _by_unit(standing),
-        "history": [asdict(entry) for entry in standing.history],
+    return {field: getattr(balance, field) for field in fields} | {
+        "eps_total_by_unit": _by_unit(balance),
+        "history": balance.history,
     }
 
 
-def _by_unit(standing: BudgetBalance) -> dict[str, float]:
-    return {unit or ROW: standing.eps_total_for(unit or ROW) for unit in standing.units}
+def _by_unit(balance: BudgetBalance) -> dict[str, float]:
+    return {unit or ROW: balance.eps_total_for(unit or ROW) for unit in balance.units}
 
 
-def _print(ledger: Ledger, shown: list[BudgetBalance]) -> None:
+def _print_balances(ledger: Ledger, shown: list[BudgetBalance]) -> None:
     if not shown:
         print_text(
             f"Nothing has been spent. Each data set starts with a cap of ε = {DEFAULT_EPS_CAP:g}, "
             f"δ = {DEFAULT_DELTA_CAP:g}."
         )
-    for standing in shown:
+    for balance in shown:
         print_text(
-            f"{' + '.join(standing.datasets)}: "
-            f"spent ε = {standing.eps_total:g} of {standing.eps_cap:g} and "
-            f"δ = {standing.delta_total:g} of {standing.delta_cap:g}; "
-            f"ε = {standing.eps_left:g}, δ = {standing.delta_left:g} left"
+            f"{' + '.join(balance.datasets)}: "
+            f"spent ε = {balance.eps_total:g} of {balance.eps_cap:g} and "
+            f"δ = {balance.delta_total:g} of {balance.delta_cap:g}; "
+            f"ε = {balance.eps_left:g}, δ = {balance.delta_left:g} left"
         )
-        if unbounded := [unit for unit, total in _by_unit(standing).items() if math.isinf(total)]:
+        if unbounded := [unit for unit, total in _by_unit(balance).items() if math.isinf(total)]:
             print_text(
                 "  The runs protected different units, so that sum does not hold for each "
                 f"{', nor for each '.join(unbounded)}. If they are the same people, see "
                 "--restate-unit."
             )
-        if standing.runs_without_dp:
+        if balance.runs_without_dp:
             print_text(
-                f"  Runs without differential privacy: {standing.runs_without_dp}. The totals do "
+                f"  Runs without differential privacy: {balance.runs_without_dp}. The totals do "
                 "not bound what they disclosed."
             )
-        if standing.history:
+        if balance.history:
             header = ("entry", "when", "what", "ε", "δ", "unit", "outcome", "details")
-            print_table(header, map(_line, standing.history))
+            print_table(header, map(_history_row, balance.history))
         print_text()
     print_text(f"Totals are by {ACCOUNTANT}. The ledger is {ledger.path}")
 
 
-def _line(entry: Entry) -> tuple[str, ...]:
+def _history_row(entry: Entry) -> tuple[str, ...]:
     cost = f"{entry.epsilon:g}", f"{entry.delta:g}"
     if entry.kind == "naming":
         cost = "", ""

@@ -1,22 +1,14 @@
 """`synthgate fit`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from synthgate.cli import options
 from synthgate.cli.budget import charge_of, print_charge
 from synthgate.cli.output import Exit, print_json, print_text
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("real", metavar="REAL", help="the real table; every row is used")
-    parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model file")
-    options.add_force(parser)
-    options.add_run_options(parser)
+from synthgate.workflow.fit import fit_on_record
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.workflow.fit import fit_on_record
-
     model, receipt = fit_on_record(
         arguments.real, arguments.output, force=arguments.force, **options.run_settings(arguments)
     )

@@ -1,22 +1,14 @@
 """`synthgate init`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from synthgate.cli import options
 from synthgate.cli.output import Exit, print_text, print_verbatim
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("real", metavar="REAL", help="the table; no value is taken from its rows")
-    parser.add_argument("-o", "--output", metavar="FILE", help="a new file (default: print it)")
-    options.add_force(parser)
-    options.add_spec(parser)
+from synthgate.storage import check_output, written_whole
+from synthgate.workflow.starter import starter_spec
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.storage import check_output, written_whole
-    from synthgate.workflow.starter import starter_spec
-
     spec, output = options.spec_of(arguments), arguments.output
     if output in (None, "-"):
         print_verbatim(starter_spec(arguments.real, spec))

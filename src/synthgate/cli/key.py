@@ -1,18 +1,12 @@
 """`synthgate key`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from synthgate.cli import options
+from synthgate.artifacts.signing import key_id, public_pem, signing_key
 from synthgate.cli.output import Exit, print_json, print_verbatim
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    options.add_json(parser)
-
-
 def run(arguments: Namespace) -> int:
-    from synthgate.artifacts.signing import key_id, public_pem, signing_key
-
     key = signing_key().public_key()
     if arguments.json:
         print_json({"key_id": key_id(key), "pem": public_pem(key)})

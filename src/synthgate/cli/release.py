@@ -1,43 +1,20 @@
 """`synthgate release`."""
 
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from argparse import Namespace
 
+from synthgate.artifacts.report.wording import RESULTS, not_kept, number, promise
 from synthgate.cli import options
 from synthgate.cli.budget import charge_of, print_charge
 from synthgate.cli.output import Exit, print_json, print_table, print_text
-
-if TYPE_CHECKING:
-    from synthgate.workflow.dry_run import Forecast
-    from synthgate.workflow.release import Release
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("real", metavar="REAL", help="the real table")
-    parser.add_argument("-o", "--output", metavar="DIR", help="a new folder for the release")
-    parser.add_argument(
-        "--rows",
-        type=options.whole_number,
-        metavar="N",
-        help="rows to draw (default: about REAL's)",
-    )
-    parser.add_argument("--model", metavar="MODEL", help="gate a saved model; needs --holdout")
-    parser.add_argument(
-        "--synthetic", metavar="FILE", help="gate another tool's rows; needs --no-dp"
-    )
-    parser.add_argument("--holdout", metavar="FILE", help="real rows that the generator never saw")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="say what to expect, and spend and write nothing"
-    )
-    options.add_run_options(parser)
+from synthgate.cli.summary import interval_text, print_verdict
+from synthgate.storage.names import REPORT_FILE
+from synthgate.workflow.dry_run import Forecast
+from synthgate.workflow.release import Release, release
 
 
 def run(arguments: Namespace) -> int:
-    from synthgate.cli.summary import EXITS
-    from synthgate.workflow.release import release
-
     own = ("rows", "model", "synthetic", "holdout", "dry_run")
-    settings = options.run_settings(arguments) | {name: getattr(arguments, name) for name in own}
+    settings = options.run_settings(arguments) | options.keywords(arguments, *own)
     result = release(arguments.real, arguments.output, **settings)
     charge = {"ledger": charge_of(result.standing)}
     if arguments.dry_run:
@@ -52,14 +29,10 @@ def run(arguments: Namespace) -> int:
         print_json(paths | charge | result.manifest.model_dump())
     else:
         print_release(result)
-    return EXITS[result.result]
+    return Exit.of(result.result)
 
 
-def print_release(release: "Release") -> None:
-    from synthgate.artifacts.folder import REPORT_FILE
-    from synthgate.artifacts.report.wording import not_kept, promise
-    from synthgate.cli.summary import print_verdict
-
+def print_release(release: Release) -> None:
     manifest = release.manifest
     print_verdict(manifest)
     print_text(f"Privacy   {promise(manifest)}")
@@ -76,10 +49,7 @@ def print_release(release: "Release") -> None:
         print_text(f"Fall back {release.last_pass} (the last release that passed)")
 
 
-def _print_forecast(forecast: "Forecast") -> None:
-    from synthgate.artifacts.report.wording import RESULTS, number
-    from synthgate.cli.summary import span
-
+def _print_forecast(forecast: Forecast) -> None:
     print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
     print_text(
         f"It would spend ε = {number(forecast.epsilon)}, δ = {forecast.delta:g}; "
@@ -99,7 +69,7 @@ def _print_forecast(forecast: "Forecast") -> None:
         )
     print_text("\nA generator as good as the real rows themselves would score:")
     rows = [
-        [each.name, span(each.interval), number(each.tolerance), RESULTS[each.result]]
+        [each.name, interval_text(each.interval), number(each.tolerance), RESULTS[each.result]]
         for each in forecast.expected
     ]
     print_table(["contract", "95% interval", "limit", "result"], rows)

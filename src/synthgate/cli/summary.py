@@ -4,17 +4,11 @@ from itertools import groupby
 
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.report.wording import RESULTS, meaning, number
-from synthgate.cli.output import Exit, print_table, print_text
-from synthgate.gate.verdict import Contract, Outcome
-
-EXITS: dict[Outcome, Exit] = {
-    "pass": Exit.PASS,
-    "fail": Exit.FAIL,
-    "inconclusive": Exit.INCONCLUSIVE,
-}
+from synthgate.cli.output import print_table, print_text
+from synthgate.gate.verdict import Contract
 
 
-def span(interval: tuple[float, float]) -> str:
+def interval_text(interval: tuple[float, float]) -> str:
     return f"{number(interval[0])} to {number(interval[1])}"
 
 
@@ -43,7 +37,7 @@ def _row(contract: Contract) -> list[str]:
     waived = f" ({contract.severity})" if contract.is_unmet and not contract.blocks else ""
     return [
         contract.name,
-        span(evidence["interval"]),
+        interval_text(evidence["interval"]),
         f"{'≥' if evidence['is_floor'] else '≤'} {number(contract.tolerance)}",
         RESULTS[contract.result] + waived,
         (evidence["worst"] or "") if contract.is_unmet else "",

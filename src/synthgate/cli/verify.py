@@ -1,8 +1,8 @@
 """`synthgate verify`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from synthgate.cli import options
+from synthgate.artifacts.verification import verify
 from synthgate.cli.output import Exit, print_json, print_text
 
 _PRIVACY_WAIVED = (
@@ -11,15 +11,7 @@ _PRIVACY_WAIVED = (
 )
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the release folder")
-    parser.add_argument("--key", metavar="PUBLIC.pem", help="key to trust (default: your own)")
-    options.add_json(parser)
-
-
 def run(arguments: Namespace) -> int:
-    from synthgate.artifacts.verification import verify
-
     result = verify(arguments.folder, arguments.key)
     if arguments.json:
         print_json(result)

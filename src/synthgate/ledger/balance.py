@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import pydantic
+
+from synthgate.column_names import given_name
 from synthgate.privacy.sums import as_typed
 
 Kind = Literal["release", "fit", "external", "cap", "naming"]
+GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
+"""The ledger holds the names of columns as the user wrote them."""
 
+# Policy, not tuned.
 DEFAULT_EPS_CAP = 10.0
 DEFAULT_DELTA_CAP = 1e-6
+
 STOPPED_EARLY = "stopped early"
 UNNAMED = "unnamed-"
 ROW = "row"
@@ -22,7 +29,7 @@ UNKNOWN = "unknown"
 """What the unit of a spend is called if none was recorded."""
 
 
-@dataclass(frozen=True)
+@pydantic.dataclasses.dataclass(frozen=True, config={"extra": "forbid"})
 class Entry:
     """One line of the ledger: a spend, a new cap, or a new name for a data set or a unit.
 
@@ -34,7 +41,7 @@ class Entry:
     kind: Kind
     datasets: tuple[str, ...]
     """Every data set that it counts against."""
-    columns: tuple[str, ...] = ()
+    columns: tuple[GivenName, ...] = ()
     epsilon: float = 0.0
     """What was spent, infinite without differential privacy; for a cap, the cap."""
     delta: float = 0.0
@@ -43,7 +50,7 @@ class Entry:
     """None while a run is under way, and for good if it was killed."""
     folder: str | None = None
     model: str | None = None
-    unit: str | None = None
+    unit: GivenName | None = None
     """Whom ε protects: `row`, or the column that identifies them. None if it is not known."""
     max_rows: int | None = None
     is_join: bool = False
@@ -85,11 +92,11 @@ class BudgetBalance:
     @property
     def eps_total(self) -> float:
         """The sum over all units, which the cap binds. `eps_total_for` is what holds for one."""
-        return float(self._spent("epsilon"))
+        return float(self._total("epsilon"))
 
     @property
     def delta_total(self) -> float:
-        return float(self._spent("delta"))
+        return float(self._total("delta"))
 
     @property
     def eps_cap(self) -> float:
@@ -101,11 +108,11 @@ class BudgetBalance:
 
     @property
     def eps_left(self) -> float:
-        return _rounded_down(as_typed(self.eps_cap) - self._spent("epsilon"))
+        return _rounded_down(as_typed(self.eps_cap) - self._total("epsilon"))
 
     @property
     def delta_left(self) -> float:
-        return _rounded_down(as_typed(self.delta_cap) - self._spent("delta"))
+        return _rounded_down(as_typed(self.delta_cap) - self._total("delta"))
 
     @property
     def attempts(self) -> int:
@@ -154,12 +161,12 @@ class BudgetBalance:
         latest = {name: e for e in self.history if e.kind == "cap" for name in e.datasets}
         return [latest.get(name) for name in self.datasets]
 
-    def _spent(self, currency: str) -> Fraction:
+    def _total(self, parameter: str) -> Fraction:
         spends = (e for e in self.history if e.is_counted)
-        return sum((as_typed(getattr(entry, currency)) for entry in spends), Fraction())
+        return sum((as_typed(getattr(entry, parameter)) for entry in spends), Fraction())
 
 
-def standings(entries: Sequence[Entry]) -> list[BudgetBalance]:
+def balances(entries: Sequence[Entry]) -> list[BudgetBalance]:
     """Every recorded data set, oldest first."""
     histories: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -182,7 +189,7 @@ def append(entries: list[Entry], kind: Kind, datasets: tuple[str, ...], **fields
 
 def unit_key(unit: str | None) -> str | None:
     """Equal for two spellings of one unit. A column called `Row` is not the unit `row`."""
-    return unit if unit in (None, ROW) else f"column {folded(str(unit))}"
+    return unit if unit in (None, ROW) else f"column {name_key(str(unit))}"
 
 
 def is_unnamed(dataset: str) -> bool:
@@ -190,9 +197,9 @@ def is_unnamed(dataset: str) -> bool:
 
 
 @lru_cache(maxsize=1 << 14)
-def folded(name: str) -> str:
+def name_key(name: str) -> str:
     """A name without its letter case, spaces, underscores, hyphens and dots."""
-    plain = unicodedata.normalize("NFKC", name).casefold()
+    plain = unicodedata.normalize("NFKC", given_name(name)).casefold()
     return "".join(letter for letter in plain if not (letter.isspace() or letter in "_-."))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -12,10 +13,12 @@ from typing import Any
 
 from synthgate.errors import InputError
 from synthgate.ledger.balance import Entry
-from synthgate.storage import draft_folder, place_new
+from synthgate.storage import data_folder, draft_folder, place_new
+from synthgate.storage.names import MODELS_FOLDER
 
 VERSION = 2
-_LOCK_WAIT_SECONDS = 60
+MODEL_EXTENSION = ".synthgate"
+_LOCK_WAIT_SECONDS = 60  # A round number, not tuned.
 # As JSON an entry holds any text, even a file name that is not valid Unicode.
 _ENTRIES = "CREATE TABLE entries (number INTEGER PRIMARY KEY, fields TEXT NOT NULL)"
 _CHECKSUM = "CREATE TABLE checksum (sha256 TEXT NOT NULL)"
@@ -42,8 +45,57 @@ _REMEDIES = {
 _DAMAGE = "it is damaged: restore it from a backup, since a new one would forget what was spent"
 
 
-def is_there(path: Path) -> bool:
-    """Whether there is a ledger. Where it cannot look, it refuses to answer."""
+def read_entries(path: Path) -> list[Entry]:
+    if not _exists(path):
+        return []
+    with _transaction(path, "BEGIN") as database:
+        return _checked_entries(database, _version(database, path))
+
+
+@contextmanager
+def editing_entries(path: Path) -> Iterator[list[Entry]]:
+    """Yield the entries under a lock. If the block finishes, its changes are on the disk.
+
+    An older format is migrated in the same transaction, once its checksum has been checked.
+    """
+    while not _exists(path):
+        data_folder(path.parent)
+        _create(path)
+    with _transaction(path, "BEGIN IMMEDIATE") as database:
+        version = _version(database, path)
+        entries = _checked_entries(database, version)
+        unchanged = set(entries) if version == VERSION else set()
+        yield entries
+        if version < VERSION:
+            database.execute("DROP TABLE entries")
+            _create_entries_table(database)
+        database.executemany(_WRITE_ENTRY, (_row(e) for e in entries if e not in unchanged))
+        database.execute("UPDATE checksum SET sha256 = ?", [_checksum(_rows(database))])
+
+
+def _exists(path: Path) -> bool:
+    """False only if the data folder can be read, and shows no sign of a ledger that is lost."""
+    if _is_there(path):
+        return True
+    signs = [str(journal) for journal in path.parent.glob(f"{path.name}-*")]
+    models = path.with_name(MODELS_FOLDER)
+    if models.is_dir() and (
+        not os.access(models, os.R_OK) or any(models.glob(f"*{MODEL_EXTENSION}"))
+    ):
+        signs.insert(0, str(models))
+    # Another process may have made the ledger, and then these, since the first look.
+    if signs and not _is_there(path):
+        raise InputError(
+            f"The privacy ledger {path} is missing, though {signs[0]} shows that the "
+            "folder has been used. Restore the ledger from a backup. To start a new one, move "
+            f"{' and '.join(signs)} elsewhere, then record what was spent with `synthgate "
+            "budget --table FILE --unit UNIT --spend-epsilon E --spend-delta D`."
+        )
+    return bool(signs)
+
+
+def _is_there(path: Path) -> bool:
+    """Whether there is a file. Where it cannot look, it refuses to answer."""
     try:
         if not path.stat().st_size:
             time.sleep(1)  # Without hard links, another run's new ledger is empty for a moment.
@@ -63,31 +115,6 @@ def is_there(path: Path) -> bool:
     return True
 
 
-def read_entries(path: Path) -> list[Entry]:
-    with _transaction(path, "BEGIN") as database:
-        return _checked_entries(database, _version(database, path))
-
-
-@contextmanager
-def edited_entries(path: Path) -> Iterator[list[Entry]]:
-    """Yield the entries under a lock. If the block finishes, its changes are on the disk.
-
-    An older format is migrated in the same transaction, once its checksum has been checked.
-    """
-    while not is_there(path):
-        _create(path)
-    with _transaction(path, "BEGIN IMMEDIATE") as database:
-        version = _version(database, path)
-        entries = _checked_entries(database, version)
-        unchanged = set(entries) if version == VERSION else set()
-        yield entries
-        if version < VERSION:
-            database.execute("DROP TABLE entries")
-            _lay_out(database)
-        database.executemany(_WRITE_ENTRY, (_row(e) for e in entries if e not in unchanged))
-        database.execute("UPDATE checksum SET sha256 = ?", [_checksum(_rows(database))])
-
-
 def _create(path: Path) -> None:
     """The file appears complete or not at all, so an empty one can only be damage."""
     try:
@@ -95,7 +122,7 @@ def _create(path: Path) -> None:
             draft = folder / path.name
             draft.touch(mode=0o600)
             with _transaction(draft, "BEGIN IMMEDIATE", path) as database:
-                _lay_out(database)
+                _create_entries_table(database)
                 database.execute(_CHECKSUM)
                 database.execute("INSERT INTO checksum VALUES (?)", [_checksum([])])
             place_new(draft, path)
@@ -103,7 +130,7 @@ def _create(path: Path) -> None:
         raise InputError(f"Cannot create the privacy ledger {path}: {error.strerror}.") from error
 
 
-def _lay_out(database: sqlite3.Connection) -> None:
+def _create_entries_table(database: sqlite3.Connection) -> None:
     database.execute(_ENTRIES)
     database.execute(f"PRAGMA user_version = {VERSION}")
 
@@ -119,12 +146,10 @@ def _transaction(path: Path, begin: str, shown: Path | None = None) -> Iterator[
             database.execute(begin)
             yield database
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        raise _unusable(shown or path, error) from error
-
-
-def _unusable(path: Path, error: Exception) -> InputError:
-    remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _DAMAGE)
-    return InputError(f"Cannot use the privacy ledger {path} ({error}); {remedy}.")
+        remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _DAMAGE)
+        raise InputError(
+            f"Cannot use the privacy ledger {shown or path} ({error}); {remedy}."
+        ) from error
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:
@@ -145,8 +170,8 @@ def _checked_entries(database: sqlite3.Connection, version: int) -> list[Entry]:
     if [row[0] for row in database.execute("SELECT sha256 FROM checksum")] != [_checksum(rows)]:
         raise sqlite3.DatabaseError("its entries do not match their checksum")
     try:
-        return [_entry(_fields_of_version_1(row) if version == 1 else _fields(row)) for row in rows]
-    except (KeyError, TypeError) as error:
+        return list(map(_entry_of_version_1 if version == 1 else _entry, rows))
+    except (KeyError, TypeError, ValueError) as error:
         raise sqlite3.DatabaseError(f"its entries are not those of version {version}") from error
 
 
@@ -163,16 +188,10 @@ def _row(entry: Entry) -> dict[str, Any]:
     return {"number": fields.pop("number"), "fields": json.dumps(fields)}
 
 
-def _fields(row: dict[str, Any]) -> dict[str, Any]:
-    return {"number": row["number"], **json.loads(row["fields"])}
+def _entry(row: dict[str, Any]) -> Entry:
+    return Entry(number=row["number"], **json.loads(row["fields"]))
 
 
-def _fields_of_version_1(row: dict[str, Any]) -> dict[str, Any]:
+def _entry_of_version_1(row: dict[str, Any]) -> Entry:
     fields = row | {name: json.loads(row[name]) for name in _JSON_COLUMNS_OF_VERSION_1}
-    return fields | {"is_join": len(fields["datasets"]) > 1}
-
-
-def _entry(fields: dict[str, Any]) -> Entry:
-    lists = [name for name, value in fields.items() if isinstance(value, list)]
-    values: dict[str, Any] = fields | {name: tuple(fields[name]) for name in lists}
-    return Entry(**values)
+    return Entry(**fields, is_join=len(fields["datasets"]) > 1)

@@ -2,9 +2,7 @@
 
 import logging
 import math
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,26 +15,26 @@ from synthgate.ledger.balance import (
     BudgetBalance,
     Entry,
     append,
-    folded,
+    balances,
+    name_key,
     standing_of,
-    standings,
     unit_key,
 )
-from synthgate.ledger.file import edited_entries, is_there, read_entries
-from synthgate.ledger.identity import Subject, identify, merge, named
-from synthgate.ledger.messages import cap_refusal, explained, unit_refusal
-from synthgate.storage import PathLike, data_folder, data_path
+from synthgate.ledger.file import MODEL_EXTENSION as MODEL_EXTENSION
+from synthgate.ledger.file import editing_entries, read_entries
+from synthgate.ledger.identity import TableFacts, find_dataset, identify, merge
+from synthgate.ledger.messages import cap_refusal, unit_refusal, with_notes
+from synthgate.storage import PathLike, data_path
 from synthgate.storage.names import LEDGER_FILE, MODELS_FOLDER
 
 log = logging.getLogger(__name__)
 
 ACCOUNTANT = "simple composition (S402-7)"
-MODEL_EXTENSION = ".synthgate"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt(BudgetBalance):
-    """A committed spend, with the data set's standing just after it."""
+    """A committed spend, with the data set's balance just after it."""
 
     entry: int
     epsilon: float
@@ -50,18 +48,17 @@ class Receipt(BudgetBalance):
 class Ledger:
     """A table is identified by its declared `name`, or failing that by its `columns` and `unit`.
 
-    A table that is more than one data set, such as a join, is charged to all of them. Its standing
+    A table that is more than one data set, such as a join, is charged to all of them. Its balance
     has all their runs, and the strictest of their caps. `model` is the spend behind a saved model
     that the run uses, which counts whichever ledger it was made on.
     """
 
     def __init__(self, home: PathLike | None = None) -> None:
-        self._home = home
         self.path = data_path(home) / LEDGER_FILE
         self.models = self.path.with_name(MODELS_FOLDER)
 
     def standings(self) -> list[BudgetBalance]:
-        return standings(self._read())
+        return balances(read_entries(self.path))
 
     def standing(
         self,
@@ -71,11 +68,12 @@ class Ledger:
         unit: str | None = None,
         model: Entry | None = None,
     ) -> BudgetBalance:
-        return _admitted(self._read(), Subject(name, tuple(columns), unit, model), None)
+        table = TableFacts(name, tuple(columns), unit, model)
+        return _checked_balance(read_entries(self.path), table, None)
 
     def recorded(self, name: str) -> BudgetBalance:
-        """The standing of a data set that must already have a history."""
-        return _recorded(self._read(), name)
+        """The balance of a data set that must already have a history."""
+        return _existing_balance(read_entries(self.path), name)
 
     def require_room(
         self,
@@ -88,8 +86,8 @@ class Ledger:
         model: Entry | None = None,
     ) -> BudgetBalance:
         """Raise what `spend` would raise, but write nothing."""
-        subject = Subject(name, tuple(columns), unit, model)
-        return _admitted(self._read(), subject, (epsilon, delta))
+        table = TableFacts(name, tuple(columns), unit, model)
+        return _checked_balance(read_entries(self.path), table, (epsilon, delta))
 
     def spend(
         self,
@@ -108,17 +106,18 @@ class Ledger:
 
         An `external` spend has already happened, so it is recorded even past the cap.
         """
-        subject, epsilon = Subject(name, tuple(columns), unit, model), float(epsilon)
+        table, epsilon = TableFacts(name, tuple(columns), unit, model), float(epsilon)
         delta = 0.0 if epsilon == math.inf else float(delta)
         _require_valid(epsilon, delta)
-        with self._edited() as entries:
-            before = _admitted(entries, subject, None if kind == "external" else (epsilon, delta))
+        to_check = None if kind == "external" else (epsilon, delta)
+        with editing_entries(self.path) as entries:
+            before = _checked_balance(entries, table, to_check)
             cost = {"epsilon": epsilon, "delta": delta, "max_rows": max_rows, "note": note}
-            append(entries, kind, before.datasets, **cost, **_table_of(subject, before))
+            append(entries, kind, before.datasets, **cost, **_matching_fields(table, before))
             receipt = _receipt(entries, entries[-1])
         for message in before.notes:
             log.warning("%s", message)
-        if not before.history and not subject.columns:
+        if not before.history and not table.columns:
             log.warning(
                 "%r is new to the ledger. Only a spec with that name will be counted with it, "
                 "unless its columns are recorded with --table.",
@@ -127,8 +126,8 @@ class Ledger:
         return replace(receipt, opens_beside=before.opens_beside, notes=before.notes)
 
     def updated(self, receipt: Receipt) -> BudgetBalance:
-        """The standing of a spend's data sets now, whatever they have been renamed to."""
-        entries = self._read()
+        """The balance of a spend's data sets now, whatever they have been renamed to."""
+        entries = read_entries(self.path)
         return standing_of(entries, *_entry_of(entries, receipt).datasets)
 
     def conclude(
@@ -139,9 +138,9 @@ class Ledger:
         model_path: PathLike | None = None,
     ) -> None:
         """Record how a run ended and where its results are: the points to roll back to."""
-        with self._edited() as entries:
+        with editing_entries(self.path) as entries:
             place, model = (path and str(Path(path).absolute()) for path in (folder, model_path))
-            _close(entries, receipt, outcome=outcome, folder=place, model=model)
+            _finish_entry(entries, receipt, outcome=outcome, folder=place, model=model)
 
     def stop_early(self, receipt: Receipt, epsilon_used: float) -> Receipt:
         """Settle a run that ended after nothing but pure ε-DP steps, costing `epsilon_used`.
@@ -150,9 +149,9 @@ class Ledger:
         """
         if not 0 <= epsilon_used <= receipt.epsilon:
             raise AssertionError(f"a run of ε = {receipt.epsilon} cannot have used {epsilon_used}")
-        with self._edited() as entries:
+        with editing_entries(self.path) as entries:
             reserved = f"had reserved ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
-            entry = _close(
+            entry = _finish_entry(
                 entries,
                 receipt,
                 outcome=STOPPED_EARLY,
@@ -173,12 +172,12 @@ class Ledger:
         unit: str | None = None,
     ) -> BudgetBalance:
         """Change either cap or both. The change stays in the history."""
-        subject = Subject(name, tuple(columns), unit)
+        table = TableFacts(name, tuple(columns), unit)
         if epsilon == math.inf:
             raise InputError("A cap on ε must be finite.")
         _require_valid(epsilon or 0.0, delta or 0.0)
-        with self._edited() as entries:
-            whole = identify(entries, subject)
+        with editing_entries(self.path) as entries:
+            whole = identify(entries, table)
             for part in (standing_of(entries, dataset) for dataset in whole.datasets):
                 append(
                     entries,
@@ -187,15 +186,16 @@ class Ledger:
                     epsilon=part.eps_cap if epsilon is None else float(epsilon),
                     delta=part.delta_cap if delta is None else float(delta),
                     note=note,
-                    **_table_of(subject, whole),
+                    **_matching_fields(table, whole),
                 )
             return standing_of(entries, *whole.datasets)
 
     def rename(self, old: str, new: str) -> BudgetBalance:
         """Move a data set's history to another name, joining any that the name already has."""
-        with self._edited() as entries:
-            merge(entries, _recorded(entries, old).dataset, named(entries, new).dataset)
-            return named(entries, new)
+        with editing_entries(self.path) as entries:
+            source = _existing_balance(entries, old).dataset
+            merge(entries, source, find_dataset(entries, new).dataset)
+            return find_dataset(entries, new)
 
     def restate_unit(
         self,
@@ -208,85 +208,56 @@ class Ledger:
         unit: str | None = None,
     ) -> BudgetBalance:
         """Record that the runs so far by the unit `old`, or `unknown`, protect each `new`."""
-        if not folded(new) or new == UNKNOWN:
+        if not name_key(new) or new == UNKNOWN:
             raise InputError(f"The new unit must be a column's name or `row`, not {new!r}.")
-        with self._edited() as entries:
-            standing = identify(entries, Subject(name, tuple(columns), unit))
-            spends = [entry for entry in standing.history if entry.is_spend]
+        with editing_entries(self.path) as entries:
+            balance = identify(entries, TableFacts(name, tuple(columns), unit))
+            spends = [entry for entry in balance.history if entry.is_spend]
             runs = [entry for entry in spends if unit_key(entry.unit or UNKNOWN) == unit_key(old)]
             if not runs:
-                known = ", ".join(each or UNKNOWN for each in standing.units) or "none"
+                known = ", ".join(each or UNKNOWN for each in balance.units) or "none"
                 raise InputError(
-                    f"No run on {standing.dataset!r} has the unit {old!r}; its units are: {known}."
+                    f"No run on {balance.dataset!r} has the unit {old!r}; its units are: {known}."
                 )
             for entry in runs:
                 entries[entry.number - 1] = replace(entry, unit=new)
             numbers = ", ".join(str(entry.number) for entry in runs)
             record = f"the unit of {numbers} was {old}, restated as {new}; {note}".rstrip("; ")
-            append(entries, "naming", standing.datasets, note=record)
-            return standing_of(entries, *standing.datasets)
-
-    def _read(self) -> list[Entry]:
-        return read_entries(self.path) if self._exists() else []
-
-    @contextmanager
-    def _edited(self) -> Iterator[list[Entry]]:
-        if not self._exists():
-            data_folder(self._home)
-        with edited_entries(self.path) as entries:
-            yield entries
-
-    def _exists(self) -> bool:
-        """False only if the data folder can be read, and shows no sign of a ledger that is lost."""
-        if is_there(self.path):
-            return True
-        signs = [str(journal) for journal in self.path.parent.glob(f"{LEDGER_FILE}-*")]
-        if self.models.is_dir():
-            is_readable = os.access(self.models, os.R_OK)
-            if not is_readable or any(self.models.glob(f"*{MODEL_EXTENSION}")):
-                signs.insert(0, str(self.models))
-        # Another process may have made the ledger, and then these, since the first look.
-        if signs and not is_there(self.path):
-            raise InputError(
-                f"The privacy ledger {self.path} is missing, though {signs[0]} shows that the "
-                "folder has been used. Restore the ledger from a backup. To start a new one, move "
-                f"{' and '.join(signs)} elsewhere, then record what was spent with `synthgate "
-                "budget --table FILE --unit UNIT --spend-epsilon E --spend-delta D`."
-            )
-        return bool(signs)
+            append(entries, "naming", balance.datasets, note=record)
+            return standing_of(entries, *balance.datasets)
 
 
-def _admitted(
-    entries: list[Entry], subject: Subject, cost: tuple[float, float] | None
+def _checked_balance(
+    entries: list[Entry], table: TableFacts, cost: tuple[float, float] | None
 ) -> BudgetBalance:
-    """The table's standing, with its notes. Refuses the ε and δ of `cost` if there is no room."""
+    """The table's balance, with its notes. Refuses the ε and δ of `cost` if there is no room."""
     recorded = list(entries)
-    standing = identify(entries, subject)
+    balance = identify(entries, table)
     if cost is not None and math.isfinite(cost[0]):
-        for other in standing.other_units(subject.unit) if subject.unit else ():
+        for other in balance.other_units(table.unit) if table.unit else ():
             if other is not None and other != ROW:
-                raise BudgetExceededError(unit_refusal(recorded, subject, standing, other))
-        if not standing.has_room(*cost):
-            raise BudgetExceededError(cap_refusal(recorded, subject, standing, *cost))
-    return explained(recorded, subject, standing)
+                raise BudgetExceededError(unit_refusal(recorded, table, balance, other))
+        if not balance.has_room(*cost):
+            raise BudgetExceededError(cap_refusal(recorded, table, balance, *cost))
+    return with_notes(recorded, table, balance)
 
 
-def _table_of(subject: Subject, standing: BudgetBalance) -> dict[str, Any]:
+def _matching_fields(table: TableFacts, balance: BudgetBalance) -> dict[str, Any]:
     """The fields by which later tables are matched with an entry."""
     return {
-        "columns": subject.columns,
-        "unit": subject.unit,
-        "is_join": bool(standing.joined),
-        "is_anonymous": subject.name is None,
+        "columns": table.columns,
+        "unit": table.unit,
+        "is_join": bool(balance.joined),
+        "is_anonymous": table.name is None,
     }
 
 
-def _recorded(entries: list[Entry], name: str) -> BudgetBalance:
-    standing = named(entries, name)
-    if not standing.history:
-        known = (other.dataset for other in standings(entries))
+def _existing_balance(entries: list[Entry], name: str) -> BudgetBalance:
+    balance = find_dataset(entries, name)
+    if not balance.history:
+        known = (other.dataset for other in balances(entries))
         raise InputError(f"The ledger has no data set {name!r}.{suggestion(name, known)}")
-    return standing
+    return balance
 
 
 def _entry_of(entries: list[Entry], receipt: Receipt) -> Entry:
@@ -300,7 +271,7 @@ def _entry_of(entries: list[Entry], receipt: Receipt) -> Entry:
     )
 
 
-def _close(entries: list[Entry], receipt: Receipt, **fields: Any) -> Entry:
+def _finish_entry(entries: list[Entry], receipt: Receipt, **fields: Any) -> Entry:
     entry = _entry_of(entries, receipt)
     if entry.outcome is not None:
         raise AssertionError(f"entry {receipt.entry} has already ended")

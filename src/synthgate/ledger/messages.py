@@ -9,110 +9,112 @@ from synthgate.ledger.balance import (
     UNKNOWN,
     BudgetBalance,
     Entry,
+    balances,
     is_unnamed,
     standing_of,
-    standings,
 )
-from synthgate.ledger.identity import Subject, lookalikes
+from synthgate.ledger.identity import TableFacts, matching_datasets
 from synthgate.privacy.sums import exact_sum
 
-_LISTED = 5
+_MOST_LISTED = 5  # A round number, not tuned.
 
 
-def explained(recorded: list[Entry], subject: Subject, standing: BudgetBalance) -> BudgetBalance:
-    """The standing with its notes. `recorded` is the ledger before the table was identified."""
+def with_notes(recorded: list[Entry], table: TableFacts, balance: BudgetBalance) -> BudgetBalance:
+    """The balance with its notes. `recorded` is the ledger before the table was identified."""
     notes = []
-    past = [entry for entry in standing.history if entry.number <= len(recorded)]
+    past = [entry for entry in balance.history if entry.number <= len(recorded)]
     merged = {name for entry in past for name in recorded[entry.number - 1].datasets}
-    others = tuple(each.dataset for each in standings(recorded) if each.dataset not in merged)
+    others = tuple(each.dataset for each in balances(recorded) if each.dataset not in merged)
     beside = () if any(entry.is_spend for entry in past) else others
     if beside:
-        notes.append(f"{standing.dataset!r} starts a new budget beside {_listed(beside)}.")
-    is_first = not any(entry.is_spend for entry in standing_of(past, standing.dataset).history)
-    if is_first and (alike := [name for name in lookalikes(recorded, subject) if name in others]):
+        notes.append(f"{balance.dataset!r} starts a new budget beside {_quoted(beside)}.")
+    is_first = not any(entry.is_spend for entry in standing_of(past, balance.dataset).history)
+    if is_first and (
+        alike := [name for name in matching_datasets(recorded, table) if name in others]
+    ):
         notes.append(
-            f"This table has the columns or the unit of {_listed(alike)}. If they hold the same "
+            f"This table has the columns or the unit of {_quoted(alike)}. If they hold the same "
             f"people, join them: `synthgate budget {shlex.quote(alike[0])} --rename "
-            f"{shlex.quote(standing.dataset)}`."
+            f"{shlex.quote(balance.dataset)}`."
         )
-    if standing.joined:
+    if balance.joined:
         notes.append(
-            f"This table may hold the people of {_listed(standing.datasets)}, so each is charged "
+            f"This table may hold the people of {_quoted(balance.datasets)}, so each is charged "
             "and their totals are added. Data sets that have names of their own stay apart."
         )
-    if any(entry.kind == "external" for entry in standing.history[len(past) :]):
+    if any(entry.kind == "external" for entry in balance.history[len(past) :]):
         notes.append(
             "The model was paid for on another ledger. Its own ε is counted here; record that "
             "ledger's other runs on these people with `synthgate budget --spend-epsilon`."
         )
-    if subject.unit not in (None, ROW) and standing.other_units(str(subject.unit)):
-        notes.append(_unbounded(recorded, subject, standing))
-    return replace(standing, opens_beside=beside, notes=tuple(notes))
+    if table.unit not in (None, ROW) and balance.other_units(str(table.unit)):
+        notes.append(_mixed_units_note(recorded, table, balance))
+    return replace(balance, opens_beside=beside, notes=tuple(notes))
 
 
-def _unbounded(recorded: list[Entry], subject: Subject, standing: BudgetBalance) -> str:
-    unit = str(subject.unit)
-    old = standing.other_units(unit)[0]
+def _mixed_units_note(recorded: list[Entry], table: TableFacts, balance: BudgetBalance) -> str:
+    unit = str(table.unit)
+    old = balance.other_units(unit)[0]
     whom = "have no recorded unit" if old is None else f"protected each {old}"
     return (
         f"Earlier runs {whom}, so no total ε holds for each {unit}, and manifests give it as "
-        f"infinite. If {_sameness(old, unit)}, put that on the record: "
-        f"`{_restating(recorded, subject, standing, old, unit)}`."
+        f"infinite. If {_condition_to_restate(old, unit)}, put that on the record: "
+        f"`{_restate_command(recorded, table, balance, old, unit)}`."
     )
 
 
-def unit_refusal(recorded: list[Entry], subject: Subject, standing: BudgetBalance, old: str) -> str:
-    unit = str(subject.unit)
+def unit_refusal(recorded: list[Entry], table: TableFacts, balance: BudgetBalance, old: str) -> str:
+    unit = str(table.unit)
     # Whoever a run protects, it protects each of their rows.
     choices = [
         f"give the table with that column, and --unit {shlex.quote(old)} (with --max-rows 1 if "
         "each has one row)",
         f"give up the total for each {old} on the record "
-        f"({_restating(recorded, subject, standing, old, ROW)})",
+        f"({_restate_command(recorded, table, balance, old, ROW)})",
         "if these are other people, give both data sets a name (synthgate budget OLD --rename "
         "NAME, and `name` in this table's spec)",
     ]
     if unit != ROW:
-        restating = _restating(recorded, subject, standing, old, unit)
-        choices.insert(1, f"if {_sameness(old, unit)}, say so ({restating})")
+        restating = _restate_command(recorded, table, balance, old, unit)
+        choices.insert(1, f"if {_condition_to_restate(old, unit)}, say so ({restating})")
     return (
-        f"Earlier runs on data set {_listed(standing.datasets)} protect each {old}. A run by "
+        f"Earlier runs on data set {_quoted(balance.datasets)} protect each {old}. A run by "
         f"{unit} would leave no bound on what they lose, and so pass any cap. Nothing was spent. "
         f"You can {'; or '.join(choices)}."
     )
 
 
 def cap_refusal(
-    recorded: list[Entry], subject: Subject, standing: BudgetBalance, epsilon: float, delta: float
+    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, epsilon: float, delta: float
 ) -> str:
-    eps_total = exact_sum([(standing.eps_total, 1), (epsilon, 1)])
-    delta_total = exact_sum([(standing.delta_total, 1), (delta, 1)])
+    eps_total = exact_sum([(balance.eps_total, 1), (epsilon, 1)])
+    delta_total = exact_sum([(balance.delta_total, 1), (delta, 1)])
     smaller = []
-    if epsilon > standing.eps_left:
-        smaller.append(f"--epsilon {standing.eps_left:.15g}")
-    if delta > standing.delta_left:
-        smaller.append(f"--delta {standing.delta_left:.15g}")
+    if epsilon > balance.eps_left:
+        smaller.append(f"--epsilon {balance.eps_left:.15g}")
+    if delta > balance.delta_left:
+        smaller.append(f"--delta {balance.delta_left:.15g}")
     raising = []
-    for command, caps in _commands(recorded, subject, standing):
+    for command, caps in _budget_commands(recorded, table, balance):
         larger = f" --cap-epsilon {eps_total:.15g}" * (eps_total > caps.eps_cap)
         larger += f" --cap-delta {delta_total:.15g}" * (delta_total > caps.delta_cap)
         raising += [command + larger] if larger else []
-    model = shlex.quote(standing.last_model or "MODEL")
+    model = shlex.quote(balance.last_model or "MODEL")
     choices = [
         f"sample a saved model again, which is free (synthgate sample {model} -o FILE --rows N)",
         f"raise the cap on the record ({' && '.join(raising)})",
     ]
-    if standing.eps_left and standing.delta_left:
+    if balance.eps_left and balance.delta_left:
         choices.insert(0, f"ask for a smaller budget (at most {' '.join(smaller)})")
     return (
         f"Spending ε = {epsilon:g}, δ = {delta:g} would pass the cap of data set "
-        f"{_listed(standing.datasets)} (ε = {standing.eps_cap:g}, δ = {standing.delta_cap:g}), "
-        f"which has ε = {standing.eps_left:g}, δ = {standing.delta_left:g} left. Nothing was "
+        f"{_quoted(balance.datasets)} (ε = {balance.eps_cap:g}, δ = {balance.delta_cap:g}), "
+        f"which has ε = {balance.eps_left:g}, δ = {balance.delta_left:g} left. Nothing was "
         f"spent. You can {', or '.join(choices)}."
     )
 
 
-def _sameness(old: str | None, unit: str) -> str:
+def _condition_to_restate(old: str | None, unit: str) -> str:
     if old is None:
         return f"they were all made with --unit {unit}"
     if old == ROW:
@@ -120,30 +122,30 @@ def _sameness(old: str | None, unit: str) -> str:
     return f"{old} and {unit} identify the same people"
 
 
-def _restating(
-    recorded: list[Entry], subject: Subject, standing: BudgetBalance, old: str | None, new: str
+def _restate_command(
+    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, old: str | None, new: str
 ) -> str:
     return " && ".join(
         f"{command} --restate-unit {shlex.quote(old or UNKNOWN)} {shlex.quote(new)}"
-        for command, part in _commands(recorded, subject, standing)
+        for command, part in _budget_commands(recorded, table, balance)
         if old in part.units
     )
 
 
-def _commands(
-    recorded: list[Entry], subject: Subject, standing: BudgetBalance
+def _budget_commands(
+    recorded: list[Entry], table: TableFacts, balance: BudgetBalance
 ) -> list[tuple[str, BudgetBalance]]:
-    """How `synthgate budget` reaches each part of a standing that a refusal leaves unrecorded."""
-    parts = [standing_of(recorded, name) for name in standing.datasets]
-    is_renamed = any(e.kind == "naming" and e.number > len(recorded) for e in standing.history)
+    """How `synthgate budget` reaches each part of a balance that a refusal leaves unrecorded."""
+    parts = [standing_of(recorded, name) for name in balance.datasets]
+    is_renamed = any(e.kind == "naming" and e.number > len(recorded) for e in balance.history)
     if all(part.history for part in parts) and not is_renamed:
         return [(f"synthgate budget {shlex.quote(part.dataset)}", part) for part in parts]
-    name = "" if is_unnamed(standing.dataset) else f" {shlex.quote(standing.dataset)}"
-    unit = "" if subject.unit in (None, ROW) else f" --unit {shlex.quote(str(subject.unit))}"
-    return [(f"synthgate budget{name}{unit} --table FILE", standing)]
+    name = "" if is_unnamed(balance.dataset) else f" {shlex.quote(balance.dataset)}"
+    unit = "" if table.unit in (None, ROW) else f" --unit {shlex.quote(str(table.unit))}"
+    return [(f"synthgate budget{name}{unit} --table FILE", balance)]
 
 
-def _listed(names: Iterable[str]) -> str:
+def _quoted(names: Iterable[str]) -> str:
     quoted = [repr(name) for name in names]
-    rest = len(quoted) - _LISTED
-    return " and ".join(quoted[:_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(quoted) - _MOST_LISTED
+    return " and ".join(quoted[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
