@@ -163,3 +163,9 @@ def test_the_mapping_keeps_the_kind_of_its_offset():
 def test_bad_readings_are_refused_by_name(ref, message):
     with pytest.raises(InputError, match=message):
         enforce_timepath_baseline(None, ref)
+
+
+def test_readings_may_be_in_columns_named_like_patterns():
+    table = pl.DataFrame({"*": [0, 10, 20], "^a$": [5.0, 15.1, 25.2]})
+    base = enforce_timepath_baseline(table, {"tau_mono": "*", "ts": "^a$"})
+    assert (base.offset, base.skew) == pytest.approx((5, 0.01))

@@ -174,3 +174,13 @@ def test_memory_does_not_grow_with_the_number_of_resamples():
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         bootstrap(**{"x": [1.0, 2, 3, 4]} | options)
+
+
+@pytest.mark.parametrize("option", ["weights", "strata", "clusters", "block"])
+def test_a_column_named_like_a_pattern_gives_the_same_resamples(option):
+    def samples(name):
+        table = pl.DataFrame({"x": np.sin(np.arange(60)), name: np.arange(60) // 6 + 1})
+        options = {option: "auto" if option == "block" else name}
+        return bootstrap_metrics(table, {"m": lambda t: t["x"].mean()}, 20, **options)["m"].samples
+
+    assert samples("*").tolist() == samples("^x$").tolist() == samples("g").tolist()

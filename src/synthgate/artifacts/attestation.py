@@ -57,7 +57,9 @@ def attest(files: Iterable[Path], predicate: dict[str, Any], key: Ed25519Private
         predicate=predicate,
     )
     body = statement.model_dump_json(by_alias=True).encode()
-    signature = _Signature(keyid=key_id(key.public_key()), sig=_encode(key.sign(_signed(body))))
+    signature = _Signature(
+        keyid=key_id(key.public_key()), sig=_encode(key.sign(_bytes_to_sign(body)))
+    )
     envelope = _Envelope(payloadType=PAYLOAD_TYPE, payload=_encode(body), signatures=[signature])
     return envelope.model_dump_json(indent=2)
 
@@ -86,14 +88,14 @@ def attested_digests(envelope_json: bytes, key: Ed25519PublicKey) -> dict[str, s
     return {subject.name: subject.digest.get("sha256", "") for subject in statement.subject}
 
 
-def _signed(body: bytes) -> bytes:
+def _bytes_to_sign(body: bytes) -> bytes:
     """DSSE's pre-authentication encoding."""
     return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(body), body)
 
 
 def _is_valid(signature: bytes, body: bytes, key: Ed25519PublicKey) -> bool:
     try:
-        key.verify(signature, _signed(body))
+        key.verify(signature, _bytes_to_sign(body))
     except InvalidSignature:
         return False
     return True

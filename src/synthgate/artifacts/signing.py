@@ -17,8 +17,9 @@ from synthgate.storage.names import KEY_FILE
 
 log = logging.getLogger(__name__)
 
-_MAX_KEY_BYTES = 1 << 16
 _NOT_A_KEY = (ValueError, TypeError, UnsupportedAlgorithm)
+# Round numbers, not tuned.
+_MAX_KEY_BYTES = 1 << 16
 _CREATION_SECONDS = 1
 
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from synthgate.artifacts.attestation import AttestationError, attested_digests, sha256_of
-from synthgate.artifacts.folder import ATTESTATION_FILE, DATA_STEM, MANIFEST_FILE, REPORT_FILE
 from synthgate.artifacts.signing import key_id, trusted_key
 from synthgate.errors import InputError
 from synthgate.gate.verdict import Contract
 from synthgate.gate.waivers import Waiver, waivers_of
 from synthgate.limits import MAX_ATTESTATION_BYTES
 from synthgate.storage import PathLike
+from synthgate.storage.names import ATTESTATION_FILE, DATA_STEM, MANIFEST_FILE, REPORT_FILE
 
 _NEWEST_MANIFEST = 2
 _LEFT_BY_FILE_MANAGERS = re.compile(r"\.DS_Store|\._.*|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE)
@@ -43,22 +43,18 @@ class Verification:
         return self.ok
 
 
-class _Verdict(BaseModel):
-    result: str
-
-
-class _Privacy(BaseModel):
+class _PrivacySummary(BaseModel):
     epsilon: Any
     delta: Any
     unit: str
 
 
-class _Manifest(BaseModel):
+class _ManifestSummary(BaseModel):
     """The part of a manifest that is reported."""
 
     version: int = 1
-    verdict: _Verdict
-    privacy: _Privacy
+    result: str = Field(validation_alias=AliasPath("verdict", "result"))
+    privacy: _PrivacySummary
     contracts: tuple[Contract, ...] = ()
 
 
@@ -120,12 +116,12 @@ def _file_problems(folder: Path, digests: dict[str, str]) -> Iterator[str]:
             yield f"{name} was changed after signing."
 
 
-def _passing_manifest(content: bytes, digest: str) -> _Manifest:
+def _passing_manifest(content: bytes, digest: str) -> _ManifestSummary:
     # The file is read a second time here, so these bytes are checked again before use.
     if hashlib.sha256(content).hexdigest() != digest:
         raise AttestationError(f"{MANIFEST_FILE} was changed after signing.")
     try:
-        manifest = _Manifest.model_validate_json(content)
+        manifest = _ManifestSummary.model_validate_json(content)
     except ValidationError:
         raise AttestationError(f"{MANIFEST_FILE} is not a synthgate manifest.") from None
     if manifest.version > _NEWEST_MANIFEST:
@@ -133,6 +129,6 @@ def _passing_manifest(content: bytes, digest: str) -> _Manifest:
             f"The manifest has version {manifest.version}, which may hold waivers that this "
             "synthgate cannot read: upgrade it."
         )
-    if (result := manifest.verdict.result) != "pass":
-        raise AttestationError(f"The manifest's verdict is {result!r}, not a pass.")
+    if manifest.result != "pass":
+        raise AttestationError(f"The manifest's verdict is {manifest.result!r}, not a pass.")
     return manifest

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.column_names import ColumnName
 from synthgate.data.types import TICKS_PER_SECOND, ColumnType, to_numbers
 from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
@@ -14,17 +15,16 @@ from synthgate.spec import Spec
 Micros = NDArray[np.int64]
 
 SECOND_US = TICKS_PER_SECOND["us"]
-MINUTE_US, HOUR_US, DAY_US, WEEK_US = (
-    60 * SECOND_US,
-    3600 * SECOND_US,
-    86_400 * SECOND_US,
-    604_800 * SECOND_US,
-)
+MINUTE_US = 60 * SECOND_US
+HOUR_US = 60 * MINUTE_US
+DAY_US = 24 * HOUR_US
+WEEK_US = 7 * DAY_US
 MONDAY_US = 4 * DAY_US
 """The first Monday of 1970."""
 TOO_LARGE_FOR_SECONDS = 10**11
 """As seconds since 1970, this is the year 5138."""
 _FURTHEST = 2**61
+"""Sums and differences of two such times still fit in 64 bits."""
 
 
 def check_event_column(types: Mapping[str, ColumnType | None], spec: Spec) -> None:
@@ -43,7 +43,7 @@ def check_event_column(types: Mapping[str, ColumnType | None], spec: Spec) -> No
 
 @dataclass(frozen=True)
 class EventAxis:
-    column: str
+    column: ColumnName
     unit: str = "s"
     """What plain numbers count."""
     zone: str | None = None
@@ -62,7 +62,7 @@ class EventAxis:
 
     def micros(self, values: pl.Series) -> Micros:
         """Null becomes 0, and a time beyond any calendar is clipped."""
-        values, per_tick = values, self._micros_per_tick(values.dtype)
+        per_tick = self._micros_per_tick(values.dtype)
         ticks = (values.to_physical() if values.dtype.is_temporal() else values).fill_null(0)
         if not ticks.dtype.is_integer():
             limit = _FURTHEST / per_tick

@@ -23,8 +23,8 @@ Columns = Mapping[str, ColumnSpec]
 
 # pint does the arithmetic in a unit's text, so a tower of powers would never return.
 _PLAIN_POWER = re.compile(r"(\*\*|\^) ?-?\d(\.\d+)?(?![\d.]| *(\*\*|\^))")
-_DIGITS_KEPT = 14
-_LONGEST_SYMBOL = 6
+_DIGITS_KEPT = 14  # Of the 15 to 17 that a float has.
+_LONGEST_SYMBOL = 6  # Each of a word's 2ⁿ spellings in upper and lower case is tried.
 
 
 @dataclass(frozen=True)
@@ -190,14 +190,14 @@ def _registry() -> Any:
 @cache
 def _unit(text: str) -> Any:
     if len(text) > 100 or re.search(r"\*\*|\^", _PLAIN_POWER.sub("", text)):
-        raise _unknown(text[:100])
+        raise _unknown_unit_error(text[:100])
     try:
         return _registry().parse_units(text)
     except Exception as error:  # pint's parser raises many unrelated types.
-        raise _unknown(text) from error
+        raise _unknown_unit_error(text) from error
 
 
-def _unknown(text: str) -> InputError:
+def _unknown_unit_error(text: str) -> InputError:
     """Letter case is never guessed: MWH could be MWh or mWh."""
     is_known = _registry().parse_unit_name
     words = (word for word in re.findall("[A-Za-z]+", text) if not is_known(word))

@@ -19,14 +19,15 @@ from synthgate.privacy.steps import Step
 from synthgate.privacy.sums import exact_sum
 from synthgate.privacy.zcdp import zcdp_epsilon
 
+# dp-accounting's own defaults.
 _ROOT_TOLERANCE = 1e-12
 _PLD_INTERVAL = 1e-4
+# Below this, the rounding of the Fourier transforms is no longer negligible.
 _PLD_SMALLEST_DELTA = 1e-12
-"""Below this, the rounding of the Fourier transforms is no longer negligible."""
+# Round limits on its time and memory, not tuned. Past them the other accountants answer.
 _PLD_LARGEST_EPSILON = 500
 _PLD_LARGEST_COUNT = 1_000_000
 _PLD_LARGEST_DISCRETE_SIGMA = 10_000
-_RDP_ORDERS = (*(1 + tenths / 10 for tenths in range(1, 100)), *range(11, 64), 128, 256, 512, 1024)
 
 # dp-accounting warns of each order that it leaves out, though the rest still give a valid bound.
 logging.getLogger("absl").addFilter(lambda record: "Excluding this order" not in str(record.msg))
@@ -74,9 +75,9 @@ def rdp(steps: Sequence[Step], delta: float) -> Bound | None:
     spare = delta - own_delta(steps)
     if not spare:
         return None
-    accountant = RdpAccountant(_RDP_ORDERS)
+    accountant = RdpAccountant()
     for step in steps:
-        accountant.compose(_event(step), step.count)
+        accountant.compose(_dp_event(step), step.count)
     epsilon, order = accountant.get_epsilon_and_optimal_order(spare)
     return Bound(float(epsilon), delta, {"order": float(order), "conversion_delta": spare})
 
@@ -90,11 +91,15 @@ def pld(steps: Sequence[Step], delta: float) -> Bound | None:
         return Bound(_gaussian_epsilon(sigma, delta), delta, {"equivalent_sigma": sigma})
     looser = simple(steps, delta), rdp(steps, delta)
     rough = min((bound.epsilon for bound in looser if bound), default=math.inf)
-    if delta < _PLD_SMALLEST_DELTA or rough > _PLD_LARGEST_EPSILON or any(map(_is_vast, steps)):
+    if (
+        delta < _PLD_SMALLEST_DELTA
+        or rough > _PLD_LARGEST_EPSILON
+        or any(map(_is_too_large_for_pld, steps))
+    ):
         return None
     # A coarser grid keeps the time bounded where ε is large, at a cost of a small share of it.
     interval = _PLD_INTERVAL * 10 ** (rough > 20)
-    losses = (_loss(step, interval) for step in steps)
+    losses = (_loss_distribution(step, interval) for step in steps)
     total = reduce(PrivacyLossDistribution.compose, losses)
     return Bound(float(total.get_epsilon_for_delta(delta)), delta, {"interval": interval})
 
@@ -121,7 +126,7 @@ def _gaussian_epsilon(sigma: float, delta: float) -> float:
     return epsilon + 2 * _ROOT_TOLERANCE * (1 + epsilon)
 
 
-def _event(step: Step) -> dp_accounting.DpEvent:
+def _dp_event(step: Step) -> dp_accounting.DpEvent:
     if step.loss == "laplace":
         return dp_accounting.LaplaceDpEvent(step.noise)
     if step.sampling_rate < 1:
@@ -130,12 +135,12 @@ def _event(step: Step) -> dp_accounting.DpEvent:
     return dp_accounting.ZCDpEvent(step.rho)
 
 
-def _is_vast(step: Step) -> bool:
+def _is_too_large_for_pld(step: Step) -> bool:
     is_wide = step.loss == "discrete_gaussian" and step.noise > _PLD_LARGEST_DISCRETE_SIGMA
     return is_wide or step.count > _PLD_LARGEST_COUNT
 
 
-def _loss(step: Step, interval: float) -> PrivacyLossDistribution:
+def _loss_distribution(step: Step, interval: float) -> PrivacyLossDistribution:
     build, grid = privacy_loss_distribution, {"value_discretization_interval": interval}
     if step.loss == "gaussian":
         once = build.from_gaussian_mechanism(step.noise, sampling_prob=step.sampling_rate, **grid)

@@ -51,7 +51,7 @@ def privacy_accounting(
     `simple`, `zcdp`, `rdp` and `pld`. Without `delta` the total is the steps' own, plus the default
     δ of a release if one of them has no ε without it.
     """
-    return _account(_read(steps, mechanism), delta, accountant)
+    return _best_accounting(_parse_steps(steps, mechanism), delta, accountant)
 
 
 def dp_accounting_and_variance(
@@ -62,11 +62,11 @@ def dp_accounting_and_variance(
     accountant: str | None = None,
 ) -> NoiseAccounting:
     """What `privacy_accounting` gives, with the covariance of the steps' noise."""
-    priced = _read(steps, mechanism)
+    parsed = _parse_steps(steps, mechanism)
     return NoiseAccounting(
-        **vars(_account(priced, delta, accountant)),
-        Sigma_dp=np.diag([step.variance or 0.0 for step in priced]),
-        without_variance=tuple(i for i, step in enumerate(priced) if step.variance is None),
+        **vars(_best_accounting(parsed, delta, accountant)),
+        Sigma_dp=np.diag([step.variance or 0.0 for step in parsed]),
+        without_variance=tuple(i for i, step in enumerate(parsed) if step.variance is None),
     )
 
 
@@ -97,7 +97,7 @@ def calibrate_noise(
     return noise
 
 
-def _read(steps: Iterable[StepLike], mechanism: str | None) -> list[Step]:
+def _parse_steps(steps: Iterable[StepLike], mechanism: str | None) -> list[Step]:
     if isinstance(steps, Mapping):
         steps = [steps]
     if isinstance(steps, str) or not isinstance(steps, Iterable):
@@ -105,7 +105,7 @@ def _read(steps: Iterable[StepLike], mechanism: str | None) -> list[Step]:
     return [step_of(step, mechanism, f"Step {place}") for place, step in enumerate(steps, 1)]
 
 
-def _account(steps: list[Step], delta: float | None, accountant: str | None) -> Accounting:
+def _best_accounting(steps: list[Step], delta: float | None, accountant: str | None) -> Accounting:
     if accountant is not None and accountant not in ACCOUNTANTS:
         raise InputError(
             f"The accountant must be one of {', '.join(ACCOUNTANTS)}, not {accountant!r}."

@@ -15,21 +15,21 @@ enable_features("contrib")
 Integers = NDArray[np.int64]
 _INTEGER_VECTORS = vector_domain(atom_domain(T="i64"))
 # Covers the rounding of the few floating-point operations that turn a budget into a scale.
-_SAFE_SIDE = 1 + 1e-12
+_ROUND_UP = 1 + 1e-12
 
 
 def gaussian_sigma(sensitivity: float, rho: float) -> float:
     """ρ = Δ²/2σ² (Canonne, Kamath and Steinke 2020, theorem 14)."""
-    return _SAFE_SIDE * sensitivity / math.sqrt(2 * rho)
+    return _ROUND_UP * sensitivity / math.sqrt(2 * rho)
 
 
 def selection_scale(sensitivity: float, rho: float) -> float:
     """The exponential mechanism has scale 2Δ/ε and is ε²/8-zCDP (Cesar and Rogers 2021)."""
-    return _SAFE_SIDE * 2 * sensitivity / math.sqrt(8 * rho)
+    return _ROUND_UP * 2 * sensitivity / math.sqrt(8 * rho)
 
 
 def laplace_scale(sensitivity: float, epsilon: float) -> float:
-    return _SAFE_SIDE * sensitivity / epsilon
+    return _ROUND_UP * sensitivity / epsilon
 
 
 def add_gaussian(values: Integers, sigma: float) -> Integers:

@@ -14,7 +14,7 @@ StepLike = Mapping[str, Any] | tuple[float, float] | PrivacyEvent
 
 _GAUSSIAN = ("sigma", "sensitivity", "sampling_rate")
 _LAPLACE = ("scale", "epsilon", "sensitivity")
-SETTINGS = {
+_SETTINGS = {
     "gaussian": _GAUSSIAN,
     "subsampled_gaussian": _GAUSSIAN,
     "discrete_gaussian": ("sigma", "sensitivity"),
@@ -59,21 +59,21 @@ def step_of(step: StepLike, mechanism: str | None, place: str) -> Step:
     if not isinstance(step, Mapping):
         raise InputError(f"{place} must be a mapping of settings or an (ε, δ) pair, not {step!r}.")
     if "purpose" in step:
-        return _of_event(step, place)
+        return _step_of_event(step, place)
     given = {_SYNONYMS.get(key, key): value for key, value in step.items()}
     name = _mechanism_name(given.pop("mechanism", mechanism), given, place)
-    known = (*SETTINGS[name], "count")
+    known = (*_SETTINGS[name], "count")
     for key in given:
         if key not in known:
             raise InputError(
                 f"{place} cannot be priced: {name} takes {', '.join(known)}, not {key!r}."
                 f"{suggestion(str(key), known)}"
             )
-    settings = {key: _checked(key, value, place) for key, value in given.items()}
+    settings = {key: _checked_setting(key, value, place) for key, value in given.items()}
     if "noise_multiplier" in step and "sigma" in settings:
         settings["sigma"] *= settings.get("sensitivity", 1.0)
     try:
-        return _priced(name, settings)
+        return _step_of_settings(name, settings)
     except KeyError as missing:
         raise InputError(f"{place} cannot be priced: {name} needs {missing}.") from None
 
@@ -82,15 +82,15 @@ def _mechanism_name(named: object, given: Mapping[str, Any], place: str) -> str:
     implied = (name for key, name in _MECHANISM_BY_SETTING.items() if key in given)
     name = str(named or next(implied, None)).lower().replace("-", "_").replace(" ", "_")
     name = _SYNONYMS.get(name, name)
-    if name not in SETTINGS:
+    if name not in _SETTINGS:
         raise InputError(
-            f"{place} cannot be priced: its mechanism must be one of {', '.join(SETTINGS)}, not "
-            f"{named!r}.{suggestion(name, SETTINGS)}"
+            f"{place} cannot be priced: its mechanism must be one of {', '.join(_SETTINGS)}, not "
+            f"{named!r}.{suggestion(name, _SETTINGS)}"
         )
     return name
 
 
-def _checked(key: str, value: object, place: str) -> float:
+def _checked_setting(key: str, value: object, place: str) -> float:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     fits, wanted = {
         "count": (number.is_integer() and 1 <= number < _LARGEST, "a whole number from 1 up"),
@@ -102,7 +102,7 @@ def _checked(key: str, value: object, place: str) -> float:
     return number
 
 
-def _priced(mechanism: str, settings: Mapping[str, float]) -> Step:
+def _step_of_settings(mechanism: str, settings: Mapping[str, float]) -> Step:
     count, delta = int(settings.get("count", 1)), settings.get("delta", 0.0)
     if mechanism.endswith("gaussian"):
         return _gaussian(mechanism, settings, count)
@@ -138,14 +138,14 @@ def _laplace(mechanism: str, settings: Mapping[str, float], count: int) -> Step:
     return Step(rho, epsilon, 0.0, "laplace", 1 / epsilon, count=count, variance=2 * scale * scale)
 
 
-def _of_event(event: Mapping[str, Any], place: str) -> Step:
+def _step_of_event(event: Mapping[str, Any], place: str) -> Step:
     """Priced from its noise, whatever cost it claims.
 
     A run sizes each step's noise by what it has seen, which zCDP allows and PLD does not.
     """
     given = {"delta": 0.0} | dict(event)
     sensitivity, scale, delta = (
-        _checked(key, given.get(key), place) for key in ("sensitivity", "scale", "delta")
+        _checked_setting(key, given.get(key), place) for key in ("sensitivity", "scale", "delta")
     )
     ratio, side = sensitivity / scale, str(given.get("side"))
     match given.get("mechanism"):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from synthgate.errors import InputError
 
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # Far above the rounding error of the few operations in a bound.
 
 
 def zcdp_budget(epsilon: float, delta: float) -> float:

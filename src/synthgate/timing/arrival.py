@@ -9,6 +9,7 @@ import numpy as np
 from synthgate.data.measurement_units import conversion
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
+from synthgate.uncertainty.checks import finite_array
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 
@@ -35,8 +36,12 @@ def arrival_along(
     distance = _in_unit("ell", ell, ell_unit, "m", conversions)
     if distance.size < 2 or distance[0] == distance[-1] or np.any(np.diff(distance) < 0):
         raise InputError("ell must be two or more distances along the path, in rising order.")
-    index = _along("n_eff", _in_unit("n_eff", n_eff, "1", "1", conversions), distance)
-    speed = _along("c_ref", _in_unit("c_ref", c_ref, c_ref_unit, "m/s", conversions), distance)
+    index = _positive_per_distance(
+        "n_eff", _in_unit("n_eff", n_eff, "1", "1", conversions), distance
+    )
+    speed = _positive_per_distance(
+        "c_ref", _in_unit("c_ref", c_ref, c_ref_unit, "m/s", conversions), distance
+    )
 
     length = float(distance[-1] - distance[0])
     optical, optical_error = _integral(index, distance)
@@ -48,9 +53,9 @@ def arrival_along(
     difference, delta_error = _integral(index * (1 / speed - length / speed_sum), distance)
     delta_error += form1 * speed_error / speed_sum
     return Arrival(
-        _within(form1, error1),
-        _within(form2, error2),
-        _within(abs(difference) if np.ptp(speed) else 0.0, delta_error),
+        _uniform_estimate(form1, error1),
+        _uniform_estimate(form2, error2),
+        _uniform_estimate(abs(difference) if np.ptp(speed) else 0.0, delta_error),
         max(error1, error2),
         length,
         speed_sum / length,
@@ -62,11 +67,8 @@ def arrival_along(
 def _in_unit(name: str, values: Any, unit: str, wanted: str, conversions: list[str]) -> Floats:
     if hasattr(values, "magnitude"):
         values, unit = values.magnitude, str(values.units)
-    try:
-        numbers = np.atleast_1d(np.asarray(values, dtype=np.float64))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a number or a list of numbers.") from error
-    if numbers.ndim > 1 or not np.isfinite(numbers).all():
+    numbers = np.atleast_1d(finite_array(values, name))
+    if numbers.ndim > 1:
         raise InputError(f"{name} must be one list of finite numbers.")
     if unit == wanted:
         return numbers
@@ -74,7 +76,7 @@ def _in_unit(name: str, values: Any, unit: str, wanted: str, conversions: list[s
     return numbers * conversion(unit, wanted, name).scale
 
 
-def _along(name: str, values: Floats, distance: Floats) -> Floats:
+def _positive_per_distance(name: str, values: Floats, distance: Floats) -> Floats:
     if values.size not in (1, distance.size):
         raise InputError(
             f"{name} has {values.size} values but ell has {distance.size}; "
@@ -97,7 +99,7 @@ def _integral(values: Floats, distance: Floats) -> tuple[float, float]:
     return float(np.trapezoid(values, distance)), float(error)
 
 
-def _within(value: float, error: float) -> Estimate:
+def _uniform_estimate(value: float, error: float) -> Estimate:
     """A time whose error is taken to be uniform within ±`error`."""
     quadrature = Component("analytic", error / math.sqrt(3), {"rule": "trapezoid", "bound": error})
     interval = (max(value - error, 0.0), value + error)

@@ -13,7 +13,7 @@ from synthgate.spec import Spec
 from synthgate.timing.arrival import Arrival, arrival_along
 from synthgate.timing.clock import Clock, declared_clock, fit_clock
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _PAIRS, _PAIR_UNITS = ("tau_mono", "ts"), ("tau_unit", "ts_unit")
 _DECLARED = ("offset", "skew", "J")
@@ -62,16 +62,16 @@ def enforce_timepath_baseline(ds_syn: TableLike | None, ref: Mapping[str, Any]) 
     `n_eff` and `c_ref`), or both. A value that is text names a column of `ds_syn`. Units other
     than seconds and metres go in `tau_unit`, `ts_unit`, `ell_unit` and `c_ref_unit`.
     """
-    given = _resolved(ds_syn, ref)
+    given = _with_columns(ds_syn, ref)
     clock = arrival = None
-    if pairs := _group(given, _PAIRS, _PAIR_UNITS):
+    if pairs := _all_or_none(given, _PAIRS, _PAIR_UNITS):
         clock = fit_clock(**pairs)
         _warn_of_faults(clock)
-    if declared := _group(given, _DECLARED):
+    if declared := _all_or_none(given, _DECLARED):
         if clock:
             raise InputError("Give either tau_mono and ts, or offset, skew and J, but not both.")
         clock = declared_clock(**declared)
-    if path := _group(given, _PATH, _PATH_UNITS):
+    if path := _all_or_none(given, _PATH, _PATH_UNITS):
         arrival = arrival_along(**path)
     if not (clock or arrival):
         raise InputError("Give a clock (tau_mono and ts), a path (ell, n_eff and c_ref), or both.")
@@ -97,7 +97,7 @@ def time_base(spec: Spec) -> TimeBase | None:
     return enforce_timepath_baseline(None, ref) if ref else None
 
 
-def _resolved(table: TableLike | None, ref: Mapping[str, Any]) -> dict[str, Any]:
+def _with_columns(table: TableLike | None, ref: Mapping[str, Any]) -> dict[str, Any]:
     """`ref` with columns in place of their names."""
     if not isinstance(ref, Mapping):
         raise InputError(f"The reference must be a dictionary, not {type(ref).__name__}.")
@@ -116,7 +116,7 @@ def _resolved(table: TableLike | None, ref: Mapping[str, Any]) -> dict[str, Any]
     return given
 
 
-def _group(
+def _all_or_none(
     given: Mapping[str, Any], required: tuple[str, ...], optional: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """Settings that belong together: all of them, or none."""
@@ -129,7 +129,7 @@ def _group(
 
 def _warn_of_faults(clock: Clock) -> None:
     if clock.steps or clock.outliers:
-        _log.warning(
+        log.warning(
             "The clock has %d step(s) and %d run(s) of outliers, the first at tau_mono = %.9g s. "
             "They count in J, and not in the offset or the skew.",
             len(clock.steps),

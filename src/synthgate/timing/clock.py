@@ -1,7 +1,7 @@
 """The time mapping of S402-9, ts = offset + (1 + skew)·tau_mono, and fitting it to readings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,16 @@ import polars as pl
 
 from synthgate.data.types import TICKS_PER_SECOND, Floats
 from synthgate.errors import InputError
-from synthgate.timing.eras import OUTLIER, Labels, Line, find_eras, runs
 from synthgate.timing.readings import ClockReadings, as_series, readings_of, unit_of
-from synthgate.uncertainty.coverage import coverage_factor
+from synthgate.timing.segments import OUTLIER, DriftLine, Labels, consecutive_runs, find_segments
+from synthgate.uncertainty.coverage import coverage_factor, expanded
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 _NANOSECONDS = TICKS_PER_SECOND["ns"]
 
 
 @dataclass(frozen=True)
-class Step:
+class ClockStep:
     """From `tau` on, ts is ahead by `size` more seconds, with standard uncertainty `u`."""
 
     tau: float
@@ -47,7 +47,7 @@ class Clock:
     """The standard deviation of the residuals, without steps and outliers."""
     offset_ns: int
     pairs: int = 0
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ClockStep, ...] = ()
     outliers: tuple[OutlierRun, ...] = ()
 
 
@@ -95,7 +95,9 @@ def fit_clock(
     tau_mono: Any, ts: Any, tau_unit: str | None = None, ts_unit: str | None = None
 ) -> Clock:
     """Offset, skew and jitter from paired readings, in any order."""
-    mono, wall = _paired(as_series("tau_mono", tau_mono), as_series("ts", ts), tau_unit, ts_unit)
+    mono, wall = _paired_readings(
+        as_series("tau_mono", tau_mono), as_series("ts", ts), tau_unit, ts_unit
+    )
     order = np.lexsort((mono.fraction, mono.whole))
     tau = mono.seconds[order]
     if tau[0] == tau[-1]:
@@ -104,9 +106,9 @@ def fit_clock(
     base = float(np.median(ahead).round())
     drift = (ahead - base + (wall.fraction - mono.fraction))[order]
     resolution = max(mono.precision, wall.resolution, np.spacing(4.0))
-    eras = find_eras(tau, drift, float(resolution))
-    kept = eras != OUTLIER
-    line = Line.fit(tau[kept], drift[kept], eras[kept])
+    segments = find_segments(tau, drift, float(resolution))
+    is_fitted = segments != OUTLIER
+    line = DriftLine.fit(tau[is_fitted], drift[is_fitted], segments[is_fitted])
     residuals = drift - line.levels[0] - line.slope * tau
     offset, skew, J, jitter = _estimates(line, base, tau, residuals)
     return Clock(
@@ -116,12 +118,12 @@ def fit_clock(
         jitter,
         int(base) * _NANOSECONDS + round(line.levels[0] * _NANOSECONDS),
         tau.size,
-        _steps(line, tau, eras),
-        _outlier_runs(line, tau, eras, residuals),
+        _steps(line, tau, segments),
+        _outlier_runs(line, tau, segments, residuals),
     )
 
 
-def _paired(
+def _paired_readings(
     tau: pl.Series, ts: pl.Series, tau_unit: str | None, ts_unit: str | None
 ) -> tuple[ClockReadings, ClockReadings]:
     if len(tau) != len(ts) or len(tau) < 2:
@@ -139,7 +141,7 @@ def _paired(
     return readings_of(tau, tau_unit or "s"), wall
 
 
-def _estimates(line: Line, base: float, tau: Floats, residuals: Floats) -> list[Estimate]:
+def _estimates(line: DriftLine, base: float, tau: Floats, residuals: Floats) -> list[Estimate]:
     """Offset, skew, J and jitter."""
     offset, largest = base + line.levels[0], float(np.abs(residuals).max())
     jitter = math.sqrt(line.variance)
@@ -159,30 +161,21 @@ def _estimates(line: Line, base: float, tau: Floats, residuals: Floats) -> list[
     uncertainties = [
         math.hypot(u_line(0.0), np.spacing(offset) / 2),
         math.sqrt(noise / line.spread),
-        max(u_line(tau[0]), u_line(tau[-1])) + _beyond_largest(line.residuals) / k,
-        _reach_of_jitter(line, k) / k,
+        max(u_line(tau[0]), u_line(tau[-1])) + _bound_margin(line.residuals) / k,
+        _jitter_margin(line, k) / k,
     ]
     details = {"pairs": tau.size, "dof": dof, "dependence": line.dependence}
-    return [
-        Estimate(
-            float(value),
-            float(u),
-            k,
-            float(k * u),
-            (float(max(value - k * u, lowest)), float(value + k * u)),
-            float(value),
-            "analytic",
-            ErrorBudget(sampling=Component("analytic", float(u), details)),
-            unit,
-            n_eff=n_eff,
-        )
-        for (value, unit), u, lowest in zip(
-            values, uncertainties, (-math.inf, -math.inf, 0.0, 0.0), strict=True
-        )
-    ]
+    estimates = []
+    lower_limits = (-math.inf, -math.inf, 0.0, 0.0)
+    for (value, unit), u, lowest in zip(values, uncertainties, lower_limits, strict=True):
+        budget = ErrorBudget(sampling=Component("analytic", float(u), details))
+        estimate = expanded(float(value), budget, dof=dof, unit=unit, n_eff=n_eff)
+        low, high = estimate.interval
+        estimates.append(replace(estimate, interval=(max(low, lowest), high)))
+    return estimates
 
 
-def _reach_of_jitter(line: Line, k: float) -> float:
+def _jitter_margin(line: DriftLine, k: float) -> float:
     """How far the true standard deviation may lie above the fitted one.
 
     Its logarithm has variance (kurtosis − 1)/4n. Few pairs rarely show their tails, so the
@@ -197,7 +190,7 @@ def _reach_of_jitter(line: Line, k: float) -> float:
     )
 
 
-def _beyond_largest(residuals: Floats) -> float:
+def _bound_margin(residuals: Floats) -> float:
     """How far a true bound may lie past the largest residual, 95 times in 100.
 
     Near a bound the spacings of order statistics are independent exponentials, so one exceeds c
@@ -208,25 +201,25 @@ def _beyond_largest(residuals: Floats) -> float:
     return float((top[-1] - top[0]) * (20 ** (1 / m) - 1))
 
 
-def _steps(line: Line, tau: Floats, eras: Labels) -> tuple[Step, ...]:
+def _steps(line: DriftLine, tau: Floats, segments: Labels) -> tuple[ClockStep, ...]:
     noise = line.variance * line.dependence
-    starts = np.searchsorted(np.maximum.accumulate(eras), np.arange(line.sizes.size))
+    starts = np.searchsorted(np.maximum.accumulate(segments), np.arange(line.sizes.size))
     return tuple(
-        Step(
-            float(tau[starts[era]]),
-            float(line.levels[era] - line.levels[era - 1]),
-            math.sqrt(noise * line.gap_variance(era, era - 1)),
+        ClockStep(
+            float(tau[starts[segment]]),
+            float(line.levels[segment] - line.levels[segment - 1]),
+            math.sqrt(noise * line.gap_variance(segment, segment - 1)),
         )
-        for era in range(1, line.sizes.size)
+        for segment in range(1, line.sizes.size)
     )
 
 
 def _outlier_runs(
-    line: Line, tau: Floats, eras: Labels, residuals: Floats
+    line: DriftLine, tau: Floats, segments: Labels, residuals: Floats
 ) -> tuple[OutlierRun, ...]:
-    stepped = line.levels[np.maximum.accumulate(eras.clip(0))] - line.levels[0]
+    stepped = line.levels[np.maximum.accumulate(segments.clip(0))] - line.levels[0]
     off = residuals - stepped
     return tuple(
         OutlierRun(float(tau[run[0]]), float(tau[run[-1]]), run.size, float(max(off[run], key=abs)))
-        for run in runs(np.flatnonzero(eras == OUTLIER))
+        for run in consecutive_runs(np.flatnonzero(segments == OUTLIER))
     )

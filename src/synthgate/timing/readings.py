@@ -42,12 +42,12 @@ def as_series(name: str, values: Any) -> pl.Series:
     """Numbers, timestamps or durations from any 1-D container, none of them missing."""
     try:
         if hasattr(values, "__arrow_c_stream__") or isinstance(values, list | tuple):
-            series = pl.Series(values, strict=False)
+            series = pl.Series(name, values, strict=False)
         else:
             array = np.atleast_1d(values)
             if array.dtype.kind in "mM":
                 array = array.astype(f"{array.dtype.kind}8[ns]")
-            series = pl.Series(array.tolist() if array.dtype == object else array)
+            series = pl.Series(name, array.tolist() if array.dtype == object else array)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{name} must be a 1-D list of numbers or times.") from error
     if not (series.dtype.is_numeric() or isinstance(series.dtype, pl.Datetime | pl.Duration)):
@@ -57,7 +57,7 @@ def as_series(name: str, values: Any) -> pl.Series:
         raise InputError(
             f"{name} has a missing or infinite value at position {missing.arg_max()}; drop it."
         )
-    return series.alias(name)
+    return series
 
 
 def unit_of(values: pl.Series) -> str:

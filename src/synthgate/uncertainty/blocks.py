@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from synthgate.data.types import Floats
 
 # The length that best estimates a variance leaves that variance too small for an interval.
+# benchmarks.timing measures the coverage that this round factor gives.
 _FOR_COVERAGE = 1.5
-_FEWEST_BLOCKS = 8
-_QUIET_LAGS = 5
+_FEWEST_BLOCKS = 8  # A round number, not tuned.
+_QUIET_LAGS = 5  # Politis and White's K.
 
 
 def block_length(series: ArrayLike) -> int:

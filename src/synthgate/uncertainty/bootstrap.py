@@ -18,20 +18,20 @@ from synthgate.uncertainty.checks import one_number, whole_number
 from synthgate.uncertainty.components import budget_with
 from synthgate.uncertainty.coverage import (
     SampledEstimate,
-    banded,
     coverage_factor,
     expanded,
     spread,
+    with_quantile_band,
 )
 from synthgate.uncertainty.estimate import Component, ErrorBudget
-from synthgate.uncertainty.resampling import Design, Indices, plain_resamples
-from synthgate.uncertainty.rows import Measure, Rows, Statistic
+from synthgate.uncertainty.resampling import Indices, SamplingDesign, plain_resamples
+from synthgate.uncertainty.rows import RowStatistic, Statistic, UserTable
 from synthgate.uncertainty.weights import checked_weights, effective_size
 
 Band = Literal["percentile", "bca"]
 
 FORMAT_VERSION = 1
-_JACKKNIFE_GROUPS = 200
+_JACKKNIFE_GROUPS = 200  # A round number, not tuned.
 _REDUCTIONS = (np.mean, np.median, np.sum, np.std, np.var)
 
 
@@ -64,18 +64,18 @@ def bootstrap_metrics(
         if Path(save).suffix != ".npz":
             raise InputError(f"Cannot save resamples as {save}; name a file that ends in .npz.")
         check_output(save, force=force, inputs=[ds_syn])
-    rows = Rows.of(ds_syn)
+    rows = UserTable.of(ds_syn)
     if weights is not None:
         weights = checked_weights(rows.column(weights, "weights"), len(rows))
     length = block_length(rows.numbers()) if block == "auto" else 1 if block is None else block
-    design = Design(
+    design = SamplingDesign(
         len(rows),
         rows.codes(strata, "strata"),
         rows.codes(clusters, "clusters"),
         whole_number(length, "block", 1),
     )
-    measures = [Measure(name, statistic, rows, weights) for name, statistic in metrics.items()]
-    values = [_observed(measure) for measure in measures]
+    measures = [RowStatistic(name, statistic, rows, weights) for name, statistic in metrics.items()]
+    values = [measure.of_all_rows() for measure in measures]
     n_eff = float(design.units)
     if weights is not None:
         n_eff = effective_size(np.bincount(design.unit_of_row, weights).astype(float))
@@ -112,8 +112,10 @@ def bootstrap_metrics(
         )
         ends = [-z, z]
         if band == "bca" and source.value:
-            ends = _corrected(ends, measure, design, value, samples)
-        results[measure.name] = banded(symmetric, samples, [NormalDist().cdf(end) for end in ends])
+            ends = _bca_ends(ends, measure, design, value, samples)
+        results[measure.name] = with_quantile_band(
+            symmetric, samples, [NormalDist().cdf(end) for end in ends]
+        )
     if save is not None:
         with written_whole(save, force=force, confidential=True) as draft:
             _save(draft, results, details, design.resamples(count, np.random.default_rng(seed)))
@@ -128,16 +130,6 @@ def _check_options(metrics: Any, band: str, coverage: float) -> None:
     coverage_factor(coverage)
 
 
-def _observed(measure: Measure) -> float:
-    value = measure.of_all_rows()
-    if not math.isfinite(value):
-        raise InputError(
-            f"{measure.name} is {'NaN' if math.isnan(value) else value} on the rows given; "
-            "remove any NaN from them, or make the function allow for it."
-        )
-    return value
-
-
 def _require_finite(name: str, samples: Floats) -> None:
     if failed := np.count_nonzero(~np.isfinite(samples)):
         raise InputError(
@@ -146,11 +138,13 @@ def _require_finite(name: str, samples: Floats) -> None:
         )
 
 
-def _replicates(measures: list[Measure], design: Design, count: int, seed: int) -> Floats:
+def _replicates(
+    measures: list[RowStatistic], design: SamplingDesign, count: int, seed: int
+) -> Floats:
     """One row of `count` values per measure, all from the same resamples."""
     table, weighted = measures[0].rows.table, measures[0].weights is not None
     if design.scheme == "plain" and not weighted and type(table) is np.ndarray:
-        return np.array([_on_array(measure, table, count, seed) for measure in measures])
+        return np.array([_replicates_of_array(measure, table, count, seed) for measure in measures])
     offsets = np.random.default_rng([seed, 1]).random(count)
     resamples = design.resamples(count, np.random.default_rng(seed))
     return np.array(
@@ -161,7 +155,7 @@ def _replicates(measures: list[Measure], design: Design, count: int, seed: int) 
     ).T
 
 
-def _on_array(measure: Measure, array: Any, count: int, seed: int) -> list[float]:
+def _replicates_of_array(measure: RowStatistic, array: Any, count: int, seed: int) -> list[float]:
     """The same resamples as the general path, gathered in batches and without row numbers."""
     statistic = measure.statistic
     values: list[float] = []
@@ -173,8 +167,8 @@ def _on_array(measure: Measure, array: Any, count: int, seed: int) -> list[float
     return values
 
 
-def _corrected(
-    ends: list[float], measure: Measure, design: Design, value: float, samples: Floats
+def _bca_ends(
+    ends: list[float], measure: RowStatistic, design: SamplingDesign, value: float, samples: Floats
 ) -> list[float]:
     """Normal scores of the band's ends, moved for bias and skew (Efron 1987, BCa)."""
     below = float(np.mean(samples < value) + np.mean(samples == value) / 2)

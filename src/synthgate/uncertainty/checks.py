@@ -1,4 +1,4 @@
-"""Refusing numbers that would make an uncertainty meaningless, by naming the entry at fault."""
+"""Checks of the numbers that a caller passes. A refusal names the entry at fault."""
 
 from typing import Any
 
@@ -6,9 +6,6 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-
-# Correlations typed or stored to six decimals can miss symmetry or definiteness by this much.
-_ROUNDING = 1e-6
 
 
 def float_array(values: Any, name: str) -> Floats:
@@ -46,42 +43,6 @@ def one_number(result: Any, name: str) -> float:
     if array.size != 1:
         raise InputError(f"{name} returned {array.size} numbers; it must return one.")
     return array.item()
-
-
-def split_covariance(cov: Any, size: int, name: str) -> tuple[Floats, Floats]:
-    """Standard uncertainties and correlations, from a covariance matrix or a vector of variances.
-
-    Definiteness is judged on the correlations, so that inputs of any scale count alike.
-    """
-    matrix = np.atleast_1d(finite_array(cov, name))
-    if matrix.shape == (size,):
-        matrix = np.diag(matrix)
-    if matrix.shape != (size, size):
-        raise InputError(
-            f"{name} has shape {matrix.shape}; {size} inputs need a {size} × {size} covariance."
-        )
-    refusal = f"The covariance {name} is not positive semi-definite"
-    variances = matrix.diagonal()
-    if (variances < 0).any():
-        place = variances.argmin()
-        raise InputError(f"{refusal}: the variance [{place}, {place}] is {variances[place]:g}.")
-    u = np.sqrt(variances)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        correlation = np.where(matrix == 0, 0.0, matrix / u / u[:, None])
-    np.fill_diagonal(correlation, 1.0)
-    for row, column in np.argwhere(np.abs(correlation) > 1 + _ROUNDING)[:1]:
-        raise InputError(
-            f"{refusal}: [{row}, {column}] means a correlation of {correlation[row, column]:g}."
-        )
-    for row, column in np.argwhere(np.abs(correlation - correlation.T) > _ROUNDING)[:1]:
-        raise InputError(
-            f"The covariance {name} is not symmetric: [{row}, {column}] is "
-            f"{matrix[row, column]:g} but [{column}, {row}] is {matrix[column, row]:g}."
-        )
-    lowest = np.linalg.eigvalsh(correlation)[0]
-    if lowest < -_ROUNDING * size:
-        raise InputError(f"{refusal}: its correlations have the eigenvalue {lowest:.3g}.")
-    return u, correlation
 
 
 def _refuse_first(faulty: Any, array: Floats, name: str, remedy: str) -> None:

@@ -39,13 +39,6 @@ def coverage_factor(coverage: float = 0.95, dof: float = math.inf) -> float:
     return float(stdtrit(max(math.floor(dof + 1e-9), 1), level))
 
 
-def effective_dof(variances: ArrayLike, dofs: ArrayLike) -> float:
-    """The Welch-Satterthwaite degrees of freedom of a sum of independent variances (GUM G.2b)."""
-    parts = np.asarray(variances, dtype=float)
-    inverse = float(np.sum((parts / parts.sum()) ** 2 / dofs)) if parts.any() else 0.0
-    return 1 / inverse if inverse else math.inf
-
-
 def expanded(
     value: float,
     budget: ErrorBudget,
@@ -61,7 +54,7 @@ def expanded(
     return Estimate(value, u, k, k * u, interval, value, method, budget, coverage=coverage, **rest)
 
 
-def banded(
+def with_quantile_band(
     symmetric: Estimate, samples: Floats, levels: ArrayLike, raw: float | None = None
 ) -> SampledEstimate:
     """The estimate with the quantiles `levels` of `samples` as its interval (S40E-7, S40E-8)."""

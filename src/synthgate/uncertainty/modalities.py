@@ -1,4 +1,4 @@
-"""One figure for several modalities, which one broken modality cannot drag away."""
+"""The median of means: one figure for several modalities, robust to one that is broken."""
 
 import math
 from collections.abc import Mapping

@@ -10,7 +10,7 @@ from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.uncertainty.checks import finite_array, one_number, whole_number
 from synthgate.uncertainty.components import budget_with
-from synthgate.uncertainty.coverage import SampledEstimate, banded, expanded, spread
+from synthgate.uncertainty.coverage import SampledEstimate, expanded, spread, with_quantile_band
 from synthgate.uncertainty.estimate import Component, ErrorBudget
 
 Formula = Callable[[Any], Any]
@@ -33,12 +33,12 @@ def posterior_pushforward(
     """
     count = whole_number(S, "S", 2)
     rng = np.random.default_rng(whole_number(seed, "seed", 0))
-    draws = np.atleast_1d(finite_array(_drawn(posterior, count, rng), "draws"))
+    draws = np.atleast_1d(finite_array(_draws_of(posterior, count, rng), "draws"))
     if len(draws) < 2:
         raise InputError("One draw cannot show a spread; give one draw a row, and at least two.")
     if len(draws) > count:
         draws = draws[rng.choice(len(draws), count, replace=False)]
-    return pushed_forward(
+    return push_forward(
         draws.reshape(len(draws), -1),
         g or only_entry,
         coverage=coverage,
@@ -48,7 +48,7 @@ def posterior_pushforward(
     )
 
 
-def pushed_forward(
+def push_forward(
     draws: Floats,
     g: Formula,
     *,
@@ -59,7 +59,7 @@ def pushed_forward(
     raw: float | None = None,
 ) -> SampledEstimate:
     """The distribution of g over rows of `draws`; it may be undefined on a negligible share."""
-    results = applied(g, draws)
+    results = values_at(g, draws)
     finite = np.isfinite(results)
     samples, undefined = results[finite], int((~finite).sum())
     tail = (1 - coverage) / 2
@@ -81,17 +81,17 @@ def pushed_forward(
         unit=unit,
         details=details,
     )
-    return banded(symmetric, samples, [tail, 1 - tail], raw)
+    return with_quantile_band(symmetric, samples, [tail, 1 - tail], raw)
 
 
-def applied(g: Formula, points: Floats) -> Floats:
+def values_at(g: Formula, points: Floats) -> Floats:
     """g of each row, NaN outside its domain."""
     with np.errstate(all="ignore"):
-        return np.array([_attempt(g, point) for point in points.copy()])
+        return np.array([_value_or_nan(g, point) for point in points.copy()])
 
 
 def value_at(g: Formula, point: Floats) -> float:
-    return float(applied(g, point[None])[0])
+    return float(values_at(g, point[None])[0])
 
 
 def only_entry(vector: Any) -> Any:
@@ -101,7 +101,7 @@ def only_entry(vector: Any) -> Any:
     return vector[0]
 
 
-def _attempt(g: Formula, point: Floats) -> float:
+def _value_or_nan(g: Formula, point: Floats) -> float:
     try:
         result = g(point)
     except ArithmeticError:
@@ -114,7 +114,7 @@ def _attempt(g: Formula, point: Floats) -> float:
     return one_number(result, "g")
 
 
-def _drawn(posterior: Any, count: int, rng: np.random.Generator) -> Any:
+def _draws_of(posterior: Any, count: int, rng: np.random.Generator) -> Any:
     if hasattr(posterior, "rvs"):
         return posterior.rvs(size=count, random_state=rng)
     if hasattr(posterior, "icdf"):

@@ -10,11 +10,10 @@ from synthgate.data.measurement_units import check_dim, conversion
 from synthgate.errors import InputError, suggestion
 from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
 from synthgate.uncertainty.checks import finite_array, float_array, whole_number
-from synthgate.uncertainty.delta import propagate_linearly
+from synthgate.uncertainty.delta import Inputs, propagate_linearly
 from synthgate.uncertainty.estimate import Estimate
-from synthgate.uncertainty.inputs import Inputs
 from synthgate.uncertainty.posterior import Formula, only_entry, posterior_pushforward
-from synthgate.uncertainty.rows import Rows
+from synthgate.uncertainty.rows import UserTable
 
 _TAGS = {
     "delta": "analytic",
@@ -65,9 +64,11 @@ def propagate_uncertainty(
     tag = _TAGS[method]
     if g is not None and not callable(g):
         raise InputError(f"g must be a function of one vector, not {type(g).__name__}.")
-    resampling = _given(weights=weights, strata=strata, clusters=clusters, block=block, band=band)
+    resampling = _without_none(
+        weights=weights, strata=strata, clusters=clusters, block=block, band=band
+    )
     for owner, options in (
-        ("delta", _given(cov=cov, u=u, dof=dof, units=units)),
+        ("delta", _without_none(cov=cov, u=u, dof=dof, units=units)),
         ("bootstrap", resampling),
     ):
         if options and tag != _TAGS[owner]:
@@ -86,12 +87,12 @@ def propagate_uncertainty(
     inputs = Inputs.of(x, cov, u, dof)
     if units is None:
         return propagate_linearly(inputs, g or only_entry, S=S, **common)
-    return _with_units(inputs, g or only_entry, units, unit, common | {"S": S})
+    return _propagate_with_units(inputs, g or only_entry, units, unit, common | {"S": S})
 
 
 def _rows(x: Any, g: Formula | None) -> Any:
     """A table as it is, and anything else as an array, since g takes a vector."""
-    rows = Rows.of(x)
+    rows = UserTable.of(x)
     if rows.is_table:
         if g is None:
             raise InputError("x is a table; give g, the statistic of its rows.")
@@ -102,7 +103,7 @@ def _rows(x: Any, g: Formula | None) -> Any:
     return array if g is not None else float_array(array, "x")
 
 
-def _with_units(
+def _propagate_with_units(
     inputs: Inputs, g: Formula, units: Sequence[str], unit: str | None, options: dict[str, Any]
 ) -> Estimate:
     """P40E-5: check the formula's dimensions first, and log the conversion of its result."""
@@ -115,5 +116,5 @@ def _with_units(
     return replace(estimate, details=estimate.details | log)
 
 
-def _given(**options: Any) -> dict[str, Any]:
+def _without_none(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}

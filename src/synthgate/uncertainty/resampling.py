@@ -14,11 +14,11 @@ from synthgate.errors import InputError
 
 Indices = NDArray[np.intp]
 
-_BATCH_CELLS = 1 << 16
+_BATCH_CELLS = 1 << 16  # A round number, not tuned.
 
 
 @dataclass(frozen=True)
-class Design:
+class SamplingDesign:
     """How the rows were sampled. Strata and clusters are codes from 0, one per row."""
 
     rows: int
@@ -82,9 +82,9 @@ class Design:
         stratum_of_unit = np.zeros(self.units, dtype=np.intp)
         if self.strata is not None:
             stratum_of_unit[self.unit_of_row] = self.strata
-        units, first_unit, peers = _grouped(stratum_of_unit)
+        units, first_unit, peers = _sort_by_group(stratum_of_unit)
         first_peer, peers = first_unit[stratum_of_unit], peers[stratum_of_unit]
-        rows, first_row, sizes = _grouped(self.unit_of_row)
+        rows, first_row, sizes = _sort_by_group(self.unit_of_row)
         for _ in range(count):
             chosen = units[first_peer + (rng.random(self.units) * peers).astype(np.intp)]
             if self.clusters is None:
@@ -125,7 +125,7 @@ def in_proportion(weights: NDArray[np.float64], offset: float) -> Indices:
     return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))
 
 
-def _grouped(codes: Indices) -> tuple[Indices, Indices, Indices]:
+def _sort_by_group(codes: Indices) -> tuple[Indices, Indices, Indices]:
     """Members in order of their group, and each group's first place and size."""
     sizes = np.bincount(codes)
     return np.argsort(codes, kind="stable"), sizes.cumsum() - sizes, sizes

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import with_safe_names
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
@@ -22,11 +23,11 @@ Statistic = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Rows:
+class UserTable:
     table: Any
 
     @classmethod
-    def of(cls, table: Any) -> "Rows":
+    def of(cls, table: Any) -> "UserTable":
         if isinstance(table, str | os.PathLike | pl.LazyFrame):
             table = read_table(table)
         elif not isinstance(table, pl.DataFrame | pl.Series) and not hasattr(table, "take"):
@@ -66,7 +67,7 @@ class Rows:
         """Labels as codes from 0, with a missing label as a group of its own."""
         if given is None:
             return None
-        labels = pl.Series(self.column(given, role), strict=False)
+        labels = pl.Series(role, self.column(given, role), strict=False)
         if len(labels) != len(self):
             raise InputError(
                 f"There are {len(labels)} labels in {role} for {len(self)} rows; give one per row."
@@ -80,7 +81,7 @@ class Rows:
             return float_array(self.table, "The series")
         columns = [
             to_numbers(column)
-            for column in read_table(self.table)
+            for column in with_safe_names(read_table(self.table))
             if is_ordered(column) or column.dtype == pl.Boolean
         ]
         if not columns:
@@ -89,12 +90,12 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Measure:
+class RowStatistic:
     """A user's statistic of chosen rows, with their weights if there are any."""
 
     name: str
     statistic: Statistic
-    rows: Rows
+    rows: UserTable
     weights: Floats | None
 
     def __call__(self, chosen: Indices, offset: float = 0.5) -> float:
@@ -104,21 +105,30 @@ class Measure:
         weights = self.weights[chosen]
         if not weights.any():
             return math.nan
-        if self._weighted:
-            return one_number(self._weighted(self.rows.take(chosen), weights=weights), self.name)
+        if self._weighted_form:
+            return one_number(
+                self._weighted_form(self.rows.take(chosen), weights=weights), self.name
+            )
         repeated = chosen[in_proportion(weights, offset)]
         return one_number(self.statistic(self.rows.take(repeated)), self.name)
 
     def of_all_rows(self) -> float:
         everything = np.arange(len(self.rows))
-        if self.weights is None or self._weighted:
-            return self(everything)
-        # Averaging over where the repetition starts takes out its rounding.
-        values = np.array([self(everything, offset) for offset in (np.arange(256) + 0.5) / 256])
-        return float(values[0] + np.mean(values - values[0]))
+        if self.weights is None or self._weighted_form:
+            value = self(everything)
+        else:
+            # Averaging over where the repetition starts takes out its rounding.
+            values = np.array([self(everything, start) for start in (np.arange(256) + 0.5) / 256])
+            value = float(values[0] + np.mean(values - values[0]))
+        if not math.isfinite(value):
+            raise InputError(
+                f"{self.name} is {'NaN' if math.isnan(value) else value} on the rows given; "
+                "remove any NaN from them, or make the function allow for it."
+            )
+        return value
 
     @cached_property
-    def _weighted(self) -> Statistic | None:
+    def _weighted_form(self) -> Statistic | None:
         """The form of the statistic that takes weights, if it has one."""
         if self.statistic is np.mean and np.ndim(self.rows.table) == 1:
             return np.average

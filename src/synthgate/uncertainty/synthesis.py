@@ -8,17 +8,11 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError, suggestion
-from synthgate.uncertainty.checks import (
-    finite_array,
-    non_negative_array,
-    one_number,
-    split_covariance,
-)
+from synthgate.uncertainty.checks import finite_array, non_negative_array, one_number
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.coverage import expanded
-from synthgate.uncertainty.delta import propagate_linearly
+from synthgate.uncertainty.delta import Inputs, propagate_linearly, split_covariance
 from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
-from synthgate.uncertainty.inputs import Inputs
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
 _REPORT_KEYS = (
@@ -57,10 +51,14 @@ def propagate_uncertainty_synth(
     metrics = report_in.get("metrics_raw")
     if not isinstance(metrics, Mapping) or not metrics:
         raise InputError("report_in needs metrics_raw, a mapping from names to metrics.")
-    return {name: _propagated(name, each, report_in, coverage) for name, each in metrics.items()}
+    return {
+        name: _propagate_metric(name, each, report_in, coverage) for name, each in metrics.items()
+    }
 
 
-def _propagated(name: str, given: Any, report: Mapping[str, Any], coverage: float) -> Estimate:
+def _propagate_metric(
+    name: str, given: Any, report: Mapping[str, Any], coverage: float
+) -> Estimate:
     metric = given if isinstance(given, Mapping) else {"g" if callable(given) else "value": given}
     _check_keys(metric, _METRIC_KEYS, f"The metric {name!r}")
     estimate = _starting_estimate(name, metric, report, coverage)
@@ -74,20 +72,20 @@ def _propagated(name: str, given: Any, report: Mapping[str, Any], coverage: floa
                 "to that; give 0 if it has none."
             )
         slopes = np.atleast_1d(finite_array(metric[sensitivity], sensitivity)).ravel()
-        u = _through(slopes, source, report[source])
+        u = _linear_uncertainty(slopes, source, report[source])
         details = {"equation": equation, sensitivity: slopes.tolist()}
         sources[component] = Component("analytic", u, details)
     if not sources and all(part.value is None for _, part in estimate.err_budget.items()):
         raise InputError(f"The metric {name!r} has no source of uncertainty; give at least one.")
 
     correlation = _correlations(report.get("correlations") or {})
-    for component, source_of_doubt in sources.items():
+    for component, added in sources.items():
         held = np.array([part.value or 0.0 for _, part in estimate.err_budget.items()])
         place = COMPONENTS.index(component)
         if held[place]:
             raise InputError(f"The metric {name!r} already has u_{component}; do not add it twice.")
-        covariance = float((source_of_doubt.value or 0.0) * correlation[place] @ held)
-        estimate = with_component(estimate, component, source_of_doubt, covariance=covariance)
+        covariance = float((added.value or 0.0) * correlation[place] @ held)
+        estimate = with_component(estimate, component, added, covariance=covariance)
     if isinstance(metric.get("value"), Estimate) or estimate.method != "analytic":
         return estimate
     n_eff = estimate.err_budget.sampling.details.get("n_eff")
@@ -120,26 +118,26 @@ def _stated_components(name: str, metric: Mapping[str, Any]) -> dict[str, Compon
     if "variance" in metric:
         if "weights" in metric:
             n_eff = evaluate_weight_effective(metric["weights"]).n_eff_weights
-        elif not (n_eff := _amount(metric.get("n_eff", 0), "n_eff")):
+        elif not (n_eff := _non_negative(metric.get("n_eff", 0), "n_eff")):
             raise InputError(f"The metric {name!r} has a variance, so it needs n_eff or weights.")
-        u = math.sqrt(_amount(metric["variance"], "variance") / n_eff)
+        u = math.sqrt(_non_negative(metric["variance"], "variance") / n_eff)
         stated["sampling"] = Component("analytic", u, {"equation": "S40E-3", "n_eff": n_eff})
     if "u_eval" in metric:
-        u = _amount(metric["u_eval"], "u_eval")
+        u = _non_negative(metric["u_eval"], "u_eval")
         stated["eval"] = Component("analytic", u, {"source": "stated"})
     return stated
 
 
-def _through(slopes: Floats, source: str, given: Any) -> float:
+def _linear_uncertainty(slopes: Floats, source: str, given: Any) -> float:
     """√(J·Σ·Jᵀ). One number for Σ is the variance of every input."""
     if not slopes.any():
         return 0.0
     cov = finite_array(_covariance(source, given), source)
     if not cov.ndim:
-        return math.sqrt(_amount(cov, source)) * math.hypot(*slopes)
+        return math.sqrt(_non_negative(cov, source)) * math.hypot(*slopes)
     if cov.shape == slopes.shape:
         return math.hypot(*slopes * np.sqrt(non_negative_array(cov, source)))
-    return Inputs.of(slopes, cov, names=("J", source)).combined(slopes)[0]
+    return Inputs.of(slopes, cov, names=("J", source)).combined_uncertainty(slopes)[0]
 
 
 def _covariance(source: str, given: Any) -> Any:
@@ -154,10 +152,10 @@ def _covariance(source: str, given: Any) -> Any:
         raise InputError("dp_config needs Sigma_dp or sigma_dp; see dp_accounting_and_variance.")
     if source == "align_info":
         if field("u_T_arr") is not None:
-            return _amount(field("u_T_arr"), "u_T_arr") ** 2
+            return _non_negative(field("u_T_arr"), "u_T_arr") ** 2
         if field("u_jitter") is None or field("delta_form") is None:
             raise InputError("align_info needs u_T_arr, or u_jitter and delta_form.")
-        jitter, delta_form = (_amount(field(key), key) for key in ("u_jitter", "delta_form"))
+        jitter, delta_form = (_non_negative(field(key), key) for key in ("u_jitter", "delta_form"))
         return jitter**2 + delta_form**2 / 3
     return given
 
@@ -172,7 +170,7 @@ def _correlations(stated: Mapping[tuple[str, str], float]) -> Floats:
     return split_covariance(matrix, len(matrix), "correlations")[1]
 
 
-def _amount(value: Any, name: str) -> float:
+def _non_negative(value: Any, name: str) -> float:
     return one_number(non_negative_array(value, name), name)
 
 

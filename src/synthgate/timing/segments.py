@@ -1,6 +1,6 @@
 """A line through a clock's drift, with its steps and outliers kept out.
 
-The model is drift = level[era] + skew·tau + noise: a step starts a new era, and all eras share
+The model is drift = level[segment] + skew·tau + noise: a step starts a new segment, and all share
 one skew. Jumps cut the pairs into pieces, and pieces at one level are joined again.
 """
 
@@ -15,14 +15,16 @@ from synthgate.data.types import Floats
 Labels = NDArray[np.intp]
 
 OUTLIER = -1
+# Round numbers, not tuned. benchmarks.timing measures the coverage of the fits that follow.
 _SIGMAS = 6.0
 _FEWEST_TO_SEARCH = 8
-_SHORTEST_ERA = 4
+_SHORTEST_SEGMENT = 4
 _SIGMA_PER_MEDIAN = 1.4826
+"""1/Φ⁻¹(3/4), for normal noise."""
 
 
 @dataclass(frozen=True)
-class Line:
+class DriftLine:
     """Least squares with one slope, and an intercept for each group of pairs."""
 
     slope: float
@@ -34,7 +36,7 @@ class Line:
     residuals: Floats
 
     @classmethod
-    def fit(cls, tau: Floats, drift: Floats, groups: Labels) -> "Line":
+    def fit(cls, tau: Floats, drift: Floats, groups: Labels) -> "DriftLine":
         sizes = np.bincount(groups)
         centres, means = np.bincount(groups, tau) / sizes, np.bincount(groups, drift) / sizes
         x, y = tau - centres[groups], drift - means[groups]
@@ -67,22 +69,22 @@ class Line:
         return 1 / self.sizes[one] + 1 / self.sizes[other] + apart**2 / (self.spread or math.inf)
 
 
-def find_eras(tau: Floats, drift: Floats, resolution: float) -> Labels:
-    """Each pair's era, from 0, or OUTLIER. `tau` is sorted."""
+def find_segments(tau: Floats, drift: Floats, resolution: float) -> Labels:
+    """Each pair's segment, from 0, or OUTLIER. `tau` is sorted."""
     whole = np.zeros(tau.size, np.intp)
     if tau.size < _FEWEST_TO_SEARCH:
         return whole
-    pieces = _pieces(tau, drift, resolution)
-    eras = _joined(Line.fit(tau, drift, pieces), resolution)[pieces]
-    if np.mean(eras == OUTLIER) > 0.5:
+    pieces = _cut_at_jumps(tau, drift, resolution)
+    segments = _segments_of_pieces(DriftLine.fit(tau, drift, pieces), resolution)[pieces]
+    if np.mean(segments == OUTLIER) > 0.5:
         return whole
     # A few pairs before the first step are a bad start, not the clock's true offset.
-    if eras.max() > 0 and np.mean(eras == 0) < 0.05:
-        return np.maximum(eras - 1, OUTLIER)
-    return eras
+    if segments.max() > 0 and np.mean(segments == 0) < 0.05:
+        return np.maximum(segments - 1, OUTLIER)
+    return segments
 
 
-def _pieces(tau: Floats, drift: Floats, resolution: float) -> Labels:
+def _cut_at_jumps(tau: Floats, drift: Floats, resolution: float) -> Labels:
     """Cut wherever the mean of the next 1, 4, 16, ... pairs jumps from that of the last."""
     ticked = np.diff(tau) > 0
     slope = np.median(np.diff(drift)[ticked] / np.diff(tau)[ticked])
@@ -91,27 +93,27 @@ def _pieces(tau: Floats, drift: Floats, resolution: float) -> Labels:
     cuts = np.r_[False, jumps > max(_SIGMAS * sigma, 2 * resolution)]
     width = 4
     while 8 * width <= tau.size:
-        residuals = Line.fit(tau, drift, np.cumsum(cuts)).residuals
+        residuals = DriftLine.fit(tau, drift, np.cumsum(cuts)).residuals
         sums = np.r_[0.0, np.cumsum(residuals)]
         contrast = (sums[2 * width :] - 2 * sums[width:-width] + sums[: -2 * width]) / width
         contrast = np.abs(contrast - np.median(contrast))
         noise = max(_SIGMA_PER_MEDIAN * np.median(contrast), sigma / math.sqrt(width))
         high = np.flatnonzero(contrast > max(_SIGMAS * noise, 2 * resolution))
-        for run in runs(high):
+        for run in consecutive_runs(high):
             cuts[run[contrast[run].argmax()] + width] = True
         width *= 2
     return np.cumsum(cuts)
 
 
-def _joined(line: Line, resolution: float) -> Labels:
-    """Each piece's era. A piece off the level is an outlier if it is short or the clock returns."""
+def _segments_of_pieces(line: DriftLine, resolution: float) -> Labels:
+    """Each piece's segment. One off the level is an outlier if it is short or the clock returns."""
     noise = line.variance * line.dependence
-    eras = np.full(line.sizes.size, OUTLIER)
+    segments = np.full(line.sizes.size, OUTLIER)
     firsts = np.r_[0, np.cumsum(line.sizes)]
-    (long,) = np.nonzero(line.sizes >= _SHORTEST_ERA)
-    era, anchor, start = 0, long[0] if long.size else 0, 0
+    (long,) = np.nonzero(line.sizes >= _SHORTEST_SEGMENT)
+    segment, anchor, start = 0, long[0] if long.size else 0, 0
     while True:
-        rest = np.arange(start, eras.size)
+        rest = np.arange(start, segments.size)
         slack = np.maximum(
             _SIGMAS * np.sqrt(noise * line.gap_variance(rest, anchor)), 2 * resolution
         )
@@ -119,15 +121,15 @@ def _joined(line: Line, resolution: float) -> Labels:
         # A return after a quarter of the record is a second step, not the end of a run.
         away = firsts[level[1:]] - firsts[level[:-1] + 1]
         level = level[np.r_[True, np.cumsum(4 * away > firsts[-1]) == 0] | (level <= anchor)]
-        eras[level] = era
+        segments[level] = segment
         start = level[-1] + 1
         later = np.searchsorted(long, start)
         if later == long.size:
-            return eras
-        era, anchor = era + 1, long[later]
+            return segments
+        segment, anchor = segment + 1, long[later]
 
 
-def runs(positions: Labels) -> list[Labels]:
+def consecutive_runs(positions: Labels) -> list[Labels]:
     """Rising positions, split wherever they skip one."""
     breaks = np.flatnonzero(np.diff(positions) > 1) + 1
     return np.split(positions, breaks) if positions.size else []
