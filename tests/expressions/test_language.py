@@ -257,3 +257,11 @@ def test_any_text_is_either_refused_or_usable():
         assert is_true(node, TABLE, TYPES).shape == (TABLE.height,), text
         assert all(set(box) <= set(TYPES) for box in covering(matching(node, TYPES))), text
     assert usable > 200
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_a_name_like_a_pattern_is_a_column_in_double_quotes_and_a_named_value(name):
+    assert parse_condition(f'"{name}" is null', TYPES) == parse_condition(
+        f"`{name}` is null", TYPES
+    )
+    assert judge(f"`{name}` > 1", {name: 2.0, "a": 0.0}) is True

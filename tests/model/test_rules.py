@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.data.schema import Table
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
 from synthgate.model.fitting import check_plan
 from synthgate.model.model import load_model
-from synthgate.rules.ruleset import count_violations
+from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.spec import load_spec
 from tests.generators.fitted import curator_of, fit
 
@@ -268,3 +269,20 @@ def test_events_stay_in_order_under_rules_and_across_batches():
         assert rows["size"].min() == (8 if where else 3)
     span = model.draw(1000, rng).frame["at"]
     assert (span.max() - span.min()) / timedelta(30) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("declared", "values"),
+    [
+        ({"bounds": [0, 60]}, [timedelta(seconds=s) for s in (0, 60, 61, -1)]),
+        ({"levels": [f"code {n}" for n in range(4_000)]}, ["code 0", "code 3999", "code 2x", "z"]),
+        ({"levels": list(range(0, 20_000, 2))}, [0, 10_000, 9_999, -2]),
+    ],
+    ids=["duration", "many texts", "many numbers"],
+)
+def test_values_outside_a_domain_are_counted_whatever_its_type_or_size(declared, values):
+    frame = pl.DataFrame({"x": values})
+    types = {"x": type_of(frame["x"].dtype)}
+    table = Table.declared(types, load_spec({"columns": {"x": declared}}))
+    broken = Rules(types, domain_checks(table, ["x"])).broken(frame)
+    assert sum(broken.values()).tolist() == [0, 0, 1, 1]

@@ -14,7 +14,7 @@ def prefixes_of(spec: Spec) -> dict[str, int]:
 def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
     """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""
     return frame.with_columns(
-        frame[name].cast(pl.String).str.head(length).cast(frame[name].dtype, strict=False)
+        pl.col(name).cast(pl.String).str.head(length).cast(frame.schema[name], strict=False)
         for name, length in prefixes.items()
         if name in frame.columns
     )

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from itertools import islice
 
 from synthgate.data.types import Types
@@ -16,14 +17,15 @@ from synthgate.expressions.evaluation import equality_step, is_computed
 from synthgate.expressions.linear import (
     Inequality,
     Linear,
-    exactly,
+    as_fraction,
     linear_form,
-    may_hold,
-    total,
+    may_be_feasible,
+    sum_of,
 )
 from synthgate.expressions.regions import Region, Regions
-from synthgate.expressions.tree import COMPARISONS, Apply, Column, Constant, Node
+from synthgate.expressions.tree import COMPARISONS, Apply, Column, Constant, Node, constants_last
 
+# Round limits on the work, not tuned. Past them an answer is coarser, but still covers every row.
 _MOST_BRANCHES = 64
 _MOST_STEPS = 500
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -66,7 +68,7 @@ def is_possible(formulas: Iterable[Formula]) -> bool:
 def covering(formula: Formula) -> list[Regions]:
     """A few conjunctions of regions that between them hold every row that meets `formula`."""
     found = list(islice(_branches((formula,)), _MOST_BRANCHES + 1))
-    return found if len(found) <= _MOST_BRANCHES else [_expanded({}, [], (formula,))[0] or {}]
+    return found if len(found) <= _MOST_BRANCHES else [_propagate({}, [], (formula,))[0] or {}]
 
 
 def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
@@ -75,8 +77,8 @@ def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
     for _ in range(_MOST_STEPS):
         if not stack:
             return
-        box, inequalities, choices = _expanded(*stack.pop())
-        if box is None or not may_hold(inequalities + _limits(box, inequalities)):
+        box, inequalities, choices = _propagate(*stack.pop())
+        if box is None or not may_be_feasible(inequalities + _bounds(box, inequalities)):
             continue
         if not choices:
             yield box
@@ -86,7 +88,7 @@ def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
     yield from (box for box, _, _ in stack)
 
 
-def _expanded(
+def _propagate(
     start: Regions, known: list[Inequality], formulas: tuple[Formula, ...]
 ) -> tuple[Regions | None, list[Inequality], list[AnyOf]]:
     """Take in all that involves no choice. The box is None if a column has no value left."""
@@ -100,7 +102,7 @@ def _expanded(
         elif isinstance(formula, Inequality):
             inequalities.append(formula)
         else:
-            box[formula.column] = _narrowed(box, formula)
+            box[formula.column] = _intersect(box, formula)
             if regions.is_empty(box[formula.column]):
                 return None, [], []
     still_open = [
@@ -110,20 +112,20 @@ def _expanded(
     return box, inequalities, still_open
 
 
-def _narrowed(box: Regions, within: Within) -> Region:
+def _intersect(box: Regions, within: Within) -> Region:
     so_far = box.get(within.column)
     return regions.intersection(so_far, within.region) if so_far else within.region
 
 
 def _is_ruled_out(box: Regions, formula: Formula) -> bool:
-    return isinstance(formula, Within) and regions.is_empty(_narrowed(box, formula))
+    return isinstance(formula, Within) and regions.is_empty(_intersect(box, formula))
 
 
-def _limits(box: Regions, inequalities: list[Inequality]) -> list[Inequality]:
+def _bounds(box: Regions, inequalities: list[Inequality]) -> list[Inequality]:
     """The ends of the regions of the columns that inequalities relate."""
     related = {name for inequality in inequalities for name in inequality.form.slopes}
     return [
-        Inequality(Linear({name: Fraction(1)}, -exactly(end)).times(sign))
+        Inequality(Linear({name: Fraction(1)}, -as_fraction(end)).times(sign))
         for name, region in box.items()
         if name in related and region.intervals
         for sign, end in ((1, region.intervals[0][0]), (-1, region.intervals[-1][1]))
@@ -147,7 +149,7 @@ def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Form
     subject = node.args[0]
     if node.op == "null" and isinstance(subject, Column):
         return Within(subject.name, regions.NULL if truth else regions.present(types[subject.name]))
-    known = _test(node, types, truth) if node.op in (*COMPARISONS, "in") else None
+    known = _test_formula(node, types, truth) if node.op in (*COMPARISONS, "in") else None
     if known is None:
         return ALWAYS
     formula, columns = known
@@ -156,9 +158,9 @@ def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Form
     return formula
 
 
-def _test(node: Apply, types: Types, truth: bool) -> tuple[Formula, list[str]] | None:
+def _test_formula(node: Apply, types: Types, truth: bool) -> tuple[Formula, list[str]] | None:
     """A comparison or `in` as a formula on present values, with the columns that it reads."""
-    subject, *values = sorted(node.args, key=lambda arg: isinstance(arg, Constant))
+    subject, *values = constants_last(node.args)
     if isinstance(subject, Column) and not types[subject.name].is_ordered:
         listed = [value.value for value in values if isinstance(value, Constant)]
         if node.op not in ("=", "!=", "in") or not listed:
@@ -169,37 +171,38 @@ def _test(node: Apply, types: Types, truth: bool) -> tuple[Formula, list[str]] |
     if len(forms) < len(node.args):
         return None
     op = "=" if node.op == "in" else node.op
-    slack = exactly(equality_step(node, types)) / 2 if is_computed(node) else Fraction(0)
+    slack = as_fraction(equality_step(node, types)) / 2 if is_computed(node) else Fraction(0)
     parts = [
-        _compared(total([forms[0], form.times(-1)]), op if truth else _OPPOSITE[op], slack, types)
+        _comparison_formula(
+            sum_of([forms[0], form.times(-1)]), op if truth else _OPPOSITE[op], slack, types
+        )
         for form in forms[1:]
     ]
     columns = sorted({name for form in forms for name in form.slopes})
-    there = [Within(name, regions.present(types[name])) for name in columns]
-    return _all_of([_any_of(parts) if truth else _all_of(parts), *there]), columns
+    present = [Within(name, regions.present(types[name])) for name in columns]
+    return _all_of([_any_of(parts) if truth else _all_of(parts), *present]), columns
 
 
-def _compared(form: Linear, op: str, slack: Fraction, types: Types) -> Formula:
+def _comparison_formula(form: Linear, op: str, slack: Fraction, types: Types) -> Formula:
     """`form op 0`, where equality allows `slack` either way."""
     if op == "=":
-        sides = (total([form.times(sign), Linear({}, slack)]) for sign in (1, -1))
-        return _all_of([_compared(side, ">=", slack, types) for side in sides])
+        sides = (sum_of([form.times(sign), Linear({}, slack)]) for sign in (1, -1))
+        return _all_of([_comparison_formula(side, ">=", slack, types) for side in sides])
     if op == "!=":
-        return _any_of([_compared(form, side, slack, types) for side in "<>"])
+        return _any_of([_comparison_formula(form, side, slack, types) for side in "<>"])
     inequality = Inequality(form.times(1 if ">" in op else -1), strict="=" not in op)
     if len(form.slopes) != 1:
         return inequality
     ((name, slope),) = inequality.form.slopes.items()
     limit = -inequality.form.constant / slope
-    return Within(name, regions.beyond(limit, types[name], above=slope > 0, strict="=" not in op))
+    return Within(
+        name, regions.half_line(limit, types[name], above=slope > 0, strict="=" not in op)
+    )
 
 
 def _all_of(parts: list[Formula]) -> Formula:
     if same := _on_one_column(parts):
-        region = same[0].region
-        for part in same[1:]:
-            region = regions.intersection(region, part.region)
-        return Within(same[0].column, region)
+        return Within(same[0].column, reduce(regions.intersection, (p.region for p in same)))
     return AllOf(tuple(parts))
 
 

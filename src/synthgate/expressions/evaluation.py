@@ -5,14 +5,15 @@ nanoseconds, are 128-bit integers, so that they compare and add exactly.
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from synthgate.data.types import ColumnType, Types
-from synthgate.expressions.frames import Mask, by_position
+from synthgate.column_names import safe_name
+from synthgate.data.types import TICKS_PER_SECOND, ColumnType, Types
 from synthgate.expressions.tree import (
     COMPARISONS,
     DAY_NS,
@@ -25,14 +26,8 @@ from synthgate.expressions.tree import (
 )
 from synthgate.expressions.typecheck import CALENDAR, parse_condition
 
-_NANOSECONDS_PER_TICK = {"ms": 1_000_000, "us": 1_000, "ns": 1}
-_COMPARE = dict(
-    zip(
-        COMPARISONS,
-        (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
-        strict=True,
-    )
-)
+Mask = NDArray[np.bool_]
+
 # Their arguments are evaluated first, or nesting would double the expression at each level.
 _USING_TWICE = ("=", "!=", "min()", "max()", "round()")
 _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
@@ -45,7 +40,7 @@ _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
     "starts_with()": lambda text, prefix: text.str.starts_with(prefix),
 }
 _KEEPING_WHOLE: dict[str, Callable[..., pl.Expr]] = {
-    "+": lambda *terms: _balanced(operator.add, terms),
+    "+": lambda *terms: _tree_reduce(operator.add, terms),
     "neg": lambda value: 0 - value,
     "%": operator.mod,
     "abs()": lambda value: value.abs(),
@@ -75,8 +70,15 @@ def is_false(node: Node, frame: pl.DataFrame, types: Types) -> Mask:
     return ~values_of(node, frame, types).fill_null(True).to_numpy()
 
 
+def any_of(masks: Iterable[Mask], rows: int) -> Mask:
+    """The rows that any of the masks marks, of which there may be none."""
+    marked: Mask = np.logical_or.reduce([np.zeros(rows, dtype=bool), *masks])
+    return marked
+
+
 def judge(text: str, values: Mapping[str, float | bool | str | None]) -> bool | None:
     """The truth of a condition over named values, or None if a null or NaN leaves it unknown."""
+    values = {safe_name(name): value for name, value in values.items()}
     kinds = {bool: ColumnType("boolean", "Boolean"), str: ColumnType("text")}
     number = ColumnType("float", "Float64")
     types = {name: kinds.get(type(value), number) for name, value in values.items()}
@@ -88,16 +90,15 @@ def judge(text: str, values: Mapping[str, float | bool | str | None]) -> bool | 
 
 def values_of(node: Node, frame: pl.DataFrame, types: Types) -> pl.Series:
     """An expression's value in each row. Times are in nanoseconds."""
-    names = columns_of(node)
-    compiler = _Compiler(types, names, by_position(frame, names))
-    return compiler.evaluated(compiler.compile(node).expr)
+    compiler = _Compiler(types, frame)
+    return compiler.evaluate(compiler.compile(node).expr)
 
 
 def stored_as(values: pl.Series, column_type: ColumnType) -> pl.Series:
     """The result of `values_of` in a column's own type and precision, or null if it cannot be."""
     dtype, value = column_type.dtype, pl.lit(values)
     if dtype.is_temporal():
-        tick, step = _tick(dtype), int(_step(column_type))
+        tick, step = _tick_ns(dtype), int(_step(column_type))
         whole = value.cast(pl.Int128, strict=False)
         value = ((whole + step // 2) // step * (step // tick)).cast(pl.Int64, strict=False)
     elif values.dtype.is_float() and column_type.step:
@@ -107,13 +108,9 @@ def stored_as(values: pl.Series, column_type: ColumnType) -> pl.Series:
 
 def number_line_unit(column_type: ColumnType) -> int:
     """What 1 on a column's number line is worth in an expression."""
-    return (
-        DAY_NS
-        if column_type.kind == "date"
-        else SECOND_NS
-        if column_type.dtype.is_temporal()
-        else 1
-    )
+    if column_type.kind == "date":
+        return DAY_NS
+    return SECOND_NS if column_type.dtype.is_temporal() else 1
 
 
 def is_computed(comparison: Apply) -> bool:
@@ -132,17 +129,19 @@ def equality_step(comparison: Apply, types: Types) -> float:
 def _step(column_type: ColumnType) -> float:
     if not column_type.dtype.is_temporal():
         return column_type.step
-    return max(round(column_type.step * number_line_unit(column_type)), _tick(column_type.dtype))
+    return max(round(column_type.step * number_line_unit(column_type)), _tick_ns(column_type.dtype))
 
 
-def _tick(dtype: pl.DataType) -> int:
+def _tick_ns(dtype: pl.DataType) -> int:
     if isinstance(dtype, pl.Datetime | pl.Duration):
-        return _NANOSECONDS_PER_TICK[dtype.time_unit]
+        return SECOND_NS // TICKS_PER_SECOND[dtype.time_unit]
     return DAY_NS if dtype == pl.Date else 1
 
 
 @dataclass(frozen=True)
-class _Value:
+class _Compiled:
+    """A Polars expression, and whether it is a float or else exact."""
+
     expr: pl.Expr
     is_float: bool = False
 
@@ -153,62 +152,58 @@ class _Value:
 @dataclass(frozen=True)
 class _Compiler:
     types: Types
-    names: list[str]
-    inputs: pl.DataFrame
+    frame: pl.DataFrame
 
-    def evaluated(self, expr: pl.Expr) -> pl.Series:
-        return self.inputs.with_columns(value=expr)["value"]
+    def evaluate(self, expr: pl.Expr) -> pl.Series:
+        return self.frame.with_columns(value=expr)["value"]
 
-    def compile(self, node: Node) -> _Value:
+    def compile(self, node: Node) -> _Compiled:
         if isinstance(node, Column):
             return self._column(node)
         if isinstance(node, Constant):
             dtype = pl.Int128 if type(node.value) is int else None
-            return _Value(pl.lit(node.value, dtype), isinstance(node.value, float))
+            return _Compiled(pl.lit(node.value, dtype), isinstance(node.value, float))
         if node.op in CALENDAR:
-            return _Value(getattr(self._stored(node.args[0]).dt, node.op.removesuffix("()"))())
+            return _Compiled(getattr(pl.col(columns_of(node)).dt, node.op.removesuffix("()"))())
         args = [self.compile(arg) for arg in node.args]
         if node.op in _USING_TWICE:
-            args = [replace(arg, expr=pl.lit(self.evaluated(arg.expr))) for arg in args]
+            args = [replace(arg, expr=pl.lit(self.evaluate(arg.expr))) for arg in args]
         if node.op in _ON_CONDITIONS_OR_TEXT:
-            return _Value(_ON_CONDITIONS_OR_TEXT[node.op](*(arg.expr for arg in args)))
+            return _Compiled(_ON_CONDITIONS_OR_TEXT[node.op](*(arg.expr for arg in args)))
         if node.op == "in":
-            return _Value(_is_in(args[0], [item.value for item in node.args[1:]]))  # type: ignore[union-attr]
+            return _Compiled(_is_in(args[0], [item.value for item in node.args[1:]]))  # type: ignore[union-attr]
         if node.op in COMPARISONS:
-            return _Value(self._comparison(node, *args))
+            return _Compiled(self._comparison(node, *args))
         is_float = node.op in _ON_FLOATS or any(arg.is_float for arg in args)
         result = (_KEEPING_WHOLE | _ON_FLOATS)[node.op](*(arg.number(is_float) for arg in args))
         # Division by zero and the like give null.
-        return _Value(_finite(result) if is_float else result, is_float)
+        return _Compiled(_finite_or_null(result) if is_float else result, is_float)
 
-    def _stored(self, node: Node) -> pl.Expr:
-        return pl.col(str(self.names.index(node.name)))  # type: ignore[union-attr]
-
-    def _column(self, node: Column) -> _Value:
-        stored, values = self.types[node.name], self._stored(node)
+    def _column(self, node: Column) -> _Compiled:
+        stored, values = self.types[node.name], pl.col(node.name)
         if stored.dtype.is_temporal():
-            return _Value(values.to_physical().cast(pl.Int128) * _tick(stored.dtype))
+            return _Compiled(values.to_physical().cast(pl.Int128) * _tick_ns(stored.dtype))
         if stored.kind == "integer":
-            return _Value(values.cast(pl.Int128))
+            return _Compiled(values.cast(pl.Int128))
         if not stored.is_ordered:
-            return _Value(values.cast(stored.dtype))
+            return _Compiled(values.cast(stored.dtype))
         # Through text, a Float32 or decimal 2.1 becomes the same Float64 as the constant 2.1.
         exact = values if stored.dtype == pl.Float64 else values.cast(pl.String)
-        return _Value(exact.cast(pl.Float64).fill_nan(None), True)
+        return _Compiled(exact.cast(pl.Float64).fill_nan(None), True)
 
-    def _comparison(self, node: Apply, left: _Value, right: _Value) -> pl.Expr:
+    def _comparison(self, node: Apply, left: _Compiled, right: _Compiled) -> pl.Expr:
         if not (left.is_float or right.is_float):
-            return _COMPARE[node.op](left.expr, right.expr)
+            return COMPARISONS[node.op](left.expr, right.expr)
         a, b = left.number(True), right.number(True)
         if node.op not in ("=", "!=") or not is_computed(node):
-            return _COMPARE[node.op](a, b)
+            return COMPARISONS[node.op](a, b)
         is_single = any(self.types[name].dtype == pl.Float32 for name in columns_of(node))
         rounding = (1e-6 if is_single else 1e-12) * (a.abs() + 1)
         close = (a - b).abs() <= equality_step(node, self.types) / 2 + rounding
         return close if node.op == "=" else ~close
 
 
-def _is_in(value: _Value, items: list[bool | int | float | str]) -> pl.Expr:
+def _is_in(value: _Compiled, items: list[bool | int | float | str]) -> pl.Expr:
     if isinstance(items[0], bool | str):
         return value.expr.is_in(items)
     if value.is_float:
@@ -217,13 +212,15 @@ def _is_in(value: _Value, items: list[bool | int | float | str]) -> pl.Expr:
     return value.number(False).is_in(whole.implode())
 
 
-def _finite(value: pl.Expr) -> pl.Expr:
+def _finite_or_null(value: pl.Expr) -> pl.Expr:
     return value.replace([np.inf, -np.inf, np.nan], None)
 
 
-def _balanced(combine: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]) -> pl.Expr:
+def _tree_reduce(
+    combine: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]
+) -> pl.Expr:
     """A reduction of logarithmic depth: a chain of thousands would overflow Polars' stack."""
     if len(parts) == 1:
         return parts[0]
     middle = (len(parts) + 1) // 2
-    return combine(_balanced(combine, parts[:middle]), _balanced(combine, parts[middle:]))
+    return combine(_tree_reduce(combine, parts[:middle]), _tree_reduce(combine, parts[middle:]))

@@ -10,6 +10,7 @@ from synthgate.expressions.evaluation import number_line_unit
 from synthgate.expressions.tree import Column, Constant, Node
 
 _MOST_INEQUALITIES = 200
+"""A round limit on the work, not tuned: each elimination can square their number."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,17 @@ class Inequality:
     strict: bool = False
 
     @property
-    def is_absurd(self) -> bool:
+    def is_contradiction(self) -> bool:
         constant = self.form.constant
         return not self.form.slopes and (constant <= 0 if self.strict else constant < 0)
 
 
-def exactly(number: float) -> Fraction:
+def as_fraction(number: float) -> Fraction:
     """The decimal that was written, not the binary number nearest to it."""
     return Fraction(repr(number))
 
 
-def total(forms: Iterable[Linear]) -> Linear:
+def sum_of(forms: Iterable[Linear]) -> Linear:
     slopes: dict[str, Fraction] = defaultdict(Fraction)
     constant = Fraction(0)
     for form in forms:
@@ -55,7 +56,7 @@ def total(forms: Iterable[Linear]) -> Linear:
 def linear_form(node: Node, types: Types) -> Linear | None:
     """An expression as a linear form, or None if it is not one."""
     if isinstance(node, Constant):
-        return None if isinstance(node.value, str | bool) else Linear({}, exactly(node.value))
+        return None if isinstance(node.value, str | bool) else Linear({}, as_fraction(node.value))
     if isinstance(node, Column):
         unit = Fraction(number_line_unit(types[node.name]))
         return Linear({node.name: unit}) if types[node.name].is_ordered else None
@@ -65,7 +66,7 @@ def linear_form(node: Node, types: Types) -> Linear | None:
     if len(forms) < len(node.args):
         return None
     if node.op in ("+", "neg"):
-        return total(forms).times(-1 if node.op == "neg" else 1)
+        return sum_of(forms).times(-1 if node.op == "neg" else 1)
     left, right = forms
     if node.op == "/":
         return left.times(1 / right.constant) if right.constant and not right.slopes else None
@@ -74,9 +75,9 @@ def linear_form(node: Node, types: Types) -> Linear | None:
     return None if right.slopes else left.times(right.constant)
 
 
-def may_hold(inequalities: list[Inequality]) -> bool:
+def may_be_feasible(inequalities: list[Inequality]) -> bool:
     """False only if no real numbers satisfy them all, by Fourier–Motzkin elimination."""
-    while not any(inequality.is_absurd for inequality in inequalities):
+    while not any(inequality.is_contradiction for inequality in inequalities):
         inequalities = [inequality for inequality in inequalities if inequality.form.slopes]
         if not 0 < len(inequalities) <= _MOST_INEQUALITIES:
             return True
@@ -89,7 +90,7 @@ def may_hold(inequalities: list[Inequality]) -> bool:
             return True
         inequalities = others + [
             Inequality(
-                total(side.form.times(1 / abs(side.form.slopes[name])) for side in (low, high)),
+                sum_of(side.form.times(1 / abs(side.form.slopes[name])) for side in (low, high)),
                 low.strict or high.strict,
             )
             for low in floors

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import ColumnType, is_ordered, to_numbers
-from synthgate.expressions.frames import Mask
+from synthgate.expressions.evaluation import Mask
 
 Interval = tuple[float, float]
 
@@ -19,7 +19,7 @@ class Region:
     """The values that one column may take under a condition."""
 
     null: bool = False
-    intervals: tuple[tuple[float, float], ...] = ()
+    intervals: tuple[Interval, ...] = ()
     """For an ordered column: closed intervals on its number line."""
     levels: frozenset[str] = frozenset()
     """For any other column: levels as text, or with `excluding` the levels it may not take."""
@@ -45,7 +45,7 @@ def of_levels(values: Iterable[object], column_type: ColumnType, *, inside: bool
     return intersection(Region(levels=texts, excluding=not inside), present(column_type))
 
 
-def beyond(limit: Fraction, column_type: ColumnType, *, above: bool, strict: bool) -> Region:
+def half_line(limit: Fraction, column_type: ColumnType, *, above: bool, strict: bool) -> Region:
     """The values of an ordered column on one side of a point of its number line."""
     sign = 1 if above else -1
     start = sign * min(max(limit, -_HUGE), _HUGE)

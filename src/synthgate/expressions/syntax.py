@@ -1,4 +1,4 @@
-"""Parsing the language of rules and conditions.
+"""Reading and writing the language of rules and conditions.
 
 condition  = "if" or "then" condition ["else" condition] | or
 or         = and {"or" and}
@@ -18,7 +18,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from synthgate.column_names import safe_name
+from synthgate.column_names import given_name, safe_name
+from synthgate.data.types import ColumnType
 from synthgate.errors import InputError, suggestion
 from synthgate.expressions.tree import (
     COMPARISONS,
@@ -72,12 +73,28 @@ def quoted(text: str) -> str:
     return f"`{line if len(line) <= 120 else line[:119] + '…'}`"
 
 
+def name_text(name: str) -> str:
+    """A column's name as an expression spells it."""
+    return '"' + given_name(name).replace('"', '""') + '"'
+
+
+def value_text(value: object, column_type: ColumnType) -> str:
+    """A column's value as an expression spells it. A plain number of a duration counts seconds."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    is_number = re.fullmatch(r"-?[0-9.]+(e[+-]?[0-9]+)?", text)
+    if is_number and column_type.kind == "duration":
+        return f"{text} seconds"
+    if is_number and column_type.dtype.is_numeric():
+        return text
+    return "'" + text.replace("'", "''") + "'"
+
+
 def parse(text: str, names: Collection[str]) -> Node:
     """The tree of an expression over the columns `names`."""
     try:
         if len(text) > MAX_EXPRESSION_CHARS:
             raise ExpressionError(f"it is over the limit of {MAX_EXPRESSION_CHARS:,} characters")
-        return _Parser(list(_tokens(text, names)), names).whole()
+        return _ExpressionParser(list(_tokens(text, names)), names).whole()
     except ExpressionError as problem:
         raise refusal(text, problem) from None
 
@@ -112,7 +129,7 @@ def _tokens(text: str, names: Collection[str]) -> Iterator[_Token]:
     yield _Token("end", "")
 
 
-class _Parser:
+class _ExpressionParser:
     """Recursive descent, with one method for each line of the grammar."""
 
     def __init__(self, tokens: list[_Token], names: Collection[str]) -> None:
@@ -213,7 +230,7 @@ class _Parser:
             return Constant(token.text, "text")
         quote = token.text[0]
         inner = token.text[1:-1].replace(quote * 2, quote)
-        if quote == "`" or (quote == '"' and inner in self._names):
+        if quote == "`" or (quote == '"' and safe_name(inner) in self._names):
             return self._column(inner)
         return Constant(inner, "text")
 
@@ -237,11 +254,11 @@ class _Parser:
         return self._column(word)
 
     def _column(self, name: str) -> Column:
-        name = safe_name(name)
-        if name not in self._names:
-            hint = suggestion(name, self._names) or f" Text needs quotes, as in '{name:.40}'."
+        if safe_name(name) not in self._names:
+            known = map(given_name, self._names)
+            hint = suggestion(name, known) or f" Text needs quotes, as in '{name:.40}'."
             raise ExpressionError(f"there is no column {name!r:.80}.{hint}")
-        return Column(name)
+        return Column(safe_name(name))
 
     def _list(self) -> list[Node]:
         opening = self._take(*_CLOSING)

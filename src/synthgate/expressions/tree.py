@@ -1,17 +1,25 @@
 """The tree of an expression."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
-Sort = Literal["number", "text", "boolean", "instant", "duration", "clock"]
-"""What a value is. An instant is a date or timestamp, and a clock is a time of day."""
+ValueType = Literal["number", "text", "boolean", "instant", "duration", "clock"]
+"""The type of a value. An instant is a date or timestamp, and a clock is a time of day."""
 
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS
 
-COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 CONNECTIVES = ("and", "or", "not", "if")
 
 
@@ -24,7 +32,7 @@ class Column:
 class Constant:
     value: bool | int | float | str
     """Instants, durations and clocks are whole nanoseconds."""
-    sort: Sort = "number"
+    sort: ValueType = "number"
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,11 @@ def walk(node: Node) -> Iterator[Node]:
 def columns_of(node: Node) -> list[str]:
     """The distinct columns of an expression, in order of appearance."""
     return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+
+
+def constants_last(args: tuple[Node, ...]) -> list[Node]:
+    """The arguments of a comparison or `in`, so that `3 = x` reads like `x = 3`."""
+    return sorted(args, key=lambda arg: isinstance(arg, Constant))
 
 
 def joined(op: str, args: list[Node]) -> Node:

@@ -1,13 +1,13 @@
 """Checking that an expression fits its columns' types, and reading its constants by them."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from synthgate.data.types import ColumnType
-from synthgate.expressions.coded import through_companions
+from synthgate.column_names import given_name
+from synthgate.data.codes import companions
+from synthgate.data.types import Types
 from synthgate.expressions.syntax import ExpressionError, parse, refusal
 from synthgate.expressions.tree import (
     COMPARISONS,
@@ -17,12 +17,12 @@ from synthgate.expressions.tree import (
     Column,
     Constant,
     Node,
-    Sort,
+    ValueType,
+    constants_last,
+    joined,
 )
 
-Types = Mapping[str, ColumnType]
-
-_SORTS: dict[str, Sort] = {
+_TYPE_OF_KIND: dict[str, ValueType] = {
     "text": "text",
     "boolean": "boolean",
     "date": "instant",
@@ -30,7 +30,7 @@ _SORTS: dict[str, Sort] = {
     "time": "clock",
     "duration": "duration",
 }
-_NOUNS: dict[Sort, str] = {
+_NOUNS: dict[ValueType, str] = {
     "number": "a number",
     "text": "text",
     "boolean": "true or false",
@@ -38,9 +38,9 @@ _NOUNS: dict[Sort, str] = {
     "duration": "a duration",
     "clock": "a time of day",
 }
-_N: Sort = "number"
-_D: Sort = "duration"
-_SIGNATURES: dict[str, dict[tuple[Sort, ...], Sort]] = {
+_N: ValueType = "number"
+_D: ValueType = "duration"
+_SIGNATURES: dict[str, dict[tuple[ValueType, ...], ValueType]] = {
     "neg": {(_N,): _N, (_D,): _D},
     "*": {(_N, _N): _N, (_D, _N): _D, (_N, _D): _D},
     "/": {(_N, _N): _N, (_D, _N): _D, (_D, _D): _N},
@@ -57,97 +57,124 @@ CALENDAR = ("year()", "month()", "day()", "weekday()", "hour()", "minute()")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def sort_of(column_type: ColumnType) -> Sort:
-    return _SORTS.get(column_type.kind, "number")
-
-
 def parse_condition(text: str, types: Types) -> Node:
-    """The tree of a condition, in which the two sides of every comparison are of one sort."""
+    """The tree of a condition, in which the two sides of every comparison are of one type."""
+    tree = _with_code_tests(parse(text, types), types)
     try:
-        return _require_boolean(_checked(through_companions(parse(text, types), types), types)).node
+        return _require_boolean(_infer_type(tree, types)).node
     except ExpressionError as problem:
         raise refusal(text, problem) from None
 
 
+def _with_code_tests(node: Node, types: Types) -> Node:
+    """The tree in which `income = 'N'` and `income is null` test the column of income's codes."""
+    if not isinstance(node, Apply):
+        return node
+    by_column = {Column(name): Column(own) for own, name in companions(types).items()}
+    column, *others = constants_last(node.args)
+    if node.op not in ("null", "=", "!=", "in") or column not in by_column:
+        return Apply(node.op, tuple(_with_code_tests(arg, types) for arg in node.args))
+    assert isinstance(column, Column)
+    if node.op == "null":
+        return Apply("null", (by_column[column],))
+    codes, values = [], []
+    for other in others:
+        if isinstance(other, Constant) and str(other.value) in types[column.name].codes:
+            codes.append(Constant(str(other.value), "text"))
+        else:
+            values.append(other)
+    if not codes:
+        return node
+    tests: list[Node] = [Apply(node.op, (by_column[column], *codes))]
+    if values:  # a row with another code is not in the list, though its value is null
+        has_value = Apply("not", (Apply("null", (column,)),))
+        tests.append(Apply("and", (has_value, Apply("in", (column, *values)))))
+    return joined("or", tests)
+
+
 @dataclass(frozen=True)
-class _Term:
+class _Typed:
+    """A node with its type."""
+
     node: Node
-    sort: Sort
+    type: ValueType
     in_days: bool = False
     """It comes from dates alone, so a plain number beside it counts days."""
     zone: str | None = None
 
     def __str__(self) -> str:
         if isinstance(self.node, Column):
-            return f"{self.node.name!r} ({_NOUNS[self.sort]})"
-        is_plain = isinstance(self.node, Constant) and self.sort in ("number", "text")
-        return f"{self.node.value!r:.40}" if is_plain else _NOUNS[self.sort]  # type: ignore[union-attr]
+            return f"{given_name(self.node.name)!r} ({_NOUNS[self.type]})"
+        is_plain = isinstance(self.node, Constant) and self.type in ("number", "text")
+        return f"{self.node.value!r:.40}" if is_plain else _NOUNS[self.type]  # type: ignore[union-attr]
 
 
-def _checked(node: Node, types: Types) -> _Term:
+def _infer_type(node: Node, types: Types) -> _Typed:
     if isinstance(node, Constant):
-        return _Term(node, node.sort, in_days=node.sort == "duration" and node.value % DAY_NS == 0)
+        return _Typed(node, node.sort, in_days=node.sort == "duration" and node.value % DAY_NS == 0)
     if isinstance(node, Column):
         stored = types[node.name]
-        return _Term(node, sort_of(stored), stored.kind == "date", stored.time_zone)
+        value_type = _TYPE_OF_KIND.get(stored.kind, "number")
+        return _Typed(node, value_type, stored.kind == "date", stored.time_zone)
     if node.op == "+":
-        return _sum(node, types)
-    args = [_checked(arg, types) for arg in node.args]
+        return _type_sum(node, types)
+    args = [_infer_type(arg, types) for arg in node.args]
     if node.op in CONNECTIVES:
         args = [_require_boolean(arg) for arg in args]
     elif node.op in (*COMPARISONS, "in"):
-        args = _comparable(node.op, args)
+        args = _coerce_operands(node.op, args)
     elif node.op != "null":
-        return _function(node.op, args)
-    return _Term(_rebuilt(node.op, args), "boolean")
+        return _type_function(node.op, args)
+    return _Typed(_node_of(node.op, args), "boolean")
 
 
-def _require_boolean(term: _Term) -> _Term:
-    if term.sort != "boolean":
+def _require_boolean(term: _Typed) -> _Typed:
+    if term.type != "boolean":
         raise ExpressionError(f"{term} is not a condition; compare it with something")
     return term
 
 
-def _comparable(op: str, args: list[_Term]) -> list[_Term]:
+def _coerce_operands(op: str, args: list[_Typed]) -> list[_Typed]:
     if op == "in" and not all(isinstance(arg.node, Constant) for arg in args[1:]):
         raise ExpressionError(
             "the list after `in` may hold only values, with text in single quotes"
         )
-    lead = max(args, key=lambda arg: (not isinstance(arg.node, Constant), arg.sort != "number"))
-    args = [_adapted(arg, lead) for arg in args]
+    lead = max(args, key=lambda arg: (not isinstance(arg.node, Constant), arg.type != "number"))
+    args = [_coerce(arg, lead) for arg in args]
     for arg in args:
-        if arg.sort != lead.sort:
+        if arg.type != lead.type:
             raise ExpressionError(f"{lead} cannot be compared with {arg}")
-    if op not in ("=", "!=", "in") and lead.sort == "boolean":
+    if op not in ("=", "!=", "in") and lead.type == "boolean":
         raise ExpressionError(f"{lead} has no order; use `=`")
     return args
 
 
-def _adapted(term: _Term, other: _Term) -> _Term:
-    """`term` as the sort of `other`, where it can be read as one."""
-    if term.sort == other.sort:
+def _coerce(term: _Typed, other: _Typed) -> _Typed:
+    """`term` as the type of `other`, where it can be read as one."""
+    if term.type == other.type:
         return term
-    if term.sort == "number" and other.sort == "duration" and other.in_days:
+    if term.type == "number" and other.type == "duration" and other.in_days:
         return _as_days(term)
-    if isinstance(term.node, Constant) and term.sort in ("text", "number"):
+    if isinstance(term.node, Constant) and term.type in ("text", "number"):
         with suppress(ValueError, KeyError, OverflowError):
-            return _Term(Constant(_read(str(term.node.value), other), other.sort), other.sort)
+            value = _parse_constant(str(term.node.value), other)
+            return _Typed(Constant(value, other.type), other.type)
     return term
 
 
-def _read(text: str, like: _Term) -> bool | int | str:
-    if like.sort == "boolean":
+def _parse_constant(text: str, like: _Typed) -> bool | int | str:
+    if like.type == "boolean":
         return {"true": True, "1": True, "false": False, "0": False}[text.lower()]
-    if like.sort == "duration" and ":" in text:
+    if like.type == "duration" and ":" in text:
         hours, minutes, seconds = map(float, [*text.lstrip("-").split(":"), "0"][:3])
         length = timedelta(hours=hours, minutes=minutes, seconds=seconds)
         return (-length if text.startswith("-") else length) // timedelta(microseconds=1) * 1_000
-    if like.sort == "instant":
+    if like.type == "instant":
         # Months and timestamps coded as integers, such as 203001 and 203001311200.
         if text.isdigit() and len(text) in (6, 12, 14):
             text = f"{text}01" if len(text) == 6 else f"{text[:8]}T{text[8:]}"
         moment = datetime.fromisoformat(text)
-    elif like.sort == "clock" and ":" in text:
+    elif like.type == "clock" and ":" in text:
         moment = datetime.combine(_EPOCH, time.fromisoformat(text), UTC)
     else:
         raise ValueError(text)
@@ -156,60 +183,60 @@ def _read(text: str, like: _Term) -> bool | int | str:
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1_000
 
 
-def _as_days(term: _Term) -> _Term:
+def _as_days(term: _Typed) -> _Typed:
     if isinstance(term.node, Constant) and abs(term.node.value) < 1e12:  # type: ignore[arg-type]
-        return _Term(Constant(round(term.node.value * DAY_NS), "duration"), "duration", True)  # type: ignore[arg-type]
-    return _Term(Apply("*", (term.node, Constant(DAY_NS, "duration"))), "duration", True)
+        return _Typed(Constant(round(term.node.value * DAY_NS), "duration"), "duration", True)  # type: ignore[arg-type]
+    return _Typed(Apply("*", (term.node, Constant(DAY_NS, "duration"))), "duration", True)
 
 
-def _sum(node: Apply, types: Types) -> _Term:
+def _type_sum(node: Apply, types: Types) -> _Typed:
     signs = [-1 if isinstance(arg, Apply) and arg.op == "neg" else 1 for arg in node.args]
     terms = [
-        _checked(arg if sign > 0 else arg.args[0], types)  # type: ignore[union-attr]
+        _infer_type(arg if sign > 0 else arg.args[0], types)  # type: ignore[union-attr]
         for sign, arg in zip(signs, node.args, strict=True)
     ]
-    point = next((term for term in terms if term.sort in ("instant", "clock")), None)
+    point = next((term for term in terms if term.type in ("instant", "clock")), None)
     if point:
-        terms = [_adapted(term, point) if term.sort == "text" else term for term in terms]
-    timed = [term for term in terms if term.sort in ("instant", "clock", "duration")]
+        terms = [_coerce(term, point) if term.type == "text" else term for term in terms]
+    timed = [term for term in terms if term.type in ("instant", "clock", "duration")]
     in_days = bool(point) and all(t.in_days or isinstance(t.node, Constant) for t in timed)
     if in_days:
-        terms = [_as_days(term) if term.sort == "number" else term for term in terms]
+        terms = [_as_days(term) if term.type == "number" else term for term in terms]
     allowed = (
-        {"duration", point.sort} if point else {"duration"} if timed else {"number", "boolean"}
+        {"duration", point.type} if point else {"duration"} if timed else {"number", "boolean"}
     )
     for term in terms:
-        if term.sort not in allowed:
-            hint = "; write a duration such as `x * 1 hour`" if term.sort == "number" else ""
+        if term.type not in allowed:
+            hint = "; write a duration such as `x * 1 hour`" if term.type == "number" else ""
             raise ExpressionError(f"{term} cannot be part of this sum{hint}")
-    points = sum(s for s, t in zip(signs, terms, strict=True) if point and t.sort == point.sort)
+    points = sum(s for s, t in zip(signs, terms, strict=True) if point and t.type == point.type)
     if points not in (0, 1):
         raise ExpressionError("dates and times can be subtracted from each other but not added")
     parts = (
         t.node if s > 0 else Apply("neg", (t.node,)) for s, t in zip(signs, terms, strict=True)
     )
-    sort: Sort = point.sort if point and points else "duration" if timed else "number"
-    return _Term(Apply("+", tuple(parts)), sort, in_days, point.zone if point else None)
+    result: ValueType = point.type if point and points else "duration" if timed else "number"
+    return _Typed(Apply("+", tuple(parts)), result, in_days, point.zone if point else None)
 
 
-def _function(op: str, args: list[_Term]) -> _Term:
+def _type_function(op: str, args: list[_Typed]) -> _Typed:
     if op in CALENDAR:
         only = args[0]
-        sorts = ("instant",) if op not in ("hour()", "minute()") else ("instant", "clock")
-        has_part = only.sort in sorts and not (only.in_days and "clock" in sorts)
+        having_part = ("instant",) if op not in ("hour()", "minute()") else ("instant", "clock")
+        has_part = only.type in having_part and not (only.in_days and "clock" in having_part)
         if len(args) > 1 or not isinstance(only.node, Column) or not has_part:
             raise ExpressionError(f"{op} needs one column of dates or times that has that part")
-        return _Term(_rebuilt(op, args), "number")
+        return _Typed(_node_of(op, args), "number")
     if op not in _SIGNATURES:
         known = ", ".join(name for name in (*_SIGNATURES, *CALENDAR) if name.endswith("()"))
         raise ExpressionError(f"there is no function {op:.40}; the functions are {known}")
-    result = _SIGNATURES[op].get(tuple("number" if a.sort == "boolean" else a.sort for a in args))
+    result = _SIGNATURES[op].get(tuple("number" if a.type == "boolean" else a.type for a in args))
     if result is None:
         name = "-" if op == "neg" else op
         raise ExpressionError(f"`{name}` does not apply to {' and '.join(map(str, args[:3]))}")
-    in_days = all(arg.in_days for arg in args if arg.sort == result != "number")
-    return _Term(_rebuilt(op, args), result, in_days, args[0].zone)
+    in_days = all(arg.in_days for arg in args if arg.type == result != "number")
+    return _Typed(_node_of(op, args), result, in_days, args[0].zone)
 
 
-def _rebuilt(op: str, args: list[_Term]) -> Apply:
+def _node_of(op: str, args: list[_Typed]) -> Apply:
     return Apply(op, tuple(arg.node for arg in args))

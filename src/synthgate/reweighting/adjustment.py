@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synthgate.expressions.frames import Mask
+from synthgate.expressions.evaluation import Mask
 from synthgate.reweighting.quantiles import QuantileMap, mapped
 from synthgate.reweighting.raking import Raking
 

@@ -11,7 +11,6 @@ from synthgate.data.magnitudes import mean_and_spread, sentinels_of
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.exact.sample import Units, rows_for_units
 from synthgate.errors import InputError
-from synthgate.expressions.frames import replaced
 from synthgate.limits import FEWEST_UNITS
 
 _MOST_KNOTS = 1_000
@@ -84,4 +83,4 @@ def _block_edges(units: Units, fewest_rows: int) -> Units:
 def mapped(
     frame: pl.DataFrame, maps: Mapping[str, QuantileMap], rng: np.random.Generator
 ) -> pl.DataFrame:
-    return replaced(frame, {n: each.applied(frame[n], rng) for n, each in maps.items()})
+    return frame.with_columns(each.applied(frame[name], rng) for name, each in maps.items())

@@ -15,17 +15,17 @@ from synthgate.expressions.tree import Apply, Column, Node, columns_of, walk
 def require_consistent(checks: Mapping[str, Node], types: Types) -> None:
     """Raise InputError if the rules leave no row, or none to which one of their `if`s applies."""
     formulas = {rule: obeying(node, types) for rule, node in checks.items()}
-    filled = _filled(checks, types)
-    if culprits := _conflict(formulas, filled):
-        raise InputError(f"No row can obey {listed(culprits)}; change or remove a rule.")
+    not_null = _not_null(checks, types)
+    if conflict := _minimal_conflict(formulas, not_null):
+        raise InputError(f"No row can obey {_rule_names(conflict)}; change or remove a rule.")
     guards = {(clause.rule, clause.guard) for clause in clauses_of(checks) if clause.guards}
     for rule, guard in sorted(guards, key=lambda pair: pair[0]):
-        applying = [*filled, matching(guard, types)]
-        related = {text: formulas[text] for text in _related(checks, checks[rule])}
+        applying = [*not_null, matching(guard, types)]
+        related = {text: formulas[text] for text in _related_rules(checks, checks[rule])}
         others = [formula for text, formula in related.items() if text != rule]
-        if (culprits := _conflict(related, applying)) and is_possible([*applying, *others]):
+        if (conflict := _minimal_conflict(related, applying)) and is_possible([*applying, *others]):
             raise InputError(
-                f"No row to which the `if` of {quoted(rule)} applies can obey {listed(culprits)}; "
+                f"No row to which the `if` of {quoted(rule)} applies can obey {_rule_names(conflict)}; "
                 "change or remove a rule."
             )
 
@@ -34,29 +34,31 @@ def require_possible(text: str, condition: Node, checks: Mapping[str, Node], typ
     wanted = [matching(condition, types)]
     if not is_possible(wanted):
         raise InputError(f"The condition {quoted(text)} is impossible: no value meets it.")
-    related = {rule: obeying(checks[rule], types) for rule in _related(checks, condition)}
-    if culprits := _conflict(related, wanted):
-        raise InputError(f"The condition {quoted(text)} is impossible under {listed(culprits)}.")
+    related = {rule: obeying(checks[rule], types) for rule in _related_rules(checks, condition)}
+    if conflict := _minimal_conflict(related, wanted):
+        raise InputError(
+            f"The condition {quoted(text)} is impossible under {_rule_names(conflict)}."
+        )
 
 
-def listed(rules: list[str]) -> str:
+def _rule_names(rules: list[str]) -> str:
     names = " and ".join(map(quoted, rules))
     return f"the rule {names}" if len(rules) == 1 else f"the rules {names} together"
 
 
-def _conflict(formulas: Mapping[str, Formula], given: list[Formula]) -> list[str]:
+def _minimal_conflict(formulas: Mapping[str, Formula], given: list[Formula]) -> list[str]:
     """Rules that cannot all hold, of which none can be spared; empty if there are no such."""
     if is_possible([*given, *formulas.values()]):
         return []
-    kept = dict(formulas)
+    needed = dict(formulas)
     for rule, formula in formulas.items():
-        del kept[rule]
-        if is_possible([*given, *kept.values()]):
-            kept[rule] = formula
-    return list(kept)
+        del needed[rule]
+        if is_possible([*given, *needed.values()]):
+            needed[rule] = formula
+    return list(needed)
 
 
-def _related(checks: Mapping[str, Node], start: Node) -> list[str]:
+def _related_rules(checks: Mapping[str, Node], start: Node) -> list[str]:
     """The rules that share a column with `start`, directly or through other rules."""
     reached, columns = set(columns_of(start)), {r: set(columns_of(n)) for r, n in checks.items()}
     while True:
@@ -67,7 +69,7 @@ def _related(checks: Mapping[str, Node], start: Node) -> list[str]:
         reached = wider
 
 
-def _filled(checks: Mapping[str, Node], types: Types) -> list[Formula]:
+def _not_null(checks: Mapping[str, Node], types: Types) -> list[Formula]:
     """A null obeys `x > 5` and `x < 3` alike, but it is no way out unless a rule asks for null."""
     parts = [part for node in checks.values() for part in walk(node)]
     tests = Counter(part for part in parts if isinstance(part, Apply) and part.op == "null")

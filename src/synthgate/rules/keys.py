@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.column_names import given_name, safe_name
 from synthgate.data.types import ColumnType, Types
-from synthgate.expressions.frames import Mask, by_position, complete, overwritten
+from synthgate.expressions.evaluation import Mask
 
-# A tuple that no row has yet can still be chosen, as if it had been seen this often.
-_UNSEEN = 0.05
+# A tuple that no row has yet can still be chosen, as if it had been seen this often. Not tuned.
+_PRIOR_COUNT = 0.05
+_PLACE = "\0place"
 
 
 def as_texts(values: pl.Series) -> pl.Series:
@@ -42,19 +44,18 @@ class Allowed:
         return self.table.columns
 
     def state(self) -> dict[str, Any]:
-        columns = {name: as_texts(self.table[name]).to_list() for name in self.columns}
+        columns = {given_name(values.name): as_texts(values).to_list() for values in self.table}
         return {"rule": self.rule, "columns": columns, "is_learnt": self.is_learnt}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], types: Types) -> "Allowed":
-        table = pl.DataFrame(
-            {name: from_texts(texts, types[name]) for name, texts in state["columns"].items()}
-        )
+        texts = {safe_name(name): cells for name, cells in state["columns"].items()}
+        table = pl.DataFrame({name: from_texts(texts[name], types[name]) for name in texts})
         return cls(str(state["rule"]), table, bool(state["is_learnt"]))
 
     def broken(self, frame: pl.DataFrame) -> Mask:
         missing = _places(frame, self.table, self.columns) < 0
-        return missing if self.is_learnt else missing & complete(frame, self.columns)
+        return missing if self.is_learnt else missing & _has_no_null(frame, self.columns)
 
     def repaired(self, frame: pl.DataFrame, rng: np.random.Generator) -> tuple[pl.DataFrame, Mask]:
         """Give each broken row an allowed tuple that keeps its most specific known value."""
@@ -62,13 +63,13 @@ class Allowed:
         if not broken.any():
             return frame, broken
         places = _places(frame, self.table, self.columns)
-        weights = np.bincount(places[places >= 0], minlength=self.table.height) + _UNSEEN
+        weights = np.bincount(places[places >= 0], minlength=self.table.height) + _PRIOR_COUNT
         picks = rng.integers(self.table.height, size=frame.height)
         anchors = sorted(self.table, key=pl.Series.n_unique) if self.table.width > 1 else []
         for anchor in anchors:
             sharing = _pick_sharing(frame, self.table, anchor.name, weights, rng)
             picks = np.where(sharing >= 0, sharing, picks)
-        return overwritten(frame, broken, self.table[picks]), broken
+        return overwrite_rows(frame, broken, self.table[picks]), broken
 
 
 @dataclass
@@ -80,24 +81,32 @@ class SeenKeys:
 
     def repeats(self, frame: pl.DataFrame, among: Mask) -> Mask:
         """Which of the rows `among` repeat an added key, or an earlier one of themselves."""
-        rows = np.flatnonzero(among & complete(frame, self.columns))
-        hashes = by_position(frame, self.columns).hash_rows().gather(rows)
+        rows = np.flatnonzero(among & _has_no_null(frame, self.columns))
+        hashes = frame.select(self.columns).hash_rows().gather(rows)
         added = self._hashes[np.searchsorted(self._hashes, hashes.to_numpy(), side="right") - 1]
         repeated = np.zeros(frame.height, dtype=bool)
         repeated[rows] = (added == hashes.to_numpy()) | ~hashes.is_first_distinct().to_numpy()
         return repeated
 
     def add(self, frame: pl.DataFrame) -> None:
-        hashes = np.sort(by_position(frame, self.columns).hash_rows().to_numpy())
+        hashes = np.sort(frame.select(self.columns).hash_rows().to_numpy())
         self._hashes = np.insert(self._hashes, np.searchsorted(self._hashes, hashes), hashes)
+
+
+def overwrite_rows(frame: pl.DataFrame, rows: Mask, source: pl.DataFrame) -> pl.DataFrame:
+    """`frame` with the values of the columns of `source` in the given rows."""
+    return frame.with_columns(new.zip_with(pl.Series(rows), frame[new.name]) for new in source)
+
+
+def _has_no_null(frame: pl.DataFrame, names: Sequence[str]) -> Mask:
+    return frame.select(pl.all_horizontal(pl.col(names).is_not_null())).to_series().to_numpy()
 
 
 def _places(frame: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> NDArray[np.int64]:
     """For each row of `frame`, the first row of `table` with the same values, or -1."""
-    left, right = by_position(frame, names), by_position(table, names)
-    firsts = right.with_row_index("place").unique(left.columns, keep="first")
-    found = left.join(firsts, on=left.columns, how="left", nulls_equal=True, maintain_order="left")
-    return found["place"].cast(pl.Int64).fill_null(-1).to_numpy()
+    firsts = table.select(names).with_row_index(_PLACE).unique(names, keep="first")
+    found = frame.select(names).join(firsts, names, "left", nulls_equal=True, maintain_order="left")
+    return found[_PLACE].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
 def _pick_sharing(

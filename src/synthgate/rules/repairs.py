@@ -13,12 +13,13 @@ import polars as pl
 
 from synthgate.data.types import Types, to_numbers
 from synthgate.expressions.clauses import Clause
-from synthgate.expressions.evaluation import is_false, is_true, stored_as, values_of
-from synthgate.expressions.frames import Mask, overwritten
+from synthgate.expressions.evaluation import Mask, is_false, is_true, stored_as, values_of
 from synthgate.expressions.tree import Apply, Column, columns_of
+from synthgate.rules.keys import overwrite_rows
 
-# The column that the user wrote alone is derived unless another would move far less.
-_PREFERENCE = 2.0
+# Round numbers, not tuned. The column that the user wrote alone is derived unless another would
+# move this many times less; and a derivation may leave this share more rows broken than the best.
+_PREFERENCE, _SLACK = 2.0, 0.01
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Repair:
         broken = is_false(self.clause.node, frame, types)
         if not broken.any():
             return frame, broken
-        return overwritten(frame, broken, self._values(frame, types, rng)), broken
+        return overwrite_rows(frame, broken, self._values(frame, types, rng)), broken
 
     def _values(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
         body, name = self.clause.body, self.targets[0]
@@ -67,7 +68,7 @@ def planned_targets(
         for targets in options[number]:
             if targets in derived and not clauses[number].guards:
                 continue
-            if longer := _ordered(chosen | {number: targets}, clauses):
+            if longer := _repair_order(chosen | {number: targets}, clauses):
                 chosen[number], order = targets, longer
                 break
     return {number: chosen[number] for number in order}
@@ -82,14 +83,14 @@ def _options(
         return [(name,) for name in clause.consequences if body.args == (Column(name),)]
     free = [name for name in clause.consequences if name not in fixed]
     if solvable := [name for name in free if clause.solved_for(name)]:
-        trials = {name: _trial(Repair(clause, (name,)), pilot, types) for name in solvable}
+        trials = {name: _try_derivation(Repair(clause, (name,)), pilot, types) for name in solvable}
         fewest = min(broken for broken, _ in trials.values())
-        working = [name for name in solvable if trials[name][0] <= fewest + 0.01]
+        working = [name for name in solvable if trials[name][0] <= fewest + _SLACK]
         return [(name,) for name in sorted(working, key=lambda name: trials[name][1])]
     return [tuple(free)] if free and clause.guards else []
 
 
-def _trial(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, float]:
+def _try_derivation(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, float]:
     """The share of rows still broken after a derivation, and how far it moves its column."""
     (name,) = repair.targets
     repaired, _ = repair.applied(pilot, types, np.random.default_rng(0))
@@ -105,7 +106,7 @@ def _trial(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[float, fl
     return broken, moved / _PREFERENCE if stands_alone else moved
 
 
-def _ordered(targets: Mapping[int, tuple[str, ...]], clauses: list[Clause]) -> list[int]:
+def _repair_order(targets: Mapping[int, tuple[str, ...]], clauses: list[Clause]) -> list[int]:
     """An order in which no repair changes what an earlier one read; empty if there is none."""
     reads = {n: set(columns_of(clauses[n].node)) - set(targets[n]) for n in targets}
     earlier = {n: [m for m in targets if reads[n].intersection(targets[m])] for n in targets}

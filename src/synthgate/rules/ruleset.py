@@ -1,7 +1,7 @@
 """A spec's rules, read against a table's types."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,17 +10,19 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.declared import declared_values
-from synthgate.column_names import safe_name, with_safe_names
-from synthgate.data.types import Types
+from synthgate.column_names import given_name, safe_name, with_safe_names
+from synthgate.data.schema import Table
+from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.evaluation import is_false
-from synthgate.expressions.frames import Mask, by_position, complete
-from synthgate.expressions.literals import name_text, value_text
+from synthgate.expressions.evaluation import Mask, is_false
+from synthgate.expressions.syntax import name_text, value_text
 from synthgate.expressions.tree import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
+from synthgate.limits import MAX_EXPRESSION_CHARS
 from synthgate.rules.keys import Allowed, SeenKeys
 from synthgate.spec import Spec
+from synthgate.spec.columns import Value
 from synthgate.spec.rules import CombinationSpec, ForeignKeySpec
 
 
@@ -68,10 +70,10 @@ def rules_of(spec: Spec, types: Types) -> Rules:
     """The declared rules. Combinations without values are left to be learnt."""
     rules = spec.rules
     require_rule_columns(spec, types)
-    declared = [_declared(combination, types) for combination in rules.combinations]
+    declared = [_declared_combinations(rule, types) for rule in rules.combinations if rule.values]
     parents = [_parent_keys(key, spec, types) for key in rules.foreign_keys]
     checks = {text: parse_condition(text, types) for text in rules.checks}
-    return Rules(types, checks, (*filter(None, declared), *parents), rules.unique)
+    return Rules(types, checks, (*declared, *parents), rules.unique)
 
 
 def count_violations(
@@ -83,38 +85,62 @@ def count_violations(
     """
     rules = rules_of(spec, types)
     seen = [
-        Allowed(combination_rule(combination.columns), _distinct(real, combination.columns), True)
-        for combination in spec.rules.combinations
-        if combination.values is None and real is not None
+        Allowed(combination_rule(rule.columns), real.select(rule.columns).unique(), is_learnt=True)
+        for rule in spec.rules.combinations
+        if rule.values is None and real is not None
     ]
     return replace(rules, allowed=(*rules.allowed, *seen)).violations(frame)
 
 
 def declared_checks(spec: Spec, types: Types, columns: Collection[str]) -> dict[str, Node]:
-    """What `[columns]` declares about some columns, as checks."""
-    checks = {}
-    for name in columns:
-        declared, tests = spec.column(name), []
-        if declared.bounds:
-            low, high = (value_text(end, types[name]) for end in declared.bounds)
-            tests.append(f"between {low} and {high}")
-        if declared.levels and not declared.prefix:
-            tests.append(f"in ({', '.join(value_text(v, types[name]) for v in declared.levels)})")
-        if declared.nullable is False:
-            tests.append("is not null")
-        for text in (f"{name_text(name)} {test}" for test in tests):
-            # A list too long for an expression, or dates in the file's own format, go unchecked.
+    return domain_checks(Table.declared(types, spec), columns)
+
+
+def domain_checks(table: Table, names: Collection[str]) -> dict[str, Node]:
+    """The bounds, levels and nullability of some of a table's columns, as checks.
+
+    Before discovery a type may be a guess, so values that do not fit it give no check.
+    """
+    checks, types = {}, table.types
+    for name in names:
+        domain, column, texts = table.domain(name), name_text(name), []
+        if domain.bounds:
+            low, high = (value_text(end, types[name]) for end in domain.bounds)
+            texts.append(f"{column} between {low} and {high}")
+        if domain.levels and not domain.prefix:
+            with suppress(InputError):
+                texts += _level_checks(column, domain.levels, types[name])
+        if domain.nullable is False:
+            texts.append(f"{column} is not null")
+        for text in texts:
             with suppress(InputError):
                 checks[text] = parse_condition(text, types)
     return checks
 
 
+def _level_checks(
+    column: str, levels: Sequence[Value], stored: ColumnType, guards: tuple[str, ...] = ()
+) -> list[str]:
+    """That a column has one of the levels. A list too long for one check is split into ranges."""
+    test = f"{column} in ({', '.join(value_text(level, stored) for level in levels)})"
+    text = f"if {' and '.join(guards)} then {test}" if guards else test
+    if len(text) <= MAX_EXPRESSION_CHARS or len(levels) == 1:
+        return [text]
+    ordered = [levels[n] for n in declared_values(column, stored, levels, "levels").arg_sort()]
+    lower, upper = ordered[: len(levels) // 2], ordered[len(levels) // 2 :]
+    middle = value_text(upper[0], stored)
+    return [
+        *_level_checks(column, lower, stored, (*guards, f"{column} < {middle}")),
+        *_level_checks(column, upper, stored, (*guards, f"{column} >= {middle}")),
+    ]
+
+
 def unique_rule(columns: Collection[str]) -> str:
-    return f"unique ({', '.join(columns)})"
+    return given_name(f"unique ({', '.join(columns)})")
 
 
 def combination_rule(columns: Collection[str]) -> str:
-    return f"combinations of ({', '.join(columns)})"
+    return given_name(f"combinations of ({', '.join(columns)})")
 
 
 def require_rule_columns(spec: Spec, types: Collection[str]) -> None:
@@ -128,42 +154,34 @@ def require_rule_columns(spec: Spec, types: Collection[str]) -> None:
 def require_columns(names: Collection[str], known: Collection[str], who: str) -> None:
     for name in names:
         if name not in known:
-            raise InputError(f"{who} names no column: {name!r}.{suggestion(name, known)}")
+            raise InputError(
+                given_name(f"{who} names no column: {name!r}.{suggestion(name, known)}")
+            )
 
 
-def _declared(combination: CombinationSpec, types: Types) -> Allowed | None:
-    if combination.values is None:
-        return None
-    by_column = zip(combination.columns, zip(*combination.values, strict=True), strict=True)
+def _declared_combinations(rule: CombinationSpec, types: Types) -> Allowed:
+    by_column = zip(rule.columns, zip(*rule.values or (), strict=True), strict=True)
     table = pl.DataFrame(
         [declared_values(name, types[name], values, "combinations") for name, values in by_column]
     )
-    return Allowed(combination_rule(table.columns), _distinct(table, table.columns))
+    return Allowed(combination_rule(table.columns), table.unique(maintain_order=True))
 
 
 def _parent_keys(key: ForeignKeySpec, spec: Spec, types: Types) -> Allowed:
     path, references = spec.folder / key.table, key.references or key.columns
-    rule = f"({', '.join(key.columns)}) references {path.name}"
+    rule = given_name(f"({', '.join(key.columns)}) references {path.name}")
     parent = with_safe_names(read_table(path))
     require_columns(references, parent.columns, f"In the table {path}, the rule `{rule}`")
     try:
-        keys = pl.DataFrame(
-            [
-                parent[theirs].cast(types[ours].dtype, strict=False).alias(ours)
-                for ours, theirs in zip(key.columns, references, strict=True)
-            ]
-        )
-        keys = keys.filter(complete(keys, key.columns))
+        keys = parent.select(
+            pl.col(theirs).cast(types[ours].dtype, strict=False).alias(ours)
+            for ours, theirs in zip(key.columns, references, strict=True)
+        ).drop_nulls()
     except pl.exceptions.InvalidOperationError:
         keys = pl.DataFrame()
     if keys.is_empty():
         raise InputError(f"The table {path} has no key of the type that the rule `{rule}` needs.")
-    return Allowed(rule, _distinct(keys, key.columns))
-
-
-def _distinct(frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
-    rows = by_position(frame, names).unique(maintain_order=True)
-    return pl.DataFrame([values.alias(name) for values, name in zip(rows, names, strict=True)])
+    return Allowed(rule, keys.unique(maintain_order=True))
 
 
 def level_conditions(name: str, amounts: Mapping[Any, float], types: Types) -> dict[str, float]:

@@ -10,8 +10,8 @@ import polars as pl
 from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.expressions.branches import covering, matching
-from synthgate.expressions.literals import name_text
 from synthgate.expressions.regions import Regions, contains
+from synthgate.expressions.syntax import name_text
 from synthgate.expressions.tree import Node
 from synthgate.generators.interface import Generator
 from synthgate.rules.ruleset import level_conditions

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.errors import InputError
-from synthgate.expressions.frames import Mask, any_of
+from synthgate.expressions.evaluation import Mask, any_of
 from synthgate.expressions.syntax import quoted
 from synthgate.rules.keys import SeenKeys
 from synthgate.rules.ruleset import unique_rule
