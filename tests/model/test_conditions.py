@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate import load_model, read_table
 from synthgate.errors import InputError
 from tests.generators.fitted import fit
 
@@ -88,3 +89,21 @@ def test_what_cannot_be_sampled_is_refused_by_name(model, arguments, message):
 
 def test_no_rows_still_have_the_columns(model):
     assert model.sample(0).schema == model.sample(0, where="x > 3").schema == model.sample(1).schema
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_shares_conditions_and_rules_take_a_name_like_a_pattern(name, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({name: rng.choice(["u", "v"], 500), "a": rng.normal(size=500)})
+    rules = {
+        "checks": [f"if a > 1 then \"{name}\" = 'u'"],
+        "unique": [[name, "a"]],
+        "combinations": [{"columns": name}],
+    }
+    fit(table, rules=rules).save(tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert model.sample(100, 0, shares={name: {"u": 0.2}})[name].to_list().count("u") == 20
+    assert set(model.sample(50, 0, where="a > 1")[name].to_list()) == {"u"}
+    assert f"combinations of ({name})" in model.draw(5, rng).rejections
+    model.save_partitions(tmp_path / "rows", 10, 0, where=f"\"{name}\" = 'v'")
+    assert read_table(tmp_path / "rows")[name].to_list() == ["v"] * 10

@@ -101,3 +101,20 @@ def test_only_an_answer_that_rests_on_a_relation_allows_for_its_weakening(model)
     low, high = slope.interval
     assert (high - slope.value) - (slope.value - low) == approx(0.15 * slope.value, rel=0.15)
     assert mean.err_budget.eval.reason
+
+
+def test_names_like_patterns_can_be_asked_about(real):
+    def answers(age, region):
+        table = real.select("age", "region", "visits").rename({"age": age, "region": region})
+        questions = {
+            "mean": {"mean": age, "where": f'"{region}" is not null'},
+            "share": {"share": f'"{age}" > 40'},
+            "slope": {"slope": ("visits", age), "controls": [region]},
+            "own": {"statistic": lambda rows: rows[age].to_numpy().mean()},
+        }
+        fitted = sg.fit(table, no_dp=True, spec=COPULA, seed=0)
+        return estimate_together(fitted, questions, rows=200, replicates=5)
+
+    odd, plain = answers("*", "^a$"), answers("age", "region")
+    assert [e.interval for e in odd.values()] == [e.interval for e in plain.values()]
+    assert (odd["mean"].details["mean"], odd["slope"].details["controls"]) == ("*", ["^a$"])

@@ -103,3 +103,16 @@ def test_a_private_release_reweights_by_its_measurements_without_spending():
     better, _ = remedied(model, spec, curator, rng)
     assert (better.draw(8000, rng).frame["sex"] == "F").mean() == pytest.approx(0.5, abs=0.04)
     assert curator.account.events == events
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+@pytest.mark.parametrize("column", ["sex", "age"])
+def test_a_name_like_a_pattern_changes_no_weight_and_no_value(name, column):
+    def results(sex="sex", age="age"):
+        tables = people(0, rows=300), people(1, women=0.3, mean=44, rows=300)
+        real, syn = (table.rename({"sex": sex, "age": age}) for table in tables)
+        weighted = reweight(syn, real, columns=[age, (sex, age)], totals={sex: {"F": 0.5}})
+        return weighted.resample(), reweight(syn, real).resample(), map_quantiles(syn, real, age)
+
+    for odd, plain in zip(results(**{column: name}), results(), strict=True):
+        assert odd.equals(plain.rename({column: name}))

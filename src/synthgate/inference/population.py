@@ -9,18 +9,19 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import Floats
-from synthgate.gate.error_budgets import without_keys
 from synthgate.inference.questions import Question
 from synthgate.model.model import Model, load_model
+from synthgate.sampling.sampler import without_unique_keys
 from synthgate.storage import PathLike
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.coverage import coverage_factor, expanded, spread
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
+# Round numbers, not tuned.
 _ROWS_PER_FITTED_ROW, _FEWEST_ROWS, _MOST_ROWS = 4, 2_000, 50_000
 _FOLDS = 8
-# Allowances set from simulation, not derived: a share of a relation, and a multiple of u.
+# Allowances tuned on benchmarks/inference.py: a share of a relation, and a multiple of u.
 _LOST_TO_BINNING, _LOST_TO_NOISE = 0.15, 3.0
 
 
@@ -68,7 +69,7 @@ def estimate_together(
 
     They share one set of synthetic tables, and so take little longer than one.
     """
-    model = without_keys(model if isinstance(model, Model) else load_model(model))
+    model = without_unique_keys(model if isinstance(model, Model) else load_model(model))
     asked = {name: Question.of(model, **keywords) for name, keywords in questions.items()}
     if rows is None:
         rows = min(max(_ROWS_PER_FITTED_ROW * model.rows, _FEWEST_ROWS), _MOST_ROWS)
@@ -77,13 +78,13 @@ def estimate_together(
     coverage_factor(coverage)
 
     own = model.draw(size, rng).frame
-    unrelated = pl.DataFrame([column[rng.permutation(size)] for column in own])
+    independent = pl.DataFrame([column[rng.permutation(size)] for column in own])
     tables = (each.draw(size, rng).frame for each in model.replicates(count, rng))
     answers = np.array([[each.answer(table) for each in asked.values()] for table in tables])
     settings = {"S": count, "rows": size, "seed": seed, "rng": "PCG64"}
     return {
         name: _estimate(
-            question, model, own, unrelated, others, coverage, question.details | settings
+            question, model, own, independent, others, coverage, question.details | settings
         )
         for (name, question), others in zip(asked.items(), answers.T, strict=True)
     }
@@ -93,42 +94,44 @@ def _estimate(
     question: Question,
     model: Model,
     own: pl.DataFrame,
-    unrelated: pl.DataFrame,
+    independent: pl.DataFrame,
     others: Floats,
     coverage: float,
     details: dict[str, Any],
 ) -> Estimate:
-    """From the model's `own` rows, the same with columns shuffled, and other models' answers."""
+    """From the model's own rows, the same with columns shuffled, and other models' answers."""
     value = question.answer(own)
     if not (math.isfinite(value) and np.isfinite(others).all()):
         return Estimate.invalid("it is undefined, or rests on too few rows", raw=value)
     real_rows = model.rows * question.rows_of(own).height / own.height
     estimate = expanded(
         value,
-        _budget(others, _drawing_error(question, own), model, details),
+        _budget(others, _monte_carlo_error(question, own), model, details),
         method="posterior",
         coverage=coverage,
         dof=len(others) - 1,
         n_eff=real_rows,
         details=details,
     )
-    estimate = _allowing_for_weakening(estimate, value - question.answer(unrelated), model)
+    estimate = _widen_for_attenuation(estimate, value - question.answer(independent), model)
     if question.share is None:
         return estimate
-    return _allowing_for_unseen(estimate, question.share.hidden_share(own), real_rows)
+    return _widen_for_unseen_groups(estimate, question.share.pooled_share(own), real_rows)
 
 
-def _drawing_error(question: Question, frame: pl.DataFrame) -> float:
+def _monte_carlo_error(question: Question, frame: pl.DataFrame) -> float:
     """The standard error from drawing only so many rows, by a jackknife over a few folds."""
     fold = np.arange(frame.height) % _FOLDS
     left_out = [question.answer(frame.filter(pl.Series(fold != each))) for each in range(_FOLDS)]
     return spread(np.array(left_out)) * (_FOLDS - 1) / math.sqrt(_FOLDS)
 
 
-def _budget(others: Floats, u_drawing: float, model: Model, details: dict[str, Any]) -> ErrorBudget:
+def _budget(
+    others: Floats, u_monte_carlo: float, model: Model, details: dict[str, Any]
+) -> ErrorBudget:
     """The replicates' spread is the whole error; what drawing rows explains is set apart."""
     u = spread(others)
-    u_sampling = u_drawing if u_drawing < u else u
+    u_sampling = u_monte_carlo if u_monte_carlo < u else u
     budget = ErrorBudget(
         model=Component("posterior", math.sqrt(u**2 - u_sampling**2), details),
         sampling=Component("bootstrap", u_sampling, {"B": _FOLDS, "rows": details["rows"]}),
@@ -138,7 +141,7 @@ def _budget(others: Floats, u_drawing: float, model: Model, details: dict[str, A
     return replace(budget, dp=Component.absent("the noise in the fit is counted in u_model"))
 
 
-def _allowing_for_weakening(estimate: Estimate, relation: float, model: Model) -> Estimate:
+def _widen_for_attenuation(estimate: Estimate, relation: float, model: Model) -> Estimate:
     """A fit weakens relations between columns, alike in every replicate, so their spread hides it.
 
     `relation` is how much of the value comes from them. The interval's far end moves out by what
@@ -155,11 +158,11 @@ def _allowing_for_weakening(estimate: Estimate, relation: float, model: Model) -
     return replace(widened, interval=(low.interval[0], high.interval[1]))
 
 
-def _allowing_for_unseen(share: Estimate, hidden: float, real_rows: float) -> Estimate:
+def _widen_for_unseen_groups(share: Estimate, pooled: float, real_rows: float) -> Estimate:
     """A group that no real row was in, or that was pooled, is missing from every replicate too.
 
     The first can still hold up to −ln(α)/n of the population (the rule of three).
     """
-    unseen = hidden - math.log(1 - share.coverage) / real_rows
-    bias = Component("analytic", unseen / coverage_factor(share.coverage), {"pooled": hidden})
+    unseen = pooled - math.log(1 - share.coverage) / real_rows
+    bias = Component("analytic", unseen / coverage_factor(share.coverage), {"pooled": pooled})
     return with_component(replace(share, domain=(0.0, 1.0)), "eval", bias)

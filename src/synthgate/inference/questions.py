@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import commonest_levels
+from synthgate.column_names import safe_name
+from synthgate.data.binning import LEVELS, commonest_levels
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_true
@@ -22,22 +23,22 @@ from synthgate.io.writing import give_back
 from synthgate.model.model import Model
 from synthgate.uncertainty.checks import one_number
 
-_CONTROL_LEVELS = 50
-
 
 @dataclass(frozen=True)
 class Term:
     model: Model
     text: str
+    """As the user wrote it."""
     condition: Node | None
 
     @classmethod
     def of(cls, model: Model, text: str) -> "Term":
         if not isinstance(text, str):
             raise InputError(f"Give a column's name or a condition as text, not {text!r:.60}.")
-        term = cls(model, text, None if text in model.types else parse_condition(text, model.types))
+        is_column = safe_name(text) in model.types
+        term = cls(model, text, None if is_column else parse_condition(text, model.types))
         for name in term.columns:
-            if name in model.not_modelled:
+            if name in model.placeholders:
                 raise InputError(
                     f"Column {name!r} holds only placeholders, which say nothing of the population."
                 )
@@ -52,11 +53,11 @@ class Term:
 
     @property
     def columns(self) -> list[str]:
-        return [self.text] if self.condition is None else columns_of(self.condition)
+        return [safe_name(self.text)] if self.condition is None else columns_of(self.condition)
 
     @property
     def kind(self) -> str:
-        return "boolean" if self.condition else self.model.types[self.text].kind
+        return "boolean" if self.condition else self.model.types[self.columns[0]].kind
 
     def numbers(self, frame: pl.DataFrame) -> Floats:
         if self.condition is not None:
@@ -65,16 +66,16 @@ class Term:
             raise InputError(
                 f"Column {self.text!r} is text; ask about one level, as in {self.text} == 'a'."
             )
-        return to_numbers(frame[self.text])
+        return to_numbers(frame[self.columns[0]])
 
     def regressors(self, frame: pl.DataFrame) -> list[Floats]:
         """Its numbers, or for text an indicator of each common level."""
         if self.kind != "text":
             return [self.numbers(frame)]
-        values = frame[self.text]
-        return [to_numbers(values == level) for level in commonest_levels(values)[:_CONTROL_LEVELS]]
+        values = frame[self.columns[0]]
+        return [to_numbers(values == level) for level in commonest_levels(values)[:LEVELS]]
 
-    def hidden_share(self, frame: pl.DataFrame) -> float:
+    def pooled_share(self, frame: pl.DataFrame) -> float:
         """The share of rows whose pooled level could be one that the condition asks about."""
         if self.condition is None:
             return 0.0
@@ -115,14 +116,14 @@ class Question:
             if isinstance(slope, str) or len(slope) != 2:
                 raise InputError(f"slope must be (outcome, predictor), not {slope!r}.")
             names = [controls] if isinstance(controls, str) else list(controls)
-            outcome, predictor, *held = (Term.of(model, text) for text in (*slope, *names))
+            outcome, predictor, *covariates = (Term.of(model, text) for text in (*slope, *names))
             details = {"slope": list(slope), "controls": names, "where": where}
-            return cls(partial(_slope, outcome, predictor, held), details, group)
+            return cls(partial(_slope, outcome, predictor, covariates), details, group)
         if statistic is not None:
             if not callable(statistic):
                 raise InputError(f"statistic must be a function; try mean={statistic!r:.60}.")
             details = {"statistic": getattr(statistic, "__name__", "a function"), "where": where}
-            return cls(partial(_users_own, statistic, model), details, group)
+            return cls(partial(_user_statistic, statistic, model), details, group)
         term = Term.of(model, mean or "") if share is None else Term.of_condition(model, share)
         if term.kind == "boolean":
             return cls(partial(_mean, term), {"share": term.text, "where": where}, group, term)
@@ -138,7 +139,7 @@ class Question:
         return self.statistic(rows) if rows.height else math.nan
 
 
-def _users_own(statistic: Callable[[Any], float], model: Model, frame: pl.DataFrame) -> float:
+def _user_statistic(statistic: Callable[[Any], float], model: Model, frame: pl.DataFrame) -> float:
     return one_number(statistic(give_back(frame, model.types, model.origin)), "statistic")
 
 
@@ -158,6 +159,6 @@ def _slope(outcome: Term, predictor: Term, controls: Sequence[Term], frame: pl.D
         return math.nan
     table -= table.mean(axis=0)
     # Frisch-Waugh-Lovell: the slope between what the controls leave of the two.
-    held = table[:, 2:] / np.maximum(table[:, 2:].std(axis=0), np.finfo(float).tiny)
-    y, x = (table[:, :2] - held @ np.linalg.lstsq(held, table[:, :2])[0]).T
+    covariates = table[:, 2:] / np.maximum(table[:, 2:].std(axis=0), np.finfo(float).tiny)
+    y, x = (table[:, :2] - covariates @ np.linalg.lstsq(covariates, table[:, :2])[0]).T
     return float(x @ y / (x @ x)) if x @ x > 1e-12 * (table[:, 1] @ table[:, 1]) else math.nan

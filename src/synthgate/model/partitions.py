@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.data.source import Source, partition_rows
 from synthgate.sampling.conditions import Shares
 from synthgate.sampling.recipe import Recipe
-from synthgate.sampling.sampler import Lane, Sampler
+from synthgate.sampling.sampler import Sampler, Shard
 
 
 def rows_per_partition(recipe: Recipe) -> int:
@@ -23,7 +23,7 @@ def independent_partitions(
 ) -> Source:
     """Each partition is seeded by its number, so it is the same wherever it is drawn."""
     draw = partial(_partition, recipe, sum(sizes), where, shares)
-    partitions = (partial(draw, Lane(n, len(sizes), seed), rows) for n, rows in enumerate(sizes))
+    partitions = (partial(draw, Shard(n, len(sizes), seed), rows) for n, rows in enumerate(sizes))
     return Source(recipe.types, tuple(partitions))
 
 
@@ -33,10 +33,10 @@ def successive_partitions(recipe: Recipe, batches: Iterator[pl.DataFrame], count
 
 
 def _partition(
-    recipe: Recipe, total: int, where: str | None, shares: Shares | None, lane: Lane, rows: int
+    recipe: Recipe, total: int, where: str | None, shares: Shares | None, shard: Shard, rows: int
 ) -> pl.DataFrame:
-    rng = np.random.default_rng([lane.seed, 1 + lane.number])
-    return Sampler(recipe, rng, total, where, shares, lane=lane).take(rows).frame
+    rng = np.random.default_rng([shard.seed, 1 + shard.number])
+    return Sampler(recipe, rng, total, where, shares, shard=shard).take(rows).frame
 
 
 def _one_by_one(tasks: Sequence[Callable[[], Any]]) -> Iterator[Any]:

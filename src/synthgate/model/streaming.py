@@ -10,6 +10,7 @@ import polars as pl
 
 from synthgate.errors import InputError
 
+# Round numbers, not tuned.
 _LARGEST_BATCH = 50_000
 _SLICES_PER_SECOND = 20
 _RATES = (1e-6, 1e12)
@@ -26,7 +27,7 @@ def stream(
     """The batches, drawn on a thread at most `ahead` before the reader.
 
     With `rate`, they are cut into slices that come at so many rows a second. A reader that falls
-    behind gets no flood when it returns. Closing the iterator stops the drawing.
+    behind gets no burst when it returns. Closing the iterator stops the drawing.
     """
     if rate is not None and not _RATES[0] <= rate <= _RATES[1]:
         raise InputError(
@@ -35,13 +36,11 @@ def stream(
         )
     if ahead < 1:
         raise InputError(f"A stream draws at least 1 batch ahead, not {ahead}.")
-    drawn = _drawn_ahead(iter(batches), ahead)
-    return drawn if rate is None else _paced(drawn, rate)
+    drawn = _prefetch(iter(batches), ahead)
+    return drawn if rate is None else _limit_rate(drawn, rate)
 
 
-def _drawn_ahead(
-    batches: Iterator[pl.DataFrame], ahead: int
-) -> Generator[pl.DataFrame, None, None]:
+def _prefetch(batches: Iterator[pl.DataFrame], ahead: int) -> Generator[pl.DataFrame, None, None]:
     thread = ThreadPoolExecutor(1, "synthgate-stream")
     try:
         queue = deque(thread.submit(next, batches, None) for _ in range(ahead))
@@ -52,12 +51,14 @@ def _drawn_ahead(
         thread.shutdown(cancel_futures=True)
 
 
-def _paced(batches: Iterable[pl.DataFrame], rate: float) -> Generator[pl.DataFrame, None, None]:
+def _limit_rate(
+    batches: Iterable[pl.DataFrame], rate: float
+) -> Generator[pl.DataFrame, None, None]:
     due = -math.inf
     for batch in batches:
         for rows in batch.iter_slices(math.ceil(rate / _SLICES_PER_SECOND)):
             now = time.monotonic()
             time.sleep(max(due - now, 0))
-            # A hiccup of under a second is made up; the time lost to a longer one is let go.
+            # A delay of under a second is made up, and a longer one is not.
             due = (due if now - due < 1 else now) + rows.height / rate
             yield rows

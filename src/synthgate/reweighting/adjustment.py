@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.expressions.evaluation import Mask
-from synthgate.reweighting.quantiles import QuantileMap, mapped
+from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.reweighting.raking import Raking
 
 
@@ -19,11 +19,12 @@ from synthgate.reweighting.raking import Raking
 class Adjustment:
     maps: Mapping[str, QuantileMap]
     raking: Raking | None = None
-    heaviest: float = 1.0
+    largest_weight: float = 1.0
 
-    def mapped(self, frame: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-        return mapped(frame, self.maps, rng)
+    def map_quantiles(self, frame: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+        return frame.with_columns(each.apply(frame[name], rng) for name, each in self.maps.items())
 
-    def kept(self, frame: pl.DataFrame, rng: np.random.Generator) -> Mask:
+    def thin(self, frame: pl.DataFrame, rng: np.random.Generator) -> Mask:
+        """The rows to keep."""
         weights = self.raking.weights(frame) if self.raking else np.ones(frame.height)
-        return rng.random(frame.height) * self.heaviest < weights
+        return rng.random(frame.height) * self.largest_weight < weights

@@ -1,12 +1,12 @@
 """Moving a column's values onto another table's quantiles, keeping the order of its rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import given_name
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.exact.sample import Units, rows_for_units
@@ -14,6 +14,7 @@ from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
 
 _MOST_KNOTS = 1_000
+"""A round number, not tuned."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class QuantileMap:
         No rare value is copied. A knot is the mean of ten units or more, and the ten most extreme
         units at each end count as no more extreme than the next.
         """
+        name = given_name(source.name)
         if not column_type.is_ordered:
-            raise InputError(f"The {column_type.kind} column {source.name!r} has no quantiles.")
+            raise InputError(f"The {column_type.kind} column {name!r} has no quantiles.")
         ours, theirs = to_numbers(source), to_numbers(target)
         sentinels = sentinels_of(ours, theirs)
         ours = np.sort(ours[np.isfinite(ours) & ~np.isin(ours, sentinels)])
@@ -53,14 +55,14 @@ class QuantileMap:
         edges = _block_edges(units[start:stop], len(rows) // _MOST_KNOTS) + start
         if len(edges) < 2 or not len(ours):
             raise InputError(
-                f"{source.name!r} has too few values to map its quantiles; those of "
+                f"{name!r} has too few values to map its quantiles; those of "
                 f"{3 * FEWEST_UNITS} privacy units are needed."
             )
         cut, edges = theirs.clip(theirs[start], theirs[stop - 1]), np.r_[0, edges[1:-1], len(rows)]
         knots = np.array([mean_and_spread(cut[a:b])[0] for a, b in pairwise(edges)])
         return cls(column_type, ours, knots, (edges[:-1] + edges[1:]) / (2 * len(rows)), sentinels)
 
-    def applied(self, values: pl.Series, rng: np.random.Generator) -> pl.Series:
+    def apply(self, values: pl.Series, rng: np.random.Generator) -> pl.Series:
         """Tied values are spread at random over the ranks that they share. Nulls stay."""
         numbers = to_numbers(values)
         below = np.searchsorted(self.source, numbers, side="left")
@@ -78,9 +80,3 @@ def _block_edges(units: Units, fewest_rows: int) -> Units:
     while stop := rows_for_units(units, edges[-1], FEWEST_UNITS):
         edges.append(max(stop, edges[-1] + fewest_rows))
     return np.array([*edges[:-1], len(units)])
-
-
-def mapped(
-    frame: pl.DataFrame, maps: Mapping[str, QuantileMap], rng: np.random.Generator
-) -> pl.DataFrame:
-    return frame.with_columns(each.applied(frame[name], rng) for name, each in maps.items())

@@ -17,9 +17,8 @@ from synthgate.expressions.tree import Node
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.rules.ruleset import level_conditions
 
-_MOST_SWEEPS = 200
-_SETTLED = 1e-7
-_PAIR_GROUPS = 8
+# Round numbers, not tuned. A pair has 8 × 8 cells, about as many as a column's 50 levels.
+_MOST_SWEEPS, _CONVERGED, _PAIR_GROUPS = 200, 1e-7, 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Raking:
         return float(max(np.abs(gap).sum() / 2 for gap in gaps))
 
 
-def raked(frame: pl.DataFrame, margins: Sequence[Margin], max_weight: float) -> Raking:
+def rake(frame: pl.DataFrame, margins: Sequence[Margin], max_weight: float) -> Raking:
     """Deming and Stephan's raking. Cells with no row, and the cap, can leave a gap."""
     codes = [margin.codes(frame) for margin in margins]
     factors = [np.ones(len(margin.shares)) for margin in margins]
@@ -70,17 +69,15 @@ def raked(frame: pl.DataFrame, margins: Sequence[Margin], max_weight: float) -> 
         scale, cap = _scale_to_mean_one(uncapped, max_weight)
         factors[0] *= scale
         uncapped *= scale
-        if np.abs(np.minimum(uncapped, cap) - before).mean() < _SETTLED:
+        if np.abs(np.minimum(uncapped, cap) - before).mean() < _CONVERGED:
             break
     return Raking(margins, factors, cap)
 
 
 def observed_margin(real: pl.DataFrame, names: Sequence[str]) -> Margin:
     """The shares of the real rows over the cells of one column, or of several together."""
-    binning = binning_of
-    if len(names) > 1:
-        binning = partial(binning_of, bins=_PAIR_GROUPS, levels=_PAIR_GROUPS)
-    binnings = {name: binning(real[name]) for name in names}
+    sizes = (_PAIR_GROUPS, _PAIR_GROUPS) if len(names) > 1 else ()
+    binnings = {name: binning_of(real[name], *sizes) for name in names}
     codes = partial(_joint_codes, binnings)
     size = int(np.prod([each.size for each in binnings.values()]))
     return Margin(codes, _shares(codes(real), size))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import safe_name
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
 from synthgate.discovery.roles.identifiers import identifier_columns
@@ -17,15 +18,16 @@ from synthgate.discovery.types.exact import conformed, settled
 from synthgate.errors import InputError
 from synthgate.io.reading import TableLike, open_table
 from synthgate.io.writing import give_back
-from synthgate.reweighting.quantiles import QuantileMap, mapped
-from synthgate.reweighting.raking import observed_margin, raked, total_margin
+from synthgate.reweighting.adjustment import Adjustment
+from synthgate.reweighting.quantiles import QuantileMap
+from synthgate.reweighting.raking import observed_margin, rake, total_margin
 from synthgate.rules.ruleset import require_columns
 from synthgate.spec import Spec
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
 REAL_ROWS = 500_000
-"""Margins and quantiles come from at most this many of the real rows."""
+"""Margins and quantiles come from at most this many of the real rows. It is not tuned."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def reweight(
     margins += [total_margin(frame, types, str(n), given) for n, given in (totals or {}).items()]
     if not margins:
         raise InputError("There is nothing to reweight toward; give a real table or totals.")
-    raking = raked(frame, margins, max_weight)
+    raking = rake(frame, margins, max_weight)
     weights = raking.weights(frame)
     summary = evaluate_weight_effective(weights)
     gap = raking.worst_gap(frame)
@@ -100,11 +102,11 @@ def map_quantiles(
         for name, stored in _types(table).items()
         if name in names
     }
-    return _given_back(mapped(frame, maps, rng), table)
+    return _given_back(Adjustment(maps).map_quantiles(frame, rng), table)
 
 
 def _names(group: Any) -> list[str]:
-    return list(map(str, group)) if isinstance(group, list | tuple) else [str(group)]
+    return [safe_name(str(n)) for n in (group if isinstance(group, list | tuple) else [group])]
 
 
 def _types(table: Source) -> dict[str, Any]:

@@ -25,8 +25,8 @@ def require_consistent(checks: Mapping[str, Node], types: Types) -> None:
         others = [formula for text, formula in related.items() if text != rule]
         if (conflict := _minimal_conflict(related, applying)) and is_possible([*applying, *others]):
             raise InputError(
-                f"No row to which the `if` of {quoted(rule)} applies can obey {_rule_names(conflict)}; "
-                "change or remove a rule."
+                f"No row to which the `if` of {quoted(rule)} applies can obey "
+                f"{_rule_names(conflict)}; change or remove a rule."
             )
 
 

@@ -21,7 +21,7 @@ Shares = Mapping[str, Mapping[Any, float]]
 _ROUNDING = 1e-9
 
 
-class Proposal:
+class ProposalDistribution:
     """The generator's distribution on a set of rows that holds all those that meet a condition.
 
     The set is a union of boxes. A box is drawn by its probability, and a row from it is kept unless
@@ -62,10 +62,10 @@ class Proposal:
             for earlier in self._boxes[:number]:
                 frame = frame.filter(~contains(earlier, frame))
             pieces.append(frame)
-        return shuffled(pieces, self._rng)
+        return shuffle_together(pieces, self._rng)
 
 
-def shuffled(pieces: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
+def shuffle_together(pieces: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
     frame = pl.concat(pieces)
     return frame[rng.permutation(frame.height)] if len(pieces) > 1 else frame
 

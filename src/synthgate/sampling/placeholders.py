@@ -18,6 +18,7 @@ from synthgate.data.types import ColumnType
 Serials = NDArray[np.uint64]
 
 _POOL = 2_000
+"""How many values of each kind are asked of Faker: a round number, not tuned."""
 _LETTERS = pl.Series(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
 _HEX_GROUPS = pl.Series([f"{number:x}" for number in range(1 << 11)])
 _TOKEN_BITS = 33
@@ -51,7 +52,7 @@ def fresh_values(
     rng: np.random.Generator,
 ) -> pl.Series:
     """One value for each serial number. `key` picks the order in which values are used."""
-    maker = _Maker(serials, key, rng)
+    maker = _ValueMaker(serials, key, rng)
     if column_type.kind == "text":
         make = _DISTINCT.get(placeholder.kind) or _REPEATING[placeholder.kind]
         values = make(maker)
@@ -75,7 +76,7 @@ def _range(column_type: ColumnType) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class _Maker:
+class _ValueMaker:
     serials: Serials
     key: int
     rng: np.random.Generator
@@ -92,14 +93,14 @@ class _Maker:
     def token(self) -> pl.Series:
         return self.number(_TOKEN_BITS).cast(pl.String).str.zfill(10)
 
-    def any_of(self, pool: pl.Series) -> pl.Series:
+    def pick(self, pool: pl.Series) -> pl.Series:
         return pool.gather(self.rng.integers(len(pool), size=len(self.serials)))
 
     def fake(self, provider: str) -> pl.Series:
-        return self.any_of(_pool(provider))
+        return self.pick(_pool(provider))
 
     def name(self) -> pl.Series:
-        return self.fake("first_name") + " " + self.any_of(_LETTERS) + ". " + self.fake("last_name")
+        return self.fake("first_name") + " " + self.pick(_LETTERS) + ". " + self.fake("last_name")
 
     def email(self) -> pl.Series:
         person = (self.fake("first_name") + "." + self.fake("last_name")).str.to_lowercase()
@@ -136,16 +137,16 @@ def _pool(provider: str) -> pl.Series:
     return pl.Series(sorted({make() for _ in range(_POOL)}))
 
 
-_DISTINCT: dict[str, Callable[[_Maker], pl.Series]] = {
+_DISTINCT: dict[str, Callable[[_ValueMaker], pl.Series]] = {
     "identifier": lambda maker: "SYN-" + maker.token(),
-    "email": _Maker.email,
-    "phone": _Maker.phone,
-    "ip_address": _Maker.ip_address,
+    "email": _ValueMaker.email,
+    "phone": _ValueMaker.phone,
+    "ip_address": _ValueMaker.ip_address,
     "url": lambda maker: "https://example.org/" + maker.token(),
 }
-_REPEATING: dict[str, Callable[[_Maker], pl.Series]] = {
-    "name": _Maker.name,
-    "address": _Maker.address,
+_REPEATING: dict[str, Callable[[_ValueMaker], pl.Series]] = {
+    "name": _ValueMaker.name,
+    "address": _ValueMaker.address,
     "text": lambda maker: maker.fake("sentence") + " " + maker.fake("sentence"),
     **{
         provider: lambda maker, provider=provider: maker.fake(provider)

@@ -14,11 +14,11 @@ from synthgate.expressions.syntax import quoted
 from synthgate.rules.keys import SeenKeys
 from synthgate.rules.ruleset import unique_rule
 
-# Repairs borrow from the other rows of their batch, so a batch is never tiny.
-_FEWEST = 2_000
-_MOST = 100_000
+# Round numbers, not tuned. Repairs borrow from the other rows of their batch, so none is tiny.
+_SMALLEST_BATCH = 2_000
+_LARGEST_BATCH = 100_000
 # At one row in 10,000, this many draws all miss with probability e^-30.
-_PATIENCE = 300_000
+_DRAWS_PER_CHECK = 300_000
 _MOST_DRAWS_PER_ROW = 100_000
 
 
@@ -52,21 +52,21 @@ class Drawn:
 
 
 @dataclass(frozen=True)
-class Candidates:
+class ProposedRows:
     """Rows that meet the condition, marked by the rules that changed them and that they break."""
 
     frame: pl.DataFrame
     repaired: Mapping[str, Mask] = field(default_factory=dict)
     broken: Mapping[str, Mask] = field(default_factory=dict)
 
-    def __getitem__(self, rows: slice | Mask) -> "Candidates":
-        return Candidates(
+    def __getitem__(self, rows: slice | Mask) -> "ProposedRows":
+        return ProposedRows(
             self.frame[rows] if isinstance(rows, slice) else self.frame.filter(rows),
             {rule: marks[rows] for rule, marks in self.repaired.items()},
             {rule: marks[rows] for rule, marks in self.broken.items()},
         )
 
-    def drawn(self) -> Drawn:
+    def accepted(self) -> Drawn:
         kept = self[~any_of(self.broken.values(), self.frame.height)]
         return Drawn(
             kept.frame,
@@ -78,57 +78,57 @@ class Candidates:
 
 
 class RejectionSampler:
-    """Takes exactly the rows asked for from a supply of candidates, and keeps the rest."""
+    """Takes exactly the rows asked for from batches of proposed rows, and buffers the rest."""
 
     def __init__(
-        self, supply: Callable[[int], Candidates], keys: list[SeenKeys], condition: str | None
+        self, propose: Callable[[int], ProposedRows], keys: list[SeenKeys], condition: str | None
     ) -> None:
-        self._supply, self._keys, self._condition = supply, keys, condition
-        self._waiting = Candidates(pl.DataFrame())
-        self._yield = 1.0
-        self._tried = self._kept = 0
+        self._propose, self._keys, self._condition = propose, keys, condition
+        self._buffer = ProposedRows(pl.DataFrame())
+        self._acceptance = 1.0
+        self._proposed = self._accepted = 0
         self._rejections = Counter[str]()
 
     def take(self, rows: int) -> Drawn:
         parts: list[Drawn] = []
         while rows or not parts:
-            if self._waiting.frame.is_empty():
+            if self._buffer.frame.is_empty():
                 self._refill(rows)
-            parts.append(self._sifted(rows))
+            parts.append(self._accept(rows))
             rows -= parts[-1].frame.height
-            self._kept += parts[-1].frame.height
+            self._accepted += parts[-1].frame.height
             self._rejections.update(parts[-1].rejections)
         return Drawn.merged(parts)
 
     def _refill(self, rows: int) -> None:
-        """Draw enough for `rows` more rows at the recent yield, or give up if it is hopeless."""
-        if self._tried:
-            self._yield = (self._kept + 0.5) / (self._tried + 0.5)
-        if self._tried >= _PATIENCE:
-            if self._tried >= self._kept * _MOST_DRAWS_PER_ROW:
+        """Propose enough for `rows` more at the recent acceptance rate, or give up."""
+        if self._proposed:
+            self._acceptance = (self._accepted + 0.5) / (self._proposed + 0.5)
+        if self._proposed >= _DRAWS_PER_CHECK:
+            if self._proposed >= self._accepted * _MOST_DRAWS_PER_ROW:
                 raise self._refusal()
-            self._tried = self._kept = 0
+            self._proposed = self._accepted = 0
             self._rejections.clear()
-        count = min(max(math.ceil(rows / self._yield), _FEWEST), _MOST)
-        self._waiting = self._supply(count)
-        self._tried += count
+        count = min(max(math.ceil(rows / self._acceptance), _SMALLEST_BATCH), _LARGEST_BATCH)
+        self._buffer = self._propose(count)
+        self._proposed += count
 
-    def _sifted(self, rows: int) -> Drawn:
-        """Go through the waiting candidates until `rows` of them are kept."""
-        frame, broken = self._waiting.frame, dict(self._waiting.broken)
+    def _accept(self, rows: int) -> Drawn:
+        """Go through the buffer until `rows` of its rows are accepted."""
+        frame, broken = self._buffer.frame, dict(self._buffer.broken)
         good = ~any_of(broken.values(), frame.height)
         for key in self._keys:
             broken[unique_rule(key.columns)] = key.repeats(frame, good)
             good &= ~broken[unique_rule(key.columns)]
         end = int(np.searchsorted(np.cumsum(good), rows)) + 1 if rows else 0
-        drawn = Candidates(frame, self._waiting.repaired, broken)[:end].drawn()
-        self._waiting = self._waiting[end:]
+        drawn = ProposedRows(frame, self._buffer.repaired, broken)[:end].accepted()
+        self._buffer = self._buffer[end:]
         for key in self._keys:
             key.add(drawn.frame)
         return drawn
 
     def _refusal(self) -> InputError:
-        found = f"{self._kept or 'none'} of {self._tried:,} rows drawn from the model"
+        found = f"{self._accepted or 'none'} of {self._proposed:,} rows drawn from the model"
         if not self._rejections.total():
             return InputError(
                 f"The condition {quoted(self._condition or '')} is impossible or too rare: {found} "

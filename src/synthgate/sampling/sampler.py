@@ -4,34 +4,41 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from synthgate.data.codes import agreeing
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import is_true
-from synthgate.expressions.frames import Mask, replaced
+from synthgate.expressions.evaluation import Mask, is_true
 from synthgate.expressions.syntax import quoted
 from synthgate.expressions.tree import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.rules.contradictions import require_possible
 from synthgate.rules.keys import SeenKeys
-from synthgate.sampling.conditions import Proposal, Shares, share_conditions, shuffled
+from synthgate.sampling.conditions import (
+    ProposalDistribution,
+    Shares,
+    share_conditions,
+    shuffle_together,
+)
 from synthgate.sampling.placeholders import distinct_values, fresh_values
 from synthgate.sampling.recipe import Recipe
-from synthgate.sampling.rejection import Candidates, Drawn, RejectionSampler
+from synthgate.sampling.rejection import Drawn, ProposedRows, RejectionSampler
 
 Draw = Callable[[int], pl.DataFrame]
+R = TypeVar("R", bound=Recipe)
 
+# Round numbers, not tuned.
 _PILOT_ROWS = 2_000
-_SLOW_YIELD = 0.01
+_LOW_ACCEPTANCE = 0.01
 # A stream is taken to be this long when asking whether its identifiers can run out.
 _ENDLESS = 1 << 30
 
 
 @dataclass(frozen=True)
-class Lane:
+class Shard:
     """One of several samplers of one table. They take serial numbers in turn, so none repeats."""
 
     number: int
@@ -51,49 +58,49 @@ class Sampler:
         shares: Shares | None = None,
         *,
         events: Draw | None = None,
-        lane: Lane | None = None,
+        shard: Shard | None = None,
     ) -> None:
         """`total` is the number of rows in all batches; `events` stands in for the generator."""
         self._recipe, self._rng, self._events = recipe, rng, events
         self._repairs = recipe.repairs
         self._serials = dict.fromkeys(recipe.placeholders, 0)
-        self._lane = lane or Lane(0, 1, int(rng.integers(1 << 62)))
-        shared = np.random.default_rng(self._lane.seed)
+        self._shard = shard or Shard(0, 1, int(rng.integers(1 << 62)))
+        shared = np.random.default_rng(self._shard.seed)
         self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
         self._in_tables = recipe.rules.in_tables
         keys = [SeenKeys(key) for key in remembered_keys(recipe, total)]
         if where is not None:
-            self._parsed(where)
+            self._parse(where)
         conditions: dict[str | None, float] = {where: 1.0}
         if shares is not None:
             by_level = share_conditions(shares, recipe.types).items()
             conditions = {f"({where}) and ({c})" if where else c: share for c, share in by_level}
         # Other placeholders are made last, for the rows that are kept.
-        self._early = [name for name in recipe.placeholders if name in recipe.rules.columns]
-        self._sieves = [self._sieve(condition, keys) for condition in conditions]
+        self._in_rules = [name for name in recipe.placeholders if name in recipe.rules.columns]
+        self._by_condition = [self._draw_given(condition, keys) for condition in conditions]
         self._shares = np.array(list(conditions.values())) / sum(conditions.values())
         self._taken = np.zeros(len(conditions), dtype=np.int64)
 
     def take(self, rows: int) -> Drawn:
-        counts = _apportioned(rows, self._shares * (self._taken.sum() + rows) - self._taken)
+        counts = _apportion(rows, self._shares * (self._taken.sum() + rows) - self._taken)
         self._taken += counts
-        parts = [sieve(int(count)) for sieve, count in zip(self._sieves, counts, strict=True)]
-        frame = shuffled([part.frame for part in parts], self._rng)
-        frame = self._filled(frame, [n for n in self._recipe.placeholders if n not in self._early])
+        parts = [draw(int(count)) for draw, count in zip(self._by_condition, counts, strict=True)]
+        frame = shuffle_together([part.frame for part in parts], self._rng)
+        frame = self._add_placeholders(
+            frame, [n for n in self._recipe.placeholders if n not in self._in_rules]
+        )
         return Drawn.merged(parts, self._as_written(frame).select(list(self._recipe.types)))
 
-    def _sieve(self, condition: str | None, keys: list[SeenKeys]) -> Callable[[int], Drawn]:
+    def _draw_given(self, condition: str | None, keys: list[SeenKeys]) -> Callable[[int], Drawn]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
         if not (condition or self._recipe.rules.columns or self._recipe.adjustment):
             return lambda rows: Drawn(draw(max(rows, 1)).head(rows))
-        node = None if condition is None else self._parsed(condition)
+        node = None if condition is None else self._parse(condition)
         if condition and node and not self._events:
             draw = self._proposal(condition, node).draw
-        return RejectionSampler(
-            lambda rows: self._candidates(draw(rows), node), keys, condition
-        ).take
+        return RejectionSampler(lambda rows: self._propose(draw(rows), node), keys, condition).take
 
-    def _parsed(self, condition: str) -> Node:
+    def _parse(self, condition: str) -> Node:
         recipe = self._recipe
         if not isinstance(condition, str):
             raise InputError(f"A condition is text such as 'age > 30', not {condition!r:.60}.")
@@ -107,14 +114,16 @@ class Sampler:
         require_possible(condition, node, recipe.rules.checks, recipe.types)
         return node
 
-    def _proposal(self, condition: str, node: Node) -> Proposal:
+    def _proposal(self, condition: str, node: Node) -> ProposalDistribution:
         """A repair can move a row into the condition, so repaired columns are left free.
 
         If that makes matches too rare, the generator's own value of them is restricted too.
         """
         recipe = self._recipe
         changed = self._in_tables.union(*recipe.repair_targets.values())
-        restricting = partial(Proposal, recipe.generator, node, recipe.types, rng=self._rng)
+        restricting = partial(
+            ProposalDistribution, recipe.generator, node, recipe.types, rng=self._rng
+        )
         exact = restricting([name for name in recipe.generator.columns if name not in changed])
         if not exact.is_possible:
             pooled = [name for name in columns_of(node) if recipe.generator.pooled.get(name)]
@@ -124,15 +133,16 @@ class Sampler:
             )
         if changed.isdisjoint(columns_of(node)):
             return exact
-        matches = self._candidates(exact.draw(_PILOT_ROWS), node).frame.height
-        if matches >= _SLOW_YIELD * _PILOT_ROWS:
+        matches = self._propose(exact.draw(_PILOT_ROWS), node).frame.height
+        if matches >= _LOW_ACCEPTANCE * _PILOT_ROWS:
             return exact
         narrow = restricting(recipe.generator.columns)
         return narrow if narrow.is_possible else exact
 
-    def _candidates(self, frame: pl.DataFrame, condition: Node | None) -> Candidates:
-        recipe, frame = self._recipe, self._filled(frame, self._early)
-        frame = recipe.adjustment.mapped(frame, self._rng) if recipe.adjustment else frame
+    def _propose(self, frame: pl.DataFrame, condition: Node | None) -> ProposedRows:
+        """The generator's rows, adjusted and repaired, that meet the condition."""
+        recipe, frame = self._recipe, self._add_placeholders(frame, self._in_rules)
+        frame = recipe.adjustment.map_quantiles(frame, self._rng) if recipe.adjustment else frame
         frame = self._as_written(frame)
         repaired: dict[str, Mask] = {}
         for allowed in recipe.rules.allowed:
@@ -144,30 +154,28 @@ class Sampler:
             frame, changed = repair.applied(frame, recipe.types, self._rng)
             repaired[repair.clause.rule] = changed | repaired.get(repair.clause.rule, False)
         frame = self._as_written(frame) if repaired else frame
-        candidates = Candidates(frame, repaired, recipe.rules.broken(frame))
+        proposed = ProposedRows(frame, repaired, recipe.rules.broken(frame))
         if recipe.adjustment:
-            candidates = candidates[recipe.adjustment.kept(frame, self._rng)]
+            proposed = proposed[recipe.adjustment.thin(frame, self._rng)]
         if condition:
-            candidates = candidates[is_true(condition, candidates.frame, recipe.types)]
-        return candidates
+            proposed = proposed[is_true(condition, proposed.frame, recipe.types)]
+        return proposed
 
     def _as_written(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows that a reader of the file will have, which are the ones to check and judge."""
         types = self._recipe.types
-        months = {
-            values.name: _nearest_months(values)
-            for values in frame
-            if types[values.name].is_monthly
-        }
-        return agreeing(replaced(frame, months) if months else frame, types, self._rng)
+        months = [name for name in frame.columns if types[name].is_monthly]
+        # The first day of the nearest month, but never one past the calendar's last.
+        rounded = pl.col(months).clip(upper_bound=date(9999, 12, 1)).dt.round("1mo")
+        return agreeing(frame.with_columns(rounded) if months else frame, types, self._rng)
 
-    def _filled(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+    def _add_placeholders(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
         columns = []
         for name in names:
             first = self._serials[name]
             self._serials[name] += frame.height
             turns = np.arange(first, first + frame.height, dtype=np.uint64)
-            serials = turns * self._lane.count + self._lane.number
+            serials = turns * self._shard.count + self._shard.number
             fresh, stored = self._recipe.placeholders[name], self._recipe.types[name]
             columns.append(
                 fresh_values(fresh, serials, self._orders[name], stored, self._rng).alias(name)
@@ -175,9 +183,9 @@ class Sampler:
         return frame.hstack(columns)
 
 
-def _nearest_months(days: pl.Series) -> pl.Series:
-    """The first day of the nearest month, but never one past the calendar's last."""
-    return days.clip(upper_bound=date(9999, 12, 1)).dt.round("1mo")
+def without_unique_keys(recipe: R) -> R:
+    """A recipe or model that can draw more rows than its unique keys have values."""
+    return replace(recipe, rules=replace(recipe.rules, unique=()))
 
 
 def remembered_keys(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
@@ -206,13 +214,13 @@ def event_sampler(
     assert recipe.arrivals is not None
     fill = total if over_real_span else None
     if fill and recipe.rules.checks:
-        row_wise = replace(recipe, rules=replace(recipe.rules, unique=()))
-        fill = fill * Sampler(row_wise, rng, _PILOT_ROWS).take(_PILOT_ROWS).attempts // _PILOT_ROWS
+        pilot = Sampler(without_unique_keys(recipe), rng, _PILOT_ROWS).take(_PILOT_ROWS)
+        fill = fill * pilot.attempts // _PILOT_ROWS
     timeline = Timeline(recipe.arrivals, recipe.generator, fill)
     return Sampler(recipe, rng, total, where, events=partial(timeline.draw, rng=rng))
 
 
-def _apportioned(rows: int, quotas: np.ndarray) -> np.ndarray:
+def _apportion(rows: int, quotas: np.ndarray) -> np.ndarray:
     """Whole numbers near the quotas that add up to `rows`, by largest remainders."""
     wanted = np.maximum(quotas, 0)
     wanted = wanted * (rows / wanted.sum()) if rows else wanted * 0
