@@ -228,7 +228,7 @@ def test_no_knot_is_a_value_of_fewer_than_ten_units(place):
     units = np.r_[np.arange(300), [300] * 200, 301 + np.arange(50)]
     ours = pl.Series(np.r_[rng.random(900), [-999] * 100])
     quantiles = QuantileMap.between(ours, pl.Series(theirs), type_of(ours.dtype), units)
-    moved = quantiles.applied(ours, rng).to_numpy()
+    moved = quantiles.apply(ours, rng).to_numpy()
     assert not np.isin(moved[:900], theirs).any()
     assert (moved[:900] > 0).all()
     assert (moved[900:] == -999).all()

@@ -104,6 +104,6 @@ def test_shares_conditions_and_rules_take_a_name_like_a_pattern(name, tmp_path):
     model = load_model(tmp_path / "model")
     assert model.sample(100, 0, shares={name: {"u": 0.2}})[name].to_list().count("u") == 20
     assert set(model.sample(50, 0, where="a > 1")[name].to_list()) == {"u"}
-    assert f"combinations of ({name})" in model.draw(5, rng).rejections
+    assert f"combinations of ({name})" in model.rules.violations(model.draw(5, rng).frame)
     model.save_partitions(tmp_path / "rows", 10, 0, where=f"\"{name}\" = 'v'")
     assert read_table(tmp_path / "rows")[name].to_list() == ["v"] * 10
