@@ -5,17 +5,20 @@ import polars as pl
 import pytest
 from faker import Faker
 
+from synthgate.data.schema import Column, Table
 from synthgate.data.text.cell_forms import PERSONAL, forms_of
 from synthgate.data.types import type_of
-from synthgate.discovery.roles.identifiers import Values, candidates, exact_placeholders
+from synthgate.discovery.roles.identifiers import ColumnValues, identifier_tests
 from synthgate.discovery.roles.name_hints import hint_of
+from synthgate.discovery.schema import exact_table
 from synthgate.spec import load_spec
 
 ROWS = 2_000
 
 
 def kinds(table, **spec):
-    return exact_placeholders(pl.DataFrame(table), load_spec(spec))
+    found = exact_table(pl.DataFrame(table), load_spec(spec)).placeholders
+    return {name: placeholder.kind for name, placeholder in found.items()}
 
 
 def made_up(provider, count, locale="en_US"):
@@ -139,16 +142,20 @@ def test_numbers_with_fractions_are_measurements_whatever_their_name(name):
 
 @pytest.mark.parametrize("name", ["x", "row", "id", "user_id", "phone", "surname"])
 @pytest.mark.parametrize("dtype", [pl.String, pl.Int64])
-def test_one_row_moves_each_lead_and_the_counts_of_forms_by_at_most_one(name, dtype):
+def test_one_row_moves_each_score_and_the_counts_of_forms_by_at_most_one(name, dtype):
     rng, moved = np.random.default_rng(0), 0
-    candidate = candidates({name: type_of(dtype())}, load_spec(None), ROWS)[name]
+    candidate = identifier_tests(Table({name: Column(type_of(dtype()))}), load_spec(None), ROWS)[
+        name
+    ]
     pool = [None, "a@example.org", "two words", "4155550142", *map(str, range(-9, 20))]
     for _ in range(25):
         cells = pl.Series(rng.choice(pool[: rng.integers(2, 33)], 40).tolist(), dtype=pl.String)
-        before, after = (Values(each.cast(dtype, strict=False)) for each in (cells[1:], cells))
-        moves = np.subtract(candidate.leads(before), candidate.leads(after))
+        before, after = (
+            ColumnValues(each.cast(dtype, strict=False)) for each in (cells[1:], cells)
+        )
+        moves = np.subtract(candidate.scores(before), candidate.scores(after))
         assert np.abs(moves).max() <= 1
-        assert np.count_nonzero(moves) <= candidate.tests
+        assert np.count_nonzero(moves) <= candidate.count
         assert np.abs(np.subtract(before.form_counts(), after.form_counts())).sum() == 1
         moved += moves.any()
     assert moved

@@ -7,7 +7,7 @@ import pytest
 from synthgate.data.schema import Table
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
-from synthgate.model.fitting import check_plan
+from synthgate.model.checks import check_spec
 from synthgate.model.model import load_model
 from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.spec import load_spec
@@ -186,10 +186,13 @@ def test_violations_are_counted_in_any_table():
 
 
 SCHEMA = {"a": pl.Int64(), "b": pl.Float64(), "c": pl.Float64(), "s": pl.String(), "d": pl.Date()}
-SETTLED = {name: type_of(dtype) for name, dtype in SCHEMA.items()}
+TYPES = {name: type_of(dtype) for name, dtype in SCHEMA.items()}
 
 
-@pytest.mark.parametrize("types", [SETTLED, dict.fromkeys(SCHEMA)], ids=["settled", "unsettled"])
+def check(spec):
+    return check_spec(Table.declared(TYPES, spec), spec, private=True)
+
+
 @pytest.mark.parametrize(
     "checks",
     [
@@ -206,11 +209,11 @@ SETTLED = {name: type_of(dtype) for name, dtype in SCHEMA.items()}
     ],
     ids=str,
 )
-def test_contradictions_are_refused_by_name_before_any_row_is_read(checks, types):
+def test_contradictions_are_refused_by_name_before_any_row_is_read(checks):
     spec = load_spec({"rules": {"checks": ["c != 77", *checks]}})
     with pytest.raises(InputError, match="No row") as refusal:
-        check_plan(types, spec, private=True)
-    assert all(f"`{check}`" in str(refusal.value) for check in checks)
+        check(spec)
+    assert all(f"`{text}`" in str(refusal.value) for text in checks)
     assert "77" not in str(refusal.value)
 
 
@@ -226,7 +229,7 @@ def test_contradictions_are_refused_by_name_before_any_row_is_read(checks, types
     ids=str,
 )
 def test_rules_that_can_hold_together_are_accepted(checks):
-    assert check_plan(SETTLED, load_spec({"rules": {"checks": checks}}), private=True) is None
+    assert check(load_spec({"rules": {"checks": checks}})) is None
 
 
 @pytest.mark.parametrize(
@@ -253,7 +256,7 @@ def test_rules_that_can_hold_together_are_accepted(checks):
 )
 def test_a_plan_that_cannot_work_is_refused(spec, message):
     with pytest.raises(InputError, match=message):
-        check_plan(SETTLED, load_spec(spec), private=True)
+        check(load_spec(spec))
 
 
 def test_events_stay_in_order_under_rules_and_across_batches():

@@ -3,31 +3,71 @@
 from dataclasses import replace
 from functools import partial
 
-from synthgate.data.codes import VALUE, companions, without_codes
+import numpy as np
+import polars as pl
+
+from synthgate.data.codes import VALUE, companions
 from synthgate.data.parsing import parse_frame
 from synthgate.data.prefixes import roll_up
 from synthgate.data.schema import Domain, Table
-from synthgate.discovery.roles.placeholders import placeholders_of
+from synthgate.data.source import Source
+from synthgate.data.types import Types
+from synthgate.discovery.roles.assignment import (
+    ExactRoles,
+    discover_roles,
+    without_placeholder_codes,
+)
+from synthgate.discovery.roles.identifiers import type_of_values
+from synthgate.discovery.types.exact import settled
 from synthgate.discovery.types.vote import settle_types
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 
+_ROWS_FOR_ROLES = 100_000
+"""A round number, not tuned: a share of so many rows is known to within 0.2%."""
 
-def discover_schema(curator: Curator, spec: Spec, *, rows: float, seed: int) -> Curator:
+
+def discover_schema(
+    curator: Curator, spec: Spec, *, rows: float, seed: int, types: Types | None = None
+) -> Curator:
     """A curator of the same rows as values, whose table has every type and role.
 
-    `rows` is their number, as the curator counted them.
+    `rows` is their number, as the curator counted them. A run without noise may give the `types`
+    that its checks have found.
     """
-    types = settle_types(curator, spec, SHARES.types * curator.rho_left)
+    if types is None:
+        types = settle_types(curator, spec, SHARES.types * curator.rho_left)
+    elif curator.is_private:
+        raise AssertionError("exact types would steer a private run")
     typed = curator.mapped(Table.declared(types, spec), partial(parse_frame, types=types))
-    placeholders = placeholders_of(typed, types, spec, rows, seed)
-    table = Table.declared(without_codes(types, placeholders), spec)
-    for name in table.columns:
-        role = "placeholder" if name in placeholders else "data"
-        table = table.with_column(name, role=role, placeholder=placeholders.get(name))
-    table = _with_known_levels(table)
+    table = _with_known_levels(without_placeholder_codes(discover_roles(typed, spec, rows, seed)))
     return typed.mapped(table, partial(roll_up, table.prefixes) if table.prefixes else None)
+
+
+def exact_schema(source: Source, spec: Spec | None = None) -> tuple[Source, Table]:
+    """Rows that are only read or compared, as values, and their types and roles."""
+    values = settled(source, spec)
+    types = {name: found for name, found in values.types.items() if found}
+    sample = values.sample(_ROWS_FOR_ROLES, np.random.default_rng(0))
+    return values, exact_table(sample, spec, types)
+
+
+def exact_table(frame: pl.DataFrame, spec: Spec | None = None, types: Types | None = None) -> Table:
+    """The same table for rows that are values already, by default in their stored types."""
+    spec = spec or Spec()
+    if types is None:
+        types = {values.name: type_of_values(values) for values in frame}
+    return ExactRoles.of(frame, Table.declared(types, spec), spec).beyond_doubt()
+
+
+def uncompared_columns(table: Table, spec: Spec) -> dict[str, str]:
+    """The columns that no metric compares, each with the reason."""
+    settings = spec.evaluation
+    asked_for = {*settings.strata, settings.target}
+    reasons = {n: each.reason for n, each in table.placeholders.items() if n not in asked_for}
+    design = {settings.weights: "it holds the weights", settings.cluster: "it names the clusters"}
+    return reasons | {name: design[name] for name in table.columns if name in design}
 
 
 def _with_known_levels(table: Table) -> Table:

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Table
-from synthgate.discovery.roles.identifiers import most_categories, reason
+from synthgate.discovery.roles.identifiers import most_categories
 from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.frames import Mask, any_of
 from synthgate.generators.interface import Generator, Task
 from synthgate.generators.registry import Blank, generator_class
-from synthgate.model.checks import check_plan, generator_name
+from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PILOT_ROWS = 2_000
+"""The synthetic rows on which repairs are chosen. A round number, not tuned."""
 
 
 def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: float = 1.0) -> Model:
@@ -42,7 +43,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     """
     table, origin = curator.table, curator.origin
     types, placeholders = table.types, table.placeholders
-    check_plan(types, spec, private=curator.is_private, unit_column=table.unit)
+    check_spec(table, spec, private=curator.is_private)  # noise may have changed the types
     rng, prefixes = np.random.default_rng(seed), table.prefixes
     rules = rules_of(spec, types)
     learnt = _with_public_levels(table, rules, rows).modelled
@@ -50,13 +51,15 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     generator: Generator = Blank()
     arrivals = None
     if learnt.columns:
-        broken = partial(_broken, rules) if rules.checks or rules.allowed else None
-        generator, arrivals = _fitted(Task(curator.mapped(learnt), rows, spec, rng, broken), kept)
-    reasons = {name: _reason(name, each.kind, rules, spec) for name, each in placeholders.items()}
+        broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
+        generator, arrivals = _fit_generator(
+            Task(curator.mapped(learnt), rows, spec, rng, broken), kept
+        )
+    reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
         logger.warning("Not modelled, and filled with fresh values: %s.", listed)
-    recipe = Recipe(types, generator, placeholders, rules, {}, spec.time.column, arrivals)
+    recipe = Recipe(types, generator, placeholders, rules, {}, table.order, arrivals)
     return Model(
         **vars(_with_repairs(recipe, spec, rng)),
         origin=origin,
@@ -90,7 +93,7 @@ def _with_public_levels(table: Table, rules: Rules, rows: float) -> Table:
     return table
 
 
-def _broken(rules: Rules, frame: pl.DataFrame) -> Mask:
+def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
     """Rows that break a rule, apart from equations, which no generator can meet."""
     rules = rules.within(frame.columns)
     clauses = [clause for clause in clauses_of(rules.checks) if not clause.is_equation]
@@ -98,10 +101,10 @@ def _broken(rules: Rules, frame: pl.DataFrame) -> Mask:
     return any_of([*masks, *(allowed.broken(frame) for allowed in rules.allowed)], frame.height)
 
 
-def _fitted(task: Task, kept: float) -> tuple[Generator, "ArrivalProcess | None"]:
+def _fit_generator(task: Task, kept: float) -> tuple[Generator, "ArrivalProcess | None"]:
     name = generator_name(task.spec, task.curator.is_private)
     logger.info("Fitting the %s generator to %d columns", name, len(task.types))
-    if task.spec.time.column is None:
+    if task.curator.table.order is None:
         generator = generator_class(name).fit(task)
         return generator if generator.columns else Blank(), None
     from synthgate.generators.events.process import ArrivalProcess, generator_task
@@ -110,8 +113,7 @@ def _fitted(task: Task, kept: float) -> tuple[Generator, "ArrivalProcess | None"
     return generator, ArrivalProcess.fit(task, generator, kept)
 
 
-def _reason(name: str, kind: str, rules: Rules, spec: Spec) -> str:
-    why = reason(name, kind, spec)
+def _reason(name: str, why: str, rules: Rules) -> str:
     tables = [allowed.rule for allowed in rules.allowed if name in allowed.columns]
     return f"{why}; it is drawn by the rule {tables[0]}" if tables else why
 

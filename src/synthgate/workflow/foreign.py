@@ -12,7 +12,7 @@ from synthgate.data.prefixes import prefixes_of, roll_up
 from synthgate.data.schema import Placeholder
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, type_of
-from synthgate.discovery.roles.identifiers import exact_placeholders
+from synthgate.discovery.schema import exact_table
 from synthgate.discovery.types.exact import conformed
 from synthgate.rules.ruleset import Rules, count_violations, declared_checks
 from synthgate.sampling.placeholders import fresh_values
@@ -20,6 +20,7 @@ from synthgate.spec import Spec
 from synthgate.spec.rules import RulesSpec
 
 _ROWS_TO_TELL = 10_000
+"""The rows that show which kind of placeholder a column needs. A round number, not tuned."""
 
 
 def known_types(table: Source) -> dict[str, ColumnType]:
@@ -35,7 +36,9 @@ def comparable(synthetic: Source, real_types: Types, spec: Spec) -> Source:
         for change in conversion_log(spec.columns)
         if change["column"] in table.types and (change["scale"], change["offset"]) != (1, 0)
     }
-    return replace(table.map(partial(_in_line, spec)), types={**table.types, **converted})
+    return replace(
+        table.map(partial(_convert_and_roll_up, spec)), types={**table.types, **converted}
+    )
 
 
 def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Source:
@@ -44,9 +47,9 @@ def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Sou
     No metric judges an identifier or free text, and no test could clear it of every real name.
     """
     own = table.select(types).sample(_ROWS_TO_TELL, np.random.default_rng(seed))
-    kinds = exact_placeholders(own, spec)
+    found = exact_table(own, spec).placeholders
     starts = np.cumsum([0, *table.summarise(lambda frame: [frame.height])])
-    fresh = {name: Placeholder(kinds.get(name, "identifier")) for name in types}
+    fresh = {name: found.get(name, Placeholder("identifier")) for name in types}
 
     def filled(frame: pl.DataFrame, partition: int) -> pl.DataFrame:
         rng = np.random.default_rng([seed, partition])
@@ -79,5 +82,5 @@ def rule_violations(synthetic: Source, real: Source | None, spec: Spec) -> dict[
     return dict(counts) | count_violations(synthetic.collect(), spec, types, known)
 
 
-def _in_line(spec: Spec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
+def _convert_and_roll_up(spec: Spec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
     return roll_up(prefixes_of(spec), harmonised(frame, spec.columns))

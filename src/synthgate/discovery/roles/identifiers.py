@@ -1,11 +1,11 @@
 """Telling from its rows whether a column holds identifiers, names, contacts or free text.
 
-Each test is a *lead*: the rows that speak for it, less those that speak against. One row moves a
-lead by at most 1, so a private run asks the same tests with noise. The column's name only sets
-which way a lead is read while it is within the noise.
+Each test has a score: the rows that speak for it, less those that speak against. One row moves a
+score by at most 1, so a private run makes the same tests with noise. The column's name only sets
+which way a score is read while it is within the noise.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -13,12 +13,14 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
+from synthgate.data.schema import Table
 from synthgate.data.text.cell_forms import FORMS, PERSONAL, forms_of
 from synthgate.data.text.person_names import is_known_name, is_word, is_worded
-from synthgate.data.types import NUMBERS, ColumnType, Types, type_of
+from synthgate.data.types import NUMBERS, ColumnType, type_of
 from synthgate.discovery.roles.name_hints import Hint, hint_of
 from synthgate.spec import Spec
 
+# The sizes and shares in this file are round numbers, not tuned.
 FEW_VALUES = 12
 """Under the name of a person's identifier, more values than this are taken to be people."""
 SPARSE = 0.05
@@ -29,25 +31,18 @@ _ROWS_PER_CATEGORY = 20
 _FEWEST_ROWS_TO_TELL = 20
 _FEWEST_ROWS_OF_A_COUNTER = 1_000
 _PART_NAMES = ("first_name", "last_name")
-_DESCRIPTIONS = {
-    "identifier": "an identifier",
-    "text": "free text",
-    **dict.fromkeys(("name", *_PART_NAMES), "a person's name"),
-    **dict.fromkeys(("email", "phone", "address", "ip_address", "url"), "a contact"),
-}
 
 
-class Values:
+class ColumnValues:
     """One column's distinct values, how many rows have each, and what they look like."""
 
     def __init__(self, values: pl.Series) -> None:
         self.rows = len(values)
-        values = values.alias("value")
         if values.dtype.is_numeric():
             values = values.cast(pl.Int64, strict=False)
         else:
             values = values.cast(pl.String)
-        self.distinct, counts = values.drop_nulls().value_counts()
+        self.distinct, counts = values.alias("value").drop_nulls().value_counts()
         self.counts = counts.to_numpy().astype(np.int64)
         self.filled = int(self.counts.sum())
 
@@ -79,10 +74,10 @@ class IdentifierTests:
     """Whether a given name and a surname stand side by side, and so make a full name."""
 
     @property
-    def tests(self) -> int:
+    def count(self) -> int:
         return 2 if self.is_text or self.hint.kind == "phone" else 1
 
-    def leads(self, values: Values) -> list[int]:
+    def scores(self, values: ColumnValues) -> list[int]:
         """That its values are too many for categories, and that they point to people."""
         if self.is_text or self.hint.kind:
             many = np.minimum(values.counts, self._rows_counted()).sum()
@@ -90,22 +85,22 @@ class IdentifierTests:
             # Of a counter's rows, three in four follow another in the same block of four numbers.
             # Amounts of any density reach at most 39%: they either repeat, or leave gaps.
             many = len(values.distinct) - (values.distinct // 4).n_unique()
-        leads = [2 * int(many) - values.filled, 0]
-        if self.tests == 2:
-            leads[1] = 2 * values.rows_of(self.personal(values)) - values.filled
-        return leads
+        scores = [2 * int(many) - values.filled, 0]
+        if self.count == 2:
+            scores[1] = 2 * values.rows_of(self._is_personal(values)) - values.filled
+        return scores
 
-    def is_replaced(self, leads: Iterable[float], margin: float = 0.0) -> bool:
-        """Only a lead beyond the `margin` overturns what the name suggests."""
-        many, *personal = islice(leads, self.tests)
+    def is_replaced(self, scores: Iterable[float], margin: float = 0.0) -> bool:
+        """Only a score beyond the `margin` overturns what the name suggests."""
+        many, *personal = islice(scores, self.count)
         if self.is_needed:
             return False
         if self.hint.kind:
             return max([many, *personal]) >= -margin
         least = max(margin, SPARSE * self.rows, _FEWEST_ROWS_TO_TELL - 1)
-        return many > least or any(lead > margin for lead in personal)
+        return many > least or any(score > margin for score in personal)
 
-    def personal(self, values: Values) -> pl.Series:
+    def _is_personal(self, values: ColumnValues) -> pl.Series:
         """Which distinct values point to a person. A name lowers the bar for its own kind."""
         cells, kind = values.distinct.cast(pl.String), self.hint.kind
         found = values.forms.is_in(PERSONAL) if self.is_text else cells.is_null()
@@ -131,7 +126,7 @@ class IdentifierTests:
             return self.hint.kind or ("identifier" if form == "code" else "text")
         return "identifier" if form == "account" else form
 
-    def is_clear(self, values: Values) -> bool:
+    def is_clear(self, values: ColumnValues) -> bool:
         """Whether exact rows show beyond doubt that it is what a placeholder stands for."""
         hint, distinct = self.hint, len(values.distinct)
         is_unique = distinct >= 0.9 * values.filled
@@ -139,7 +134,7 @@ class IdentifierTests:
             return is_unique
         if hint.kind and values.filled < _FEWEST_ROWS_TO_TELL:
             return True
-        many, personal = self.leads(values)
+        many, personal = self.scores(values)
         if personal > 0.2 * values.filled:
             return True
         if not self.is_text:
@@ -155,7 +150,7 @@ class IdentifierTests:
         is_code = is_unique and share("code", "account") > 0.8
         return many > 0 and (is_code or share("url") > 0.5 or share("text", *PERSONAL) > 0.3)
 
-    def _is_few(self, values: Values) -> bool:
+    def _is_few(self, values: ColumnValues) -> bool:
         return len(values.distinct) <= min(FEW_VALUES, values.filled / _ROWS_PER_CATEGORY)
 
     def _rows_counted(self) -> int:
@@ -168,29 +163,29 @@ class IdentifierTests:
         return max(_ROWS_PER_CATEGORY // 2, int(self.rows / (2 * most)))
 
 
-def declared_placeholders(types: Mapping[str, ColumnType | None], spec: Spec) -> dict[str, str]:
+def declared_kinds(table: Table, spec: Spec) -> dict[str, str]:
     """The kind of placeholder of each column that the spec keeps from the generator."""
     kinds = {}
-    for name, stored in types.items():
-        declared = spec.column(name)
+    for name, column in table.columns.items():
+        declared, stored = spec.column(name), column.type
         is_kept = declared.placeholder is False or declared.levels or declared.bounds
-        is_key = (name,) in spec.rules.unique and stored and stored.kind in ("text", "integer")
+        is_key = (name,) in table.keys and stored and stored.kind in ("text", "integer")
         if declared.placeholder:
             kinds[name] = declared.placeholder
-        elif name == spec.privacy.unit != "row" or (is_key and not is_kept):
+        elif name == table.unit or (is_key and not is_kept):
             kinds[name] = (stored and _hint_for(name, stored).kind) or "identifier"
     return kinds
 
 
-def candidates(types: Types, spec: Spec, rows: float) -> dict[str, IdentifierTests]:
-    """The columns of text or whole numbers whose rows must decide. It reads no row."""
-    settled = {*declared_placeholders(types, spec), spec.time.column, spec.evaluation.weights}
+def identifier_tests(table: Table, spec: Spec, rows: float) -> dict[str, IdentifierTests]:
+    """For the columns of text or whole numbers whose rows must decide. It reads no row."""
+    decided = {*declared_kinds(table, spec), table.order, spec.evaluation.weights}
     needed, found = {name for names in spec.needing_a_model.values() for name in names}, {}
-    for name, stored in types.items():
+    for name, stored in table.types.items():
         declared, hint = spec.column(name), _hint_for(name, stored)
         is_kept = declared.placeholder is False or declared.levels or declared.prefix
         is_amount = declared.unit or (declared.bounds and "person" not in (hint.of or ""))
-        if name in settled or is_kept or is_amount or stored.code_of:
+        if name in decided or is_kept or is_amount or stored.code_of:
             continue
         may_count = stored.kind == "integer" and not hint.is_ordinary
         if stored.kind == "text" or hint.kind or (may_count and rows >= _FEWEST_ROWS_OF_A_COUNTER):
@@ -208,20 +203,8 @@ def _hint_for(name: str, stored: ColumnType) -> Hint:
     return hint if fits else Hint(is_ordinary=hint.is_ordinary)
 
 
-def exact_placeholders(frame: pl.DataFrame, spec: Spec) -> dict[str, str]:
-    """The kind of each column that exact rows, or the spec, show to be no data to compare."""
-    types = {values.name: type_of_values(values) for values in frame}
-    kinds = declared_placeholders(types, spec)
-    for name, candidate in candidates(types, spec, frame.height).items():
-        values = Values(frame[name])
-        if candidate.is_replaced(candidate.leads(values)):
-            is_unique_text = candidate.is_text and len(values.distinct) > 0.9 * values.filled
-            if is_unique_text or candidate.is_clear(values):
-                kinds[name] = candidate.kind(values.form_counts())
-    return {name: kinds[name] for name in types if name in kinds}
-
-
 def type_of_values(values: pl.Series) -> ColumnType:
+    """The type of parsed values, which says whether floats are all whole numbers."""
     stored = type_of(values.dtype)
     if stored.kind in ("float", "decimal"):
         fractions = (values.cast(pl.Float64) % 1).fill_nan(0).sum()
@@ -231,15 +214,9 @@ def type_of_values(values: pl.Series) -> ColumnType:
 
 def identifier_columns(frame: pl.DataFrame, spec: Spec) -> dict[str, str]:
     """The columns that an exact comparison leaves out, each with the reason."""
-    return {
-        name: reason(name, kind, spec) for name, kind in exact_placeholders(frame, spec).items()
-    }
+    from synthgate.discovery.schema import exact_table
 
-
-def reason(name: str, kind: str, spec: Spec) -> str:
-    if name == spec.privacy.unit != "row":
-        return "it identifies the privacy unit"
-    return f"it is {_DESCRIPTIONS.get(kind, 'declared a placeholder')}"
+    return {name: each.reason for name, each in exact_table(frame, spec).placeholders.items()}
 
 
 def identifies_unit(name: str) -> bool:

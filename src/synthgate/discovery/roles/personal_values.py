@@ -1,4 +1,4 @@
-"""Finding, among the values that a column would publish, any that point to people.
+"""Exposure, among the values that a column would publish, any that point to people.
 
 It reads exact values, so what it finds may stop a run and must never steer one.
 """
@@ -11,29 +11,32 @@ import polars as pl
 
 from synthgate.data.text.cell_forms import forms_of, holds_contact
 from synthgate.data.text.person_names import is_known_name, mentions_name
-from synthgate.discovery.roles.identifiers import FEW_VALUES, Values
+from synthgate.discovery.roles.identifiers import FEW_VALUES, ColumnValues
 from synthgate.discovery.roles.name_hints import Hint
 from synthgate.limits import FEWEST_UNITS
 
+# The shares and counts in this file are round numbers, not tuned.
 _LONG_NUMBER = r"^\d{10,12}$|^\d{15,16}$"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Exposure:
+    """What publishing a column would give away."""
+
     what: str
     kind: str
     """The placeholder that would suit."""
 
 
-def personal_values(values: Values, hint: Hint, least_rows: int) -> Finding | None:
+def find_personal_values(values: ColumnValues, hint: Hint, least_rows: int) -> Exposure | None:
     """Among the values that at least `least_rows` rows have."""
     common = values.counts >= least_rows
     cells, counts = values.distinct.filter(common).cast(pl.String), values.counts[common]
 
-    def some(what: str, kind: str, chosen: pl.Series, share: float, fewest: int) -> Finding | None:
+    def some(what: str, kind: str, chosen: pl.Series, share: float, fewest: int) -> Exposure | None:
         if chosen.sum() < max(fewest, share * len(cells)):
             return None
-        return Finding(f"seems to hold {what}, such as {cells.filter(chosen).min()!r:.60}", kind)
+        return Exposure(f"seems to hold {what}, such as {cells.filter(chosen).min()!r:.60}", kind)
 
     is_long = cells.str.contains(_LONG_NUMBER) & ~cells.str.ends_with("00")
     is_long &= pl.Series(counts >= FEWEST_UNITS) & (not hint.is_ordinary)
@@ -56,7 +59,9 @@ def personal_values(values: Values, hint: Hint, least_rows: int) -> Finding | No
     return some("given names or surnames", "last_name", is_known_name(cells), 0.85, 1)
 
 
-def real_keys(values: Values, keys: Mapping[str, Values], rate: float) -> Finding | None:
+def find_real_keys(
+    values: ColumnValues, keys: Mapping[str, ColumnValues], rate: float
+) -> Exposure | None:
     """Common values that are another column's keys, as a manager's is an employee's.
 
     The keys are those of a share `rate` of the rows.
@@ -66,7 +71,7 @@ def real_keys(values: Values, keys: Mapping[str, Values], rate: float) -> Findin
         if key.distinct.dtype == common.dtype:
             shared = common.is_in(key.distinct.implode()).sum()
             if shared >= max(3, 0.6 * rate * len(common)) and not _is_chance(common, key.distinct):
-                return Finding(f"holds values of {name!r}, which seem to be keys", "identifier")
+                return Exposure(f"holds values of {name!r}, which seem to be keys", "identifier")
     return None
 
 

@@ -13,20 +13,23 @@ from synthgate.data.codes import without_codes
 from synthgate.data.dataset import UNIT
 from synthgate.data.declared_types import text_type
 from synthgate.data.parsing import parse_frame
+from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.cells.noisy.budget import rows_per_level
-from synthgate.discovery.cells.noisy.sample import sample_size
+from synthgate.discovery.roles.assignment import ExactRoles
 from synthgate.discovery.roles.identifiers import (
     SPARSE,
+    ColumnValues,
     IdentifierTests,
-    Values,
-    candidates,
-    declared_placeholders,
+    declared_kinds,
     type_of_values,
 )
 from synthgate.discovery.roles.name_hints import Hint, hint_of
-from synthgate.discovery.roles.personal_values import Finding, personal_values, real_keys
-from synthgate.discovery.roles.placeholders import margins
+from synthgate.discovery.roles.personal_values import (
+    Exposure,
+    find_personal_values,
+    find_real_keys,
+)
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.limits import FEWEST_UNITS
@@ -53,18 +56,15 @@ def check_columns(
     """
     spec, sample = intake.spec, intake.sample
     frame, rows = parse_frame(sample, types), max(kept * intake.rows, 1)
-    doubtful = candidates(types, spec, frame.height)
-    declared = declared_placeholders(types, spec)
-    values = {name: Values(frame[name]) for name in doubtful}
-    size = sample_size(rows, len(doubtful) + len(declared))
-    noise = margins(doubtful, size, account.rho, intake.max_rows or 1)
-    leads = {name: each.leads(values[name]) for name, each in doubtful.items()}
+    exact = ExactRoles.of(frame, Table.declared(types, spec), spec)
+    doubtful, values = exact.tests, dict(exact.values)
+    curator = intake.everyone.spending(account)
+    roles = {luck: exact.in_a_run(curator, rows, luck).placeholders for luck in (-1, 0, 1)}
 
     def is_replaced(name: str, luck: int) -> bool:
-        margin = noise[name] * frame.height / size
-        return doubtful[name].is_replaced([lead + luck * margin for lead in leads[name]], margin)
+        return name in roles[luck]
 
-    replaced = {*declared, *(name for name in doubtful if is_replaced(name, 0))}
+    replaced = roles[0]
     if fits and spec.rules.checks:  # a rule may name a code that its column is about to lose
         plain = without_codes(types, replaced)
         check_plan(plain, spec, private=intake.private, unit_column=intake.unit_column)
@@ -87,9 +87,9 @@ def check_columns(
         if name not in values or types[name].code_of:
             continue
         others = {other: key for other, key in keys.items() if other != name}
-        found = personal_values(values[name], _hint(name, doubtful), 2 if fits else 1)
+        found = find_personal_values(values[name], _hint(name, doubtful), 2 if fits else 1)
         _refuse_publishing(
-            name, found or real_keys(values[name], others, frame.height / intake.rows)
+            name, found or find_real_keys(values[name], others, frame.height / intake.rows)
         )
         if fits and types[name].kind == "text" and name in doubtful:
             _refuse(name, _too_rare(frame[name], units, least, rows))
@@ -101,12 +101,12 @@ def check_given_rows(
     """Refuse contacts and names in the rows of a saved model or of another tool."""
     for name in _undeclared(types, spec):
         if name in rows.columns and name not in replaced and rows[name].dtype == pl.String:
-            _refuse_publishing(name, personal_values(Values(rows[name]), Hint(), 1))
+            _refuse_publishing(name, find_personal_values(ColumnValues(rows[name]), Hint(), 1))
 
 
 def _undeclared(types: Types, spec: Spec) -> list[str]:
     """The columns whose values the spec neither replaces nor vouches for."""
-    settled = {*declared_placeholders(types, spec)}
+    settled = {*declared_kinds(Table.declared(types, spec), spec)}
     settled |= {name for key in spec.rules.foreign_keys for name in key.columns}
     settled |= {name for rule in spec.rules.combinations if rule.values for name in rule.columns}
     settled |= {
@@ -121,14 +121,14 @@ def _hint(name: str, doubtful: Mapping[str, IdentifierTests]) -> Hint:
     return doubtful[name].hint if name in doubtful else Hint(is_ordinary=hint_of(name).is_ordinary)
 
 
-def _values_of(columns: Iterable[pl.Series]) -> dict[str, Values]:
+def _values_of(columns: Iterable[pl.Series]) -> dict[str, ColumnValues]:
     """Of the columns of text or whole numbers, which pandas writes as floats beside a blank."""
     found = {}
     for cells in columns:
         stored = type_of_values(cells)
         is_text = cells.dtype in (pl.String, pl.Categorical, pl.Enum)
         if is_text or stored.kind == "integer" or stored.decimals == 0:
-            found[cells.name] = Values(cells)
+            found[cells.name] = ColumnValues(cells)
     return found
 
 
@@ -140,7 +140,7 @@ def _as_read(cells: pl.Series) -> pl.Series:
     return numbers if numbers.count() > 0.9 * cells.count() else text_type("text").parse(cells)
 
 
-def _refuse_publishing(name: str, found: Finding | None) -> None:
+def _refuse_publishing(name: str, found: Exposure | None) -> None:
     if found:
         remedy = f"{_replace(found.kind)}, or {_MODEL} and publish its common values"
         _refuse(name, (found.what, remedy))
@@ -155,7 +155,7 @@ def _refuse(name: str, problem: Problem | None) -> None:
 
 
 def _check_parents(
-    intake: Intake, doubtful: Mapping[str, IdentifierTests], values: Mapping[str, Values]
+    intake: Intake, doubtful: Mapping[str, IdentifierTests], values: Mapping[str, ColumnValues]
 ) -> None:
     """A parent table's keys go into the model and the data, so they must be public."""
     spec = intake.spec
@@ -171,7 +171,7 @@ def _check_parents(
             is_person = name == intake.unit_column
             if (candidate := doubtful.get(name)) and values[name].filled:
                 is_named = "person" in (candidate.hint.of or "")
-                is_person = is_named or candidate.leads(values[name])[1] > 0
+                is_person = is_named or candidate.scores(values[name])[1] > 0
             if is_person and spec.column(name).placeholder is not False:
                 raise InputError(
                     f"The foreign key from {name!r} seems to point to people, and every key in "
@@ -184,7 +184,7 @@ def _replace(kind: str) -> str:
     return f'placeholder = "{kind}" to fill it with made-up values'
 
 
-def _unclear(candidate: IdentifierTests, values: Values) -> Problem:
+def _unclear(candidate: IdentifierTests, values: ColumnValues) -> Problem:
     kind = candidate.kind(values.form_counts())
     return (
         f"has {len(values.distinct):,} values in {values.filled:,} rows, and is not clearly "
