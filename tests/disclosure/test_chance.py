@@ -6,7 +6,7 @@ import pytest
 
 import synthgate as sg
 from synthgate.disclosure.assess import assess_disclosure
-from synthgate.disclosure.surprise import Surprise
+from synthgate.disclosure.rarity import Rarity
 from synthgate.gate.evidence import Evidence
 from tests.disclosure.test_disclosure import FRESH, HOLDOUT, TRAIN
 from tests.support import OPEN, contract
@@ -84,11 +84,11 @@ def test_a_salary_and_a_job_are_released_and_their_copies_are_not(tmp_path):
     assert sg.evaluate(real, real.reverse(), metrics="tv").result == "fail"
 
 
-def test_a_match_is_as_surprising_between_real_rows_as_with_a_synthetic_one():
+def test_a_match_is_as_rare_between_real_rows_as_with_a_synthetic_one():
     columns = list(salaries(500, np.random.default_rng(0)).cast({"salary": pl.Float64}))
-    alone = Surprise.of(columns, np.arange(500))
-    paired = Surprise.of([pl.concat([each, each[:1]]) for each in columns], np.arange(501))
-    assert (alone.holders[0], paired.holders[0]) == (1, 2)
+    alone = Rarity.of(columns, np.arange(500))
+    paired = Rarity.of([pl.concat([each, each[:1]]) for each in columns], np.arange(501))
+    assert (alone.row_counts[0], paired.row_counts[0]) == (1, 2)
     assert paired.of_rows[0] == pytest.approx(alone.of_rows[0] + 2 * np.log(502 / 501))
 
 

@@ -5,6 +5,7 @@ from polars import selectors
 
 from synthgate.data.dataset import UNIT
 from synthgate.data.source import Source
+from synthgate.data.target import Target
 from synthgate.disclosure.assess import assess_disclosure
 from synthgate.disclosure.tolerances import TOLERANCES
 
@@ -202,6 +203,7 @@ def test_names_and_storage_types_do_not_change_the_risk():
     plain = assess_disclosure(TRAIN, HOLDOUT, leaky)
     renamed = assess_disclosure(*(table.rename(odd) for table in (TRAIN, HOLDOUT, restored)))
     assert [risk.interval for risk in renamed.values()] == [r.interval for r in plain.values()]
+    assert {"*", "^a$"} <= set(renamed["attribute_inference"].parts["columns"])
 
 
 def test_empty_constant_and_infinite_columns_hide_nothing():
@@ -240,3 +242,17 @@ def test_intervals_hold_the_true_risk_of_fresh_rows(draw):
     membership = [risks["membership_inference"] for risks in trials]
     spread = np.std([risk.raw for risk in membership])
     assert np.mean([risk.u for risk in membership]) == pytest.approx(spread, rel=0.25)
+
+
+@pytest.mark.parametrize("name", ["*", "^a$", "(whole rows)"])
+def test_a_risk_names_its_target_whatever_the_column_is_called(name):
+    def coded(table, first):
+        return table.hstack([pl.Series(name, [f"k{first + n:06}" for n in range(len(table))])])
+
+    train, holdout = coded(TRAIN[:400], 0), coded(HOLDOUT[:100], 400)
+    values, rows = (
+        assess_disclosure(train, holdout, synthetic, identifiers=[name])["exact_copies"]
+        for synthetic in (coded(FRESH[:400], 0), coded(TRAIN[:400], 1_000))
+    )
+    assert (values.worst, values.details["left_out"]) == (name, [name])
+    assert (rows.target, rows.worst) == (Target(), None)

@@ -9,15 +9,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import safe_name, with_safe_names
-from synthgate.data.dataset import UNIT
+from synthgate.column_names import given_names, safe_name, with_safe_names
+from synthgate.data.dataset import UNIT, units_of
 from synthgate.data.source import Source
+from synthgate.data.target import Target
 from synthgate.disclosure import attacks, copies
-from synthgate.disclosure.encoding import Encoded, Encoding, Keys
+from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
-from synthgate.disclosure.rows import Sides, Space, Spacing, is_among, numbered
-from synthgate.disclosure.surprise import Surprise
+from synthgate.disclosure.rows import RealNeighbours, Sides, Space, dense_ids, is_among
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.discovery.roles.identifiers import identifier_columns, identifies_unit
 from synthgate.spec import Spec, SpecLike, load_spec
@@ -26,8 +27,7 @@ from synthgate.uncertainty.estimate import Estimate
 log = logging.getLogger(__name__)
 
 TARGETS = 4_000
-"""The most real rows of each side that an attack by nearest neighbours is tried on."""
-WHOLE_ROWS = "(whole rows)"
+"""The most real rows of each side that an attack by nearest neighbours is tried on. Not tuned."""
 _ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_inference")
 
 
@@ -63,12 +63,12 @@ def assess_disclosure(
     }
     log.info("Testing what the synthetic rows disclose")
     columns = pl.Schema({name: schema[name] for name in train.columns if name in shared})
-    assessed = partial(_assessed, real, source, columns, spec, seed, train_rows)
-    risks = assessed(unmeasured)
+    run_tests = partial(_run_tests, real, source, columns, spec, seed, train_rows)
+    risks = run_tests(unmeasured)
     if doubtful:
         # Calling a column an identifier must hide no copy, and nor must measuring a true one.
-        for test, risk in assessed(unmeasured - doubtful).items():
-            risks[test] = max(risks.get(test, risk), risk, key=partial(_gravity, test))
+        for test, risk in run_tests(unmeasured - doubtful).items():
+            risks[test] = max(risks.get(test, risk), risk, key=partial(_severity, test))
     return risks
 
 
@@ -83,7 +83,7 @@ def _may_be_data(name: str, real: Sequence[pl.DataFrame]) -> bool:
     return 2 * is_shared.sum() > len(others)
 
 
-def _gravity(test: str, risk: Estimate) -> tuple[float, float]:
+def _severity(test: str, risk: Estimate) -> tuple[float, float]:
     """A proven leak outranks a test that could not run, and that outranks any other interval."""
     if risk.problem is not None:
         return 0.0, math.inf
@@ -92,7 +92,7 @@ def _gravity(test: str, risk: Estimate) -> tuple[float, float]:
     return is_proven * (1 + low), high
 
 
-def _assessed(
+def _run_tests(
     real: list[pl.DataFrame],
     source: Source,
     columns: pl.Schema,
@@ -107,57 +107,60 @@ def _assessed(
         return _not_run(TOLERANCES, "the tables share no column but identifiers")
     train = real[0]
     encoding = Encoding.of(real, columns, names, [*left_out, *_with_lone_values(train, names)])
-    guesses = Encoded.joined(source.summarise(lambda frame: [encoding.encode(frame)]))
-    if train.is_empty() or not len(guesses.keys):
+    synthetic = EncodedRows.concat(source.summarise(lambda frame: [encoding.encode(frame)]))
+    if train.is_empty() or not len(synthetic.keys):
         return _not_run(TOLERANCES, "a table has no rows")
     parts, no_holdout = [encoding.encode(table) for table in real], "no real rows were held out"
-    if len(real) == 2 and _overlap(encoding.compared(train), parts, _units([train], spec)):
+    if len(real) == 2 and _holdout_repeats_train(
+        encoding.normalise(train), parts, _units([train], spec)
+    ):
         real, parts, no_holdout = real[:1], parts[:1], "the holdout repeats training rows"
     share = train.height / (train_rows or train.height)
-    sides = Sides(_units(real, spec), train.height, len(guesses.keys), share)
+    sides = Sides(_units(real, spec), train.height, len(synthetic.keys), share)
     rng = np.random.default_rng(seed)
-    surprise = Surprise.of(encoding.compared(*real), sides.units)
-    risks = _risks(encoding, Encoded.joined(parts), guesses, sides, surprise, rng, no_holdout)
-    common = {"seed": seed, "left_out": left_out}
+    rarity = Rarity.of(encoding.normalise(*real), sides.units)
+    risks = _risks(encoding, EncodedRows.concat(parts), synthetic, sides, rarity, rng, no_holdout)
+    common = {"seed": seed, "left_out": given_names(left_out)}
     return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
 
 
 def _risks(
     encoding: Encoding,
-    real: Encoded,
-    synthetic: Encoded,
+    real: EncodedRows,
+    synthetic: EncodedRows,
     sides: Sides,
-    surprise: Surprise,
+    rarity: Rarity,
     rng: np.random.Generator,
     no_holdout: str,
 ) -> dict[str, Estimate]:
     space, targets = Space.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
-    spacing = Spacing.of(space, sides, targets)
+    neighbours = RealNeighbours.of(space, sides, targets)
     equal = copies.equal_rows(
         real.keys,
         synthetic.keys,
-        surprise,
+        rarity,
         sides,
         TOLERANCES["exact_copies"],
-        surprise.beyond_chance(space, spacing),
+        rarity.distinctive_rows(space, neighbours),
     )
     # Where real rows cannot be equal, their spacing would make any equal row look like a copy.
     close = copies.close_rows(
         space,
         sides,
-        spacing,
+        neighbours,
         TOLERANCES["near_copies"],
         rng,
-        counts_equal=not surprise.lacks_duplicates,
+        counts_equal=not rarity.lacks_duplicates,
     )
-    exact = _exact_copies(equal, real, synthetic, sides, space.names)
+    whole_rows = _copied_rows(equal, real.keys, synthetic.keys, sides)
+    exact = _exact_copies(whole_rows, real, synthetic, sides, space.names)
     near = close.risk(sides, TOLERANCES["near_copies"])
     risks = {"exact_copies": exact, "near_copies": near}
     if not sides.holdout_rows:
         return risks | _not_run(_ATTACKS, no_holdout)
-    if not all(risk.details["has_control"] for risk in (exact.parts["columns"][WHOLE_ROWS], near)):
+    if not all(risk.details["has_control"] for risk in (whole_rows, near)):
         return risks | _not_run(_ATTACKS, "the synthetic table copies held-out rows too")
-    risks["membership_inference"] = attacks.membership_inference(space, sides, targets, spacing)
+    risks["membership_inference"] = attacks.membership_inference(space, sides, targets, neighbours)
     risks["singling_out"] = attacks.singling_out(space, sides, rng)
     if len(space.names) > 1:
         secrets = np.arange(len(space.names))
@@ -172,68 +175,70 @@ def _not_run(tests: Collection[str], problem: str) -> dict[str, Estimate]:
 
 def _with_lone_values(train: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """The text and whole-number columns in which enough values are one row's to show a leak."""
-    columns = {name: train[name] for name in names}
     return [
-        name
-        for name, values in columns.items()
+        values.name
+        for values in train.select(names)
         if (values.dtype.is_integer() or values.dtype in (pl.String, pl.Categorical, pl.Enum))
         and values.n_unique() > TOLERANCES["exact_copies"] * len(values)
     ]
 
 
 def _exact_copies(
-    rows: copies.Matches, real: Encoded, synthetic: Encoded, sides: Sides, measured: Collection[str]
+    whole_rows: Estimate,
+    real: EncodedRows,
+    synthetic: EncodedRows,
+    sides: Sides,
+    measured: Collection[str],
 ) -> Estimate:
     """The worst of whole rows, and of single columns' values.
 
     In the `measured` columns chance matches may be many, so only a proven leak counts.
     """
     tolerance = TOLERANCES["exact_copies"]
-    of_rows = rows.risk(sides, tolerance)
-    if _is_the_real_table(real.keys, synthetic.keys, sides):
-        details = of_rows.details | {"is_the_real_table": True}
-        of_rows = risk_between(1, 1, raw=1, u=0, units=len(np.unique(sides.units)), details=details)
-    risks = {WHOLE_ROWS: of_rows}
+    risks = {Target(): whole_rows}
     for name, values in real.identifiers.items():
         # An account number or the like is one person's, however many rows have it.
-        owners = replace(sides, units=numbered(values)) if identifies_unit(name) else sides
+        owners = replace(sides, units=dense_ids(values)) if identifies_unit(name) else sides
         matches = copies.equal_identifiers(values, synthetic.identifiers[name], owners, tolerance)
         if name not in measured:
-            risks[name] = matches.risk(owners, tolerance)
+            risks[Target((name,))] = matches.risk(owners, tolerance)
         elif sides.holdout_rows and (leak := matches.proven_leak(owners, tolerance)):
-            risks[name] = leak
+            risks[Target((name,))] = leak
     # The worst by its interval may be another part, whose risk is no more than chance.
     verbatim = max(risk.details.get("verbatim_rows", 0) for risk in risks.values())
     worst = worst_risk(risks)
     return replace(worst, details=worst.details | {"verbatim_rows": verbatim})
 
 
-def _is_the_real_table(real: Keys, synthetic: Keys, sides: Sides) -> bool:
-    """The same rows, each as often: a copy, even if no single row is distinctive."""
+def _copied_rows(matches: copies.Matches, real: Keys, synthetic: Keys, sides: Sides) -> Estimate:
+    """A table of the same rows, each as often, is a copy even if no single row is distinctive."""
+    risk = matches.risk(sides, TOLERANCES["exact_copies"])
     is_as_long = len(synthetic) in (sides.train_rows, len(real))
-    return is_as_long and np.array_equal(np.sort(real[: len(synthetic)]), np.sort(synthetic))
+    if not (is_as_long and np.array_equal(np.sort(real[: len(synthetic)]), np.sort(synthetic))):
+        return risk
+    details = risk.details | {"is_the_real_table": True}
+    return risk_between(1, 1, raw=1, u=0, units=len(np.unique(sides.units)), details=details)
 
 
-def _overlap(columns: Sequence[pl.Series], parts: Sequence[Encoded], units: Indices) -> bool:
+def _holdout_repeats_train(
+    columns: Sequence[pl.Series], parts: Sequence[EncodedRows], units: Indices
+) -> bool:
     """Whether the holdout copies training rows. They would hide their copies in a third table."""
     train, holdout = parts
     sides, matched = Sides(units, len(units), len(holdout.keys)), is_among(train.keys, holdout.keys)
     if matched.sum() <= (most := TOLERANCES["near_copies"] * len(holdout.keys)):
         return False
-    surprise = Surprise.of(columns, units)
-    matches = copies.equal_rows(
-        train.keys, holdout.keys, surprise, sides, TOLERANCES["exact_copies"]
-    )
-    return matches.exceed_chance(sides.is_train) > most
+    rarity = Rarity.of(columns, units)
+    matches = copies.equal_rows(train.keys, holdout.keys, rarity, sides, TOLERANCES["exact_copies"])
+    return matches.excess(sides.is_train) > most
 
 
 def _units(real: Sequence[pl.DataFrame], spec: Spec) -> Indices:
     """A number for each row's unit. Units of different tables differ."""
-    units, offset = [], 0
+    units: list[Indices] = []
     for table in real:
-        named = (UNIT, spec.privacy.unit, spec.evaluation.cluster)
-        column = next((name for name in named if name in table.columns and name != "row"), None)
-        numbers = np.arange(table.height) if column is None else numbered(table[column])
-        units.append(offset + numbers)
-        offset += table.height
+        named = (spec.privacy.unit_column, spec.evaluation.cluster)
+        declared = [name for name in named if name in table.columns and UNIT not in table.columns]
+        owners = table[str(declared[0])] if declared else pl.Series(units_of(table))
+        units.append(sum(map(len, units)) + dense_ids(owners))
     return np.concatenate(units)

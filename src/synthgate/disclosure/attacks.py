@@ -1,14 +1,19 @@
 """Four attackers who hold the synthetic table, each tried on training and on held-out rows."""
 
+from functools import reduce
+
 import numpy as np
 import polars as pl
 
+from synthgate.data.target import Target
 from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
 from synthgate.disclosure.risk import advantage, rates, worst_risk
-from synthgate.disclosure.rows import Sides, Space, Spacing, is_among, units_sharing
+from synthgate.disclosure.rows import RealNeighbours, Sides, Space, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
+# Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
+# them, and how often leaks fail.
 _DESCRIPTIONS = 4
 _CELLS = 64
 """A description places a number in one of this many parts of its column's range."""
@@ -17,18 +22,18 @@ _SPECIFIC = 0.95
 _ROWS_TO_TELL_APART = 200_000
 _GOOD_GUESS = 0.025
 """A guess at a number succeeds within this share of its column's range."""
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def membership_inference(
-    space: Space, sides: Sides, targets: Indices, spacing: Spacing
+    space: Space, sides: Sides, targets: Indices, neighbours: RealNeighbours
 ) -> Estimate:
     """Takes a row for a training row if the synthetic table comes closer to it than real rows do.
 
     The risk is 2·AUC − 1, and AUC − ½ is the difference of the two sides' mean ranks.
     """
     _, distance = space.nearest_synthetic(targets)
-    ranks = pl.Series(spacing.closeness(distance, spacing.first)).rank().to_numpy()
+    ranks = pl.Series(neighbours.closeness(distance, neighbours.first)).rank().to_numpy()
     return advantage(*rates((ranks - 0.5) / len(ranks), targets, sides), scale=2)
 
 
@@ -40,13 +45,13 @@ def singling_out(space: Space, sides: Sides, rng: np.random.Generator) -> Estima
     real_rows = len(sides.units)
     cells = _cells(space, space.real)
     judged = cells[:, :: real_rows // _ROWS_TO_TELL_APART + 1]
-    enough = _SPECIFIC * _distinct(_descriptions(judged))
+    enough = _SPECIFIC * _count_distinct(_descriptions(judged))
     scores = np.zeros(real_rows)
     for _ in range(_DESCRIPTIONS):
         columns = _enough_columns(judged, enough, rng)
         part = space.on(columns)
-        real, guesses = _descriptions(cells[columns]), _descriptions(_cells(part, part.synthetic))
-        scores += is_among(real, guesses) & (units_sharing(real, sides.units) == 1)
+        real, synthetic = _descriptions(cells[columns]), _descriptions(_cells(part, part.synthetic))
+        scores += is_among(real, synthetic) & (units_sharing(real, sides.units) == 1)
     return advantage(*rates(scores / _DESCRIPTIONS, np.arange(real_rows), sides))
 
 
@@ -74,7 +79,8 @@ def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: I
         column = space.on(secret[None])
         error = column.gaps(known[[secret]], column.synthetic[:, rows])[0]
         guessed = error <= _GOOD_GUESS * 2 * space.mismatch
-        risks[space.names[secret]] = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
+        risk = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
+        risks[Target(column.names)] = risk
     return worst_risk(risks)
 
 
@@ -89,22 +95,19 @@ def _enough_columns(cells: Codes, enough: float, rng: np.random.Generator) -> In
     order = rng.permutation(len(cells))
     keys = np.zeros(cells.shape[1], dtype=np.uint64)
     for count, column in enumerate(order, 1):
-        keys = _extended(keys, cells[column])
-        if _distinct(keys) >= enough:
+        keys = _extend(keys, cells[column])
+        if _count_distinct(keys) >= enough:
             return order[:count]
     return order
 
 
 def _descriptions(cells: Codes) -> Keys:
-    keys = np.zeros(cells.shape[1], dtype=np.uint64)
-    for column in cells:
-        keys = _extended(keys, column)
-    return keys
+    return reduce(_extend, cells, np.zeros(cells.shape[1], dtype=np.uint64))
 
 
-def _extended(keys: Keys, cells: Codes) -> Keys:
-    return keys * _MIXER + cells.astype(np.uint16)
+def _extend(keys: Keys, cells: Codes) -> Keys:
+    return keys * _HASH_MULTIPLIER + cells.astype(np.uint16)
 
 
-def _distinct(keys: Keys) -> int:
+def _count_distinct(keys: Keys) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))

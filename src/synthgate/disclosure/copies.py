@@ -1,10 +1,10 @@
 """Real rows that the synthetic table matches more closely than chance explains.
 
-Each possible match has a *surprise*. Real rows match each other by chance exactly as fresh rows
-would match them, so they show how much surprise is usual, and only matches past that are counted.
+Each possible match has a *rarity*. Real rows match each other by chance exactly as fresh rows
+would match them, so they show what rarity is usual, and only matches past that are counted.
 Where rows repeat naturally, few matches count; and the count of chance ones is always small, which
-is what lets a narrow tolerance be met. A bar that high could miss most of a leak, so the less
-surprising matches are looked at too: they are too noisy to pass on, but can prove a failure.
+is what lets a narrow tolerance be met. A threshold that high could miss most of a leak, so the
+commoner matches are looked at too: they are too noisy to pass on, but can prove a failure.
 """
 
 import math
@@ -18,19 +18,21 @@ from scipy.special import bdtrc, gammaincinv
 
 from synthgate.disclosure.encoding import Keys, row_keys
 from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
     Mask,
+    RealNeighbours,
     Sides,
     Space,
-    Spacing,
     is_among,
-    some,
+    sample_rows,
     units_sharing,
 )
-from synthgate.disclosure.surprise import Surprise
 from synthgate.uncertainty.estimate import Estimate
 
+# Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
+# them, and how often leaks fail.
 _MOST_CHANCE_MATCHES = 0.005
 """Of the synthetic rows, the share that may be counted although they are fresh."""
 _STANDARD_ERRORS_TO_PASS = 5
@@ -40,9 +42,9 @@ _FIT_ALLOWANCE = 1.1
 """Where likely rows are allowed for, being fitted to the real rows may still add a little."""
 _CERTAIN = 1 - 1e-4
 _PROOF = 50
-"""The less surprising matches prove a leak at this many times smaller a chance of error."""
+"""The commoner matches prove a leak at this many times smaller a chance of error."""
 _TIERS = (64, 16, 4, 1)
-"""The lower bars let one in this many of the real rows' own matches pass."""
+"""The lower thresholds let one in this many of the real rows' own matches pass."""
 _FEW_COPIES_CHANCE = 0.002
 """How seldom fresh rows may look like a handful of copies."""
 _FAIRLY_CLOSE = 0.95
@@ -53,7 +55,7 @@ _RESOLUTION = 2_500
 
 @dataclass(frozen=True)
 class Tier:
-    """The real rows whose match is past one bar."""
+    """The real rows whose match is past one threshold."""
 
     rows: Mask
     chance: float = math.inf
@@ -66,7 +68,7 @@ class Matches:
     """The real rows that a search of some synthetic rows found to be copied."""
 
     tiers: Sequence[Tier]
-    """The first has the highest bar, and is the one that a pass rests on."""
+    """The first has the highest threshold, and is the one that a pass rests on."""
     searched: int
     """How many synthetic rows were looked at."""
     verbatim: int = 0
@@ -78,7 +80,7 @@ class Matches:
 
     def risk(self, sides: Sides, tolerance: float) -> Estimate:
         """Training rows copied, beyond chance, as a share of the most that could be."""
-        if not sides.holdout_rows or self._reach_holdout(sides, tolerance):
+        if not sides.holdout_rows or self._copies_holdout(sides, tolerance):
             risk = self._risk_without_control(sides)
         else:
             strict = self._advantage(self.found, sides)
@@ -96,7 +98,7 @@ class Matches:
         worst = max(risks, key=lambda risk: risk.interval[0])
         return worst if worst.interval[0] > tolerance else None
 
-    def exceed_chance(self, rows: Mask) -> float:
+    def excess(self, rows: Mask) -> float:
         """How many more of `rows` were matched than chance can explain."""
         share = rows.mean()
         return max(
@@ -119,9 +121,9 @@ class Matches:
             rivals=rivals,
         )
 
-    def _reach_holdout(self, sides: Sides, tolerance: float) -> bool:
+    def _copies_holdout(self, sides: Sides, tolerance: float) -> bool:
         """Whether held-out rows are copied too, so that comparing with them would hide a leak."""
-        excess = self.exceed_chance(~sides.is_train) * sides.train_rows / sides.holdout_rows
+        excess = self.excess(~sides.is_train) * sides.train_rows / sides.holdout_rows
         return excess * _weight(sides, self.searched) > tolerance / 4
 
     def _risk_without_control(self, sides: Sides) -> Estimate:
@@ -130,7 +132,7 @@ class Matches:
         weight = _weight(sides, self.searched)
         scale, chance = weight * sides.train_rows, self.tiers[0].chance / len(self.found)
         return risk_between(
-            weight * self.exceed_chance(sides.is_train),
+            weight * self.excess(sides.is_train),
             1.0,
             raw=scale * train.mean,
             u=scale * math.sqrt(train.variance),
@@ -142,26 +144,28 @@ class Matches:
 def equal_rows(
     real: Keys,
     synthetic: Keys,
-    surprise: Surprise,
+    rarity: Rarity,
     sides: Sides,
     tolerance: float,
     distinctive: Mask | None = None,
 ) -> Matches:
-    """Rows that one unit alone has, and the synthetic table too. Rarer values surprise more.
+    """Rows that one unit alone has, and the synthetic table too.
 
     `distinctive` rows should never match by chance, so they count even if they were entered twice.
     """
     is_matched = is_among(real, synthetic)
-    lone, usual = is_matched & (surprise.holders == 1), surprise.by_chance
-    matches = _equal(lone, usual, surprise.of_rows, sides, tolerance)
-    if not surprise.lacks_duplicates:
-        matches = replace(matches, tiers=[*matches.tiers, _once(real, synthetic, surprise.holders)])
+    lone, usual = is_matched & (rarity.row_counts == 1), rarity.by_chance
+    matches = _tiered_matches(lone, usual, rarity.of_rows, sides, tolerance)
+    if not rarity.lacks_duplicates:
+        matches = replace(
+            matches, tiers=[*matches.tiers, _singleton_tier(real, synthetic, rarity.row_counts)]
+        )
     if distinctive is None:
         return matches
     copied, pairs = lone & distinctive, int((usual & distinctive).sum()) / 2
     in_training, share = int(copied[sides.is_train].sum()), sides.is_train.mean()
     is_one_sided = bdtrc(in_training - 1, int(copied.sum()), share) < _FEW_COPIES_CHANCE
-    is_sure = not pairs or is_one_sided or _outnumber(copied, pairs, sides)
+    is_sure = not pairs or is_one_sided or _exceeds_chance(copied, pairs, sides)
     return Matches(
         [*matches.tiers, Tier(is_matched & distinctive)],
         matches.searched,
@@ -172,20 +176,20 @@ def equal_rows(
 def equal_identifiers(
     real: pl.Series, synthetic: pl.Series, sides: Sides, tolerance: float
 ) -> Matches:
-    """Values that one unit alone has, and the synthetic table too. Longer ones surprise more."""
+    """Values that one unit alone has, and the synthetic table too. Their length is their rarity."""
     if real.dtype.is_integer():
         return _equal_serial_numbers(real, synthetic, sides)
     length = real.str.len_chars().fill_null(0).to_numpy()
     keys = row_keys(real)
-    holders = units_sharing(keys, sides.units)
-    matched = is_among(keys, row_keys(synthetic)) & (holders == 1) & (length > 0)
-    return _equal(matched, holders == 2, length, sides, tolerance)
+    row_counts = units_sharing(keys, sides.units)
+    matched = is_among(keys, row_keys(synthetic)) & (row_counts == 1) & (length > 0)
+    return _tiered_matches(matched, row_counts == 2, length, sides, tolerance)
 
 
 def close_rows(
     space: Space,
     sides: Sides,
-    spacing: Spacing,
+    neighbours: RealNeighbours,
     tolerance: float,
     rng: np.random.Generator,
     *,
@@ -193,35 +197,37 @@ def close_rows(
 ) -> Matches:
     """Rows to which a synthetic row is much closer than it is to any other unit's."""
     most = max(_QUERIES, round(_RESOLUTION * _weight(sides, 1)))
-    queries = space.synthetic.take(some(sides.synthetic_rows, most, rng), axis=1)
+    queries = space.synthetic.take(sample_rows(sides.synthetic_rows, most, rng), axis=1)
     searched = queries.shape[1]
     nearest, first, second = space.nearest_real(queries, np.full(searched, -1), sides)
-    usual = spacing.closeness(spacing.first, spacing.second)
-    # Duplicates among the real rows would raise this second bar as they do the first.
-    fairly_close = np.quantile(np.where(spacing.first > 0, usual, 0), _FAIRLY_CLOSE)
+    usual = neighbours.closeness(neighbours.first, neighbours.second)
+    # Duplicates among the real rows would raise this second threshold as they do the first.
+    fairly_close = np.quantile(np.where(neighbours.first > 0, usual, 0), _FAIRLY_CLOSE)
     closest = np.zeros(len(sides.units))
-    np.maximum.at(closest, nearest, spacing.closeness(first, second) * (counts_equal | (first > 0)))
-    allowed = _allowed(len(usual), searched, sides, tolerance)
+    np.maximum.at(
+        closest, nearest, neighbours.closeness(first, second) * (counts_equal | (first > 0))
+    )
+    allowed = _chance_budget(len(usual), searched, sides, tolerance)
     strict = _tier(closest, usual, allowed, searched / len(usual))
     return Matches([strict, Tier(strict.rows | (closest > fairly_close))], searched)
 
 
-def _equal(
-    matched: Mask, usual: Mask, surprise: NDArray[np.number], sides: Sides, tolerance: float
+def _tiered_matches(
+    matched: Mask, usual: Mask, rarity: NDArray[np.number], sides: Sides, tolerance: float
 ) -> Matches:
     """`usual` are the rows that the real rows themselves match."""
-    searched, by_chance = sides.synthetic_rows, surprise[usual]
-    allowed = _allowed(len(usual), searched, sides, tolerance)
+    searched, by_chance = sides.synthetic_rows, rarity[usual]
+    allowed = _chance_budget(len(usual), searched, sides, tolerance)
     counts = [allowed, *(len(by_chance) // part for part in _TIERS)]
     tiers = [
-        _tier(np.where(matched, surprise, 0), by_chance, count, searched / len(usual))
+        _tier(np.where(matched, rarity, 0), by_chance, count, searched / len(usual))
         for count in sorted({count for count in counts if count >= allowed})
     ]
-    is_sure = _outnumber(matched, len(by_chance) / 2, sides)
+    is_sure = _exceeds_chance(matched, len(by_chance) / 2, sides)
     return Matches(tiers, searched, int(matched.sum()) * is_sure)
 
 
-def _once(real: Keys, synthetic: Keys, holders: Indices) -> Tier:
+def _singleton_tier(real: Keys, synthetic: Keys, row_counts: Indices) -> Tier:
     """The rows that each table has once, which show a leak even where chance matches abound.
 
     Let a row's counts in the two tables be Poisson, with means a and b. It occurs once in each with
@@ -229,15 +235,15 @@ def _once(real: Keys, synthetic: Keys, holders: Indices) -> Tier:
     over rows, Cauchy–Schwarz gives N₁₁ ≤ 2·√(N₂₀·N₀₂), whatever the generator's distribution.
     """
     keys, counts = np.unique(synthetic, return_counts=True)
-    real_twice = _at_most(len(np.unique(real[(holders == 2) & ~is_among(real, keys)])))
-    synthetic_twice = _at_most(int((~is_among(keys[counts == 2], real)).sum()))
+    real_twice = _poisson_bound(len(np.unique(real[(row_counts == 2) & ~is_among(real, keys)])))
+    synthetic_twice = _poisson_bound(int((~is_among(keys[counts == 2], real)).sum()))
     # A generator may drop its own duplicates.
     synthetic_twice = max(synthetic_twice, real_twice * (len(synthetic) / len(real)) ** 2)
     chance = 2 * math.sqrt(real_twice * synthetic_twice)
-    return Tier(is_among(real, keys[counts == 1]) & (holders == 1), chance, _FIT_ALLOWANCE)
+    return Tier(is_among(real, keys[counts == 1]) & (row_counts == 1), chance, _FIT_ALLOWANCE)
 
 
-def _outnumber(matched: Mask, real_pairs: float, sides: Sides) -> bool:
+def _exceeds_chance(matched: Mask, real_pairs: float, sides: Sides) -> bool:
     """Whether only training rows are matched, and too often for how seldom real rows match.
 
     By chance, matches fall among kinds of pairs of rows in proportion to their number.
@@ -262,11 +268,11 @@ def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -
     is_own = units_sharing(row_keys(real), sides.units) == 1
     decoys = is_own & after & ~(same & next_after)
     found = is_own & same & ~(before & after)
-    return Matches([Tier(found, _at_most(int(decoys.sum())))], sides.synthetic_rows)
+    return Matches([Tier(found, _poisson_bound(int(decoys.sum())))], sides.synthetic_rows)
 
 
-def _allowed(trials: int, searched: int, sides: Sides, tolerance: float) -> int:
-    """How many of the matches that `trials` real rows make may lie past the highest bar."""
+def _chance_budget(trials: int, searched: int, sides: Sides, tolerance: float) -> int:
+    """How many of the matches that `trials` real rows make may pass the highest threshold."""
     # With c chance matches the risk has a standard error of weight · √(c · train / holdout).
     affordable = (tolerance / _STANDARD_ERRORS_TO_PASS / _weight(sides, searched)) ** 2
     affordable *= sides.holdout_rows / sides.train_rows or 1
@@ -274,14 +280,14 @@ def _allowed(trials: int, searched: int, sides: Sides, tolerance: float) -> int:
 
 
 def _tier(
-    surprise: NDArray[np.number], usual: NDArray[np.number], allowed: int, scale: float
+    rarity: NDArray[np.number], usual: NDArray[np.number], allowed: int, scale: float
 ) -> Tier:
-    """The matches past a bar that `allowed` of the `usual` ones pass.
+    """The matches past a threshold that `allowed` of the `usual` ones pass.
 
     `scale` is the synthetic rows searched for each real row that made the usual ones.
     """
-    bar = float(np.sort(usual)[-allowed - 1]) if allowed < len(usual) else 0.0
-    return Tier(surprise > bar, _at_most(int((usual > bar).sum())) * scale)
+    threshold = float(np.sort(usual)[-allowed - 1]) if allowed < len(usual) else 0.0
+    return Tier(rarity > threshold, _poisson_bound(int((usual > threshold).sum())) * scale)
 
 
 def _weight(sides: Sides, searched: int) -> float:
@@ -290,6 +296,6 @@ def _weight(sides: Sides, searched: int) -> float:
     return sides.synthetic_rows / (searched * sides.train_share * most_copies)
 
 
-def _at_most(count: int) -> float:
+def _poisson_bound(count: int) -> float:
     """A 97.5% upper bound on the mean of a Poisson count."""
     return float(gammaincinv(count + 1, 0.975))

@@ -1,7 +1,8 @@
 """Rows as the tests hold them: a key for equality, and 16-bit codes for distances.
 
 An encoding is fitted on the real rows of both sides together, so it treats the sides alike. It
-takes any table a partition at a time.
+takes any table a partition at a time. The cells of `data.binning` would not do: they put distinct
+values together, and rows that differ would then be at no distance.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,10 +21,11 @@ Keys = NDArray[np.uint64]
 _FINEST_MISMATCH = FAR // 3
 """Numbers span two mismatches, and null lies a third below them."""
 _KNOTS = 256
+"""A round number, not tuned."""
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedRows:
     keys: Keys
     codes: Codes
     """Shaped (columns, rows)."""
@@ -31,7 +33,7 @@ class Encoded:
     """Whole numbers, or text in lower case."""
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def concat(cls, parts: Sequence[Self]) -> Self:
         names = parts[0].identifiers
         return cls(
             np.concatenate([part.keys for part in parts]),
@@ -41,7 +43,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class _Numbers:
+class _NumberEncoder:
     """Distinct quantiles are evenly spaced.
 
     A long tail then does not crowd the other values together; and a spike, being one knot, stays
@@ -57,18 +59,18 @@ class _Numbers:
         places = np.linspace(0, len(known) - 1, _KNOTS).astype(int)
         return cls(np.unique(known[places]) if len(known) else np.zeros(1))
 
-    def compared(self, values: pl.Series) -> pl.Series:
+    def normalise(self, values: pl.Series) -> pl.Series:
         return pl.Series(to_numbers(values), nan_to_null=True)
 
-    def codes(self, compared: pl.Series, mismatch: int) -> Codes:
-        numbers = compared.to_numpy()
+    def codes(self, values: pl.Series, mismatch: int) -> Codes:
+        numbers = values.to_numpy()
         positions = np.interp(numbers, self.knots, np.linspace(0, 2 * mismatch, len(self.knots)))
         codes = np.where(np.isnan(numbers), -mismatch, positions.round())
         return codes.astype(np.int16)
 
 
 @dataclass(frozen=True)
-class _Levels:
+class _LevelEncoder:
     levels: pl.Enum
 
     @classmethod
@@ -76,7 +78,7 @@ class _Levels:
         text = pl.concat(values.cast(pl.String) for values in real)
         return cls(pl.Enum(text.unique().drop_nulls().sort()))
 
-    def compared(self, values: pl.Series) -> pl.Series:
+    def normalise(self, values: pl.Series) -> pl.Series:
         return values.cast(pl.String)
 
     def codes(self, text: pl.Series, _mismatch: int) -> Codes:
@@ -88,7 +90,7 @@ class _Levels:
 
 @dataclass(frozen=True)
 class Encoding:
-    columns: Mapping[str, _Numbers | _Levels]
+    columns: Mapping[str, _NumberEncoder | _LevelEncoder]
     identifiers: Mapping[str, pl.DataType]
 
     @classmethod
@@ -100,12 +102,16 @@ class Encoding:
         identifiers: Sequence[str] = (),
     ) -> Self:
         """A column that any table holds as text is compared as text."""
-        columns: dict[str, _Numbers | _Levels] = {}
+        columns: dict[str, _NumberEncoder | _LevelEncoder] = {}
         for name in names:
-            parts = [_column(table, name) for table in real]
+            parts = [table[name] for table in real]
             dtypes = synthetic[name], *(values.dtype for values in parts)
-            columns[name] = (_Numbers if all(map(_is_number, dtypes)) else _Levels).of(parts)
-        texts = {name: pl.concat(_label(table, name) for table in real) for name in identifiers}
+            columns[name] = (_NumberEncoder if all(map(_is_number, dtypes)) else _LevelEncoder).of(
+                parts
+            )
+        texts = {
+            name: pl.concat(_identifier_text(table[name]) for table in real) for name in identifiers
+        }
         return cls(columns, {name: _narrowest(text) for name, text in texts.items()})
 
     @property
@@ -115,26 +121,26 @@ class Encoding:
 
     @property
     def is_ordered(self) -> NDArray[np.bool_]:
-        return np.array([isinstance(column, _Numbers) for column in self.columns.values()])
+        return np.array([isinstance(column, _NumberEncoder) for column in self.columns.values()])
 
-    def compared(self, *frames: pl.DataFrame) -> list[pl.Series]:
+    def normalise(self, *frames: pl.DataFrame) -> list[pl.Series]:
         """Each column of the frames' rows, as the floats or the text that a copy would equal."""
         return [
-            pl.concat(column.compared(_column(frame, name)) for frame in frames)
+            pl.concat(column.normalise(frame[name]) for frame in frames)
             for name, column in self.columns.items()
         ]
 
-    def encode(self, frame: pl.DataFrame) -> Encoded:
-        compared = self.compared(frame)
+    def encode(self, frame: pl.DataFrame) -> EncodedRows:
+        columns = self.normalise(frame)
         codes = [
             column.codes(values, self.mismatch)
-            for column, values in zip(self.columns.values(), compared, strict=True)
+            for column, values in zip(self.columns.values(), columns, strict=True)
         ]
         labels = {
-            name: _label(frame, name).cast(dtype, strict=False)
+            name: _identifier_text(frame[name]).cast(dtype, strict=False)
             for name, dtype in self.identifiers.items()
         }
-        return Encoded(row_keys(*compared), np.stack(codes), labels)
+        return EncodedRows(row_keys(*columns), np.stack(codes), labels)
 
 
 def row_keys(*columns: pl.Series) -> Keys:
@@ -143,18 +149,12 @@ def row_keys(*columns: pl.Series) -> Keys:
     return frame.hash_rows().to_numpy()
 
 
-def _column(frame: pl.DataFrame, name: str) -> pl.Series:
-    """Nameless, because Polars reads a name such as `^a$` as a pattern."""
-    return frame[name]
-
-
 def _is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null)
 
 
-def _label(frame: pl.DataFrame, name: str) -> pl.Series:
+def _identifier_text(values: pl.Series) -> pl.Series:
     """With 17.0 as 17: a table with blanks often holds integers as floats."""
-    values = _column(frame, name)
     text = values.cast(pl.String).str.strip_chars().str.to_lowercase()
     return text.str.strip_suffix(".0") if values.dtype.is_float() else text
 

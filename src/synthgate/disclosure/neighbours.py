@@ -20,7 +20,7 @@ Indices = NDArray[np.int64]
 
 FAR = 2**15 - 1
 _TILE = 1024
-"""Rows of the pool that stay in the cache while every query is compared with them."""
+"""Rows of the pool that stay in the cache while every query is compared with them. Not tuned."""
 
 
 def _compiled(function: Callable[P, R]) -> Callable[P, R]:

@@ -15,7 +15,8 @@ from synthgate.disclosure.rows import Sides
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 from synthgate.uncertainty.worst import worst_of
 
-TAIL = 0.025
+_TAIL = 0.025
+"""Each side of a 95% interval."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Rate:
     def variance(self) -> float:
         return self.mean * (1 - self.mean) / self.size
 
-    def ends(self, tail: float = TAIL) -> tuple[float, float]:
+    def ends(self, tail: float = _TAIL) -> tuple[float, float]:
         """Wilson's interval, which has a width even when no attack succeeds."""
         pull = float(stdtrit(max(self.units - 1, 1), tail)) ** 2 / self.size
         centre = self.mean + pull / 2
@@ -62,7 +63,7 @@ def advantage(
     upper end needs no such correction.
     """
     difference = train.mean - holdout.mean
-    tail = TAIL / rivals
+    tail = _TAIL / rivals
     below = math.hypot(train.mean - train.ends(tail)[0], holdout.ends(tail)[1] - holdout.mean)
     above = math.hypot(train.ends()[1] - train.mean, holdout.mean - holdout.ends()[0])
     return risk_between(
@@ -85,9 +86,7 @@ def risk_between(
     )
 
 
-def worst_risk(risks: Mapping[str, Estimate]) -> Estimate:
+def worst_risk(risks: Mapping[Target, Estimate]) -> Estimate:
     """The largest of several risks, which are kept as its parts."""
-    return replace(
-        worst_of({Target((name,)): each for name, each in risks.items()}),
-        parts={"columns": dict(risks)},
-    )
+    parts = {str(target) or "(whole rows)": risk for target, risk in risks.items()}
+    return replace(worst_of(risks), parts={"columns": parts})

@@ -8,13 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.types import Floats
-from synthgate.disclosure.encoding import Encoded, Encoding, Keys, row_keys
+from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys, row_keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
 
 Mask = NDArray[np.bool_]
 
 _BLUR = 0.05
-"""Distances below this share of the usual one between real rows are not told apart."""
+"""Distances below this share of the usual one between real rows are not told apart. Not tuned."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Sides:
 
     def targets(self, most: int, rng: np.random.Generator) -> Indices:
         """Real rows to attack: at most `most` of each side."""
-        train = some(self.train_rows, most, rng)
-        return np.concatenate([train, self.train_rows + some(self.holdout_rows, most, rng)])
+        train = sample_rows(self.train_rows, most, rng)
+        return np.concatenate([train, self.train_rows + sample_rows(self.holdout_rows, most, rng)])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Space:
     mismatch: int
 
     @classmethod
-    def of(cls, encoding: Encoding, real: Encoded, synthetic: Encoded) -> "Space":
+    def of(cls, encoding: Encoding, real: EncodedRows, synthetic: EncodedRows) -> "Space":
         names = tuple(encoding.columns)
         return cls(names, real.codes, synthetic.codes, encoding.is_ordered, encoding.mismatch)
 
@@ -90,7 +90,7 @@ class Space:
 
 
 @dataclass(frozen=True)
-class Spacing:
+class RealNeighbours:
     """How far some real rows are from the nearest other unit, and from the next nearest."""
 
     rows: Indices
@@ -99,7 +99,7 @@ class Spacing:
     second: Codes
 
     @classmethod
-    def of(cls, space: Space, sides: Sides, targets: Indices) -> "Spacing":
+    def of(cls, space: Space, sides: Sides, targets: Indices) -> "RealNeighbours":
         queries = space.real.take(targets, axis=1)
         return cls(targets, *space.nearest_real(queries, sides.units[targets], sides))
 
@@ -112,18 +112,18 @@ class Spacing:
 def units_sharing(keys: Keys | Indices, units: Indices) -> Indices:
     """For each row, how many units have a row with its key."""
     frame = pl.DataFrame({"key": keys, "unit": units})
-    holders = frame.select(pl.struct("key", "unit").is_first_distinct().sum().over("key"))
-    return holders.to_series().to_numpy().astype(np.int64)
+    row_counts = frame.select(pl.struct("key", "unit").is_first_distinct().sum().over("key"))
+    return row_counts.to_series().to_numpy().astype(np.int64)
 
 
 def is_among(keys: Keys, others: Keys) -> Mask:
     return pl.Series(keys).is_in(pl.Series(others).implode()).to_numpy()
 
 
-def numbered(values: pl.Series) -> Indices:
+def dense_ids(values: pl.Series) -> Indices:
     """The same small number for equal values."""
     return np.unique(row_keys(values), return_inverse=True)[1]
 
 
-def some(rows: int, most: int, rng: np.random.Generator) -> Indices:
+def sample_rows(rows: int, most: int, rng: np.random.Generator) -> Indices:
     return np.arange(rows) if rows <= most else np.sort(rng.choice(rows, most, replace=False))

@@ -1,4 +1,4 @@
-"""How unlikely a fresh row is to equal each real row, in nats, and how often one does."""
+"""How rare each real row is (its surprisal, in nats), and how often a fresh row equals one."""
 
 import math
 from collections.abc import Sequence
@@ -11,57 +11,59 @@ import polars as pl
 
 from synthgate.data.types import Floats
 from synthgate.disclosure.neighbours import Indices
-from synthgate.disclosure.rows import Mask, Space, Spacing, numbered, units_sharing
+from synthgate.disclosure.rows import Mask, RealNeighbours, Space, dense_ids, units_sharing
 
+# Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
+# them, and how often leaks fail.
 _WINDOW = 20
-"""A number's crowding is taken over this many distinct values around it."""
+"""A number's density is taken over this many distinct values around it."""
 _DERIVED = 0.8
-"""A number that others explain with this R² may be computed from them, and adds no surprise."""
+"""A number that others explain with this R² may be computed from them, and adds no rarity."""
 _NEAR_MISSES = 30
 _FALSE_ALARM = 0.002
 
 
 @dataclass(frozen=True)
-class Surprise:
+class Rarity:
     """Arrays are shaped (columns, rows), or by row."""
 
     values: Indices
     """Equal for equal values."""
     units: Indices
-    holders: Indices
+    row_counts: Indices
     """How many units have the whole row."""
-    sharers: Indices
+    value_counts: Indices
     """How many units have the value."""
-    crowding: Floats
+    density: Floats
     """The share of the possible values around it that some row has. It is 1 for a level."""
     successors: Sequence[Indices | None]
     """For each column of many numbers, a row with the next possible one, or else the row itself."""
 
     @classmethod
     def of(cls, columns: Sequence[pl.Series], units: Indices) -> Self:
-        values = np.stack([numbered(column) for column in columns])
-        sharers = np.stack([units_sharing(column, units) for column in values])
-        holders = units_sharing(_terms(values).sum(0), units)
-        crowding, successors = zip(*map(_lattice, columns), strict=True)
-        return cls(values, units, holders, sharers, np.stack(crowding), successors)
+        values = np.stack([dense_ids(column) for column in columns])
+        value_counts = np.stack([units_sharing(column, units) for column in values])
+        row_counts = units_sharing(_hash_terms(values).sum(0), units)
+        density, successors = zip(*map(_density_and_successors, columns), strict=True)
+        return cls(values, units, row_counts, value_counts, np.stack(density), successors)
 
-    def by_column(self, rows: Indices | slice, holders: Indices | int) -> Floats:
+    def by_column(self, rows: Indices | slice, row_counts: Indices | int) -> Floats:
         """The units that make a match are left out of the count of each value.
 
-        A row that two real units share is then exactly as surprising as it would be had one of
+        A row that two real units share is then exactly as rare as it would be had one of
         them been synthetic, so that such rows show what chance does.
         """
-        others = self.sharers[:, rows] - holders + self.crowding[:, rows]
+        others = self.value_counts[:, rows] - row_counts + self.density[:, rows]
         return np.log((len(self.units) + 1) / others)
 
     @cached_property
     def of_rows(self) -> Floats:
-        return self.by_column(slice(None), self.holders).sum(0)
+        return self.by_column(slice(None), self.row_counts).sum(0)
 
     @property
     def lacks_duplicates(self) -> bool:
         """Whether real rows equal each other less often than fresh rows would equal them."""
-        return bool((self.by_chance & (self.holders == 1)).any())
+        return bool((self.by_chance & (self.row_counts == 1)).any())
 
     @cached_property
     def by_chance(self) -> Mask:
@@ -72,7 +74,7 @@ class Surprise:
         Real rows with one value changed then stand in for fresh ones. That must succeed through
         two columns: through one, it may only find a person's other visits.
         """
-        pairs, terms = self.holders == 2, _terms(self.values)
+        pairs, terms = self.row_counts == 2, _hash_terms(self.values)
         keys, rng = terms.sum(0), np.random.default_rng(0)
         order = np.argsort(keys)
         ordered, hits = keys[order], np.zeros(terms.shape, dtype=bool)
@@ -83,64 +85,61 @@ class Surprise:
             is_hit = (keys[found] == decoys) & (self.units[found] != self.units)
             if successors is None:
                 is_hit &= self.units[found] != self.units[donors]
-            hit[found[is_hit & (self.holders[found] == 1)]] = True
-        if len(hits) > 1 and np.sort(hits.sum(1))[-2] > pairs.sum() + 3 * math.sqrt(
-            pairs.sum() + 1
-        ):
-            return hits.any(0) | pairs
-        return pairs
+            hit[found[is_hit & (self.row_counts[found] == 1)]] = True
+        most = pairs.sum() + 3 * math.sqrt(pairs.sum() + 1)
+        return hits.any(0) | pairs if (hits.sum(1) > most).sum() > 1 else pairs
 
-    def beyond_chance(self, space: Space, spacing: Spacing) -> Mask:
+    def distinctive_rows(self, space: Space, neighbours: RealNeighbours) -> Mask:
         """The rows so distinctive that no fresh row should match any of them.
 
         With independent columns, a pair of rows agrees in more than s nats with a chance of about
         e⁻ˢ. Dependence lengthens that tail, so it is also fitted, as an exponential, to the values
         that real rows share with their nearest neighbours.
         """
-        counted, rows = _underived(space, self.crowding), spacing.rows
-        agrees = self.values[:, rows] == self.values[:, spacing.nearest]
-        is_miss = ~agrees.all(0) & (self.units[rows] != self.units[spacing.nearest])
+        counted, rows = _independent_columns(space, self.density), neighbours.rows
+        agrees = self.values[:, rows] == self.values[:, neighbours.nearest]
+        is_miss = ~agrees.all(0) & (self.units[rows] != self.units[neighbours.nearest])
         shared = self.by_column(rows, 1 + (agrees & is_miss))
         misses = np.where(agrees & is_miss, shared, 0)[counted].sum(0)
         tail, fresh = np.sort(misses)[-_NEAR_MISSES:], space.synthetic.shape[1] / _FALSE_ALARM
         scale = max(float(tail.mean() - tail[0]), 1.0)
-        bar = max(
+        threshold = max(
             math.log(fresh * len(self.units)),
             tail[0] + scale * math.log(fresh * len(tail) / len(rows)),
         )
-        return self.by_column(slice(None), self.holders)[counted].sum(0) > bar
+        return self.by_column(slice(None), self.row_counts)[counted].sum(0) > threshold
 
 
-def _terms(values: Indices) -> np.ndarray:
+def _hash_terms(values: Indices) -> np.ndarray:
     """Random numbers for the values, whose sum over a row is a key that one swap updates."""
     rng = np.random.default_rng(1)
     return np.stack([rng.integers(2**64, size=v.max() + 1, dtype=np.uint64)[v] for v in values])
 
 
-def _lattice(column: pl.Series) -> tuple[Floats, Indices | None]:
-    """Crowding and successors. The possible numbers are a step apart, as cents are."""
+def _density_and_successors(column: pl.Series) -> tuple[Floats, Indices | None]:
+    """Density and successors. The possible numbers are a step apart, as cents are."""
     rows = np.arange(len(column))
     # Halved, so that no difference overflows.
     numbers = column.to_numpy() / 2 if column.dtype.is_float() else np.full(len(rows), np.nan)
     known = np.flatnonzero(np.isfinite(numbers))
     distinct, first, places = np.unique(numbers[known], return_index=True, return_inverse=True)
-    crowding = np.ones(len(rows))
+    density = np.ones(len(rows))
     if len(distinct) <= _WINDOW:
-        return crowding, None
+        return density, None
     gaps = np.diff(distinct)
     # Not the least gap, which one rounding error would set.
     step = np.quantile(gaps, 0.01, method="lower")
     start = (places - _WINDOW // 2).clip(0, len(gaps) - _WINDOW)
-    crowding[known] = step / (distinct[start + _WINDOW] - distinct[start]) * _WINDOW
+    density[known] = step / (distinct[start + _WINDOW] - distinct[start]) * _WINDOW
     has_next = np.append(gaps < 1.5 * step, False)[places]
     rows[known[has_next]] = known[first[places[has_next] + 1]]
-    return crowding.clip(1e-12, 1), rows
+    return density.clip(1e-12, 1), rows
 
 
-def _underived(space: Space, crowding: Floats) -> Mask:
+def _independent_columns(space: Space, density: Floats) -> Mask:
     """All columns but the numbers that coarser ones explain, such as a total or a second unit."""
     counted, ordered = np.ones(len(space.names), dtype=bool), np.flatnonzero(space.is_ordered)
-    ordered = ordered[np.argsort(-np.log(crowding[ordered]).mean(1), kind="stable")]
+    ordered = ordered[np.argsort(-np.log(density[ordered]).mean(1), kind="stable")]
     if len(ordered) < 2 or space.real.shape[1] < 2:
         return counted
     left = np.cov(space.real[ordered])
