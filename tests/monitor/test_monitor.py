@@ -3,12 +3,13 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from pydantic import TypeAdapter
 from scipy.signal import lfilter
 
 from synthgate.errors import InputError
 from synthgate.jsonable import as_json
-from synthgate.monitor.moments import Moments
-from synthgate.monitor.monitor import Monitor
+from synthgate.monitor.monitor import Monitor, MonitorState
+from synthgate.monitor.summary import Moments
 
 
 def rows(rng, count, shift=0.0):
@@ -41,7 +42,7 @@ def test_merged_moments_equal_the_weighted_formulas_far_from_zero(rng):
     parts = Moments.of(x, w, np.array([0, 1, 300, 999]))
     total = Moments(*np.zeros(4))
     for part in zip(*parts, strict=True):
-        total = total.merged(Moments(*part))
+        total = total.merge(Moments(*part))
     known = ~np.isnan(x)
     assert total.mean == pytest.approx(np.average(x[known], weights=w[known]), abs=1e-6)
     assert total.sd**2 == pytest.approx(np.cov(x[known] - 1e9, aweights=w[known]), rel=1e-6)
@@ -112,8 +113,10 @@ def test_reports_do_not_depend_on_chunks_or_on_restoring(rng, window):
     expected, reports, monitor = fresh().push(stream), [], fresh()
     for chunk in stream.iter_slices(331):
         reports += monitor.push(chunk)
-        state, monitor = json.loads(as_json(monitor.state())), fresh()
-        monitor.restore(state)
+        state, monitor = json.loads(as_json(monitor.state)), fresh()
+        state = TypeAdapter(MonitorState).validate_python(state)
+        assert monitor.can_resume(state)
+        monitor.state = state
     assert reports == expected
     assert sum(report["malformed"] for report in reports) == 3
 
@@ -211,3 +214,15 @@ def test_a_change_of_codes_among_numbers_is_an_alarm(tmp_path, code, changed):
     reports = monitor.push(incomes(4000).with_columns(pl.col("income").replace({"N": code})))
     assert reports[-1]["changed"] == ["income (code)"] * changed
     assert (monitor.totals.rows, monitor.totals.result) == (4000, "fail" if changed else "pass")
+
+
+def test_names_like_patterns_are_reported_as_given(rng):
+    names = {"x": "*", "kind": "^a$", "t": "^t$"}
+    reference, stream = rows(rng, 2000), rows(rng, 1500, 0.5).with_columns(t=np.arange(1500.0))
+    expected = Monitor(reference, {"time": {"column": "t", "window": {"span": 400}}}).push(stream)
+    spec = {"time": {"column": "^t$", "window": {"span": 400}}}
+    for frame in (reference, stream):
+        frame.columns = [names.get(name, name) for name in frame.columns]
+    last = Monitor(reference, spec).push(stream)[-1]
+    assert last["changed"] == ["*"]
+    assert last["columns"] == {names.get(n, n): c for n, c in expected[-1]["columns"].items()}

@@ -287,3 +287,43 @@ def test_a_word_among_numbers_is_no_malformed_cell(capfd):
     status, reports, _ = monitor(capfd, "stream.csv")
     assert (status, [report["malformed"] for report in reports]) == (0, [0] * 4)
     assert abs(reports[0]["columns"]["x"]["mean"]) < 0.2
+
+
+@pytest.mark.parametrize("writer", ["write_csv", "write_ndjson"])
+def test_a_stream_with_names_like_patterns_is_read_and_resumed(capfd, writer):
+    names, plain = {"x": "*", "site": "^a$"}, monitor(capfd, "stream.csv")[1]
+    for seed, name, write in ((0, "reference.csv", "write_csv"), (1, "odd", writer)):
+        text = getattr(events(seed, 2000).rename({"x": "X1", "site": "X2"}), write)()
+        Path(name).write_text(text.replace("X1", "*").replace("X2", "^a$"))
+    data = Path("odd").read_bytes()
+    for length in (len(data) * 2 // 5, len(data)):
+        Path("growing").write_bytes(data[:length])
+        monitor(capfd, "growing", "-o", "out", "--checkpoint", "saved")
+    written = [json.loads(line)["columns"] for line in Path("out").read_text().splitlines()]
+    assert written == [{names[n]: c for n, c in report["columns"].items()} for report in plain]
+    assert list(json.loads(Path("saved").read_text())["layout"]["places"]) == ["*", "^a$"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda saved: saved["layout"].pop("separator"),
+        lambda saved: saved.update(written=-1),
+        lambda saved: saved["monitor"]["totals"].pop("alarms"),
+        lambda saved: saved["monitor"]["totals"].update(rows="many"),
+        lambda saved: saved["monitor"]["last_codes"].pop(),
+        lambda saved: saved["monitor"]["wealth"].pop(),
+        lambda saved: saved["monitor"]["wealth"][0].__setitem__(0, None),
+        lambda saved: saved["monitor"]["windows"].pop("open"),
+        lambda saved: saved["monitor"]["windows"].update(step=0),
+        lambda saved: saved["monitor"]["windows"]["recent"]["3"][3].pop(),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(capfd, damage):
+    words = ("stream.csv", "-o", "out", "--checkpoint", "saved")
+    monitor(capfd, *words)
+    saved = json.loads(Path("saved").read_text())
+    damage(saved)
+    Path("saved").write_text(json.dumps(saved))
+    status, _, err = monitor(capfd, *words)
+    assert (status, "not a readable checkpoint" in err) == (2, True)

@@ -6,25 +6,27 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.binning import Binning, Bins, binning_of
+from synthgate.column_names import given_names
+from synthgate.data.binning import Binning, Bins, Codes, binning_of
 from synthgate.data.types import Floats, is_ordered, to_numbers
-from synthgate.monitor.moments import Moments
-from synthgate.monitor.sequential import TILTS, Bets, cumulants, upper_limits
-from synthgate.monitor.summary import WindowSummary
+from synthgate.metrics.distances import total_variation
+from synthgate.monitor.sequential import TILTS, bet, cumulants, upper_limits
+from synthgate.monitor.summary import Moments, WindowSummary
 from synthgate.spec.time import WindowSpec
 from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.weights import effective_size
 
-Indices = NDArray[np.intp]
-
+# Round numbers, not tuned.
 _ROWS_FOR_DEPENDENCE = 50_000
 # Bounded, since a smooth drift looks like dependence and must still be seen.
 _MOST_DEPENDENCE_IN_A_WINDOW = 50.0
+
 _Z = 1.96
+"""For a 95% interval."""
 
 
 @dataclass(frozen=True)
-class Judgement:
+class WindowComparison:
     """By window and column."""
 
     evidence: Floats
@@ -36,6 +38,8 @@ class Judgement:
 
 
 class Reference:
+    """Arrays by cell hold the cells of all the columns, end to end."""
+
     def __init__(self, frame: pl.DataFrame, weights: Floats, settings: WindowSpec) -> None:
         # Levels picked for being common have biased shares on those rows, so the rest measure
         # them. Quantiles have no such bias: an order statistic's limits are Clopper–Pearson's.
@@ -43,9 +47,9 @@ class Reference:
         self.binnings = {values.name: _binning(values, picks) for values in frame}
         self.numeric = [values.name for values in frame if values.dtype.is_numeric()]
         sizes = [binning.size for binning in self.binnings.values()]
-        self._firsts = np.cumsum([0, *sizes[:-1]])
+        self._first_cells = np.cumsum([0, *sizes[:-1]])
         self._column_of = np.repeat(np.arange(len(sizes)), sizes)
-        self._code_of = np.arange(sum(sizes)) - self._firsts[self._column_of]
+        self._code_of = np.arange(sum(sizes)) - self._first_cells[self._column_of]
 
         codes = self.codes(frame)
         is_cut = np.array([isinstance(binning, Bins) for binning in self.binnings.values()])
@@ -53,80 +57,91 @@ class Reference:
         self._shares = np.concatenate(
             [np.bincount(*each) / each[1].sum() for each in zip(codes, used, sizes, strict=True)]
         )
-        self._rows = np.array(list(map(effective_size, used)))
+        self._n_eff = np.array(list(map(effective_size, used)))
         self._dependence = np.array([_dependence(row[:_ROWS_FOR_DEPENDENCE]) for row in codes])
 
         # A question is about one level, about null, or about all the values up to a cut.
         below = is_cut[self._column_of] * np.maximum(self._code_of - 1, 0)
-        self._since = np.arange(sum(sizes)) - below
-        self._asked_of = np.tile(self._column_of, 2)
-        self._alpha, asked = settings.alpha, self._asked(self._shares)
-        self._independent, self._dependent = (
-            cumulants((upper_limits(asked, rows, settings.alpha) + settings.tolerance).clip(0, 1))
-            for rows in (
-                self._rows[self._asked_of],
-                (self._rows / self._dependence)[self._asked_of],
-            )
+        self._question_starts = np.arange(sum(sizes)) - below
+        self._question_columns = np.tile(self._column_of, 2)
+        self._alpha, questions = settings.alpha, self._question_shares(self._shares)
+        limits = (
+            upper_limits(questions, rows[self._question_columns], settings.alpha)
+            for rows in (self._n_eff, self._n_eff / self._dependence)
+        )
+        self._if_independent, self._if_dependent = (
+            cumulants((limit + settings.tolerance).clip(0, 1)) for limit in limits
         )
 
     @property
     def digest(self) -> bytes:
-        return repr(self.binnings).encode() + self._shares.round(9).tobytes()
+        """Checkpoints hold its hash, so it must not change from one version to the next."""
+        return repr(given_names(self.binnings)).encode() + self._shares.round(9).tobytes()
 
-    def new_bets(self) -> Bets:
-        return Bets(self._alpha, np.zeros((TILTS.size, self._asked_of.size)))
+    def starting_wealth(self) -> Floats:
+        return np.zeros((TILTS.size, self._question_columns.size))
 
-    def codes(self, frame: pl.DataFrame) -> Indices:
+    def fits(self, summary: WindowSummary) -> bool:
+        """Whether it has the shape of those that `summarise` gives."""
+        shapes = summary.counts.shape, summary.squared_steps.shape, np.shape(summary.moments)
+        return shapes == (self._shares.shape, self._first_cells.shape, (4, len(self.numeric)))
+
+    def codes(self, frame: pl.DataFrame) -> Codes:
         """By column and row."""
         return np.stack([b.codes(frame[name]) for name, b in self.binnings.items()])
 
-    def tallies(
-        self, frame: pl.DataFrame, weights: Floats, panes: Indices, before: Indices
-    ) -> tuple[dict[int, WindowSummary], Indices]:
-        """The tally of each pane's rows, and the last row's codes to pass as the next `before`."""
+    def summarise(
+        self, frame: pl.DataFrame, weights: Floats, panes: Codes, before: list[int]
+    ) -> tuple[dict[int, WindowSummary], list[int]]:
+        """A summary of each pane's rows, and the last row's codes to pass as the next `before`."""
         codes = self.codes(frame)
-        last, moves = codes[:, -1].copy(), np.diff(codes, prepend=before[:, None]) ** 2
+        last, steps = codes[:, -1].tolist(), np.diff(codes, prepend=np.c_[before])
         numbers = np.array([to_numbers(frame[name]) for name in self.numeric])
         numbers = numbers.reshape(-1, frame.height)
         if np.any(panes[1:] < panes[:-1]):
             order = np.argsort(panes, kind="stable")
-            codes, moves, numbers = codes[:, order], moves[:, order], numbers[:, order]
+            codes, steps, numbers = codes[:, order], steps[:, order], numbers[:, order]
             panes, weights = panes[order], weights[order]
         starts = np.flatnonzero(np.diff(panes, prepend=panes[0] - 1))
         rows, size = np.diff(starts, append=panes.size), self._shares.size
-        codes += self._firsts[:, None] + np.repeat(np.arange(starts.size) * size, rows)
+        codes += self._first_cells[:, None] + np.repeat(np.arange(starts.size) * size, rows)
         counts = np.bincount(codes.ravel(), np.tile(weights, len(codes)), starts.size * size)
         stack = WindowSummary(
             rows,
             np.add.reduceat(weights, starts),
             np.add.reduceat(weights**2, starts),
             counts.reshape(starts.size, size).astype(np.float64, copy=False),
-            np.add.reduceat(moves * weights, starts, axis=1).T,
+            np.add.reduceat(steps**2 * weights, starts, axis=1).T,
             Moments(*(part.T for part in Moments.of(numbers, weights, starts))),
         )
-        return dict(zip(panes[starts].tolist(), stack.unstacked(), strict=True)), last
+        return dict(zip(panes[starts].tolist(), stack.unstack(), strict=True)), last
 
-    def judge(self, windows: WindowSummary, fresh: WindowSummary, bets: Bets) -> Judgement:
-        """Stacked windows, in order. Only their fresh rows are bet on, so none counts twice."""
+    def compare(
+        self, windows: WindowSummary, fresh: WindowSummary, wealth: Floats, first: int
+    ) -> WindowComparison:
+        """Stacked windows from number `first` on. Only fresh rows are bet on: none counts twice."""
         shares = windows.counts / windows.weight[:, None]
         dependence = self._dependence_in(windows, shares)
-        asked = self._asked(fresh.counts / np.maximum(fresh.weight, 1e-300)[:, None])
-        slowed = dependence[:, self._asked_of]
-        evidence = [
-            bets.look(each, rows / slow, np.where(slow > 1, self._dependent, self._independent))
-            for each, rows, slow in zip(asked, fresh.n_eff, slowed, strict=True)
-        ]
-        rises, falls = np.split(np.array(evidence), 2, axis=1)
+        questions = self._question_shares(fresh.counts / np.maximum(fresh.weight, 1e-300)[:, None])
+        factors = dependence[:, self._question_columns]
+        rows = fresh.n_eff[:, None] / factors
+        evidence = np.empty_like(questions)
+        for at, factor in enumerate(factors):
+            cumulant = np.where(factor > 1, self._if_dependent, self._if_independent)
+            evidence[at] = bet(wealth, first + at, questions[at], rows[at], cumulant, self._alpha)
+        rises, falls = np.split(evidence, 2, axis=1)
 
+        cuts = self._first_cells[1:]
+        columns = np.split(shares, cuts, axis=1), np.split(self._shares, cuts)
+        tv = np.column_stack(list(map(total_variation, *columns)))
         # TV is biased upward, by at most its mean on two samples of one distribution.
-        tv = self._by_column(np.abs(shares - self._shares)) / 2
         own = np.where(dependence > 1, self._dependence, 1.0)
-        variance = dependence / windows.n_eff[:, None] + own / self._rows
+        variance = dependence / windows.n_eff[:, None] + own / self._n_eff
         pooled = (shares + self._shares) / 2
         bias = self._by_column(np.sqrt(pooled * (1 - pooled).clip(0))) * np.sqrt(variance) / 2
         noise = _Z * np.sqrt(variance) / 2
         low, high = (tv - bias - noise).clip(0), (tv + noise).clip(0, 1)
-        return Judgement(self._by_column(rises + falls), tv, low, high, dependence)
+        return WindowComparison(self._by_column(rises + falls), tv, low, high, dependence)
 
     def _dependence_in(self, windows: WindowSummary, shares: Floats) -> Floats:
         """The reference's dependence, or the window's own, where successive rows are alike.
@@ -135,21 +150,25 @@ class Reference:
         """
         mean = self._by_column(shares * self._code_of)
         variance = self._by_column(shares * self._code_of**2) - mean**2
-        is_stuck = variance < 1e-9
+        is_constant = variance < 1e-9
         # Von Neumann's ratio is 2·(1 − ρ) for a correlation ρ between successive rows.
-        ratio = windows.moves / windows.weight[:, None] / np.where(is_stuck, np.inf, variance)
+        ratio = (
+            windows.squared_steps
+            / windows.weight[:, None]
+            / np.where(is_constant, np.inf, variance)
+        )
         is_alike = ratio < 2 - 8 / np.sqrt(windows.n_eff[:, None])
         own = np.minimum(4 / np.maximum(ratio, 1e-9) - 1, _MOST_DEPENDENCE_IN_A_WINDOW)
-        return np.where(is_alike, np.maximum(self._dependence, own * ~is_stuck), 1.0)
+        return np.where(is_alike, np.maximum(self._dependence, own * ~is_constant), 1.0)
 
-    def _asked(self, shares: Floats) -> Floats:
+    def _question_shares(self, shares: Floats) -> Floats:
         """The share that each question is about, and then the share that it leaves."""
         upto = np.cumsum(shares, axis=-1)
-        inside = (upto - (upto - shares)[..., self._since]).clip(0, 1)
+        inside = (upto - (upto - shares)[..., self._question_starts]).clip(0, 1)
         return np.concatenate([inside, 1 - inside], axis=-1)
 
     def _by_column(self, cells: Floats) -> Floats:
-        return np.add.reduceat(cells, self._firsts, axis=-1)
+        return np.add.reduceat(cells, self._first_cells, axis=-1)
 
 
 def _binning(values: pl.Series, picks: NDArray[np.bool_]) -> Binning:
@@ -157,7 +176,7 @@ def _binning(values: pl.Series, picks: NDArray[np.bool_]) -> Binning:
     return binning.fenced(values) if isinstance(binning, Bins) else binning
 
 
-def _dependence(codes: Indices) -> float:
+def _dependence(codes: Codes) -> float:
     """The variance of a mean over blocks, against that of independent rows."""
     length = block_length(codes)
     if length == 1:

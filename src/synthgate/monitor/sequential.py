@@ -11,15 +11,17 @@ Ville's inequality, the mean of all the M ever reaches 2/α with probability at 
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from synthgate.data.types import Floats
 
 TILTS = np.array([0.05, 0.2, 0.7, 2.0])[:, None]
-"""The rises in log odds that are bet on. Small ones pay slowly, and catch small changes."""
-_LARGEST_EXPONENT = 200.0
+"""The rises in log odds that are bet on. Small ones pay slowly, and catch small changes.
+
+They are round numbers. Any keep the test valid; benchmarks.timing measures the delay with these.
+"""
+_LARGEST_EXPONENT = 200.0  # Keeps wealth far from overflow.
 
 
 def upper_limits(shares: Floats, rows: Floats, alpha: float) -> Floats:
@@ -35,23 +37,19 @@ def cumulants(limits: Floats) -> Floats:
     return np.log1p(limits * np.expm1(TILTS))
 
 
-@dataclass
-class Bets:
-    alpha: float
-    wealth: Floats
-    """M, by tilt and question."""
-    looks: int = 0
+def bet(
+    wealth: Floats, window: int, shares: Floats, rows: Floats, cumulant: Floats, alpha: float
+) -> Floats:
+    """Bet on one window's new rows, changing `wealth`, which is M by tilt and question.
 
-    def look(self, shares: Floats, rows: Floats, cumulant: Floats) -> Floats:
-        """Each question's evidence from one window's new rows. A sum of 1 is an alarm."""
-        stake = 1 / math.log2(self.looks + 2) - 1 / math.log2(self.looks + 3)
-        exponent = rows * (TILTS * shares - cumulant)
-        self.wealth = (self.wealth + stake) * np.exp(
-            exponent.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
-        )
-        self.looks += 1
-        evidence = self.wealth.sum(axis=0) * (self.alpha / 2 / self.wealth.size)
-        if evidence.sum() >= 1:
-            # Giving wealth away keeps the test valid, and lets an alarm end when the change does.
-            self.wealth = np.minimum(self.wealth, 2 / self.alpha)
-        return evidence
+    It returns each question's evidence. A sum of 1 is an alarm.
+    """
+    stake = 1 / math.log2(window + 2) - 1 / math.log2(window + 3)
+    exponent = rows * (TILTS * shares - cumulant)
+    wealth += stake
+    wealth *= np.exp(exponent.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    evidence = wealth.sum(axis=0) * (alpha / 2 / wealth.size)
+    if evidence.sum() >= 1:
+        # Giving wealth away keeps the test valid, and lets an alarm end when the change does.
+        np.minimum(wealth, 2 / alpha, out=wealth)
+    return evidence

@@ -4,18 +4,17 @@ A checkpoint holds the monitor's state with the lengths of the input read and th
 It is saved after the output is on disk; on resuming, output past that length is cut and redone.
 """
 
-import json
 import logging
 from contextlib import closing
-from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
 
+from synthgate.column_names import with_safe_names
 from synthgate.errors import InputError
 from synthgate.io.feed import Feed, open_feed
 from synthgate.io.reading import TableLike
 from synthgate.io.records import Layout, layout_of, split_lines
 from synthgate.jsonable import as_json
+from synthgate.monitor.checkpoint import VERSION, Checkpoint, read_checkpoint
 from synthgate.monitor.monitor import Monitor, Report, Totals
 from synthgate.monitor.window_log import WindowLog
 from synthgate.spec import Spec, SpecLike, load_spec
@@ -23,10 +22,7 @@ from synthgate.storage import PathLike, check_output, is_same_file, is_stream, w
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 2
-"""Version 1 did not name its output, and its layout had two fields more."""
-_CHECKPOINT_START = b'{"version":'
-_MALFORMED_SHOWN = 5
+_MALFORMED_SHOWN = 5  # A round number, not tuned.
 
 
 def watch(
@@ -50,11 +46,11 @@ def watch(
         if feed.is_file and stream in (None, "-"):
             inputs.append("/dev/stdin")
         _check_paths(output, checkpoint, force, inputs)
-        run = _Run(Monitor(reference, spec), feed, sink, spec, checkpoint)
+        run = _StreamRun(Monitor(reference, spec), feed, sink, spec, checkpoint)
         if not run.resume() and output is not None:
             check_output(output, force=force)
         # Saved before the first window is written, so that no kill leaves an output with no claim.
-        start: str | None = run.state()
+        start: str | None = run.checkpoint_text()
         for text in feed:
             reports = run.take(text)
             if run.layout:
@@ -77,7 +73,7 @@ def watch(
     return run.monitor.totals
 
 
-class _Run:
+class _StreamRun:
     def __init__(
         self, monitor: Monitor, feed: Feed, sink: WindowLog, spec: Spec, checkpoint: PathLike | None
     ) -> None:
@@ -90,7 +86,7 @@ class _Run:
     def take(self, text: str) -> list[Report]:
         lines = split_lines(text)
         if self.layout is None and len(lines):
-            wanted = list(self.monitor.types)
+            wanted = self.monitor.columns
             self.layout, above = layout_of(lines, wanted, self._spec.input, self._feed.label)
             lines = lines[above:]
         if self.layout is None or lines.is_empty():
@@ -99,65 +95,41 @@ class _Run:
         for line in lines.filter(is_malformed).head(_MALFORMED_SHOWN - self._shown):
             log.warning("Skipping a line that is not one whole record: %r", line[:120])
             self._shown += 1
-        return self.monitor.push_cells(cells, is_record[is_record | is_malformed], self.layout.mark)
+        is_record = is_record[is_record | is_malformed]
+        return self.monitor.push_cells(with_safe_names(cells), is_record, self.layout.mark)
 
-    def state(self) -> str:
-        saved = {
-            "version": CHECKPOINT_VERSION,
-            "fingerprint": self.monitor.fingerprint,
-            "read": self._feed.offset,
-            "mark": self._feed.mark(self._feed.offset),
-            "output": self._output,
-            "written": self._sink.length,
-            "layout": self.layout and asdict(self.layout),
-            "monitor": self.monitor.state(),
-        }
+    def checkpoint_text(self) -> str:
+        saved = Checkpoint(
+            VERSION,
+            self.monitor.fingerprint,
+            self._feed.offset,
+            self._feed.mark(self._feed.offset),
+            self._sink.length,
+            self.layout,
+            self.monitor.state,
+            self._output,
+        )
         return as_json(saved, None)
 
-    def save(self, state: str | None = None) -> None:
+    def save(self, text: str | None = None) -> None:
         if self._checkpoint is not None:
             with written_whole(self._checkpoint, force=True, confidential=True) as draft:
-                draft.write_text(state or self.state(), encoding="utf-8")
+                draft.write_text(text or self.checkpoint_text(), encoding="utf-8")
 
     def resume(self) -> bool:
         """Take up a checkpoint if there is one, and say whether the output is its own."""
         if self._checkpoint is None or not self._checkpoint.exists():
             return False
-        try:
-            with self._checkpoint.open("rb") as file:  # another file may be of any size
-                is_checkpoint = file.peek().startswith(_CHECKPOINT_START)
-                saved = json.loads(file.read() if is_checkpoint else "")
-            if mismatch := self._mismatch(saved):
-                raise InputError(
-                    f"The checkpoint {self._checkpoint} {mismatch}; delete it to start again."
-                )
-            self.monitor.restore(saved["monitor"])
-            # A pipe brings new rows, under a header of their own.
-            if self._feed.is_file:
-                self._feed.seek(saved["read"])
-                layout = saved["layout"]
-                self.layout = layout and Layout(*(layout[each.name] for each in fields(Layout)))
-            written, windows = int(saved["written"]), self.monitor.totals.windows
-            self._sink.resume(written, windows)
-            log.info("Resuming after window %d", windows - 1)
-            is_named = saved.get("output", self._output) == self._output
-            return bool(written) or (is_named and self._sink.continues(0, windows))
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(
-                f"{self._checkpoint} is not a readable checkpoint, and is left as it is; name "
-                "another file, or delete it to start again."
-            ) from error
-
-    def _mismatch(self, saved: dict[str, Any]) -> str | None:
-        if saved["version"] not in (1, CHECKPOINT_VERSION):
-            return f"has version {saved['version']!r:.20}, which a later synthgate wrote"
-        if saved["fingerprint"] != self.monitor.fingerprint:
-            return "was made with another reference or other settings"
-        if saved["mark"] != self._feed.mark(saved["read"]):
-            return f"was made from a stream other than {self._feed.label}"
-        return None
+        saved = read_checkpoint(self._checkpoint, self.monitor, self._feed)
+        self.monitor.state, windows = saved.monitor, saved.monitor.totals.windows
+        # A pipe brings new rows, under a header of their own.
+        if self._feed.is_file:
+            self._feed.seek(saved.read)
+            self.layout = saved.layout
+        self._sink.resume(saved.written, windows)
+        log.info("Resuming after window %d", windows - 1)
+        is_named = saved.version == 1 or saved.output == self._output
+        return bool(saved.written) or (is_named and self._sink.continues(0, windows))
 
 
 def _check_paths(

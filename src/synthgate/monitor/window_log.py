@@ -14,7 +14,7 @@ from synthgate.monitor.monitor import Report
 from synthgate.storage import PathLike, is_stream, writing_to
 
 _LINE_START = b'{"window":'
-_LONGEST_LINE = 4 << 20
+_LONGEST_LINE = 4 << 20  # A round number, not tuned.
 
 
 class WindowLog:

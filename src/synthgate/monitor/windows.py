@@ -7,11 +7,12 @@ allowed. Until then its rows may come in any order; after that they are late, an
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from synthgate.data.event_time import SECOND_US, Micros
 from synthgate.errors import InputError
@@ -19,15 +20,20 @@ from synthgate.monitor.summary import WindowSummary
 from synthgate.spec.time import TimeSpec
 
 _NEVER = -(2**62)
+# Round limits: a window merges all its panes, and times in microseconds must fit in 64 bits.
 _MOST_PANES = 100
 _LONGEST_SECONDS = 1e11
+
+# A checkpoint of version 1 has these as lists of pairs.
+_Summaries = Annotated[dict[int, WindowSummary], BeforeValidator(dict)]
+_Counts = Annotated[Counter[int], BeforeValidator(dict)]
 
 
 @dataclass(frozen=True)
 class Window:
     start: int
     end: int
-    tally: WindowSummary
+    summary: WindowSummary
     fresh: WindowSummary
     """The rows that no earlier window held."""
     late: int
@@ -37,23 +43,26 @@ class Window:
 
 @dataclass
 class Windows:
-    """Lengths are in microseconds, or in rows. Pane p is [p·step, (p + 1)·step)."""
+    """Lengths are in microseconds, or in rows. Pane p is [p·step, (p + 1)·step).
+
+    Checkpoints hold these fields. None has a default, so that a missing one is refused.
+    """
 
     step: int
     panes: int
     """How many make a window."""
     lateness: int
     n_eff_min: float
-    last_times: list[int] = field(default_factory=lambda: [_NEVER, _NEVER])
-    first_open: int = _NEVER
-    open: dict[int, WindowSummary] = field(default_factory=dict)
-    recent: dict[int, WindowSummary] = field(default_factory=dict)
+    last_times: tuple[int, int]
+    first_open: int
+    open: _Summaries
+    recent: _Summaries
     """The closed panes that later windows will share."""
-    held: dict[int, WindowSummary] = field(default_factory=dict)
+    held: _Summaries
     """The closed rows that no window has held yet, under the first of their panes."""
-    origin: int | None = None
-    late: Counter[int] = field(default_factory=Counter)
-    malformed: Counter[int] = field(default_factory=Counter)
+    origin: int | None
+    late: _Counts
+    malformed: _Counts
     """Both are counted under the first pane that was open when they came."""
 
     def admit(self, times: Micros, skipped: Micros, in_order: bool) -> np.ndarray:
@@ -63,7 +72,7 @@ class Windows:
         else:
             run = np.r_[self.last_times, times]
             reached = np.minimum(np.minimum(run[2:], run[1:-1]), run[:-2]) - self.lateness
-            self.last_times = run[-2:].tolist()
+            self.last_times = int(run[-2]), int(run[-1])
         first_open = np.maximum.accumulate(np.r_[self.first_open, reached // self.step])
         self.first_open = int(first_open[-1])
         on_time = times // self.step >= first_open[:-1]
@@ -71,23 +80,23 @@ class Windows:
         self.malformed.update(first_open[skipped].tolist())
         return on_time
 
-    def add(self, pane: int, tally: WindowSummary) -> None:
-        self.open[pane] = self.open[pane].merged(tally) if pane in self.open else tally
+    def add(self, pane: int, summary: WindowSummary) -> None:
+        self.open[pane] = self.open[pane].merge(summary) if pane in self.open else summary
 
-    def closed(self, everything: bool = False) -> Iterator[Window]:
+    def close(self, everything: bool = False) -> Iterator[Window]:
         """The windows that end with a pane that has closed. One with too few rows is delayed."""
         closing = sorted(pane for pane in self.open if everything or pane < self.first_open)
         for pane in closing:
-            tally, start = self.open.pop(pane), pane - self.panes + 1
+            summary, start = self.open.pop(pane), pane - self.panes + 1
             self.origin = pane if self.origin is None else self.origin
             since = next(iter(self.held), pane)
-            fresh = self.held[since].merged(tally) if self.held else tally
+            fresh = self.held[since].merge(summary) if self.held else summary
             self.held = {since: fresh}
             self.recent = {p: shared for p, shared in self.recent.items() if p >= start}
             whole = reduce(
-                WindowSummary.merged, (t for p, t in self.recent.items() if p < since), fresh
+                WindowSummary.merge, (t for p, t in self.recent.items() if p < since), fresh
             )
-            self.recent[pane] = tally
+            self.recent[pane] = summary
             is_full = start >= self.origin or (everything and pane == closing[-1])
             if is_full and whole.n_eff >= self.n_eff_min:
                 self.held = {}
@@ -96,34 +105,19 @@ class Windows:
                     (pane + 1) * self.step,
                     whole,
                     fresh,
-                    _taken(self.late, pane),
-                    _taken(self.malformed, pane),
+                    _pop_counts(self.late, pane),
+                    _pop_counts(self.malformed, pane),
                     since < start,
                 )
 
     @property
     def waiting(self) -> int:
         """Rows that no window has held."""
-        return int(sum(tally.rows for tally in (*self.open.values(), *self.held.values())))
+        return int(sum(summary.rows for summary in (*self.open.values(), *self.held.values())))
 
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {
-            name: list(value.items())
-            for name, value in vars(self).items()
-            if isinstance(value, dict)
-        }
-
-    def restored(self, state: dict[str, Any]) -> "Windows":
-        tallies = {
-            name: {
-                int(pane): WindowSummary.stacked([tally]).unstacked()[0]
-                for pane, tally in state[name]
-            }
-            for name in ("open", "recent", "held")
-        }
-        counts = {name: Counter(dict(state[name])) for name in ("late", "malformed")}
-        fields: dict[str, Any] = {**state, **tallies, **counts}
-        return replace(self, **fields)
+    @property
+    def settings(self) -> tuple[float, ...]:
+        return self.step, self.panes, self.lateness, self.n_eff_min
 
 
 def windows_for(time: TimeSpec) -> Windows:
@@ -145,8 +139,9 @@ def windows_for(time: TimeSpec) -> Windows:
             f"A window of {length:g} cannot move by {window.step or length:g}; it must be a whole "
             f"number of steps long, and at most {_MOST_PANES}."
         )
-    return Windows(step, panes, round(window.lateness * scale), window.n_eff_min)
+    settings = step, panes, round(window.lateness * scale), window.n_eff_min
+    return Windows(*settings, (_NEVER, _NEVER), _NEVER, {}, {}, {}, None, Counter(), Counter())
 
 
-def _taken(counts: Counter[int], last_pane: int) -> int:
+def _pop_counts(counts: Counter[int], last_pane: int) -> int:
     return sum(counts.pop(pane) for pane in list(counts) if pane <= last_pane)
