@@ -37,6 +37,7 @@ def drawn(values):
         *((name, "identifier", "person") for name in ("patient_id", "CustomerID", "Account #")),
         *((name, "identifier", "person") for name in ("SSN", "id_customer", "hashed_user_id")),
         *((name, "identifier", "row") for name in ("Unnamed: 0", "row", "index", "rownames")),
+        *((name, None, None) for name in ("*", "$", "%")),
         ("user", "identifier", "maybe person"),
         ("manager_id", "identifier", "other person"),
         ("caseid", "identifier", "record"),

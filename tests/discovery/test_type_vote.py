@@ -12,7 +12,7 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
-from synthgate.discovery.types.evidence import ANSWERS, ROWS, tally
+from synthgate.discovery.types.evidence import ANSWERS, ROWS, count_answers
 from synthgate.discovery.types.exact import check_readable, settled
 from synthgate.discovery.types.vote import settle_types, vote_noise
 from synthgate.errors import InputError
@@ -108,14 +108,16 @@ def random_cells(rng, rows):
 
 
 def test_a_cell_gives_at_most_one_listed_answer_to_a_question_whatever_its_neighbours():
-    alone = {cell: tally(pl.DataFrame({"x": [cell]}), {"x": None}) for cell in ODD_CELLS}
+    alone = {cell: count_answers(pl.DataFrame({"x": [cell]}), {"x": None}) for cell in ODD_CELLS}
     for counts in alone.values():
         answers = [key for key in counts.elements() if key != ROWS]
         assert all(answer in ANSWERS[question] for _, question, answer in answers)
         assert len({question for _, question, _ in answers}) == len(answers)
     for seed in range(10):
         frame = random_cells(np.random.default_rng(seed), 30)
-        assert tally(frame, {"x": None}) == sum((alone[cell] for cell in frame["x"]), Counter())
+        assert count_answers(frame, {"x": None}) == sum(
+            (alone[cell] for cell in frame["x"]), Counter()
+        )
 
 
 def test_a_cell_parses_the_same_whatever_its_neighbours(tmp_path):

@@ -114,7 +114,7 @@ def hint_of(name: str) -> Hint:
         return Hint("identifier", "other person")
     if _OWN_ID.search(words):
         return Hint("identifier", "record")
-    if not words or _COUNTER.search(words):
+    if name.strip() in ("", "№") or _COUNTER.search(words):
         return Hint("identifier", "row")
     is_ordinary = bool(_ORDINARY.search(words))
     return Hint("identifier" if _ANY_ID.search(words) else None, is_ordinary=is_ordinary)

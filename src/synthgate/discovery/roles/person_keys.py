@@ -16,7 +16,7 @@ from synthgate.data.text.cells import is_null_word
 from synthgate.data.types import MOMENTS
 from synthgate.discovery.roles.identifiers import FEW_VALUES
 from synthgate.discovery.roles.name_hints import Hint, hint_of
-from synthgate.discovery.types.evidence import ROWS, tally
+from synthgate.discovery.types.evidence import ROWS, count_answers
 
 Codes = NDArray[np.int64]
 
@@ -172,7 +172,7 @@ class _Column:
             return False
         if self.numbers is not None:
             return not self.has_fractions
-        counts = tally(values.drop_nulls().head(200).to_frame(), {"x": None})
+        counts = count_answers(values.drop_nulls().head(200).to_frame(), {"x": None})
         timed = sum(counts["x", "family", family] for family in (*MOMENTS, "duration"))
         return 2 * (timed + counts["x", "family", "styled"]) < counts[ROWS]
 

@@ -23,7 +23,7 @@ AnswerCounts = Counter[tuple[str, str, Any]]
 """Cells by column, question and answer."""
 
 ROWS = ("", "rows", None)
-"""The key in a tally of the number of rows."""
+"""The key in `AnswerCounts` of the number of rows."""
 MANY_PLACES = 10
 """Stands for this many decimal places or more: the values are continuous."""
 _RESOLUTIONS = (86_400, 3_600, 1_800, 900, 300, 60, 1, 1e-3, 1e-6, 1e-9)
@@ -75,26 +75,26 @@ def truth_pair(word: str) -> str:
     return _TRUTH_WORDS[word]
 
 
-def tally(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> AnswerCounts:
+def count_answers(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> AnswerCounts:
     """The answers of the cells of the columns in `types` to every question that fits them."""
     total: AnswerCounts = Counter({ROWS: frame.height})
     for name, known in types.items():
         values = frame[name].alias("cell")
-        ballot = _Ballot(name, total)
+        answers = _ColumnAnswers(name, total)
         if known and known.kind in NUMBERS and values.dtype.is_numeric():
-            ballot.add_stored_numbers(values.drop_nulls())
+            answers.add_stored_numbers(values.drop_nulls())
         elif values.dtype.is_temporal():
-            ballot.add_resolutions(on_the_calendar(values), None)
+            answers.add_resolutions(on_the_calendar(values), None)
         else:
             cells, rows = ColumnType("text").parse(values).drop_nulls().value_counts()
-            ballot.add_text(cells, rows.to_numpy(), known)
+            answers.add_text(cells, rows.to_numpy(), known)
     return +total
 
 
 Counts = NDArray[np.integer]
 
 
-class _Ballot:
+class _ColumnAnswers:
     """Counts the answers of one column's distinct cells. `rows` says how often each occurs."""
 
     def __init__(self, name: str, total: AnswerCounts) -> None:

@@ -1,37 +1,43 @@
-"""From a Source of raw cells to a Source of values."""
+"""Types from exact rows: to read a table, to read one like another, and to check before a spend."""
 
 import logging
 import math
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from synthgate.data.codes import companions, is_companion, pooling
+from synthgate.data.codes import companions, pooling
+from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.declared_types import with_declared
 from synthgate.data.parsing import parsed
 from synthgate.data.source import Source
 from synthgate.data.text.cells import unescaped
-from synthgate.data.text.dates import CODINGS
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, Types
-from synthgate.discovery.types.common_cells import Common, Pickers, exact_search
-from synthgate.discovery.types.evidence import ANSWERS, ROWS, AnswerCounts, tally
-from synthgate.discovery.types.families import VALUE_FAMILIES
+from synthgate.discovery.types.common_cells import CommonCells, Pickers, find_common_cells
+from synthgate.discovery.types.evidence import ROWS, count_answers
 from synthgate.discovery.types.inference import infer_types, known_from_context, open_columns
-from synthgate.discovery.types.misfits import misfits, refuse_outvoted, report_misfits
 from synthgate.discovery.types.stray_rows import refuse_stray_rows
-from synthgate.discovery.types.votes import Question, Votes, exact_poll
+from synthgate.discovery.types.unreadable_cells import (
+    count_unreadable,
+    refuse_lost_to_noise,
+    report_unreadable,
+)
+from synthgate.discovery.types.votes import Question, VoteCounter, Votes
 from synthgate.errors import InputError, suggestion
+from synthgate.privacy.curator import Curator, Sealed
+from synthgate.privacy.units import unit_labels
 from synthgate.spec import Spec
+from synthgate.spec.privacy import PrivacySpec
 
 log = logging.getLogger(__name__)
 
 # What a noisy vote can be relied on to see: this share of a column's cells if that is so many σ,
-# and any share that is so many more.
+# and any share that is so many more. Round numbers, not tuned.
 _PRIVATE_SHARE = 0.2
 _PRIVATE_SIGMAS, _SURE_SIGMAS = 6, 12
 _LIKELY_SIGMAS = 5
@@ -51,7 +57,7 @@ _SERIAL_DAYS = (5_000, 73_050)
 def settled(source: Source, spec: Spec | None = None) -> Source:
     """The table parsed, with each type settled exactly over all rows."""
     source = source.cached()
-    return _kept(parsed(source, _exact_types(source, spec or Spec())))
+    return _cached_in_place(parsed(source, _exact_types(source, spec or Spec())))
 
 
 def check_readable(
@@ -60,16 +66,26 @@ def check_readable(
     """Raise now whatever reading the table would raise later, when budget has been spent.
 
     It reads the rows exactly, so its messages and the types it returns are for the steward alone.
-    With `private` it overlooks what a vote with noise of standard deviation `noise` may overlook.
+    Dropped columns are not read. With `private` it overlooks what a vote with σ = `noise` may.
     """
-    return _exact_types(source, spec or Spec(), noise=noise if private else 0, shared=True)
+    spec = spec or Spec()
+    released = source.select(name for name in source.names if name not in spec.drop)
+    if spec.privacy.unit_column in source.names:
+        source = source.map(partial(_with_units, spec.privacy))
+    return _exact_types(released, spec, noise=noise if private else 0, people=source)
 
 
-def matched(other: Source, names: Iterable[str]) -> Source:
-    """The named columns of another table, found in any order and letter case. It reads no row."""
-    found, names = {}, list(names)
-    for name in names:
-        if name not in other.names and is_companion(name, names):
+def _with_units(privacy: PrivacySpec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
+    units = unit_labels(frame[str(privacy.unit)], exact=privacy.unit_spelling == "exact")
+    frame = frame.with_columns(units.alias(UNIT))
+    return frame.drop_nulls(UNIT) if privacy.drop_rows_without_unit else frame
+
+
+def matched(other: Source, types: Mapping[str, ColumnType | None]) -> Source:
+    """These columns of another table, found in any order and letter case. It reads no row."""
+    found = {}
+    for name, column in types.items():
+        if column and column.code_of and name not in other.names:
             continue
         alike = [own for own in other.names if folded_name(own) == folded_name(name)]
         if name not in alike and len(alike) != 1:
@@ -86,7 +102,7 @@ def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
     """Another table with the columns of `types`, in those types wherever no value is damaged."""
     coded = companions(types)
     derived = [name for own, name in coded.items() if own not in other.names]
-    other = matched(other, dict.fromkeys([*types, *derived])).cached()
+    other = matched(other, {**types, **dict.fromkeys(derived)}).cached()
     plain = {name: real for name, real in types.items() if name not in coded}
     found = _own_types(other.select(plain), plain, spec or Spec()) if plain else {}
     own = {name: found[name] for name in plain}
@@ -95,21 +111,25 @@ def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
         for name, real in plain.items()
         if _number_line(own[name]) != _number_line(real)
     }
-    doubtful = {n: t for n, t in own.items() if t.codes} | unlike
-    strict = {n: replace(t, codes=()) for n, t in doubtful.items() if not types[n].codes}
-    for name, (count, example) in misfits(other, strict).items():
+    suspect = {n: t for n, t in own.items() if t.codes} | unlike
+    strict = {n: replace(t, codes=()) for n, t in suspect.items() if not types[n].codes}
+    for name, (count, example) in count_unreadable(other, strict).items():
         raise InputError(
             f"Column {name!r} is of type {types[name].kind} in the real table, but {count:,} of "
             f"the other table's cells are not, such as {example!r:.60}; correct or blank them."
         )
     own = {name: replace(column, codes=types[name].codes) for name, column in own.items()}
-    values = _kept(parsed(other, {**own, **unlike, **{n: pooling(types[n]) for n in coded}}))
+    values = _cached_in_place(
+        parsed(other, {**own, **unlike, **{n: pooling(types[n]) for n in coded}})
+    )
     differing = {n: real for n, real in plain.items() if values.types[n] != real}
-    damaged = values.summarise(partial(_damaged, types=differing), operator.or_)
-    return _kept(parsed(values, {n: own[n] if n in damaged else types[n] for n in types}))
+    damaged = values.summarise(partial(_damaged_columns, types=differing), operator.or_)
+    return _cached_in_place(
+        parsed(values, {n: own[n] if n in damaged else types[n] for n in types})
+    )
 
 
-def _kept(source: Source) -> Source:
+def _cached_in_place(source: Source) -> Source:
     """Cached in place of the cache that it was made from, which nobody else holds."""
     return replace(source, cached_bytes=0).cached()
 
@@ -138,7 +158,7 @@ def _number_line(column: ColumnType) -> str:
     return "number" if column.kind in NUMBERS else column.kind.removesuffix("time") or "time"
 
 
-def _damaged(frame: pl.DataFrame, types: Types) -> set[str]:
+def _damaged_columns(frame: pl.DataFrame, types: Types) -> set[str]:
     """The columns in which `types` would round or lose a value."""
     damaged = set()
     for name, column in types.items():
@@ -153,37 +173,39 @@ def _damaged(frame: pl.DataFrame, types: Types) -> set[str]:
 
 
 def _exact_types(
-    source: Source, spec: Spec, like: Types | None = None, noise: float = 0, shared: bool = False
+    source: Source,
+    spec: Spec,
+    like: Types | None = None,
+    noise: float = 0,
+    people: Source | None = None,
 ) -> dict[str, ColumnType]:
-    """With `shared`, the codes are those that a run could publish."""
+    """Given `people`, the same rows with any UNIT, the codes are those that a run could publish."""
     known = known_from_context(with_declared(source.types, spec), spec, source.origin)
-    counts = source.summarise(partial(tally, types=open_columns(known, spec)))
+    counts = source.summarise(partial(count_answers, types=open_columns(known, spec)))
     if not counts[ROWS]:
         raise InputError(f"The {'other ' if like else ''}table has column names but no rows.")
-    exact = exact_poll(counts)
+    curator = Curator(Dataset.of(people or source))
+    exact = VoteCounter(curator, Sealed(counts), math.inf)
 
-    def poll(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
+    def count_votes(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
         return {
-            key: _as_seen_through(noise, key[1], votes)
+            key: _visible_votes(noise, key[1], votes)
             for key, votes in exact(questions, share).items()
         }
 
-    def search(groups: Sequence[Pickers]) -> dict[str, Common]:
-        unit = spec.privacy.unit
-        unit = unit if shared and unit != "row" and unit in source.names else None
+    def search(groups: Sequence[Pickers]) -> dict[str, CommonCells]:
         least = rows_per_code(noise, len(source.names), sum(map(bool, groups)))
-        return exact_search(source, unit, least=least, shared=shared)(groups)
+        return find_common_cells(curator, groups, least=least, for_release=people is not None)
 
-    types = infer_types(known, poll, search, spec, source.origin, like)
+    types = infer_types(known, count_votes, search, spec, source.origin, like)
     plain = {name: types[name] for name in known}
     if like is None or source.origin.has_layout:
         refuse_stray_rows(source, plain, spec.input)
     if like is None:
         _warn_of_serial_dates(source, plain)
     if noise:
-        refuse_outvoted(replace(source, types=known), plain, counts, noise)
-    doubtful = {n: t for n, t in plain.items() if _may_misfit(t, known[n], counts, n)}
-    report_misfits(source, doubtful, spec, counts[ROWS])
+        refuse_lost_to_noise(replace(source, types=known), plain, counts, noise)
+    report_unreadable(replace(source, types=known), plain, counts, spec)
     return types
 
 
@@ -196,7 +218,7 @@ def rows_per_code(noise: float, columns: int, searches: int) -> float:
     return _SEARCH_SIGMAS * sigma * math.sqrt(max(searches / _FULL_SEARCHES, 1))
 
 
-def _as_seen_through(noise: float, question: str, votes: Votes) -> Votes:
+def _visible_votes(noise: float, question: str, votes: Votes) -> Votes:
     """Exact votes without the rare answers, and the thin evidence, that noise would hide."""
     floor = _PRIVATE_SIGMAS * noise
     if question == "family" or question.startswith("places"):
@@ -210,26 +232,6 @@ def _as_seen_through(noise: float, question: str, votes: Votes) -> Votes:
             for answer, count in votes.counts.items()
         }
     )
-
-
-def _may_misfit(
-    column: ColumnType, known: ColumnType | None, counts: AnswerCounts, name: str
-) -> bool:
-    """Inferred numbers fit every cell that is no word. A stored moment may be off the calendar."""
-    if column.kind == "text" or (known and known.is_settled):
-        return False
-    if not column.spelling.from_text:
-        return column.dtype.is_temporal()
-    if known or column.spelling.format in CODINGS or column.time_unit == "ns":
-        return True
-    overruled = counts[name, "order", "month" if column.spelling.day_first else "day"]
-    return bool(overruled or (column.is_ordered and _values_and_words(counts, name)[1]))
-
-
-def _values_and_words(counts: AnswerCounts, name: str) -> tuple[int, int]:
-    cells = {family: counts[name, "family", family] for family in ANSWERS["family"]}
-    values = max(sum(cells[each] for each in alike) for alike in (*VALUE_FAMILIES, ["boolean"]))
-    return values, sum(cells.values()) - values
 
 
 def _warn_of_serial_dates(source: Source, types: Types) -> None:

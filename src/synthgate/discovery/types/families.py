@@ -14,6 +14,7 @@ VALUE_FAMILIES = (NUMBER_FAMILIES, ("date", "datetime"), ("time", "duration"))
 """The families that can share a column. Beside them, any other cell is a word."""
 
 _WIDE_ENOUGH = ("Int32", "UInt32", "Int64", "UInt64", "Float64")
+# Round numbers, not tuned.
 _FEWEST_VALUES = 100
 """Values that are fewer than the words beside them must be so many."""
 _STRAY_SHARE = 0.01
@@ -23,7 +24,7 @@ _FEWEST_MONTHS = 20
 
 
 @dataclass(frozen=True)
-class Reading:
+class TypeChoice:
     """A way to read a column, and what the column is if its other cells prove too varied."""
 
     column: ColumnType
@@ -48,11 +49,11 @@ def _may_be_coded(declared: ColumnSpec) -> bool:
     return not (is_number or declared.prefix or declared.placeholder)
 
 
-def reading_of(votes: Votes, stored: ColumnType | None, declared: ColumnSpec) -> Reading:
+def choose_type(votes: Votes, stored: ColumnType | None, declared: ColumnSpec) -> TypeChoice:
     text = stored or text_type("text")
     present = set(votes.present)
     if present == {"boolean"}:
-        return Reading(stored or text_type("boolean"), text)
+        return TypeChoice(stored or text_type("boolean"), text)
     alike = max(VALUE_FAMILIES, key=votes.cells)
     is_bounded = bool(declared.bounds) and all(
         isinstance(end, int | float) for end in declared.bounds or ()
@@ -68,14 +69,14 @@ def reading_of(votes: Votes, stored: ColumnType | None, declared: ColumnSpec) ->
     elif is_bounded:
         text = column
     elif is_wordy or _has_codes(votes, alike):
-        return Reading(text, text)
+        return TypeChoice(text, text)
     if alike == NUMBER_FAMILIES and _may_be_coded(declared) and (coded := _coded_date(votes)):
         coded = replace(coded, storage=stored.storage if stored else "Int64")
         dated = votes.cells([*dates.CODINGS, dates.EITHER_CODING])
-        return Reading(coded, text if words else stored or column, dated, votes.cells() - dated)
+        return TypeChoice(coded, text if words else stored or column, dated, votes.cells() - dated)
     if stored and stored.kind == "text":
         column = stored if column.kind == "text" else replace(column, storage="String")
-    return Reading(column, text, values, words)
+    return TypeChoice(column, text, values, words)
 
 
 def _has_codes(votes: Votes, alike: tuple[str, ...]) -> bool:

@@ -9,13 +9,14 @@ from typing import Any
 from synthgate.data.codes import with_companions
 from synthgate.data.declared_types import text_type
 from synthgate.data.origin import Origin
+from synthgate.data.spelling import Spelling
 from synthgate.data.text import dates, durations
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import MOMENTS, NUMBERS, ColumnType, Types
 from synthgate.discovery.types.common_cells import Search
 from synthgate.discovery.types.evidence import MANY_PLACES, truth_pair
-from synthgate.discovery.types.families import Reading, may_hide_values, reading_of
-from synthgate.discovery.types.votes import Poll, Question, Votes
+from synthgate.discovery.types.families import TypeChoice, choose_type, may_hide_values
+from synthgate.discovery.types.votes import CountVotes, Question, Votes
 from synthgate.discovery.types.words import with_codes, with_labels_as_text
 from synthgate.errors import InputError
 from synthgate.spec import Spec
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _NO_VOTES = Votes({})
 _FAMILY_SHARE = 0.6
+"""Of the vote's budget, for its first round. A round number, not tuned."""
 
 
 def open_columns(
@@ -55,7 +57,7 @@ def known_from_context(
 
 def infer_types(
     known: Mapping[str, ColumnType | None],
-    poll: Poll,
+    count_votes: CountVotes,
     search: Search,
     spec: Spec,
     origin: Origin,
@@ -68,30 +70,34 @@ def infer_types(
     """
     kinds = [(n, "family") for n, t in known.items() if not t or may_hide_values(t, spec.column(n))]
     objects = [(n, "quoted") for n in known if not known[n] and origin.dtypes.get(n) == "object"]
-    votes = poll([*kinds, *objects], _FAMILY_SHARE)
+    votes = count_votes([*kinds, *objects], _FAMILY_SHARE)
     context = _Context(votes, spec, origin, like or {})
-    readings = {name: _reading(name, column, context) for name, column in known.items()}
-    types = {name: reading.column for name, reading in readings.items()}
+    choices = {name: _choice(name, column, context) for name, column in known.items()}
+    types = {name: choice.column for name, choice in choices.items()}
 
     spelling = [(name, ask) for name in types for ask in _spelling_questions(types[name])]
     later = sum(len(_precision_questions(t)) or t.kind == "date" for t in types.values())
-    votes |= poll(spelling, len(spelling) / max(1, len(spelling) + later))
-    types = {name: _spelled(name, column, context) for name, column in types.items()}
+    votes |= count_votes(spelling, len(spelling) / max(1, len(spelling) + later))
+    types = {name: _with_spelling(name, column, context) for name, column in types.items()}
     types = {name: _with_declared_year(name, column, context) for name, column in types.items()}
 
-    votes |= poll([(name, ask) for name in types for ask in _precision_questions(types[name])], 1)
+    votes |= count_votes(
+        [(name, ask) for name in types for ask in _precision_questions(types[name])], 1
+    )
     for name, column in types.items():
-        reading = readings[name]
-        column = reading.otherwise if column.kind == "text" else _precise(name, column, context)
-        readings[name] = replace(reading, column=column)
-    types = with_codes(with_labels_as_text(readings, search, context.of), search, context.of, spec)
+        choice = choices[name]
+        column = (
+            choice.otherwise if column.kind == "text" else _with_precision(name, column, context)
+        )
+        choices[name] = replace(choice, column=column)
+    types = with_codes(with_labels_as_text(choices, search, context.of), search, context.of, spec)
     return with_companions({name: replace(t, is_settled=True) for name, t in types.items()})
 
 
-def _reading(name: str, known: ColumnType | None, context: "_Context") -> Reading:
+def _choice(name: str, known: ColumnType | None, context: "_Context") -> TypeChoice:
     votes = context.of(name, "family")
     if known and not votes.counts:
-        return Reading(known, known)
+        return TypeChoice(known, known)
     if not known and not votes.present and votes.floor:
         log.warning(
             f"Column {name!r} has too few filled cells to tell its type privately, so it is "
@@ -99,7 +105,7 @@ def _reading(name: str, known: ColumnType | None, context: "_Context") -> Readin
         )
     if context.of(name, "quoted").present == [True]:
         known = text_type("text")
-    return reading_of(votes, known, context.spec.column(name))
+    return choose_type(votes, known, context.spec.column(name))
 
 
 def _spelling_questions(column: ColumnType) -> tuple[str, ...]:
@@ -122,13 +128,10 @@ def _precision_questions(column: ColumnType) -> tuple[str, ...]:
         return ()
     if column.kind in ("float", "decimal") and column.decimals is None:
         return (f"places{column.spelling.mark or '.'}",)
-    is_short = (
-        column.spelling.from_text
-        and "%y" in (column.spelling.format or "")
-        and column.spelling.latest_year is None
-    )
+    spelling = column.spelling
+    is_short = spelling.from_text and "%y" in (spelling.format or "") and not spelling.latest_year
     century = ("decade",) if is_short else ()
-    if column.kind == "datetime" and column.spelling.from_text and column.time_unit == "ns":
+    if column.kind == "datetime" and spelling.from_text and column.time_unit == "ns":
         return (*century, "reach")
     if column.kind in ("datetime", "time", "duration") and column.resolution is None:
         return (*century, "resolution")
@@ -147,6 +150,9 @@ class _Context:
     def of(self, name: str, question: str) -> Votes:
         return self.votes.get((name, question), _NO_VOTES)
 
+    def spelling_like(self, name: str) -> Spelling:
+        return self.like[name].spelling if name in self.like else Spelling()
+
     def anywhere(self, question: str) -> set[Any]:
         """The answers that any column gave beyond doubt."""
         return {
@@ -158,7 +164,7 @@ class _Context:
         }
 
 
-def _spelled(name: str, column: ColumnType, context: _Context) -> ColumnType:
+def _with_spelling(name: str, column: ColumnType, context: _Context) -> ColumnType:
     if not _spelling_questions(column):
         return column
     if column.kind == "boolean":
@@ -211,16 +217,16 @@ def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> s
     marks &= {".", ","}
     if context.origin.implies_decimal_point or "point" in context.anywhere("family"):
         marks.add(".")
-    doubtful = [mark for group, mark in notations if group == EITHER]
+    ambiguous = [mark for group, mark in notations if group == EITHER]
     if len(marks) == 1:
         return marks.pop()
-    if not doubtful or (doubtful == ["."] and not marks and context.origin.separator != ";"):
+    if not ambiguous or (ambiguous == ["."] and not marks and context.origin.separator != ";"):
         return "."
-    if name in context.like and (mirrored := context.like[name].spelling.mark):
+    if mirrored := context.spelling_like(name).mark:
         return mirrored
     raise InputError(
-        f"The numbers in column {name!r} are written like 1{doubtful[0]}234, which may be a little "
-        'over one or over a thousand; set decimal = "." or "," under [input] in the spec.'
+        f"The numbers in column {name!r} are written like 1{ambiguous[0]}234, which may be a "
+        'little over one or over a thousand; set decimal = "." or "," under [input] in the spec.'
     )
 
 
@@ -261,12 +267,9 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     orders = set(own.present) or context.anywhere("order") - {"either"}
     if len(orders) == 1:
         return "day" in orders
-    if (
-        not own.present
-        and name in context.like
-        and context.like[name].spelling.day_first is not None
-    ):
-        return context.like[name].spelling.day_first
+    mirrored = context.spelling_like(name).day_first
+    if not own.present and mirrored is not None:
+        return mirrored
     problem = (
         "have the day first in some rows and the month first in others"
         if own.present
@@ -278,13 +281,12 @@ def _is_day_first(name: str, layout: str, context: _Context) -> bool | None:
     )
 
 
-def _precise(name: str, column: ColumnType, context: _Context) -> ColumnType:
+def _with_precision(name: str, column: ColumnType, context: _Context) -> ColumnType:
     for question in _precision_questions(column):
         answers = context.of(name, question).present
         if question == "decade":
-            column = column.with_spelling(
-                latest_year=_latest_year(name, context.of(name, question))
-            )
+            year = _latest_year(name, context.of(name, question))
+            column = column.with_spelling(latest_year=year)
             continue
         if question == "reach":  # such as 9999-12-31 23:59:59.9999999
             return replace(column, time_unit="us" if "far" in answers else "ns")
@@ -298,8 +300,7 @@ def _precise(name: str, column: ColumnType, context: _Context) -> ColumnType:
 
 
 def _with_declared_year(name: str, column: ColumnType, context: _Context) -> ColumnType:
-    mirrored = context.like[name].spelling.latest_year if name in context.like else None
-    year = context.spec.column(name).latest_year or mirrored
+    year = context.spec.column(name).latest_year or context.spelling_like(name).latest_year
     return column.with_spelling(latest_year=year) if year and column.kind in MOMENTS else column
 
 
@@ -328,10 +329,8 @@ def _latest_year(name: str, votes: Votes) -> int:
 def _with_resolution(column: ColumnType, answers: list[float]) -> ColumnType:
     if column.spelling.from_text and column.time_unit == "ns":
         return column
-    if not answers and column.spelling.format and "f" not in column.spelling.format:
-        answers = [
-            1 if any(field in column.spelling.format for field in ("%S", "%T", "%s")) else 60
-        ]
+    if not answers and (pattern := column.spelling.format) and "f" not in pattern:
+        answers = [1 if any(field in pattern for field in ("%S", "%T", "%s")) else 60]
     return replace(column, resolution=min(answers, default=None))
 
 

@@ -18,13 +18,20 @@ from synthgate.data.source import Source
 from synthgate.data.text.cell_forms import PERSONAL, forms_of
 from synthgate.data.text.cells import is_null_word, tidied
 from synthgate.data.types import ColumnType, Types
-from synthgate.discovery.types.totals import TOTAL_LABEL, Part, Rows, find_total, part_of
+from synthgate.discovery.types.totals import (
+    TOTAL_LABEL,
+    PartitionSums,
+    RowBlock,
+    find_total,
+    partition_sums,
+)
 from synthgate.errors import InputError
 from synthgate.spec.input import InputSpec
 
 Row = Sequence[str]
 """Cells as text, empty where they are null."""
 
+# Round numbers, not tuned.
 _END_ROWS = 1_000
 _MAX_HEADERS = 3
 _MAX_TITLES = 10
@@ -42,7 +49,7 @@ _SUBTOTAL = r"(?i)^\s*(?:sub-?|grand )totals?:?\s*$"
 class _Summary:
     head: pl.DataFrame
     tail: pl.DataFrame
-    parts: list[Part]
+    parts: list[PartitionSums]
     labelled: tuple[int, pl.DataFrame] | None
     """The first row that repeats the header or calls itself a subtotal, and its index."""
 
@@ -53,8 +60,8 @@ class _Summary:
     def __add__(self, later: "_Summary") -> "_Summary":
         moved = later.labelled and (self.height + later.labelled[0], later.labelled[1])
         return _Summary(
-            _copied(pl.concat([self.head, later.head]).head(_END_ROWS)),
-            _copied(pl.concat([self.tail, later.tail]).tail(_END_ROWS)),
+            _copy_of(pl.concat([self.head, later.head]).head(_END_ROWS)),
+            _copy_of(pl.concat([self.tail, later.tail]).tail(_END_ROWS)),
             self.parts + later.parts,
             self.labelled or moved,
         )
@@ -77,7 +84,7 @@ def refuse_stray_rows(source: Source, types: Types, settings: InputSpec) -> None
     summarise = partial(_summary, types=types, partitions=len(source.partitions))
     summary = source.select(types).summarise(summarise)
     for stray in _strays(source, types, summary, settings):
-        shown = _shown(_rows(stray.cells)[0])
+        shown = _excerpt(_rows(stray.cells)[0])
         remedy = (source.origin.has_layout and stray.remedy) or "Delete it and any like it"
         raise InputError(
             f"Row {stray.row + 1:,} of the {summary.height:,} below the header, {shown}, "
@@ -97,7 +104,7 @@ def _strays(
         yield _Stray(row, summary.head[row], "the header", remedy)
 
     closing, what = _closing_rows(summary.tail, summary.height), "totals or notes"
-    head, tail = Rows(summary.head, types), Rows(summary.tail, types)
+    head, tail = RowBlock(summary.head, types), RowBlock(summary.tail, types)
     if total := find_total(source.select(types), summary.parts, head, tail):
         sums = f"the sums or means of other rows in {', '.join(map(repr, total.columns[:3]))}"
         if not total.is_closing:
@@ -117,7 +124,7 @@ def _keeping_header(source: Source, rows: int, settings: InputSpec) -> str:
     """The setting that leaves out the first `rows` rows, and the blank lines among them."""
     places = source.places
     count = places[rows] - places[0] if rows < len(places) else settings.skip_after_header + rows
-    return f"skip_after_header = {count} if the column names are {_shown(source.names)}"
+    return f"skip_after_header = {count} if the column names are {_excerpt(source.names)}"
 
 
 def _choice_of_header(
@@ -135,7 +142,7 @@ def _choice_of_header(
     moving = f"skip_rows = {places[lower + 1]}"
     if settings.skip_after_header:
         moving += " in place of skip_after_header"
-    moving += f" if the column names are {_shown(extra[lower])}"
+    moving += f" if the column names are {_excerpt(extra[lower])}"
     first, second = (moving, keeping) if known or titles else (keeping, moving)
     return f"Column names are published: under [input] in the spec set {first}, or {second}"
 
@@ -145,21 +152,21 @@ def _is_title(row: Row) -> bool:
     return row[0].endswith(":") or bool(forms_of(pl.Series(row)).is_in(PERSONAL).any())
 
 
-def _shown(row: Row) -> str:
+def _excerpt(row: Row) -> str:
     return repr(", ".join(filter(None, row))[:60])
 
 
 def _summary(frame: pl.DataFrame, types: Types, partitions: int) -> _Summary:
-    head, tail = _copied(frame.head(_END_ROWS)), _copied(frame.tail(_END_ROWS))
-    return _Summary(head, tail, [part_of(frame, types, partitions)], _labelled(frame))
+    head, tail = _copy_of(frame.head(_END_ROWS)), _copy_of(frame.tail(_END_ROWS))
+    return _Summary(head, tail, [partition_sums(frame, types, partitions)], _labelled_row(frame))
 
 
-def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+def _copy_of(rows: pl.DataFrame) -> pl.DataFrame:
     """A slice would keep its whole partition in memory."""
     return rows[list(range(rows.height))] if rows.height else rows
 
 
-def _labelled(frame: pl.DataFrame) -> tuple[int, pl.DataFrame] | None:
+def _labelled_row(frame: pl.DataFrame) -> tuple[int, pl.DataFrame] | None:
     texts = [cells for cells in frame if cells.dtype == pl.String]
     if not texts or frame.width < 2:
         return None
@@ -224,7 +231,7 @@ def _is_header(row: pl.DataFrame, below: pl.DataFrame) -> bool:
         if cell and own.dtype != pl.String:
             return False
         if cell or not tidied(ColumnType("text").parse(own)).count():  # NA is no gap in a header
-            found[_standing(cell, Counter(_texts(others)))].append(cell)
+            found[_likeness(cell, Counter(_texts(others)))].append(cell)
         if found["value"] or 2 * len(found["usual"]) > row.width:
             return False
     # A record may say "unknown" several times, but beside usual cells.
@@ -234,7 +241,7 @@ def _is_header(row: pl.DataFrame, below: pl.DataFrame) -> bool:
     return (odd > 0 or new > 2) and 3 * odd + 2 * (new + gaps) >= 5
 
 
-def _standing(cell: str, cells: Counter[str]) -> str:
+def _likeness(cell: str, cells: Counter[str]) -> str:
     """How a cell compares with the others of its column. Empty where that tells nothing."""
     if not cell:
         return "gap" if not cells[""] and _RARE * (cells.total() + 1) >= 1 else ""

@@ -17,6 +17,7 @@ from synthgate.data.types import NUMBERS, ColumnType, Floats, Types, to_numbers
 
 TOTAL_LABEL = re.compile(r"\b(?:(?:grand |sub-?)?totals?|sum)\b:?", re.IGNORECASE)
 
+# Round numbers, not tuned.
 _MAX_CHANCE = 1e-6
 """The share of ordinary tables that may be taken to hold a total."""
 _TELLING = 0.05
@@ -45,7 +46,7 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowBlock:
     """Consecutive rows, as cells and as numbers."""
 
     cells: pl.DataFrame
@@ -80,7 +81,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Part:
+class PartitionSums:
     """What one partition adds to the search."""
 
     height: int
@@ -91,14 +92,16 @@ class Part:
 
 
 @np.errstate(all="ignore")
-def part_of(frame: pl.DataFrame, types: Types, partitions: int) -> Part:
-    rows = Rows(frame, types)
+def partition_sums(frame: pl.DataFrame, types: Types, partitions: int) -> PartitionSums:
+    rows = RowBlock(frame, types)
     shortfalls = [rows.numbers[row] - rows.sums(0, row)[0] for row in rows.suspects]
-    return Part(frame.height, rows.sums(), _subtotal(rows, partitions), shortfalls)
+    return PartitionSums(frame.height, rows.sums(), _subtotal(rows, partitions), shortfalls)
 
 
 @np.errstate(all="ignore")
-def find_total(source: Source, parts: list[Part], head: Rows, tail: Rows) -> Total | None:
+def find_total(
+    source: Source, parts: list[PartitionSums], head: RowBlock, tail: RowBlock
+) -> Total | None:
     """A total at either end of the table, or failing that one inside it."""
     height, whole = sum(part.height for part in parts), np.sum([p.sums for p in parts], axis=0)
     last, above = tail.cells.height, whole - tail.sums()
@@ -113,7 +116,7 @@ def find_total(source: Source, parts: list[Part], head: Rows, tail: Rows) -> Tot
         ]
         if sure:
             return min(sure, key=lambda total: total.chance)
-    upturned = Rows(head.cells.reverse(), head.types)
+    upturned = RowBlock(head.cells.reverse(), head.types)
     top = _match(upturned, head.cells.height - 1, whole - head.sums(0, 1))
     if total := _first_sure([top]):
         return replace(total, row=0)
@@ -122,7 +125,7 @@ def find_total(source: Source, parts: list[Part], head: Rows, tail: Rows) -> Tot
     for load, part in zip(source.partitions, parts, strict=True):
         total = part.subtotal
         if not total and any(_has_near(short, above[0]) for short in part.shortfalls):
-            rows = Rows(next(source.run([load])), head.types)
+            rows = RowBlock(next(source.run([load])), head.types)
             tries = part.height * len(parts)
             matches = [_match(rows, row, above + rows.sums(0, row), tries) for row in rows.suspects]
             total = _first_sure(matches)
@@ -160,7 +163,7 @@ def _first_sure(matches: list[Total | None]) -> Total | None:
     return next(match for match in telling if match.chance <= max(least, _TELLING**2))
 
 
-def _subtotal(rows: Rows, partitions: int) -> Total | None:
+def _subtotal(rows: RowBlock, partitions: int) -> Total | None:
     matches = []
     for row in rows.suspects:
         found = []
@@ -173,7 +176,7 @@ def _subtotal(rows: Rows, partitions: int) -> Total | None:
     return _first_sure(matches)
 
 
-def _starts(rows: Rows, row: int) -> set[int]:
+def _starts(rows: RowBlock, row: int) -> set[int]:
     """Where a run of rows may begin that adds up to `row`, judging by its largest numbers."""
     if row < 2:
         return set()
@@ -187,7 +190,7 @@ def _starts(rows: Rows, row: int) -> set[int]:
     return {0, *after[-1:], *(row - 2 - length for length in lengths)}
 
 
-def _match(rows: Rows, row: int, covered: Floats, tries: int = 1) -> Total | None:
+def _match(rows: RowBlock, row: int, covered: Floats, tries: int = 1) -> Total | None:
     """`row` as a total of the rows whose sums and counts are `covered`, one of `tries` places.
 
     Means and stale sums are looked for only where there is one place to try, at an end.
@@ -272,7 +275,7 @@ def _last_digit(size: float) -> float:
     return 10.0 ** (int(exponent) - len(digits.rstrip("0")) + 2)
 
 
-def _oddness(rows: Rows, row: int) -> float:
+def _oddness(rows: RowBlock, row: int) -> float:
     """How often a row has a gap, or a label, as rare as the rarest of this one's."""
     start = max(0, row - _NEARBY)
     shares = []

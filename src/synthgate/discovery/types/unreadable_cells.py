@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -24,18 +24,20 @@ from synthgate.spec import Spec
 
 log = logging.getLogger(__name__)
 
-Misfits = Mapping[str, tuple[int, str]]
+Unreadable = Mapping[str, tuple[int, str]]
+"""By column, the number of such cells and one of them."""
 
 _OFF_THE_CALENDAR = ""
+# Round numbers, not tuned.
 _SLIGHT_ROUNDING = 0.01
 # With fewer cells than so many σ, the vote may miss a column's first family, or its second.
 _LEAST_SIGMAS, _SURE_SIGMAS = 2, 7
 
 
-def misfits(source: Source, types: Types) -> Misfits:
-    """For each column with filled cells that are neither values nor codes, their number and one."""
+def count_unreadable(source: Source, types: Types) -> Unreadable:
+    """The filled cells that are neither values nor codes."""
 
-    def find(frame: pl.DataFrame) -> Misfits:
+    def find(frame: pl.DataFrame) -> Unreadable:
         found = {}
         for name, column in types.items():
             cells, values = frame[name], column.parse(frame[name])
@@ -47,26 +49,28 @@ def misfits(source: Source, types: Types) -> Misfits:
                 found[name] = len(lost), lost[0]
         return found
 
-    def merge(first: Misfits, second: Misfits) -> Misfits:
+    def merge(first: Unreadable, second: Unreadable) -> Unreadable:
         both = {n: (first[n][0] + second[n][0], first[n][1]) for n in first if n in second}
         return {**first, **second, **both}
 
     return source.summarise(find, merge) if types else {}
 
 
-def report_misfits(source: Source, types: Types, spec: Spec, rows: int) -> None:
+def report_unreadable(source: Source, types: Types, counts: AnswerCounts, spec: Spec) -> None:
     """Refuse to lose many cells to a type that nobody declared, and tell of a few."""
-    found = misfits(source, types)
+    suspect = {
+        n: t for n, t in types.items() if _may_have_unreadable(t, source.types[n], counts, n)
+    }
+    found = count_unreadable(source, suspect)
     if not found:
         return
     filled = source.summarise(
         lambda frame: Counter({name: types[name].parse(frame[name]).count() for name in found})
     )
+    most = max(MOST_LOST * counts[ROWS], FEWEST_UNITS)
     for name, (count, example) in found.items():
         kind = types[name].kind
-        is_loss = (
-            count > max(MOST_LOST * rows, FEWEST_UNITS) and not spec.column(name).settles_words
-        )
+        is_loss = count > most and not spec.column(name).settles_words
         if example == _OFF_THE_CALENDAR:
             problem = f"{count:,} cells of column {name!r} lie beyond the times that it can hold"
             if is_loss:
@@ -93,12 +97,35 @@ def report_misfits(source: Source, types: Types, spec: Spec, rows: int) -> None:
         log.warning(f"{count:,} {cells} cannot be read as {kind}, so they are {fate}.")
 
 
-def refuse_outvoted(source: Source, types: Types, counts: AnswerCounts, noise: float) -> None:
+def _may_have_unreadable(
+    column: ColumnType, known: ColumnType | None, counts: AnswerCounts, name: str
+) -> bool:
+    """Inferred numbers fit every cell that is no word. A stored moment may be off the calendar."""
+    if column.kind == "text" or (known and known.is_settled):
+        return False
+    if not column.spelling.from_text:
+        return column.dtype.is_temporal()
+    if known or column.spelling.format in CODINGS or column.time_unit == "ns":
+        return True
+    overruled = counts[name, "order", "month" if column.spelling.day_first else "day"]
+    cells = _by_family(counts, name)
+    has_words = cells.total() > max(_value_cells(cells), cells["boolean"])
+    return bool(overruled or (column.is_ordered and has_words))
+
+
+def _by_family(counts: AnswerCounts, name: str) -> Counter[Hashable]:
+    return Counter({family: counts[name, "family", family] for family in ANSWERS["family"]})
+
+
+def _value_cells(cells: Counter[Hashable]) -> int:
+    return max(sum(cells[family] for family in alike) for alike in VALUE_FAMILIES)
+
+
+def refuse_lost_to_noise(source: Source, types: Types, counts: AnswerCounts, noise: float) -> None:
     """Refuse a table that a vote with noise of σ = `noise` would damage. `types` are its result."""
     most = MOST_LOST * counts[ROWS]
     for name, column in types.items():
-        cells = Counter({family: counts[name, "family", family] for family in ANSWERS["family"]})
-        values = max(sum(cells[family] for family in alike) for alike in VALUE_FAMILIES)
+        cells = _by_family(counts, name)
         is_tail = FEWEST_UNITS <= cells["duration"] < min(cells["time"], _SURE_SIGMAS * noise)
         if is_tail and column.kind in ("time", "duration"):
             raise InputError(
@@ -117,18 +144,17 @@ def refuse_outvoted(source: Source, types: Types, counts: AnswerCounts, noise: f
                 "spec."
             )
         is_voted = known is None or known.kind != column.kind
-        if is_voted and is_faint and values > max(most, cells["text"]):
-            setting = (
-                f'format = "{column.spelling.format}"'
-                if column.spelling.format in CODINGS
-                else "its type"
-            )
+        if is_voted and is_faint and _value_cells(cells) > max(most, cells["text"]):
+            coding = column.spelling.format
+            setting = f'format = "{coding}"' if coding in CODINGS else "its type"
             raise InputError(
                 f"Column {name!r} has too few filled cells for a private run to tell its type; "
                 f"set {setting} under [columns.{name}] in the spec, or use more rows or a larger ε."
             )
     stepped = {n: t for n, t in types.items() if t.step and _may_round(t, counts, n)}
-    for name, count in source.summarise(partial(_rounded, stepped)).items() if stepped else ():
+    for name, count in (
+        source.summarise(partial(_count_rounded, stepped)).items() if stepped else ()
+    ):
         if count > most:
             is_number = types[name].kind in NUMBERS
             setting = 'type = "float" and its decimals' if is_number else "its format"
@@ -148,7 +174,7 @@ def _may_round(column: ColumnType, counts: AnswerCounts, name: str) -> bool:
     return column.kind in NUMBERS and any(counts[name, question, answer] for answer in finer)
 
 
-def _rounded(types: Types, frame: pl.DataFrame) -> Counter[str]:
+def _count_rounded(types: Types, frame: pl.DataFrame) -> Counter[str]:
     """How many cells of each column lose their time of day, or over a hundredth of their size."""
     moved: Counter[str] = Counter()
     for name, column in types.items():
