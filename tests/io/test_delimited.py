@@ -14,11 +14,11 @@ from synthgate.io.header import find_header
 from synthgate.io.reading import open_table
 from synthgate.spec.document import load_spec
 
-both_ways = pytest.mark.parametrize("private", [True, False])
+both_ways = pytest.mark.parametrize("strict", [True, False])
 
 
-def cells(path, private=False, **settings):
-    table = open_table(path, load_spec({"input": settings}), private=private).collect()
+def cells(path, strict=False, **settings):
+    table = open_table(path, load_spec({"input": settings}), strict=strict).collect()
     return table.columns, [tuple(cell and cell.strip() for cell in row) for row in table.rows()]
 
 
@@ -124,7 +124,7 @@ PEOPLE = [("34", "head cook", "1.5"), ("7", "NA", "20.25"), ("51", "nurse", "3")
     ],
 )
 def test_a_txt_file_may_be_separated_by_spaces(saved, text):
-    assert cells(saved(text, "t.txt"), private=True) == (["age", "job", "pay"], PEOPLE)
+    assert cells(saved(text, "t.txt"), strict=True) == (["age", "job", "pay"], PEOPLE)
 
 
 def test_a_missing_cell_moves_no_other_between_spaces(saved):
@@ -169,20 +169,17 @@ def test_a_table_of_spaces_is_not_taken_for_one_column(saved, text, name):
 
 @both_ways
 @pytest.mark.parametrize("header", ["Who,,,Age", "Who,,Age,", "Who,,,"])
-def test_a_row_of_words_below_merged_cells_names_nothing(saved, private, header):
+def test_a_row_of_words_below_merged_cells_names_nothing(saved, strict, header):
     path = saved(f"{header}\nAnn,Lee,Paris,old\nBo,Chan,Rome,young\nCy,Roe,Oslo,old\n")
     with pytest.raises(InputError, match=r"merged cells|may be the header"):
-        cells(path, private)
+        cells(path, strict)
 
 
-@both_ways
-def test_the_padding_of_a_sheet_does_not_move_the_header(private):
+def test_the_padding_of_a_sheet_does_not_move_the_header():
     rows = [["a", "b", "", "c"], ["w", "x", "y", "z"], ["1", "2", "3", "4"]]
     noted = [row + [""] * 8 for row in rows] + [["1", *[""] * 10, "note"]]
     settings = load_spec(None).input
-    assert (
-        find_header(rows, settings, private, "") == find_header(noted, settings, private, "") == 0
-    )
+    assert find_header(rows, settings, "") == find_header(noted, settings, "") == 0
 
 
 def test_a_column_of_decimal_commas_takes_no_row_for_its_header(saved):
@@ -217,14 +214,14 @@ ROWS = [
 
 
 @both_ways
-def test_accepted_neighbours_have_the_same_names_and_other_rows(saved, private):
+def test_accepted_neighbours_have_the_same_names_and_other_rows(saved, strict):
     def read(head, rows):
         try:
-            return cells(saved("".join(f"{line}\n" for line in [head, *rows]), name), private)
+            return cells(saved("".join(f"{line}\n" for line in [head, *rows]), name), strict)
         except InputError:
             return None
 
-    rng, compared = random.Random(private), 0
+    rng, compared = random.Random(strict), 0
     for _ in range(120):
         head, name = rng.choice(HEADS), rng.choice(["t.csv", "t.txt"])
         rows = rng.choices(rng.sample(ROWS, 2), k=rng.randint(1, 6))

@@ -21,18 +21,18 @@ def with_key(count, people=None):
     return [{"falconer": 1, "b": 2, "who": f"p{n % (people or count)}"} for n in range(count)]
 
 
-@pytest.mark.parametrize("private", [True, False])
+@pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("count", [1, 9])
-def test_a_rare_key_is_no_column_and_moves_none(saved, caplog, private, count):
+def test_a_rare_key_is_no_column_and_moves_none(saved, caplog, strict, count):
     for records in (with_key(count) + USUAL, USUAL + with_key(count)):
-        assert open_table(saved(lines(records), "t.jsonl"), private=private).names == ["who", "b"]
+        assert open_table(saved(lines(records), "t.jsonl"), strict=strict).names == ["who", "b"]
     assert "left out" in caplog.text
     assert "falconer" not in caplog.text
 
 
-@pytest.mark.parametrize("private", [True, False])
-def test_a_sparse_key_is_read_wherever_it_first_comes(saved, private):
-    table = open_table(saved(lines(USUAL + with_key(20)), "t.jsonl"), private=private).collect()
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_sparse_key_is_read_wherever_it_first_comes(saved, strict):
+    table = open_table(saved(lines(USUAL + with_key(20)), "t.jsonl"), strict=strict).collect()
     assert table.columns == ["who", "b", "falconer"]
     assert table["falconer"].to_list() == [None] * 1_500 + ["1"] * 20
 

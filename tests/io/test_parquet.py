@@ -114,11 +114,11 @@ def test_moments_off_the_calendar_do_not_stop_a_fit(tmp_path, unit):
     assert abs(rows["day"].median() - datetime(1972, 9, 27)) < timedelta(days=1_000)
 
 
-def test_an_index_that_repeats_is_not_lost_from_a_private_run():
+def test_an_index_that_repeats_is_not_lost_from_a_strict_reading():
     table = pd.DataFrame({"patient": [1, 1, 2], "dose": [3, 9, 5]}).set_index("patient")
     with pytest.raises(InputError, match=r"'patient' repeats.*reset_index"):
-        open_table(table, private=True)
-    assert open_table(table.reset_index(), private=True).names == ["patient", "dose"]
+        open_table(table, strict=True)
+    assert open_table(table.reset_index(), strict=True).names == ["patient", "dose"]
 
 
 def test_every_file_of_a_folder_is_read_once_whatever_its_name(tmp_path):

@@ -4,12 +4,10 @@ import gzip
 import json
 from datetime import date
 
-import polars as pl
 import pytest
 from faker import Faker
 from polars.testing import assert_frame_equal
 
-from synthgate.data.text.cells import tidied
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
@@ -146,36 +144,37 @@ def test_a_missing_file(tmp_path):
         "who\nLee, Ann\nDoe, Jo\nRoe, Al\n",
     ],
 )
-def test_a_private_run_takes_no_row_for_the_header(saved, text):
+def test_a_strict_reading_takes_no_row_for_the_header(saved, text):
     with pytest.raises(InputError, match=r"\[input\]"):
-        open_table(saved(text), private=True)
+        open_table(saved(text), strict=True)
 
 
-def test_a_private_run_accepts_a_title_and_a_vouched_header(saved):
-    assert open_table(saved("Customers\n" + CLEAN), private=True).names == TABLE.columns
+def test_a_strict_reading_accepts_a_title_and_a_vouched_header(saved):
+    assert open_table(saved("Customers\n" + CLEAN), strict=True).names == TABLE.columns
     spec = load_spec({"input": {"header": True}})
-    assert open_table(saved("a,2019\nx,1\n"), spec, private=True).names == ["a", "2019"]
+    assert open_table(saved("a,2019\nx,1\n"), spec, strict=True).names == ["a", "2019"]
 
 
-def test_cells_are_tidied_under_a_name_that_looks_like_a_pattern():
-    assert tidied(pl.Series("^a$", [" x", ""])).to_list() == ["x", None]
+def test_cells_are_tidied_under_a_name_that_looks_like_a_pattern(saved):
+    table = read_table(saved("^a$,n\n x,1\n,2\n"))
+    assert table.to_dict(as_series=False) == {"^a$": ["x", None], "n": [1, 2]}
 
 
-@pytest.mark.parametrize("private", [True, False])
+@pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
     "providers",
     [("name", "job", "city"), ("last_name", "word"), ("name", "sentence", "city", "day_of_week")],
 )
-def test_a_file_of_words_needs_a_header_that_is_unlike_its_rows(saved, providers, private):
+def test_a_file_of_words_needs_a_header_that_is_unlike_its_rows(saved, providers, strict):
     faker = Faker()
     faker.seed_instance(0)
     rows = "".join(
         ";".join(getattr(faker, each)() for each in providers) + "\n" for _ in range(200)
     )
     with pytest.raises(InputError, match="names = "):
-        open_table(saved(rows), private=private)
+        open_table(saved(rows), strict=strict)
     with_header = saved(";".join(providers) + "\n" + rows)
-    assert open_table(with_header, private=private).names == list(providers)
+    assert open_table(with_header, strict=strict).names == list(providers)
 
 
 def test_a_json_number_too_large_to_read_is_refused_with_a_remedy_that_works(tmp_path):
@@ -190,7 +189,7 @@ def test_a_json_number_too_large_to_read_is_refused_with_a_remedy_that_works(tmp
 def test_a_first_row_that_recurs_whole_is_not_taken_for_the_header(tmp_path, rows):
     (path := tmp_path / "bare.csv").write_text(rows * 20)
     with pytest.raises(InputError, match="looks like a row of data"):
-        open_table(path, private=True)
+        open_table(path, strict=True)
 
 
 def test_a_name_above_names_is_no_header_though_the_other_cells_are_unlike_theirs(saved):

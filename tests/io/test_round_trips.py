@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from dataclasses import asdict
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
@@ -15,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
+from pydantic import TypeAdapter
 
 from synthgate.column_names import with_given_names
 from synthgate.data.origin import Origin
@@ -57,7 +57,8 @@ def parts(table, spec=None):
     types = {
         n: ColumnType.restore(json.loads(json.dumps(t.state()))) for n, t in source.types.items()
     }
-    return source.collect(), types, Origin.restore(json.loads(json.dumps(asdict(source.origin))))
+    origin = TypeAdapter(Origin)
+    return source.collect(), types, origin.validate_json(origin.dump_json(source.origin))
 
 
 @pytest.mark.parametrize("extension", [".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", ".xlsx"])

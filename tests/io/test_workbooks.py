@@ -39,7 +39,7 @@ def test_a_note_beside_one_column_is_not_a_header(tmp_path):
     for row in (["job"], ["cook"], ["falconer", "retired"], ["cook"], ["nurse"]):
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
-    assert open_table(tmp_path / "t.xlsx", private=True).names == ["job"]
+    assert open_table(tmp_path / "t.xlsx", strict=True).names == ["job"]
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def book(tmp_path):
 
 
 def cells(path, spec=None):
-    return open_table(path, spec, private=True).collect()
+    return open_table(path, spec, strict=True).collect()
 
 
 JOBS = [["job", "town"], *([["cook", "Ulm"], ["nurse", "Linz"], ["clerk", "Bern"]] * 10)]

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import given_name, safe_name
 from synthgate.data.binning import POOLED
 from synthgate.data.declared_types import text_type
 from synthgate.data.text.cells import is_null_word
@@ -27,7 +28,7 @@ def with_companions(types: Types) -> dict[str, ColumnType]:
     for name, column in types.items():
         result[name] = column
         if column.codes and column.code_of is None and name not in accompanied:
-            own = name + _SUFFIX
+            own = given_name(name) + _SUFFIX
             while own in types or own in result:
                 own += _SUFFIX
             result[own] = ColumnType("text", codes=column.codes, code_of=name, is_settled=True)
@@ -45,7 +46,7 @@ def without_codes(types: Types, names: Collection[str]) -> dict[str, ColumnType]
 
 def is_companion(name: str, names: Collection[str]) -> bool:
     """By its name alone, where the types are not at hand."""
-    return name.endswith(_SUFFIX) and name.removesuffix(_SUFFIX) in names
+    return name.endswith(_SUFFIX) and safe_name(name.removesuffix(_SUFFIX)) in names
 
 
 def companions(types: Types) -> dict[str, str]:
@@ -55,7 +56,7 @@ def companions(types: Types) -> dict[str, str]:
 
 def words_in(cells: pl.Series, values: pl.Series) -> pl.Series:
     """The text of the cells that gave no value, and null for the others."""
-    cells, missed = cells, values.is_null()
+    missed = values.is_null()
     words = pl.Series(dtype=pl.String).clear(len(cells))
     if values.null_count() == cells.null_count():
         return words

@@ -1,13 +1,12 @@
 """Where a table came from, so that output can be given in the same form."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+from synthgate.column_names import ColumnName
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-JSON_LINES = (".jsonl", ".ndjson")
-PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -15,11 +14,6 @@ def extension_of(path: Path) -> str:
     """In lower case, and with what comes before a closing `.gz`."""
     suffix = path.suffix.lower()
     return Path(path.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
-
-
-def places_from(header: int, rows: Sequence[Sequence[str]], skipped: int) -> tuple[int, ...]:
-    """The index of the header among `rows`, then those of the rows that are read below it."""
-    return (header, *(i for i in range(header + 1 + skipped, len(rows)) if any(rows[i])))
 
 
 @dataclass(frozen=True)
@@ -30,9 +24,9 @@ class Origin:
     extension: str = ".parquet"
     separator: str | None = None
     """Between the cells of a delimited file."""
-    labels: dict[str, int | float] = field(default_factory=dict)
+    labels: dict[ColumnName, int | float] = field(default_factory=dict)
     """The pandas labels that were numbers, by column name."""
-    dtypes: dict[str, str] = field(default_factory=dict)
+    dtypes: dict[ColumnName, str] = field(default_factory=dict)
     """The names of pandas, NumPy or Arrow types, by column name."""
     is_vector: bool = False
     """Whether it was a Series or a 1-D array."""
@@ -46,8 +40,3 @@ class Origin:
     def has_layout(self) -> bool:
         """Whether it is a file in which people put titles, totals and notes around the table."""
         return self.kind == "file" and self.extension.startswith(DELIMITED + WORKBOOKS)
-
-    @classmethod
-    def restore(cls, fields: Mapping[str, Any]) -> "Origin":
-        """The inverse of `dataclasses.asdict`."""
-        return cls(**fields)

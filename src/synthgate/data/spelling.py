@@ -33,6 +33,11 @@ class Spelling:
     latest_year: int | None = None
     """The last year that a two-digit year stands for."""
 
+    @property
+    def says_true_and_false(self) -> bool:
+        """Whether a format's own booleans would keep its words for them."""
+        return (self.truth or "true").lower().startswith("true")
+
     def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
         """Values of any `dtype` but a duration. A cell that does not parse is null."""
         if dtype == pl.String:

@@ -108,7 +108,7 @@ class ColumnType:
 
     def parse(self, cells: pl.Series) -> pl.Series:
         """Values from cells, each on its own. A cell that does not parse is null."""
-        values = on_the_calendar(_without_nan(cells.alias("")))
+        values = on_the_calendar(_without_nan(cells))
         if self.kind == "text" or values.dtype != self.dtype:
             values = on_the_calendar(_without_nan(self._converted(values)))
         return values.alias(cells.name)
@@ -135,7 +135,7 @@ class ColumnType:
 
     def spell(self, values: pl.Series) -> pl.Series:
         """Values as text, in the input's spelling. `parse` is its inverse."""
-        return self.spelling.write(values.alias(""), self.decimals).alias(values.name)
+        return self.spelling.write(values, self.decimals).alias(values.name)
 
     def from_numbers(self, numbers: Floats, name: str = "") -> pl.Series:
         """The inverse of `to_numbers`, rounded to this type's precision and cut to its range."""
@@ -217,7 +217,7 @@ def type_of(dtype: pl.DataType) -> ColumnType:
 
 def to_numbers(values: pl.Series) -> Floats:
     """Parsed values of any kind but text, on the number line."""
-    numbers = values.alias("").to_physical() if values.dtype.is_temporal() else values
+    numbers = values.to_physical() if values.dtype.is_temporal() else values
     array: Floats = numbers.cast(pl.Float64).to_numpy()
     if isinstance(values.dtype, pl.Datetime | pl.Duration):
         return array / TICKS_PER_SECOND[values.dtype.time_unit]
@@ -233,7 +233,7 @@ def on_the_calendar(values: pl.Series) -> pl.Series:
     low, high = map(round, column._range())
     if column.kind != "date":
         low, high = low * TICKS_PER_SECOND[unit], high * TICKS_PER_SECOND[unit] - 1
-    return _within(values, values.alias("").to_physical(), low, high)
+    return _within(values, values.to_physical(), low, high)
 
 
 def _within(values: pl.Series, numbers: pl.Series, low: float, high: float) -> pl.Series:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from synthgate.column_names import safe_name
 from synthgate.errors import InputError
 
 PARQUET_INTERVAL = "parquet.interval"
@@ -61,8 +62,8 @@ def from_arrow(field: pa.Field, cells: pa.Array | pa.ChunkedArray) -> pl.Series:
             cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
             cells = getattr(cells, "storage", cells)
         if name in _EXTENSIONS:
-            return _EXTENSIONS[name](cells, settings).alias(field.name)
-        return _from_storage(cells).alias(field.name)
+            return _EXTENSIONS[name](cells, settings).alias(safe_name(field.name))
+        return _from_storage(cells).alias(safe_name(field.name))
     except (pa.ArrowException, pl.exceptions.PolarsError):
         raise InputError(
             f"Column {field.name!r} is of type {field.type}, which cannot be read; convert it."
@@ -156,7 +157,7 @@ def _periods(cells: pa.Array, settings: dict[str, str]) -> pl.Series:
 
 def _intervals(cells: pa.Array, settings: dict[str, str]) -> pl.Series:
     """As labels, such as `(20, 30]`."""
-    left, right = (_from_storage(end).cast(pl.String).alias("") for end in cells.flatten())
+    left, right = (_from_storage(end).cast(pl.String) for end in cells.flatten())
     opening = "[" if settings["closed"] in ("left", "both") else "("
     closing = "]" if settings["closed"] in ("right", "both") else ")"
     return opening + left + ", " + right + closing

@@ -21,6 +21,7 @@ import polars as pl
 from synthgate.data.source import Runner, Source, carries_rows, in_order
 from synthgate.data.types import Types
 from synthgate.errors import InputError
+from synthgate.io.registry import PARTS_EXTENSION
 from synthgate.io.writing import write_stream
 from synthgate.storage import PathLike, check_folder, whole_folder
 
@@ -128,6 +129,6 @@ def _write_partition(folder: Path, types: Types, frame: pl.DataFrame, number: in
     """Dask may run a task again, even while it is running, so each try has its own file."""
     unfinished = folder / f".{os.urandom(8).hex()}"
     with unfinished.open("xb") as file:
-        write_stream([frame], file, types, extension=".parquet")
-    unfinished.replace(folder / f"part-{number:06}.parquet")
+        write_stream([frame], file, types, extension=PARTS_EXTENSION)
+    unfinished.replace(folder / f"part-{number:06}{PARTS_EXTENSION}")
     return frame.clear()

@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.origin import places_from
 from synthgate.data.text.cells import unescaped
 from synthgate.errors import InputError
 from synthgate.io.csv_parser import NO_SEPARATOR, is_well_quoted, parse
@@ -23,6 +22,7 @@ from synthgate.io.header import (
     column_names,
     doubtful_header,
     find_header,
+    row_places,
 )
 from synthgate.limits import MAX_COLUMNS
 from synthgate.spec.input import SEPARATOR, InputSpec
@@ -61,7 +61,7 @@ class _Head:
 
 
 def read_head(
-    text: str, settings: InputSpec, private: bool, label: str, *, spaces: bool = False
+    text: str, settings: InputSpec, label: str, *, strict: bool = False, spaces: bool = False
 ) -> tuple[Dialect, int]:
     """The dialect, and the number of lines above the first row of data.
 
@@ -71,18 +71,18 @@ def read_head(
     if settings.names:
         separator = separator or _agreed_separator(text, settings, label)
     elif separator is None:
-        separator = _header_separator(text, settings, private, label, spaces)
+        separator = _header_separator(text, settings, label, strict, spaces)
     head = _head(text, separator)
-    index = _header_index(head, settings, private, label)
+    index = _header_index(head, settings, label)
     if settings.names:
         names, width, body = list(settings.names), len(settings.names), index
     else:
-        names = column_names(head.rows[index], head.rows[index + 1 :], settings, private, label)
+        names = column_names(head.rows[index], head.rows[index + 1 :], settings, label, strict)
         names = unescaped(pl.Series(names, dtype=pl.String)).to_list()
         width, body = len(head.rows[index]), index + 1
     check_names(names, label)
     skipped = head.lines[min(body + settings.skip_after_header, len(head.rows))]
-    places = () if settings.names else places_from(index, head.rows, settings.skip_after_header)
+    places = () if settings.names else row_places(index, head.rows, settings.skip_after_header)
     return Dialect(tuple(names), min(width, len(names) + 1), separator, places), int(skipped)
 
 
@@ -119,13 +119,13 @@ def _head(text: str, separator: str) -> _Head:
 
 
 def _header_separator(
-    text: str, settings: InputSpec, private: bool, label: str, spaces: bool
+    text: str, settings: InputSpec, label: str, strict: bool, spaces: bool
 ) -> str:
     """The header's own separator, unless the rows below suggest another header or separator."""
     lines, start = text.split("\n"), settings.skip_rows or 0
     owns = (separator_of(line) for line in lines[start:] if not line.startswith("#"))
     guess = next((own for own in owns if own != NO_SEPARATOR), NO_SEPARATOR)
-    if not private and settings.skip_rows is None and len(lines) > 2 and not lines[1].strip():
+    if not strict and settings.skip_rows is None and len(lines) > 2 and not lines[1].strip():
         # A title that is set apart may hold a comma above a table of semicolons.
         below = separator_of(lines[2])
         guess = below if below in _SEPARATORS and guess not in lines[2] else guess
@@ -133,14 +133,14 @@ def _header_separator(
     has_numbers = all(_NUMBER_WITH_COMMAS.fullmatch(line) for line in lines[start:] if "," in line)
     candidates = _SEPARATORS.replace(",", "") if has_numbers else _SEPARATORS
     head = _head(text, NO_SEPARATOR if guess == "," and has_numbers else guess)
-    index = _header_index(head, settings, private, label)
+    index = _header_index(head, settings, label)
     separator = separator_of("\n".join(lines[head.lines[index] :]))
     if settings.skip_rows is None:
         for other in candidates if separator == NO_SEPARATOR else separator:
             cut = _head(
                 _without_open_quotes(lines, other) if separator == NO_SEPARATOR else text, other
             )
-            if (found := _header_index(cut, settings, private, label)) != index:
+            if (found := _header_index(cut, settings, label)) != index:
                 raise doubtful_header(min(found, index), max(found, index), label)
         _refuse_other_header(text, head, index, separator, label)
     if separator == NO_SEPARATOR:
@@ -161,10 +161,10 @@ def _without_open_quotes(lines: list[str], separator: str) -> str:
     return "\n".join(texts.str.replace_all('"', "'").zip_with(is_open, texts))
 
 
-def _header_index(head: _Head, settings: InputSpec, private: bool, label: str) -> int:
+def _header_index(head: _Head, settings: InputSpec, label: str) -> int:
     if head.separator == " " and not settings.names:
         _refuse_row_names(head.filled(settings.skip_rows or 0), label)
-    return find_header(head.rows, settings, private, label)
+    return find_header(head.rows, settings, label)
 
 
 def _refuse_other_header(text: str, head: _Head, index: int, separator: str, label: str) -> None:

@@ -10,11 +10,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
-from pathlib import Path
 
-from synthgate.data.origin import PARQUET, WORKBOOKS, extension_of
 from synthgate.errors import InputError
 from synthgate.io.blocks import encoding_of
+from synthgate.io.registry import GZIP, extension_of, formats
 from synthgate.storage import PathLike
 
 _CHUNK_BYTES = 4 << 20
@@ -129,7 +128,8 @@ def open_feed(
     """None and `-` are standard input. With `follow`, a file's end is waited at."""
     is_stdin = path is None or os.fspath(path) == "-"
     label = "standard input" if is_stdin else str(path)
-    if extension_of(Path(label)).endswith((*PARQUET, *WORKBOOKS, ".gz")):
+    known = formats().get(extension := extension_of(label))
+    if extension.endswith(GZIP) or (known and not known.is_line_based):
         raise InputError(
             f"{label} cannot be read line by line; give the stream as plain CSV or JSON Lines."
         )

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.origin import Origin
 from synthgate.data.source import Source
 from synthgate.data.text.cells import DECIMAL, DURATION, LITERAL
 from synthgate.data.types import ColumnType, type_of
 from synthgate.errors import InputError
 from synthgate.io.header import check_names
+from synthgate.io.interface import ReadOptions
 
 _LABEL = "The table"
 _PLAIN_OBJECTS = (Real, np.bool_, date, datetime, time)
@@ -35,7 +37,7 @@ def stored_types(
     return {name: type_of(dtype) for name, dtype in schema.items()}
 
 
-def open_frame(table: Any, dropped: tuple[str, ...], private: bool = False) -> Source:
+def open_frame(table: Any, options: ReadOptions) -> Source:
     pandas = sys.modules.get("pandas")
     inferred: list[str] = []
     if isinstance(table, pl.DataFrame):
@@ -48,9 +50,9 @@ def open_frame(table: Any, dropped: tuple[str, ...], private: bool = False) -> S
     elif isinstance(table, np.ndarray):
         frame, origin, inferred = _from_numpy(table)
     elif pandas and isinstance(table, pandas.DataFrame | pandas.Series):
-        if private:
+        if options.strict:
             _refuse_repeating_index(table.index)
-        frame, origin, inferred = _from_pandas(table, dropped)
+        frame, origin, inferred = _from_pandas(table, options.dropped)
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
         frame, origin, inferred = _from_arrow(table)
     else:
@@ -59,8 +61,8 @@ def open_frame(table: Any, dropped: tuple[str, ...], private: bool = False) -> S
             "table, or a NumPy array."
         )
     check_names(frame.columns, _LABEL)
-    frame, periods = _without_extensions(frame)
-    types = stored_types(frame.schema, dropped) | dict.fromkeys(inferred + periods)
+    frame, periods = _without_extensions(with_safe_names(frame))
+    types = stored_types(frame.schema, options.dropped) | dict.fromkeys(inferred + periods)
     for name, given in origin.dtypes.items():
         if given == "category" and frame.schema[name] == pl.String:
             types[name] = ColumnType("text", "Categorical")
@@ -79,9 +81,9 @@ def _from_arrow(table: Any) -> tuple[pl.DataFrame, Origin, list[str]]:
 
     table = pa.table(table)
     check_names(table.schema.names, _LABEL)
-    dtypes = {field.name: _type_name(field.type) for field in table.schema}
+    dtypes = {safe_name(field.name): _type_name(field.type) for field in table.schema}
     frame = pl.DataFrame(list(map(from_arrow, table.schema, table.columns)))
-    periods = [field.name for field in table.schema if is_period(field)]
+    periods = [safe_name(field.name) for field in table.schema if is_period(field)]
     return frame, Origin("arrow", dtypes=dtypes), periods
 
 
@@ -98,7 +100,7 @@ def _from_numpy(array: np.ndarray) -> tuple[pl.DataFrame, Origin, list[str]]:
     if array.ndim not in (1, 2) or (array.dtype.names and array.ndim == 2):
         raise InputError(f"An array of shape {array.shape} is not a table of rows and columns.")
     if array.dtype.names:
-        columns = {name: array[name] for name in array.dtype.names}
+        columns = {safe_name(name): array[name] for name in array.dtype.names}
     else:
         columns = {str(i): x for i, x in enumerate(array.T if array.ndim == 2 else [array])}
     check_names(list(columns), _LABEL)
@@ -163,14 +165,14 @@ def duration_cell(length: timedelta) -> str:
 def _from_pandas(table: Any, dropped: tuple[str, ...]) -> tuple[pl.DataFrame, Origin, list[str]]:
     is_vector = table.ndim == 1
     table = table.to_frame() if is_vector else table
-    names = [str(label) for label in table.columns]
+    names = [safe_name(str(label)) for label in table.columns]
     check_names(names, _LABEL)
     columns = {name: table.iloc[:, place] for place, name in enumerate(names)}
     origin = Origin(
         "pandas",
         labels={
-            str(label): int(label) if isinstance(label, Integral) else float(label)
-            for label in table.columns
+            name: int(label) if isinstance(label, Integral) else float(label)
+            for name, label in zip(names, table.columns, strict=True)
             if isinstance(label, Real)
         },
         dtypes={name: _type_name(column.dtype) for name, column in columns.items()},

@@ -32,7 +32,7 @@ _DATA = re.compile(
 )
 
 
-def find_header(rows: Sequence[Row], settings: InputSpec, private: bool, label: str) -> int:
+def find_header(rows: Sequence[Row], settings: InputSpec, label: str) -> int:
     """The index of the header among the first rows of a table, or of its first row of data.
 
     The header is the first row, unless most rows are wider than it. Then the table is refused,
@@ -59,6 +59,11 @@ def find_header(rows: Sequence[Row], settings: InputSpec, private: bool, label: 
     raise doubtful_header(filled[0], index if titles else wider[0], label)
 
 
+def row_places(header: int, rows: Sequence[Row], skipped: int) -> tuple[int, ...]:
+    """The index of the header among `rows`, then those of the rows that are read below it."""
+    return (header, *(i for i in range(header + 1 + skipped, len(rows)) if any(rows[i])))
+
+
 def doubtful_header(first: int, other: int, label: str) -> InputError:
     return InputError(
         f"Row {other + 1} of {label} has more cells than row {first + 1}, and may be the header or "
@@ -68,7 +73,7 @@ def doubtful_header(first: int, other: int, label: str) -> InputError:
 
 
 def column_names(
-    header: Row, below: Sequence[Row], settings: InputSpec, private: bool, label: str
+    header: Row, below: Sequence[Row], settings: InputSpec, label: str, strict: bool
 ) -> list[str]:
     """The names in a header, up to its last. An unnamed column is named for its place."""
     header, below = header[: _span(header)], [row for row in below if any(row)]
@@ -78,7 +83,7 @@ def column_names(
             "or under [input] in the spec set skip_rows if the names are further down, or "
             "header = true to name those columns by their place."
         )
-    if not settings.header and _looks_like_data(header, below, private):
+    if not settings.header and _looks_like_data(header, below, strict):
         raise InputError(
             f"The header of {label} looks like a row of data, and column names are published; "
             "under [input] in the spec give names = [...] if it has no header, skip_rows if the "
@@ -134,13 +139,14 @@ def _looks_merged(header: Row, below: Sequence[Row]) -> bool:
     return len(unnamed) > 1 or (bool(unnamed) and not _has_data(below[0]))
 
 
-def _looks_like_data(header: Row, below: Sequence[Row], private: bool) -> bool:
+def _looks_like_data(header: Row, below: Sequence[Row], strict: bool) -> bool:
+    """Unless `strict`, a run of years or a word for null may be a name."""
     # The labels of a frame that was saved without names, though 0,1 may as well be a row.
-    if list(header) == [str(label) for label in range(max(len(header), 3 if private else 2))]:
+    if list(header) == [str(label) for label in range(max(len(header), 3 if strict else 2))]:
         return False
     if data := [cell for cell in header if _DATA.fullmatch(cell)]:
-        return private or not _is_a_run(data)
-    if private and is_null_word(pl.Series(header[1:], dtype=pl.String)).any():
+        return strict or not _is_a_run(data)
+    if strict and is_null_word(pl.Series(header[1:], dtype=pl.String)).any():
         return True
     if _most([_has_data(row) for row in below if row[: len(header)] != header]):
         return False

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from synthgate.data.origin import PARQUET
+from synthgate.column_names import safe_name
 from synthgate.errors import InputError
+from synthgate.io.registry import is_table_part
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def folder_keys(file: Path, folder: Path) -> dict[str, str | None]:
     pairs = (part.split("=", 1) for part in file.relative_to(folder).parts[:-1] if "=" in part)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+    return {safe_name(unquote(k)): None if v == _HIVE_NULL else unquote(v) for k, v in pairs}
 
 
 def refuse_part_of_managed_table(path: Path) -> None:
@@ -80,7 +81,7 @@ def _walk(folder: Path, seen: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def _is_data(file: Path, folder: Path) -> bool:
     parts = file.relative_to(folder).parts
-    is_named_so = file.suffix.lower() in PARQUET
+    is_named_so = is_table_part(file)
     # Spark and Hive keep their own files under such names, but `_year=2030` is a key.
     if any(part.startswith("_") and "=" not in part for part in parts):
         if is_named_so:

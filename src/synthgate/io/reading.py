@@ -7,18 +7,24 @@ from typing import Any
 
 import polars as pl
 
-from synthgate.column_names import given_names, safe_name, with_safe_names
+from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.declared_types import with_declared
-from synthgate.data.origin import DELIMITED, JSON_LINES, PARQUET, WORKBOOKS, extension_of
+from synthgate.data.origin import Origin
+from synthgate.data.parsing import parsed
 from synthgate.data.source import Source
-from synthgate.data.types import on_the_calendar
+from synthgate.data.types import Types, on_the_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import stamp_of
 from synthgate.io.cluster import cluster_runner
-from synthgate.io.delimited import open_delimited
 from synthgate.io.frames import open_frame
-from synthgate.io.json_lines import open_json_lines
-from synthgate.io.workbook import open_workbook
+from synthgate.io.interface import ReadOptions
+from synthgate.io.registry import (
+    PARTS_EXTENSION,
+    extension_of,
+    formats,
+    input_format,
+    output_format,
+)
 from synthgate.limits import MAX_CELL_BYTES
 from synthgate.spec.document import Spec
 
@@ -27,76 +33,75 @@ TableLike = Any
 
 
 def open_table(
-    table: TableLike, spec: Spec | None = None, *, private: bool = False, scheduler: Any = None
+    table: TableLike,
+    spec: Spec | None = None,
+    *,
+    strict: bool = False,
+    private: bool = False,
+    scheduler: Any = None,
 ) -> Source:
-    """A table's columns, and its rows as they are stored: `settled` parses them.
+    """A table's columns, and its rows as they are stored, not yet parsed.
 
-    With `private`, nothing that might be a row becomes a column name. `scheduler` is the address
-    or the client of a Dask cluster whose workers see the same files.
+    With `strict`, nothing that might be a row becomes a column name, not even a run of years.
+    `scheduler` is the address or the client of a Dask cluster whose workers see the same files.
     """
     spec = spec or Spec()
     if isinstance(table, Source):
         source = table
     else:
-        source = _open(table, spec, private)
+        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict or private)
+        is_path = isinstance(table, str | os.PathLike)
+        source = _open_path(table, options) if is_path else open_frame(table, options)
         source = replace(
-            source.map(lambda frame, _: _checked(with_safe_names(frame), spec)),
+            source.map(lambda frame, _: _check_cells(with_safe_names(frame), options)),
             types={safe_name(name): stored for name, stored in source.types.items()},
         )
     source = replace(source, types=with_declared(source.types, spec))
     return source if scheduler is None else replace(source, run=cluster_runner(scheduler))
 
 
-def _open(table: TableLike, spec: Spec, private: bool) -> Source:
-    if not isinstance(table, str | os.PathLike):
-        return open_frame(table, given_names(spec.drop), private)
-    if not os.fspath(table):  # which Path would take for the current folder
+def read_back(path: Path, types: Types, origin: Origin | None = None) -> Source:
+    """The parsed rows of a file that `write_table` wrote with these types and this origin."""
+    file_format = output_format(path)
+    settings = file_format.output_settings(extension_of(path), origin or Origin())
+    if file_format.formula_escape:  # which the types of stored strings would leave in place
+        types = {
+            name: column.with_spelling(from_text=True) if column.kind == "text" else column
+            for name, column in types.items()
+        }
+    return parsed(open_table(path, Spec(input=settings)), types)
+
+
+def _open_path(name: str | os.PathLike[str], options: ReadOptions) -> Source:
+    if not os.fspath(name):  # which Path would take for the current folder
         raise InputError("The path of the table is empty; give a file or a folder.")
-    return _open_file(Path(table), spec, private)
-
-
-def _open_file(path: Path, spec: Spec, private: bool) -> Source:
-    size, _ = stamp_of(path)
-    extension, path = extension_of(path), path.absolute()
+    size, _ = stamp_of(Path(name))
+    path = Path(name).absolute()
     if path.is_dir():
-        return _open_parquet(path, spec)
-    if not path.is_file():
+        file_format, extension = formats()[PARTS_EXTENSION], PARTS_EXTENSION
+    elif not path.is_file():
         raise InputError(f"{path} is not a file that can be read twice; save it to one first.")
-    if not size:
+    elif not size:
         raise InputError(f"{path} is empty.")
-    if extension in PARQUET:
-        return _open_parquet(path, spec)
-    if extension in WORKBOOKS:
-        return open_workbook(path, spec.input, private)
-    if extension.removesuffix(".gz") in DELIMITED:
-        return open_delimited(path, spec.input, private)
-    if extension.removesuffix(".gz") in JSON_LINES:
-        return open_json_lines(path, spec.input, given_names(spec.privacy.unit))
-    raise InputError(
-        f"Cannot tell the format of {path} from its extension; use .csv, .tsv, .txt or .jsonl "
-        "(with or without .gz), .parquet or .xlsx."
-    )
+    else:
+        file_format, extension = input_format(path), extension_of(path)
+    if extension not in formats(writable=True):
+        extension = file_format.extensions[0]
+    source = file_format.read(path, options)
+    return replace(source, origin=replace(source.origin, kind="file", extension=extension))
 
 
-def _open_parquet(path: Path, spec: Spec) -> Source:
-    from synthgate.io.parquet import open_parquet  # Arrow is slow to import
-
-    return open_parquet(path, given_names(spec.drop))
-
-
-def _checked(frame: pl.DataFrame, spec: Spec) -> pl.DataFrame:
+def _check_cells(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     for cells in frame:
-        is_checked = cells.dtype == pl.String and cells.name not in spec.drop
-        if is_checked and (cells.alias("").str.len_bytes() > MAX_CELL_BYTES).any():
+        is_checked = cells.dtype == pl.String and cells.name not in options.dropped
+        if is_checked and (cells.str.len_bytes() > MAX_CELL_BYTES).any():
             raise InputError(
                 f"Column {cells.name!r} has a cell over the limit of {MAX_CELL_BYTES >> 20} MiB; "
                 "shorten it, or leave the column out with --drop."
             )
     # These columns are cast to text without being parsed, which some cells would not survive.
-    unparsed = {spec.privacy.unit, *spec.drop}
-    return pl.DataFrame(
-        {c.name: _printable(c.alias("")) if c.name in unparsed else c for c in frame}
-    )
+    unparsed = {options.unit, *options.dropped}
+    return frame.with_columns(_printable(cells) for cells in frame if cells.name in unparsed)
 
 
 def _printable(cells: pl.Series) -> pl.Series:

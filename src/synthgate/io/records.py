@@ -4,20 +4,21 @@ How a line is read depends on itself and on the header, and never on the lines b
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.origin import JSON_LINES, extension_of
+from synthgate.column_names import given_name, safe_name
 from synthgate.data.text.cells import tidied, unescaped
 from synthgate.data.text.numerals import EITHER
 from synthgate.errors import InputError, suggestion
 from synthgate.io.csv_parser import NO_SEPARATOR, is_well_quoted, parse
 from synthgate.io.dialect import read_head, rows_of, separator_of, without_hint
+from synthgate.io.formats.json_lines import FORMAT as JSON_LINES
+from synthgate.io.formats.json_lines import json_cells, too_deep
 from synthgate.io.header import HEAD_ROWS, MAX_PREAMBLE, check_names
-from synthgate.io.json_lines import json_cells, too_deep
+from synthgate.io.registry import extension_of
 from synthgate.spec.input import InputSpec
 
 Flags = NDArray[np.bool_]
@@ -26,7 +27,7 @@ Flags = NDArray[np.bool_]
 @dataclass(frozen=True)
 class Layout:
     places: dict[str, int]
-    """Where each wanted column is in a line."""
+    """Where each wanted column is in a line, by its name as given."""
     width: int = 0
     separator: str | None = None
     """None for JSON Lines."""
@@ -49,7 +50,7 @@ class Layout:
         is_empty = records.is_empty.to_numpy()
         # A short line of a stream is likelier to be torn than to end in nulls.
         is_whole = (records.counts == self.width) & ~is_empty
-        cells = pl.DataFrame({name: records.cells[:, at] for name, at in self.places.items()})
+        cells = pl.DataFrame({safe_name(n): records.cells[:, at] for n, at in self.places.items()})
         return (
             cells.filter(is_whole),
             _spread(is_whole, sound),
@@ -79,11 +80,12 @@ def layout_of(
     lines: pl.Series, wanted: list[str], settings: InputSpec, label: str
 ) -> tuple[Layout, int]:
     """The layout that a stream's first lines show, and how many of them come before its rows."""
+    wanted = list(map(given_name, wanted))
     as_json = Layout(dict.fromkeys(wanted, 0), mark="."), 0
-    if extension_of(Path(label)) in JSON_LINES or lines[0].lstrip().startswith("{"):
+    if extension_of(label) in JSON_LINES.extensions or lines[0].lstrip().startswith("{"):
         return as_json
     if settings.names:
-        dialect, above = read_head(_joined(lines.head(HEAD_ROWS)), settings, False, label)
+        dialect, above = read_head(_joined(lines.head(HEAD_ROWS)), settings, label)
         names, width, separator = list(dialect.names), dialect.width, dialect.separator
     else:
         names, separator, above = _header(lines, wanted, settings)

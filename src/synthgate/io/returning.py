@@ -6,33 +6,42 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_name, with_given_names
-from synthgate.data.codes import folded
 from synthgate.data.origin import Origin
 from synthgate.data.types import MOMENTS, ColumnType, Types
+from synthgate.io.interface import Batch, OutputColumn, batch_of
 
 
-def as_stored(values: pl.Series, column: ColumnType | None) -> pl.Series:
+def give_back(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+    """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
+    batch = batch_of(frame, types)
+    if origin.kind == "arrow":
+        return _to_arrow_as_given(batch, origin)
+    batch = [OutputColumn(as_stored(each.values, each.type), each.type) for each in batch]
+    if origin.kind == "pandas":
+        return _to_pandas(batch, origin)
+    if origin.kind in ("numpy", "records"):
+        return _to_numpy(batch, origin)
+    frame = pl.DataFrame({each.name: _with_levels(each.values, each.type) for each in batch})
+    if origin.kind == "lazy":
+        return frame.lazy()
+    return frame.to_series() if origin.is_vector else frame
+
+
+def as_stored(values: pl.Series, column: ColumnType) -> pl.Series:
     """Parsed values in the type that the input kept them in. Categories stay String."""
-    name, values = values.name, values.alias("")
-    if column and column.codes and values.dtype == pl.String and _codes_are_numbers(column):
-        return values.cast(getattr(pl, column.storage), strict=False).alias(name)
-    if column is None or values.dtype != column.dtype:
-        return values.alias(name)
+    if column.codes and values.dtype == pl.String and _codes_are_numbers(column):
+        return values.cast(getattr(pl, column.storage), strict=False)
+    if values.dtype != column.dtype:
+        return values
     if column.is_ordered and column.spelling.from_text and column.storage == "String":
-        values = column.spell(values)
-    elif column.kind == "decimal":
-        values = values.cast(pl.Decimal(column.precision, column.decimals or 0))
-    elif (
-        column.kind in MOMENTS
-        and column.spelling.format
-        and column.storage != type(values.dtype).__name__
-    ):
-        coding = pl.String if is_categorical(column) else getattr(pl, column.storage)
-        values = column.spell(values).cast(coding)
-    elif column.storage == "Null" and not values.count():
-        values = values.cast(pl.Null)
-    return values.alias(name)
+        return column.spell(values)
+    if column.kind == "decimal":
+        return values.cast(pl.Decimal(column.precision, column.decimals or 0))
+    is_converted = column.storage != type(values.dtype).__name__
+    if column.kind in MOMENTS and column.spelling.format and is_converted:
+        coding = pl.String if _is_categorical(column) else getattr(pl, column.storage)
+        return column.spell(values).cast(coding)
+    return values.cast(pl.Null) if column.storage == "Null" and not values.count() else values
 
 
 def _codes_are_numbers(column: ColumnType) -> bool:
@@ -44,90 +53,68 @@ def _codes_are_numbers(column: ColumnType) -> bool:
     return is_stored and not codes.has_nulls()
 
 
-def _objects(values: pl.Series, column: ColumnType | None) -> list[Any]:
+def _objects(values: pl.Series, column: ColumnType) -> list[Any]:
     """Python objects, of which codes alone are strings unless all cells were."""
-    if not (column and column.codes and values.dtype == pl.String) or column.storage == "String":
+    if not (column.codes and values.dtype == pl.String) or column.storage == "String":
         return values.to_list()
     pairs = zip(as_stored(column.parse(values), column), values, strict=True)
     return [code if value is None else value for value, code in pairs]
 
 
-def is_categorical(column: ColumnType | None) -> bool:
-    return column is not None and column.storage in ("Categorical", "Enum")
+def _is_categorical(column: ColumnType) -> bool:
+    return column.storage in ("Categorical", "Enum")
 
 
-def to_arrow(frame: pl.DataFrame, types: Types) -> Any:
+def _with_levels(values: pl.Series, column: ColumnType) -> pl.Series:
+    if column.storage == "Enum":
+        return values.cast(pl.Enum(values.cast(pl.String).drop_nulls().unique().sort()))
+    return values.cast(pl.Categorical) if column.storage == "Categorical" else values
+
+
+def to_arrow(batch: Batch) -> Any:
     """An Arrow table with no metadata, whose categories are those present."""
     import pyarrow as pa
 
     arrays = []
-    for values in frame:
-        column = types.get(values.name)
-        array = as_stored(values, column).rechunk().to_arrow()
-        arrays.append(array.dictionary_encode() if is_categorical(column) else array)
-    return pa.table(arrays, names=frame.columns)
+    for column in batch:
+        array = as_stored(column.values, column.type).rechunk().to_arrow()
+        arrays.append(array.dictionary_encode() if _is_categorical(column.type) else array)
+    return pa.table(arrays, names=[column.name for column in batch])
 
 
-def give_back(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
-    """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
-    frame = with_given_names(folded(frame, types))
-    types = {given_name(name): stored for name, stored in types.items()}
-    if origin.kind == "arrow":
-        return _to_arrow_as_given(frame, types, origin)
-    frame = pl.DataFrame({v.name: as_stored(v, types.get(v.name)) for v in frame})
-    if origin.kind == "pandas":
-        return _to_pandas(frame, types, origin)
-    if origin.kind in ("numpy", "records"):
-        return _to_numpy(frame, types, origin)
-    frame = pl.DataFrame({v.name: _with_levels(v, types.get(v.name)) for v in frame})
-    if origin.kind == "lazy":
-        return frame.lazy()
-    return frame.to_series() if origin.is_vector else frame
-
-
-def _with_levels(values: pl.Series, column: ColumnType | None) -> pl.Series:
-    if column is None or not is_categorical(column):
-        return values
-    values = values.alias("")
-    if column.storage == "Enum":
-        return values.cast(pl.Enum(values.drop_nulls().unique().sort()))
-    return values.cast(pl.Categorical)
-
-
-def _to_arrow_as_given(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+def _to_arrow_as_given(batch: Batch, origin: Origin) -> Any:
     """Polars has fewer string, date and time types than Arrow."""
     import pyarrow as pa
 
-    table = to_arrow(frame, types)
-    for place, field in enumerate(table.schema):
-        given = origin.dtypes.get(field.name, "")
-        target = field.type
+    table = to_arrow(batch)
+    for place, column in enumerate(batch):
+        given, target = origin.dtypes.get(column.values.name, ""), table[place].type
+        is_temporal = given.startswith(("date", "time3", "time6", "duration"))
         if given in ("string", "string_view") and target == pa.large_string():
             target = pa.type_for_alias(given)
         elif given.startswith("dictionary<values=string") and pa.types.is_dictionary(target):
             target = pa.dictionary(pa.int32(), pa.string())
         elif given.startswith("timestamp[s") and pa.types.is_timestamp(target):
             target = pa.timestamp("s", target.tz)
-        elif given.startswith(("date", "time3", "time6", "duration")) and pa.types.is_temporal(
-            target
-        ):
+        elif is_temporal and pa.types.is_temporal(target):
             target = pa.type_for_alias(given)
-        table = table.set_column(place, field.name, table[place].cast(target, safe=False))
+        table = table.set_column(place, column.name, table[place].cast(target, safe=False))
     return table
 
 
-def _to_numpy(frame: pl.DataFrame, types: Types, origin: Origin) -> np.ndarray:
-    columns = []
-    for values in frame:
-        given = origin.dtypes.get(values.name)
-        array = values.to_numpy(writable=True)
+def _to_numpy(batch: Batch, origin: Origin) -> np.ndarray:
+    arrays = {}
+    for column in batch:
+        given = origin.dtypes.get(column.values.name)
+        array = column.values.to_numpy(writable=True)
         if given == "object":
-            array = np.array(_objects(values, types.get(values.name)), dtype=object)
-        elif given and _can_hold(given, values):
+            array = np.array(_objects(column.values, column.type), dtype=object)
+        elif given and _can_hold(given, column.values):
             array = array.astype(given)
-        columns.append(array)
+        arrays[column.name] = array
+    columns = list(arrays.values())
     if origin.kind == "records":
-        fields = [(name, x.dtype) for name, x in zip(frame.columns, columns, strict=True)]
+        fields = [(name, array.dtype) for name, array in arrays.items()]
         return np.rec.fromarrays(columns, dtype=fields).view(np.ndarray)
     return columns[0] if origin.is_vector else np.column_stack(columns)
 
@@ -139,21 +126,19 @@ def _can_hold(given: str, values: pl.Series) -> bool:
     return values.dtype.is_temporal() and given.startswith(("datetime", "timedelta"))
 
 
-def _to_pandas(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+def _to_pandas(batch: Batch, origin: Origin) -> Any:
     import pandas as pd
 
-    table = pd.DataFrame(
-        {
-            origin.labels.get(values.name, values.name): _to_series(
-                values, types.get(values.name), origin.dtypes.get(values.name, "")
-            )
-            for values in frame
-        }
-    )
+    columns = {}
+    for column in batch:
+        key = column.values.name
+        series = _to_series(column.values, column.type, origin.dtypes.get(key, ""))
+        columns[origin.labels.get(key, column.name)] = series
+    table = pd.DataFrame(columns)
     return table.iloc[:, 0] if origin.is_vector else table
 
 
-def _to_series(values: pl.Series, stored: ColumnType | None, given: str) -> Any:
+def _to_series(values: pl.Series, stored: ColumnType, given: str) -> Any:
     import pandas as pd
 
     if given == "object":

@@ -10,8 +10,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
 from synthgate.data.text.cells import DURATION
 from synthgate.errors import InputError, suggestion
 from synthgate.io.frames import duration_cell
@@ -31,6 +29,8 @@ class Sheet:
 
 def read_sheets(path: Path, name: str | None) -> list[Sheet]:
     """The sheet of that name or the only sheet, or with no name the visible ones with cells."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     is_ods = path.suffix.lower() == ".ods"
     with _reporting(path), CalamineWorkbook.from_path(path) as book:
         if is_ods:
@@ -50,6 +50,8 @@ def read_sheets(path: Path, name: str | None) -> list[Sheet]:
 
 @contextmanager
 def _reporting(path: Path) -> Iterator[None]:
+    from python_calamine import CalamineError
+
     try:
         yield
     except OverflowError:
@@ -73,7 +75,7 @@ def _refuse_ods_merges(path: Path) -> None:
             )
 
 
-def _rows(book: CalamineWorkbook, name: str, is_ods: bool) -> list[list[str]]:
+def _rows(book: Any, name: str, is_ods: bool) -> list[list[str]]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
     if sheet.start is None:
         return []

@@ -13,12 +13,12 @@ from typing import IO, Any
 
 import polars as pl
 
-from synthgate.data.origin import Origin, places_from
 from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
-from synthgate.data.types import ColumnType, Types, type_of
+from synthgate.data.types import ColumnType
 from synthgate.errors import InputError
-from synthgate.io.header import HEAD_ROWS, check_names, column_names, find_header
+from synthgate.io.header import HEAD_ROWS, check_names, column_names, find_header, row_places
+from synthgate.io.interface import Batch, FileFormat, ReadOptions
 from synthgate.io.sheets import DIGITS, Sheet, read_sheets
 from synthgate.spec.input import InputSpec
 from synthgate.storage import scratch_folder
@@ -41,17 +41,18 @@ _CELL_FORMATS = {
 }
 
 
-def open_workbook(path: Path, settings: InputSpec, private: bool) -> Source:
+def read(path: Path, options: ReadOptions) -> Source:
+    settings = options.settings
     sheet, *others = read_sheets(path, settings.sheet) or [Sheet("", [])]
     _check_other_sheets(sheet, others, path)
     head = [[cell.strip() for cell in row] for row in sheet.rows[:HEAD_ROWS]]
-    index = find_header(head, settings, private, str(path))
+    index = find_header(head, settings, str(path))
     if settings.names:
         names, first, body = list(settings.names), 0, index
     else:
         first, body = next(i for i, cell in enumerate(head[index]) if cell), index + 1
         header, *below = (row[first:] for row in head[index:])
-        names = column_names(header, below, settings, private, str(path))
+        names = column_names(header, below, settings, str(path), options.strict)
     check_names(names, str(path))
     end, rows = first + len(names), sheet.rows[body + settings.skip_after_header :]
     if settings.names and (width := max(map(len, sheet.rows))) < end:
@@ -63,9 +64,8 @@ def open_workbook(path: Path, settings: InputSpec, private: bool) -> Source:
     columns = (pl.Series(cells[1:], dtype=pl.String) for cells in zip_longest(names, *records))
     table = pl.DataFrame({n: c.replace("", None) for n, c in zip(names, columns, strict=True)})
     named = [row[first:end] for row in head]
-    places = () if settings.names else places_from(index, named, settings.skip_after_header)
-    source = Source.of(table, dict.fromkeys(names))
-    return replace(source, origin=Origin("file", ".xlsx"), places=places)
+    places = () if settings.names else row_places(index, named, settings.skip_after_header)
+    return replace(Source.of(table, dict.fromkeys(names)), places=places)
 
 
 def _check_other_sheets(sheet: Sheet, others: list[Sheet], path: Path) -> None:
@@ -116,24 +116,20 @@ def _check_beside(rows: list[list[str]], named: range, path: Path) -> None:
         log.warning(f"Notes or row numbers beside the table in {path} are left out: {letters}.")
 
 
-def write_workbook(frames: Iterable[pl.DataFrame], stream: IO[bytes], types: Types) -> None:
+def write(batches: Iterator[Batch], stream: IO[bytes], _settings: InputSpec) -> None:
     """One sheet. Text is never a formula or a link, and what Excel would damage is text."""
     with _new_workbook(stream) as book:
         book.set_properties({"created": datetime(2000, 1, 1)})  # equal rows give equal bytes
         sheet = book.add_worksheet()
         formats = {kind: book.add_format({"num_format": f}) for kind, f in _CELL_FORMATS.items()}
         row = 0
-        for frame in frames:
-            if row + frame.height > MAX_ROWS:
-                raise InputError(f"A sheet holds at most {MAX_ROWS:,} rows; write CSV or Parquet.")
-            columns = [types.get(values.name) or type_of(values.dtype) for values in frame]
-            styles = [
-                None if c.spelling.format in CODINGS else formats.get(c.kind) for c in columns
-            ]
+        for batch in batches:
+            types = [column.type for column in batch]
+            styles = [None if t.spelling.format in CODINGS else formats.get(t.kind) for t in types]
             if not row:
-                sheet.set_column(0, frame.width - 1, 19)
-                _write_row(sheet, 0, frame.columns, styles)
-            for cells in zip(*map(_cell_values, frame, columns), strict=True):
+                sheet.set_column(0, len(batch) - 1, len(_CELL_FORMATS["datetime"]))
+                _write_row(sheet, 0, [column.name for column in batch], styles)
+            for cells in zip(*(_cell_values(c.values, c.type) for c in batch), strict=True):
                 row += 1
                 _write_row(sheet, row, cells, styles)
 
@@ -165,7 +161,6 @@ def _write_row(sheet: Any, row: int, cells: Iterable[Any], styles: list[Any]) ->
 
 
 def _cell_values(values: pl.Series, column: ColumnType) -> list[Any]:
-    values = values.alias("")
     if column.codes and values.dtype == pl.String:
         cells = _cell_values(column.parse(values), replace(column, codes=()))
         is_code = values.is_in(list(column.codes))
@@ -189,7 +184,7 @@ def _fits_a_cell(values: pl.Series, column: ColumnType) -> pl.Series | None:
         return values.is_finite()
     if values.dtype.is_numeric():
         return values.to_physical().cast(pl.Float64).abs() < 10**DIGITS
-    if values.dtype == pl.Boolean and (column.spelling.truth or "true").lower().startswith("true"):
+    if values.dtype == pl.Boolean and column.spelling.says_true_and_false:
         return values.is_not_null()
     if values.dtype == pl.Duration:  # Excel shows a negative one as ####
         is_whole = values.cast(pl.Duration("ms")).cast(values.dtype) == values
@@ -199,3 +194,14 @@ def _fits_a_cell(values: pl.Series, column: ColumnType) -> pl.Series | None:
         is_coarse = values.dtype == pl.Date or values.dt.nanosecond() % 10**6 == 0
         return values.is_not_null() & in_range & is_coarse
     return None
+
+
+FORMAT = FileFormat(
+    extensions=(".xlsx",),
+    read_only_extensions=(".xlsm", ".xlsb", ".xls", ".ods"),
+    read=read,
+    write=write,
+    output_settings=lambda *_: InputSpec(skip_rows=0, header=True, rows_are_data=True),
+    has_layout=True,
+    max_rows=MAX_ROWS,
+)

@@ -29,7 +29,6 @@ _TRUTH = {"1": True, "0": False} | {
 
 def tidied(cells: pl.Series) -> pl.Series:
     """Cells without padding, with plain spaces and composed accents. A blank cell is null."""
-    cells = cells.alias("")  # Polars would read a name such as ^a$ as a pattern
     if not cells.str.contains(r"^[^!-~]|[^ -~]| $|^$").any():
         return cells
     text = cells.str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")

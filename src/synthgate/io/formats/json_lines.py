@@ -7,16 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
 
-from synthgate.data.origin import Origin, extension_of
+from synthgate.column_names import given_name, with_safe_names
 from synthgate.data.source import Source
 from synthgate.data.text.cells import tidied
+from synthgate.data.types import ColumnType
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.header import check_names
+from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
+from synthgate.io.returning import as_stored
 from synthgate.limits import FEWEST_UNITS, MAX_NESTING
 from synthgate.spec.input import InputSpec
 
@@ -32,26 +36,22 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 _LIST_THEM = "list the keys to read as names = [...] under [input] in the spec."
 
 
-def open_json_lines(path: Path, settings: InputSpec, unit: str | None) -> Source:
-    """`unit` is the key that identifies a person, if one does."""
-    blocks = [block for block, _ in TextFile(path, settings.encoding).blocks()]
-    names = list(settings.names or _shared_keys(blocks, None if unit == "row" else unit))
+def read(path: Path, options: ReadOptions) -> Source:
+    blocks = [block for block, _ in TextFile(path, options.settings.encoding).blocks()]
+    unit = options.unit and given_name(options.unit)
+    names = options.settings.names or _shared_keys(blocks, unit)
     check_names(names, str(path))
-    return Source(
-        dict.fromkeys(names),
-        tuple(partial(_load, block, names) for block in blocks),
-        Origin("file", extension_of(path)),
-    )
+    return Source(dict.fromkeys(names), tuple(partial(_load, block, names) for block in blocks))
 
 
 def json_cells(text: str, names: Iterable[str]) -> pl.DataFrame:
-    """The named cells of lines that are not `too_deep`. Any fault raises Polars' error."""
+    """The cells under these keys, of lines that are not `too_deep`. A fault is Polars' error."""
     schema = dict.fromkeys(names, pl.String)
     if not text.strip(" \t\n"):
-        return pl.DataFrame(schema=schema)
+        return with_safe_names(pl.DataFrame(schema=schema))
     if "NaN" in text or "Infinity" in text:
         text = _STRING_OR_CONSTANT.sub(lambda match: match[1] or f'"{match[0]}"', text)
-    return pl.read_ndjson(text.encode(), schema=schema)
+    return with_safe_names(pl.read_ndjson(text.encode(), schema=schema))
 
 
 def too_deep(lines: pl.Series) -> pl.Series:
@@ -174,3 +174,46 @@ def _load(block: Block, names: Sequence[str]) -> pl.DataFrame:
                 f"{block.file.path} has a number too large to be read; write it in quotes."
             ) from None
         raise InputError(f"{block.file.path} is not valid JSON Lines: {reason:.100}.") from None
+
+
+def write(batches: Iterator[Batch], stream: IO[bytes], _settings: InputSpec) -> None:
+    for batch in batches:
+        if any(column.type.codes for column in batch):
+            members = (pl.lit(_members(column)) for column in batch)
+            lines = "{" + pl.concat_str(members, separator=",") + "}\n"
+            text = pl.select(lines.str.join()).item()
+        else:
+            text = pl.DataFrame({c.name: _values(c.values, c.type) for c in batch}).write_ndjson()
+        stream.write(text.encode())
+
+
+def _members(column: OutputColumn) -> pl.Series:
+    """`"name":value` for each row, where a number stays a number and its code a string."""
+
+    def encode(cells: pl.Series) -> pl.Series:
+        objects = pl.DataFrame({column.name: cells}).to_struct("").struct.json_encode()
+        return objects.str.strip_prefix("{").str.strip_suffix("}")
+
+    if not column.type.codes:
+        return encode(_values(column.values, column.type))
+    values, codes = column.type.parse(column.values), as_stored(column.values, column.type)
+    return encode(_values(values, column.type)).zip_with(values.is_not_null(), encode(codes))
+
+
+def _values(values: pl.Series, column: ColumnType) -> pl.Series:
+    """Numbers and true or false as themselves, unless JSON would lose their spelling or value."""
+    if values.dtype.is_temporal() or (column.is_ordered and column.storage == "String"):
+        stored = as_stored(values, column)
+        return stored if stored.dtype.is_numeric() else column.spell(values)
+    is_worded = values.dtype == pl.Boolean and not column.spelling.says_true_and_false
+    is_infinite = values.dtype.is_float() and values.is_infinite().any()
+    return column.spell(values) if is_worded or is_infinite else values
+
+
+FORMAT = FileFormat(
+    extensions=(".jsonl", ".ndjson"),
+    read=read,
+    write=write,
+    can_be_gzipped=True,
+    is_line_based=True,
+)

@@ -5,26 +5,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from synthgate.data.origin import Origin, extension_of
+from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.source import Partition, Source, partition_rows
 from synthgate.data.types import on_the_calendar
 from synthgate.errors import InputError
-from synthgate.io.arrow import (
-    EXTENSION_NAME,
-    PARQUET_INTERVAL,
-    from_arrow,
-    is_native,
-    is_period,
-)
 from synthgate.io.blocks import check_unchanged, stamp_of
 from synthgate.io.frames import stored_types
 from synthgate.io.header import check_names
+from synthgate.io.interface import Batch, FileFormat, ReadOptions
 from synthgate.io.parquet_folder import files_in, folder_keys, refuse_part_of_managed_table
+from synthgate.io.returning import to_arrow
+from synthgate.spec.input import InputSpec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 _PANDAS_INDEX = "__index_level_"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
@@ -38,16 +37,16 @@ class _File:
     pieces: list[Callable[[], pl.DataFrame]]
 
 
-def open_parquet(path: Path, dropped: tuple[str, ...]) -> Source:
+def read(path: Path, options: ReadOptions) -> Source:
     """A folder's files are read in the order of their names. `key=value` folders add a column."""
     refuse_part_of_managed_table(path)
-    files = [_opened(file) for file in (files_in(path) if path.is_dir() else [path])]
+    files = [_open_file(file) for file in (files_in(path) if path.is_dir() else [path])]
     schema = _common_schema(files)
     keys = [
         {key: value for key, value in folder_keys(file.path, path).items() if key not in schema}
         for file in files
     ]
-    types = stored_types(schema, dropped) | dict.fromkeys([*files[0].periods, *keys[0]])
+    types = stored_types(schema, options.dropped) | dict.fromkeys([*files[0].periods, *keys[0]])
     check_names(list(types), str(path))
     partitions: list[Partition] = []
     for file, own in zip(files, keys, strict=True):
@@ -57,16 +56,17 @@ def open_parquet(path: Path, dropped: tuple[str, ...]) -> Source:
             )
         load = partial(_load, file.path, stamp_of(file.path), schema, own)
         partitions += [partial(load, piece) for piece in file.pieces]
-    extension = ".parquet" if path.is_dir() else extension_of(path)
-    return Source(types, tuple(partitions), Origin("file", extension))
+    return Source(types, tuple(partitions))
 
 
-def _opened(path: Path) -> _File:
+def _open_file(path: Path) -> _File:
     """The file's types, never its rows, choose the reader.
 
     Polars can start inside a row group, which bounds memory. But it overflows on INT96 timestamps
     and does not know every Arrow type, so files with those are read by Arrow, in whole groups.
     """
+    from synthgate.io.arrow import is_native, is_period
+
     with _reporting(path), _arrow_file(path) as file:
         fields, metadata = _fields(file), file.metadata
         check_names([field.name for field in fields], str(path))
@@ -78,18 +78,24 @@ def _opened(path: Path) -> _File:
             pieces = [partial(_read_rows, path, start, rows) for start in starts]
         else:
             schema = dict(_read_groups(path, []).schema)
-            pieces = [partial(_read_groups, path, groups) for groups in _batches(metadata, rows)]
-    schema = {name: t for name, t in schema.items() if not name.startswith(_PANDAS_INDEX)}
-    periods = [field.name for field in fields if is_period(field) and field.name in schema]
+            pieces = [partial(_read_groups, path, groups) for groups in _group_runs(metadata, rows)]
+    schema = {safe_name(n): t for n, t in schema.items() if not n.startswith(_PANDAS_INDEX)}
+    periods = [
+        name for field in fields if is_period(field) and (name := safe_name(field.name)) in schema
+    ]
     return _File(path, schema, periods, list(pieces))
 
 
-def _arrow_file(path: Path) -> pq.ParquetFile:
+def _arrow_file(path: Path) -> "pq.ParquetFile":
+    import pyarrow.parquet as pq
+
     # Nanoseconds end in 2262, and warehouses write 9999-12-31.
     return pq.ParquetFile(path, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
 
 
-def _fields(file: pq.ParquetFile) -> list[pa.Field]:
+def _fields(file: "pq.ParquetFile") -> "list[pa.Field]":
+    from synthgate.io.arrow import EXTENSION_NAME, PARQUET_INTERVAL
+
     intervals = {column.path for column in file.schema if column.converted_type == "INTERVAL"}
     return [
         field.with_metadata({EXTENSION_NAME: PARQUET_INTERVAL})
@@ -99,7 +105,7 @@ def _fields(file: pq.ParquetFile) -> list[pa.Field]:
     ]
 
 
-def _batches(metadata: pq.FileMetaData, rows: int) -> list[list[int]]:
+def _group_runs(metadata: "pq.FileMetaData", rows: int) -> list[list[int]]:
     """Runs of row groups with about `rows` rows."""
     batches: list[list[int]] = [[]]
     held = 0
@@ -122,6 +128,8 @@ def _read_rows(path: Path, start: int, rows: int) -> pl.DataFrame:
 
 
 def _read_groups(path: Path, groups: list[int]) -> pl.DataFrame:
+    from synthgate.io.arrow import from_arrow
+
     with _arrow_file(path) as file:
         columns = file.read_row_groups(groups).columns
         return pl.DataFrame(list(map(from_arrow, _fields(file), columns)))
@@ -167,17 +175,17 @@ def _load(
     stamp: tuple[int, int],
     schema: Mapping[str, pl.DataType],
     keys: Mapping[str, str | None],
-    read: Callable[[], pl.DataFrame],
+    piece: Callable[[], pl.DataFrame],
 ) -> pl.DataFrame:
     check_unchanged(path, stamp)
     with _reporting(path):
-        frame = read()
-        stored = {name: _widened(frame[name].alias(""), dtype) for name, dtype in schema.items()}
+        frame = with_safe_names(piece())
+        stored = {name: _widen(frame[name], dtype) for name, dtype in schema.items()}
     constant = {k: pl.repeat(v, len(frame), dtype=pl.String, eager=True) for k, v in keys.items()}
     return pl.DataFrame(stored | constant)
 
 
-def _widened(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+def _widen(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if values.dtype == dtype:
         return values
     if values.dtype == pl.Float32:
@@ -187,6 +195,8 @@ def _widened(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 @contextmanager
 def _reporting(path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
     try:
         yield
     except (
@@ -197,3 +207,16 @@ def _reporting(path: Path) -> Iterator[None]:
     ) as error:
         reason = str(error).splitlines()[0].rstrip(".")
         raise InputError(f"Cannot read {path} as Parquet: {reason}.") from None
+
+
+def write(batches: Iterator[Batch], stream: IO[bytes], _settings: InputSpec) -> None:
+    import pyarrow.parquet as pq
+
+    first = to_arrow(next(batches))
+    with pq.ParquetWriter(stream, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for batch in batches:
+            writer.write_table(to_arrow(batch))
+
+
+FORMAT = FileFormat(extensions=(".parquet", ".pq"), read=read, write=write)

@@ -1,14 +1,17 @@
 """CSV and its relatives. The dialect comes from the header line, and cells stay text."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
 
-from synthgate.data.origin import Origin, extension_of
+from synthgate.data.origin import Origin
 from synthgate.data.source import Source
+from synthgate.data.text.cells import ESCAPE, escaped
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.csv_parser import (
@@ -21,17 +24,20 @@ from synthgate.io.csv_parser import (
 )
 from synthgate.io.dialect import Dialect, read_head
 from synthgate.io.header import HEAD_ROWS
+from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
+from synthgate.io.registry import extension_of
 from synthgate.spec.input import InputSpec
 
 _ROW_LIKE = 0.75
 """A cell's lines look like rows when they hold this share of the separators that rows would."""
 
 
-def open_delimited(path: Path, settings: InputSpec, private: bool) -> Source:
-    file, extension = TextFile(path, settings.encoding), extension_of(path)
+def read(path: Path, options: ReadOptions) -> Source:
+    settings = options.settings
+    file = TextFile(path, settings.encoding)
     head = file.head(HEAD_ROWS)
-    spaces = extension.startswith(".txt")
-    dialect, skipped = read_head(head, settings, private, str(path), spaces=spaces)
+    spaces = extension_of(path).startswith(".txt")
+    dialect, skipped = read_head(head, settings, str(path), strict=options.strict, spaces=spaces)
     _check_head(head, skipped, dialect, settings, path)
 
     blocks = []
@@ -44,7 +50,7 @@ def open_delimited(path: Path, settings: InputSpec, private: bool) -> Source:
     return Source(
         dict.fromkeys(dialect.names),
         tuple(partial(_load, block, dialect, settings) for block in blocks),
-        Origin("file", extension, separator),
+        Origin(separator=separator),
         places=dialect.places,
     )
 
@@ -141,3 +147,53 @@ def _refuse_enclosed_rows(
 
 def _line_count(text: str) -> int:
     return text.count("\n") + (not text.endswith("\n"))
+
+
+def write(batches: Iterator[Batch], stream: IO[bytes], settings: InputSpec) -> None:
+    for number, batch in enumerate(batches):
+        cells = _keep_null_rows(pl.DataFrame({each.values.name: _cells(each) for each in batch}))
+        cells.columns = escaped(pl.Series([each.name for each in batch])).to_list()
+        text = cells.write_csv(include_header=not number, separator=settings.separator or ",")
+        stream.write(text.encode())
+
+
+def _cells(column: OutputColumn) -> pl.Series:
+    values, spelling = column.values, column.type.spelling
+    if values.dtype == pl.String:
+        return escaped(values)
+    is_plain = values.dtype.is_integer() and not spelling.group and spelling.affix == "|"
+    return values if is_plain else column.type.spell(values)
+
+
+def _keep_null_rows(cells: pl.DataFrame) -> pl.DataFrame:
+    """Start a row of nulls with `""`, or readers would skip it as an empty row."""
+    if not all(column.has_nulls() for column in cells):
+        return cells
+    is_empty = cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
+    return cells.with_columns(cells.to_series().cast(pl.String).set(is_empty, ""))
+
+
+def _output_settings(extension: str, origin: Origin) -> InputSpec:
+    """The input's separator, unless the extension stands for another."""
+    separator, was_csv = origin.separator or ",", origin.extension.startswith(".csv")
+    if extension.startswith((".tsv", ".tab")):
+        separator = "\t"
+    elif separator == "\t" and extension.startswith(".csv") and not was_csv:
+        separator = ","
+    return InputSpec(
+        separator=separator, skip_rows=0, header=True, rows_are_data=True, line_breaks=True
+    )
+
+
+FORMAT = FileFormat(
+    extensions=(".csv", ".tsv", ".tab", ".txt"),
+    read=read,
+    write=write,
+    output_settings=_output_settings,
+    can_be_gzipped=True,
+    is_line_based=True,
+    has_layout=True,
+    # People who separate cells with commas write 1.5 and not 1,5.
+    implies_decimal_point=lambda origin: origin.separator == ",",
+    formula_escape=ESCAPE,
+)
