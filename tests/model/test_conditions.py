@@ -107,3 +107,13 @@ def test_shares_conditions_and_rules_take_a_name_like_a_pattern(name, tmp_path):
     assert f"combinations of ({name})" in model.rules.violations(model.draw(5, rng).frame)
     model.save_partitions(tmp_path / "rows", 10, 0, where=f"\"{name}\" = 'v'")
     assert read_table(tmp_path / "rows")[name].to_list() == ["v"] * 10
+
+
+def test_a_rare_condition_on_a_derived_column_gives_the_rows_that_filtering_would():
+    rng = np.random.default_rng(0)
+    price, qty = rng.lognormal(2, 0.6, 2000).round(2), rng.integers(1, 6, 2000)
+    table = pl.DataFrame({"price": price, "qty": qty, "total": (price * qty).round(2)})
+    model = fit(table, rules={"checks": ["total = price * qty"]})
+    filtered = model.sample(400_000, 1).top_k(2_000, by="total")
+    rows = model.sample(2_000, 2, where=f"total >= {filtered['total'].min()}")
+    assert rows["qty"].mean() == pytest.approx(filtered["qty"].mean(), abs=0.06)

@@ -20,7 +20,8 @@ from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
 from synthgate.disclosure.rows import RealNeighbours, Sides, Space, dense_ids, is_among
 from synthgate.disclosure.tolerances import TOLERANCES
-from synthgate.discovery.roles.identifiers import identifier_columns, identifies_unit
+from synthgate.discovery.roles.identifiers import identifies_unit
+from synthgate.discovery.schema import exact_table
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.uncertainty.estimate import Estimate
 
@@ -57,7 +58,7 @@ def assess_disclosure(
     schema = source.partitions[0]().schema
     real = [train] if holdout is None or holdout.is_empty() else [train, holdout]
     shared = set(schema).intersection(*(table.columns for table in real)) - {UNIT}
-    unmeasured = shared & {*identifiers, *identifier_columns(train, spec)}
+    unmeasured = shared & {*identifiers, *exact_table(train, spec).placeholders}
     doubtful = {
         name for name in unmeasured - {*identifiers, spec.privacy.unit} if _may_be_data(name, real)
     }

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import safe_name
-from synthgate.data.source import Source
-from synthgate.data.types import Floats
-from synthgate.discovery.roles.identifiers import identifier_columns
-from synthgate.discovery.types.exact import conformed, settled
+from synthgate.data.origin import Origin
+from synthgate.data.types import Floats, Types
+from synthgate.discovery.schema import exact_schema
+from synthgate.discovery.types.exact import conformed
 from synthgate.errors import InputError
 from synthgate.io.reading import TableLike, open_table
 from synthgate.io.writing import give_back
@@ -22,7 +22,6 @@ from synthgate.reweighting.adjustment import Adjustment
 from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.reweighting.raking import observed_margin, rake, total_margin
 from synthgate.rules.ruleset import require_columns
-from synthgate.spec import Spec
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
@@ -38,7 +37,9 @@ class Reweighted:
     W_norm: float
     worst_gap: float
     """The largest total variation left between a weighted margin and its target."""
-    _table: Source = field(repr=False)
+    _frame: pl.DataFrame = field(repr=False)
+    _types: Types = field(repr=False)
+    _origin: Origin = field(repr=False)
 
     def resample(self, rows: int | None = None, seed: int = 0) -> Any:
         """A table without weights, in which each row appears in proportion to its weight.
@@ -49,7 +50,7 @@ class Reweighted:
         rng, mass = np.random.default_rng(seed), np.cumsum(self.weights)
         points = (np.arange(rows) + rng.random()) * mass[-1] / max(rows, 1)
         picks = rng.permutation(np.searchsorted(mass[:-1], points, side="right"))
-        return _given_back(self._table.collect()[picks], self._table)
+        return give_back(self._frame[picks], self._types, self._origin)
 
 
 def reweight(
@@ -67,19 +68,17 @@ def reweight(
     """
     if not 1 < max_weight < 1e100:
         raise InputError(f"max_weight must be a number above 1, not {max_weight!r}.")
-    table = settled(open_table(syn))
-    frame, types = table.collect(), _types(table)
+    source, table = exact_schema(open_table(syn))
+    frame, types = source.collect(), table.types
     if frame.is_empty():
         raise InputError("The synthetic table has no rows to weight.")
     margins = []
     if real is not None:
-        if columns is None:
-            identifiers = identifier_columns(frame, Spec())
-            columns = [name for name in types if name not in identifiers]
+        columns = list(table.modelled.columns) if columns is None else columns
         groups = [_names(group) for group in ([columns] if isinstance(columns, str) else columns)]
         if any(len(group) > 2 for group in groups):
             raise InputError("Reweighting matches single columns and pairs, not larger groups.")
-        rows = _real_rows(real, table, [name for group in groups for name in group])
+        rows = _real_rows(real, types, [name for group in groups for name in group])
         margins = [observed_margin(rows, group) for group in groups]
     margins += [total_margin(frame, types, str(n), given) for n, given in (totals or {}).items()]
     if not margins:
@@ -88,39 +87,31 @@ def reweight(
     weights = raking.weights(frame)
     summary = evaluate_weight_effective(weights)
     gap = raking.worst_gap(frame)
-    return Reweighted(weights, summary.n_eff_weights, summary.W_norm, gap, table)
+    return Reweighted(
+        weights, summary.n_eff_weights, summary.W_norm, gap, frame, types, source.origin
+    )
 
 
 def map_quantiles(
     syn: TableLike, real: TableLike, columns: str | Sequence[str], seed: int = 0
 ) -> Any:
     """The synthetic table with each of `columns` moved onto the real column's quantiles."""
-    table, names, rng = settled(open_table(syn)), _names(columns), np.random.default_rng(seed)
-    frame, rows = table.collect(), _real_rows(real, table, names)
-    maps = {
-        name: QuantileMap.between(frame[name], rows[name], stored)
-        for name, stored in _types(table).items()
-        if name in names
-    }
-    return _given_back(Adjustment(maps).map_quantiles(frame, rng), table)
+    source, table = exact_schema(open_table(syn))
+    frame, types, names = source.collect(), table.types, _names(columns)
+    rows = _real_rows(real, types, names)
+    maps = {n: QuantileMap.between(frame[n], rows[n], types[n]) for n in types if n in names}
+    moved = Adjustment(maps).map_quantiles(frame, np.random.default_rng(seed))
+    return give_back(moved, types, source.origin)
 
 
 def _names(group: Any) -> list[str]:
     return [safe_name(str(n)) for n in (group if isinstance(group, list | tuple) else [group])]
 
 
-def _types(table: Source) -> dict[str, Any]:
-    return dict(table.types)
-
-
-def _real_rows(real: TableLike, syn: Source, names: list[str]) -> pl.DataFrame:
-    require_columns(names, syn.types, "`columns`")
-    types = {name: _types(syn)[name] for name in names}
-    rows = conformed(open_table(real), types).sample(REAL_ROWS, np.random.default_rng(0))
+def _real_rows(real: TableLike, types: Types, names: list[str]) -> pl.DataFrame:
+    require_columns(names, types, "`columns`")
+    source = conformed(open_table(real), {name: types[name] for name in names})
+    rows = source.sample(REAL_ROWS, np.random.default_rng(0))
     if rows.is_empty():
         raise InputError("The real table has no rows, or no column, to match.")
     return rows
-
-
-def _given_back(frame: pl.DataFrame, table: Source) -> Any:
-    return give_back(frame, _types(table), table.origin)

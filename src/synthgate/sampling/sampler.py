@@ -32,7 +32,6 @@ R = TypeVar("R", bound=Recipe)
 
 # Round numbers, not tuned.
 _PILOT_ROWS = 2_000
-_LOW_ACCEPTANCE = 0.01
 # A stream is taken to be this long when asking whether its identifiers can run out.
 _ENDLESS = 1 << 30
 
@@ -115,29 +114,18 @@ class Sampler:
         return node
 
     def _proposal(self, condition: str, node: Node) -> ProposalDistribution:
-        """A repair can move a row into the condition, so repaired columns are left free.
-
-        If that makes matches too rare, the generator's own value of them is restricted too.
-        """
-        recipe = self._recipe
-        changed = self._in_tables.union(*recipe.repair_targets.values())
-        restricting = partial(
-            ProposalDistribution, recipe.generator, node, recipe.types, rng=self._rng
-        )
-        exact = restricting([name for name in recipe.generator.columns if name not in changed])
-        if not exact.is_possible:
-            pooled = [name for name in columns_of(node) if recipe.generator.pooled.get(name)]
+        """A repair can move a row into the condition, so repaired columns are left free."""
+        generator = self._recipe.generator
+        changed = self._in_tables.union(*self._recipe.repair_targets.values())
+        columns = [name for name in generator.columns if name not in changed]
+        proposal = ProposalDistribution(generator, node, self._recipe.types, columns, self._rng)
+        if not proposal.is_possible:
+            pooled = [name for name in columns_of(node) if generator.pooled.get(name)]
             raise InputError(
                 f"The condition {quoted(condition)} is impossible: the model has no such rows."
                 + (f" Rare levels of {pooled[0]!r} were pooled." if pooled else "")
             )
-        if changed.isdisjoint(columns_of(node)):
-            return exact
-        matches = self._propose(exact.draw(_PILOT_ROWS), node).frame.height
-        if matches >= _LOW_ACCEPTANCE * _PILOT_ROWS:
-            return exact
-        narrow = restricting(recipe.generator.columns)
-        return narrow if narrow.is_possible else exact
+        return proposal
 
     def _propose(self, frame: pl.DataFrame, condition: Node | None) -> ProposedRows:
         """The generator's rows, adjusted and repaired, that meet the condition."""
