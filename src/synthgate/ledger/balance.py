@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from synthgate.column_names import given_name
-from synthgate.privacy.sums import as_typed
+from synthgate.privacy.sums import as_decimal
 
 Kind = Literal["release", "fit", "external", "cap", "naming"]
 GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
@@ -108,11 +108,11 @@ class BudgetBalance:
 
     @property
     def eps_left(self) -> float:
-        return _rounded_down(as_typed(self.eps_cap) - self._total("epsilon"))
+        return _rounded_down(as_decimal(self.eps_cap) - self._total("epsilon"))
 
     @property
     def delta_left(self) -> float:
-        return _rounded_down(as_typed(self.delta_cap) - self._total("delta"))
+        return _rounded_down(as_decimal(self.delta_cap) - self._total("delta"))
 
     @property
     def attempts(self) -> int:
@@ -163,7 +163,7 @@ class BudgetBalance:
 
     def _total(self, parameter: str) -> Fraction:
         spends = (e for e in self.history if e.is_counted)
-        return sum((as_typed(getattr(entry, parameter)) for entry in spends), Fraction())
+        return sum((as_decimal(getattr(entry, parameter)) for entry in spends), Fraction())
 
 
 def balances(entries: Sequence[Entry]) -> list[BudgetBalance]:
@@ -205,4 +205,4 @@ def name_key(name: str) -> str:
 
 def _rounded_down(exact: Fraction) -> float:
     nearest = float(max(exact, Fraction()))
-    return math.nextafter(nearest, 0) if as_typed(nearest) > exact else nearest
+    return math.nextafter(nearest, 0) if as_decimal(nearest) > exact else nearest

@@ -25,7 +25,7 @@ from synthgate.uncertainty.coverage import (
 )
 from synthgate.uncertainty.estimate import Component, ErrorBudget
 from synthgate.uncertainty.resampling import Indices, SamplingDesign, plain_resamples
-from synthgate.uncertainty.rows import RowStatistic, Statistic, UserTable
+from synthgate.uncertainty.user_table import RowStatistic, Statistic, UserTable
 from synthgate.uncertainty.weights import checked_weights, effective_size
 
 Band = Literal["percentile", "bca"]

@@ -13,7 +13,7 @@ from synthgate.uncertainty.checks import finite_array, float_array, whole_number
 from synthgate.uncertainty.delta import Inputs, propagate_linearly
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.uncertainty.posterior import Formula, only_entry, posterior_pushforward
-from synthgate.uncertainty.rows import UserTable
+from synthgate.uncertainty.user_table import UserTable
 
 _TAGS = {
     "delta": "analytic",
