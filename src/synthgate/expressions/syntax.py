@@ -206,8 +206,8 @@ class _ExpressionParser:
     def _signed(self) -> Node:
         if self._take("-"):
             node = self._nested(self._signed)
-            if isinstance(node, Constant) and node.sort in ("number", "duration"):
-                return Constant(-node.value, node.sort)  # type: ignore[operator]
+            if isinstance(node, Constant) and node.type in ("number", "duration"):
+                return Constant(-node.value, node.type)  # type: ignore[operator]
             return _apply("neg", node)
         node = self._value()
         return _apply("^", node, self._nested(self._signed)) if self._take("^") else node

@@ -32,7 +32,7 @@ class Column:
 class Constant:
     value: bool | int | float | str
     """Instants, durations and clocks are whole nanoseconds."""
-    sort: ValueType = "number"
+    type: ValueType = "number"
 
 
 @dataclass(frozen=True)

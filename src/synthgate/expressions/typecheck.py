@@ -111,7 +111,7 @@ class _Typed:
 
 def _infer_type(node: Node, types: Types) -> _Typed:
     if isinstance(node, Constant):
-        return _Typed(node, node.sort, in_days=node.sort == "duration" and node.value % DAY_NS == 0)
+        return _Typed(node, node.type, in_days=node.type == "duration" and node.value % DAY_NS == 0)
     if isinstance(node, Column):
         stored = types[node.name]
         value_type = _TYPE_OF_KIND.get(stored.kind, "number")

@@ -19,7 +19,7 @@ from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_true
 from synthgate.expressions.tree import Constant, Node, columns_of, walk
 from synthgate.expressions.typecheck import parse_condition
-from synthgate.io.writing import give_back
+from synthgate.io.returning import give_back
 from synthgate.model.model import Model
 from synthgate.uncertainty.checks import one_number
 

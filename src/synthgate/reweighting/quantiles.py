@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from synthgate.column_names import given_name
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
@@ -34,7 +35,7 @@ class QuantileMap:
         source: pl.Series,
         target: pl.Series,
         column_type: ColumnType,
-        units: Units | None = None,
+        units: NDArray[np.integer] | None = None,
     ) -> "QuantileMap":
         """`units` numbers the privacy unit of each row of the target, if that is not the row.
 
@@ -49,7 +50,7 @@ class QuantileMap:
         ours = np.sort(ours[np.isfinite(ours) & ~np.isin(ours, sentinels)])
         rows = np.flatnonzero(np.isfinite(theirs) & ~np.isin(theirs, sentinels))
         rows = rows[np.argsort(theirs[rows], kind="stable")]
-        theirs, units = theirs[rows], rows if units is None else units[rows]
+        theirs, units = theirs[rows], (rows if units is None else units[rows]).astype(np.intp)
         start = rows_for_units(units, 0, FEWEST_UNITS) or len(rows)
         stop = len(rows) - (rows_for_units(units[::-1], 0, FEWEST_UNITS) or 0)
         edges = _block_edges(units[start:stop], len(rows) // _MOST_KNOTS) + start

@@ -17,7 +17,7 @@ from synthgate.discovery.schema import exact_schema
 from synthgate.discovery.types.exact import conformed
 from synthgate.errors import InputError
 from synthgate.io.reading import TableLike, open_table
-from synthgate.io.writing import give_back
+from synthgate.io.returning import give_back
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.reweighting.raking import observed_margin, rake, total_margin

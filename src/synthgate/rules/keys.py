@@ -57,7 +57,7 @@ class Allowed:
         missing = _places(frame, self.table, self.columns) < 0
         return missing if self.is_learnt else missing & _has_no_null(frame, self.columns)
 
-    def repaired(self, frame: pl.DataFrame, rng: np.random.Generator) -> tuple[pl.DataFrame, Mask]:
+    def repair(self, frame: pl.DataFrame, rng: np.random.Generator) -> tuple[pl.DataFrame, Mask]:
         """Give each broken row an allowed tuple that keeps its most specific known value."""
         broken = self.broken(frame)
         if not broken.any():

@@ -134,7 +134,7 @@ class Sampler:
         frame = self._as_written(frame)
         repaired: dict[str, Mask] = {}
         for allowed in recipe.rules.allowed:
-            frame, changed = allowed.repaired(frame, self._rng)
+            frame, changed = allowed.repair(frame, self._rng)
             # Drawing a foreign key that was never modelled from its parent is no repair.
             if recipe.placeholders.keys().isdisjoint(allowed.columns):
                 repaired[allowed.rule] = changed
