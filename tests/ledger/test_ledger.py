@@ -408,6 +408,12 @@ def test_the_command_sets_caps_and_records_outside_spends(capsys, tmp_path):
     assert budget(capsys) == [shown]
 
 
+def test_a_folder_whose_name_is_not_unicode_is_shown_in_json(capsys):
+    Ledger().conclude(spend(math.inf), "pass", "/releases/caf\udce9")
+    (entry,) = budget(capsys)[0]["history"]
+    assert (entry["folder"], entry["epsilon"]) == ("/releases/caf\udce9", "Infinity")
+
+
 def test_the_command_shows_the_history(capsys):
     spend(3), spend(math.inf)
     assert main(["budget"]) == 0

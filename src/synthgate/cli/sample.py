@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from synthgate.cli.output import Exit, print_json, print_text, writing_results
-from synthgate.data.origin import extension_of
 from synthgate.errors import InputError
-from synthgate.io.writing import check_extension, write_stream, write_table
+from synthgate.io.registry import extension_of, output_format
+from synthgate.io.writing import write_stream, write_table
 from synthgate.model.model import BATCH_ROWS, Model, load_model
 from synthgate.model.streaming import batch_rows, stream
 from synthgate.storage import check_folder, check_output, is_stream, writing_to
@@ -59,7 +59,7 @@ def _output_kind(arguments: Namespace) -> _Kind:
         check_output(output, force=arguments.force, inputs=[arguments.model])
     if output == "-" or is_stream(output):
         return "stream"
-    check_extension(output)
+    output_format(output)
     return "file"
 
 
@@ -85,6 +85,6 @@ def _open_stream(output: str, extension: str) -> Iterator[tuple[IO[bytes], str]]
         return
     path = Path(output)
     if path.suffix:
-        check_extension(path)
+        output_format(path)
     with writing_to(path), path.open("wb") as file:
         yield file, extension_of(path) if path.suffix else extension

@@ -85,8 +85,7 @@ def _stream_type(stored: ColumnType | None, name: str, spec: Spec) -> ColumnType
     declared = spec.column(name)
     stored = stored or ColumnType(declared.type or "float").with_spelling(format=declared.format)
     if stored.kind in NUMBERS:
-        return ColumnType("float", "Float64", codes=stored.codes).with_spelling(
-            mark=stored.spelling.mark
-        )
+        widest = ColumnType("float", "Float64", codes=stored.codes)
+        return widest.with_spelling(mark=stored.spelling.mark)
     day_first = stored.spelling.day_first if spec.input.day_first is None else spec.input.day_first
     return stored.with_spelling(from_text=True, day_first=day_first)

@@ -8,7 +8,6 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from synthgate.column_names import with_safe_names
 from synthgate.errors import InputError
 from synthgate.io.feed import Feed, open_feed
 from synthgate.io.reading import TableLike
@@ -96,7 +95,7 @@ class _StreamRun:
             log.warning("Skipping a line that is not one whole record: %r", line[:120])
             self._shown += 1
         is_record = is_record[is_record | is_malformed]
-        return self.monitor.push_cells(with_safe_names(cells), is_record, self.layout.mark)
+        return self.monitor.push_cells(cells, is_record, self.layout.mark)
 
     def checkpoint_text(self) -> str:
         saved = Checkpoint(
