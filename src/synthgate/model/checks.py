@@ -1,5 +1,8 @@
 """What is wrong with a spec for a table of these names and types. It reads no row."""
 
+from collections.abc import Iterable
+
+from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.data.event_time import check_event_column
 from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, ColumnType, Types
@@ -12,7 +15,7 @@ from synthgate.expressions.tree import (
 )
 from synthgate.rules.contradictions import require_consistent
 from synthgate.rules.ruleset import (
-    declared_checks,
+    domain_checks,
     require_columns,
     rules_of,
 )
@@ -31,7 +34,8 @@ def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
         )
     for name, stored in types.items():
         _check_column(name, stored, spec, name == table.unit)
-    _check_rules(types, spec)
+    check_domains(table, table.modelled.columns)
+    _check_rules(table, spec)
     _check_reweighting(types, spec, private)
     if table.order is not None:
         check_event_column(types, spec)
@@ -44,6 +48,14 @@ def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
                     f"{who} needs {name!r}, which is not modelled; if it identifies nobody, "
                     f"set `placeholder = false` under [columns.{name}]."
                 )
+
+
+def check_domains(table: Table, names: Iterable[str]) -> None:
+    """Refuse declared levels and bounds that are no values of their column's type."""
+    types = table.types
+    for name in names:
+        declared_levels(name, types[name], table.domain(name))
+        declared_bounds(name, types[name], table.domain(name))
 
 
 def generator_name(spec: Spec, private: bool) -> str:
@@ -91,12 +103,13 @@ def _check_column(name: str, stored: ColumnType, spec: Spec, is_unit: bool) -> N
         )
 
 
-def _check_rules(types: Types, spec: Spec) -> None:
+def _check_rules(table: Table, spec: Spec) -> None:
+    types = table.types
     for text in spec.rules.checks:
         unit_of(parse(text, types), spec, f"the rule {quoted(text)}")
     checks = rules_of(spec, types).checks
     columns = dict.fromkeys(name for tree in checks.values() for name in columns_of(tree))
-    require_consistent({**checks, **declared_checks(spec, types, columns)}, types)
+    require_consistent({**checks, **domain_checks(table, columns)}, types)
 
 
 def _check_reweighting(types: Types, spec: Spec, private: bool) -> None:

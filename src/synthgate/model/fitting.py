@@ -11,8 +11,7 @@ import polars as pl
 from synthgate.data.schema import Table
 from synthgate.discovery.roles.identifiers import most_categories
 from synthgate.expressions.clauses import clauses_of
-from synthgate.expressions.evaluation import is_false
-from synthgate.expressions.frames import Mask, any_of
+from synthgate.expressions.evaluation import Mask, any_of, is_false
 from synthgate.generators.interface import Generator, Task
 from synthgate.generators.registry import Blank, generator_class
 from synthgate.model.checks import check_spec, generator_name
@@ -21,7 +20,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.rules.combinations import learn_combinations
 from synthgate.rules.repairs import planned_targets
-from synthgate.rules.ruleset import Rules, declared_checks, rules_of
+from synthgate.rules.ruleset import Rules, domain_checks, rules_of
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler
 from synthgate.spec import Spec
@@ -52,16 +51,15 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     arrivals = None
     if learnt.columns:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
-        generator, arrivals = _fit_generator(
-            Task(curator.mapped(learnt), rows, spec, rng, broken), kept
-        )
+        task = Task(curator.mapped(learnt), rows, spec, rng, broken)
+        generator, arrivals = _fit_generator(task, kept)
     reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
         logger.warning("Not modelled, and filled with fresh values: %s.", listed)
     recipe = Recipe(types, generator, placeholders, rules, {}, table.order, arrivals)
     return Model(
-        **vars(_with_repairs(recipe, spec, rng)),
+        **vars(_with_repairs(recipe, table, rng)),
         origin=origin,
         rows=max(round(rows), 1),
         seed=seed,
@@ -118,7 +116,7 @@ def _reason(name: str, why: str, rules: Rules) -> str:
     return f"{why}; it is drawn by the rule {tables[0]}" if tables else why
 
 
-def _with_repairs(recipe: Recipe, spec: Spec, rng: np.random.Generator) -> Recipe:
+def _with_repairs(recipe: Recipe, table: Table, rng: np.random.Generator) -> Recipe:
     """Choose each rule's repair on synthetic rows, which costs no privacy."""
     rules = recipe.rules
     clauses = clauses_of(rules.checks)
@@ -129,5 +127,5 @@ def _with_repairs(recipe: Recipe, spec: Spec, rng: np.random.Generator) -> Recip
     targets = planned_targets(clauses, pilot.frame, recipe.types, fixed)
     # A generator keeps to declared bounds and levels, but a derived value might not.
     derived = dict.fromkeys(name for names in targets.values() for name in names)
-    checks = dict(rules.checks) | declared_checks(spec, recipe.types, derived)
+    checks = dict(rules.checks) | domain_checks(table, derived)
     return replace(recipe, rules=replace(rules, checks=checks), repair_targets=targets)

@@ -2,19 +2,19 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from synthgate.data.measurement_units import conversion_log, harmonised
-from synthgate.data.prefixes import prefixes_of, roll_up
-from synthgate.data.schema import Placeholder
+from synthgate.data.prefixes import roll_up
+from synthgate.data.schema import Placeholder, Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.discovery.schema import exact_table
 from synthgate.discovery.types.exact import conformed
-from synthgate.rules.ruleset import Rules, count_violations, declared_checks
+from synthgate.model.checks import check_domains
+from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.sampling.placeholders import fresh_values
 from synthgate.spec import Spec
 from synthgate.spec.rules import RulesSpec
@@ -36,9 +36,9 @@ def comparable(synthetic: Source, real_types: Types, spec: Spec) -> Source:
         for change in conversion_log(spec.columns)
         if change["column"] in table.types and (change["scale"], change["offset"]) != (1, 0)
     }
-    return replace(
-        table.map(partial(_convert_and_roll_up, spec)), types={**table.types, **converted}
-    )
+    prefixes = Table.declared(real_types, spec).prefixes
+    table = table.map(lambda frame, _: roll_up(prefixes, harmonised(frame, spec.columns)))
+    return replace(table, types={**table.types, **converted})
 
 
 def with_placeholders(table: Source, types: Types, spec: Spec, seed: int) -> Source:
@@ -70,17 +70,15 @@ def rule_violations(synthetic: Source, real: Source | None, spec: Spec) -> dict[
     declared = [
         name for name in types if name in spec.columns and not spec.column(name).placeholder
     ]
-    by_row = Rules(types, declared_checks(spec, types, declared))
+    table = Table.declared(types, spec)
+    check_domains(table, declared)
+    by_row = Rules(types, domain_checks(table, declared))
     counts: Counter[str] = Counter()
     for frame in synthetic.frames() if by_row.checks else ():
         counts.update(by_row.violations(frame))
     if spec.rules == RulesSpec():
         return dict(counts)
     is_learnt = any(rule.values is None for rule in spec.rules.combinations)
-    known = roll_up(prefixes_of(spec), real.collect()) if real and is_learnt else None
+    known = roll_up(table.prefixes, real.collect()) if real and is_learnt else None
     # Every row at once, since a key must be unique across partitions.
     return dict(counts) | count_violations(synthetic.collect(), spec, types, known)
-
-
-def _convert_and_roll_up(spec: Spec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
-    return roll_up(prefixes_of(spec), harmonised(frame, spec.columns))

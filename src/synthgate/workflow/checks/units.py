@@ -12,7 +12,7 @@ from synthgate.errors import InputError
 from synthgate.privacy.units import unit_labels
 from synthgate.spec.privacy import PrivacySpec
 
-_STAND_IN = r"^(?:0|-\d+|9{3,}|\D+)$"
+_CATCH_ALL = r"^(?:0|-\d+|9{3,}|\D+)$"
 
 
 def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> None:
@@ -36,13 +36,13 @@ def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> Non
 
 def require_distinct_units(table: Source, column: str, privacy: PrivacySpec) -> None:
     """Two people taken for one would displace each other's rows, and one taken for two has more."""
-    spellings = table.summarise(partial(_spellings, column), _merged)
+    spellings = table.summarise(partial(_spellings, column), _merge_spellings)
     if spellings["loose"].has_nulls() and not privacy.drop_rows_without_unit:
         raise InputError(
             f"Some rows have no {column!r}, so they could be anyone's: give each person a value, "
             "or set drop_rows_without_unit = true under [privacy] in the spec."
         )
-    if privacy.unit_spelling is None and (label := _stand_in(spellings)):
+    if privacy.unit_spelling is None and (label := _catch_all_label(spellings)):
         raise InputError(
             f"Very many rows have {label!r:.40} as their {column!r}, which may stand for many "
             "people: give each a value, or blank these and set drop_rows_without_unit = true under "
@@ -50,7 +50,7 @@ def require_distinct_units(table: Source, column: str, privacy: PrivacySpec) -> 
         )
     shared = spellings["loose"].filter(spellings["loose"].is_duplicated())
     if len(shared) and privacy.unit_spelling is None:
-        first, second, *_ = table.summarise(partial(_spelt_as, column, shared[0]), _joined)
+        first, second, *_ = table.summarise(partial(_spelt_as, column, shared[0]), _union)
         raise InputError(
             f"The column {column!r} has both {first!r:.40} and {second!r:.40}: under [privacy] in "
             'the spec, set unit_spelling = "exact" if such values are two people, or "loose" if '
@@ -64,20 +64,20 @@ def _hashes(values: pl.Series, *, exact: bool) -> pl.Series:
 
 
 def _spellings(column: str, frame: pl.DataFrame) -> pl.DataFrame:
-    """Each label's two hashes and its rows, with its text if it could be a stand-in."""
+    """Each label's two hashes and its rows, with its text if it could stand for many people."""
     values, rows = frame[column].alias("unit").value_counts()
     labels = unit_labels(values, exact=False)
-    suspect = labels.set(~labels.str.contains(_STAND_IN).fill_null(False) | (rows == 1), None)
+    suspect = labels.set(~labels.str.contains(_CATCH_ALL).fill_null(False) | (rows == 1), None)
     hashes = {"loose": _hashes(values, exact=False), "exact": _hashes(values, exact=True)}
-    return _merged(pl.DataFrame(hashes | {"rows": rows, "suspect": suspect}))
+    return _merge_spellings(pl.DataFrame(hashes | {"rows": rows, "suspect": suspect}))
 
 
-def _merged(*spellings: pl.DataFrame) -> pl.DataFrame:
+def _merge_spellings(*spellings: pl.DataFrame) -> pl.DataFrame:
     labels = pl.concat(spellings).group_by("loose", "exact", maintain_order=True)
     return labels.agg(pl.col("rows").sum(), pl.col("suspect").max())
 
 
-def _stand_in(spellings: pl.DataFrame) -> str | None:
+def _catch_all_label(spellings: pl.DataFrame) -> str | None:
     """A label such as `0` or `unknown` with far more rows than any other has."""
     top = spellings.drop_nulls("loose").top_k(2, by="rows").sort("rows", descending=True)
     is_far = top.height == 2 and top["rows"][0] > 10 * max(top["rows"][1], 5)
@@ -90,5 +90,5 @@ def _spelt_as(column: str, loose: int, frame: pl.DataFrame) -> list[str]:
     return labels.unique(maintain_order=True).to_list()
 
 
-def _joined(first: list[str], second: list[str]) -> list[str]:
+def _union(first: list[str], second: list[str]) -> list[str]:
     return list(dict.fromkeys(first + second))
