@@ -21,7 +21,10 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator
 from synthgate.privacy.zcdp import zcdp_budget
 from synthgate.spec import Spec
-from synthgate.workflow.candidate import sample_rows
+
+
+def sample_rows(columns: int) -> int:
+    return max(5_000_000 // columns, 100_000)
 
 
 @dataclass(frozen=True)
