@@ -32,10 +32,10 @@ def text_type(kind: Kind) -> ColumnType:
 def with_declared(
     types: Mapping[str, ColumnType | None], spec: Spec
 ) -> dict[str, ColumnType | None]:
-    return {name: _declared(name, stored, spec.column(name)) for name, stored in types.items()}
+    return {name: _declared_type(name, stored, spec.column(name)) for name, stored in types.items()}
 
 
-def _declared(name: str, stored: ColumnType | None, column: ColumnSpec) -> ColumnType | None:
+def _declared_type(name: str, stored: ColumnType | None, column: ColumnSpec) -> ColumnType | None:
     kind = column.type or _kind_of_format(column.format, stored)
     if stored is None:
         kind = kind or _implied_kind(column)

@@ -21,6 +21,7 @@ Transform = Callable[[pl.DataFrame, int], pl.DataFrame]
 Runner = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
 """Runs tasks, and yields their results in order."""
 
+# Round numbers that bound memory, not tuned.
 PARTITION_CELLS = 2_500_000
 CACHE_BYTES = 256 << 20
 _MAX_THREADS = 4
@@ -89,7 +90,7 @@ class Source:
         return replace(
             self,
             partitions=tuple(
-                partial(_transformed, load, transform, number)
+                partial(_transform_partition, load, transform, number)
                 for number, load in enumerate(self.partitions)
             ),
         )
@@ -101,7 +102,9 @@ class Source:
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> S:
         """Merge the partitions' summaries, in order."""
-        return reduce(merge, self.run([partial(_applied, summary, p) for p in self.partitions]))
+        return reduce(
+            merge, self.run([partial(_summarise_partition, summary, p) for p in self.partitions])
+        )
 
     def cached(self) -> "Source":
         """The same rows, kept in memory between passes if they are few enough.
@@ -135,16 +138,18 @@ class Source:
         """
         seed = int(rng.integers(2**63))
 
-        def keyed(load: Partition, number: int) -> tuple[_Keyed, int]:
+        def sample_partition(load: Partition, number: int) -> tuple[_Keyed, int]:
             frame = load()
             keys = np.random.default_rng([seed, number]).random(len(frame))
-            return _lowest(frame, keys, rows), len(frame)
+            return _lowest_keys(frame, keys, rows), len(frame)
 
-        tasks = [partial(keyed, load, number) for number, load in enumerate(self.partitions)]
+        tasks = [
+            partial(sample_partition, load, number) for number, load in enumerate(self.partitions)
+        ]
         results = self.run(tasks)
         (kept, keys), count = next(results)
         for (frame, more), height in results:
-            kept, keys = _lowest(pl.concat([kept, frame]), np.append(keys, more), rows)
+            kept, keys = _lowest_keys(pl.concat([kept, frame]), np.append(keys, more), rows)
             count += height
         return kept.rechunk(), count
 
@@ -156,7 +161,7 @@ def partition_rows(columns: int) -> int:
 _Keyed = tuple[pl.DataFrame, NDArray[np.float64]]
 
 
-def _lowest(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _Keyed:
+def _lowest_keys(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _Keyed:
     if len(keys) <= rows:
         return frame, keys
     kept = np.sort(np.argpartition(keys, rows)[:rows])
@@ -183,9 +188,9 @@ def _size(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
 
 
-def _applied(summary: Callable[[pl.DataFrame], S], load: Partition) -> S:
+def _summarise_partition(summary: Callable[[pl.DataFrame], S], load: Partition) -> S:
     return summary(load())
 
 
-def _transformed(load: Partition, transform: Transform, number: int) -> pl.DataFrame:
+def _transform_partition(load: Partition, transform: Transform, number: int) -> pl.DataFrame:
     return transform(load(), number)

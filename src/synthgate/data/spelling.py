@@ -7,8 +7,8 @@ import polars as pl
 
 from synthgate.data.text.cells import completed, parse_booleans, per_distinct, tidied, unescaped
 from synthgate.data.text.dates import format_dates, parse_dates
-from synthgate.data.text.durations import duration_parts, seconds_of, spelled_durations
-from synthgate.data.text.numerals import parse_numbers, plain_text, styled_text
+from synthgate.data.text.durations import duration_parts, format_durations, seconds_of
+from synthgate.data.text.numerals import format_plain, format_styled, parse_numbers
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class Spelling:
             per_second = pl.Series([timedelta(seconds=1)]).cast(values.dtype).to_physical().item()
             ticks = values.to_physical()
             if self.format:
-                return spelled_durations(ticks, per_second, self.format)
+                return format_durations(ticks, per_second, self.format)
             values = pl.Series(ticks.cast(pl.Float64).to_numpy() / per_second, nan_to_null=True)
         if values.dtype.is_temporal():
             return format_dates(values, self.format)
         if values.dtype.is_numeric():
-            plain = plain_text(values, decimals, self.padding)
-            values = styled_text(plain, self.group, self.mark or ".", self.affix)
+            plain = format_plain(values, decimals, self.padding)
+            values = format_styled(plain, self.group, self.mark or ".", self.affix)
         return values.cast(pl.String)

@@ -110,10 +110,10 @@ class ColumnType:
         """Values from cells, each on its own. A cell that does not parse is null."""
         values = on_the_calendar(_without_nan(cells))
         if self.kind == "text" or values.dtype != self.dtype:
-            values = on_the_calendar(_without_nan(self._converted(values)))
+            values = on_the_calendar(_without_nan(self._convert(values)))
         return values.alias(cells.name)
 
-    def _converted(self, cells: pl.Series) -> pl.Series:
+    def _convert(self, cells: pl.Series) -> pl.Series:
         is_number = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
         if is_number and self.kind in NUMBERS:
             return cast_numbers(cells, self.dtype)
@@ -124,14 +124,14 @@ class ColumnType:
         if cells.dtype == pl.Duration:
             return self._in_own_unit(cells)
         seconds = self.spelling.parse_seconds(_as_text(cells))
-        seconds = _within(seconds, seconds, *self._range())
+        seconds = _null_outside(seconds, seconds, *self._range())
         return replace(self, resolution=None).from_numbers(seconds.to_numpy())
 
     def _in_own_unit(self, values: pl.Series) -> pl.Series:
         seconds = pl.Series(
             to_numbers(values.cast(pl.Datetime("ms")) if values.dtype == pl.Date else values)
         )
-        return _within(values, seconds, *self._range()).cast(self.dtype)
+        return _null_outside(values, seconds, *self._range()).cast(self.dtype)
 
     def spell(self, values: pl.Series) -> pl.Series:
         """Values as text, in the input's spelling. `parse` is its inverse."""
@@ -233,10 +233,10 @@ def on_the_calendar(values: pl.Series) -> pl.Series:
     low, high = map(round, column._range())
     if column.kind != "date":
         low, high = low * TICKS_PER_SECOND[unit], high * TICKS_PER_SECOND[unit] - 1
-    return _within(values, values.to_physical(), low, high)
+    return _null_outside(values, values.to_physical(), low, high)
 
 
-def _within(values: pl.Series, numbers: pl.Series, low: float, high: float) -> pl.Series:
+def _null_outside(values: pl.Series, numbers: pl.Series, low: float, high: float) -> pl.Series:
     fits = numbers.is_between(low, high)
     return values if fits.all() else values.zip_with(fits, values.clear(len(values)))
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from synthgate.errors import InputError
 from synthgate.limits import MAX_CELL_BYTES
 
+# Round numbers that bound memory, not tuned.
 BLOCK_BYTES = 8 << 20
 MAX_RECORD_BYTES = 32 * MAX_CELL_BYTES
 _LEAST_LINE_BYTES = 32
@@ -43,8 +44,9 @@ class TextFile:
 
     def head(self, count: int) -> str:
         """Up to `count` first lines."""
-        with self.errors_explained(), self.open() as text:
-            return "".join(f"{line}\n" for line in _lines(text.read(_HEAD_CHARS), count))
+        with self.explain_errors(), self.open() as text:
+            lines = text.read(_HEAD_CHARS).removesuffix("\n").split("\n", count)
+        return "".join(f"{line}\n" for line in lines[:count])
 
     def blocks(
         self,
@@ -58,7 +60,7 @@ class TextFile:
         blank line becomes `width` cells, so it counts as that many bytes.
         """
         stamp, above, width = stamp_of(self.path), skipped, max(width, _LEAST_LINE_BYTES)
-        with self.errors_explained(), self.open() as text:
+        with self.explain_errors(), self.open() as text:
             for _ in range(skipped):
                 text.readline(_HEAD_CHARS)
             while True:
@@ -87,7 +89,7 @@ class TextFile:
             raise
 
     @contextmanager
-    def errors_explained(self) -> Iterator[None]:
+    def explain_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError:
@@ -129,14 +131,14 @@ class Block:
 
     def read(self) -> str:
         check_unchanged(self.file.path, self.stamp)
-        with self.file.errors_explained():
+        with self.file.explain_errors():
             if self.file.is_compressed:
-                return self._read_on()
+                return self._read_from_cursor()
             with self.file.open() as text:
                 text.seek(self.start)
                 return text.read(self.size)
 
-    def _read_on(self) -> str:
+    def _read_from_cursor(self) -> str:
         """Gzip can only be read from the start, and starts again at any step back.
 
         Each thread is given blocks in order, so it keeps its place and a pass stays linear.
@@ -162,10 +164,6 @@ class _Cursor:
 
     def __del__(self) -> None:
         self.text.close()
-
-
-def _lines(text: str, count: int) -> list[str]:
-    return text.removesuffix("\n").split("\n", count)[:count]
 
 
 def stamp_of(path: Path) -> tuple[int, int]:

@@ -27,6 +27,7 @@ from synthgate.storage import PathLike, check_folder, whole_folder
 
 log = logging.getLogger(__name__)
 
+# Round numbers, not tuned.
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1.0
 _FIRST_WORKER_SECONDS = 10
@@ -68,7 +69,7 @@ class _Cluster:
                 "workers. Workers read a CSV or Parquet file themselves."
             )
         submit = partial(self._client.submit, operator.call, pure=False)
-        with _reporting_failures():
+        with _explain_errors():
             yield from in_order(tasks, submit, 3 * max(1, self._threads()), self._result)
 
     def _threads(self) -> int:
@@ -98,7 +99,7 @@ class _Cluster:
 
 
 @contextmanager
-def _reporting_failures() -> Iterator[None]:
+def _explain_errors() -> Iterator[None]:
     from distributed import KilledWorker
 
     try:

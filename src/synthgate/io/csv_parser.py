@@ -42,12 +42,12 @@ class Records:
 
 def parse(text: str, separator: str, width: int) -> Records:
     """Records of `width` cells: short ones end in nulls, and blank cells past it are dropped."""
-    cells, ragged = _read(_unpadded(text, separator), separator, width)
+    cells, ragged = _read(_strip_before_quotes(text, separator), separator, width)
     counts = np.full(cells.height + len(ragged), width)
     if not ragged:
         return Records(cells, counts)
     places, found, texts = zip(*ragged, strict=True)
-    fitted = (_fitted(*each, separator, width) for each in zip(texts, found, strict=True))
+    fitted = (_fit_to_width(*each, separator, width) for each in zip(texts, found, strict=True))
     # A quote left open can only be in the last record, so no record reaches into another.
     mended, unfit = _read("\n".join(fitted) + "\n", separator, width)
     counts[list(places)] = np.minimum(found, width)
@@ -55,15 +55,15 @@ def parse(text: str, separator: str, width: int) -> Records:
         among, unfit_counts, unfit_texts = zip(*unfit, strict=True)
         counts[np.take(places, among)] = np.maximum(unfit_counts, np.take(found, among))
         whole = pl.DataFrame({cells.columns[0]: unfit_texts})
-        mended = _merged(mended, whole, among)
-    return Records(_merged(cells, mended, places), counts)
+        mended = _interleave(mended, whole, among)
+    return Records(_interleave(cells, mended, places), counts)
 
 
 def ends_in_quotes(text: str, separator: str, width: int) -> bool:
     """Whether lines of text stop inside a cell: a blank line after them is then no record."""
     if '"' not in text:
         return False
-    cells, ragged = _read(_unpadded(text, separator) + "\n", separator, width)
+    cells, ragged = _read(_strip_before_quotes(text, separator) + "\n", separator, width)
     if ragged and ragged[-1][0] == cells.height + len(ragged) - 1:
         return True
     return cells[-1, -1] is not None
@@ -74,7 +74,7 @@ def is_well_quoted(texts: pl.Series, separator: str) -> pl.Series:
 
     pyarrow reads on past such a fault, and so takes later rows into the cell without a word.
     """
-    return texts.str.contains(_well_quoted(separator))
+    return texts.str.contains(_quoting_pattern(separator))
 
 
 def misquoted_line(text: str, separator: str) -> int | None:
@@ -82,23 +82,23 @@ def misquoted_line(text: str, separator: str) -> int | None:
     texts = pl.Series([text])
     if '"' not in text or is_well_quoted(texts, separator).item():
         return None
-    sound: str = texts.str.extract(_well_quoted(separator, is_whole=False), 0).item()
+    sound: str = texts.str.extract(_quoting_pattern(separator, is_whole=False), 0).item()
     return sound.count("\n")
 
 
 def has_stray_quotes(text: str, separator: str) -> bool:
     """Whether a cell that is not quoted holds a quote, as `5" pipe` does."""
-    return not pl.Series([text]).str.contains(_well_quoted(separator, strays=False)).item()
+    return not pl.Series([text]).str.contains(_quoting_pattern(separator, strays=False)).item()
 
 
-def _well_quoted(separator: str, *, is_whole: bool = True, strays: bool = True) -> str:
+def _quoting_pattern(separator: str, *, is_whole: bool = True, strays: bool = True) -> str:
     ends, pad = rf"\x{ord(separator):02x}\n", "" if separator == " " else " *"
     barred = ends if strays else f'"{ends}'
     cell = f'{pad}(?:{_QUOTED}{pad}|[^ "{ends}][^{barred}]*)?'
     return rf"\A(?:{cell}[{ends}])*" + (rf"{cell}\z" if is_whole else "")
 
 
-def _unpadded(text: str, separator: str) -> str:
+def _strip_before_quotes(text: str, separator: str) -> str:
     """pyarrow knows a quote only as a cell's first character, and people type `40, "a, b"`."""
     if separator == " " or '"' not in text:
         return text
@@ -144,7 +144,7 @@ def _read(text: str, separator: str, width: int) -> tuple[pl.DataFrame, list[tup
     return pl.DataFrame(table), ragged
 
 
-def _fitted(text: str, count: int, separator: str, width: int) -> str:
+def _fit_to_width(text: str, count: int, separator: str, width: int) -> str:
     """A ragged record's text with `width` cells, if that takes no value away."""
     if count < width:
         return text + separator * (width - count)
@@ -154,7 +154,7 @@ def _fitted(text: str, count: int, separator: str, width: int) -> str:
     return text if any(cell.strip() not in ("", '""') for cell in extra) else kept
 
 
-def _merged(rows: pl.DataFrame, others: pl.DataFrame, places: tuple[int, ...]) -> pl.DataFrame:
+def _interleave(rows: pl.DataFrame, others: pl.DataFrame, places: tuple[int, ...]) -> pl.DataFrame:
     """`others` at their `places`, and `rows` in order around them."""
     is_other = np.zeros(rows.height + others.height, bool)
     is_other[list(places)] = True

@@ -16,11 +16,14 @@ from synthgate.io.blocks import encoding_of
 from synthgate.io.registry import GZIP, extension_of, formats
 from synthgate.storage import PathLike
 
+# Round numbers, not tuned.
 _CHUNK_BYTES = 4 << 20
 _GATHER_SECONDS = 0.05
 _POLL_SECONDS = 0.1
 _MARK_BYTES = 1024
+
 _WIDEST_UNIT = 4
+"""The bytes in a code unit of UTF-32."""
 # It stands in for a line longer than a chunk, and is malformed in every format and encoding.
 _OVERLONG = b"\0" * _WIDEST_UNIT
 
@@ -38,7 +41,7 @@ class Feed:
     @property
     def rest(self) -> str:
         """What follows `offset`: a line that has not ended."""
-        return self._decoded(self._rest)
+        return self._decode(self._rest)
 
     def __iter__(self) -> Iterator[str]:
         position = self.offset
@@ -53,7 +56,7 @@ class Feed:
             self._rest = data[end:]
             if end:
                 self.offset = position - len(self._rest)
-                yield self._decoded(data[:end])
+                yield self._decode(data[:end])
             elif len(data) > _CHUNK_BYTES:
                 self._rest = _OVERLONG + data[len(data) - len(data) % _WIDEST_UNIT :]
 
@@ -81,7 +84,7 @@ class Feed:
         is_big = self._start.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
         return name + ("-be" if is_big else "-le")
 
-    def _decoded(self, data: bytes) -> str:
+    def _decode(self, data: bytes) -> str:
         """Bytes that do not decode leave a mark in their line."""
         return data.decode(self._encoding, errors="replace")
 

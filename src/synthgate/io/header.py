@@ -21,8 +21,10 @@ from synthgate.spec.input import InputSpec
 Row = Sequence[str]
 """Cells without the spaces around them."""
 
+# Round numbers, not tuned.
 HEAD_ROWS = 250
 MAX_PREAMBLE = 30
+"""The most rows of titles and comments that are looked through for a header."""
 _ROWS_TO_TELL = 30
 """With so many rows of words below it, a header must show that it is one."""
 _DATA = re.compile(
@@ -114,7 +116,7 @@ def check_names(names: Sequence[str], label: str) -> None:
 def _may_be_title(rows: Sequence[Row], index: int) -> bool:
     """A lone cell, or a comment or a line set apart whose text holds the separator."""
     row = rows[index]
-    if _filled(row) == 1:
+    if filled_cells(row) == 1:
         return True
     is_set_apart = _is_comment(row) or not any(rows[min(index + 1, len(rows) - 1)])
     later = (after for after in rows[index + 1 :] if any(after) and not _is_comment(after))
@@ -191,7 +193,7 @@ def _span(row: Row) -> int:
 def _width(row: Row) -> int:
     """A lone cell is one column wherever it stands, except beside an unnamed index, as in `,x`."""
     span = _span(row)
-    return 1 if span > 2 and _filled(row) == 1 else span
+    return 1 if span > 2 and filled_cells(row) == 1 else span
 
 
 def _gaps(row: Row) -> list[int]:
@@ -204,7 +206,7 @@ def _is_comment(row: Row) -> bool:
     return row[0].startswith("#")
 
 
-def _filled(row: Row) -> int:
+def filled_cells(row: Row) -> int:
     return sum(map(bool, row))
 
 

@@ -43,24 +43,24 @@ class Layout:
         if self.separator is None:
             sound &= lines.str.contains(r"^[ \t]*\{.*\}[ \t]*$") & ~too_deep(lines)
             cells, parsed = self._json_cells(lines.filter(sound))
-            is_record = _spread(parsed, sound)
+            is_record = _expand_flags(parsed, sound)
             return cells, is_record, ~is_record
         sound &= is_well_quoted(lines, self.separator)
-        records = parse(_joined(lines.filter(sound)), self.separator, self.width)
+        records = parse(_join_lines(lines.filter(sound)), self.separator, self.width)
         is_empty = records.is_empty.to_numpy()
         # A short line of a stream is likelier to be torn than to end in nulls.
         is_whole = (records.counts == self.width) & ~is_empty
         cells = pl.DataFrame({safe_name(n): records.cells[:, at] for n, at in self.places.items()})
         return (
             cells.filter(is_whole),
-            _spread(is_whole, sound),
-            ~_spread(is_whole | is_empty, sound),
+            _expand_flags(is_whole, sound),
+            ~_expand_flags(is_whole | is_empty, sound),
         )
 
     def _json_cells(self, lines: pl.Series) -> tuple[pl.DataFrame, Flags]:
         """Polars does not say which line is at fault, so the lines are halved until it is alone."""
         try:
-            return json_cells(_joined(lines), self.places), np.ones(len(lines), bool)
+            return json_cells(_join_lines(lines), self.places), np.ones(len(lines), bool)
         except pl.exceptions.PolarsError:
             if len(lines) == 1:
                 return json_cells("", self.places), np.zeros(1, bool)
@@ -85,7 +85,7 @@ def layout_of(
     if extension_of(label) in JSON_LINES.extensions or lines[0].lstrip().startswith("{"):
         return as_json
     if settings.names:
-        dialect, above = read_head(_joined(lines.head(HEAD_ROWS)), settings, label)
+        dialect, above = read_head(_join_lines(lines.head(HEAD_ROWS)), settings, label)
         names, width, separator = list(dialect.names), dialect.width, dialect.separator
     else:
         names, separator, above = _header(lines, wanted, settings)
@@ -108,7 +108,7 @@ def layout_of(
 def _header(lines: pl.Series, wanted: list[str], settings: InputSpec) -> tuple[list[str], str, int]:
     """The first line that names every wanted column, or else the one that names most."""
     start = settings.skip_rows or 0
-    text, given = without_hint(_joined(lines.head(start + MAX_PREAMBLE)), settings)
+    text, given = without_hint(_join_lines(lines.head(start + MAX_PREAMBLE)), settings)
     readings = []
     for index, line in enumerate(text.split("\n")[:-1]):
         for separator in [given] if given else [separator_of(line), " ", NO_SEPARATOR]:
@@ -126,13 +126,13 @@ def _places(names: list[str], wanted: list[str]) -> dict[str, int]:
     return {name: exact.get(name, folded[name.casefold()]) for name in found}
 
 
-def _spread(flags: Flags, among: pl.Series) -> Flags:
+def _expand_flags(flags: Flags, among: pl.Series) -> Flags:
     """Flags of the lines `among` all lines, as flags of them all."""
     spread = among.to_numpy().copy()
     spread[spread] = flags
     return spread
 
 
-def _joined(lines: pl.Series) -> str:
+def _join_lines(lines: pl.Series) -> str:
     joined: str = (lines + "\n").str.join().item()
     return joined

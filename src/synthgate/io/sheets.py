@@ -32,7 +32,7 @@ def read_sheets(path: Path, name: str | None) -> list[Sheet]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     is_ods = path.suffix.lower() == ".ods"
-    with _reporting(path), CalamineWorkbook.from_path(path) as book:
+    with _explain_errors(path), CalamineWorkbook.from_path(path) as book:
         if is_ods:
             _refuse_ods_merges(path)
         names = [
@@ -49,7 +49,7 @@ def read_sheets(path: Path, name: str | None) -> list[Sheet]:
 
 
 @contextmanager
-def _reporting(path: Path) -> Iterator[None]:
+def _explain_errors(path: Path) -> Iterator[None]:
     from python_calamine import CalamineError
 
     try:

@@ -17,7 +17,15 @@ from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
 from synthgate.errors import InputError
-from synthgate.io.header import HEAD_ROWS, check_names, column_names, find_header, row_places
+from synthgate.io.header import (
+    HEAD_ROWS,
+    MAX_PREAMBLE,
+    check_names,
+    column_names,
+    filled_cells,
+    find_header,
+    row_places,
+)
 from synthgate.io.interface import Batch, FileFormat, ReadOptions
 from synthgate.io.sheets import DIGITS, Sheet, read_sheets
 from synthgate.spec.input import InputSpec
@@ -25,9 +33,10 @@ from synthgate.storage import scratch_folder
 
 log = logging.getLogger(__name__)
 
-_HEADER_ROWS = 30
+# Round numbers, not tuned.
 _FEW_NOTES, _NOTE_SHARE = 3, 0.05
 
+# Excel's own limits, less one row for the header.
 MAX_ROWS = 1_048_575
 _MAX_CHARACTERS = 32_767
 # Excel has no earlier dates, and counts a 29 February 1900 that never was.
@@ -73,12 +82,13 @@ def _check_other_sheets(sheet: Sheet, others: list[Sheet], path: Path) -> None:
     if not others:
         return
     rows = [row for row in sheet.rows if row]
-    width = max(map(_filled, rows[:_HEADER_ROWS]))
-    headers = [row for row in rows[:_HEADER_ROWS] if _filled(row) > 1][:1]
+    width = max(map(filled_cells, rows[:MAX_PREAMBLE]))
+    headers = [row for row in rows[:MAX_PREAMBLE] if filled_cells(row) > 1][:1]
     for other in others:
         theirs = [row for row in other.rows if row]
         is_alike = (
-            any(row in headers for row in theirs[:_HEADER_ROWS]) or _filled(theirs[0]) == width > 3
+            any(row in headers for row in theirs[:MAX_PREAMBLE])
+            or filled_cells(theirs[0]) == width > 3
         )
         if is_alike or len(theirs) >= len(rows) or width == 1:
             raise InputError(
@@ -87,10 +97,6 @@ def _check_other_sheets(sheet: Sheet, others: list[Sheet], path: Path) -> None:
                 f'sheet = "{sheet.name}" or the like under [input] in the spec.'
             )
     log.warning(f"Reading the sheet {sheet.name!r} of {path}; set sheet under [input] for another.")
-
-
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
 
 
 def _check_beside(rows: list[list[str]], named: range, path: Path) -> None:

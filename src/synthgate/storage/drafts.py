@@ -24,7 +24,7 @@ from synthgate.storage.home import data_folder
 DRAFT_PREFIX = ".synthgate-draft-"
 
 _LOCK_FILE = "lock"
-# A manifest and a report take less. The size of the rows is not known before they are drawn.
+# A round number above a manifest and a report. The rows' size is not known before they are drawn.
 _LEAST_FREE_BYTES = 1 << 20
 _SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT")]
 _unfinished: set[Path] = set()
@@ -54,10 +54,10 @@ def draft_folder(parent: Path, mode: int = 0o700) -> Iterator[Path]:
     """An empty folder in a hidden one in `parent`. What is left in it afterwards is removed."""
     remove_abandoned(parent)
     hidden = parent / f"{DRAFT_PREFIX}{secrets.token_hex(8)}"
-    with provisional(hidden):
+    with remove_on_failure(hidden):
         hidden.mkdir(mode)
         with (hidden / _LOCK_FILE).open("xb", buffering=0) as lock:
-            if _locked(lock.fileno()):
+            if _try_lock(lock.fileno()):
                 lock.write(_host())
             (hidden / "files").mkdir()
             yield hidden / "files"
@@ -65,7 +65,7 @@ def draft_folder(parent: Path, mode: int = 0o700) -> Iterator[Path]:
 
 
 @contextmanager
-def provisional(path: Path) -> Iterator[None]:
+def remove_on_failure(path: Path) -> Iterator[None]:
     """Remove `path` unless the block finishes."""
     with _removing_on_signals():
         _unfinished.add(path)
@@ -101,10 +101,10 @@ def _is_abandoned(draft: Path) -> bool:
         return False
     with (draft / _LOCK_FILE).open("rb+") as lock:
         # The name is written under the lock, so a draft that is just being made has none yet.
-        return lock.read() == _host() and _locked(lock.fileno())
+        return lock.read() == _host() and _try_lock(lock.fileno())
 
 
-def _locked(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     if sys.platform == "win32":
         return False
     import fcntl
@@ -135,15 +135,15 @@ def _removing_on_signals() -> Iterator[None]:
     taken = [each for each in _SIGNALS if is_main and signal.getsignal(each) == signal.SIG_DFL]
     try:
         for each in taken:
-            signal.signal(each, _end)
+            signal.signal(each, _exit_on_signal)
         yield
     finally:
         for each in taken:
-            if signal.getsignal(each) is _end:
+            if signal.getsignal(each) is _exit_on_signal:
                 signal.signal(each, signal.SIG_DFL)
 
 
-def _end(number: int, _frame: object) -> None:
+def _exit_on_signal(number: int, _frame: object) -> None:
     _remove_unfinished()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

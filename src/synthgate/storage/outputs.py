@@ -39,7 +39,7 @@ def check_folder(
 ) -> None:
     """Refuse an output folder that is not new or empty, or that cannot be filled."""
     with writing_to(path):
-        target = resolved(path)
+        target = resolve_output(path)
         if target.exists() and not target.is_dir():
             raise InputError(f"{path} already exists, and is not an empty folder; name a new one.")
         remove_abandoned(target)
@@ -59,7 +59,7 @@ def file_target(
     path: PathLike, *, force: bool, inputs: Iterable[object] = (), home: PathLike | None = None
 ) -> Path:
     """Where writing to `path` leads, once links are followed, if a file may be put there."""
-    target = resolved(path)
+    target = resolve_output(path)
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f"Cannot write {path}: it is a folder; name a file.")
     _require_unread(path, target, inputs)
@@ -84,7 +84,7 @@ def file_target(
 def require_writable(path: Path) -> None:
     """Refuse a place for a file of synthgate's own."""
     with writing_to(path):
-        _try_writing(path, resolved(path))
+        _try_writing(path, resolve_output(path))
 
 
 @contextmanager
@@ -96,7 +96,7 @@ def writing_to(path: PathLike) -> Iterator[None]:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def resolved(path: PathLike) -> Path:
+def resolve_output(path: PathLike) -> Path:
     """The absolute path with no links. A link to nothing may be to a disk that is not mounted."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
         raise InputError(f"Cannot write {path!r}: that is not the name of a file or a folder.")
@@ -157,7 +157,11 @@ def _require_unread(path: PathLike, target: Path, inputs: Iterable[object]) -> N
             continue
         # A folder's file may be a link to one outside it, and the other way round.
         linked = target.is_file() and any(is_same_file(target, f) for f in Path(each).rglob("*"))
-        if linked or _is_within(target, each) or _is_within(resolved(Path(path).parent), each):
+        if (
+            linked
+            or _is_within(target, each)
+            or _is_within(resolve_output(Path(path).parent), each)
+        ):
             raise _refusal(path, f"it is in the folder {each}, and this run reads it")
 
 

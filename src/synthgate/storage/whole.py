@@ -9,9 +9,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from synthgate.errors import InputError
-from synthgate.storage.drafts import DRAFT_PREFIX, draft_folder, provisional, scratch_folder
+from synthgate.storage.drafts import DRAFT_PREFIX, draft_folder, remove_on_failure, scratch_folder
 from synthgate.storage.home import PathLike
-from synthgate.storage.outputs import existing_parent, file_target, is_stream, resolved, writing_to
+from synthgate.storage.outputs import (
+    existing_parent,
+    file_target,
+    is_stream,
+    resolve_output,
+    writing_to,
+)
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +63,7 @@ def whole_folder(path: PathLike, *, last: str = "", shared: bool = False) -> Ite
     as far as the umask lets them.
     """
     with writing_to(path):
-        target = resolved(path)
+        target = resolve_output(path)
         parent = target if target.is_dir() else existing_parent(target)
         with draft_folder(parent, 0o777 if shared else 0o700) as draft:
             yield draft
@@ -89,7 +95,7 @@ def place_new(draft: Path, target: Path) -> bool:
             target.touch(_OWNER_ONLY, exist_ok=False)
         except FileExistsError:
             return False
-        with provisional(target):
+        with remove_on_failure(target):
             draft.replace(target)
     return True
 
@@ -102,7 +108,7 @@ def _move_into(folder: Path, files: list[Path]) -> None:
                 raise InputError(
                     f"{folder / file.name} appeared during the run, and is left as it is."
                 )
-            placed.enter_context(provisional(folder / file.name))
+            placed.enter_context(remove_on_failure(folder / file.name))
     if others:
         log.warning("%s appeared in %s during the run; move it out.", min(others), folder)
 

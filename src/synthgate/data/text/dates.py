@@ -87,7 +87,7 @@ def month_first(layout: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _spelling(shape: str) -> DateParts | None:
+def _parts_of(shape: str) -> DateParts | None:
     match = _SHAPE.fullmatch(shape)
     day = match["date"] if match else shape
     layout = next((key for key, form in _DATE_SHAPES.items() if re.fullmatch(form, day or "")), "")
@@ -119,7 +119,7 @@ def by_spelling(cells: pl.Series) -> Iterator[tuple[DateParts, pl.Series]]:
     )
     found: dict[DateParts, list[str]] = {}
     for shape in groups["shape"].unique():
-        if spelling := _spelling(shape):
+        if spelling := _parts_of(shape):
             found.setdefault(spelling, []).append(shape)
     for spelling, alike in found.items():
         yield spelling, groups["place"].filter(groups["shape"].is_in(alike))
@@ -187,7 +187,7 @@ def parse_dates(
 ) -> pl.Series:
     """Dates, times or timestamps in `pattern`, or else in any usual spelling."""
 
-    def carefully(distinct: pl.Series) -> pl.Series:
+    def parse_any_spelling(distinct: pl.Series) -> pl.Series:
         places, values = [pl.Series(dtype=pl.UInt32)], [pl.Series(dtype=dtype)]
         for spelling, alike in by_spelling(distinct):
             is_settled = day_first is not None or not has_open_order(spelling.layout)
@@ -200,14 +200,14 @@ def parse_dates(
         return found.gather(index.scatter(pl.concat(places), range(len(found))))
 
     if pattern is None:
-        return completed(pl.Series(dtype=dtype).clear(len(cells)), cells, carefully)
+        return completed(pl.Series(dtype=dtype).clear(len(cells)), cells, parse_any_spelling)
     if pattern in CODINGS:
         cells = _in_full_width(cells, pattern)
     quick = read_as(cells, pattern, dtype, latest_year)
     if "%Y" in pattern and dtype != pl.Time:
         # %Y reads the 30 of 03/04/30 as the year 30.
         quick = quick.zip_with(quick.dt.year() >= 100, quick.clear(len(quick)))
-    return completed(quick, cells, carefully)
+    return completed(quick, cells, parse_any_spelling)
 
 
 def _in_full_width(cells: pl.Series, coding: str) -> pl.Series:

@@ -35,7 +35,7 @@ def clocks_of(parts: pl.DataFrame) -> pl.Series:
     return parts.select(lead + place.replace_strict(dict(enumerate(CLOCKS)))).to_series()
 
 
-def spelled_durations(ticks: pl.Series, per_second: int, pattern: str) -> pl.Series:
+def format_durations(ticks: pl.Series, per_second: int, pattern: str) -> pl.Series:
     """Durations in a pattern of perhaps DAYS, then `%H` or `%-H`, then one of CLOCKS."""
     signed = pl.col("ticks")
     if pattern.startswith(DAYS):

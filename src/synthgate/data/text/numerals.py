@@ -84,7 +84,7 @@ class Numerals:
 def parse_numbers(cells: pl.Series, dtype: pl.DataType, mark: str) -> pl.Series:
     """Numbers from text, rounded if `dtype` holds fewer places than a cell has."""
 
-    def carefully(distinct: pl.Series) -> pl.Series:
+    def parse_any_spelling(distinct: pl.Series) -> pl.Series:
         plain = Numerals.of(distinct).plain(mark)
         plain = plain.zip_with(plain.is_not_null(), distinct).str.replace(r"\.0*$", "")
         values = plain.cast(dtype, strict=False)
@@ -93,7 +93,7 @@ def parse_numbers(cells: pl.Series, dtype: pl.DataType, mark: str) -> pl.Series:
     quick = cells.cast(dtype, strict=False)
     if mark == ",":
         quick = quick.zip_with(~cells.str.contains(".", literal=True), quick.clear(len(quick)))
-    return completed(quick, cells, carefully)
+    return completed(quick, cells, parse_any_spelling)
 
 
 def to_floats(cells: pl.Series) -> pl.Series:
@@ -107,7 +107,7 @@ def cast_numbers(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     return values.cast(dtype, strict=False)
 
 
-def plain_text(values: pl.Series, decimals: int | None, padding: int | None) -> pl.Series:
+def format_plain(values: pl.Series, decimals: int | None, padding: int | None) -> pl.Series:
     """Numbers without an exponent where `decimals` allows, and with at least `padding` places."""
     shortest = values.cast(pl.String)
     if not values.dtype.is_float() or decimals is None:
@@ -123,7 +123,7 @@ def plain_text(values: pl.Series, decimals: int | None, padding: int | None) -> 
     return text.zip_with(is_exact, shortest)
 
 
-def styled_text(text: pl.Series, group: str, mark: str, affix: str) -> pl.Series:
+def format_styled(text: pl.Series, group: str, mark: str, affix: str) -> pl.Series:
     """Plain numbers with the given marks, and a currency or percent sign."""
     if (group, mark, affix) == ("", ".", "|"):
         return text

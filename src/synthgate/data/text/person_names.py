@@ -33,7 +33,7 @@ def is_word(cells: pl.Series) -> pl.Series:
 def is_known_name(cells: pl.Series) -> pl.Series:
     """Whether each cell is one given name or one surname."""
     lists = _lists()
-    return _folded(cells).is_in(pl.concat([lists.given, lists.surnames]).implode())
+    return _fold_case_and_accents(cells).is_in(pl.concat([lists.given, lists.surnames]).implode())
 
 
 def is_full_name(cells: pl.Series) -> pl.Series:
@@ -48,7 +48,7 @@ def is_full_name(cells: pl.Series) -> pl.Series:
 
 def mentions_name(cells: pl.Series) -> pl.Series:
     """Whether a given name stands before a surname anywhere in a cell, as in `ask ann.lee`."""
-    without_domain = _folded(cells).str.replace(r"^\w+\\", "")
+    without_domain = _fold_case_and_accents(cells).str.replace(r"^\w+\\", "")
     words = without_domain.str.extract_all(r"\p{L}{2,}")
     if not (words.list.len() > 1).any():
         return pl.repeat(False, len(cells), eager=True)
@@ -79,14 +79,16 @@ def _is_spaced_name(cells: pl.Series) -> pl.Series:
     has_given = pl.when(is_inverted).then(later).otherwise(given.list.first())
     is_name = has_both | (is_capitalised & has_given) | (has_initial & surname.list.any())
     is_titled = among(_TITLES).list.head(words.list.len() - 1).list.any()
-    frame = pl.DataFrame({"text": cells, "words": _folded(cells).str.extract_all(r"[^ ,.]+")})
+    frame = pl.DataFrame(
+        {"text": cells, "words": _fold_case_and_accents(cells).str.extract_all(r"[^ ,.]+")}
+    )
     return frame.select(is_titled | (is_name & ~among(_OF_A_PLACE).list.any())).to_series()
 
 
 def _is_unspaced_name(cells: pl.Series) -> pl.Series:
     """Chinese, Japanese and Korean names begin with a surname of one or two characters."""
     surnames = _lists().surnames.implode()
-    one, two = (_folded(cells.str.head(size)).is_in(surnames) for size in (1, 2))
+    one, two = (_fold_case_and_accents(cells.str.head(size)).is_in(surnames) for size in (1, 2))
     length = cells.str.len_chars()
     return (one & (length <= 3)) | (two & (length >= 3))
 
@@ -118,7 +120,7 @@ def _lists() -> _Lists:
             for name in listed
             if isinstance(name, str)
         }
-        return _folded(pl.Series(list(found))).unique()
+        return _fold_case_and_accents(pl.Series(list(found))).unique()
 
     common = pl.Series(English.word_list).str.to_lowercase().implode()
 
@@ -129,6 +131,6 @@ def _lists() -> _Lists:
     return _Lists(rare(names("first_")), surnames, rare(surnames))
 
 
-def _folded(words: pl.Series) -> pl.Series:
+def _fold_case_and_accents(words: pl.Series) -> pl.Series:
     """In lower case and without accents."""
     return words.str.to_lowercase().str.normalize("NFD").str.replace_all(r"[\u0300-\u036f]", "")

@@ -28,6 +28,7 @@ from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
 from synthgate.io.registry import extension_of
 from synthgate.spec.input import InputSpec
 
+# A round number, not tuned.
 _ROW_LIKE = 0.75
 """A cell's lines look like rows when they hold this share of the separators that rows would."""
 

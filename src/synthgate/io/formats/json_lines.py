@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 Keys = tuple[str, ...]
 
+# Round numbers, not tuned.
 _MANY_UNITS = 2 * FEWEST_UNITS
 _MOST_KEY_LISTS = 100_000
 # Python writes these three constants bare, though JSON has none of them.
@@ -137,7 +138,7 @@ def _units_by(votes: pl.DataFrame, labels: Sequence[Sequence[str]]) -> dict[str,
 
 
 def _records(block: Block) -> Iterator[dict[str, object]]:
-    for number, line in enumerate(_shallow(block).split("\n"), block.first_line):
+    for number, line in enumerate(_read_within_nesting_limit(block).split("\n"), block.first_line):
         if not line.strip(" \t"):
             continue
         try:
@@ -152,7 +153,7 @@ def _records(block: Block) -> Iterator[dict[str, object]]:
         yield record
 
 
-def _shallow(block: Block) -> str:
+def _read_within_nesting_limit(block: Block) -> str:
     text = block.read()
     if (deep := too_deep(pl.Series([text]).str.split("\n").explode())).any():
         raise InputError(
@@ -164,7 +165,7 @@ def _shallow(block: Block) -> str:
 
 def _load(block: Block, names: Sequence[str]) -> pl.DataFrame:
     try:
-        return json_cells(_shallow(block), names)
+        return json_cells(_read_within_nesting_limit(block), names)
     except pl.exceptions.PolarsError as error:
         for _ in _records(block):
             pass  # raises, naming the line, unless Python is the more lenient

@@ -67,7 +67,7 @@ def _open_file(path: Path) -> _File:
     """
     from synthgate.io.arrow import is_native, is_period
 
-    with _reporting(path), _arrow_file(path) as file:
+    with _explain_errors(path), _arrow_file(path) as file:
         fields, metadata = _fields(file), file.metadata
         check_names([field.name for field in fields], str(path))
         rows = partition_rows(len(fields))
@@ -178,7 +178,7 @@ def _load(
     piece: Callable[[], pl.DataFrame],
 ) -> pl.DataFrame:
     check_unchanged(path, stamp)
-    with _reporting(path):
+    with _explain_errors(path):
         frame = with_safe_names(piece())
         stored = {name: _widen(frame[name], dtype) for name, dtype in schema.items()}
     constant = {k: pl.repeat(v, len(frame), dtype=pl.String, eager=True) for k, v in keys.items()}
@@ -194,7 +194,7 @@ def _widen(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 @contextmanager
-def _reporting(path: Path) -> Iterator[None]:
+def _explain_errors(path: Path) -> Iterator[None]:
     import pyarrow as pa
 
     try:
