@@ -8,23 +8,23 @@ import pytest
 from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
 from synthgate.data.types import type_of
-from synthgate.discovery.cells.exact.cells import discover, number_cells
-from synthgate.discovery.cells.exact.sample import TrainingSample
+from synthgate.discovery.cells.exact.cells import exact_cells, number_cells
+from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.errors import InputError
 from synthgate.spec import load_spec
 
 
 def discovered(frame, units=None, **columns):
-    sample = TrainingSample(frame, np.arange(frame.height) if units is None else units)
+    sample = OpenSample(frame, np.arange(frame.height) if units is None else units)
     types = {name: type_of(dtype) for name, dtype in frame.schema.items()}
-    return discover(
+    return exact_cells(
         sample, Table.declared(types, load_spec({"columns": columns})), np.random.default_rng(0)
     )
 
 
 def round_trip(frame, units=None, **columns):
     found = discovered(frame, units, **columns)
-    return found.codec.decode(found.codec.encode(found.frame), np.random.default_rng(0))
+    return found.codec.decode(found.codec.encode(found.open.frame), np.random.default_rng(0))
 
 
 def cells_of(values, units=None):

@@ -3,6 +3,7 @@
 import math
 
 from synthgate.data.dataset import Dataset
+from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.schema import discover_schema
 from synthgate.discovery.types.exact import settled
 from synthgate.io.reading import open_table
@@ -15,6 +16,10 @@ GENERATORS = ("copula", "autoregressive", "marginal")
 
 def curator_of(table, rho=math.inf):
     return Curator(Dataset.of(settled(open_table(table))), Account("training", rho, delta=1e-9))
+
+
+def fit_generator(kind, task):
+    return kind.from_cells(discover_cells(task.curator, task.rows, task.rng), task)
 
 
 def fit(table, kind="copula", *, seed=0, unit=None, curator=None, **spec):

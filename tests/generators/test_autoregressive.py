@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from synthgate.codec.cells import LevelCells, NumberCells
-from synthgate.codec.state import State
+from synthgate.codec.stored import State, dump, load
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
@@ -19,6 +19,7 @@ from synthgate.generators.copula.generator import CopulaGenerator
 from synthgate.generators.interface import Task
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
+from tests.generators.fitted import fit, fit_generator
 
 ROWS = 5000
 WITHOUT_DP = [AutoregressiveGenerator, CopulaGenerator]
@@ -26,9 +27,9 @@ WITHOUT_DP = [AutoregressiveGenerator, CopulaGenerator]
 
 def fitted(table, kind=AutoregressiveGenerator, rho=math.inf, broken=None, **settings):
     types = {name: type_of(dtype) for name, dtype in table.schema.items() if name != UNIT}
-    curator = Curator(Dataset.of(Source.of(table, types)), Account("training", rho))
+    curator = Curator(Dataset.of(Source.of(table, types)), Account("training", rho, 1e-9))
     spec = load_spec({"generator": settings})
-    return kind.fit(Task(curator, table.height, spec, np.random.default_rng(0), broken))
+    return fit_generator(kind, Task(curator, table.height, spec, np.random.default_rng(0), broken))
 
 
 def drawn(generator, rows=20_000, **within):
@@ -146,11 +147,13 @@ def test_a_condition_that_the_columns_rule_out_together_is_refused(generator):
 
 
 def test_a_restored_generator_draws_the_same_and_a_damaged_one_is_refused(generator, rows):
-    state = generator.state()
-    assert drawn(AutoregressiveGenerator.restore(state, generator.types)).equals(rows)
-    damaged = state.arrays | {"weights": state.arrays["weights"] * np.nan}
-    with pytest.raises(ValueError, match="out of range"):
-        AutoregressiveGenerator.restore(State(state.settings, damaged), generator.types)
+    state = dump(AutoregressiveGenerator, generator)
+    assert drawn(load(AutoregressiveGenerator, state)).equals(rows)
+    name = state.fields["network"]["weights"]
+    for factor, message in [(np.nan, "finite"), (1e9, "out of range")]:
+        damaged = State(state.fields, state.arrays | {name: state.arrays[name] * factor})
+        with pytest.raises(ValueError, match=message):
+            load(AutoregressiveGenerator, damaged)
 
 
 def test_rows_of_pure_noise_are_not_memorised():
@@ -192,9 +195,9 @@ def test_the_penalty_lowers_the_share_of_broken_rows(kind):
 @pytest.mark.parametrize("kind", WITHOUT_DP)
 def test_a_private_curator_gives_it_no_rows(kind, orders):
     with pytest.raises(AssertionError, match="a private run asked for its rows"):
-        fitted(orders, kind, rho=1)
+        fitted(orders.select("region"), kind, rho=1)
 
 
 def test_another_divergence_is_refused_with_the_generator_that_has_it(orders):
     with pytest.raises(InputError, match=r"'w1'.*copula"):
-        fitted(orders, divergence="w1")
+        fit(orders, "autoregressive", generator={"divergence": "w1"})

@@ -7,7 +7,7 @@ import pytest
 from synthgate.codec.cells import LevelCells, NumberCells
 from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.codec.parts import Part
-from synthgate.codec.state import State
+from synthgate.codec.stored import State, dump, load
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.schema import Domain
@@ -122,15 +122,15 @@ def test_a_condition_on_a_timestamp_agrees_with_filtering(rng):
 
 def test_a_stored_codec_decodes_the_same_and_a_damaged_one_is_refused():
     codec = spring_codec()
-    state = codec.state()
+    state = dump(Codec, codec)
     frames = [
-        uniform_draw(each, 50, np.random.default_rng(1))
-        for each in (codec, Codec.restore(state, codec.types))
+        uniform_draw(each, 50, np.random.default_rng(1)) for each in (codec, load(Codec, state))
     ]
     assert frames[0].equals(frames[1])
-    damaged = State(state.settings, state.arrays | {"codec.1.cell": np.arange(7) * 10**9})
+    _, cells = state.fields["cells"][1]
+    damaged = State(state.fields, state.arrays | {cells["cell"]: np.arange(7) * 10**9})
     with pytest.raises(ValueError, match="in order"):
-        Codec.restore(damaged, codec.types)
+        load(Codec, damaged)
 
 
 @pytest.mark.parametrize(

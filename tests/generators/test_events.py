@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.stats import ks_2samp
 
-from synthgate.codec.state import State
+from synthgate.codec.stored import State, dump, load
 from synthgate.data.dataset import Dataset
 from synthgate.data.event_time import (
     DAY_US,
@@ -17,6 +17,7 @@ from synthgate.data.event_time import (
     EventAxis,
     check_event_column,
 )
+from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
@@ -29,6 +30,7 @@ from synthgate.generators.registry import generator_class
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
+from tests.generators.fitted import fit_generator
 
 START = 1_925_000_000 // 86_400 * 86_400
 SPEC = load_spec({"time": {"column": "at"}})
@@ -53,18 +55,19 @@ def shoppers(count, days=60, zone=None):
 
 def task_of(frame, rho=math.inf):
     types = {name: type_of(dtype) for name, dtype in frame.schema.items()}
-    curator = Curator(Dataset.of(Source.of(frame, types)), Account("training", rho))
+    dataset = Dataset.of(Source.of(frame, types), Table.declared(types, SPEC))
+    curator = Curator(dataset, Account("training", rho))
     return Task(curator, frame.height, SPEC, np.random.default_rng(0))
 
 
 def fitted(frame, rho=math.inf, kept=1.0, kind="copula"):
     """The rows are modelled exactly, so that only the arrival process's own noise is on trial."""
     frame = frame.filter(np.random.default_rng(1).random(frame.height) < kept)
-    generator = generator_class(kind).fit(task_of(frame))
+    generator = fit_generator(generator_class(kind), task_of(frame))
     task = task_of(frame, rho * SHARES.events)
     arrivals = ArrivalProcess.fit(task, generator, kept)
-    saved = json.loads(json.dumps(arrivals.state().settings))
-    return ArrivalProcess.restore(State(saved), task.types), generator
+    saved = json.loads(json.dumps(dump(ArrivalProcess, arrivals).fields))
+    return load(ArrivalProcess, State(saved, {})), generator
 
 
 def drawn(model, rows, fill=None, batches=1):

@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.codec.stored import dump
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
-from synthgate.model.model import load_model
+from synthgate.model.model import Model, load_model
 from tests.generators.fitted import GENERATORS, fit
 
 ROWS = 4000
@@ -95,9 +96,9 @@ def test_no_tie_is_invented(model, rows):
 
 
 def test_what_one_person_alone_has_is_in_neither_the_rows_nor_the_parameters(model, rows):
-    assert "falconer" not in str(model.state().settings)
-    assert "7654321" not in str(model.state().settings)
-    assert not any((array == 7_654_321).any() for array in model.state().arrays.values())
+    assert "falconer" not in str(dump(Model, model).fields)
+    assert "7654321" not in str(dump(Model, model).fields)
+    assert not any((array == 7_654_321).any() for array in dump(Model, model).arrays.values())
     assert rows["salary"].max() < 1_000_000
     assert rows["born"].is_between(date(1800, 1, 1), date(2200, 1, 1)).all()
 

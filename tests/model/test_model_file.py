@@ -3,6 +3,7 @@ import io
 import json
 import math
 import random
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from synthgate.codec.state import State
+from synthgate.codec.stored import State
+from synthgate.column_names import given_name
 from synthgate.errors import InputError
 from synthgate.model import file as model_file
 from synthgate.model.model import Provenance, load_model
@@ -140,10 +142,10 @@ def places(value, trail=()):
 
 
 def test_forged_content_is_refused_or_gives_a_model_that_samples(path):
-    rng, state, refused = random.Random(0), model_file.read_state(path), 0
+    rng, state, refused = random.Random(0), model_file.read_state(path)[0], 0
     junk = [None, -1, 10**30, 0.5, math.nan, "", "a", "user", "Int8", [], [[]], {}, True]
     for trial in range(150):
-        settings, arrays = copy.deepcopy(state.settings), dict(state.arrays)
+        settings, arrays = copy.deepcopy(state.fields), dict(state.arrays)
         if trial % 5:
             *trail, last = rng.choice(list(places(settings)))
             holder = settings
@@ -162,9 +164,44 @@ def test_forged_content_is_refused_or_gives_a_model_that_samples(path):
     assert refused > 75
 
 
-def test_a_model_of_version_1_keeps_its_columns_and_so_its_hash():
-    stored = Path(__file__).parents[1] / "formats" / "1" / "copula.model"
-    with zipfile.ZipFile(stored) as archive:
-        document = json.loads(archive.read("model.json"))
-    assert document["version"] == 1
-    assert load_model(stored).state().settings["columns"] == document["model"]["columns"]
+def version_1(name):
+    return Path(__file__).parents[1] / "formats" / "1" / f"{name}.model"
+
+
+@pytest.mark.parametrize(
+    ("name", "theta_ref"),
+    [
+        ("marginal", "2e21ff00d21b176c"),
+        ("autoregressive", "9e03070cb3282a67"),
+        ("copula", "0f45a564ffadf06d"),
+        ("events", "3a41740c23e0dd20"),
+    ],
+)
+def test_a_model_of_version_1_keeps_its_hash_and_rows_when_saved_again(name, theta_ref, tmp_path):
+    assert model_file.read_state(version_1(name))[1] == 1
+    old = load_model(version_1(name))
+    old.save(tmp_path / "model")
+    new = load_model(tmp_path / "model")
+    assert old.theta_ref == new.theta_ref
+    assert old.theta_ref.startswith(f"sha256:{theta_ref}")
+    assert old.sample(50, seed=0).equals(new.sample(50, seed=0))
+    assert old.replicates(1, np.random.default_rng(0))[0].theta_ref != old.theta_ref
+
+
+@pytest.mark.parametrize("name", ["marginal", "autoregressive", "copula", "events"])
+def test_a_model_of_version_1_may_have_names_that_polars_takes_for_patterns(name, tmp_path):
+    names, path = {"pay": "*", "joined": "^.*$", "email": "^e$"}, tmp_path / "model"
+    state, _ = model_file.read_state(version_1(name))
+    text = json.dumps(state.fields).replace("pay > 0", r"\"*\" > 0")
+    for old, new in names.items():
+        text = re.sub(f'(?<!"kind": )"{old}"', f'"{new}"', text)
+    model_file.write_state(
+        State(json.loads(text), state.arrays), path, force=True, confidential=False
+    )
+    rewrite(path, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 1}))
+    expected, model = load_model(version_1(name)).sample(50, seed=0), load_model(path)
+    model.save(path, force=True)
+    assert given_name(saved := str(model_file.read_state(path)[0].fields)) == saved
+    for rows in (model.sample(50, seed=0), load_model(path).sample(50, seed=0)):
+        assert rows.columns == [names.get(column, column) for column in expected.columns]
+        assert rows.rows() == expected.rows()

@@ -6,13 +6,15 @@ within that cell. Null, where allowed, is one more cell at the end.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import Field
 
 from synthgate.codec.numerics import draw_members
+from synthgate.codec.stored import Array
 from synthgate.data.binning import POOLED
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region
@@ -35,13 +37,6 @@ def exact_numbers(values: pl.Series) -> tuple[Numbers, NDArray[np.bool_]]:
     return np.where(null, 0.0, numbers) if null.any() else numbers, null
 
 
-def typed(numbers: Numbers, null: NDArray[np.bool_], column_type: ColumnType) -> pl.Series:
-    """The inverse of `exact_numbers`."""
-    if numbers.dtype.kind == "f" or column_type.kind != "integer":
-        return column_type.from_numbers(np.where(null, np.nan, numbers))
-    return pl.Series(numbers).scatter(np.flatnonzero(null), None).cast(column_type.dtype)
-
-
 def is_exact_as_floats(values: pl.Series, column_type: ColumnType) -> bool:
     """Whether values come back from the number line with every digit."""
     return column_type.from_numbers(to_numbers(values)).equals(values)
@@ -59,9 +54,9 @@ def stepped(numbers: Numbers, steps: Numbers, step: float) -> Numbers:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Members:
-    cell: NDArray[Any]
+    cell: Array[NDArray[Any]]
     """Each member's cell: it starts at 0 and rises by 0 or 1."""
-    mass: Floats
+    mass: Array[Floats]
     """Each member's weight. Only ratios within a cell matter."""
     nullable: bool
 
@@ -104,11 +99,12 @@ class LevelCells(_Members):
     """Levels as text. Others count as POOLED if it is a level, else as null, else as the first."""
 
     levels: tuple[str, ...]
+    kind: Literal["levels"] = "levels"
 
     def __post_init__(self) -> None:
         self._check(len(self.levels))
-        if len({level for level in self.levels if isinstance(level, str)}) < len(self.levels):
-            raise ValueError("levels must be distinct texts")
+        if len(set(self.levels)) < len(self.levels):
+            raise ValueError("levels must be distinct")
 
     @classmethod
     def of(cls, levels: tuple[str, ...], nullable: bool) -> Self:
@@ -150,9 +146,10 @@ class NumberCells(_Members):
     takes only the nearer half of a wide gap. Null, where not allowed, counts in the first cell.
     """
 
-    lows: Numbers
-    highs: Numbers
+    lows: Array[Numbers]
+    highs: Array[Numbers]
     step: float
+    kind: Literal["numbers"] = "numbers"
 
     def __post_init__(self) -> None:
         self._check(self.lows.size)
@@ -205,9 +202,7 @@ class NumberCells(_Members):
         return pieces.astype(np.min_scalar_type(self.lows.size))
 
     def encode(self, values: pl.Series) -> Codes:
-        return self.encode_numbers(*exact_numbers(values))
-
-    def encode_numbers(self, numbers: Numbers, null: NDArray[np.bool_]) -> Codes:
+        numbers, null = exact_numbers(values)
         if not self.filled:
             return np.zeros(numbers.size, np.int32)
         codes: Codes = self.cell.astype(np.int32)[self.pieces(numbers)]
@@ -215,7 +210,10 @@ class NumberCells(_Members):
         return codes
 
     def decode(self, codes: Codes, column_type: ColumnType, rng: np.random.Generator) -> pl.Series:
-        return typed(self.draw_numbers(codes, rng), codes >= self.filled, column_type)
+        numbers, null = self.draw_numbers(codes, rng), codes >= self.filled
+        if numbers.dtype.kind == "f" or column_type.kind != "integer":
+            return column_type.from_numbers(np.where(null, np.nan, numbers))
+        return pl.Series(numbers).scatter(np.flatnonzero(null), None).cast(column_type.dtype)
 
     def draw_numbers(self, codes: Codes, rng: np.random.Generator) -> Numbers:
         """A number in each of the cells; an arbitrary one for null."""
@@ -275,7 +273,7 @@ class NumberCells(_Members):
         return pieces[kept], next(ends), next(ends), ((last - first + 1) / widths)[kept]
 
 
-Cells = LevelCells | NumberCells
+Cells = Annotated[LevelCells | NumberCells, Field(discriminator="kind")]
 
 
 def _disjoint(intervals: tuple[tuple[float, float], ...]) -> list[tuple[float, float]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from synthgate.data.types import Floats
 
 Scope = tuple[int, ...]
-"""The variables of a table, by number."""
+"""Variables by number, in rising order. A table over a scope has its axes in that order."""
 
 
 def cells_of(scope: Iterable[int], sizes: Sequence[int]) -> int:

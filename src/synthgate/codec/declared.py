@@ -19,8 +19,7 @@ from synthgate.spec.columns import Value
 def declared_levels(name: str, column_type: ColumnType, domain: Domain) -> pl.Series | None:
     if domain.levels is None:
         return None
-    levels = declared_values(name, column_type, domain.levels, "levels")
-    return levels.unique(maintain_order=True).alias(name)
+    return declared_values(name, column_type, domain.levels, "levels").unique(maintain_order=True)
 
 
 def declared_bounds(name: str, column_type: ColumnType, domain: Domain) -> pl.Series | None:
@@ -28,10 +27,12 @@ def declared_bounds(name: str, column_type: ColumnType, domain: Domain) -> pl.Se
     if domain.bounds is None or not column_type.is_ordered:
         return None
     low, high = domain.bounds
-    if column_type.dtype.is_numeric() and isinstance(low, int | float):
-        low, high = (
-            _inwards(low, high, column_type) if isinstance(high, int | float) else (low, high)
-        )
+    if (
+        column_type.dtype.is_numeric()
+        and isinstance(low, int | float)
+        and isinstance(high, int | float)
+    ):
+        low, high = _inwards(low, high, column_type)
     ends = declared_values(name, column_type, (low, high), "bounds")
     if ends.item(0) > ends.item(1):
         raise InputError(f"No value of {name!r} lies within its bounds; widen or reorder them.")

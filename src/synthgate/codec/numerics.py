@@ -1,6 +1,5 @@
 """Numerical steps that the generators share."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,38 +42,9 @@ def accepted(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.bool
     return np.asarray(rng.random(weights.size) * weights.max(initial=0) < weights)
 
 
-class Adam:
-    """Adam (Kingma and Ba 2015), which updates the given arrays in place."""
-
-    def __init__(
-        self, parameters: Sequence[NDArray[Any]], betas: tuple[float, float] = (0.9, 0.999)
-    ) -> None:
-        self._parameters = parameters
-        self._betas = betas
-        self._means = [np.zeros_like(parameter) for parameter in parameters]
-        self._squares = [np.zeros_like(parameter) for parameter in parameters]
-        self._steps = 0
-
-    def step(self, gradients: Sequence[NDArray[Any]], rate: float, epsilon: float = 1e-8) -> None:
-        """Move against `gradients`, which are overwritten."""
-        self._steps += 1
-        first, second = self._betas
-        # The sums are kept without their factors 1 - β, which go into these two constants.
-        root = ((1 - second) / (1 - second**self._steps)) ** 0.5
-        scale = rate * (1 - first) / (1 - first**self._steps) / root
-        for parameter, gradient, mean, square in zip(
-            self._parameters, gradients, self._means, self._squares, strict=True
-        ):
-            mean *= first
-            mean += gradient
-            gradient *= gradient
-            square *= second
-            square += gradient
-            np.sqrt(square, out=gradient)
-            gradient += epsilon / root
-            np.divide(mean, gradient, out=gradient)
-            gradient *= scale
-            parameter -= gradient
+def bootstrap(mass: NDArray[Any], rows: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """The masses that another sample of so many rows might have given: a Bayesian bootstrap."""
+    return rng.gamma(mass * (rows / (mass.sum() or 1))) + np.finfo(float).tiny * (mass > 0)
 
 
 def ratio(numerator: NDArray[np.float64], denominator: NDArray[np.float64]) -> NDArray[np.float64]:

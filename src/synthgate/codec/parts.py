@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import NumberCells
+from synthgate.column_names import ColumnName
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region
 
@@ -32,7 +33,7 @@ class Sentinel(NamedTuple):
 class Part:
     """One variable of a column. A day, weekday (Monday is 0) or clock is in the column's zone."""
 
-    column: str
+    column: ColumnName
     role: Role = "value"
     sentinels: tuple[Sentinel, ...] = field(default=(), compare=False)
     """Their day says all there is to say of them, so their weekday and clock are null."""

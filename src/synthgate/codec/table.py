@@ -1,24 +1,24 @@
-"""A whole table as cells: encoding, decoding under a condition, and the stored form."""
+"""A whole table as cells: encoding, and decoding under a condition."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, get_args
+from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
+from synthgate.codec.cells import Cells, Codes, NumberCells
+from synthgate.codec.numerics import bootstrap
 from synthgate.codec.parts import (
     Part,
-    Role,
     Sentinel,
     enclosing,
     joined,
     on_weekdays,
     sentinel_ticks,
 )
-from synthgate.codec.state import State
+from synthgate.codec.stored import Pairs
+from synthgate.column_names import ColumnName
 from synthgate.data.types import ColumnType, Floats
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region, Regions, contains
@@ -31,10 +31,21 @@ _MAX_FRUITLESS_ROWS = 2_000_000
 class Codec:
     """Cells for each part. Codes have one row a part, in this order, and one column a table row."""
 
-    types: Mapping[str, ColumnType]
-    cells: Mapping[Part, Cells]
-    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    types: Mapping[ColumnName, ColumnType]
+    cells: Pairs[Part, Cells]
+    bounds: Mapping[ColumnName, tuple[float, float]] = field(default_factory=dict)
     """Limits, on the number line, for timestamps that are put together from parts."""
+
+    def __post_init__(self) -> None:
+        for part, cells in self.cells.items():
+            column_type = self.types[part.column]
+            is_dated = column_type.kind in ("date", "datetime")
+            if part.role != "value" and not (is_dated and Part(part.column, "day") in self.cells):
+                raise ValueError(f"{part} is not a part of a date")
+            if isinstance(cells, NumberCells) != column_type.is_ordered:
+                raise ValueError(f"{part} has cells of the wrong kind")
+            if not all(0 < s.rows < np.inf and abs(s.ticks) < 2**63 for s in part.sentinels):
+                raise ValueError("a sentinel needs rows, and a value that can be stored")
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -57,8 +68,9 @@ class Codec:
     def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         return self.given(None).decode(codes, rng)
 
-    def with_masses(self, change: Callable[[Floats], Floats]) -> Self:
-        cells = {part: replace(old, mass=change(old.mass)) for part, old in self.cells.items()}
+    def bootstrap(self, rows: float, rng: np.random.Generator) -> Self:
+        """The codec with masses that another sample of so many rows might have given."""
+        cells = {p: replace(c, mass=bootstrap(c.mass, rows, rng)) for p, c in self.cells.items()}
         return replace(self, cells=cells)
 
     def given(self, within: Regions | None) -> "Condition":
@@ -83,50 +95,6 @@ class Codec:
                     weights[index][-1] = narrowed[part].mass.sum() / cells.mass.sum()
         return Condition(self, within or {}, weights, narrowed)
 
-    def state(self) -> State:
-        parts = []
-        arrays: dict[str, NDArray[Any]] = {}
-        for index, (part, cells) in enumerate(self.cells.items()):
-            entry: dict[str, Any] = {"column": part.column, "role": part.role}
-            if part.sentinels:
-                entry["sentinels"] = [list(each) for each in part.sentinels]
-            stored = {"cell": cells.cell, "mass": cells.mass}
-            if isinstance(cells, LevelCells):
-                entry["levels"] = list(cells.levels)
-            else:
-                entry["step"] = float(cells.step)
-                stored |= {"lows": cells.lows, "highs": cells.highs}
-            parts.append(entry | {"nullable": bool(cells.nullable)})
-            arrays |= {f"codec.{index}.{key}": array for key, array in stored.items()}
-        bounds = {name: list(ends) for name, ends in self.bounds.items()}
-        return State({"codec": {"parts": parts, "bounds": bounds}}, arrays)
-
-    @classmethod
-    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> Self:
-        """The codec in a generator's state. Raises ValueError or KeyError if it is damaged."""
-        found: dict[Part, Cells] = {}
-        for index, entry in enumerate(state.settings["codec"]["parts"]):
-            listed = entry.get("sentinels", ())
-            sentinels = tuple(Sentinel(float(d), int(t), float(n)) for d, t, n in listed)
-            if not all(0 < each.rows < np.inf and abs(each.ticks) < 2**63 for each in sentinels):
-                raise ValueError("a sentinel needs rows, and a value that can be stored")
-            part, prefix = Part(entry["column"], entry["role"], sentinels), f"codec.{index}."
-            column_type = types[part.column]
-            fits = part.role == "value" or column_type.kind in ("date", "datetime")
-            if not fits or part.role not in get_args(Role) or part in found:
-                raise ValueError(f"{part} is not a part of its column")
-            shared = {key: state.arrays[prefix + key] for key in ("cell", "mass")}
-            if column_type.is_ordered:
-                shared |= {key: state.arrays[prefix + key] for key in ("lows", "highs")}
-                found[part] = NumberCells(**shared, step=entry["step"], nullable=entry["nullable"])
-            else:
-                levels = tuple(entry["levels"])
-                found[part] = LevelCells(**shared, levels=levels, nullable=entry["nullable"])
-        if any(part.role != "value" and Part(part.column, "day") not in found for part in found):
-            raise ValueError("a weekday or a clock has no day")
-        stored = state.settings["codec"]["bounds"]
-        return cls(types, found, {name: (float(a), float(b)) for name, (a, b) in stored.items()})
-
 
 @dataclass(frozen=True)
 class Condition:
@@ -147,6 +115,10 @@ class Condition:
         frame = self.rows(codes, rng)
         return frame.filter(contains(self.within, frame)) if self.within else frame
 
+    def share_met(self, codes: Codes, rng: np.random.Generator) -> float:
+        """The share of the codes that `decode` keeps."""
+        return self.decode(codes, rng).height / int(codes.shape[1])
+
     def rows(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         by_part = dict(zip(self.narrowed, codes, strict=True))
         return pl.DataFrame({name: self._column(name, by_part, rng) for name in self.codec.columns})
@@ -155,8 +127,6 @@ class Condition:
         self, rows: int, rng: np.random.Generator, draw_codes: Callable[[int], Codes]
     ) -> pl.DataFrame:
         """Exactly `rows` rows, from a function that draws up to so many codes under `weights`."""
-        if not self.narrowed:
-            return pl.DataFrame(height=rows)
         if any(not weights.any() for weights in self.weights.values()):
             raise impossible(self.within)
         return gathered(rows, self.within, lambda count: self.decode(draw_codes(count), rng))

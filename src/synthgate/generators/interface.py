@@ -1,19 +1,25 @@
 """What every generator offers, whatever model is behind it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.state import State
+from synthgate.codec.table import Codec
+from synthgate.column_names import ColumnName
 from synthgate.data.schema import Table
-from synthgate.data.types import ColumnType, Types
+from synthgate.data.types import Types
+from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
+
+Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
+"""Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,7 @@ class Task:
     """How many training rows there are: a noisy count in a private run."""
     spec: Spec
     rng: np.random.Generator
-    broken: Callable[[pl.DataFrame], NDArray[np.bool_]] | None = None
-    """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
+    broken: Broken | None = None
 
     @property
     def table(self) -> Table:
@@ -48,27 +53,35 @@ class Objective:
     R: float
 
 
-class Generator(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Generator(ABC):
+    """A distribution over a codec's cells. The model file holds a subclass's fields."""
+
     name: ClassVar[str]
 
-    @classmethod
-    def fit(cls, task: Task) -> Self: ...
+    codec: Codec
+    objective: Objective
+    pooled: Mapping[ColumnName, float] = field(default_factory=dict)
+    """For each column with levels too rare to publish, the share of rows that they hold."""
+    hidden: Mapping[ColumnName, float] = field(default_factory=dict)
+    """For each column, the largest share of rows whose values the noise may have hidden."""
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns it learnt: all of its task's."""
+        return self.codec.columns
 
-    @property
-    def pooled(self) -> Mapping[str, float]:
-        """For each column with levels too rare to publish, the share of rows that they hold."""
+    @classmethod
+    def fit(cls, task: Task) -> Self:
+        from synthgate.discovery.cells.discover import discover_cells
 
-    @property
-    def hidden(self) -> Mapping[str, float]:
-        """For each column, the largest share of rows whose values the noise may have hidden."""
+        return cls.from_cells(discover_cells(task.curator, task.rows, task.rng), task)
 
-    @property
-    def objective(self) -> Objective: ...
+    @classmethod
+    @abstractmethod
+    def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
+        """Fit the ties between the discovered cells."""
 
+    @abstractmethod
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None
     ) -> pl.DataFrame:
@@ -77,16 +90,13 @@ class Generator(Protocol):
         Raises InputError if the model gives that condition no probability.
         """
 
+    @abstractmethod
     def probability(self, within: Regions, rng: np.random.Generator) -> float:
         """The model's chance that every column in `within` is in its region."""
 
+    @abstractmethod
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         """Other parameters that the same data support: their spread is the model's uncertainty.
 
         It covers both the sampling of the real rows and the privacy noise, and reads no real row.
         """
-
-    def state(self) -> State: ...
-
-    @classmethod
-    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> Self: ...

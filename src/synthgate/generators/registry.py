@@ -1,32 +1,38 @@
 """The generators by name, each imported only when it is used."""
 
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
+from pydantic import SerializationInfo, ValidationInfo
 
-from synthgate.codec.state import State
-from synthgate.data.types import ColumnType
+from synthgate.codec.stored import adapter, stored_as
+from synthgate.codec.table import Codec
+from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.generators.interface import Generator, Objective, Task
 
+_GENERATORS = {
+    "marginal": "marginal.generator:MarginalGenerator",
+    "autoregressive": "autoregressive.generator:AutoregressiveGenerator",
+    "copula": "copula.generator:CopulaGenerator",
+}
 
-class Blank:
+
+@dataclass(frozen=True, kw_only=True)
+class Blank(Generator):
     """The generator of a table that has no column to learn."""
 
     name: ClassVar[str] = "none"
-    columns: tuple[str, ...] = ()
-    hidden: ClassVar[Mapping[str, float]] = {}
-    objective = Objective("kl", 0.0, 0.0, 0.0)
+
+    codec: Codec = field(default_factory=lambda: Codec({}, {}))
+    objective: Objective = field(default_factory=lambda: Objective("kl", 0.0, 0.0, 0.0))
 
     @classmethod
-    def fit(cls, task: Task) -> Self:
+    def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
         return cls()
-
-    @property
-    def pooled(self) -> Mapping[str, float]:
-        return {}
 
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None
@@ -39,25 +45,19 @@ class Blank:
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         return [self] * count
 
-    def state(self) -> State:
-        return State({})
-
-    @classmethod
-    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> Self:
-        return cls()
-
 
 def generator_class(name: str) -> type[Generator]:
-    if name == "marginal":
-        from synthgate.generators.marginal.generator import MarginalGenerator
+    return Blank if name == Blank.name else resolve_name(f"{__package__}.{_GENERATORS[name]}")
 
-        return MarginalGenerator
-    if name == "autoregressive":
-        from synthgate.generators.autoregressive.generator import AutoregressiveGenerator
 
-        return AutoregressiveGenerator
-    if name == "copula":
-        from synthgate.generators.copula.generator import CopulaGenerator
+def _dump(generator: Generator, info: SerializationInfo[Any]) -> dict[str, Any]:
+    fields = adapter(type(generator)).dump_python(generator, mode="json", context=info.context)
+    return {"name": generator.name, **fields}
 
-        return CopulaGenerator
-    return {Blank.name: Blank}[name]
+
+def _load(fields: dict[str, Any], info: ValidationInfo[Any]) -> Any:
+    return adapter(generator_class(fields["name"])).validate_python(fields, context=info.context)
+
+
+NamedGenerator = Annotated[Generator, stored_as(dict[str, Any], _dump, _load)]
+"""Any of the generators, stored with its name."""

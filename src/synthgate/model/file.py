@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.state import State
+from synthgate.codec.stored import State
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, written_whole
@@ -29,7 +29,7 @@ _MAX_DOCUMENT_BYTES = MAX_MODEL_BYTES // 8
 
 def digest(state: State) -> str:
     """A hash of parameters that a round trip through the file does not change."""
-    hashed = hashlib.sha256(_as_bytes(json.loads(_as_bytes(state.settings))))
+    hashed = hashlib.sha256(_as_bytes(state.fields))
     for name, array in sorted(state.arrays.items()):
         hashed.update(_as_bytes([name, array.dtype.str, array.shape]) + array.tobytes())
     return f"sha256:{hashed.hexdigest()}"
@@ -37,7 +37,7 @@ def digest(state: State) -> str:
 
 def write_state(state: State, path: PathLike, *, force: bool, confidential: bool) -> None:
     document = {"format": FORMAT, "version": VERSION, "digest": digest(state)}
-    members = {_DOCUMENT: _as_bytes(document | {"model": state.settings})}
+    members = {_DOCUMENT: _as_bytes(document | {"model": state.fields})}
     for name, array in state.arrays.items():
         content = io.BytesIO()
         np.save(content, array, allow_pickle=False)
@@ -50,7 +50,8 @@ def write_state(state: State, path: PathLike, *, force: bool, confidential: bool
             archive.writestr(zipfile.ZipInfo(name), member, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def read_state(path: PathLike) -> State:
+def read_state(path: PathLike) -> tuple[State, int]:
+    """What the file holds, and the version of its format."""
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
@@ -73,7 +74,7 @@ def read_state(path: PathLike) -> State:
         state = State(document["model"], arrays)
         if digest(state) != document["digest"]:
             raise ValueError("changed since it was written")
-        return state
+        return state, document["version"]
 
 
 class _RefusedError(InputError):
@@ -122,4 +123,4 @@ def _array(content: bytes) -> NDArray[Any]:
 
 
 def _as_bytes(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), default=lambda v: v.tolist()).encode()
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -4,30 +4,29 @@ import math
 import re
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import TypeAdapter
 
-from synthgate.codec.state import State
-from synthgate.column_names import with_given_names, with_safe_names
+from synthgate.codec.stored import dump, load
+from synthgate.column_names import ColumnName, with_given_names
 from synthgate.data.codes import companions, folded
 from synthgate.data.origin import Origin
 from synthgate.data.prefixes import roll_up
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.io.cluster import cluster_runner, write_partitions
-from synthgate.io.writing import give_back
+from synthgate.io.returning import give_back
 from synthgate.model import file as model_file
-from synthgate.model import partitions
+from synthgate.model import partitions, version_1
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.rules.ruleset import Rules
 from synthgate.sampling.conditions import Shares
-from synthgate.sampling.recipe import Recipe, restored_fields
+from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import Drawn
 from synthgate.sampling.sampler import Sampler, event_sampler, remembered_keys
 from synthgate.storage import PathLike
@@ -50,28 +49,18 @@ class Provenance:
     """The id of the ledger's spend that paid for it."""
 
 
-@dataclass(frozen=True)
-class _Facts:
-    """The fields that a model has beyond its recipe, in the types that its file must hold."""
-
-    origin: Origin
-    rows: int
-    seed: int
-    not_modelled: dict[str, str]
-    prefixes: dict[str, int]
-    provenance: Provenance
-
-
 @dataclass(frozen=True, repr=False)
 class Model(Recipe):
     origin: Origin
     rows: int
     """How many rows it was fitted on: a noisy count in a private run."""
     seed: int
-    not_modelled: Mapping[str, str]
+    not_modelled: Mapping[ColumnName, str]
     """The columns that get placeholders, each with the reason."""
-    prefixes: Mapping[str, int]
+    prefixes: Mapping[ColumnName, int]
     provenance: Provenance = Provenance()
+    version_1_ref: str | None = None
+    """The hash that its parameters had in a file of version 1, which releases have cited."""
 
     def __repr__(self) -> str:
         columns = len(self.types) - len(companions(self.types))
@@ -88,7 +77,7 @@ class Model(Recipe):
     @cached_property
     def theta_ref(self) -> str:
         """A hash of the parameters and rules."""
-        return model_file.digest(self.state())
+        return self.version_1_ref or model_file.digest(dump(Recipe, self))
 
     def prepare(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Real rows as the model saw them, with codes rolled up."""
@@ -109,7 +98,7 @@ class Model(Recipe):
         batches = self.batches(
             self.rows if rows is None else rows, seed, where=where, shares=shares
         )
-        return give_back(with_safe_names(pl.concat(batches)), self.types, self.origin)
+        return give_back(pl.concat(batches), self.types, self.origin)
 
     def batches(
         self,
@@ -188,33 +177,20 @@ class Model(Recipe):
 
     def replicates(self, count: int, rng: np.random.Generator) -> list["Model"]:
         """Other models that the same data support: their spread is this one's uncertainty."""
-        return [replace(self, generator=other) for other in self.generator.replicates(count, rng)]
+        others = self.generator.replicates(count, rng)
+        return [replace(self, generator=other, version_1_ref=None) for other in others]
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write the model file, over an existing one only with `force`."""
-        state = self.state()
-        facts = _Facts(
-            self.origin,
-            self.rows,
-            self.seed,
-            dict(self.not_modelled),
-            dict(self.prefixes),
-            self.provenance,
-        )
-        model_file.write_state(
-            State(state.settings | asdict(facts), state.arrays),
-            path,
-            force=force,
-            confidential=math.isinf(self.provenance.epsilon),
-        )
+        confidential = math.isinf(self.provenance.epsilon)
+        model_file.write_state(dump(Model, self), path, force=force, confidential=confidential)
 
 
 def load_model(path: PathLike) -> Model:
     """The model that `fit` or `Model.save` wrote to a file."""
-    state = model_file.read_state(path)
+    state, version = model_file.read_state(path)
     with model_file.refusing_damage(path):
-        facts = TypeAdapter(_Facts).validate_python(state.settings)
-        model = Model(**restored_fields(state), **vars(facts))
+        model = load(Model, version_1.upgrade(state) if version == 1 else state)
         _try_out(model)
     return model
 

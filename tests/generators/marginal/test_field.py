@@ -7,7 +7,7 @@ import pytest
 
 from synthgate.codec.contingency import count
 from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
-from synthgate.generators.marginal.field import Field
+from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.marginals import fit_to
 
 VARIABLES = 7
@@ -20,7 +20,7 @@ def random_field(seed):
         tuple(sorted(rng.choice(VARIABLES, rng.integers(1, 4), replace=False).tolist()))
         for _ in range(rng.integers(2, 10))
     ]
-    return Field(sizes, {s: rng.gamma(1, size=[sizes[v] for v in s]) for s in scopes})
+    return MarkovField(sizes, {s: rng.gamma(1, size=[sizes[v] for v in s]) for s in scopes})
 
 
 def joint(field):
@@ -54,7 +54,9 @@ def test_draws_follow_the_joint_table_even_across_cliques(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_fitting_recovers_a_field_from_its_marginals(seed):
     truth = random_field(seed)
-    field = Field(truth.sizes, {scope: np.ones(f.shape) for scope, f in truth.factors.items()})
+    field = MarkovField(
+        truth.sizes, {scope: np.ones(f.shape) for scope, f in truth.factors.items()}
+    )
     for _ in range(150):
         field = fit_to(field, {scope: truth.marginal(scope) for scope in truth.factors})
     fitted = joint(field)

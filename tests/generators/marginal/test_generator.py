@@ -8,19 +8,21 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.codec.state import State
+from synthgate.codec.stored import State, dump, load
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
-from synthgate.discovery.cells.noisy import sample
-from synthgate.discovery.cells.noisy.budget import rows_per_level, shortfall
+from synthgate.discovery.cells.noisy.budget import missing_declarations, rows_to_discover_level
 from synthgate.errors import InputError
 from synthgate.generators.interface import Task
 from synthgate.generators.marginal.generator import MarginalGenerator
+from synthgate.privacy import curator as curators
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
+from tests.generators import fitted as whole_model
+from tests.generators.fitted import fit_generator
 
 RHO, DELTA = 0.11, 5e-10
 """About what ε = 3 leaves for the generator."""
@@ -40,7 +42,7 @@ def task_of(table, rho=RHO, **spec):
 
 
 def fit(table, rho=RHO, **spec):
-    return MarginalGenerator.fit(task_of(table, rho, **spec))
+    return fit_generator(MarginalGenerator, task_of(table, rho, **spec))
 
 
 def drawn(generator, rows=20_000):
@@ -120,7 +122,7 @@ def test_times_keep_their_size_and_resolution(rng, dtype, resolution):
     types = {"t": replace(type_of(table["t"].dtype), resolution=resolution)}
     task = task_of(table, rho=5)
     curator = task.curator.mapped(Table.declared(types, task.spec))
-    output = drawn(MarginalGenerator.fit(replace(task, curator=curator)))
+    output = drawn(fit_generator(MarginalGenerator, replace(task, curator=curator)))
     ours = output["t"].drop_nulls().to_physical().to_numpy()
     assert not (ours % stride).any()
     assert np.median(ours) == pytest.approx(np.median(ticks), rel=0.1)
@@ -145,7 +147,8 @@ def test_rare_levels_are_pooled(rng):
 
 
 def test_levels_are_discovered_from_about_the_rows_promised():
-    needed = rows_per_level(types_of(pl.DataFrame({"s": [""]})), load_spec({}), RHO, DELTA, 1)
+    curator = task_of(pl.DataFrame({"s": [""]})).curator
+    needed = rows_to_discover_level(curator.table, curator.account, 1)
     sizes = {"common": 5000, "above": 2 * needed, "below": needed // 5}
     values = [level for level, size in sizes.items() for _ in range(size)]
     table = pl.DataFrame({"s": values + [str(number) for number in range(1000)]})
@@ -165,14 +168,14 @@ def test_declarations_hold_under_heavy_noise(rng):
     assert output["x"].is_between(2, 5).all(ignore_nulls=False)
 
 
-@pytest.mark.parametrize("known", [True, False])
-def test_too_few_rows_are_foreseen_until_bounds_are_declared(known):
-    types = dict.fromkeys(["height", "mass"], type_of(pl.Float64()) if known else None)
-    assert "'height', 'mass'" in shortfall(types, 48, load_spec({}), 0.05, DELTA, 1)
-    assert shortfall(types, 4800, load_spec({}), 0.05, DELTA, 1) is None
-    assert shortfall(types, 4800, load_spec({}), 0.05, DELTA, 100)
+def test_too_few_rows_are_foreseen_until_bounds_are_declared():
+    types = dict.fromkeys(["height", "mass"], type_of(pl.Float64()))
+    table, account = Table.declared(types, load_spec({})), Account("training", 0.05, DELTA)
+    assert "'height', 'mass'" in missing_declarations(table, account, 1, 48)
+    assert missing_declarations(table, account, 1, 4800) is None
+    assert missing_declarations(table, account, 100, 4800)
     spec = load_spec({"columns": {name: {"bounds": [0, 300]} for name in types}})
-    assert shortfall(types, 48, spec, 0.05, DELTA, 1) is None
+    assert missing_declarations(Table.declared(types, spec), account, 1, 48) is None
 
 
 def test_values_that_cannot_be_located_are_never_invented(rng):
@@ -183,12 +186,12 @@ def test_values_that_cannot_be_located_are_never_invented(rng):
 
 def test_the_budget_is_spent(rng):
     task = task_of(mixed(rng, 5000))
-    MarginalGenerator.fit(task)
+    fit_generator(MarginalGenerator, task)
     assert -1e-12 < task.curator.rho_left < 0.05 * RHO
 
 
 def test_a_table_too_long_to_hold_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr(sample, "MAX_ROWS", 5000)
+    monkeypatch.setattr(curators, "_SAMPLE_ROWS", 5000)
     generator = fit(pl.DataFrame({"late": np.arange(100_000) >= 70_000}))
     assert generator.measured()["late"][1] == pytest.approx([70_000, 30_000], abs=4000)
 
@@ -238,7 +241,7 @@ def test_one_more_row_moves_no_statistic_past_its_stated_sensitivity(rng, row, m
     curator = Shadowed(
         Dataset.of(Source.of(table, types_of(table))), Account("training", RHO, DELTA)
     )
-    MarginalGenerator.fit(replace(task_of(table), curator=curator))
+    fit_generator(MarginalGenerator, replace(task_of(table), curator=curator))
     assert Shadowed.checked == len(curator.account.events) > 10
 
 
@@ -251,7 +254,7 @@ def test_the_search_for_a_sentinel_keeps_to_its_sensitivity(rng, delta, searches
     monkeypatch.setattr(Shadowed, "checked", 0)
     account = Account("training", RHO / (2 * searches**2), delta)
     curator = Shadowed(Dataset.of(Source.of(table, types_of(table))), account)
-    MarginalGenerator.fit(replace(task_of(table), curator=curator))
+    fit_generator(MarginalGenerator, replace(task_of(table), curator=curator))
     assert Shadowed.checked == len(account.events)
     assert sum(event.purpose == "sentinels of closed" for event in account.events) == searches
 
@@ -276,30 +279,30 @@ def test_the_penalty_moves_the_fit_away_from_broken_rules(rng):
     def broken_share(penalty):
         task = task_of(table, rho=5, generator={"penalty": penalty})
         task = replace(task, broken=lambda rows: rows["flag"].fill_null(False).to_numpy())
-        return MarginalGenerator.fit(task).objective.R
+        return fit_generator(MarginalGenerator, task).objective.R
 
     for penalty in (0, 2):
         assert broken_share(penalty) == pytest.approx(1 / (1 + math.exp(penalty)), abs=0.03)
 
 
 def test_what_it_cannot_do_is_refused(rng):
-    with pytest.raises(InputError, match="only with differential privacy"):
-        fit(mixed(rng, 100), rho=math.inf)
+    table = mixed(rng, 1000)
+    with pytest.raises(InputError, match="always differentially private"):
+        whole_model.fit(table, "marginal", curator=whole_model.curator_of(table))
     with pytest.raises(InputError, match="minimises 'kl', not 'w1'"):
-        fit(mixed(rng, 100), generator={"divergence": "w1"})
+        whole_model.fit(table, "marginal", generator={"divergence": "w1"})
 
 
 def test_a_damaged_state_is_refused(rng):
-    table = mixed(rng, 3000)
-    state = fit(table).state()
-    factor, scopes = state.arrays["factor.0"], state.settings["scopes"]
-    for settings, arrays in [
-        ({"scopes": [*scopes, [0, 99]]}, {}),
-        ({"scopes": []}, {}),
-        ({}, {"factor.0": -factor}),
-        ({}, {"factor.0": 0 * factor}),
-        ({}, {"factor.0": factor[None]}),
+    fields, arrays = dump(MarginalGenerator, fit(mixed(rng, 3000)))
+    (scope, name), *others = factors = fields["field"]["factors"]
+    for stored, factor, message in [
+        ([([*scope, 99], name), *others], arrays[name], "rising list"),
+        ([], arrays[name], "needs a factor"),
+        (factors, -arrays[name], "none below zero"),
+        (factors, 0 * arrays[name], "some mass"),
+        (factors, arrays[name][None], "match its scope"),
     ]:
-        damaged = State(state.settings | settings, state.arrays | arrays)
-        with pytest.raises(ValueError, match=r"scope|factor|mass"):
-            MarginalGenerator.restore(damaged, types_of(table))
+        field = fields["field"] | {"factors": stored}
+        with pytest.raises(ValueError, match=message):
+            load(MarginalGenerator, State(fields | {"field": field}, arrays | {name: factor}))

@@ -5,25 +5,24 @@ This is NADE (Larochelle and Murray 2011) with a softmax and a hidden bias for e
     P(cell of part j | earlier cells) = softmax(W_j · relu(c_j + Σ_{i<j} E_i[cell of i]) + b_j)
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.numerics import softmax
-from synthgate.codec.state import State
+from synthgate.codec.stored import Array
 
 Singles = NDArray[np.float32]
 
 _EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
 _FAINTEST = -60.0
-_ARRAYS = ("embeddings", "hidden_biases", "weights", "biases")
 ROWS_AT_ONCE = 2048
 
 
@@ -33,7 +32,7 @@ class Exclusion:
 
     part: int
     parent: int
-    table: NDArray[np.bool_]
+    table: Array[NDArray[np.bool_]]
     """By the part's cell and the parent's."""
 
     @cached_property
@@ -45,41 +44,26 @@ class Exclusion:
 class Network:
     """The cells of all parts are stacked, in order, along the first axis of E, W and b."""
 
-    sizes: Sequence[int]
-    embeddings: Singles
-    hidden_biases: Singles
-    weights: Singles
-    biases: Singles
-    exclusions: Sequence[Exclusion]
+    sizes: list[int]
+    embeddings: Array[Singles]
+    hidden_biases: Array[Singles]
+    weights: Array[Singles]
+    biases: Array[Singles]
+    exclusions: list[Exclusion]
 
-    @classmethod
-    def empty(cls) -> Self:
-        table = np.zeros((0, 1), np.float32)
-        return cls((), table, table, table, table[:, 0], ())
+    def __post_init__(self) -> None:
+        cells, width = sum(self.sizes), self.weights.shape[-1]
+        shapes = [(cells, width), (len(self.sizes), width), (cells, width), (cells,)]
+        if [array.shape for array in self.arrays] != shapes:
+            raise ValueError("the weights do not match the cells")
+        for each in self.exclusions:
+            shape = self.sizes[each.part], self.sizes[each.parent]
+            if not 0 <= each.parent < each.part or each.table.shape != shape:
+                raise ValueError("an exclusion must match its part and an earlier one")
 
-    def state(self) -> State:
-        arrays: dict[str, NDArray[Any]] = {name: getattr(self, name) for name in _ARRAYS}
-        arrays |= {f"exclusion.{i}": each.table for i, each in enumerate(self.exclusions)}
-        return State({"exclusions": [[each.part, each.parent] for each in self.exclusions]}, arrays)
-
-    @classmethod
-    def restore(cls, state: State, sizes: Sequence[int]) -> Self:
-        """Raises ValueError or KeyError if the state is damaged."""
-        cells, width = sum(sizes), state.arrays["weights"].shape[1]
-        shapes = (cells, width), (len(sizes), width), (cells, width), (cells,)
-        arrays = [
-            state.arrays[name].astype(np.float32).reshape(shape)
-            for name, shape in zip(_ARRAYS, shapes, strict=True)
-        ]
-        if not all((np.abs(array) < 1e6).all() for array in arrays):
-            raise ValueError("a weight is out of range")
-        exclusions = []
-        for index, (part, parent) in enumerate(state.settings["exclusions"]):
-            if not 0 <= parent < part:
-                raise ValueError("an exclusion's parent must come before it")
-            table = state.arrays[f"exclusion.{index}"].reshape(sizes[part], sizes[parent])
-            exclusions.append(Exclusion(part, parent, table.astype(bool)))
-        return cls(sizes, arrays[0], arrays[1], arrays[2], arrays[3], exclusions)
+    @property
+    def arrays(self) -> list[Singles]:
+        return [self.embeddings, self.hidden_biases, self.weights, self.biases]
 
     @cached_property
     def spans(self) -> list[slice]:

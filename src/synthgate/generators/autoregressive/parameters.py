@@ -40,7 +40,7 @@ class Parameters:
         self,
         codes: Codes,
         cells: Sequence[Cells],
-        exclusions: Sequence[Exclusion],
+        exclusions: list[Exclusion],
         rng: np.random.Generator,
     ) -> None:
         self._sizes = [each.size for each in cells]

@@ -5,8 +5,8 @@ after the sum has cells of its own, as fine as the tie is tight.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,10 +15,12 @@ from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats
 from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.parts import Part
 from synthgate.codec.table import Codec
+from synthgate.column_names import ColumnName
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers
-from synthgate.discovery.cells.exact.cells import Discovery, cell_limit, number_cells, sentinel_rows
-from synthgate.discovery.cells.exact.sample import Units
+from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
+from synthgate.discovery.cells.exact.sample import OpenSample, Units
+from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.generators.autoregressive.regression import sparse_fit
 
 REMAINDER = ColumnType("float", "Float64")
@@ -42,28 +44,18 @@ class Sum:
     is null where the remainder is.
     """
 
-    column: str
-    terms: Mapping[str, float]
+    column: ColumnName
+    terms: Mapping[ColumnName, float]
     step: float
     origin: float
     low: float
     high: float
     sentinels: tuple[float, ...] = ()
 
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any], types: Mapping[str, ColumnType]) -> Self:
-        terms = {name: float(coefficient) for name, coefficient in stored["terms"]}
-        numbers = [float(stored[key]) for key in ("step", "origin", "low", "high")]
-        ordered = all(types[name].is_ordered for name in (stored["column"], *terms))
-        if not (terms and ordered and np.isfinite([*numbers, *terms.values()]).all()):
-            raise ValueError("a sum needs ordered terms and finite numbers")
-        step, origin, low, high = numbers
-        sentinels = tuple(map(float, stored.get("sentinels", ())))
-        return cls(stored["column"], terms, step, origin, low, high, sentinels)
-
-    def stored(self) -> dict[str, Any]:
-        stored = asdict(self) | {"terms": [list(term) for term in self.terms.items()]}
-        return {key: value for key, value in stored.items() if value != ()}
+    def __post_init__(self) -> None:
+        numbers = [self.step, self.origin, self.low, self.high, *self.terms.values()]
+        if not (self.terms and np.isfinite(numbers).all()):
+            raise ValueError("a sum needs terms, and finite numbers")
 
     def remainder(self, numbers: Mapping[str, Floats]) -> Floats:
         own = numbers[self.column]
@@ -101,22 +93,23 @@ def completed(
 
 
 def with_remainders(
-    found: Discovery, units: Units, table: Table, rng: np.random.Generator
-) -> tuple[Discovery, tuple[Sum, ...]]:
-    """The discovery with remainders, as its last parts, in place of the columns that are sums.
+    found: DiscoveredCells, table: Table, rng: np.random.Generator
+) -> tuple[DiscoveredCells, tuple[Sum, ...]]:
+    """The cells with remainders, as its last parts, in place of the columns that are sums.
 
     Of the columns in a sum, the one with the longest description is the total. A column with
     sentinels can be a total, but no term.
     """
     codec, limit = found.codec, cell_limit(len(found.codec.types))
-    own = dict(_candidates(found, units, limit))
-    numbers = {name: to_numbers(found.frame[name]) for name in own}
+    frame, units = found.open.frame, found.open.units
+    own = dict(_candidates(codec, found.open, limit))
+    numbers = {name: to_numbers(frame[name]) for name in own}
     sentinels = {name: _sentinels(numbers[name], units) for name in own}
     names = sorted(own, key=lambda name: (bool(sentinels[name]), _nats(own[name], own[name])))
     plain = sum(not each for each in sentinels.values())
     rows = rng.permutation(units.size)[:_FIT_ROWS]
     matrix = np.array([numbers[name][rows] for name in names])
-    cells, columns, sums = dict(codec.cells), found.frame.to_dict(), []
+    cells, columns, sums = dict(codec.cells), frame.to_dict(), []
     for index, name in enumerate(names):
         parts = {part: each for part, each in cells.items() if part.column == name}
         longest = _longest_remainder(list(parts.values()), own[name])
@@ -133,27 +126,27 @@ def with_remainders(
         if not options:
             continue
         nats, each, values, left = min(options, key=lambda option: option[0])
-        if nats < longest and _keeps_spikes(each, left, own[name], numbers, rng):
+        if nats < longest and _keeps_spikes(each, left, values, own[name], numbers, rng):
             cells = {part: old for part, old in cells.items() if part not in parts}
             cells[Part(name)], columns[name] = left, values
             mass = left.mass[left.lows < _FIRST_SENTINEL]
             is_exact = mass.max() > mass.sum() / 2
             sums.append(_widened(each, codec.types[name], table) if is_exact else each)
     types = dict(codec.types) | {each.column: REMAINDER for each in sums}
-    bounds = {name: ends for name, ends in codec.bounds.items() if Part(name) not in cells}
-    changed = replace(found, codec=Codec(types, cells, bounds), frame=pl.DataFrame(columns))
+    codec = replace(codec, types=types, cells=cells)
+    changed = replace(found, codec=codec, sample=OpenSample(pl.DataFrame(columns), units))
     return changed, tuple(sums)
 
 
-def _candidates(found: Discovery, units: Units, limit: int) -> Iterator[tuple[str, NumberCells]]:
+def _candidates(codec: Codec, sample: OpenSample, limit: int) -> Iterator[tuple[str, NumberCells]]:
     """The ordered columns that floats hold exactly, each with the cells of its whole value."""
-    for name in found.codec.columns:
-        column_type, cells = found.codec.types[name], found.codec.cells.get(Part(name))
+    for name in codec.columns:
+        column_type, cells = codec.types[name], codec.cells.get(Part(name))
         if cells is None:
-            cells = number_cells(found.frame[name], column_type, units, limit)
+            cells = number_cells(sample.frame[name], column_type, sample.units, limit)
         if isinstance(cells, NumberCells) and cells.filled > 1:
             largest = max(abs(float(cells.lows[0])), abs(float(cells.highs[-1])))
-            ticks = pl.Series([each.ticks for each in found.codec.sentinels(name)], dtype=pl.Int64)
+            ticks = pl.Series([each.ticks for each in codec.sentinels(name)], dtype=pl.Int64)
             is_exact = not ticks.len() or is_exact_as_floats(
                 ticks.cast(column_type.dtype), column_type
             )
@@ -215,12 +208,12 @@ def _sum(
 def _keeps_spikes(
     each: Sum,
     left: NumberCells,
+    remainder: pl.Series,
     own: NumberCells,
     numbers: Mapping[str, Floats],
     rng: np.random.Generator,
 ) -> bool:
     """Whether the column's large spikes survive drawing the remainder anew within its cells."""
-    remainder = pl.Series(each.remainder(numbers), nan_to_null=True)
     redrawn = each.value(left.draw_numbers(left.encode(remainder), rng), numbers)
     large = (own.lows == own.highs) & (own.mass > _MAX_LOST_SPIKES * own.mass.sum())
     kept = np.isclose(redrawn, numbers[each.column], rtol=1e-12, atol=each.step / 2)

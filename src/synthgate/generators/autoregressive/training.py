@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.numerics import Adam
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
+from synthgate.generators.autoregressive.adam import Adam
 from synthgate.generators.autoregressive.network import Network, Singles, blocks
 from synthgate.generators.autoregressive.parameters import Parameters
 
@@ -103,7 +103,7 @@ def _descent(
     weights = np.repeat(emphasis[:, None], batch, axis=1)
     # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
     precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 4)
-    adam, average = Adam([values], (0.9, 0.99)), values.copy()
+    adam, average = Adam(values, (0.9, 0.99), 1e-4), values.copy()
     for step, block in zip(range(1, steps + 1), _batches(codes, batch, rng), strict=False):
         network = parameters.network(values)
         gradient = parameters.gradient(network, block, weights)
@@ -115,7 +115,7 @@ def _descent(
             if costs.any():
                 pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
                 gradient += parameters.gradient(network, drawn, np.broadcast_to(pull, drawn.shape))
-        adam.step([gradient], _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02), 1e-4)
+        adam.step(gradient, _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02))
         average += (values - average) * max(0.01, 8 / (step + 8))
         if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
             yield parameters.network(average.copy())

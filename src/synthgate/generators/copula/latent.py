@@ -9,6 +9,7 @@ import numpy as np
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.numerics import accepted, draw_members
+from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.generators.copula.pair_fit import cuts_of
 
@@ -22,9 +23,15 @@ class Latent:
     """
 
     flagged: tuple[int, ...]
-    shares: tuple[Floats, ...]
+    shares: tuple[Array[Floats], ...]
     """By coordinate. Those of a flagged part are among the rows where it is not null."""
-    correlation: Floats
+    correlation: Array[Floats]
+
+    def __post_init__(self) -> None:
+        if not all((share >= 0).all() and np.isclose(share.sum(), 1) for share in self.shares):
+            raise ValueError("shares must add up to one")
+        if np.linalg.cholesky(self.correlation).shape != (len(self.shares),) * 2:
+            raise ValueError("each pair of coordinates needs a correlation")
 
     @cached_property
     def flags(self) -> dict[int, int]:

@@ -6,14 +6,17 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.data.pair_counts import pair_counts
 from synthgate.data.types import Floats
+from synthgate.metrics.distances import jensen_shannon, kullback_leibler, squared_mmd, wasserstein
 
 GROUPS = 8
 _ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 129)
 """The correlations tried are the sines of these."""
 _FLOOR = 1e-7
 _PAIRS_AT_ONCE = 256
-_ROWS_AT_ONCE = 8192
+_KERNEL_WIDTH = 2.0
+"""In groups."""
 
 
 def cuts_of(shares: Floats) -> Floats:
@@ -32,52 +35,46 @@ def groups_of(shares: Floats) -> NDArray[np.intp]:
 
 
 def pair_tables(codes: NDArray[np.integer], groups: Sequence[NDArray[np.intp]]) -> Floats:
-    """Shares by variable, variable, group and group, of the rows that have both.
+    """Shares by pair, group and group, of the rows that have both. A lone variable is its own pair.
 
-    A code one past a variable's cells is missing.
+    A code one past a variable's cells is missing, and counts in no group.
     """
-    groups = [np.append(group, GROUPS) for group in groups]
-    width = len(groups) * GROUPS
-    counts = np.zeros((width, width))
-    for start in range(0, codes.shape[1] if width else 0, _ROWS_AT_ONCE):
-        block = codes[:, start : start + _ROWS_AT_ONCE]
-        grouped = np.array([group[row] for group, row in zip(groups, block, strict=True)])
-        flags = grouped[:, None, :] == np.arange(GROUPS)[:, None]
-        marks = flags.reshape(width, -1).astype(np.float32)
-        counts += marks @ marks.T
-    tables = counts.reshape(len(groups), GROUPS, len(groups), GROUPS).swapaxes(1, 2)
-    return np.asarray(tables / tables.sum(axis=(2, 3), keepdims=True).clip(1))
+    lookups = (np.append(group, GROUPS).astype(np.int8) for group in groups)
+    grouped = np.array([lookup[row] for lookup, row in zip(lookups, codes, strict=True)])
+    tables = pair_counts(grouped, GROUPS, others=grouped if len(grouped) == 1 else None)
+    return np.asarray(tables / tables.sum(axis=(1, 2), keepdims=True).clip(1))
 
 
 def divergence_of(name: str, real: Floats, model: Floats) -> Floats:
     """KL(real ‖ model), JS, sliced W1 or squared MMD between tables in the last two axes."""
-    if name == "js":
-        mixed = (real + model) / 2
-        return (divergence_of("kl", real, mixed) + divergence_of("kl", model, mixed)) / 2
+    real, model = (table.reshape(*table.shape[:-2], GROUPS**2) for table in (real, model))
     if name == "kl":
-        ratio = (real + _FLOOR) / (model + _FLOOR)
-        return np.asarray((real * np.log(ratio)).sum(axis=(-2, -1)))
-    gap = (real - model).reshape(*np.broadcast_shapes(real.shape, model.shape)[:-2], -1)
+        return np.asarray(kullback_leibler(real, model, _FLOOR))
+    if name == "js":
+        return np.asarray(jensen_shannon(real, model, _FLOOR))
     first, second = np.divmod(np.arange(GROUPS**2), GROUPS)
     if name == "mmd":
         squares = np.subtract.outer(first, first) ** 2 + np.subtract.outer(second, second) ** 2
-        return np.asarray(((gap @ np.exp(-squares / (2 * 2.0**2))) * gap).sum(axis=-1))
-    # Along each diagonal, W1 is the area between the two distribution functions.
+        return np.asarray(squared_mmd(real, model, np.exp(-squares / (2 * _KERNEL_WIDTH**2))))
+    # The distribution functions along the two diagonals, end to end.
     steps = np.arange(2 * GROUPS - 2)
-    below = [along[:, None] <= steps for along in (first + second, first - second + GROUPS - 1)]
-    return np.asarray(np.abs(gap @ np.hstack(below).astype(float)).mean(axis=-1))
+    diagonals = first + second, first - second + GROUPS - 1
+    below = np.hstack([along[:, None] <= steps for along in diagonals]).astype(float)
+    return np.asarray(wasserstein(real @ below, model @ below) / below.shape[1])
 
 
-def fitted_correlation(tables: Floats, divergence: str) -> Floats:
+def fitted_correlation(tables: Floats, variables: int, divergence: str) -> Floats:
     """Each pair's best correlation, then moved as little as a valid matrix requires."""
-    varies = np.count_nonzero(tables.sum(axis=3), axis=2) > 1
-    correlation = np.eye(len(tables))
-    rows, columns = np.nonzero(np.triu(varies & varies.T, 1))
-    for start in range(0, rows.size, _PAIRS_AT_ONCE):
-        i, j = rows[start : start + _PAIRS_AT_ONCE], columns[start : start + _PAIRS_AT_ONCE]
-        model = _normal_tables(tables[i, j].sum(axis=2), tables[i, j].sum(axis=1))
-        best = _least(divergence_of(divergence, tables[i, j], model))
-        correlation[i, j] = correlation[j, i] = np.sin(best)
+    rows, columns = np.triu_indices(variables, 1)
+    firsts, seconds = tables[: rows.size].sum(axis=2), tables[: rows.size].sum(axis=1)
+    fewest = np.minimum(np.count_nonzero(firsts, axis=1), np.count_nonzero(seconds, axis=1))
+    varying = np.flatnonzero(fewest > 1)
+    correlation = np.eye(variables)
+    for start in range(0, varying.size, _PAIRS_AT_ONCE):
+        pairs = varying[start : start + _PAIRS_AT_ONCE]
+        model = _normal_tables(firsts[pairs], seconds[pairs])
+        best = np.sin(_least(divergence_of(divergence, tables[pairs], model)))
+        correlation[rows[pairs], columns[pairs]] = correlation[columns[pairs], rows[pairs]] = best
     return valid_correlation(correlation)
 
 

@@ -18,7 +18,7 @@ from synthgate.generators.events.intensity import Intensity
 from synthgate.generators.events.summary import (
     GAP_PAIR_SENSITIVITY,
     GAP_SENSITIVITY,
-    Survey,
+    TimeQueries,
     Times,
 )
 
@@ -45,7 +45,7 @@ class Irregular:
     @classmethod
     def fit(
         cls,
-        survey: Survey,
+        queries: TimeQueries,
         intensity: Intensity,
         grid: int,
         rows: float,
@@ -56,15 +56,15 @@ class Irregular:
         burst = min(1 / 20, 5 * MINUTE_US / mean_gap)
         burst = burst if grid < burst * mean_gap else 0.0
         # A seeded draw for each row would tie the rows together through their positions.
-        dither = np.random.default_rng() if survey.curator.is_private else rng
+        dither = np.random.default_rng() if queries.curator.is_private else rng
         gaps = partial(rescaled_gaps, intensity, grid, rows, burst, dither)
 
-        sigma = survey.curator.sigma(GAP_SENSITIVITY, 0.8 * survey.rho)
+        sigma = queries.curator.sigma(GAP_SENSITIVITY, 0.8 * queries.rho)
         cuts = _cuts(6 if rows > 2000 * sigma else 2)
-        noisy = survey.measure(
+        noisy = queries.measure(
             "gaps", 0.8, GAP_SENSITIVITY, lambda times: gap_counts(gaps(times), cuts)
         )
-        pairs = survey.measure(
+        pairs = queries.measure(
             "successive gaps", 0.2, GAP_PAIR_SENSITIVITY, lambda times: pair_counts(gaps(times))
         )
         counts = _denoised(noisy.values, noisy.sigma, cuts, rows)
@@ -79,10 +79,10 @@ class Irregular:
     def clock(
         self, axis: EventAxis, fill: int | None
     ) -> Callable[[int, np.random.Generator], Micros]:
-        return _Clock(self, axis, fill).advance
+        return _IrregularClock(self, axis, fill).advance
 
 
-class _Clock:
+class _IrregularClock:
     def __init__(self, process: Irregular, axis: EventAxis, fill: int | None) -> None:
         self._process, self._axis, self._fill = process, axis, fill
         self._weights = np.array(process.weights)

@@ -10,9 +10,8 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from pydantic import TypeAdapter
 
-from synthgate.codec.state import State
+from synthgate.column_names import ColumnName
 from synthgate.data.event_time import (
     DAY_US,
     HOUR_US,
@@ -32,8 +31,8 @@ from synthgate.generators.events.intensity import (
     denoised_profile,
 )
 from synthgate.generators.events.irregular import Irregular
-from synthgate.generators.events.regular import Regular, find_beat
-from synthgate.generators.events.summary import ROW_SENSITIVITY, Survey, Times, is_time
+from synthgate.generators.events.regular import Regular, find_fixed_step
+from synthgate.generators.events.summary import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.privacy.budget import SHARES
 
@@ -47,22 +46,22 @@ _GRIDS = np.array(
 @dataclass(frozen=True)
 class ArrivalProcess:
     axis: EventAxis
-    types: dict[str, ColumnType]
+    types: dict[ColumnName, ColumnType]
     """Of the time column, and of the other times that move with it, such as an end time."""
     span: tuple[int, int]
     """On the local clock."""
     undated: float
     """The share of rows whose time is null or a sentinel."""
     arrivals: Regular | Irregular
-    sentinels: dict[str, list[float]] = field(default_factory=dict)
+    sentinels: dict[ColumnName, list[float]] = field(default_factory=dict)
     """Of the columns in `types`. They are no times of events, and never move."""
 
     @classmethod
     def fit(cls, task: Task, generator: Generator, kept: float = 1.0) -> "ArrivalProcess":
         """Spend the rest of the budget. The task holds a random share `kept` of the real rows."""
-        name = str(task.spec.time.column)
+        name = str(task.table.order)
         pilot = generator.draw(_PILOT_ROWS, task.rng)
-        if name not in pilot.columns or not pilot[name].count():
+        if not pilot[name].count():
             raise InputError(f"The time column {name!r} has no times to learn from.")
         sentinels = {
             values.name: sentinels_of(to_numbers(values)).tolist()
@@ -70,16 +69,16 @@ class ArrivalProcess:
             if values.name == name or values.dtype in (pl.Date, pl.Datetime)
         }
         drawn = pilot[name]
-        drawn = drawn.filter(is_time(drawn, sentinels[name])).alias(name)
+        drawn = drawn.filter(is_time(drawn, sentinels[name]))
         axis = EventAxis.of(drawn, task.spec)
         rows = max(task.rows * len(drawn) / pilot.height, 2.0)
         times = task.curator.tabulate(partial(Times.of, axis, sentinels[name]))
-        survey = Survey(task.curator, times, task.curator.rho_left)
+        queries = TimeQueries(task.curator, times, task.curator.rho_left)
 
-        beat = find_beat(survey, kept)
-        grids = survey.measure("grid", 0.05, ROW_SENSITIVITY, grid_counts)
+        beat = find_fixed_step(queries, kept)
+        grids = queries.measure("grid", 0.05, ROW_SENSITIVITY, grid_counts)
         grid = max(_coarsest(grids.values, rows), _tick(axis, task.types[name]))
-        hours = survey.measure("hours of the week", 0.3, ROW_SENSITIVITY, hour_counts)
+        hours = queries.measure("hours of the week", 0.3, ROW_SENSITIVITY, hour_counts)
         local = axis.local(axis.micros(drawn))
         expected = np.bincount(hour_of_week(local), minlength=HOURS) * rows / local.size
         edges, trend = _trend(local, grid, rows)
@@ -88,9 +87,9 @@ class ArrivalProcess:
 
         arrivals: Regular | Irregular
         if beat:
-            arrivals = Regular.fit(survey.rest(), axis, beat, intensity, rows / kept, kept)
+            arrivals = Regular.fit(queries.rest(), axis, beat, intensity, rows / kept, kept)
         else:
-            arrivals = Irregular.fit(survey.rest(), intensity, grid, rows, kept, task.rng)
+            arrivals = Irregular.fit(queries.rest(), intensity, grid, rows, kept, task.rng)
         moving = {other: task.types[other] for other in (name, *_following(pilot, name, sentinels))}
         sentinels = {other: sentinels[other] for other in moving if sentinels[other]}
         span = (int(edges[0]), int(edges[-1]))
@@ -100,17 +99,6 @@ class ArrivalProcess:
         """The rows by time, those without one last."""
         times = frame[self.axis.column]
         return frame[np.lexsort((self.axis.micros(times), times.is_null().to_numpy()))]
-
-    def state(self) -> State:
-        settings = TypeAdapter(ArrivalProcess).dump_python(
-            self, mode="json", exclude=None if self.sentinels else {"sentinels"}
-        )
-        return State(settings | {"types": list(self.types)})
-
-    @classmethod
-    def restore(cls, state: State, types: Mapping[str, ColumnType]) -> "ArrivalProcess":
-        moving = {name: types[name] for name in state.settings["types"]}
-        return TypeAdapter(cls).validate_python(state.settings | {"types": moving})
 
 
 def generator_task(task: Task) -> Task:

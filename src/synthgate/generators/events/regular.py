@@ -18,7 +18,7 @@ from synthgate.data.event_time import (
 )
 from synthgate.data.types import Floats
 from synthgate.generators.events.intensity import HOURS, Intensity
-from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, Survey, Times
+from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, TimeQueries, Times
 
 # Rounder steps come first, since a tie goes to the first.
 STEPS = np.concatenate(
@@ -51,7 +51,7 @@ class Regular:
     @classmethod
     def fit(
         cls,
-        survey: Survey,
+        queries: TimeQueries,
         axis: EventAxis,
         beat: tuple[int, int],
         intensity: Intensity,
@@ -64,10 +64,10 @@ class Regular:
             # Such ticks miss most hours anyway, and move among them when the clocks change.
             open_hours = np.repeat(open_hours.reshape(7, 24).any(axis=1), 24)
         unit = next(unit for unit in (MINUTE_US, SECOND_US, step) if step % unit == 0)
-        phase = unit * survey.select(
+        phase = unit * queries.select(
             "phase", 0.25, 1, lambda times: phase_counts(times, step, unit)
         )
-        noisy = survey.measure(
+        noisy = queries.measure(
             "missing ticks",
             0.75,
             GAP_SENSITIVITY,
@@ -82,10 +82,10 @@ class Regular:
     def clock(
         self, axis: EventAxis, fill: int | None
     ) -> Callable[[int, np.random.Generator], Micros]:
-        return _Clock(self, axis, fill).advance
+        return _RegularClock(self, axis, fill).advance
 
 
-class _Clock:
+class _RegularClock:
     def __init__(self, process: Regular, axis: EventAxis, fill: int | None) -> None:
         self._process, self._axis = process, axis
         pace = process.events / fill if fill else 1.0
@@ -116,10 +116,10 @@ class _Clock:
         return times if never_open else times[is_open]
 
 
-def find_beat(survey: Survey, kept: float) -> tuple[int, int] | None:
+def find_fixed_step(queries: TimeQueries, kept: float) -> tuple[int, int] | None:
     """The fixed step and the rows at each tick, if the events have them. It spends a quarter."""
-    step = int(STEPS[survey.select("step", 0.15, STEP_SENSITIVITY, step_scores)])
-    noisy = survey.measure(
+    step = int(STEPS[queries.select("step", 0.15, STEP_SENSITIVITY, step_scores)])
+    noisy = queries.measure(
         "gaps of one step", 0.05, GAP_SENSITIVITY, lambda t: beat_counts(t, step)
     )
     tied, on_beat, off_beat = noisy.values
@@ -129,7 +129,7 @@ def find_beat(survey: Survey, kept: float) -> tuple[int, int] | None:
     if tied <= 0.05 * ticks + 3 * noisy.sigma:
         return step, 1
     per_tick = round((1 + tied / ticks) / kept)
-    crowded = survey.measure(
+    crowded = queries.measure(
         "crowded ticks", 0.05, ROW_SENSITIVITY, lambda times: crowded_ticks(times, per_tick)
     )
     return (step, per_tick) if crowded.values + 2 * crowded.sigma < 0.04 * ticks else None

@@ -52,7 +52,7 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Survey:
+class TimeQueries:
     """Questions about the sealed times, each paid with a share of one budget."""
 
     curator: Curator
@@ -75,6 +75,6 @@ class Survey:
             self.times, scores, sensitivity=sensitivity, rho=rho, purpose=purpose
         )
 
-    def rest(self) -> "Survey":
+    def rest(self) -> "TimeQueries":
         """The same times, with what is left of the budget as the whole."""
-        return Survey(self.curator, self.times, self.curator.rho_left)
+        return TimeQueries(self.curator, self.times, self.curator.rho_left)

@@ -7,12 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from synthgate.codec.contingency import Scope, cells_of
+from synthgate.generators.marginal.field import MAX_MODEL_CELLS
 from synthgate.generators.marginal.grouping import Axis
 from synthgate.generators.marginal.marginals import Query
 from synthgate.generators.marginal.triangulation import model_cells, neighbours_of, roots_of
 
-MAX_MODEL_CELLS = 20_000_000
-"""No field is larger than this, whatever its number of variables."""
 CELLS_PER_VARIABLE = 50_000
 MAX_QUERY_CELLS = 1_500
 MAX_ORDER = 4
@@ -22,7 +21,7 @@ NARROW = 30
 FEW_CELLS = 40
 
 
-class Candidates:
+class CandidateMarginals:
     """Variables, pairs, and measured marginals widened by a variable, while the field has room."""
 
     def __init__(self, axes: Sequence[Axis]) -> None:

@@ -2,13 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, cells_of, flat_codes, project, spread
 from synthgate.codec.numerics import ratio
+from synthgate.codec.stored import Array, Pairs
 from synthgate.data.types import Floats
 from synthgate.generators.marginal.triangulation import junction_tree
 
@@ -17,15 +19,29 @@ Correction = Callable[[Scope, Floats], Floats]
 
 # Targets that contradict each other would drive factors apart without end.
 _LEAST_FACTOR = 1e-14
+MAX_MODEL_CELLS = 20_000_000
+"""No field is larger than this, whatever its number of variables: 160 MB of floats."""
 
 
-class Field:
+@dataclass(eq=False)
+class MarkovField:
     """The distribution proportional to a product of factors, one table per scope."""
 
-    def __init__(self, sizes: Sequence[int], factors: Mapping[Scope, Floats]) -> None:
-        self.sizes = tuple(sizes)
+    sizes: list[int]
+    factors: Pairs[Scope, Array[Floats]]
+
+    def __post_init__(self) -> None:
+        sizes, factors = self.sizes, self.factors
+        variables = set(range(len(sizes)))
+        for scope, factor in factors.items():
+            if list(scope) != sorted(variables.intersection(scope)):
+                raise ValueError("a scope is not a rising list of variables")
+            if factor.shape != tuple([sizes[variable] for variable in scope]):
+                raise ValueError("a factor does not match its scope")
         self.factors = dict(factors)
         self._cliques = junction_tree(factors, sizes)
+        if sum(cells_of(clique.scope, sizes) for clique in self._cliques) > MAX_MODEL_CELLS:
+            raise ValueError("the field is too large")
         self._children = defaultdict(list)
         self._holding = defaultdict(list)
         for index, clique in enumerate(self._cliques):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, LevelCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
-from synthgate.discovery.cells.noisy.searches import Finding
+from synthgate.discovery.cells.noisy.searches import NoisyCells
 
 RESOLUTIONS = (None, 8, 5)
 """The numbers of groups at which an ordered variable can be measured; None is all its cells."""
@@ -51,18 +51,18 @@ class Axis:
     """One for each resolution."""
 
     @classmethod
-    def of(cls, finding: Finding, sigma: float, rows: float) -> "Axis":
+    def of(cls, noisy: NoisyCells, sigma: float, rows: float) -> "Axis":
         """Cells that stand well clear of the noise `sigma` of the marginals to come."""
-        cells = finding.cells
+        cells = noisy.cells
         is_levels = isinstance(cells, LevelCells)
         most = _LEVEL_CELLS if is_levels else _NUMBER_CELLS * (1 + (rows > _ROWS_TO_DOUBLE * sigma))
         least = CELL_SIGMAS * sigma
         starts = np.diff(runs(cells.mass, most, least), prepend=-1) > 0
         # A sentinel has its own ties to other columns, however few its rows.
-        starts |= np.isin(np.arange(starts.size), np.add.outer(finding.sentinels, (0, 1)))
+        starts |= np.isin(np.arange(starts.size), np.add.outer(noisy.sentinels, (0, 1)))
         grouped = replace(cells, cell=starts.cumsum() - 1)
-        tally = finding.tally.summed(_with_null(grouped.cell, cells.nullable))
-        guesses = np.r_[_guessed(grouped, finding.bins), [0.0] * cells.nullable]
+        tally = noisy.tally.summed(_with_null(grouped.cell, cells.nullable))
+        guesses = np.r_[_guessed(grouped, noisy.bins), [0.0] * cells.nullable]
         tally = replace(tally, variances=tally.variances + guesses)
         each_alone = Grouping(np.arange(grouped.filled), cells.nullable)
         groupings = tuple(
@@ -71,7 +71,7 @@ class Axis:
             else each_alone
             for groups in RESOLUTIONS
         )
-        return cls(grouped, tally, finding.tally.variances[: cells.filled], groupings)
+        return cls(grouped, tally, noisy.tally.variances[: cells.filled], groupings)
 
 
 def runs(mass: Floats, groups: int, least: float = 0.0) -> NDArray[np.intp]:

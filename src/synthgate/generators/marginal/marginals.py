@@ -11,8 +11,9 @@ from synthgate.codec.contingency import Scope, project, spread
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
-from synthgate.generators.marginal.field import Field
+from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.grouping import Axis, Grouping
+from synthgate.metrics.distances import kullback_leibler
 
 _SLACK = 0.02
 _NUDGES = 8
@@ -57,7 +58,7 @@ class Measurement:
     """The shares that the field is fitted to: the noisy counts, denoised."""
 
 
-class Fit:
+class MarginalFit:
     """A field that is kept close to a growing set of measurements."""
 
     def __init__(self, axes: Sequence[Axis]) -> None:
@@ -67,7 +68,7 @@ class Fit:
         self.margins = [self._pooled(variable) for variable in range(len(axes))]
         """The best estimate of each variable's counts, from all that measured it."""
         self.shares = [shares_of(margin) for margin in self.margins]
-        self.field = Field(
+        self.field = MarkovField(
             [axis.cells.size for axis in axes],
             {(variable,): shares for variable, shares in enumerate(self.shares)},
         )
@@ -75,7 +76,7 @@ class Fit:
     def add(self, batch: Sequence[tuple[Query, Floats, float]]) -> None:
         """Take in queries with their noisy counts and σ, and refit."""
         blank = {query.scope: query.fine(np.ones(query.shape)) for query, _, _ in batch}
-        self.field = Field(self.field.sizes, blank | self.field.factors)
+        self.field = MarkovField(self.field.sizes, blank | self.field.factors)
         for query, noisy, sigma in batch:
             earlier = self.measurements.setdefault(query.scope, [])
             earlier.append(Measurement(query, noisy, sigma, noisy))
@@ -109,8 +110,8 @@ class Fit:
         for scope, measurements in self.measurements.items():
             marginal = self.field.marginal(scope)
             pairs += [(each.query.coarse(marginal), each.target) for each in measurements]
-        terms = [np.vdot(t, np.log((t + 1e-12) / (model + 1e-12))) for model, t in pairs]
-        return max(float(np.mean(terms)), 0.0) if terms else 0.0
+        terms = [kullback_leibler(target.ravel(), model.ravel(), 1e-12) for model, target in pairs]
+        return max(float(np.mean(terms)), 0.0)
 
     def _correction(
         self, step: float, scope: Scope, current: Floats, smooth: bool = False
@@ -165,7 +166,7 @@ class Fit:
         sums = [(axis.tally.counts.sum(), axis.tally.variances.sum()) for axis in self.axes]
         for measurements in self.measurements.values():
             sums += [(each.noisy.sum(), each.noisy.size * each.sigma**2) for each in measurements]
-        totals, variances = np.array(sums or [(1.0, 1.0)]).T
+        totals, variances = np.array(sums).T
         return max(float(np.average(totals, weights=1 / variances)), 1.0)
 
 
@@ -201,7 +202,7 @@ def shares_of(tally: NoisyCounts) -> Floats:
     return counts / counts.sum()
 
 
-def fit_to(field: Field, targets: Mapping[Scope, Floats]) -> Field:
+def fit_to(field: MarkovField, targets: Mapping[Scope, Floats]) -> MarkovField:
     """A copy of the field moved to nearby targets, one a factor. One-way targets hold best."""
 
     def correction(widest: float, scope: Scope, current: Floats) -> Floats:
@@ -209,7 +210,7 @@ def fit_to(field: Field, targets: Mapping[Scope, Floats]) -> Field:
             return np.ones(current.shape)
         return (targets[scope] + 1e-9) / (current + 1e-9)
 
-    moved = Field(field.sizes, field.factors)
+    moved = MarkovField(field.sizes, field.factors)
     moved.sweep(partial(correction, np.inf))
     moved.sweep(partial(correction, 1), 2)
     return moved

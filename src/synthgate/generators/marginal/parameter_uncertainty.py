@@ -1,4 +1,4 @@
-"""How far the fitted parameters may be from the population's, and draws from that doubt."""
+"""How far the fitted parameters may be from the population's, and draws of other ones."""
 
 from dataclasses import dataclass, replace
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from synthgate.codec.cells import Cells, NumberCells
 from synthgate.codec.contingency import Scope
+from synthgate.codec.stored import Array, Pairs
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
-from synthgate.generators.marginal.field import Field
-from synthgate.generators.marginal.marginals import Fit, fit_to, raked
+from synthgate.generators.marginal.field import MarkovField
+from synthgate.generators.marginal.marginals import MarginalFit, fit_to, raked
 
 _UNSEEN_SIGMAS = 1.5
 
@@ -20,13 +21,18 @@ class ParameterUncertainty:
 
     units: float
     """The number of independent rows: as few as the privacy units can be."""
-    members: list[Floats]
+    members: list[Array[Floats]]
     """For each variable, of its levels or pieces."""
-    marginals: dict[Scope, Floats]
+    marginals: Pairs[Scope, Array[Floats]]
     """For each factor, of its cells."""
 
+    def __post_init__(self) -> None:
+        variances = [*self.members, *self.marginals.values()]
+        if not self.units >= 1 or any((each < 0).any() for each in variances):
+            raise ValueError("there must be a unit, and no variance below zero")
+
     @classmethod
-    def of(cls, fit: Fit, max_rows: int) -> "ParameterUncertainty":
+    def of(cls, fit: MarginalFit, max_rows: int) -> "ParameterUncertainty":
         marginals: dict[Scope, Floats] = {
             (v,): each.variances for v, each in enumerate(fit.margins)
         }
@@ -42,8 +48,8 @@ class ParameterUncertainty:
         )
 
     def replicate(
-        self, codec: Codec, field: Field, rng: np.random.Generator
-    ) -> tuple[Codec, Field]:
+        self, codec: Codec, field: MarkovField, rng: np.random.Generator
+    ) -> tuple[Codec, MarkovField]:
         """A parametric bootstrap of the measured shares, to which the field is refitted."""
         cells = {}
         targets: dict[Scope, Floats] = {}
@@ -55,7 +61,7 @@ class ParameterUncertainty:
         return replace(codec, cells=cells), fit_to(field, targets)
 
     def _variable(
-        self, variable: int, cells: Cells, field: Field, rng: np.random.Generator
+        self, variable: int, cells: Cells, field: MarkovField, rng: np.random.Generator
     ) -> tuple[Cells, Floats]:
         fitted = field.marginal((variable,))
         shares = self._perturbed(fitted, self.marginals[variable,], rng)

@@ -1,28 +1,25 @@
 """The term λ·R of the objective: moving the model away from rows that break a rule."""
 
-from collections.abc import Callable
-
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from synthgate.codec.contingency import count
 from synthgate.codec.table import Codec
-from synthgate.generators.marginal.field import Field
+from synthgate.generators.interface import Broken
+from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.marginals import fit_to
-
-Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 
 _DRAWS = 20_000
 
 
-def broken_share(codec: Codec, field: Field, broken: Broken, rng: np.random.Generator) -> float:
+def broken_share(
+    codec: Codec, field: MarkovField, broken: Broken, rng: np.random.Generator
+) -> float:
     return float(broken(codec.decode(field.draw(_DRAWS, rng), rng)).mean())
 
 
 def penalised(
-    codec: Codec, field: Field, broken: Broken, penalty: float, rng: np.random.Generator
-) -> Field:
+    codec: Codec, field: MarkovField, broken: Broken, penalty: float, rng: np.random.Generator
+) -> MarkovField:
     """The field with the marginals of q ∝ p·exp(-λ·broken), which minimises KL(q ‖ p) + λ·R(q)."""
     codes = field.draw(_DRAWS, rng)
     offenders = codes[:, broken(codec.decode(codes, rng))]

@@ -14,8 +14,9 @@ from synthgate.codec.contingency import count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import Rows, SealedSample
-from synthgate.generators.marginal.candidates import MAX_ORDER, Candidates
-from synthgate.generators.marginal.marginals import Fit, Query
+from synthgate.generators.marginal.candidates import MAX_ORDER, CandidateMarginals
+from synthgate.generators.marginal.marginals import MarginalFit, Query
+from synthgate.metrics.distances import total_variation
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 
@@ -61,9 +62,9 @@ class Selection:
     target: str | None
     rng: np.random.Generator
 
-    def improve(self, fit: Fit) -> None:
+    def improve(self, fit: MarginalFit) -> None:
         """Spend what is left of the budget."""
-        candidates = Candidates(fit.axes)
+        candidates = CandidateMarginals(fit.axes)
         size = math.ceil(self.schedule.marginals / _BATCHES)
         logger.info("Measuring about %d marginals", self.schedule.marginals)
         while self._can_afford() and (queries := candidates.queries(self.rng)):
@@ -83,7 +84,7 @@ class Selection:
     def _can_afford(self) -> bool:
         return self._marginals_left >= 0.5
 
-    def _choices(self, queries: Sequence[Query], fit: Fit) -> Iterator[Query]:
+    def _choices(self, queries: Sequence[Query], fit: MarginalFit) -> Iterator[Query]:
         """Queries with no variable in common, each chosen by the exponential mechanism."""
         drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / len(queries)), 4_000, 100_000))
         codes = fit.field.draw(drawn, self.rng)
@@ -106,7 +107,7 @@ class Selection:
             yield query
             places = places[~np.isin(members[places], query.scope).any(axis=1)]
 
-    def _measure(self, query: Query, fit: Fit) -> tuple[Floats, float]:
+    def _measure(self, query: Query, fit: MarginalFit) -> tuple[Floats, float]:
         """The total error Σ cells·σ is least if each marginal's ρ goes as cells^(2/3)."""
         expected = reduce(np.multiply.outer, fit.shares_on(query)) * fit.rows
         cells = np.minimum(expected / self.schedule.sigma, 1).sum()
@@ -129,6 +130,7 @@ class Selection:
 class Gains:
     """For each query, the error that measuring it could remove: Σ max(|real - model| - noise, 0).
 
+    That is twice the total variation from `real` to the nearest table within the noise of `model`.
     A row moves one cell of `real` by 1, so it moves a gain by at most 1.
     """
 
@@ -152,4 +154,5 @@ class Gains:
             for query in queries:
                 real, model = query.coarse(both).reshape(-1, 2).T
                 noise = _NOISE_DEVIATIONS * np.sqrt(self.sigma**2 + self.scale * model)
-                yield np.maximum(np.abs(real - model) - noise, 0).sum()
+                nearest = np.minimum(np.maximum(real, model - noise), model + noise)
+                yield 2 * total_variation(real, nearest)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from synthgate.codec.contingency import Scope, cells_of
 
-"""Variables by number, in rising order. A table over a scope has its axes in that order."""
-
 
 @dataclass(frozen=True)
 class Clique:

@@ -1,8 +1,6 @@
 """A codec from a sample of real rows and what the spec declares."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -16,16 +14,17 @@ from synthgate.codec.cells import (
     exact_numbers,
     is_exact_as_floats,
 )
-from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.codec.parts import Part, Sentinel, calendar_parts
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.magnitudes import far_values
-from synthgate.data.schema import Domain, Table
+from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers, without_infinities
+from synthgate.discovery.cells.declared import DeclaredColumn, calendar_bounds, declared_columns
 from synthgate.discovery.cells.exact.grid import Grid
 from synthgate.discovery.cells.exact.pieces import pieces_of
-from synthgate.discovery.cells.exact.sample import TrainingSample, Units, units_in_groups
+from synthgate.discovery.cells.exact.sample import OpenSample, Units, units_in_groups
+from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
 
@@ -36,37 +35,22 @@ _CODES_A_CELL = 3
 """A column whose values are all common may pass the limit this many times, to get a cell each."""
 
 
-@dataclass(frozen=True)
-class Discovery:
-    codec: Codec
-    """Its masses are numbers of rows."""
-    frame: pl.DataFrame
-    """The sample's rows in the codec's columns, made to obey the spec."""
-    pooled: Mapping[str, float]
-
-
-def discover(sample: TrainingSample, table: Table, rng: np.random.Generator) -> Discovery:
+def exact_cells(sample: OpenSample, table: Table, rng: np.random.Generator) -> DiscoveredCells:
+    declared = declared_columns(table)
+    types, bounds = table.types, calendar_bounds(declared)
     cells: dict[Part, Cells] = {}
-    types = table.types
-    columns, pooled, bounds = {}, {}, {}
-    for name, column_type in types.items():
-        column = _Column.of(name, column_type, table.domain(name))
-        given = sample.frame[name]
-        given = without_infinities(given)
-        values = column.obeying(given)
-        is_nullable = (
-            given.has_nulls() if column.domain.nullable is None else column.domain.nullable
-        )
-        known, units = (
-            (values, sample.units) if is_nullable else column.filled(values, sample.units)
-        )
-        if column_type.is_ordered:
-            parts = column.ordered_parts(known, units, cell_limit(len(types)))
-            if column.ends is not None and Part(name) not in parts:
-                low, high = to_numbers(column.ends).tolist()
-                bounds[name] = (low, high)
+    columns, pooled = [], {}
+    for column in declared:
+        name, units = column.name, sample.units
+        given = without_infinities(sample.frame[name])
+        known = values = _within_domain(column, given)
+        is_nullable = given.has_nulls() if column.nullable is None else column.nullable
+        if not is_nullable:
+            known, units = _without_nulls(column, values, units)
+        if column.type.is_ordered:
+            parts = _ordered_parts(column, known, units, cell_limit(len(types)))
         else:
-            levels = column.level_cells(known, units)
+            levels = _level_cells(column, known, units)
             if POOLED in levels.levels:
                 pooled[name] = float(levels.mass[-1] / known.len())
             parts = {Part(name): levels}
@@ -76,13 +60,14 @@ def discover(sample: TrainingSample, table: Table, rng: np.random.Generator) -> 
             codes = rng.choice(alone.encode(known.to_frame(name)), values.len(), axis=1)
             values = values.fill_null(alone.decode(codes, rng)[name])
         cells |= parts
-        columns[name] = values
-    return Discovery(Codec(types, cells, bounds), pl.DataFrame(columns), pooled)
+        columns.append(values.alias(name))
+    sample = replace(sample, frame=pl.DataFrame(columns))
+    return DiscoveredCells(Codec(types, cells, bounds), sample, pooled)
 
 
 def cell_limit(columns: int) -> int:
     """The most cells for an ordered column: fewer in a wide table, whose fit would be too slow."""
-    return int(np.clip(_CELLS_A_TABLE // max(columns, 1), 16, 128))
+    return int(np.clip(_CELLS_A_TABLE // columns, 16, 128))
 
 
 def number_cells(
@@ -131,88 +116,76 @@ def sentinel_rows(numbers: Numbers, units: Units) -> tuple[NDArray[np.bool_], ND
     return is_sentinel[groups], ~(is_far & is_sentinel.any())[groups]
 
 
-@dataclass(frozen=True)
-class _Column:
-    """What is public about a column."""
+def _within_domain(column: DeclaredColumn, values: pl.Series) -> pl.Series:
+    """Values clipped to their bounds; null if outside their levels."""
+    if column.bounds is not None:
+        values = values.clip(column.bounds[:1], column.bounds[1:])
+    if column.levels is not None:
+        values = values.clone().scatter((~values.is_in(column.levels.implode())).arg_true(), None)
+    return values
 
-    name: str
-    type: ColumnType
-    domain: Domain
-    levels: pl.Series | None
-    ends: pl.Series | None
 
-    @classmethod
-    def of(cls, name: str, column_type: ColumnType, domain: Domain) -> Self:
-        declared = (find(name, column_type, domain) for find in (declared_levels, declared_bounds))
-        return cls(
-            name,
-            column_type,
-            domain,
-            *declared,
-        )
+def _without_nulls(
+    column: DeclaredColumn, values: pl.Series, units: Units
+) -> tuple[pl.Series, Units]:
+    """The values that are not null, with their units; failing any, the declared ones."""
+    if values.count():
+        return values.drop_nulls(), units[values.is_not_null().to_numpy()]
+    for declared in (column.levels, column.bounds):
+        if declared is not None:
+            return declared, np.arange(declared.len())
+    raise InputError(
+        f"{column.name!r} has no usable values but may not be null; declare its levels or "
+        "bounds, or drop it."
+    )
 
-    def obeying(self, values: pl.Series) -> pl.Series:
-        """Values clipped to their bounds; null if outside their levels."""
-        if self.ends is not None:
-            values = values.clip(self.ends[:1], self.ends[1:])
-        if self.levels is not None:
-            values = values.clone().scatter((~values.is_in(self.levels.implode())).arg_true(), None)
-        return values
 
-    def filled(self, values: pl.Series, units: Units) -> tuple[pl.Series, Units]:
-        """The values that are not null, with their units; failing any, the declared ones."""
-        if values.count():
-            return values.drop_nulls(), units[values.is_not_null().to_numpy()]
-        for declared in (self.levels, self.ends):
-            if declared is not None:
-                return declared, np.arange(declared.len())
+def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> LevelCells:
+    """Levels by falling count, and then the pooled level if any are too rare."""
+    fewest = 1 if column.levels is not None or column.type.kind == "boolean" else FEWEST_UNITS
+    rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
+    counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
+    common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
+    common = common.sort(["rows", "level"], descending=[True, False])
+    levels, mass = common["level"].to_list(), common["rows"].to_list()
+    if rest := rows.height - sum(mass):
+        levels, mass = [*levels, POOLED], [*mass, rest]
+    cells = LevelCells.of(tuple(levels), values.has_nulls())
+    return replace(cells, mass=np.array(mass, np.float64))
+
+
+def _ordered_parts(
+    column: DeclaredColumn, values: pl.Series, units: Units, most: int
+) -> dict[Part, Cells]:
+    whole = Part(column.name)
+    if column.levels is not None:
+        return {whole: _spikes(values)}
+    if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:
+        return {whole: _uninformed(column, values)}
+    parts = calendar_parts(column.name, column.type)
+    sentinels = _sentinels(values, units) if len(parts) > 1 else ()
+    if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
+        groups = values.rank("dense").fill_null(0).to_numpy()
+        is_common = units_in_groups(groups, units, groups.max() + 1)[1:] >= FEWEST_UNITS
+        if is_common.all() and is_exact_as_floats(values.unique(), column.type):
+            return {whole: number_cells(values, column.type, units, most)}
+    return {
+        part: _spikes(part.of(values))
+        if part.role == "weekday"
+        else number_cells(part.of(values), part.type(column.type), units, most)
+        for part in calendar_parts(column.name, column.type, sentinels)
+    }
+
+
+def _uninformed(column: DeclaredColumn, values: pl.Series) -> NumberCells:
+    """Cells that say nothing of the values: uniform within declared bounds, or else null."""
+    if column.bounds is None and not values.has_nulls():
         raise InputError(
-            f"{self.name!r} has no usable values but may not be null; declare its levels or "
-            "bounds, or drop it."
+            f"Fewer than {FEWEST_UNITS} privacy units have a value of {column.name!r}, so its "
+            "range would reveal theirs; declare its bounds, or give more rows."
         )
-
-    def level_cells(self, values: pl.Series, units: Units) -> LevelCells:
-        """Levels by falling count, and then the pooled level if any are too rare."""
-        fewest = 1 if self.levels is not None or self.type.kind == "boolean" else FEWEST_UNITS
-        rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
-        counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
-        common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
-        common = common.sort(["rows", "level"], descending=[True, False])
-        levels, mass = common["level"].to_list(), common["rows"].to_list()
-        if rest := rows.height - sum(mass):
-            levels, mass = [*levels, POOLED], [*mass, rest]
-        cells = LevelCells.of(tuple(levels), values.has_nulls())
-        return replace(cells, mass=np.array(mass, np.float64))
-
-    def ordered_parts(self, values: pl.Series, units: Units, most: int) -> dict[Part, Cells]:
-        whole = Part(self.name)
-        if self.levels is not None:
-            return {whole: _spikes(values)}
-        if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:
-            return {whole: self._uninformed(values)}
-        parts = calendar_parts(self.name, self.type)
-        sentinels = _sentinels(values, units) if len(parts) > 1 else ()
-        if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
-            groups = values.rank("dense").fill_null(0).to_numpy()
-            is_common = units_in_groups(groups, units, groups.max() + 1)[1:] >= FEWEST_UNITS
-            if is_common.all() and is_exact_as_floats(values.unique(), self.type):
-                return {whole: number_cells(values, self.type, units, most)}
-        return {
-            part: _spikes(part.of(values))
-            if part.role == "weekday"
-            else number_cells(part.of(values), part.type(self.type), units, most)
-            for part in calendar_parts(self.name, self.type, sentinels)
-        }
-
-    def _uninformed(self, values: pl.Series) -> NumberCells:
-        """Cells that say nothing of the values: uniform within declared bounds, or else null."""
-        if self.ends is None and not values.has_nulls():
-            raise InputError(
-                f"Fewer than {FEWEST_UNITS} privacy units have a value of {self.name!r}, so its "
-                "range would reveal theirs; declare its bounds, or give more rows."
-            )
-        points = np.empty(0) if self.ends is None else exact_numbers(self.ends)[0]
-        return NumberCells.of(points[:1], points[1:], self.type.step, values.has_nulls())
+    points = np.empty(0) if column.bounds is None else exact_numbers(column.bounds)[0]
+    return NumberCells.of(points[:1], points[1:], column.type.step, values.has_nulls())
 
 
 def _sentinels(moments: pl.Series, units: Units) -> tuple[Sentinel, ...]:

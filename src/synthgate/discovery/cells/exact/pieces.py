@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 def pieces_of(ticks: Numbers, units: Units) -> list[Piece]:
     """Sorted pieces for integer ticks or continuous floats; none if too few units have a value."""
     order = np.argsort(ticks, kind="stable")
-    line = _Line(ticks[order], units[order])
+    line = _SortedValues(ticks[order], units[order])
     if not line.is_shared(0, line.size):
         return []
     spikes = line.spikes()
@@ -71,7 +71,7 @@ def _without_lone_edges(pieces: list[Piece], has_lower: bool, has_upper: bool) -
 
 
 @dataclass(frozen=True)
-class _Line:
+class _SortedValues:
     """Sorted values with their units. Positions are row numbers; values are Python numbers."""
 
     values: Numbers
@@ -94,10 +94,10 @@ class _Line:
     def before(self, value: float) -> float:
         return -self.after(-value)
 
-    def mirrored(self) -> "_Line":
+    def mirrored(self) -> "_SortedValues":
         # Python integers, since the negative of a 64-bit integer may not be one.
         values = self.values.astype(object) if self.is_grid else self.values
-        return _Line(-values[::-1], self.units[::-1])
+        return _SortedValues(-values[::-1], self.units[::-1])
 
     def reach(self, start: int, units: int, rows: int = 0) -> int | None:
         """The first boundary between values that has so many units and rows since `start`."""

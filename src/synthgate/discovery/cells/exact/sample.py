@@ -8,10 +8,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.dataset import UNIT
-from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.privacy.curator import Curator
 
+# Round numbers, not tuned, which bound the time and memory of a fit.
 _MAX_ROWS = 300_000
 _MAX_VALUES = 20_000_000
 
@@ -19,14 +19,15 @@ Units = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class TrainingSample:
+class OpenSample:
     frame: pl.DataFrame
+    """After discovery, its values are within their declared domains."""
     units: Units
     """Each row's privacy unit, numbered from 0."""
 
     @classmethod
-    def of(cls, curator: Curator, rng: np.random.Generator) -> Self:
-        limit = min(_MAX_ROWS, _MAX_VALUES // max(len(curator.types), 1))
+    def take(cls, curator: Curator, rng: np.random.Generator) -> Self:
+        limit = min(_MAX_ROWS, _MAX_VALUES // len(curator.table.columns))
         frame = curator.open().sample(limit, rng)
         if frame.is_empty():
             raise InputError("There are no rows to learn from; give a table with more rows.")
@@ -61,8 +62,3 @@ def rows_for_units(units: Units, start: int, wanted: int) -> int | None:
         seen.update(units[stop:more].tolist())
         stop = more
     return stop
-
-
-def resampled(mass: Floats, rows: float, rng: np.random.Generator) -> Floats:
-    """The masses that another sample of so many rows might have given: a Bayesian bootstrap."""
-    return rng.gamma(mass * (rows / (mass.sum() or 1))) + np.finfo(float).tiny * (mass > 0)

@@ -1,57 +1,89 @@
 """Private discovery of each variable's levels, or of its bounds, spikes and bins."""
 
+import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from synthgate.codec.cells import LevelCells
+from synthgate.codec.parts import Part
+from synthgate.codec.table import Codec
+from synthgate.data.binning import POOLED
+from synthgate.data.schema import Table
 from synthgate.data.types import Types
-from synthgate.discovery.cells.noisy import budget as shares
-from synthgate.discovery.cells.noisy.budget import Budget, too_few_rows, value_delta
+from synthgate.discovery.cells.declared import calendar_bounds, declared_columns
+from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
 from synthgate.discovery.cells.noisy.date_sentinels import with_whole_sentinels
 from synthgate.discovery.cells.noisy.sample import SealedSample
-from synthgate.discovery.cells.noisy.searches import Finding, Found, LevelSurvey, NumberSurvey
-from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.discovery.cells.noisy.searches import Found, LevelSearch, NoisyCells, NumberSearch
+from synthgate.discovery.cells.noisy.variables import Variable, variables_of
+from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Frequent
 
+logger = logging.getLogger(__name__)
+
 _TOLERABLE = 0.04
 """A share of rows in rare levels that is not worth a last search."""
-_MIN_BIN_ROUNDS = 3
+_MIN_BIN_ROUNDS, _MAX_BIN_ROUNDS = 3, 7
 _RECOUNTS = 2
-NOTABLE = 0.015
+_NOTABLE = 0.015
 """A share of rows that must not go missing unsaid."""
 _LONE_DAYS = 31
 
-Survey = LevelSurvey | NumberSurvey
+Search = LevelSearch | NumberSearch
 
 
-def discover(
+def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
+    declared = declared_columns(table)
+    noisy = _search(sample, variables_of(declared), table.types)
+    cells = {part: each.cells for part, each in noisy.items()}
+    pooled = {
+        part.column: min(float(each.mass[each.levels.index(POOLED)]) / sample.rows, 1.0)
+        for part, each in cells.items()
+        if isinstance(each, LevelCells) and POOLED in each.levels
+    }
+    hidden = {
+        part.column: round(min(each.hidden / sample.rows, 1), 3)
+        for part, each in noisy.items()
+        if each.hidden >= _NOTABLE * sample.rows
+    }
+    if hidden:
+        logger.warning(
+            "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
+            ", ".join(f"{name!r} (up to {share:.1%} of rows)" for name, share in hidden.items()),
+        )
+    codec = Codec(table.types, cells, calendar_bounds(declared))
+    return DiscoveredCells(codec, sample, pooled, hidden, noisy)
+
+
+def _search(
     sample: SealedSample, variables: Sequence[Variable], types: Types
-) -> dict[Variable, Finding]:
-    budget = Budget.of(sample.curator, len(variables), sample.rows)
+) -> dict[Part, NoisyCells]:
+    budget = DiscoveryBudget.of(sample.curator, len(variables), sample.rows)
     found = _common_values(sample, [v for v in variables if v.has_unknown_values], budget)
-    surveys = [
-        NumberSurvey(variable, found.get(variable, {}), sample.rows)
+    searches = [
+        NumberSearch(variable, found.get(variable, {}), sample.rows)
         if variable.type.is_ordered
-        else LevelSurvey(variable, found.get(variable, {}))
+        else LevelSearch(variable, found.get(variable, {}))
         for variable in variables
     ]
-    binned = [s for s in surveys if isinstance(s, NumberSurvey) and s.variable.levels is None]
-    listed = [survey for survey in surveys if survey not in binned]
+    binned = [s for s in searches if isinstance(s, NumberSearch) and s.variable.levels is None]
+    listed = [search for search in searches if search not in binned]
     _count_levels(sample, listed, budget)
-    _recount(sample, [survey for survey in listed if isinstance(survey, LevelSurvey)], budget)
+    _recount(sample, [search for search in listed if isinstance(search, LevelSearch)], budget)
     _refine(sample, binned, budget)
-    findings = {survey.variable: survey.finding() for survey in surveys}
-    unfound = [v.part.column for v, each in findings.items() if _is_lost(v, each, sample.rows)]
+    results = {search.variable: search.result() for search in searches}
+    unfound = [v.part.column for v, each in results.items() if _is_lost(v, each, sample.rows)]
     if unfound:
         raise InputError(too_few_rows({"bounds": unfound}))
-    return with_whole_sentinels(sample, findings, types, budget)
+    return with_whole_sentinels(sample, results, types, budget)
 
 
 def _common_values(
-    sample: SealedSample, variables: Sequence[Variable], budget: Budget
+    sample: SealedSample, variables: Sequence[Variable], budget: DiscoveryBudget
 ) -> dict[Variable, Found]:
     """Search all variables, and then at lower thresholds those with rows left unexplained."""
     delta = value_delta(sample.curator.delta_left, len(variables))
@@ -102,46 +134,52 @@ def _worth_keeping(variable: Variable, found: Found, rows: float) -> Found:
     return {key: entry for key, entry in found.items() if entry[0] >= rows / 100 or key in lone}
 
 
-def _count_levels(sample: SealedSample, surveys: Sequence[Survey], budget: Budget) -> None:
+def _count_levels(
+    sample: SealedSample, searches: Sequence[Search], budget: DiscoveryBudget
+) -> None:
     """The total error Σ cells·σ is least if each variable's ρ goes as cells^(2/3)."""
-    weights = np.array([min(survey.size, 100) for survey in surveys]) ** (2 / 3)
-    rho = budget.each(SHARES.level_counts, len(surveys)) * len(surveys)
-    for survey, share in zip(surveys, weights / weights.sum(), strict=True):
-        _measure(sample, [survey], float(rho * share), f"levels of {survey.variable.part.column}")
+    weights = np.array([min(search.size, 100) for search in searches]) ** (2 / 3)
+    rho = budget.each(SHARES.level_counts, len(searches)) * len(searches)
+    for search, share in zip(searches, weights / weights.sum(), strict=True):
+        _measure(sample, [search], float(rho * share), f"levels of {search.variable.part.column}")
 
 
-def _recount(sample: SealedSample, surveys: Sequence[LevelSurvey], budget: Budget) -> None:
+def _recount(
+    sample: SealedSample, searches: Sequence[LevelSearch], budget: DiscoveryBudget
+) -> None:
     """Count again where a level may be hiding in the noise. Few columns share this budget."""
     for _ in range(_RECOUNTS):
-        surveys = [survey for survey in surveys if survey.is_in_doubt(NOTABLE / 3 * sample.rows)]
-        rho = budget.rho * SHARES.recount / max(len(surveys), 1)
-        _measure(sample, surveys, rho, "levels that may be too rare to publish")
+        searches = [search for search in searches if search.is_in_doubt(_NOTABLE / 3 * sample.rows)]
+        rho = budget.rho * SHARES.recount / max(len(searches), 1)
+        _measure(sample, searches, rho, "levels that may be too rare to publish")
 
 
-def _refine(sample: SealedSample, surveys: Sequence[NumberSurvey], budget: Budget) -> None:
+def _refine(
+    sample: SealedSample, searches: Sequence[NumberSearch], budget: DiscoveryBudget
+) -> None:
     """Measure and re-cut the bins until they settle, or their share of the budget is gone."""
-    rho = budget.each(SHARES.bin_round, len(surveys))
+    rho = budget.each(SHARES.bin_round, len(searches))
     sigma = sample.curator.sigma(1, rho)
     left = sample.curator.rho_left - SHARES.least_for_marginals * budget.rho
-    for done in range(shares.MAX_BIN_ROUNDS):
-        surveys = [survey for survey in surveys if survey.plan(sigma) or done < _MIN_BIN_ROUNDS]
-        left -= rho * len(surveys)
+    for done in range(_MAX_BIN_ROUNDS):
+        searches = [search for search in searches if search.plan(sigma) or done < _MIN_BIN_ROUNDS]
+        left -= rho * len(searches)
         if left >= 0:
-            _measure(sample, surveys, rho, "bounds and bins")
+            _measure(sample, searches, rho, "bounds and bins")
 
 
-def _measure(sample: SealedSample, surveys: Sequence[Survey], rho: float, purpose: str) -> None:
-    if not surveys:
+def _measure(sample: SealedSample, searches: Sequence[Search], rho: float, purpose: str) -> None:
+    if not searches:
         return
-    noisy, sigma = sample.histograms([survey.count for survey in surveys], rho, purpose)
-    ends = np.cumsum([survey.size for survey in surveys])
-    for survey, counts in zip(surveys, np.split(noisy, ends[:-1]), strict=True):
-        survey.update(counts, sigma)
+    noisy, sigma = sample.histograms([search.count for search in searches], rho, purpose)
+    ends = np.cumsum([search.size for search in searches])
+    for search, counts in zip(searches, np.split(noisy, ends[:-1]), strict=True):
+        search.update(counts, sigma)
 
 
-def _is_lost(variable: Variable, finding: Finding, rows: float) -> bool:
+def _is_lost(variable: Variable, result: NoisyCells, rows: float) -> bool:
     """Whether it has numbers that were not located. It has none if nulls explain all the rows."""
-    if finding.cells.filled or variable.is_bounded or not variable.type.is_ordered:
+    if result.cells.filled or variable.is_bounded or not variable.type.is_ordered:
         return False
-    nulls, deviation = finding.tally.counts[-1], math.sqrt(finding.tally.variances[-1])
+    nulls, deviation = result.tally.counts[-1], math.sqrt(result.tally.variances[-1])
     return not variable.nullable or rows - nulls > min(rows / 2, 0.02 * rows + 10 * deviation)

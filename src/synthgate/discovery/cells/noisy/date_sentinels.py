@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import NumberCells
-from synthgate.codec.parts import Sentinel, joined
+from synthgate.codec.parts import Part, Sentinel, joined
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Types
-from synthgate.discovery.cells.noisy.budget import Budget
+from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
-from synthgate.discovery.cells.noisy.searches import EVIDENT, Finding
+from synthgate.discovery.cells.noisy.searches import EVIDENT, NoisyCells
 from synthgate.discovery.cells.noisy.variables import Variable
 from synthgate.privacy.budget import SHARES
 
@@ -22,37 +22,37 @@ _USUAL_CLOCKS = np.array([0, SECONDS_PER_DAY - 1, SECONDS_PER_DAY - 1e-3, SECOND
 
 
 def with_whole_sentinels(
-    sample: SealedSample, findings: dict[Variable, Finding], types: Types, budget: Budget
-) -> dict[Variable, Finding]:
-    """The findings with each sentinel on its column's parts, and out of its weekday and clock."""
-    days = [v for v, finding in findings.items() if v.part.role == "day" and finding.sentinels]
+    sample: SealedSample, results: dict[Variable, NoisyCells], types: Types, budget: DiscoveryBudget
+) -> dict[Part, NoisyCells]:
+    """The results with each sentinel on its column's parts, and out of its weekday and clock."""
+    days = [v for v, result in results.items() if v.part.role == "day" and result.sentinels]
     # Each day variable has left the δ of a third search unspent.
     delta = sample.curator.delta_left / max(len(days), 1)
     rho = min(
         budget.each(SHARES.second_search, len(days)), sample.curator.rho_left / (4 * len(days) + 1)
     )
     found = {
-        day.part.column: _sentinels(sample, day, findings[day], types[day.part.column], rho, delta)
+        day.part.column: _sentinels(sample, day, results[day], types[day.part.column], rho, delta)
         for day in days
     }
     changed = {}
-    for variable, finding in findings.items():
+    for variable, result in results.items():
         sentinels = found.get(variable.part.column, ())
         if sentinels and variable.part.role != "day":
-            finding = _as_null(finding, variable, sentinels, types[variable.part.column])
-        changed[replace(variable, part=replace(variable.part, sentinels=sentinels))] = finding
+            result = _as_null(result, variable, sentinels, types[variable.part.column])
+        changed[replace(variable.part, sentinels=sentinels)] = result
     return changed
 
 
 def _sentinels(
     sample: SealedSample,
     day: Variable,
-    finding: Finding,
+    result: NoisyCells,
     column_type: ColumnType,
     rho: float,
     delta: float,
 ) -> tuple[Sentinel, ...]:
-    cells, pieces = finding.cells, list(finding.sentinels)
+    cells, pieces = result.cells, list(result.sentinels)
     assert isinstance(cells, NumberCells)
     rows = dict(zip(cells.lows[pieces].tolist(), cells.mass[pieces].tolist(), strict=True))
     if column_type.kind == "date":
@@ -94,23 +94,21 @@ def _counts(column: str, ticks: list[int], frame: pl.DataFrame) -> Counts:
 
 
 def _as_null(
-    finding: Finding, variable: Variable, sentinels: tuple[Sentinel, ...], column_type: ColumnType
-) -> Finding:
-    """A weekday's or a clock's finding, with the sentinels' rows moved to null."""
-    cells = finding.cells
+    result: NoisyCells, variable: Variable, sentinels: tuple[Sentinel, ...], column_type: ColumnType
+) -> NoisyCells:
+    """A weekday's or a clock's result, with the sentinels' rows moved to null."""
+    cells = result.cells
     moments = pl.Series([each.ticks for each in sentinels]).cast(column_type.dtype)
     places = cells.encode(variable.part.of(moments))
     moved = np.bincount(places, [each.rows for each in sentinels], cells.filled + 1)
-    variance = finding.tally.variances[places].max()
-    tally = (
-        finding.tally
-        if cells.nullable
-        else finding.tally.joined(NoisyCounts(np.zeros(1), np.zeros(1)))
-    )
+    variance = result.tally.variances[places].max()
+    tally = result.tally
+    if not cells.nullable:
+        tally = tally.joined(NoisyCounts(np.zeros(1), np.zeros(1)))
     counts, variances = tally.counts - moved, tally.variances + variance * (moved > 0)
     counts[-1], variances[-1] = counts[-1] + moved.sum(), variances[-1] + variance
     # What is left of a sentinel's own spike is noise, unless it is evident.
     left = cells.mass - moved[:-1]
     is_noise = (moved[:-1] > left) & (left < EVIDENT * np.sqrt(variances[:-1]))
     cells = replace(cells, mass=np.where(is_noise, 1e-3, np.maximum(left, 1e-3)), nullable=True)
-    return replace(finding, cells=cells, tally=NoisyCounts(counts, variances), sentinels=())
+    return replace(result, cells=cells, tally=NoisyCounts(counts, variances), sentinels=())

@@ -16,7 +16,7 @@ _TAIL_SCALES = 6.0
 """An exponential fall is followed until it holds less than a row, or for this many scales."""
 
 
-class Piece(NamedTuple):
+class NoisyPiece(NamedTuple):
     low: float
     high: float
     rows: float
@@ -31,10 +31,10 @@ def pieces_of(
     tally: NoisyCounts,
     histogram: Histogram | None,
     sentinels: Numbers,
-) -> list[Piece]:
+) -> list[NoisyPiece]:
     """Closed, disjoint pieces in order. `tally` counts the spikes."""
     points = spikes.tolist()
-    pieces = list(map(Piece, points, points, tally.counts, tally.variances))
+    pieces = list(map(NoisyPiece, points, points, tally.counts, tally.variances))
     ordinary = ~np.isin(spikes, sentinels)
     for start, end, rows, variance, index in (
         _sloped(variable, histogram, spikes[ordinary], tally[ordinary]) if histogram else ()
@@ -42,12 +42,15 @@ def pieces_of(
         stretches = list(_around(variable, start, end, points))
         widths = np.array([float(high - low + variable.grid) for low, high in stretches])
         for (low, high), share in zip(stretches, widths / (widths.sum() or 1), strict=True):
-            pieces.append(Piece(low, high, rows * share, variance * share, index))
+            pieces.append(NoisyPiece(low, high, rows * share, variance * share, index))
     return sorted(pieces)
 
 
 def tally_of(
-    variable: Variable, pieces: list[Piece], histogram: Histogram | None, sentinels: tuple[int, ...]
+    variable: Variable,
+    pieces: list[NoisyPiece],
+    histogram: Histogram | None,
+    sentinels: tuple[int, ...],
 ) -> NoisyCounts:
     """The rows that each piece stands for: a bin that got no piece counts in the piece below."""
     tally = NoisyCounts(*np.reshape([(piece.rows, piece.variance) for piece in pieces], (-1, 2)).T)
@@ -65,7 +68,7 @@ def tally_of(
 
 def _sloped(
     variable: Variable, histogram: Histogram, spikes: Numbers, tally: NoisyCounts
-) -> Iterator[Piece]:
+) -> Iterator[NoisyPiece]:
     """Half-open slices of the bins, with counts that fall away from denser neighbours."""
     edges = _closed_edges(variable, histogram)
     widths = np.diff(edges)
@@ -93,7 +96,7 @@ def _sloped(
         shares = np.diff(np.expm1(-fall * places) / np.expm1(-fall) if fall else places)
         variance = histogram.tally.variances[index]
         for low, high, share in zip(cuts[:-1], cuts[1:], shares, strict=True):
-            yield Piece(low, high, counts[index] * share, variance * share, index)
+            yield NoisyPiece(low, high, counts[index] * share, variance * share, index)
 
 
 def _credible(histogram: Histogram, widths: Floats, at_spikes: Floats) -> Floats:

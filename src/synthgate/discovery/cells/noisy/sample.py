@@ -4,6 +4,7 @@ Every count here is a histogram of a function of one row, so a row adds 1 to one
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +18,10 @@ from synthgate.codec.contingency import Scope, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats, without_infinities
 from synthgate.discovery.cells.noisy.variables import Variable
-from synthgate.privacy.curator import Curator, Frequent, Sealed
+from synthgate.privacy.curator import Curator, Frequent, Sealed, sample_size
 
-MAX_ROWS = 1_000_000
-MAX_VALUES = 20_000_000
 _MAX_TABLES = 25_000
+"""The most marginals that are cached: a round number, not tuned."""
 
 Counts = NDArray[np.int64]
 
@@ -67,11 +67,10 @@ class SealedSample:
     """About how many rows it holds, from the noisy count of all."""
 
     @classmethod
-    def take(cls, curator: Curator, columns: Sequence[str], rows: float) -> "SealedSample":
-        """One pass that keeps each row by a coin of its own, so no row affects another's fate."""
-        size = sample_size(rows, len(columns))
-        rate = size / rows if size < rows else 1.0
-        return cls(curator, curator.tabulate(partial(_thinned, list(columns), rate)), size)
+    def take(cls, curator: Curator, rows: float) -> "SealedSample":
+        columns = list(curator.table.columns)
+        sealed = curator.sample(columns, rows, partial(_finite_rows, columns), operator.add)
+        return cls(curator, sealed, sample_size(rows, len(columns)))
 
     def frequent(self, variable: Variable, rho: float, delta: float) -> Frequent:
         """The variable's common texts or positions; null is the key None."""
@@ -114,15 +113,8 @@ class SealedSample:
         return noisy.values, noisy.sigma
 
 
-def sample_size(rows: float, columns: int) -> float:
-    return max(min(rows, MAX_ROWS, MAX_VALUES / max(columns, 1)), 1.0)
-
-
-def _thinned(columns: list[str], rate: float, frame: pl.DataFrame) -> Rows:
-    frame = pl.DataFrame({name: without_infinities(frame[name]) for name in columns})
-    if rate == 1:
-        return Rows(frame)
-    return Rows(frame.filter(np.random.default_rng().random(frame.height) < rate))
+def _finite_rows(columns: list[str], frame: pl.DataFrame) -> Rows:
+    return Rows(pl.DataFrame({name: without_infinities(frame[name]) for name in columns}))
 
 
 def _keys(variable: Variable, frame: pl.DataFrame) -> pl.Series:

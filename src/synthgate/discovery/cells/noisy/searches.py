@@ -13,7 +13,7 @@ from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
 from synthgate.discovery.cells.noisy.extent import sentinels_among, trimmed
 from synthgate.discovery.cells.noisy.histogram import CLEAR, CREDIBLE, Histogram, NoisyCounts
-from synthgate.discovery.cells.noisy.pieces import Piece, pieces_of, tally_of
+from synthgate.discovery.cells.noisy.pieces import NoisyPiece, pieces_of, tally_of
 from synthgate.discovery.cells.noisy.sample import Counts
 from synthgate.discovery.cells.noisy.variables import Variable
 
@@ -29,7 +29,7 @@ Found = dict[Any, tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Finding:
+class NoisyCells:
     """A variable's levels or pieces, one to a cell, with their noisy counts."""
 
     cells: Cells
@@ -43,7 +43,7 @@ class Finding:
     """The most rows that may have a level, a code or a sentinel that the cells do not show."""
 
 
-class LevelSurvey:
+class LevelSearch:
     """Counts of null, of each level that is declared or was discovered, and of all others."""
 
     def __init__(self, variable: Variable, found: Found) -> None:
@@ -68,7 +68,7 @@ class LevelSurvey:
         seems_so = others.exceeds(1)[0] and others.counts[0] >= least_rows
         return bool(self.variable.levels is None and seems_so and not others.exceeds(EVIDENT)[0])
 
-    def finding(self) -> Finding:
+    def result(self) -> NoisyCells:
         null, tally, levels = self._tally[:1], self._tally[1:], [*self._levels, POOLED]
         is_declared, nullable = self.variable.levels is not None, _has_nulls(self.variable, null)
         is_pooled = tally.exceeds(EVIDENT)[-1] or not (self._levels or nullable)
@@ -80,10 +80,12 @@ class LevelSurvey:
         order = np.argsort(-tally.counts, kind="stable")
         cells = LevelCells.of(tuple(levels[index] for index in order), nullable)
         cells = replace(cells, mass=_mass(tally.counts[order], is_declared))
-        return replace(_finding(cells, tally[order], null, np.full(len(order), -1)), hidden=hidden)
+        return replace(
+            _with_null(cells, tally[order], null, np.full(len(order), -1)), hidden=hidden
+        )
 
 
-class NumberSurvey:
+class NumberSearch:
     """Counts of null, of single values, and of the other values in bins."""
 
     def __init__(self, variable: Variable, found: Found, rows: float) -> None:
@@ -149,7 +151,7 @@ class NumberSurvey:
             self._parts, self._edges, bins, sigma, pins, may_search
         )
 
-    def finding(self) -> Finding:
+    def result(self) -> NoisyCells:
         variable, null, tally = self.variable, self._tally[:1], self._tally[1:]
         nullable = _has_nulls(variable, null)
         evident = tally.exceeds(np.where(self._is_guess, _EVIDENT_UNFOUND, EVIDENT))
@@ -169,7 +171,7 @@ class NumberSurvey:
         if variable.is_bounded and not (pieces or may_be_empty):
             histogram = None
             filled = max(self._rows - nullable * null.counts[0], 1e-3)
-            pieces = [Piece(*variable.limits, filled, null.variances[0])]
+            pieces = [NoisyPiece(*variable.limits, filled, null.variances[0])]
         lows = variable.numbers(variable.array([piece.low for piece in pieces]))
         highs = variable.numbers(variable.array([piece.high for piece in pieces]))
         cells = NumberCells.of(lows, highs, variable.type.step, nullable or not pieces)
@@ -177,9 +179,9 @@ class NumberSurvey:
         cells = replace(cells, mass=_mass(rows, variable.levels is not None))
         bins = np.array([piece.bin for piece in pieces], np.intp)
         far = tuple(index for index, piece in enumerate(pieces) if piece.low in sentinels.tolist())
-        finding = _finding(cells, tally_of(variable, pieces, histogram, far), null, bins)
+        result = _with_null(cells, tally_of(variable, pieces, histogram, far), null, bins)
         hidden = max(self._hidden_codes(tally[is_spike], null), self._hidden_sentinels(is_spike))
-        return replace(finding, sentinels=far, hidden=hidden)
+        return replace(result, sentinels=far, hidden=hidden)
 
     def _with_single_values(self, returned: NDArray[np.bool_]) -> Histogram:
         """The histogram with the rows of some values that were counted alone back in their bins."""
@@ -237,7 +239,7 @@ def _mass(counts: Floats, is_declared: bool) -> Floats:
     return np.maximum(nonnegative(counts) if is_declared else counts, 1e-3)
 
 
-def _finding(
+def _with_null(
     cells: Cells, tally: NoisyCounts, null: NoisyCounts, bins: NDArray[np.intp]
-) -> Finding:
-    return Finding(cells, tally.joined(null) if cells.nullable else tally, bins)
+) -> NoisyCells:
+    return NoisyCells(cells, tally.joined(null) if cells.nullable else tally, bins)

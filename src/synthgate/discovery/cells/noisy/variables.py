@@ -1,5 +1,6 @@
-"""What is public about each variable, from its column's type and the spec alone."""
+"""What is public about each variable, from its column's type and domain alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,41 +8,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Numbers, exact_numbers
-from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.codec.parts import Part, calendar_parts
-from synthgate.data.schema import Domain, Table
-from synthgate.data.types import SECONDS_PER_DAY, ColumnType, to_numbers
+from synthgate.data.types import SECONDS_PER_DAY, ColumnType
+from synthgate.discovery.cells.declared import DeclaredColumn
 
 _YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _DAYS_OF_NANOSECONDS = (-106_750, 106_749)
 _SHORT_GRID = 128
 _HOUR = 3600
-_USUAL_DAYS = (
-    np.array(
-        [
-            "0001-01-01",
-            "1753-01-01",
-            "1899-12-30",
-            "1900-01-01",
-            "2099-12-31",
-            "2999-12-31",
-            "9999-12-31",
-        ],
-        "datetime64[D]",
-    )
-    .astype(int)
-    .tolist()
-)
+_USUAL_DATES = "0001-01-01 1753-01-01 1899-12-30 1900-01-01 2099-12-31 2999-12-31 9999-12-31"
+_USUAL_DAYS = np.array(_USUAL_DATES.split(), "datetime64[D]").astype(int).tolist()
 _NINES = [10**digits - 1 for digits in range(2, 11)]
-_USUAL_NUMBERS = [
-    *_NINES,
-    *(-n for n in _NINES),
-    -(2**31),
-    2**31 - 1,
-    -(2**15),
-    2**15 - 1,
-    2**16 - 1,
-]
+_INTEGER_LIMITS = [-(2**31), 2**31 - 1, -(2**15), 2**15 - 1, 2**16 - 1]
+_USUAL_NUMBERS = [*_NINES, *(-n for n in _NINES), *_INTEGER_LIMITS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,34 +79,18 @@ class Variable:
         return positions * step if step >= 1 else positions / round(1 / step)
 
 
-def variables_of(table: Table) -> list[Variable]:
-    return [
-        variable
-        for name, column_type in table.types.items()
-        for variable in _variables(name, column_type, table.domain(name))
-    ]
+def variables_of(columns: Iterable[DeclaredColumn]) -> list[Variable]:
+    return [variable for column in columns for variable in _variables(column)]
 
 
-def moment_bounds(table: Table) -> dict[str, tuple[float, float]]:
-    """The declared bounds of timestamps, which their days and clocks alone do not keep."""
-    bounds = {}
-    for name, column_type in table.types.items():
-        ends = declared_bounds(name, column_type, table.domain(name))
-        if column_type.kind == "datetime" and ends is not None:
-            low, high = to_numbers(ends).tolist()
-            bounds[name] = low, high
-    return bounds
-
-
-def _variables(name: str, column_type: ColumnType, column: Domain) -> list[Variable]:
+def _variables(column: DeclaredColumn) -> list[Variable]:
+    name, column_type, levels, bounds = column.name, column.type, column.levels, column.bounds
     nullable = column.nullable is not False
-    levels = declared_levels(name, column_type, column)
     if not column_type.is_ordered:
         if levels is None and column_type.kind == "boolean":
             levels = pl.Series([False, True])
         texts = None if levels is None else levels.cast(pl.String).to_numpy()
         return [Variable(Part(name), column_type, nullable, texts)]
-    bounds = declared_bounds(name, column_type, column)
     parts = calendar_parts(name, column_type) if levels is None else (Part(name),)
     variables = []
     for part in parts:
@@ -136,7 +99,7 @@ def _variables(name: str, column_type: ColumnType, column: Domain) -> list[Varia
             own = replace(own, resolution=min(column_type.resolution, _HOUR))
         variable = Variable(part, own, nullable, None, *_limits(part, own, column_type.time_unit))
         if bounds is not None and part.role in ("value", "day"):
-            low, high = variable.positions(part.values(bounds.to_frame(name)))[0].tolist()
+            low, high = variable.positions(part.of(bounds))[0].tolist()
             variable = replace(variable, limits=(low, high), is_bounded=True)
         if levels is not None:
             variable = replace(variable, levels=np.unique(variable.positions(levels)[0]))

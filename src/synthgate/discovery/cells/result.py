@@ -1,0 +1,36 @@
+"""What discovery hands to a generator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from synthgate.codec.parts import Part
+from synthgate.codec.table import Codec
+from synthgate.discovery.cells.exact.sample import OpenSample
+from synthgate.discovery.cells.noisy.sample import SealedSample
+from synthgate.discovery.cells.noisy.searches import NoisyCells
+
+
+@dataclass(frozen=True)
+class DiscoveredCells:
+    codec: Codec
+    """Its masses are numbers of rows."""
+    sample: OpenSample | SealedSample
+    """The rows to learn from: open only if the curator adds no noise."""
+    pooled: Mapping[str, float]
+    """For each column with levels too rare to publish, the share of rows that they hold."""
+    hidden: Mapping[str, float] = field(default_factory=dict)
+    """For each column, the largest share of rows whose values the noise may have hidden."""
+    noisy: Mapping[Part, NoisyCells] = field(default_factory=dict)
+    """The counts that were paid for, with their variances."""
+
+    @property
+    def open(self) -> OpenSample:
+        if not isinstance(self.sample, OpenSample):
+            raise AssertionError("a private run asked for its rows")
+        return self.sample
+
+    @property
+    def sealed(self) -> SealedSample:
+        if not isinstance(self.sample, SealedSample):
+            raise AssertionError("a run without noise has no noisy counts")
+        return self.sample
