@@ -51,7 +51,7 @@ def cells(rows=6_000):
 
 def opened(frame, tmp_path, spec=SPEC):
     frame.write_csv(tmp_path / "t.csv")
-    return open_table(tmp_path / "t.csv", spec, private=True)
+    return open_table(tmp_path / "t.csv", spec, strict=True)
 
 
 def vote(source, spec=SPEC, budget=1.0):

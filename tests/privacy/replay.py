@@ -44,7 +44,7 @@ class Reading:
 
     @classmethod
     def of(cls, path, spec):
-        source = open_table(path, spec, private=True)
+        source = open_table(path, spec, strict=True)
         return cls(source, list(source.frames()))
 
     @property
@@ -128,6 +128,9 @@ class Recording:
 
         def listen(curator, *arguments, **options):
             answer = mechanism(curator, *arguments, **options)
+            if not curator.is_private:
+                # A check before the spend. Nothing is repeated to it, so it shows if it steers.
+                return answer
             if name == "count":
                 exact = curator._source.summarise(len)
             else:

@@ -39,7 +39,7 @@ unit = {name}    # its name marks a person or account; write "row" if no one has
 
 def starter_spec(real: TableLike, spec: Spec) -> str:
     # Opened as for a private run, where no cell can be mistaken for a column's name.
-    types = open_table(real, spec, private=True).types
+    types = open_table(real, spec, strict=True).types
     person = next((name for name in types if hint_of(name).of == "person"), None)
     unit = _ROW_UNIT if person is None else _COLUMN_UNIT.format(name=toml_value(person))
     sections = [_OPENING.format(privacy=PrivacySpec(), limits=Tolerances(), unit=unit)]

@@ -37,7 +37,7 @@ def person_key(sample: pl.DataFrame, rate: float = 1.0) -> tuple[str, str] | Non
     `sample` holds a uniform share `rate` of the rows, in their order.
     """
     columns = {
-        values.name: _Column(values)
+        values.name: _Grouping(values)
         for values in sample
         if not (values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object, pl.Null))
     }
@@ -55,7 +55,7 @@ def _is_own(hint: Hint) -> bool:
     return hint.of in ("person", "maybe person") or hint == Hint("identifier", "record")
 
 
-def _sign(column: "_Column", others: list["_Column"], hint: Hint, rate: float) -> str | None:
+def _sign(column: "_Grouping", others: list["_Grouping"], hint: Hint, rate: float) -> str | None:
     named = "its name says so, and its values repeat"
     if hint.of == "person":
         values = column.codes.max(initial=-1) + 1
@@ -75,7 +75,7 @@ def _sign(column: "_Column", others: list["_Column"], hint: Hint, rate: float) -
     return None if column.is_amount else _behaviour(column, others, hint)
 
 
-def _behaviour(column: "_Column", others: list["_Column"], hint: Hint) -> str | None:
+def _behaviour(column: "_Grouping", others: list["_Grouping"], hint: Hint) -> str | None:
     # A table sorted by region or by week has long runs too, but few of them.
     is_short = column.rows <= _SHORT * column.groups
     is_fine = is_short or column.common_groups >= _FEWEST_SCATTERED or hint.of == "person"
@@ -97,7 +97,9 @@ def _behaviour(column: "_Column", others: list["_Column"], hint: Hint) -> str | 
 
 
 @dataclass
-class _Column:
+class _Grouping:
+    """A column, and the groups of rows that share a value of it."""
+
     values: pl.Series
 
     @property
@@ -167,14 +169,14 @@ class _Column:
     @cached_property
     def may_be_key(self) -> bool:
         """Whole numbers and words may be. Fractions, dates and booleans are not."""
-        values = self.values.alias("x")
+        values = self.values
         if values.dtype.is_temporal() or values.dtype == pl.Boolean:
             return False
         if self.numbers is not None:
             return not self.has_fractions
-        counts = count_answers(values.drop_nulls().head(200).to_frame(), {"x": None})
-        timed = sum(counts["x", "family", family] for family in (*MOMENTS, "duration"))
-        return 2 * (timed + counts["x", "family", "styled"]) < counts[ROWS]
+        counts = count_answers(values.drop_nulls().head(200).to_frame(), {self.name: None})
+        timed = sum(counts[self.name, "family", family] for family in (*MOMENTS, "duration"))
+        return 2 * (timed + counts[self.name, "family", "styled"]) < counts[ROWS]
 
     @cached_property
     def _order(self) -> Codes:
@@ -215,7 +217,7 @@ class _Column:
         ranks = ranks - ranks.mean()
         return not self.is_balanced and bool(ranks[:-1] @ ranks[1:] > 0.4 * (ranks @ ranks))
 
-    def fixes(self, other: "_Column") -> bool:
+    def fixes(self, other: "_Grouping") -> bool:
         """Whether the other column is constant within each value, but not between neighbours."""
         stride = -(-len(self.pairs[0]) // _MOST_PAIRS)
         before, after = (other.codes[rows[::stride]] for rows in self.pairs)

@@ -29,6 +29,7 @@ from synthgate.discovery.types.unreadable_cells import (
 )
 from synthgate.discovery.types.votes import Question, VoteCounter, Votes
 from synthgate.errors import InputError, suggestion
+from synthgate.io.registry import origin_format
 from synthgate.privacy.curator import Curator, Sealed
 from synthgate.privacy.units import unit_labels
 from synthgate.spec import Spec
@@ -199,7 +200,7 @@ def _exact_types(
 
     types = infer_types(known, count_votes, search, spec, source.origin, like)
     plain = {name: types[name] for name in known}
-    if like is None or source.origin.has_layout:
+    if like is None or origin_format(source.origin).has_layout:
         refuse_stray_rows(source, plain, spec.input)
     if like is None:
         _warn_of_serial_dates(source, plain)

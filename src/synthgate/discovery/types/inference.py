@@ -19,6 +19,7 @@ from synthgate.discovery.types.families import TypeChoice, choose_type, may_hide
 from synthgate.discovery.types.votes import CountVotes, Question, Votes
 from synthgate.discovery.types.words import with_codes, with_labels_as_text
 from synthgate.errors import InputError
+from synthgate.io.registry import implies_decimal_point
 from synthgate.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def known_from_context(
     types: Mapping[str, ColumnType | None], spec: Spec, origin: Origin
 ) -> dict[str, ColumnType | None]:
     """Declared numbers need no vote on their decimal mark where the file or the spec implies it."""
-    mark = spec.input.decimal or ("." if origin.implies_decimal_point else None)
+    mark = spec.input.decimal or ("." if implies_decimal_point(origin) else None)
     return {
         name: known.with_spelling(mark=mark)
         if known and known.spelling.from_text and known.kind in NUMBERS and not known.spelling.mark
@@ -215,7 +216,7 @@ def _decimal_mark(name: str, notations: list[list[str]], context: _Context) -> s
         return own[0]
     marks = {notation[-1] for notation in context.anywhere("notation") if notation[0] != EITHER}
     marks &= {".", ","}
-    if context.origin.implies_decimal_point or "point" in context.anywhere("family"):
+    if implies_decimal_point(context.origin) or "point" in context.anywhere("family"):
         marks.add(".")
     ambiguous = [mark for group, mark in notations if group == EITHER]
     if len(marks) == 1:

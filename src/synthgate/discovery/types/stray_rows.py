@@ -26,6 +26,7 @@ from synthgate.discovery.types.totals import (
     partition_sums,
 )
 from synthgate.errors import InputError
+from synthgate.io.registry import origin_format
 from synthgate.spec.input import InputSpec
 
 Row = Sequence[str]
@@ -83,9 +84,10 @@ def refuse_stray_rows(source: Source, types: Types, settings: InputSpec) -> None
         return
     summarise = partial(_summary, types=types, partitions=len(source.partitions))
     summary = source.select(types).summarise(summarise)
+    has_layout = origin_format(source.origin).has_layout
     for stray in _strays(source, types, summary, settings):
         shown = _excerpt(_rows(stray.cells)[0])
-        remedy = (source.origin.has_layout and stray.remedy) or "Delete it and any like it"
+        remedy = (has_layout and stray.remedy) or "Delete it and any like it"
         raise InputError(
             f"Row {stray.row + 1:,} of the {summary.height:,} below the header, {shown}, "
             f"seems to be no record but {stray.what}. {remedy}; or, if all rows are records, set "
