@@ -13,7 +13,8 @@ from synthgate.data.types import ColumnType, to_numbers, type_of
 from synthgate.discovery.types.exact import settled
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
-from synthgate.io.writing import give_back, write_stream
+from synthgate.io.returning import give_back
+from synthgate.io.writing import write_stream
 
 
 def rewritten(path):

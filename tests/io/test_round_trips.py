@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
@@ -16,14 +15,15 @@ import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 from pydantic import TypeAdapter
 
-from synthgate.column_names import with_given_names
+from synthgate.column_names import ColumnName, with_given_names
 from synthgate.data.origin import Origin
 from synthgate.data.types import ColumnType, to_numbers, type_of
 from synthgate.discovery.types.exact import conformed, settled
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
-from synthgate.io.writing import give_back, write_stream, write_table
+from synthgate.io.returning import give_back
+from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.document import load_spec
 
 WORDS = ["a", "=1+1", 'say "hi"', "x,y;z", "two\nlines", "NA", "007", "é", "{=A1}"]
@@ -54,11 +54,8 @@ def random_table(rng, rows=40):
 def parts(table, spec=None):
     """Rows, types and origin, the last two by way of JSON as a model file holds them."""
     source = settled(open_table(table, load_spec(spec)), load_spec(spec))
-    types = {
-        n: ColumnType.restore(json.loads(json.dumps(t.state()))) for n, t in source.types.items()
-    }
-    origin = TypeAdapter(Origin)
-    return source.collect(), types, origin.validate_json(origin.dump_json(source.origin))
+    stored = TypeAdapter(tuple[dict[ColumnName, ColumnType], Origin])
+    return source.collect(), *stored.validate_json(stored.dump_json((source.types, source.origin)))
 
 
 @pytest.mark.parametrize("extension", [".csv", ".tsv", ".csv.gz", ".jsonl", ".parquet", ".xlsx"])

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_name, safe_name
+from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.declared_types import text_type
 from synthgate.data.text.cells import is_null_word
@@ -42,11 +42,6 @@ def without_codes(types: Types, names: Collection[str]) -> dict[str, ColumnType]
         for name, column in types.items()
         if column.code_of not in names
     }
-
-
-def is_companion(name: str, names: Collection[str]) -> bool:
-    """By its name alone, where the types are not at hand."""
-    return name.endswith(_SUFFIX) and safe_name(name.removesuffix(_SUFFIX)) in names
 
 
 def companions(types: Types) -> dict[str, str]:

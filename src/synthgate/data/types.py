@@ -5,13 +5,15 @@ Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps 
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import Field
 
+from synthgate.column_names import ColumnName
 from synthgate.data.spelling import Spelling
 from synthgate.data.text.dates import CALENDAR_DAYS, MONTH, calendar_seconds
 from synthgate.data.text.numerals import cast_numbers
@@ -45,17 +47,18 @@ class ColumnType:
     spelling: Spelling = field(default_factory=Spelling)
     codes: tuple[str, ...] = ()
     """The words that stand among its numbers or dates. See `synthgate.data.codes`."""
-    code_of: str | None = None
+    code_of: ColumnName | None = None
     """For the companion that holds such words, the name of their column."""
-    is_settled: bool = field(default=False, compare=False, repr=False)
-    """Whether the rows have had their say, so that a sample of them is not asked again."""
+    is_settled: Annotated[bool, Field(exclude=True)] = field(
+        default=False, compare=False, repr=False
+    )
+    """Whether discovery has finished with it, so that it is not inferred again from a sample."""
 
     def __post_init__(self) -> None:
         # A model file names the storage, which is looked up in the polars module.
         stored = getattr(pl, self.storage, None)
         if not (isinstance(stored, type) and issubclass(stored, pl.DataType)):
             raise ValueError(f"{self.storage!r} is not a Polars type")
-        object.__setattr__(self, "codes", tuple(self.codes))  # JSON gives a list
 
     @property
     def is_ordered(self) -> bool:
@@ -88,23 +91,6 @@ class ColumnType:
 
     def with_spelling(self, **changes: Any) -> Self:
         return replace(self, spelling=replace(self.spelling, **changes))
-
-    def state(self) -> dict[str, Any]:
-        """Its fields as a model file holds them, with those of the spelling among the rest.
-
-        A model's hash rests on their order, and on leaving out unused ones that version 1 lacks.
-        """
-        stored: dict[str, Any] = {}
-        for key, value in asdict(self).items():
-            stored |= value if key == "spelling" else {key: value}
-        unused = [key for key in ("latest_year", "codes", "code_of") if stored[key] in (None, ())]
-        return {key: value for key, value in stored.items() if key not in (*unused, "is_settled")}
-
-    @classmethod
-    def restore(cls, state: Mapping[str, Any]) -> Self:
-        own = dict(state)
-        spelling = {each.name: own.pop(each.name) for each in fields(Spelling) if each.name in own}
-        return cls(**own, spelling=Spelling(**spelling))
 
     def parse(self, cells: pl.Series) -> pl.Series:
         """Values from cells, each on its own. A cell that does not parse is null."""
