@@ -61,7 +61,8 @@ def first_draws(home):
 
     def listen(curator, sealed, statistic, **options):
         answer = measure(curator, sealed, statistic, **options)
-        added.extend(np.ravel(answer.values - np.floor(statistic(sealed._summary))))
+        if curator.is_private:
+            added.extend(np.ravel(answer.values - np.floor(statistic(sealed._summary))))
         if curator.account.side == "holdout" and not held_out:
             held_out.extend(curator._source.collect().rows())
         return answer

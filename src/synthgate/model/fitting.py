@@ -3,15 +3,16 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Table
+from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
 from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.evaluation import Mask, any_of, is_false
+from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import Generator, Task
 from synthgate.generators.registry import Blank, generator_class
 from synthgate.model.checks import check_spec, generator_name
@@ -24,10 +25,6 @@ from synthgate.rules.ruleset import Rules, domain_checks, rules_of
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler
 from synthgate.spec import Spec
-
-if TYPE_CHECKING:
-    from synthgate.generators.events.process import ArrivalProcess
-
 
 logger = logging.getLogger(__name__)
 
@@ -99,16 +96,14 @@ def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
     return any_of([*masks, *(allowed.broken(frame) for allowed in rules.allowed)], frame.height)
 
 
-def _fit_generator(task: Task, kept: float) -> tuple[Generator, "ArrivalProcess | None"]:
+def _fit_generator(task: Task, kept: float) -> tuple[Generator, ArrivalProcess | None]:
     name = generator_name(task.spec, task.curator.is_private)
     logger.info("Fitting the %s generator to %d columns", name, len(task.types))
-    if task.curator.table.order is None:
-        generator = generator_class(name).fit(task)
-        return generator if generator.columns else Blank(), None
-    from synthgate.generators.events.process import ArrivalProcess, generator_task
-
-    generator = generator_class(name).fit(generator_task(task))
-    return generator, ArrivalProcess.fit(task, generator, kept)
+    has_events = task.curator.table.order is not None
+    own = generator_task(task) if has_events else task
+    cells = discover_cells(own.curator, own.rows, own.rng)
+    generator = generator_class(name).from_cells(cells, own)
+    return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None
 
 
 def _reason(name: str, why: str, rules: Rules) -> str:
