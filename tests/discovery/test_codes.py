@@ -21,7 +21,8 @@ from synthgate.discovery.types.reading import read_table
 from synthgate.discovery.types.vote import settle_types, vote_noise
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
-from synthgate.io.writing import give_back, write_table
+from synthgate.io.returning import give_back
+from synthgate.io.writing import write_table
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec.document import load_spec
 
