@@ -34,7 +34,7 @@ from synthgate.privacy import noise
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
-from synthgate.workflow.intake import Intake
+from synthgate.workflow.real_table import RealTable
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
 TAIL = 0.025
@@ -96,7 +96,7 @@ def seeded_split():
 
 
 def rows_not_limited():
-    return patch.object(Intake, "max_rows", None)
+    return patch.object(RealTable, "max_rows", None)
 
 
 FAULTS = [

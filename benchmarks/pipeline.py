@@ -16,8 +16,10 @@ import polars as pl
 import synthgate as sg
 from benchmarks.harness import print_table
 from benchmarks.population import people
-from synthgate.gate.groups import remeasurer
-from synthgate.gate.scopes import GATE_METRICS, scopes_of
+from synthgate.gate.noisy import remeasurer
+from synthgate.gate.scopes import scopes_of
+from synthgate.metrics.request import Request
+from synthgate.spec.policy import GATED_METRICS
 
 ROWS, TRUTH_ROWS = 12_000, 300_000
 SETTINGS = {
@@ -33,16 +35,17 @@ def trial(seed: int, options: dict, population: pl.DataFrame) -> list[list[float
     with tempfile.TemporaryDirectory() as home:
         release = sg.release(real, Path(home, "out"), rows=ROWS, seed=seed, home=home, **options)
         model = sg.load_model(release.model_path)
-    scopes = scopes_of(sg.load_spec(None))
+    spec = sg.load_spec(None)
+    scopes, request = scopes_of(spec), Request(spec, seed)
     if options.get("no_dp"):
-        # The exact gate estimates the distance between two populations, on the real one's bins.
-        truth = remeasurer(population, scopes, seed)(model.sample(TRUTH_ROWS, seed + 1))
+        # The exact gate estimates the distance between two populations.
+        truth = remeasurer(model.sample(TRUTH_ROWS, seed + 1), scopes, request)(population)
     else:
-        truth = remeasurer(model.sample(ROWS, seed), scopes, seed)(population)
-    found = [release.metrics[name] for name in GATE_METRICS]
+        truth = remeasurer(model.sample(ROWS, seed), scopes, request)(population)
+    found = [release.metrics[name] for name in GATED_METRICS]
     return [
         [truth[name], each.value, each.U, each.err_budget.model.value]
-        for name, each in zip(GATE_METRICS, found, strict=True)
+        for name, each in zip(GATED_METRICS, found, strict=True)
     ]
 
 
@@ -56,7 +59,7 @@ def main(trials: int, settings: list[str]) -> None:
         print_table(
             ["metric", "value ± U holds", "truth", "its SD over fits", "u_model", "value", "U"],
             zip(
-                GATE_METRICS,
+                GATED_METRICS,
                 (f"{share:.0%}" for share in np.mean(abs(value - truth) <= reach + 1e-12, axis=1)),
                 truth.mean(axis=1),
                 truth.std(axis=1),

@@ -64,11 +64,19 @@ def workers(real: Path):
     from distributed import Client, LocalCluster
 
     from synthgate.discovery.types.exact import settled
-    from synthgate.gate.statistics import PairTV
     from synthgate.io.reading import open_table
+    from synthgate.metrics.gated.pair_tv import PairTV
+    from synthgate.metrics.noisy import Group, Scorer
+    from synthgate.metrics.reference import Reference
+    from synthgate.metrics.request import Request
+    from synthgate.spec import Spec
 
-    reference = settled(open_table(real)).partitions[0]()
-    tally = PairTV(reference, groups=8).tally
+    reference = Reference(settled(open_table(real)).partitions[0](), Request(Spec(), 0))
+    scorer = Scorer(Group(1), PairTV.all_of(reference), reference)
+
+    def tally(frame):
+        return scorer.sums(frame)[0].sums
+
     local = settled(open_table(real)).summarise(tally)
     threads = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     for count in (1, 2):

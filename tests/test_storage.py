@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from synthgate.artifacts.folder import new_folder
 
 import synthgate as sg
-from synthgate.artifacts.folder import ATTESTATION_FILE, new_folder
 from synthgate.artifacts.signing import KEY_FILE, key_id, signing_key
 from synthgate.errors import InputError
 from synthgate.storage import (
@@ -21,6 +21,7 @@ from synthgate.storage import (
     whole,
     written_whole,
 )
+from synthgate.storage.names import ATTESTATION_FILE
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,7 @@ file, and loses it where it goes out. The code between can then use any name as 
 """
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import AfterValidator, PlainSerializer
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import polars as pl
@@ -49,7 +47,3 @@ def _named(frame: "pl.DataFrame", names: list[str]) -> "pl.DataFrame":
     frame = frame.clone()
     frame.columns = names
     return frame
-
-
-ColumnName = Annotated[str, AfterValidator(safe_name), PlainSerializer(given_name)]
-"""A column's name in a spec or a stored format."""

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from synthgate.column_names import given_name
+
 
 class SynthgateError(Exception):
     """Base of every error that carries a message meant for the user."""
+
+    def __str__(self) -> str:
+        return given_name(super().__str__())
 
 
 class InputError(SynthgateError, ValueError):

@@ -11,3 +11,8 @@ MAX_ATTESTATION_BYTES = 1 << 20
 
 FEWEST_UNITS = 10
 """Without differential privacy, no level, extreme value or cell is kept that fewer units share."""
+
+
+def sample_rows(columns: int) -> int:
+    """How many rows of a table are held in memory for the steps that need rows, not sums."""
+    return max(5_000_000 // columns, 100_000)

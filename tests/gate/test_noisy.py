@@ -4,10 +4,10 @@ import pytest
 
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
-from synthgate.gate.groups import groups_of, planned
-from synthgate.gate.noisy import noisy_readings, rows_needed
+from synthgate.gate.noisy import noisy_results, remeasurer, rows_needed
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import judge
+from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
 from tests.support import people, shuffled
@@ -18,7 +18,7 @@ RHO = 0.12
 def gate(real, synthetic, spec=None, max_rows=1):
     scopes = scopes_of(load_spec(spec))
     holdout = Curator(Dataset.of(Source.of(real, {})), Account("holdout", RHO), max_rows)
-    estimates = noisy_readings(holdout, synthetic, scopes, is_sample=False, seed=0).estimates
+    estimates = noisy_results(holdout, synthetic, scopes, Request(load_spec(spec), 0)).estimates
     results = {
         scope.name: judge(estimates[scope.name], scope.tolerance, is_floor=scope.is_floor, among=5)
         for scope in scopes
@@ -86,10 +86,7 @@ def test_intervals_hold_the_distance_to_the_whole_population():
     population = people(200_000, 0)
     synthetic = people(1_500, 1).with_columns(pl.col("pay") * 1.05, pl.col("height").clip(1.55))
     scopes = scopes_of(load_spec(None))
-    groups = {None: groups_of(synthetic, None)}
-    plan = planned(scopes, groups, synthetic, np.random.default_rng(0))
-    truth = {scope.name: parts[0][1].distance(population) for scope, parts in plan.items()}
-    truth["covg"] = 1 - truth["covg"]
+    truth = remeasurer(synthetic, scopes, Request(load_spec(None), 0))(population)
     held = []
     for trial in range(40):
         real = pl.concat([people(500, 100 + trial)] * 3)

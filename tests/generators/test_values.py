@@ -14,9 +14,10 @@ from synthgate.data.magnitudes import mean_and_spread, sentinels_of
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.discovery.cells.exact.cells import number_cells
-from synthgate.gate.noisy import noisy_readings
+from synthgate.gate.noisy import noisy_results
 from synthgate.gate.scopes import scopes_of
 from synthgate.io.reading import open_table
+from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Account, Curator
 from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.spec import load_spec
@@ -255,5 +256,5 @@ def test_no_odd_value_breaks_a_private_fit_or_gate():
     assert rows["tenths"].max() < 2000
     for held in (real, real.tail(1), real.clear()):
         holdout = Curator(Dataset.of(Source.of(held, {})), Account("holdout", RHO))
-        readings = noisy_readings(holdout, rows, scopes_of(load_spec({})), is_sample=False, seed=0)
+        readings = noisy_results(holdout, rows, scopes_of(load_spec({})), Request(load_spec({}), 0))
         assert set(readings.estimates) == {"tv", "w1", "pair_tv", "mmd", "covg"}

@@ -15,7 +15,7 @@ import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 from pydantic import TypeAdapter
 
-from synthgate.column_names import ColumnName, with_given_names
+from synthgate.column_names import with_given_names
 from synthgate.data.origin import Origin
 from synthgate.data.types import ColumnType, to_numbers, type_of
 from synthgate.discovery.types.exact import conformed, settled
@@ -25,6 +25,7 @@ from synthgate.io.reading import open_table
 from synthgate.io.returning import give_back
 from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.document import load_spec
+from synthgate.spec.section import ColumnName
 
 WORDS = ["a", "=1+1", 'say "hi"', "x,y;z", "two\nlines", "NA", "007", "é", "{=A1}"]
 NAMES = ["*", "^a$", "net mass (kg)", "a,b", "é", "=A1", "x", "y"]

@@ -57,7 +57,7 @@ def entries_printed_by(process):
 def test_tenths_reach_the_cap_exactly_and_no_further():
     receipts = [spend(0.1, delta=1e-8) for _ in range(100)]
     assert receipts[2].eps_total == 0.3
-    assert (receipts[-1].eps_total, receipts[-1].delta_total, receipts[-1].attempt) == (
+    assert (receipts[-1].eps_total, receipts[-1].delta_total, receipts[-1].attempts) == (
         10,
         1e-6,
         100,
@@ -136,7 +136,7 @@ def test_naming_a_table_or_ceasing_to_resets_nothing():
 def test_a_release_without_dp_is_listed_and_never_refused():
     spend(10)
     receipt = spend(math.inf)
-    assert (receipt.eps_total, receipt.runs_without_dp, receipt.attempt) == (10, 1, 2)
+    assert (receipt.eps_total, receipt.runs_without_dp, receipt.attempts) == (10, 1, 2)
 
 
 def test_a_run_that_stops_early_pays_only_what_it_used_and_only_once():

@@ -12,7 +12,7 @@ import pytest
 from synthgate.data.binning import POOLED
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
-from synthgate.metrics import sides
+from synthgate.metrics import comparison as sides
 from synthgate.metrics.measure import METRICS, measure_fidelity
 
 
@@ -302,7 +302,7 @@ def test_metrics_that_do_not_apply_say_so():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"metrics": ["mmd"]}, "Did you mean 'mmd2'"),
+        ({"metrics": ["mmd22"]}, "Did you mean 'mmd2'"),
         ({"metrics": []}, "at least one"),
         ({"seed": -1}, "seed"),
         ({"bandwidth": 0}, "bandwidth"),

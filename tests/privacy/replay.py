@@ -12,11 +12,11 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.artifacts.folder import ATTESTATION_FILE
 from synthgate.artifacts.signing import signing_key
 from synthgate.io.reading import open_table
 from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
+from synthgate.storage.names import ATTESTATION_FILE
 
 
 class LeakError(AssertionError):

@@ -34,7 +34,7 @@ STEPS = {
     "at the first noise": "synthgate.privacy.noise.add_laplace",
     "while fitting": "synthgate.privacy.noise.add_gaussian",
     "while drawing": "synthgate.workflow.candidate.write_table",
-    "at the gate": "synthgate.workflow.judging.noisy_readings",
+    "at the gate": "synthgate.workflow.pipeline.noisy_results",
     "before signing": "synthgate.workflow.publishing.attest",
     "before the folder is named": "pathlib.Path.rename",
     "after it is named": "synthgate.ledger.ledger.Ledger.conclude",

@@ -8,9 +8,10 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.data.origin import Origin
 from synthgate.data.types import ColumnType
+from synthgate.io.reading import read_back
 from synthgate.io.writing import write_table
-from synthgate.workflow.candidate import Candidate
 from tests.support import COPULA, OPEN, readable
 
 ROWS = 12_000
@@ -137,5 +138,4 @@ def test_a_table_too_large_to_hold_is_read_back_whatever_its_names(tmp_path, nam
     rows = pl.DataFrame({"2019 total": ["=1+1", "two\nlines", "Total"]})
     types = {"2019 total": ColumnType("text")}
     write_table([rows], tmp_path / name, types)
-    candidate = Candidate(tmp_path / name, 3, rows[:1], types, types, {}, {})
-    assert candidate.whole().collect().equals(rows)
+    assert read_back(tmp_path / name, types, Origin()).collect().equals(rows)

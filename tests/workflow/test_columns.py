@@ -38,7 +38,7 @@ def test_people_with_ten_rows_each_stop_the_run_even_if_their_key_is_dropped(nam
 
 
 def test_one_person_with_two_rows_is_found_beyond_the_sample(monkeypatch):
-    monkeypatch.setattr("synthgate.workflow.intake.sample_rows", lambda _: 100)
+    monkeypatch.setattr("synthgate.workflow.checks.proposed.sample_rows", lambda _: 100)
     refused("--unit user_id", people(ROWS).with_columns(user_id=np.arange(ROWS) % (ROWS - 1)))
 
 

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.workflow import attempt as flow
 from synthgate.workflow import candidate
+from synthgate.workflow import pipeline as flow
 from tests.support import COPULA, OPEN, contract, people, shuffled, unmet
 
 CLOCK = {"offset": 0.5, "skew": 1e-4, "J": 0.01}
@@ -87,13 +87,13 @@ def test_a_model_that_changes_on_saving_alone_stops_a_release(tmp_path, monkeypa
 
 
 def test_a_cap_lowered_during_the_run_alone_stops_it(tmp_path, monkeypatch):
-    real, measure = people(20_000), flow.measure_privately
+    real, measure = people(20_000), flow.noisy_results
 
-    def with_the_cap_lowered(*arguments):
+    def with_the_cap_lowered(*arguments, **options):
         sg.Ledger().set_cap(None, real.columns, epsilon=1)
-        return measure(*arguments)
+        return measure(*arguments, **options)
 
-    monkeypatch.setattr(flow, "measure_privately", with_the_cap_lowered)
+    monkeypatch.setattr(flow, "noisy_results", with_the_cap_lowered)
     release = sg.release(real, tmp_path / "out", spec={"tolerances": {"eps_total": 5}})
     assert blocking_ids(release) == {"C40E-3"}
 

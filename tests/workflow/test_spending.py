@@ -3,15 +3,15 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.io.workbook import MAX_ROWS
-from synthgate.workflow import attempt as trial
-from synthgate.workflow import plan as order
+from synthgate.io.registry import formats
+from synthgate.workflow import pipeline
 from tests.support import contract
 
 LOOSE = {"tolerances": {"tv": 1, "pair_tv": 1, "mmd": 2, "covg": 0}}
@@ -31,13 +31,13 @@ def spent():
 
 
 def during_the_gate(monkeypatch, mishap):
-    measure = trial.measure_privately
+    measure = pipeline.noisy_results
 
-    def after_mishap(*arguments):
+    def after_mishap(*arguments, **options):
         mishap()
-        return measure(*arguments)
+        return measure(*arguments, **options)
 
-    monkeypatch.setattr(trial, "measure_privately", after_mishap)
+    monkeypatch.setattr(pipeline, "noisy_results", after_mishap)
 
 
 def test_two_extracts_by_patient_share_one_total(tmp_path):
@@ -133,14 +133,15 @@ def test_a_models_folder_that_cannot_be_written_is_refused_first(tmp_path, home,
 def test_rows_that_cannot_be_written_are_refused_first(tmp_path):
     coins().write_excel(tmp_path / "real.xlsx")
     with pytest.raises(sg.InputError, match="a sheet holds 1,048,575 rows"):
-        sg.release(tmp_path / "real.xlsx", tmp_path / "out", rows=MAX_ROWS + 1)
+        sg.release(tmp_path / "real.xlsx", tmp_path / "out", rows=formats()[".xlsx"].max_rows + 1)
     with pytest.raises(sg.InputError, match="no room"):
         sg.release(coins(), tmp_path / "out", rows=10**18)
     assert spent() == []
 
 
 def test_a_noisy_row_count_past_a_sheets_limit_fills_the_sheet(tmp_path, monkeypatch):
-    monkeypatch.setattr(order, "SHEET_ROWS", 1_000)
+    known = formats(writable=True)
+    monkeypatch.setitem(known, ".xlsx", replace(known[".xlsx"], max_rows=1_000))
     coins().write_excel(tmp_path / "real.xlsx")
     release = sg.release(tmp_path / "real.xlsx", tmp_path / "out", spec=LOOSE)
     assert (release.result, release.manifest.dataset.rows) == ("pass", 1_000)

@@ -1,10 +1,11 @@
 """What a release and an evaluation both record, in the form in which it is saved and drawn."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from synthgate.column_names import given_names
 from synthgate.gate.panels import Panels
 from synthgate.gate.verdict import Contract, Verdict
 from synthgate.gate.waivers import Waiver, waivers_of
@@ -19,6 +20,12 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True, defer_build=True
     )
+
+    def with_given_names(self) -> Self:
+        """The record with each column's name as the user wrote it."""
+        fields = self.model_dump()
+        given = given_names(fields)
+        return self if repr(given) == repr(fields) else self.model_validate(given)
 
 
 class BudgetEntry(Record):

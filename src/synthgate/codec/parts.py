@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import NumberCells
-from synthgate.column_names import ColumnName
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region
+from synthgate.spec.section import ColumnName
 
 Role = Literal["value", "day", "weekday", "clock"]
 

@@ -18,10 +18,10 @@ from synthgate.codec.parts import (
     sentinel_ticks,
 )
 from synthgate.codec.stored import Pairs
-from synthgate.column_names import ColumnName
 from synthgate.data.types import ColumnType, Floats
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region, Regions, contains
+from synthgate.spec.section import ColumnName
 
 _MAX_BATCH = 200_000
 _MAX_FRUITLESS_ROWS = 2_000_000

@@ -22,6 +22,8 @@ _NULL = "(null)"
 # Below this many cuts, comparing every value with each cut beats a binary search per value.
 _FEW_CUTS = 64
 _ROWS_PER_DISCRETE_VALUE = 10
+# Among n uniform rows in a bin, such a gap has the chance n / 2ⁿ⁻¹.
+_ROWS_TO_SEE_A_GAP = 20
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,17 @@ class Bins:
             )
             lowest = np.append(lowest, distinct[first[count == 1]])
         return Bins(tuple(sorted({*map(_just_below, lowest), *self.cuts, float(distinct[-1])})))
+
+    def with_gaps(self, values: pl.Series) -> "Bins":
+        """These bins, with a cell for each gap in `values` that takes over half of a full bin."""
+        numbers = to_numbers(values)
+        points, cuts = np.unique(numbers[np.isfinite(numbers)]), np.array(self.cuts)
+        if values.count() < _ROWS_TO_SEE_A_GAP * len(cuts):
+            return self
+        bins = np.searchsorted(cuts, points[1:]).clip(1, len(cuts) - 1)
+        is_wide = np.diff(points / 2) > (cuts[bins] / 2 - cuts[bins - 1] / 2) / 2
+        ends = [*points[:-1][is_wide].tolist(), *map(_just_below, points[1:][is_wide])]
+        return Bins(tuple(sorted({*self.cuts, *ends})))
 
     def labels(self, column: ColumnType) -> list[str]:
         if not self.cuts:

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.column_names import ColumnName
 from synthgate.data.types import TICKS_PER_SECOND, ColumnType, to_numbers
 from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
+from synthgate.spec.section import ColumnName
 
 Micros = NDArray[np.int64]
 

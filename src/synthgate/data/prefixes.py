@@ -4,12 +4,6 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from synthgate.spec import Spec
-
-
-def prefixes_of(spec: Spec) -> dict[str, int]:
-    return {name: column.prefix for name, column in spec.columns.items() if column.prefix}
-
 
 def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
     """Cut each code to its prefix, row by row. Doing it twice changes nothing more."""

@@ -13,11 +13,11 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
 from synthgate.data.spelling import Spelling
 from synthgate.data.text.dates import CALENDAR_DAYS, MONTH, calendar_seconds
 from synthgate.data.text.numerals import cast_numbers
 from synthgate.spec.columns import Kind
+from synthgate.spec.section import ColumnName
 
 Floats = NDArray[np.float64]
 TimeUnit = Literal["ms", "us", "ns"]

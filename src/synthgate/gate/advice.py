@@ -2,6 +2,7 @@
 
 import math
 
+from synthgate.data.target import Target
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import Scope
 from synthgate.spec.document import toml_value
@@ -55,13 +56,14 @@ def _narrower_interval(
 
 
 def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
-    part, _, stratum = (estimate.worst or "").partition(" where ")
+    target = estimate.target or Target()
+    names, stratum, part = target.columns, target.stratum, str(target.within(None))
     pooled, generator = evidence.circumstances.pooled, evidence.circumstances.generator
     column = toml_value(part)
-    names = part.split(" × ") if scope.metric == "pair_tv" else [part]
-    if scope.metric in ("tv", "covg") and pooled.get(part, 0) > _POOLED_ENOUGH_TO_BLAME:
+    share = pooled.get(names[0], 0) if len(names) == 1 else 0
+    if scope.metric in ("tv", "covg") and share > _POOLED_ENOUGH_TO_BLAME:
         return (
-            f"{pooled[part]:.0%} of {part} is in levels too rare to publish. Under "
+            f"{share:.0%} of {part} is in levels too rare to publish. Under "
             f"[columns.{column}] declare its public `levels` or roll it up with `prefix`; "
             "or leave it out with --drop."
         )
@@ -70,12 +72,12 @@ def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
     more = "a larger ε" if generator == "private" else "more rows"
     if stratum:
         return f"Refit with `target = {toml_value(scope.stratum)}` under [generator], or {more}."
-    if scope.metric == "pair_tv" and len(names) == 2:
+    if len(names) == 2:
         return (
             f"Refit with `target = {toml_value(names[0])}` under [generator], with {more}, or with "
             f"--drop for {names[1]} if it can be derived from other columns."
         )
-    if scope.metric in ("tv", "w1", "covg") and part:
+    if part:
         return (
             f"Declare public `bounds` or `levels` under [columns.{column}] and refit, list "
             f"it in `columns` under [reweight], or use {more}."

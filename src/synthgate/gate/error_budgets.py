@@ -8,7 +8,7 @@ rows and their noise, which the estimates already carry (P40E-6).
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -17,15 +17,18 @@ import polars as pl
 from synthgate.data.event_time import DAY_US, SECOND_US, TICKS_PER_SECOND, EventAxis
 from synthgate.data.types import ColumnType, Floats, is_ordered
 from synthgate.errors import InputError, suggestion
+from synthgate.gate.results import Remeasure
+from synthgate.gate.scopes import scopes_of
 from synthgate.model.model import Model
+from synthgate.sampling.sampler import without_unique_keys
 from synthgate.spec import Spec
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
 from synthgate.uncertainty.scenarios import rebalanced, shifted
 
-Remeasure = Callable[[pl.DataFrame], Mapping[str, float]]
 Components = dict[str, Component]
 
+# Round sizes, which keep u_model to about a second on Adult.
 _REPLICATES, _CONTROLS = 4, 3
 _DRAWN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 120_000, 2_000, 15_000
 # Sources are moved by this many standard deviations, about as far as an interval reaches: a
@@ -68,15 +71,16 @@ def complete_budgets(
     is `synthetic`; its scores must then be unsquared distances, or coverage. `u_time` is u(T_arr)
     in seconds; `repaired` and `rejected` are the rule counts.
     """
-    probe = _Probe(estimates, synthetic, remeasure, against_itself, seed)
+    floors = {scope.name for scope in scopes_of(spec) if scope.is_floor}
+    again = _Remeasurement(estimates, synthetic, remeasure, against_itself, seed, floors)
     sources = {}
     if model is not None:
         logging.getLogger(__name__).info("Measuring the model's own uncertainty")
-        sources["model"] = _of_model(probe, model, repaired, rejected)
+        sources["model"] = _of_model(again, model, repaired, rejected)
     if u_time is not None:
-        sources["align"] = _of_time_base(probe, spec, u_time)
+        sources["align"] = _of_time_base(again, spec, u_time)
     if spec.uncertainty.scenario or spec.uncertainty.conditions:
-        sources["env"] = _of_scenarios(probe, spec)
+        sources["env"] = _of_scenarios(again, spec)
     completed = dict(estimates)
     unmeasured = Component.absent("this metric is not measured again on varied rows")
     for source, components in sources.items():
@@ -85,13 +89,8 @@ def complete_budgets(
     return completed
 
 
-def without_keys(model: Model) -> Model:
-    """A model that can draw more rows than its unique keys have values."""
-    return replace(model, rules=replace(model.rules, unique=()))
-
-
 @dataclass(frozen=True)
-class _Probe:
+class _Remeasurement:
     """How far each metric moves when the synthetic rows do.
 
     Against the table itself a distance sits at its kink at zero and has no slope. But by the
@@ -104,15 +103,18 @@ class _Probe:
     remeasure: Remeasure
     at_kink: bool
     seed: int
+    floors: set[str]
+    """The metrics that are 1 less a distance."""
 
     def scores(self, frames: Iterable[pl.DataFrame]) -> dict[str, Floats]:
         """Per metric, one score for each frame."""
         measured = [self.remeasure(frame) for frame in frames]
-        return {
-            name: _as_distance(name, np.array([each.get(name, np.nan) for each in measured]))
+        scores = {
+            name: np.array([each.get(name, np.nan) for each in measured])
             for name in self.estimates
             if any(name in each for each in measured)
         }
+        return {name: 1 - each if name in self.floors else each for name, each in scores.items()}
 
     @cached_property
     def unmoved(self) -> dict[str, Floats]:
@@ -134,41 +136,37 @@ class _Probe:
         return moves
 
 
-def _as_distance(name: str, values: Floats) -> Floats:
-    return 1 - values if name.startswith("covg") else values
-
-
-def _of_model(probe: _Probe, model: Model, repaired: int, rejected: int) -> Components:
+def _of_model(again: _Remeasurement, model: Model, repaired: int, rejected: int) -> Components:
     """S40E-2 by simulation: tables from replicate models, against controls from the model itself.
 
     The controls show what drawing rows alone does, which belongs to u_sampling and is taken out.
     """
-    rng, columns = np.random.default_rng([probe.seed, 2]), probe.synthetic.columns
+    rng, columns = np.random.default_rng([again.seed, 2]), again.synthetic.columns
     rows = min(max(_DRAWN_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
-    model = without_keys(model)
+    model = without_unique_keys(model)
     models = [*model.replicates(_REPLICATES, rng), *[model] * _CONTROLS]
     frames = (each.draw(rows, rng).frame for each in models)
-    scores = probe.scores(pl.DataFrame([f[name] for name in columns]) for f in frames)
+    scores = again.scores(pl.DataFrame([f[name] for name in columns]) for f in frames)
 
     # What the rules did is in the metric's value already. How many rows they touched is a matter
     # of chance, and each such row moves a distance by about its share of the table.
-    attempts = probe.synthetic.height + rejected
+    attempts = again.synthetic.height + rejected
     touched = min((repaired + rejected) / attempts, 1.0)
     u_rules = math.sqrt(touched * (1 - touched) / attempts)
     details = {
         "equation": "S40E-2",
         "S": _REPLICATES,
         "rows": rows,
-        "seed": probe.seed,
+        "seed": again.seed,
         "rng": "PCG64",
-        "bounded": probe.at_kink,
+        "bounded": again.at_kink,
         "repaired": repaired,
         "rejected": rejected,
         "u_rules": u_rules,
     }
     components = {}
     for name, values in scores.items():
-        u_fit = _beyond_controls(values[:_REPLICATES], values[_REPLICATES:], probe.at_kink)
+        u_fit = _beyond_controls(values[:_REPLICATES], values[_REPLICATES:], again.at_kink)
         components[name] = Component("posterior", math.hypot(u_fit, u_rules), details)
     return components
 
@@ -184,36 +182,36 @@ def _beyond_controls(replicates: Floats, controls: Floats, at_kink: bool) -> flo
     return math.sqrt(np.max([added, bounded, resolution]))
 
 
-def _of_time_base(probe: _Probe, spec: Spec, u_time: float) -> Components:
+def _of_time_base(again: _Remeasurement, spec: Spec, u_time: float) -> Components:
     """S40E-5: the metric's response to moving the time column by u(T_arr)."""
-    column, frame = spec.time.column, probe.synthetic
+    column, frame = spec.time.column, again.synthetic
     details = {"equation": "S40E-5", "u_T_arr": u_time, "column": column}
     if column is None or column not in frame.columns:
         unaffected = details | {"sensitivity": "none: no time column is measured"}
-        return dict.fromkeys(probe.estimates, Component("analytic", 0.0, unaffected))
+        return dict.fromkeys(again.estimates, Component("analytic", 0.0, unaffected))
     values = frame[column]
     if values.dtype.is_numeric():
         per_second: float = TICKS_PER_SECOND[EventAxis.of(values, spec).unit]
     else:
         per_second = SECOND_US / DAY_US if values.dtype == pl.Date else 1
-    moves = _shift_response(probe, column, u_time * per_second)
+    moves = _shift_response(again, column, u_time * per_second)
     return {name: Component("analytic", move, details) for name, move in moves.items()}
 
 
-def _of_scenarios(probe: _Probe, spec: Spec) -> Components:
+def _of_scenarios(again: _Remeasurement, spec: Spec) -> Components:
     """u_env² = J·Cov(c)·Jᵀ, with the correlations in Cov(c) at their declared bound."""
-    declared, frame = spec.uncertainty, probe.synthetic
+    declared, frame = spec.uncertainty, again.synthetic
     responses = {
-        column: _shift_response(probe, column, sd)
+        column: _shift_response(again, column, sd)
         for column, sd in declared.scenario.items()
         if column in frame.columns
     }
     for column in declared.conditions.keys() & set(frame.columns):
         for level, sd in declared.conditions[column].items():
             moved = partial(rebalanced, frame, column, level)
-            responses[f"{column} = {level}"] = probe.response(moved, sd)
+            responses[f"{column} = {level}"] = again.response(moved, sd)
     components = {}
-    for name in probe.unmoved:
+    for name in again.unmoved:
         moves = {source: responses[source].get(name, math.nan) for source in sorted(responses)}
         together, apart = sum(moves.values()), math.hypot(*moves.values())
         u = math.sqrt(declared.correlation * together**2 + (1 - declared.correlation) * apart**2)
@@ -226,9 +224,9 @@ def _of_scenarios(probe: _Probe, spec: Spec) -> Components:
     return components
 
 
-def _shift_response(probe: _Probe, column: str, sd: float) -> dict[str, float]:
-    if not is_ordered(probe.synthetic[column]):
+def _shift_response(again: _Remeasurement, column: str, sd: float) -> dict[str, float]:
+    if not is_ordered(again.synthetic[column]):
         # Only a private vote on its type gets this far. An unknown move must not pass for none.
-        return dict.fromkeys(probe.unmoved, math.nan)
-    rng = np.random.default_rng([probe.seed, 3])
-    return probe.response(lambda amount: shifted(probe.synthetic, column, amount, rng), sd)
+        return dict.fromkeys(again.unmoved, math.nan)
+    rng = np.random.default_rng([again.seed, 3])
+    return again.response(lambda amount: shifted(again.synthetic, column, amount, rng), sd)

@@ -1,133 +1,121 @@
-"""The gated metrics without privacy noise, picked from what `measure_fidelity` reports."""
+"""The gate without noise: each scope is picked from the exact estimates of whole metrics."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from synthgate.data.target import Target
-from synthgate.gate.readings import NO_COLUMN, Readings
-from synthgate.gate.scopes import EXACT_METRICS, Scope, is_stated
+from synthgate.column_names import given_name
+from synthgate.data.schema import Table
+from synthgate.data.source import Source
+from synthgate.data.target import Stratum, Target
+from synthgate.gate.contracts.own import metrics_used
+from synthgate.gate.results import NO_COLUMN, GateResults
+from synthgate.gate.scopes import (
+    EVENT_METRICS,
+    EXACT_METRICS,
+    Scope,
+    is_stated,
+    scopes_of,
+    strata_of,
+)
+from synthgate.metrics.events import event_metrics
+from synthgate.metrics.measure import measure_tables
+from synthgate.metrics.preparing import comparison_of
+from synthgate.metrics.request import Given, Request
 from synthgate.spec import Spec
-from synthgate.uncertainty.estimate import COMPONENTS, ErrorBudget, Estimate
+from synthgate.spec.policy import GATED_METRICS
+from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.uncertainty.worst import worst_of
 
-# What may be shown in a release of a metric's definition. Cells, ranges and scales are real data.
-_PUBLISHABLE_DETAILS = frozenset(
-    {"among", "B", "S", "seed", "rng", "kernel", "cost", "n_eff", "unit", "block_length", "target"}
-) | {"verbatim_rows"}
+
+def measure_exactly(
+    real: Source,
+    synthetic: Source,
+    table: Table,
+    request: Request,
+    metrics: Collection[str] = GATED_METRICS,
+    training: Source | None = None,
+) -> Estimates:
+    """`metrics` and those that the spec needs, on rows with values of `table`'s types.
+
+    If `real` is held out, `training` has the rows that `utility_gap` learns its real model from.
+    """
+    spec, wanted = request.spec, wanted_metrics(metrics, request.spec)
+    request = replace(request, spec=spec.overridden("evaluation", strata=strata_of(spec)))
+
+    def measure(names: list[str], *sources: Source) -> dict[str, Estimate]:
+        given = list(map(Given, ("real", "synthetic", "held-out"), sources))
+        return measure_tables(replace(comparison_of(given, table, request), is_gated=True), names)
+
+    plain = [name for name in wanted if name not in EVENT_METRICS]
+    apart = [name for name in plain if name == "utility_gap" and training]
+    measured = measure([name for name in plain if name not in apart], real, synthetic)
+    if training and apart:
+        measured |= measure(apart, training, synthetic, real)
+    if len(plain) < len(wanted):
+        measured |= event_metrics(real, synthetic, spec, seed=request.seed)
+    return measured
 
 
-def source_metric(metric: str) -> str:
-    """The metric of `measure_fidelity` that a gated metric is read from."""
-    return "tv" if metric == "pair_tv" else metric
+def wanted_metrics(asked: Collection[str], spec: Spec) -> list[str]:
+    """With those that the spec's own tolerances and contracts cannot do without."""
+    stated = [scope.metric for scope in scopes_of(spec) if is_stated(scope, spec)]
+    return list(dict.fromkeys(map(_holder, [*asked, *stated, *sorted(metrics_used(spec))])))
 
 
-def exact_readings(
-    measured: Mapping[str, Estimate], scopes: Sequence[Scope], spec: Spec
-) -> Readings:
+def exact_results(measured: Estimates, scopes: Sequence[Scope], spec: Spec) -> GateResults:
     """A tolerance that the spec states is never skipped: unmeasured, it is inconclusive."""
     estimates = {
         name: replace(each, parts={}) for name, each in measured.items() if name in EXACT_METRICS
     }
     skipped = {}
     for scope in scopes:
-        headline = measured.get(source_metric(scope.metric))
-        found = None if headline is None else _reading(headline, scope)
+        headline = measured.get(scope.metric) or measured.get(_holder(scope.metric))
+        found = None if headline is None else _in_scope(headline, scope, scope.metric in measured)
         if found is not None:
             estimates[scope.name] = replace(found, parts={})
         elif headline is not None and scope.column is None:
             skipped[scope.name] = NO_COLUMN
         elif not is_stated(scope, spec):
             skipped[scope.name] = "it is not among the metrics measured"
-    return Readings(estimates, skipped)
+    return GateResults(estimates, skipped, measured)
 
 
-def unsquared(mmd2: Estimate) -> Estimate:
-    """MMD from MMD². The root is monotone, so the ends carry over; the budget keeps its shares."""
-    overall = mmd2.parts.get("overall", {}).get("all", mmd2)
-    if overall.problem is not None:
-        return replace(overall, parts={})
-    low, high, raw = (math.sqrt(max(x, 0.0)) for x in (*overall.interval, overall.raw))
-    # The slope of the chord, since the root has no tangent at zero.
-    slope = 1 / (low + high) if high else 0.0
-    scaled = {
-        name: replace(part, value=part.value and part.value * slope)
-        for name, part in overall.err_budget.items()
-    }
-    return Estimate.between(
-        low,
-        high,
-        raw=raw,
-        err_budget=ErrorBudget(**scaled, covariance=overall.err_budget.covariance * slope**2),
-        method=overall.method,
-        domain=(0.0, math.sqrt(2)),
-        n_eff=overall.n_eff,
-        details=overall.details,
-    )
+def _holder(metric: str) -> str:
+    """The estimate of `tv` holds that of its pairs."""
+    return "tv" if metric == "pair_tv" else metric
 
 
-def publishable(estimate: Estimate, labels: Collection[str]) -> Estimate:
-    """The estimate with no real level, value or error text, and no name outside `labels`."""
-    if estimate.problem is not None:
-        return Estimate.invalid("no valid interval exists; `synthgate evaluate` says why")
-    budget = {
-        name: replace(estimate.err_budget[name], details=_kept(estimate.err_budget[name].details))
-        for name in COMPONENTS
-    }
-    part, _, stratum = (estimate.worst or "").partition(" where ")
-    worst = estimate.worst if stratum in labels else part
-    names_only = part in labels or all(name in labels for name in part.split(" × "))
-    return replace(
-        estimate,
-        details=_kept(estimate.details),
-        err_budget=ErrorBudget(**budget, covariance=estimate.err_budget.covariance),
-        target=_named(worst if names_only else None),
-        parts={},
-    )
-
-
-def _kept(details: Mapping[str, object]) -> dict[str, object]:
-    return {key: value for key, value in details.items() if key in _PUBLISHABLE_DETAILS}
-
-
-def _reading(headline: Estimate, scope: Scope) -> Estimate | None:
+def _in_scope(headline: Estimate, scope: Scope, is_own: bool) -> Estimate | None:
     if headline.details.get("applies") is False and scope.column is None:
         # A metric that is judged only on request must not pass by failing to apply.
-        return None if scope.metric in ("tv", "w1", "pair_tv", "covg") else headline
+        return None if scope.is_gated else headline
     if "overall" not in headline.parts:
-        is_whole = scope.metric != "pair_tv" and scope.column is None and scope.stratum is None
+        is_whole = is_own and scope.column is None and scope.stratum is None
         return headline if is_whole or headline.problem is not None else None
+    kind = {"tv": "columns"}.get(scope.metric, "all") if is_own else "pairs"
     if scope.stratum is None:
-        return _within(headline, scope)
+        return _within(headline, scope, kind)
     strata = {
-        f"{found.worst} where {label}": found
-        for label, stratum in headline.parts.get("strata", {}).items()
-        if stratum.details["stratum"]["column"] == scope.stratum
-        and (found := _within(stratum, scope)) is not None
+        (found.target or Target()).within(stratum): found
+        for part in headline.parts.get("strata", {}).values()
+        if (stratum := Stratum(**part.details["stratum"])).column == scope.stratum
+        and (found := _within(part, scope, kind)) is not None
     }
     if not strata:
         return Estimate.invalid(f"the strata of {scope.stratum!r} were not measured")
-    return worst_of({Target((k,)): v for k, v in strata.items()}, is_floor=scope.is_floor)
+    return worst_of(strata, is_floor=scope.is_floor)
 
 
-def _within(estimate: Estimate, scope: Scope) -> Estimate | None:
-    """The scope's reading among all rows, or among those of one stratum."""
-    if "overall" not in estimate.parts:
-        return estimate
+def _within(estimate: Estimate, scope: Scope, kind: str) -> Estimate | None:
+    """The scope's estimate among all rows, or among those of one stratum."""
     columns = estimate.parts.get("columns", {})
     if scope.column is not None:
         missing = Estimate.invalid(f"{scope.metric} does not measure {scope.column!r}")
-        return replace(columns.get(scope.column, missing), target=_named(scope.column))
-    if scope.without:
-        others = {name: columns[name] for name in scope.columns_among(columns)}
-        return (
-            worst_of({Target((k,)): v for k, v in others.items()}, is_floor=scope.is_floor)
-            if others
-            else None
+        return replace(
+            columns.get(given_name(scope.column), missing), target=Target((scope.column,))
         )
-    part = {"tv": "columns", "pair_tv": "pairs"}.get(scope.metric, "all")
-    return estimate.parts["overall"].get(part)
-
-
-def _named(label: str | None) -> Target | None:
-    return Target((label,)) if label else None
+    if scope.without:
+        targets = {each.target: each for each in columns.values() if each.target}
+        others = {t: each for t, each in targets.items() if scope.columns_among(t.columns)}
+        return worst_of(others, is_floor=scope.is_floor) if others else None
+    return estimate.parts["overall"].get(kind)

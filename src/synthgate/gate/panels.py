@@ -8,12 +8,18 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.binning import Binning, Bins, Levels, binning_of
-from synthgate.data.dataset import UNIT
+from synthgate.data.dataset import units_of
 from synthgate.data.types import is_ordered, to_numbers, type_of
-from synthgate.gate.statistics import PairTV
+from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.gated.pair_tv import PairTV
+from synthgate.metrics.reference import Reference
+from synthgate.metrics.request import Request
+from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
 
+# As many as a page can show.
 _BINS, _LEVELS, _MAPPED_COLUMNS = 10, 11, 24
+_PAIR_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ def compared_panels(
     real: pl.DataFrame, synthetic: pl.DataFrame, tv: Estimate | None, *, least_units: int
 ) -> Panels:
     """Real beside synthetic, showing only what at least `least_units` real units share."""
-    units = real[UNIT].to_numpy() if UNIT in real.columns else np.arange(real.height)
+    units = units_of(real)
     cells = {}
     for values in synthetic:
         known = real[values.name]
@@ -66,7 +72,7 @@ def compared_panels(
         ]
         cells[values.name] = _cells(values, binning, shown)
     pairs = tv.parts.get("pairs", {}).values() if tv else ()
-    errors = {tuple(pair.details["columns"]): pair.raw for pair in pairs if pair.problem is None}
+    errors = {p.target.columns: p.raw for p in pairs if p.target and p.problem is None}
     meaning = "How far each pair is from the real rows (TV, before allowing for sampling)"
     shuffled = max(_dependence(synthetic).values(), default=None)
     return Panels(cells, _pair_map(errors, meaning), shuffled)
@@ -113,10 +119,15 @@ def _cells(
 
 
 def _dependence(synthetic: pl.DataFrame) -> dict[tuple[str, ...], float]:
-    if synthetic.width < 2:
-        return {}
-    scores = PairTV(synthetic.gather_every(1 + synthetic.height // 50_000), groups=8).dependence()
-    return dict(zip(combinations(synthetic.columns, 2), scores.tolist(), strict=True))
+    rows = synthetic.gather_every(1 + synthetic.height // _PAIR_ROWS)
+    scores: dict[tuple[str, ...], float] = {}
+    blocks = PairTV.all_of(Reference(rows, Request(Spec(), 0)))
+    codes = blocks[0].encode(rows) if blocks and blocks[0].encode else rows
+    for pairs in blocks:
+        shares = pairs.sums(codes, BatchedRows.together(rows.height)).sums[:, 0] / rows.height
+        columns = (target.columns for target in pairs.targets)
+        scores |= dict(zip(columns, pairs.dependence(shares).tolist(), strict=True))
+    return {pair: scores[pair] for pair in combinations(synthetic.columns, 2)}
 
 
 def _pair_map(scores: Mapping[tuple[str, ...], float], meaning: str) -> PairMap | None:

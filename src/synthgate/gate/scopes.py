@@ -3,28 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from synthgate.column_names import given_name
+from synthgate.metrics.definition import gated_metric
 from synthgate.spec import Spec
-from synthgate.spec.policy import Severity
-
-GATE_METRICS = ("tv", "w1", "pair_tv", "mmd", "covg")
-"""Judged by default, and measurable with privacy noise."""
+from synthgate.spec.policy import GATED_METRICS, PartTolerances, Severity
 
 EVENT_METRICS = ("w1_interarrival", "autocorrelation", "hourly_profile", "weekly_profile")
 EXACT_METRICS = ("js", "kl", "mmd2", "fid", "kid", "detection", "utility_gap", *EVENT_METRICS)
 """Judged only if given a tolerance. They read real rows without noise."""
-
-PART_METRICS = ("tv", "w1", "covg")
-
-TITLES = {
-    "tv": "Each column's distribution",
-    "w1": "Each number's location and spread",
-    "pair_tv": "Each pair of columns",
-    "mmd": "All columns together",
-    "covg": "Coverage of the real values",
-}
-
-MMD_BANDWIDTH_SCALE = 0.5
-"""Of the median distance. Shuffled columns score twice as high here as at the median itself."""
 
 
 @dataclass(frozen=True)
@@ -41,25 +27,32 @@ class Scope:
     @property
     def name(self) -> str:
         if self.column is not None:
-            return f"{self.metric}[{self.column}]"
-        return self.metric if self.stratum is None else f"{self.metric} by {self.stratum}"
+            return given_name(f"{self.metric}[{self.column}]")
+        return given_name(
+            self.metric if self.stratum is None else f"{self.metric} by {self.stratum}"
+        )
 
     @property
     def contract_id(self) -> str:
         if self.is_floor:
             return "C40-202"
-        return "C40-201" if self.metric in (*GATE_METRICS, "mmd2", "fid") else "C40E-1"
+        return "C40-201" if self.metric in (*GATED_METRICS, "mmd2", "fid") else "C40E-1"
 
     @property
     def title(self) -> str:
-        title = TITLES.get(self.metric, self.metric)
+        title = gated_metric(self.metric).title if self.is_gated else self.metric
         if self.column is not None:
-            return f"{title}: {self.column}"
-        return title if self.stratum is None else f"{title}, by {self.stratum}"
+            return given_name(f"{title}: {self.column}")
+        return given_name(title if self.stratum is None else f"{title}, by {self.stratum}")
 
     @property
     def is_floor(self) -> bool:
-        return self.metric == "covg"
+        return self.is_gated and gated_metric(self.metric).is_floor
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it is judged by default, and can be measured with privacy noise."""
+        return self.metric in GATED_METRICS
 
     def columns_among(self, names: Iterable[str]) -> list[str]:
         if self.column is not None:
@@ -73,7 +66,7 @@ def strata_of(spec: Spec) -> tuple[str, ...]:
 
 def scopes_of(spec: Spec) -> list[Scope]:
     tolerances, scopes = spec.tolerances, []
-    for metric in (*GATE_METRICS, *EXACT_METRICS):
+    for metric in (*GATED_METRICS, *EXACT_METRICS):
         default = getattr(tolerances, metric)
         if default is None:
             continue
@@ -84,7 +77,7 @@ def scopes_of(spec: Spec) -> list[Scope]:
         }
         scopes.append(Scope(metric, default, without=tuple(own)))
         scopes += [Scope(metric, tolerance, column=column) for column, tolerance in own.items()]
-        for stratum in strata_of(spec) if metric in PART_METRICS else ():
+        for stratum in strata_of(spec) if metric in PartTolerances.model_fields else ():
             declared = getattr(tolerances.strata.get(stratum), metric, None)
             tolerance = default if declared is None else declared
             scopes.append(Scope(metric, tolerance, stratum=stratum))

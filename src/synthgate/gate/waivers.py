@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from synthgate.disclosure.tolerances import TOLERANCES, WIDEST
-from synthgate.gate.scopes import GATE_METRICS
+from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Contract, Group, Result
-from synthgate.spec.policy import Severity, Tolerances
+from synthgate.spec.policy import GATED_METRICS, Severity, Tolerances
 
-_SETTINGS = {name: name for name in (*GATE_METRICS, "n_eff", "reproducibility")} | {
+_SETTINGS = {name: name for name in (*GATED_METRICS, "n_eff", "reproducibility")} | {
     "weights": "r_min"
 }
 """By a contract's name, the key of `[tolerances]` that holds its default."""
-_FLOORS = ("covg", "n_eff", "weights")
 _OUTCOMES = {
     "pass": "It was met.",
     "fail": "It was NOT met.",
@@ -65,5 +64,6 @@ def _stricter_default(contract: Contract) -> float | None:
     default = getattr(Tolerances(), _SETTINGS[name]) if name in _SETTINGS else TOLERANCES.get(name)
     if default is None or contract.tolerance is None:
         return None
-    is_looser = contract.tolerance < default if name in _FLOORS else contract.tolerance > default
+    is_floor = name in ("n_eff", "weights") or Scope(name, default).is_floor
+    is_looser = contract.tolerance < default if is_floor else contract.tolerance > default
     return default if is_looser else None

@@ -10,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.table import Codec
-from synthgate.column_names import ColumnName
 from synthgate.data.schema import Table
 from synthgate.data.types import Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
+from synthgate.spec.section import ColumnName
 
 Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""

@@ -20,7 +20,6 @@ from synthgate.ledger.balance import (
     standing_of,
     unit_key,
 )
-from synthgate.ledger.file import MODEL_EXTENSION as MODEL_EXTENSION
 from synthgate.ledger.file import editing_entries, read_entries
 from synthgate.ledger.identity import TableFacts, find_dataset, identify, merge
 from synthgate.ledger.messages import cap_refusal, unit_refusal, with_notes
@@ -39,10 +38,6 @@ class Receipt(BudgetBalance):
     entry: int
     epsilon: float
     delta: float
-
-    @property
-    def attempt(self) -> int:
-        return self.attempts
 
 
 class Ledger:

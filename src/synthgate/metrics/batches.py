@@ -7,6 +7,7 @@ the batches are half of the data.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -98,8 +99,8 @@ class BatchSums:
     @classmethod
     def of_cells(cls, codes: NDArray[np.integer], size: int, rows: "BatchedRows") -> "BatchSums":
         cells = rows.batch.astype(np.intp) * size + codes
-        sums = np.bincount(cells, rows.weights, BATCHES * size).astype(np.float64)
-        return cls(sums.reshape(1, BATCHES, size), rows.mass)
+        sums = np.bincount(cells, rows.weights, rows.batches * size).astype(np.float64)
+        return cls(sums.reshape(1, rows.batches, size), rows.mass)
 
     def __add__(self, other: "BatchSums") -> "BatchSums":
         return BatchSums(self.sums + other.sums, self.mass + other.mass)
@@ -120,6 +121,17 @@ class BatchedRows:
     batch: Batch
     weights: Floats | None = None
     most_n_eff: float = math.inf
+    batches: int = BATCHES
+
+    @classmethod
+    def together(cls, rows: int) -> "BatchedRows":
+        """So many rows in one batch, for sums whose scatter is not wanted."""
+        return cls(np.empty(rows), np.zeros(rows, np.uint8), batches=1)
+
+    def by_batch(self) -> Iterator[NDArray[np.intp]]:
+        """The places of each batch's rows."""
+        order = np.argsort(self.batch, kind="stable")
+        return iter(np.split(order, np.searchsorted(self.batch[order], range(1, self.batches))))
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -141,7 +153,7 @@ class BatchedRows:
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> "BatchedRows":
         weights = None if self.weights is None else self.weights[rows]
-        return BatchedRows(self.values[rows], self.batch[rows], weights, self.most_n_eff)
+        return replace(self, values=self.values[rows], batch=self.batch[rows], weights=weights)
 
     def at_most(self, rows: int, rng: np.random.Generator) -> "BatchedRows":
         if len(self) <= rows:

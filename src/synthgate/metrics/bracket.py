@@ -94,26 +94,26 @@ def brackets_of_scores(
     ]
 
 
-def brackets(real: BatchSums, syn: BatchSums, witness: Witness, family: Family) -> list[Bracket]:
-    """A bracket per item, for witnesses that are linear in the tallied features."""
-    real_scores, syn_scores = witness(real, syn)
-    return brackets_of_scores(
-        real_scores @ real.sums.swapaxes(1, 2),
-        syn_scores @ syn.sums.swapaxes(1, 2),
-        real.mass,
-        syn.mass,
-        family,
-    )
+def brackets(
+    real: BatchSums, syn: BatchSums, witness: Witness, family: Family, raw: Floats
+) -> list[Bracket]:
+    """A bracket per item, for witnesses that are linear in the summed features."""
+    scores = [
+        own @ side.sums.swapaxes(1, 2)
+        for own, side in zip(witness(real, syn), (real, syn), strict=True)
+    ]
+    found = brackets_of_scores(scores[0], scores[1], real.mass, syn.mass, family)
+    return [replace(each, raw=max(float(x), 0.0)) for each, x in zip(found, raw, strict=True)]
 
 
-def worst_estimate(items: Mapping[str, Bracket], **rest: Any) -> Estimate:
-    """The greatest of several distances, and its name. Near ties go to the earlier item."""
+def worst_estimate(items: Mapping[Target, Bracket], **rest: Any) -> Estimate:
+    """The greatest of several distances, and its target. Near ties go to the earlier item."""
     greatest = max(item.raw for item in items.values())
-    for name, item in items.items():
+    for target, item in items.items():
         if not item.precision.is_enough:
-            return item.precision.too_few(greatest, target=_named(name), **rest)
-    name = next(name for name, item in items.items() if not item.raw < greatest * (1 - 1e-9))
-    return _estimate(items[name], list(items.values()), rest | {"target": _named(name)})
+            return item.precision.too_few(greatest, target=target, **rest)
+    target = next(each for each, item in items.items() if not item.raw < greatest * (1 - 1e-9))
+    return _estimate(items[target], list(items.values()), rest | {"target": target})
 
 
 def _lower_end(worst: Bracket, items: Sequence[Bracket]) -> tuple[float, float]:
@@ -154,7 +154,3 @@ def _estimate(worst: Bracket, items: Sequence[Bracket], rest: dict[str, Any]) ->
 def _at_zero(estimate: Estimate) -> Estimate:
     """Where the two sides agree exactly the value is 0, and all the doubt lies above it."""
     return replace(estimate, value=0.0, U=2 * estimate.U, k=2 * estimate.k if estimate.u else 1.0)
-
-
-def _named(label: str | None) -> Target | None:
-    return Target((label,)) if label else None

@@ -11,8 +11,8 @@ from synthgate.data.source import Source
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.metrics import batch_assignment as dealing
+from synthgate.metrics.comparison import BATCH, Side, sample_size
 from synthgate.metrics.request import Request
-from synthgate.metrics.sides import BATCH, Side, sample_size
 from synthgate.spec import Spec
 from synthgate.uncertainty.blocks import block_length
 

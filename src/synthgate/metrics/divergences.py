@@ -1,76 +1,97 @@
-"""Witnesses of total variation, Jensen-Shannon and Kullback-Leibler, on tallied cells."""
+"""Jensen-Shannon and Kullback-Leibler divergences of each column."""
 
 import math
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.metrics.batches import BatchSums
-from synthgate.metrics.bracket import Bracket, Family, brackets
-from synthgate.metrics.precision import SHARE
-
-TV = Family(SHARE, score_range=1.0)
-JS = Family((0.0, math.log(2)), score_range=math.log(2) / 2, is_squared=True)
-KL = Family(score_range=1.0, is_squared=True)
+from synthgate.metrics.bracket import Family
+from synthgate.metrics.cells import ColumnCells
+from synthgate.metrics.comparison import Comparison
+from synthgate.metrics.definition import Metric
+from synthgate.metrics.distances import jensen_shannon, kullback_leibler
+from synthgate.metrics.exact import bracketed, brackets_of, worst_part
+from synthgate.uncertainty.estimate import Estimate
 
 # Rows added to every cell on each half, which keeps the ratio in a thin cell from running wild.
+# Tuned on the settings of benchmarks/coverage.py.
 _PSEUDO_ROWS = 0.7
 
 
-def total_variation(real: BatchSums, syn: BatchSums, ordered: bool = False) -> list[Bracket]:
-    return brackets(real, syn, partial(_signs, ordered), TV)
+class JensenShannon(ColumnCells):
+    family = Family((0.0, math.log(2)), score_range=math.log(2) / 2, is_squared=True)
+
+    def distance(self, real: Floats, syn: Floats) -> Floats:
+        return np.asarray(jensen_shannon(real, syn))
+
+    def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
+        """JS = sup (E_real ln 2d + E_syn ln 2(1 − d)) / 2 over 0 < d < 1."""
+        p, q = _steadied(real, syn)
+        middle = (p + q) / 2
+        return _log_of_ratio(p, middle) / 2, _log_of_ratio(q, middle) / 2
 
 
-def jensen_shannon(real: BatchSums, syn: BatchSums) -> list[Bracket]:
-    return brackets(real, syn, _log_odds, JS)
+class KullbackLeibler(ColumnCells):
+    """KL(synthetic ‖ real)."""
+
+    family = Family(score_range=1.0, is_squared=True)
+
+    def distance(self, real: Floats, syn: Floats) -> Floats:
+        return np.asarray(kullback_leibler(syn, real))
+
+    def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
+        """KL = sup (E_syn f − E_real (e^f − 1)) (Nguyen, Wainwright and Jordan 2010)."""
+        p, q = _steadied(real, syn)
+        return 1 - np.divide(q, p, out=np.ones_like(p), where=p > 0), _log_of_ratio(q, p)
+
+    def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
+        """`smoothed` has half a row more on each side of every cell that either side reaches."""
+        used = real.means[0, 0] + syn.means[0, 0] > 0
+        p, q = (side.means[0, 0, used] + 0.5 / side.mass.rows for side in (real, syn))
+        return super().details(target, real, syn) | {
+            "unsupported_mass": float(syn.means[0, 0] @ (real.means[0, 0] == 0)),
+            "smoothed": float(kullback_leibler(q / q.sum(), p / p.sum())),
+        }
 
 
-def kullback_leibler(real: BatchSums, syn: BatchSums) -> list[Bracket]:
-    """KL(synthetic ‖ real). It means nothing if `unsupported_mass` is not zero."""
-    return brackets(real, syn, _log_ratios, KL)
+def _by_column(name: str, statistic: type[ColumnCells]) -> Metric:
+    return Metric(
+        name,
+        name,
+        lambda reference: [statistic(*each, reference) for each in reference.binnings.items()],
+        unit="nat",
+        details=lambda reference, _: reference.cells_rule,
+    )
 
 
-def unsupported_mass(real: BatchSums, syn: BatchSums) -> float:
-    """The synthetic share in cells that have no real row."""
-    return float(syn.means[0, 0] @ (real.means[0, 0] == 0))
+def table_js(tables: Comparison) -> Estimate:
+    return bracketed(_by_column("js", JensenShannon), tables, tables.reference)
 
 
-def smoothed_kl(real: BatchSums, syn: BatchSums) -> float:
-    """KL with half a row added to each side of every cell that either side reaches."""
-    used = real.means[0, 0] + syn.means[0, 0] > 0
-    p, q = (side.means[0, 0, used] + 0.5 / side.mass.rows for side in (real, syn))
-    p, q = p / p.sum(), q / q.sum()
-    return float(q @ np.log(q / p))
-
-
-def _signs(ordered: bool, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-    """TV = sup (E_syn f − E_real f) over |f| ≤ ½."""
-    excess = syn.means - real.means
-    if ordered:
-        # Where half the rows leave a bin's sign in doubt, the bins on either side are a good guide.
-        doubt = np.sqrt(2 * (real.means / real.mass.rows + syn.means / syn.mass.rows))
-        beside = np.zeros_like(excess)
-        beside[..., 1:] += excess[..., :-1] / 2
-        beside[..., :-1] += excess[..., 1:] / 2
-        excess[:, 1:] += beside.clip(-doubt, doubt)[:, 1:]
-    # Ties alternate: a constant witness would make sides that agree by chance look certain.
-    ties = np.resize([0.5, -0.5], excess.shape[-1])
-    signs = np.where(excess == 0, ties, np.sign(excess) / 2)
-    return -signs, signs
-
-
-def _log_odds(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-    """JS = sup (E_real ln 2d + E_syn ln 2(1 − d)) / 2 over 0 < d < 1."""
-    p, q = _steadied(real, syn)
-    middle = (p + q) / 2
-    return _log_of_ratio(p, middle) / 2, _log_of_ratio(q, middle) / 2
-
-
-def _log_ratios(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-    """KL = sup (E_syn f − E_real (e^f − 1)) (Nguyen, Wainwright and Jordan 2010)."""
-    p, q = _steadied(real, syn)
-    return 1 - np.divide(q, p, out=np.ones_like(p), where=p > 0), _log_of_ratio(q, p)
+def table_kl(tables: Comparison) -> Estimate:
+    metric = _by_column("kl", KullbackLeibler)
+    found, parts = brackets_of(metric, metric.statistics(tables.reference), tables)
+    unbounded = {
+        name: Estimate.invalid(
+            f"{mass:.2%} of the synthetic rows fall where no real row does, so no valid interval "
+            "exists; gate on js",
+            raw=math.inf,
+            unit="nat",
+            details=part.details,
+            target=part.target,
+        )
+        for name, part in parts["columns"].items()
+        if (mass := part.details["unsupported_mass"])
+    }
+    worst = max(unbounded.values(), key=lambda part: part.details["smoothed"], default=None)
+    support = {key: worst.details[key] for key in ("unsupported_mass", "smoothed") if worst}
+    parts, details = (
+        {"columns": parts["columns"] | unbounded},
+        tables.reference.cells_rule | support,
+    )
+    return worst_part(found, worst, parts=parts, unit="nat", details=details)
 
 
 def _steadied(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:

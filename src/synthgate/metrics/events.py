@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import given_names
+from synthgate.data.dataset import UNIT
 from synthgate.data.event_time import (
     DAY_US,
     MONDAY_US,
@@ -22,7 +24,7 @@ from synthgate.data.event_time import (
 from synthgate.data.source import Source
 from synthgate.data.target import Target
 from synthgate.data.types import Floats, to_numbers
-from synthgate.discovery.roles.identifiers import identifier_columns
+from synthgate.discovery.schema import exact_table
 from synthgate.io.reading import open_table
 from synthgate.metrics.measure import measure_fidelity
 from synthgate.spec import Spec
@@ -30,6 +32,7 @@ from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.bootstrap import bootstrap_metrics
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+from synthgate.uncertainty.worst import worst_of
 
 METRICS = ("w1_interarrival", "arrival_rate", "autocorrelation", "hourly_profile", "weekly_profile")
 GAPS = "(gaps)"
@@ -98,7 +101,7 @@ def autocorrelation_gap(
 
 
 def _times(name: str, frame: pl.DataFrame) -> pl.Series:
-    return frame[name].drop_nulls().alias(name)
+    return frame[name].drop_nulls()
 
 
 def _appended(first: pl.Series, second: pl.Series) -> pl.Series:
@@ -145,7 +148,10 @@ def _arrival_rate(real: Floats, syn: Floats, seed: int) -> Estimate:
 
 
 def _autocorrelation(real: _Events, syn: _Events, spec: Spec, seed: int) -> Estimate:
-    left_out = {spec.time.column, *identifier_columns(real.earliest, spec)}
+    left_out = {
+        spec.time.column,
+        *exact_table(real.earliest.drop(UNIT, strict=False), spec).placeholders,
+    }
     series = {GAPS: [side.gaps[:_ROWS_FOR_AUTOCORRELATION] for side in (real, syn)]} | {
         values.name: [to_numbers(values), to_numbers(syn.earliest[values.name])]
         for values in real.earliest
@@ -158,16 +164,8 @@ def _autocorrelation(real: _Events, syn: _Events, spec: Spec, seed: int) -> Esti
         name: autocorrelation_gap(ours, theirs, seed, items=len(series))
         for name, (ours, theirs) in series.items()
     }
-    worst = max(parts, key=lambda name: math.inf if parts[name].problem else parts[name].raw)
-    headline = parts[worst]
-    if not headline.problem:
-        low, high = np.max([part.interval for part in parts.values()], axis=0)
-        kept: dict[str, Any] = {
-            field: getattr(headline, field)
-            for field in ("raw", "err_budget", "method", "n_eff", "details")
-        }
-        headline = Estimate.between(low, high, domain=(0, 2), **kept)
-    return replace(headline, target=_named(worst), parts={"columns": parts})
+    worst = worst_of({Target((name,)): part for name, part in parts.items()})
+    return replace(worst, parts={"columns": given_names(parts)})
 
 
 def _profile(real: _Events, syn: _Events, part: str, period: int, seed: int) -> Estimate:
@@ -218,7 +216,3 @@ def _comparison(
         n_eff=min(real.n_eff or 0, syn.n_eff or 0),
         details=details,
     )
-
-
-def _named(label: str | None) -> Target | None:
-    return Target((label,)) if label else None

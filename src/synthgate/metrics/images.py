@@ -15,6 +15,7 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
+from synthgate.io.registry import is_table_part
 from synthgate.storage import data_folder, data_path, written_whole
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def image_files(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
-    if any(file.suffix == ".parquet" for file in files):
+    if any(is_table_part(file) for file in files):
         return []
     return sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
 

@@ -7,16 +7,16 @@ at a time gives its variance, degenerate term included.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from synthgate.data.types import Floats
-from synthgate.metrics.batches import BATCHES, BatchedRows
+from synthgate.metrics.batches import BATCHES, BatchedRows, BatchSums, Mass
 from synthgate.metrics.precision import Precision, standard_error
 from synthgate.uncertainty.components import with_component
-from synthgate.uncertainty.estimate import Component, Estimate
+from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 KERNEL_ROWS = 25_000
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
@@ -96,6 +96,36 @@ def kid(real: BatchedRows, syn: BatchedRows, rng: np.random.Generator) -> Estima
     return _discrepancy(real, syn, CUBIC, details)
 
 
+def discrepancy_of_features(real: BatchSums, syn: BatchSums, details: dict[str, Any]) -> Estimate:
+    """MMD² under the kernel that is the inner product of two rows' features."""
+    x, y = (side.sums[0] / side.mass.total for side in (real, syn))
+    blocks = np.array([x @ x.T, x @ y.T, y @ y.T])
+    return _jackknife(blocks, float(_SIGNS @ blocks.sum(axis=(1, 2))), real.mass, syn.mass, details)
+
+
+def unsquared(mmd2: Estimate) -> Estimate:
+    """MMD from MMD². The root is monotone, so the ends carry over; the budget keeps its shares."""
+    if mmd2.problem is not None:
+        return mmd2
+    low, high, raw = (math.sqrt(max(x, 0.0)) for x in (*mmd2.interval, mmd2.raw))
+    # The slope of the chord, since the root has no tangent at zero.
+    slope = 1 / (low + high) if high else 0.0
+    scaled = {
+        name: replace(part, value=part.value and part.value * slope)
+        for name, part in mmd2.err_budget.items()
+    }
+    return Estimate.between(
+        low,
+        high,
+        raw=raw,
+        err_budget=ErrorBudget(**scaled, covariance=mmd2.err_budget.covariance * slope**2),
+        method=mmd2.method,
+        domain=(0.0, math.sqrt(2)),
+        n_eff=mmd2.n_eff,
+        details=mmd2.details,
+    )
+
+
 def median_distance(vectors: Floats, rng: np.random.Generator) -> float:
     """The median Euclidean distance between rows; between unequal rows, if most are equal."""
     if len(vectors) > _MEDIAN_ROWS:
@@ -123,17 +153,8 @@ def _slope(
 ) -> float:
     """∂MMD²/∂ln h, by a central difference on a few rows."""
     few = real.at_most(_SLOPE_ROWS, rng), syn.at_most(_SLOPE_ROWS, rng)
-    narrow, wide = (_sums(*few, gaussian(bandwidth * math.exp(step))).raw for step in (-0.1, 0.1))
+    narrow, wide = (_sums(*few, gaussian(bandwidth * math.exp(step)))[1] for step in (-0.1, 0.1))
     return (wide - narrow) / 0.2
-
-
-@dataclass(frozen=True)
-class _Sums:
-    kernel: Floats
-    """Σ w·w'·k [block, batch, batch], for the blocks real-real, real-synthetic and syn-syn."""
-    weight: Floats
-    """Σ w·w' over the same pairs."""
-    raw: float
 
 
 _SIGNS = np.array([1.0, -2.0, 1.0])
@@ -142,13 +163,21 @@ _SIGNS = np.array([1.0, -2.0, 1.0])
 def _discrepancy(
     real: BatchedRows, syn: BatchedRows, kernel: Kernel, details: dict[str, Any]
 ) -> Estimate:
-    sums = _sums(real, syn, kernel)
-    precision = Precision.of(real.mass, syn.mass)
     details = details | {"rows_used": [len(real), len(syn)]}
+    return _jackknife(*_sums(real, syn, kernel), real.mass, syn.mass, details)
+
+
+def _jackknife(
+    blocks: Floats, raw: float, real: Mass, syn: Mass, details: dict[str, Any]
+) -> Estimate:
+    """`blocks` is Σ w·w'·k [block, batch, batch], for real-real, real-synthetic and syn-syn."""
+    precision = Precision.of(real, syn)
     if not precision.is_enough:
-        return precision.too_few(sums.raw, details=details)
+        return precision.too_few(raw, details=details)
+
+    a, b = (side.batches / side.total for side in (real, syn))
     across = 1 - np.eye(BATCHES)
-    k, w = sums.kernel * across, sums.weight * across
+    k, w = blocks * across, np.array([np.outer(a, a), np.outer(a, b), np.outer(b, b)]) * across
     k_total, w_total = k.sum(axis=(1, 2))[:, None], w.sum(axis=(1, 2))[:, None]
     unbiased = float((_SIGNS @ (k_total / w_total))[0])
     without = _SIGNS @ ((k_total - k.sum(1) - k.sum(2)) / (w_total - w.sum(1) - w.sum(2)))
@@ -157,18 +186,19 @@ def _discrepancy(
 
     # Near zero only the unsquared distance is normal, and (√v + k·s)² has the term k²s². The
     # variance s² along the witness is at most that of the mean embedding, `biased − unbiased`.
-    biased = float(_SIGNS @ sums.kernel.sum(axis=(1, 2)))
+    biased = float(_SIGNS @ blocks.sum(axis=(1, 2)))
     along = max(biased - unbiased, 0.0)
     if biased > 0:
         along = min(along, error**2 / (4 * biased))
     low = unbiased - precision.margin(-deviations)
     high = max(unbiased + precision.margin(deviations) + precision.k**2 * along, error)
-    estimate = precision.estimate(low, high, raw=sums.raw, error=error, details=details)
+    estimate = precision.estimate(low, high, raw=raw, error=error, details=details)
     estimate.err_budget.sampling.details.update(details, variance="jackknife over batches of rows")
     return estimate
 
 
-def _sums(real: BatchedRows, syn: BatchedRows, kernel: Kernel) -> _Sums:
+def _sums(real: BatchedRows, syn: BatchedRows, kernel: Kernel) -> tuple[Floats, float]:
+    """The blocks of kernel sums, and the textbook statistic."""
     groups = np.concatenate([real.batch, syn.batch.astype(np.intp) + BATCHES])
     order = np.argsort(groups, kind="stable")
     groups, shares = groups[order], np.concatenate([real.shares, syn.shares])[order]
@@ -176,14 +206,13 @@ def _sums(real: BatchedRows, syn: BatchedRows, kernel: Kernel) -> _Sums:
     matrix = _group_sums(left, right, kernel, groups, shares.astype(left.dtype))
     r, s = slice(BATCHES), slice(BATCHES, None)
     blocks = np.array([matrix[r, r], matrix[r, s], matrix[s, s]])
-    a, b = (side.mass.batches / side.mass.total for side in (real, syn))
 
     # The textbook statistic leaves out only each row's pair with itself.
     own = kernel.finish(np.einsum("ij,ij->i", left, right)) * shares**2
     own_kernel = np.array([own[: len(real)].sum(), 0, own[len(real) :].sum()])
     own_weight = np.array([1 / real.mass.rows, 0, 1 / syn.mass.rows])
     raw = _SIGNS @ ((blocks.sum(axis=(1, 2)) - own_kernel) / (1 - own_weight))
-    return _Sums(blocks, np.array([np.outer(a, a), np.outer(a, b), np.outer(b, b)]), float(raw))
+    return blocks, float(raw)
 
 
 def _group_sums(left: Floats, right: Floats, kernel: Kernel, groups: Any, shares: Floats) -> Floats:

@@ -15,8 +15,8 @@ from synthgate.data.binning import Binning, Levels
 from synthgate.data.magnitudes import mean_and_spread
 from synthgate.data.types import Floats, to_numbers
 from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.comparison import Comparison, Side
 from synthgate.metrics.precision import SHARE, Precision, not_applicable, standard_error
-from synthgate.metrics.sides import Side, Tables
 from synthgate.uncertainty.estimate import Estimate
 
 log = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ _CLASSES = 10
 _MODEL = "scikit-learn's histogram gradient boosting, 100 rounds"
 
 
-def detection(tables: Tables) -> Estimate:
+def detection(tables: Comparison) -> Estimate:
     """The AUC of a real-or-synthetic classifier, with the variance of DeLong and others (1988)."""
-    binnings, rng = tables.binnings, tables.request.rng("detection")
+    binnings, rng = tables.reference.binnings, tables.request.rng("detection")
     describe = partial(_features, binnings)
     rows = min(tables.real.frame.height, tables.syn.frame.height, LEARNING_ROWS // 2)
     (real, real_test), (syn, syn_test) = (
@@ -53,7 +53,7 @@ def detection(tables: Tables) -> Estimate:
     return _around(auc, deviations, precision, precision.unseen / 2, domain=SHARE, details=details)
 
 
-def utility_gap(tables: Tables) -> Estimate:
+def utility_gap(tables: Comparison) -> Estimate:
     """How much more of the target's variance a model leaves if it learns from synthetic rows.
 
     The loss is squared error, which for levels is the Brier score, so it is always finite.
@@ -65,8 +65,10 @@ def utility_gap(tables: Tables) -> Estimate:
     if target is None:
         target = names[-1]
         log.warning("utility_gap predicts the last column, %r; set a target to choose.", target)
-    binnings = {name: binning for name, binning in tables.binnings.items() if name != target}
-    outcome = tables.binning(target, 2, _CLASSES)
+    binnings = {
+        name: binning for name, binning in tables.reference.binnings.items() if name != target
+    }
+    outcome = tables.reference.binning(target, 2, _CLASSES)
     describe = partial(_features, binnings | {target: outcome})
 
     def known(side: Side) -> BatchedRows:

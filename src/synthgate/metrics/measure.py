@@ -8,15 +8,15 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from synthgate.data.target import Target
+from synthgate.column_names import given_names
+from synthgate.data.target import Stratum, Target
 from synthgate.errors import InputError, suggestion
 from synthgate.metrics.arrays import Arrays, arrays_of, is_array_like
-from synthgate.metrics.coverage import by_levels
+from synthgate.metrics.comparison import Comparison
 from synthgate.metrics.images import Backbone
 from synthgate.metrics.preparing import tables_of
-from synthgate.metrics.registry import METRICS, Metric
+from synthgate.metrics.registry import METRICS
 from synthgate.metrics.request import Given, Request
-from synthgate.metrics.sides import Tables
 from synthgate.spec.document import SpecLike, load_spec
 from synthgate.spec.evaluation import Cost
 from synthgate.uncertainty.coverage import coverage_factor
@@ -83,7 +83,7 @@ def measure_fidelity(
     with np.errstate(all="ignore"):
         if is_array_like(real) and is_array_like(syn) and holdout is None:
             return _on_arrays(arrays_of(*given, request, backbone), names)
-        return _on_tables(tables_of(*given, holdout, request), names or COLUMN_METRICS)
+        return measure_tables(tables_of(*given, holdout, request), names or COLUMN_METRICS)
 
 
 def checked_names(metrics: str | Iterable[str] | None) -> tuple[str, ...] | None:
@@ -109,33 +109,32 @@ def _on_arrays(arrays: Arrays, names: Iterable[str] | None) -> dict[str, Estimat
     }
 
 
-def _on_tables(tables: Tables, names: Iterable[str]) -> dict[str, Estimate]:
-    overall = {}
-    for name in names:
-        log.debug("Measuring %s", name)
-        overall[name] = _on_rows(METRICS[name], tables)
-    strata: dict[str, dict[str, Estimate]] = {name: {} for name in names}
-    for stratum, within in tables.strata():
-        label = "{column} = {level}".format(**stratum)
-        for name in names:
-            estimate = _on_rows(METRICS[name], within)
-            strata[name][label] = replace(estimate, details=estimate.details | {"stratum": stratum})
+def measure_tables(tables: Comparison, names: Iterable[str]) -> dict[str, Estimate]:
+    """Each metric among all rows and in each stratum, with the worst of those as its headline."""
+    with np.errstate(all="ignore"):
+        overall = {name: _on_rows(name, tables) for name in names}
+        strata: dict[str, dict[Stratum, Estimate]] = {name: {} for name in overall}
+        for stratum, within in tables.strata():
+            for name in overall:
+                estimate, details = _on_rows(name, within), {"stratum": vars(stratum)}
+                strata[name][stratum] = replace(estimate, details=estimate.details | details)
     return {
         name: _recorded(
             _with_strata(overall[name], strata[name], METRICS[name].higher_is_better),
             tables.details,
             tables.request,
         )
-        for name in names
+        for name in overall
     }
 
 
-def _on_rows(metric: Metric, tables: Tables) -> Estimate:
+def _on_rows(name: str, tables: Comparison) -> Estimate:
     """The estimate, which is also a part of itself, since a stratum may take the headline."""
-    if tables.syn.frame.is_empty() and metric.on_tables is not by_levels:
+    log.debug("Measuring %s", name)
+    if tables.syn.frame.is_empty() and name != "covg":
         estimate = Estimate.invalid("the synthetic table has no rows here")
     else:
-        estimate = _guarded(metric.on_tables, tables)
+        estimate = _guarded(METRICS[name].on_tables, tables)
     overall = {"all": replace(estimate, parts={})} | estimate.parts.get("overall", {})
     return replace(estimate, parts=estimate.parts | {"overall": overall})
 
@@ -148,21 +147,21 @@ def _guarded(measure: Callable[[T], Estimate], subject: T) -> Estimate:
 
 
 def _with_strata(
-    overall: Estimate, strata: Mapping[str, Estimate], higher_is_better: bool
+    overall: Estimate, strata: Mapping[Stratum, Estimate], higher_is_better: bool
 ) -> Estimate:
     """The worst of all rows and of each stratum, as the headline."""
     if not strata:
         return overall
     kept: dict[str, Any] = {
         "details": overall.details,
-        "parts": overall.parts | {"strata": dict(strata)},
+        "parts": overall.parts | {"strata": {str(stratum): e for stratum, e in strata.items()}},
     }
-    applicable = {n: e for n, e in strata.items() if e.details.get("applies", True)}
-    candidates = {overall.worst: overall} | applicable
+    applicable = {Target(stratum=n): e for n, e in strata.items() if e.details.get("applies", True)}
+    candidates = {overall.target: overall} | applicable
     for name, estimate in candidates.items():
         if estimate.problem is not None:
             where = "" if estimate is overall else f"where {name}, "
-            return replace(estimate, problem=where + estimate.problem, target=_named(name), **kept)
+            return replace(estimate, problem=where + estimate.problem, target=name, **kept)
     # Some one of many looks bad by chance, so the ends that can fail a contract share the risk.
     slack = coverage_factor(1 - 0.05 / len(candidates)) - coverage_factor()
     pick = min if higher_is_better else max
@@ -179,7 +178,7 @@ def _with_strata(
         domain=worst.domain,
         unit=worst.unit,
         n_eff=worst.n_eff,
-        target=_named(name),
+        target=name,
         **kept,
     )
 
@@ -195,8 +194,4 @@ def _recorded(estimate: Estimate, details: Mapping[str, Any], request: Request) 
         for component in (part.err_budget.sampling, part.err_budget.eval):
             if component.value is not None:
                 component.details.update(method, unit=part.unit)
-    return replace(estimate, details={**details, **estimate.details, **method})
-
-
-def _named(label: str | None) -> Target | None:
-    return Target((label,)) if label else None
+    return replace(estimate, details=given_names({**details, **estimate.details, **method}))

@@ -3,69 +3,74 @@
 Types and units are brought into line, identifiers left out, and each row gets its weight.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from synthgate.data.dataset import UNIT
 from synthgate.data.measurement_units import conversion_log, harmonised
+from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
-from synthgate.discovery.roles.identifiers import identifier_columns, identifies_unit
+from synthgate.discovery.roles.identifiers import identifies_unit
+from synthgate.discovery.schema import exact_schema, uncompared_columns
 from synthgate.discovery.types.exact import conformed, matched, settled
 from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import open_table
 from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.comparison import BATCH, WEIGHT, Comparison, Side, sample_size
 from synthgate.metrics.dependence import CLUSTER, POSITION, Opened, dealt_sides
 from synthgate.metrics.request import Given, Request
-from synthgate.metrics.sides import BATCH, WEIGHT, Side, Tables, sample_size
 from synthgate.spec import Spec
 from synthgate.uncertainty.checks import non_negative_array
 
 _NUMBER = ColumnType("float", "Float64")
 
 
-def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Tables:
+def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Comparison:
+    """Tables of any kind, in the real one's types and units."""
     spec = request.spec
     source = open_table(real.rows, spec)
-    source = settled(source.select(n for n in source.names if n not in spec.drop), spec)
-    first = _opened(real, source, request)
-    left_out = _left_out(first.frame, source.names, spec)
-    types = {n: t for n, t in source.types.items() if t is not None and n not in left_out}
-    if not types:
-        raise InputError(
-            f"No column is left to compare, since {', '.join(map(repr, left_out))} are left out; "
-            "set `placeholder = false` under [columns.NAME] to measure one."
-        )
-
-    units = [name for name in left_out if name == spec.privacy.unit or identifies_unit(name)]
+    source, table = exact_schema(source.select(n for n in source.names if n not in spec.drop), spec)
+    types, units = _compared(table, spec)
     beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]
     stored = open_table(syn.rows, spec)
     synthetic = _conformed(stored, types, beside, spec)
-    synthetic = synthetic.map(lambda frame, _: harmonised(frame, spec.columns))
-    _check_names(spec, list(types), [*source.names, *synthetic.names])
-    opened = [first, _opened(syn, synthetic, request)]
+    sources = [source, synthetic.map(lambda frame, _: harmonised(frame, spec.columns))]
     if holdout is not None:
-        held = _conformed(open_table(holdout, spec), types, beside, spec)
-        opened.append(_opened(Given("held-out", holdout), held, request))
-    single = [n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"]
-    opened = [_in_single_precision(side, single) for side in opened]
+        sources.append(_conformed(open_table(holdout, spec), types, beside, spec))
+    if single := [
+        n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"
+    ]:
+        sources = [each.map(partial(_in_single_precision, single)) for each in sources]
+    sides = (real, syn, Given("held-out", holdout))
+    given = [replace(side, rows=rows) for side, rows in zip(sides, sources, strict=False)]
+    return comparison_of(given, table, request)
 
-    sides, dependence = dealt_sides(opened, list(types), units, request)
+
+def comparison_of(given: Sequence[Given], table: Table, request: Request) -> Comparison:
+    """The real, the synthetic and any held-out Source, all with values of `table`'s types."""
+    spec = request.spec
+    types, units = _compared(table, spec)
+    _check_names(spec, list(types), [name for side in given[:2] for name in side.rows.names])
+    opened = [_opened(side, side.rows, request) for side in given]
+    sides, dependence = dealt_sides(opened, list(types), [UNIT, *units], request)
     details = {
         "domain": list(types),
         "rows": {"real": sides[0].height, "synthetic": sides[1].height},
         "dependence": dependence,
-        "left_out": left_out,
+        "left_out": uncompared_columns(table, spec),
         "conversions": conversion_log(spec.columns),
     }
-    return Tables(sides[0], sides[1], types, request, details, sides[2] if sides[2:] else None)
+    return Comparison(sides[0], sides[1], types, request, details, sides[2] if sides[2:] else None)
 
 
-def tables_of_arrays(arrays: Arrays) -> Tables:
+def tables_of_arrays(arrays: Arrays) -> Comparison:
     """Arrays as tables whose columns are named by number, for the metrics that go by column."""
     types = {str(number): _NUMBER for number in range(arrays.dimensions)}
 
@@ -78,19 +83,19 @@ def tables_of_arrays(arrays: Arrays) -> Tables:
         return Side(frame, most_n_eff=rows.most_n_eff)
 
     real, syn = side(arrays.real), side(arrays.syn)
-    return Tables(real, syn, types, arrays.request, arrays.details, has_pairs=False)
+    return Comparison(real, syn, types, arrays.request, arrays.details, has_pairs=False)
 
 
-def _left_out(frame: pl.DataFrame, names: list[str], spec: Spec) -> dict[str, str]:
-    data = pl.DataFrame({name: frame[name] for name in names})
-    reasons = identifier_columns(data, spec)
-    for name in (*spec.evaluation.strata, spec.evaluation.target):
-        reasons.pop(str(name), None)
-    roles = {
-        spec.evaluation.weights: "it holds the weights",
-        spec.evaluation.cluster: "it names the clusters",
-    }
-    return reasons | {name: roles[name] for name in names if name in roles}
+def _compared(table: Table, spec: Spec) -> tuple[dict[str, ColumnType], list[str]]:
+    """The types of the compared columns, and those left out that identify a person or account."""
+    left_out = uncompared_columns(table, spec)
+    types = {name: stored for name, stored in table.types.items() if name not in left_out}
+    if not types:
+        raise InputError(
+            f"No column is left to compare, since {', '.join(map(repr, left_out))} are left out; "
+            "set `placeholder = false` under [columns.NAME] to measure one."
+        )
+    return types, [name for name in left_out if name == table.unit or identifies_unit(name)]
 
 
 def _check_names(spec: Spec, compared: list[str], present: list[str]) -> None:
@@ -135,18 +140,9 @@ def _opened(side: Given, source: Source, request: Request) -> Opened:
     return Opened(side.role, source, frame)
 
 
-def _in_single_precision(side: Opened, names: list[str]) -> Opened:
+def _in_single_precision(names: list[str], frame: pl.DataFrame, _number: int) -> pl.DataFrame:
     """A 0.1 that the synthetic table stores in 32 bits is to equal the real table's 0.1."""
-
-    def rounded(frame: pl.DataFrame, _number: int = 0) -> pl.DataFrame:
-        return pl.DataFrame(
-            {
-                c.name: c.cast(pl.Float32) if c.name in names and c.dtype == pl.Float64 else c
-                for c in frame.iter_columns()
-            }
-        )
-
-    return Opened(side.role, side.source.map(rounded), rounded(side.frame)) if names else side
+    return frame.cast({name: pl.Float32 for name in names if frame.schema[name] == pl.Float64})
 
 
 def _attached(

@@ -7,26 +7,40 @@ from functools import partial
 import numpy as np
 
 from synthgate.data.binning import Levels
+from synthgate.data.target import Target
 from synthgate.data.types import to_numbers
-from synthgate.metrics import coverage, embedding, frechet, kernels, learning, marginals, transport
+from synthgate.metrics import (
+    coverage,
+    divergences,
+    embedding,
+    frechet,
+    kernels,
+    learning,
+    transport,
+)
 from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows
+from synthgate.metrics.bracket import Bracket, worst_estimate
+from synthgate.metrics.cells import PAIR_GROUPS
+from synthgate.metrics.comparison import Comparison
+from synthgate.metrics.definition import gated_metric
+from synthgate.metrics.exact import brackets_of, exact_estimate
+from synthgate.metrics.gated import mmd, pair_tv, tv
 from synthgate.metrics.precision import not_applicable
 from synthgate.metrics.preparing import tables_of_arrays
-from synthgate.metrics.scaled import table_w1
-from synthgate.metrics.sides import Tables
 from synthgate.metrics.wasserstein import line_w1
+from synthgate.spec.policy import GATED_METRICS
 from synthgate.uncertainty.estimate import Estimate
 
 EMBEDDED_ROWS = 8_000
 _EMBEDDED_CELLS = 20_000_000
 
 OnArrays = Callable[[Arrays], Estimate]
-OnTables = Callable[[Tables], Estimate]
+OnTables = Callable[[Comparison], Estimate]
 
 
 @dataclass(frozen=True)
-class Metric:
+class Measure:
     on_arrays: OnArrays
     on_tables: OnTables
     higher_is_better: bool = False
@@ -69,7 +83,7 @@ def _neighbours(arrays: Arrays) -> Estimate:
 def _covg(arrays: Arrays) -> Estimate:
     if arrays.dimensions > 1:
         return _if_finite(_neighbours, arrays)
-    return _as_tables(coverage.by_levels, arrays)
+    return _as_tables(_GATED["covg"].on_tables, arrays)
 
 
 def _if_finite(measure: OnArrays, arrays: Arrays) -> Estimate:
@@ -84,9 +98,13 @@ def _as_tables(measure: OnTables, arrays: Arrays) -> Estimate:
     return measure(tables_of_arrays(arrays))
 
 
-def _embedded(measure: OnArrays, tables: Tables) -> Estimate:
+def _embedded(measure: OnArrays, tables: Comparison) -> Estimate:
     """Measure a bounded sample of rows of any type, in an embedding scaled by the real table."""
-    levels = {name: cells for name, cells in tables.binnings.items() if isinstance(cells, Levels)}
+    levels = {
+        name: cells
+        for name, cells in tables.reference.binnings.items()
+        if isinstance(cells, Levels)
+    }
     ordered = embedding.Embedding.of(
         tables.real.frame, (n for n in tables.types if n not in levels)
     )
@@ -103,7 +121,7 @@ def _embedded(measure: OnArrays, tables: Tables) -> Estimate:
     return replace(estimate, details=estimate.details | {"embedding": embedding.DESCRIPTION})
 
 
-def _as_features(measure: OnArrays, tables: Tables) -> Estimate:
+def _as_features(measure: OnArrays, tables: Comparison) -> Estimate:
     """Measure a table whose columns are the features of an embedding."""
     if not all(column.dtype.is_numeric() for column in tables.types.values()):
         return not_applicable("it compares embeddings, and not every column is a number")
@@ -114,29 +132,54 @@ def _as_features(measure: OnArrays, tables: Tables) -> Estimate:
     return _if_finite(measure, Arrays(sides[0], sides[1], tables.request, {}, ()))
 
 
-def _by_column(measure: OnTables, higher_is_better: bool = False) -> Metric:
-    return Metric(partial(_as_tables, measure), measure, higher_is_better)
+def _by_column(measure: OnTables, higher_is_better: bool = False) -> Measure:
+    return Measure(partial(_as_tables, measure), measure, higher_is_better)
 
 
 def _by_row(
     measure: OnArrays,
-    from_tables: Callable[[OnArrays, Tables], Estimate],
+    from_tables: Callable[[OnArrays, Comparison], Estimate],
     higher_is_better: bool = False,
-) -> Metric:
-    return Metric(partial(_if_finite, measure), partial(from_tables, measure), higher_is_better)
+) -> Measure:
+    return Measure(partial(_if_finite, measure), partial(from_tables, measure), higher_is_better)
 
 
-METRICS = {
-    "w1": Metric(partial(_if_finite, _w1), table_w1),
+def _tv_with_pairs(tables: Comparison) -> Estimate:
+    """The worst of the columns and of their pairs. The gate judges the two apart."""
+    reference, overall = tables.gated_reference, {}
+    everything: dict[Target, Bracket] = {}
+    parts: dict[str, dict[str, Estimate]] = {}
+    for kind, metric in (("columns", tv.METRIC), ("pairs", pair_tv.METRIC))[: 1 + tables.has_pairs]:
+        if statistics := metric.statistics(reference):
+            found, own = brackets_of(metric, statistics, tables)
+            overall[kind] = worst_estimate(found, details=metric.details(reference, statistics))
+            everything, parts = everything | found, parts | own
+    details = reference.cells_rule | {"pair_groups": PAIR_GROUPS}
+    return worst_estimate(everything, details=details, parts=parts | {"overall": overall})
+
+
+def _mmd(arrays: Arrays) -> Estimate:
+    rng, bandwidth = arrays.request.rng("mmd2"), arrays.request.spec.evaluation.bandwidth
+    squared = kernels.mmd2(arrays.real, arrays.syn, bandwidth, mmd.BANDWIDTH_SCALE, rng)
+    return kernels.unsquared(squared)
+
+
+_GATED = {
+    metric.name: _by_column(partial(exact_estimate, metric), metric.is_floor)
+    for metric in map(gated_metric, GATED_METRICS)
+}
+METRICS = _GATED | {
+    "w1": replace(_GATED["w1"], on_arrays=partial(_if_finite, _w1)),
     "w1_sliced": _by_row(_sliced_w1, _embedded),
     "w1_exact": _by_row(_exact_w1, _embedded),
-    "tv": _by_column(marginals.table_tv),
-    "js": _by_column(marginals.table_js),
-    "kl": _by_column(marginals.table_kl),
+    "tv": _by_column(_tv_with_pairs),
+    "js": _by_column(divergences.table_js),
+    "kl": _by_column(divergences.table_kl),
+    "mmd": replace(_GATED["mmd"], on_arrays=partial(_if_finite, _mmd)),
     "mmd2": _by_row(_mmd2, _embedded),
     "fid": _by_row(_fid, _as_features),
     "kid": _by_row(_kid, _as_features),
-    "covg": Metric(_covg, coverage.by_levels, higher_is_better=True),
+    "covg": replace(_GATED["covg"], on_arrays=_covg),
     "covg_grid": _by_column(coverage.by_grid, higher_is_better=True),
     "covg_neighbours": _by_row(_neighbours, _embedded, higher_is_better=True),
     "detection": _by_column(learning.detection),

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from synthgate.data.types import Floats
-from synthgate.metrics.batches import BATCHES, BatchedRows, BatchSums
+from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Bracket, Family, brackets
+from synthgate.metrics.distances import wasserstein
 from synthgate.uncertainty.estimate import Estimate
 
 KNOTS = 128
@@ -59,7 +60,7 @@ def ramps(rows: BatchedRows, knots: Floats) -> BatchSums:
     reach = rows.values - starts[stretch]
     cells = rows.batch.astype(np.intp) * len(starts) + stretch
     ending, partial = (
-        np.bincount(cells, amounts, BATCHES * len(starts)).reshape(1, BATCHES, -1)
+        np.bincount(cells, amounts, rows.batches * len(starts)).reshape(1, rows.batches, -1)
         for amounts in (rows.weights, reach if rows.weights is None else reach * rows.weights)
     )
     passing = np.cumsum(ending[..., ::-1], axis=-1)[..., ::-1] - ending
@@ -68,7 +69,7 @@ def ramps(rows: BatchedRows, knots: Floats) -> BatchSums:
 
 
 def bracket_of_ramps(real: BatchSums, syn: BatchSums) -> Bracket:
-    return brackets(real, syn, _slopes, Family())[0]
+    return brackets(real, syn, slopes, Family(), wasserstein(real.means[:, 0], syn.means[:, 0]))[0]
 
 
 def line_bracket(real: BatchedRows, syn: BatchedRows) -> Bracket:
@@ -87,7 +88,7 @@ def in_own_units(bracket: Bracket, real: BatchedRows, syn: BatchedRows, **rest: 
     return bracket.estimate(**rest)
 
 
-def _slopes(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
+def slopes(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
     slopes = np.where(syn.means >= real.means, 1.0, -1.0)
     return -slopes, slopes
 

@@ -6,7 +6,7 @@ from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.data.event_time import check_event_column
 from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, ColumnType, Types
-from synthgate.discovery.roles.identifiers import declared_kinds, identifier_tests
+from synthgate.discovery.roles.identifiers import declared_kinds
 from synthgate.errors import InputError, suggestion
 from synthgate.expressions.dimensions import unit_of
 from synthgate.expressions.syntax import parse, quoted
@@ -71,17 +71,6 @@ def generator_name(spec: Spec, private: bool) -> str:
             "[generator], or leave out --no-dp."
         )
     return name
-
-
-def check_plan(types: Types, spec: Spec, *, private: bool, unit_column: str | None) -> None:
-    check_spec(Table.declared(types, spec), spec, private=private)
-
-
-def named_placeholders(types: Types, spec: Spec, unit_column: str | None) -> dict[str, str]:
-    table = Table.declared(types, spec)
-    tests = identifier_tests(table, spec, 0)
-    hinted = {n: str(each.hint.kind) for n, each in tests.items() if each.is_replaced([0, 0])}
-    return declared_kinds(table, spec) | hinted
 
 
 def _check_column(name: str, stored: ColumnType, spec: Spec, is_unit: bool) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.stored import dump, load
-from synthgate.column_names import ColumnName, with_given_names
+from synthgate.column_names import with_given_names
 from synthgate.data.codes import companions, folded
 from synthgate.data.origin import Origin
 from synthgate.data.prefixes import roll_up
@@ -29,6 +29,7 @@ from synthgate.sampling.conditions import Shares
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import Drawn
 from synthgate.sampling.sampler import Sampler, event_sampler, remembered_keys
+from synthgate.spec.section import ColumnName
 from synthgate.storage import PathLike
 from synthgate.uncertainty.checks import whole_number
 

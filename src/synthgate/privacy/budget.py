@@ -49,16 +49,18 @@ class Shares:
             "rows": 1,
             "tv": 3,
             "w1": 6,  # It has five times the sensitivity of the others.
-            "w1 scale": 2,
+            "w1 check": 2,
             "pair_tv": 2,
             "mmd": 4,  # It has the tightest tolerance.
-            "mmd variance": 1,
+            "mmd check": 1,
             "covg": 1,
             "naming": 2,
         }
     )
     """Relative weights among the gate's statistics."""
     other_metric: int = 2
+    w1_scale: float = 0.25
+    """Of w1's own weight, where the noise is so slight that the real spread can be measured."""
 
 
 SHARES = Shares()
@@ -73,6 +75,15 @@ class BudgetPlan:
     training: Account
     holdout: Account
     composition: str
+
+    @property
+    def has_noise(self) -> bool:
+        return math.isfinite(self.epsilon)
+
+    @property
+    def counting(self) -> float:
+        """The ε of the row counts, which is all that a run spends if it stops after them."""
+        return self.training.epsilon + self.holdout.epsilon
 
     @classmethod
     def exact(cls) -> Self:

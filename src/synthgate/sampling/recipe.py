@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import Field, ValidationInfo
 
 from synthgate.codec.stored import stored_as
-from synthgate.column_names import ColumnName, given_name
+from synthgate.column_names import given_name
 from synthgate.data.schema import Placeholder
 from synthgate.data.types import ColumnType
 from synthgate.expressions.clauses import clauses_of
@@ -19,6 +19,7 @@ from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.keys import Allowed, as_texts, from_texts
 from synthgate.rules.repairs import Repair
 from synthgate.rules.ruleset import Rules
+from synthgate.spec.section import ColumnName
 
 
 @dataclass(frozen=True)

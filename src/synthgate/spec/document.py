@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from synthgate.column_names import ColumnName, safe_name
+from synthgate.column_names import safe_name
 from synthgate.errors import InputError
 from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
 from synthgate.spec.columns import ColumnSpec
@@ -20,7 +20,7 @@ from synthgate.spec.policy import OwnContract, Severity, Tolerances
 from synthgate.spec.privacy import PrivacySpec
 from synthgate.spec.reweight import ReweightSpec
 from synthgate.spec.rules import RulesSpec
-from synthgate.spec.section import Section
+from synthgate.spec.section import ColumnName, Section
 from synthgate.spec.time import TimeSpec
 from synthgate.spec.uncertainty import UncertaintySpec
 from synthgate.storage import PathLike

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import Positive, Section
+from synthgate.spec.section import ColumnName, Positive, Section
 
 Count = Annotated[int, Field(ge=1)]
 Cost = Literal["euclidean", "l1"]

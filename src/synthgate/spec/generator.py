@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import NonNegative, Section
+from synthgate.spec.section import ColumnName, NonNegative, Section
 
 
 class GeneratorSpec(Section):

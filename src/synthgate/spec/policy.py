@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import NonNegative, Section, Share
+from synthgate.spec.section import ColumnName, NonNegative, Section, Share
 
 Severity = Literal["block", "warn", "info"]
 
@@ -27,13 +26,21 @@ class DisclosureTolerances(Section):
     attribute_inference: Share | None = None
 
 
-class Tolerances(Section):
+class GatedTolerances(Section):
+    """The metrics that every release is judged on. Each has a file in `metrics/gated`."""
+
     tv: Share = 0.10
     w1: NonNegative = 0.15
     pair_tv: Share = 0.20
     mmd: NonNegative = 0.06
     covg: Share = 0.90
     """A floor, where the others are ceilings."""
+
+
+GATED_METRICS = tuple(GatedTolerances.model_fields)
+
+
+class Tolerances(GatedTolerances):
     columns: dict[ColumnName, PartTolerances] = {}
     strata: dict[ColumnName, PartTolerances] = {}
 

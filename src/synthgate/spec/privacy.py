@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import Section
+from synthgate.spec.section import ColumnName, Section
 
 
 class PrivacySpec(Section):

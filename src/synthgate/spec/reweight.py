@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
 from synthgate.spec.rules import Names
-from synthgate.spec.section import NonNegative, Section
+from synthgate.spec.section import ColumnName, NonNegative, Section
 
 
 class ReweightSpec(Section):

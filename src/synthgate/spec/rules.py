@@ -4,9 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from synthgate.column_names import ColumnName
 from synthgate.spec.columns import Value
-from synthgate.spec.section import Section
+from synthgate.spec.section import ColumnName, Section
 
 
 def _listed(names: Any) -> Any:

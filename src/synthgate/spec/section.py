@@ -2,13 +2,16 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
+from synthgate.column_names import given_name, safe_name
 from synthgate.errors import suggestion
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+ColumnName = Annotated[str, AfterValidator(safe_name), PlainSerializer(given_name)]
+"""A column's name in a spec or a stored format."""
 
 
 class Section(BaseModel):

@@ -6,8 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import NonNegative, Positive, Section, Share
+from synthgate.spec.section import ColumnName, NonNegative, Positive, Section, Share
 
 TickUnit = Literal["s", "ms", "us", "ns"]
 Readings = tuple[StrictInt | float | datetime, ...]

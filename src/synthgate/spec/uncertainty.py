@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from synthgate.column_names import ColumnName
-from synthgate.spec.section import NonNegative, Section, Share
+from synthgate.spec.section import ColumnName, NonNegative, Section, Share
 
 
 class UncertaintySpec(Section):

@@ -1,79 +1,79 @@
-"""The synthetic table that a release would publish: frozen in a file before it is judged."""
+"""The synthetic table that is judged. A release freezes it in a file first."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from synthgate.artifacts.folder import DATA_STEM
-from synthgate.data.codes import without_codes
 from synthgate.data.origin import Origin
-from synthgate.data.parsing import parsed
+from synthgate.data.parsing import parse_frame
+from synthgate.data.schema import Placeholder, Table
 from synthgate.data.source import Source
 from synthgate.data.types import Types
-from synthgate.discovery.roles.identifiers import identifier_columns
-from synthgate.discovery.types.vote import settle_types
-from synthgate.io.reading import open_table
-from synthgate.io.writing import formula_escape, own_layout, write_table
+from synthgate.discovery.roles.assignment import without_placeholder_codes
+from synthgate.discovery.schema import exact_table
+from synthgate.io.reading import read_back
+from synthgate.io.writing import write_table
+from synthgate.limits import sample_rows
 from synthgate.model.model import Model, load_model
 from synthgate.model.reweighted import remedied
 from synthgate.privacy.curator import Curator
 from synthgate.sampling.rejection import Drawn
 from synthgate.spec import Spec
+from synthgate.storage.names import DATA_STEM
 from synthgate.uncertainty.weights import WeightSummary
 from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
 log = logging.getLogger(__name__)
 
-SAMPLE_CELLS = 5_000_000
-"""The cells of one table that are held in memory for the steps that need rows."""
-
-_LEAST_SAMPLE_ROWS, _REPEATED_ROWS = 100_000, 2_000
+_REPEATED_ROWS = 2_000
+"""Enough to see a change in the 1% of rows that C40-208 allows."""
 
 
 @dataclass(frozen=True)
 class Candidate:
-    file: Path
+    table: Table
     rows: int
     sample: pl.DataFrame
     """Every row, or a uniform sample if there are too many to hold."""
-    types: Types
-    real_types: Types
-    """How the real cells are parsed. Another tool's table may hold wider types."""
-    not_modelled: Mapping[str, str]
-    violations: Mapping[str, int]
+    compared: Source
+    """The rows that exact metrics read."""
+    whole: Callable[[], Source]
+    """Every row, for the disclosure tests. Another tool's still have their own identifiers."""
+    violations: Mapping[str, int] = field(default_factory=dict)
+    file: Path | None = None
+    model: Model | None = None
     counts: Drawn = field(default_factory=lambda: Drawn(pl.DataFrame()))
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
-    model: Model | None = None
-    given: Source | None = None
-    """Another tool's rows before their identifiers were replaced."""
-    origin: Origin | None = None
-    """The form that the file was written in."""
+    repeat_deviation: float | None = None
+
+    @classmethod
+    def of(cls, rows: Source, table: Table, seed: int) -> Self:
+        """Rows as they stand."""
+        limit = sample_rows(len(table.columns))
+        sample, count = rows.sample_and_count(limit, np.random.default_rng([seed, 1]))
+        return cls(table, count, sample, rows, lambda: rows)
 
     @property
-    def gated(self) -> pl.DataFrame:
-        return pl.DataFrame([each for each in self.sample if each.name not in self.not_modelled])
-
-    def whole(self) -> pl.DataFrame | Source:
-        """Every row, for the disclosure tests."""
-        if self.given is not None:
-            return self.given
-        if self.sample.height == self.rows:
-            return self.sample
-        types = dict(self.types)
-        if formula_escape(self.file):  # which the types of stored strings would leave in place
-            types |= {
-                n: t.with_spelling(from_text=True) for n, t in types.items() if t.kind == "text"
-            }
-        return parsed(open_table(self.file, own_layout(self.file, self.origin)), types)
+    def modelled(self) -> pl.DataFrame:
+        return self.sample.drop(self.table.placeholders, strict=False)
 
 
-def sample_rows(columns: int) -> int:
-    return max(SAMPLE_CELLS // columns, _LEAST_SAMPLE_ROWS)
+def table_of(model: Model, spec: Spec) -> Table:
+    table = Table.declared(model.types, spec)
+    for name in table.columns:
+        domain = replace(table.domain(name), prefix=model.prefixes.get(name))
+        table = table.with_column(name, role="data", domain=domain)
+    for name, reason in model.not_modelled.items():
+        placeholder = Placeholder(model.placeholders[name].kind, reason=reason)
+        table = table.with_column(name, role="placeholder", placeholder=placeholder)
+    return table
 
 
 def drawn_candidate(
@@ -96,48 +96,44 @@ def drawn_candidate(
             counts.append(replace(each, frame=pl.DataFrame()))
             yield each.frame
 
-    file, sample = _frozen(frames(), rows, model.types, origin, scratch, seed)
-    return Candidate(
-        file,
-        rows,
-        sample,
-        model.types,
-        model.types,
-        model.not_modelled,
-        model.rules.violations(sample)
-        | rule_violations(Source.of(sample, model.types), None, spec),
-        Drawn.merged(counts),
-        weights,
-        adjusted,
-        origin=origin,
+    frozen = _freeze(frames(), rows, table_of(model, spec), origin, scratch, seed)
+    return replace(
+        frozen,
+        violations=model.rules.violations(frozen.sample)
+        | rule_violations(frozen.compared, None, spec),
+        model=adjusted,
+        counts=Drawn.merged(counts),
+        weights=weights,
+        repeat_deviation=repeat_deviation(model, rows, scratch, seed),
     )
 
 
+def given_table(real: Curator, types: Types, spec: Spec, seed: int) -> Table:
+    """The roles that the real rows show, for the release of another tool's table."""
+    sample = real.open().sample(sample_rows(len(types)), np.random.default_rng(seed))
+    table = exact_table(parse_frame(sample, types), spec, types)
+    # A foreign key is checked against its parent, which is public, so it may stay.
+    for name in (name for key in table.references for name in key.columns):
+        table = table.with_column(name, role="data", placeholder=None)
+    return without_placeholder_codes(table)
+
+
 def given_candidate(
-    synthetic: Source, training: Curator, spec: Spec, *, seed: int, scratch: Path
+    synthetic: Source, real: Curator, spec: Spec, *, seed: int, scratch: Path
 ) -> Candidate:
     """Another tool's table, written afresh: no column, sheet or metadata goes out unjudged."""
-    real_types = settle_types(training, spec, training.rho_left)
-    real = parsed(training.open(), real_types)
+    table, real_types = real.table, real.table.types
+    if table.placeholders:
+        log.warning("Not gated, and replaced with fresh values: %s.", ", ".join(table.placeholders))
     given = comparable(synthetic, real_types, spec)
-    real_sample = real.sample(sample_rows(len(real_types)), np.random.default_rng(seed))
-    # A foreign key is checked against its parent, which is public, so it may stay.
-    keys = {name for key in spec.rules.foreign_keys for name in key.columns}
-    identifiers = {
-        n: why for n, why in identifier_columns(real_sample, spec).items() if n not in keys
-    }
-    if identifiers:
-        log.warning("Not gated, and replaced with fresh values: %s.", ", ".join(identifiers))
-    real_types = without_codes(real_types, identifiers)
-    given = given.select(real_types)
-    table = with_placeholders(given, {name: real_types[name] for name in identifiers}, spec, seed)
-    types = {
-        name: real_types[name] if real_types[name].dtype == found.dtype else found
-        for name, found in known_types(table).items()
-    }
-    rows, violations = table.summarise(len), rule_violations(table, real, spec)
-    file, sample = _frozen(table.frames(), rows, types, training.origin, scratch, seed)
-    return Candidate(file, rows, sample, types, real_types, identifiers, violations, given=given)
+    fresh = with_placeholders(given, {n: real_types[n] for n in table.placeholders}, spec, seed)
+    for name, found in known_types(fresh).items():
+        if found.dtype != real_types[name].dtype:  # It may hold fractions where the real has none.
+            table = table.with_column(name, type=found)
+    frozen = _freeze(fresh.frames(), fresh.summarise(len), table, real.origin, scratch, seed)
+    return replace(
+        frozen, whole=lambda: given, violations=rule_violations(fresh, real.open(), spec)
+    )
 
 
 def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float:
@@ -155,16 +151,17 @@ def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float
     return float(np.any(changed, axis=0).mean())
 
 
-def _frozen(
+def _freeze(
     frames: Iterable[pl.DataFrame],
     rows: int,
-    types: Types,
+    table: Table,
     origin: Origin,
     scratch: Path,
     seed: int,
-) -> tuple[Path, pl.DataFrame]:
+) -> Candidate:
     """Write the frames in one pass, keeping a bounded sample of them."""
-    rng, rate, kept = np.random.default_rng([seed, 1]), sample_rows(len(types)) / rows, []
+    types, kept = table.types, []
+    rng, rate = np.random.default_rng([seed, 1]), sample_rows(len(types)) / rows
 
     def sampled() -> Iterator[pl.DataFrame]:
         for frame in frames:
@@ -173,4 +170,7 @@ def _frozen(
 
     file = scratch / f"{DATA_STEM}{origin.extension}"
     write_table(sampled(), file, types, origin)
-    return file, pl.concat(kept, rechunk=True)
+    sample = pl.concat(kept, rechunk=True)
+    compared = Source.of(sample, types)
+    whole = partial(read_back, file, types, origin) if sample.height < rows else lambda: compared
+    return Candidate(table, rows, sample, compared, whole, file=file)

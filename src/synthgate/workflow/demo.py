@@ -8,10 +8,9 @@ from tempfile import mkdtemp
 import numpy as np
 import polars as pl
 
-from synthgate.artifacts.folder import require_unused
 from synthgate.artifacts.signing import public_pem, signing_key
 from synthgate.artifacts.verification import Verification, verify
-from synthgate.storage import PathLike, scratch_folder, written_whole
+from synthgate.storage import PathLike, check_folder, scratch_folder, written_whole
 from synthgate.workflow.intake import chosen_seed
 from synthgate.workflow.release import Release, release
 
@@ -51,7 +50,7 @@ def demo(output: PathLike | None, seed: int | None) -> tuple[Release, Verificati
     """Write the real table, its release and the public key into `output`."""
     seed = chosen_seed(seed)
     folder = Path(mkdtemp(prefix="synthgate-demo-") if output is None else output)
-    require_unused(folder if output is None else output)
+    check_folder(folder if output is None else output)
     real, key = folder / "stays.csv", folder / "public-key.pem"
     log.info("Simulating %s hospital stays in %s", f"{_ROWS:,}", real)
     with written_whole(real) as draft:

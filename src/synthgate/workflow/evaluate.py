@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +10,17 @@ import numpy as np
 
 from synthgate.artifacts.findings import Assessment, Timing, metrics_of
 from synthgate.artifacts.report.page import render
+from synthgate.data.dataset import Dataset
+from synthgate.data.prefixes import roll_up
 from synthgate.data.source import Source
-from synthgate.data.types import ColumnType
-from synthgate.disclosure.assess import assess_disclosure
-from synthgate.discovery.roles.identifiers import identifier_columns
-from synthgate.discovery.types.exact import folded_name, settled
+from synthgate.data.types import ColumnType, Types
+from synthgate.discovery.schema import exact_schema
+from synthgate.discovery.types.exact import conformed, folded_name
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract, check_policy
-from synthgate.gate.error_budgets import check_scenarios, complete_budgets
+from synthgate.gate.error_budgets import check_scenarios
 from synthgate.gate.evidence import Circumstances, Evidence
-from synthgate.gate.exact import exact_readings
-from synthgate.gate.groups import remeasurer
-from synthgate.gate.measuring import (
-    gating,
-    measured_exactly,
-    stated_metrics,
-    without_conversions,
-)
-from synthgate.gate.panels import Panels, compared_panels
+from synthgate.gate.exact import exact_results, wanted_metrics
 from synthgate.gate.scopes import EVENT_METRICS, is_stated, scopes_of
 from synthgate.gate.verdict import Outcome, Verdict
 from synthgate.io.reading import open_table
@@ -39,14 +31,17 @@ from synthgate.metrics.measure import (
     checked_names,
     measure_fidelity,
 )
+from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec, SpecLike, load_spec
+from synthgate.spec.policy import GATED_METRICS
 from synthgate.storage import PathLike, check_output, written_whole
-from synthgate.timing.base import TimeBase, time_base
+from synthgate.timing.base import time_base
 from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.estimate import Estimate, Estimates
-from synthgate.workflow.candidate import sample_rows
-from synthgate.workflow.foreign import comparable, known_types, rule_violations
-from synthgate.workflow.intake import check_column_names
+from synthgate.workflow.candidate import Candidate
+from synthgate.workflow.foreign import comparable, rule_violations
+from synthgate.workflow.pipeline import Measurements, Pipeline
+from synthgate.workflow.real_table import check_column_names
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +81,6 @@ class Evaluation:
         return render(self.assessment, embedded=True)
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    metrics: dict[str, Estimate]
-    evidence: Evidence
-    panels: Panels | None = None
-
-
 def evaluate(
     real: Any,
     syn: Any,
@@ -118,18 +106,19 @@ def evaluate(
             raise InputError(f"The report's name must end in .html, unlike {html}.")
         check_output(html, force=force, inputs=[real, syn, holdout, *spec.files])
     asked = [metrics] if isinstance(metrics, str) else metrics or spec.evaluation.metrics
-    base = time_base(spec)
+    pipeline = Pipeline(spec, seed, time_base(spec), is_release=False)
     if is_array_like(real):
-        found = _compare_arrays(
-            real if holdout is None else holdout, syn, asked, spec, seed, backbone
-        )
+        found = _compare_arrays(real, syn, holdout, asked, pipeline, backbone)
     else:
         tables = [
-            None if t is None else open_table(t, spec, scheduler=scheduler)
-            for t in (real, syn, holdout)
+            open_table(each, spec, scheduler=scheduler)
+            for each in (real, syn, holdout)
+            if each is not None
         ]
-        found = _compare_tables(tables, asked, spec, seed, base)
-    evidence = replace(found.evidence, held_out=holdout is not None, time_base=base)
+        events = EVENT_METRICS if spec.time.column else ()
+        wanted = _wanted(asked, (*COLUMN_METRICS, *GATED_METRICS, *events), spec)
+        found = _compare_tables(replace(pipeline, metrics=wanted), *tables)
+    evidence = found.evidence
     decision = assert_synth_contract(evidence, spec)
     details = [estimate.details for estimate in found.metrics.values()]
     assessment = Assessment(
@@ -143,7 +132,7 @@ def evaluate(
         rows=next((each["rows"] for each in details if "rows" in each), {}),
         left_out=next((each["left_out"] for each in details if "left_out" in each), {}),
         seed=seed,
-    )
+    ).with_given_names()
     if html is not None:
         with written_whole(html, force=force, confidential=True) as draft:
             draft.write_text(render(assessment), encoding="utf-8")
@@ -151,102 +140,64 @@ def evaluate(
 
 
 def _compare_arrays(
-    real: Any, syn: Any, asked: Sequence[str] | None, spec: Spec, seed: int, backbone: Any
-) -> _Comparison:
+    real: Any,
+    syn: Any,
+    holdout: Any,
+    asked: Sequence[str] | None,
+    pipeline: Pipeline,
+    backbone: Any,
+) -> Measurements:
+    spec, real = pipeline.spec, real if holdout is None else holdout
     is_vector = isinstance(real, np.ndarray) and real.ndim == 1
     wanted = _wanted(asked, COLUMN_METRICS if is_vector else VECTOR_METRICS, spec)
-    measured = measured_exactly(real, syn, wanted, spec, seed, backbone=backbone)
+    plain = [name for name in wanted if name not in EVENT_METRICS]
+    measured = measure_fidelity(real, syn, plain, seed=pipeline.seed, spec=spec, backbone=backbone)
     # W1 of an array is in the array's own units, for which no default tolerance makes sense.
     scopes = [scope for scope in scopes_of(spec) if scope.metric != "w1" or is_stated(scope, spec)]
-    readings = exact_readings(measured, scopes, spec)
+    results = exact_results(measured, scopes, spec)
     skipped = {} if "w1" in [s.name for s in scopes] else {"w1": "arrays have no default for it"}
-    return _Comparison(measured, Evidence(readings.estimates, readings.skipped | skipped))
+    evidence = pipeline.evidence(None, held_out=holdout is not None)
+    evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped | skipped)
+    return Measurements(evidence, measured)
 
 
 def _compare_tables(
-    tables: Sequence[Any], asked: Sequence[str] | None, spec: Spec, seed: int, base: TimeBase | None
-) -> _Comparison:
-    rng, limit = np.random.default_rng(seed), sample_rows(len(tables[0].types))
-    training, synthetic, held, identifiers = _in_line(*tables, spec=spec, rng=rng)
-    real = training if held is None else held
-    plain = gating(without_conversions(spec), [n for n in training.names if n not in identifiers])
-    events = EVENT_METRICS if spec.time.column else ()
-    wanted = _wanted(asked, (*COLUMN_METRICS, *events), spec)
-    log.info("Measuring %s", ", ".join(wanted))
-    # With a holdout, the model that synthetic rows must match is one trained on all of `real`.
-    apart = [name for name in wanted if name == "utility_gap" and held is not None]
-    measured = measured_exactly(real, synthetic, [n for n in wanted if n not in apart], plain, seed)
-    if apart:
-        measured |= measure_fidelity(
-            training, synthetic, apart, seed=seed, spec=plain, holdout=held
-        )
-    readings = exact_readings(measured, scopes_of(spec), spec)
-
-    train, fake = training.sample(limit, rng), synthetic.sample(limit, rng)
-    known = train if held is None else held.sample(limit, rng)
-    left_out = {name for each in measured.values() for name in each.details.get("left_out", ())}
-    left_out |= {spec.evaluation.weights, spec.evaluation.cluster}
-    compared = [name for name in fake.columns if name in known.columns and name not in left_out]
-    budgeted = partial(
-        complete_budgets,
-        synthetic=fake,
-        remeasure=remeasurer(known.select(compared), scopes_of(spec), seed),
-        spec=spec,
-        seed=seed,
-        against_itself=False,
-        u_time=base.u_T_arr if base else None,
-    )
-    risks = assess_disclosure(
-        train,
-        None if held is None else known,
-        synthetic,
-        seed=seed,
-        spec=spec,
-        train_rows=training.summarise(len),
-    )
-    evidence = Evidence(
-        budgeted(readings.estimates),
-        readings.skipped,
-        disclosure=risks,
-        violations=rule_violations(synthetic, training, spec),
-        circumstances=Circumstances(rows=real.summarise(len)),
-    )
-    panels = compared_panels(known, fake.select(compared), measured.get("tv"), least_units=0)
-    return _Comparison(budgeted(measured), evidence, panels)
-
-
-def _in_line(
-    real: Source, synthetic: Source, holdout: Source | None, *, spec: Spec, rng: np.random.Generator
-) -> tuple[Source, Source, Source | None, dict[str, str]]:
-    """The three tables in the real one's types and units, and its identifiers."""
+    pipeline: Pipeline, real: Source, syn: Source, holdout: Source | None = None
+) -> Measurements:
+    spec = pipeline.spec
     check_column_names(spec, real.names)
-    if {*real.names} <= {*spec.drop}:
-        raise InputError("Every column is dropped, so there is nothing to compare.")
-    training = settled(real.select(name for name in real.names if name not in spec.drop), spec)
-    check_scenarios(spec, training.types)
-    identifiers = identifier_columns(training.sample(sample_rows(len(training.types)), rng), spec)
+    real, table = exact_schema(real.select(n for n in real.names if n not in spec.drop), spec)
+    check_scenarios(spec, table.types)
     design = {
         spec.evaluation.weights: ColumnType("float", "Float64"),
         spec.evaluation.cluster: ColumnType("text"),
     }
 
-    def in_line(table: Source, spec: Spec) -> Source:
+    def types_in(other: Source) -> Types:
         # Any table may lack the identifiers, the weights or the clusters.
-        present = {folded_name(name) for name in table.names}
-        types = {name: design[name] for name in table.names if name in design} | {
+        present = {folded_name(name) for name in other.names}
+        return {name: design[name] for name in other.names if name in design} | {
             name: stored
-            for name, stored in known_types(training).items()
+            for name, stored in table.types.items()
             if folded_name(own := stored.code_of or name) in present
-            or own not in (*identifiers, *design)
+            or own not in (*table.placeholders, *design)
         }
-        return comparable(table, types, spec)
 
-    plain = without_conversions(spec)
-    held = holdout and in_line(holdout, plain)
-    return in_line(training, plain), in_line(synthetic, spec), held, identifiers
+    def curator(values: Source) -> Curator:
+        rolled = values.map(lambda frame, _: roll_up(table.prefixes, frame))
+        return Curator(Dataset.of(rolled, table))
+
+    training = curator(real)
+    held = curator(conformed(holdout, types_in(holdout), spec)) if holdout else None
+    synthetic = comparable(syn, types_in(syn), spec)
+    violations = rule_violations(synthetic, training.open(), spec)
+    candidate = replace(Candidate.of(synthetic, table, pipeline.seed), violations=violations)
+    found = pipeline.measure(candidate, training, held)
+    circumstances = Circumstances(rows=(held or training).open().summarise(len))
+    return replace(found, evidence=replace(found.evidence, circumstances=circumstances))
 
 
 def _wanted(asked: Sequence[str] | None, defaults: Sequence[str], spec: Spec) -> list[str]:
-    names = [name.strip().lower() for name in asked or defaults] + stated_metrics(spec)
-    checked_names([name for name in names if name not in ("mmd", *EVENT_METRICS)] or None)
+    names = wanted_metrics([name.strip().lower() for name in asked or defaults], spec)
+    checked_names([name for name in names if name not in EVENT_METRICS] or None)
     return list(dict.fromkeys([*names, "mmd"] if "mmd2" in names else names))

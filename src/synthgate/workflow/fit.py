@@ -1,30 +1,23 @@
 """Fitting a model to real rows, on the ledger's record."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from synthgate.data.measurement_units import unit_table
 from synthgate.data.types import Types
-from synthgate.discovery.cells.noisy.budget import shortfall
 from synthgate.discovery.schema import discover_schema
-from synthgate.errors import InputError
 from synthgate.io.reading import TableLike
 from synthgate.ledger.balance import ROW
 from synthgate.ledger.ledger import Ledger, Receipt
-from synthgate.model.checks import check_plan, named_placeholders
 from synthgate.model.fitting import fit_model
 from synthgate.model.model import Model, Provenance
-from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_output, record_real_tables
-from synthgate.workflow.checks.columns import check_columns
-from synthgate.workflow.checks.feasibility import require_feasible
-from synthgate.workflow.intake import Intake, take_in
-from synthgate.workflow.payment import Payment, check_models_folder, new_run_id
+from synthgate.workflow.checks.run import ProposedRun, check_run
+from synthgate.workflow.payment import Charge, Payment
+from synthgate.workflow.real_table import RealTable, open_real
 
 log = logging.getLogger(__name__)
 
@@ -64,73 +57,54 @@ def fit_on_record(
     home: PathLike | None = None,
     **options: Any,
 ) -> tuple[Model, Receipt]:
-    """`fit`, with the ledger's receipt. `options` are those of `take_in`."""
-    spec, ledger, run = load_spec(spec), Ledger(home), new_run_id()
+    """`fit`, with the ledger's receipt. `options` are those of `open_real`."""
+    spec, ledger = load_spec(spec), Ledger(home)
     if output is not None:
         check_output(output, force=force, inputs=[real, *spec.files], home=home)
-    intake = take_in(real, spec, **options)
-    budget, unit = intake.budget(), intake.unit_column or ROW
-    spend = intake.spec.name, intake.table.names, budget.epsilon, budget.delta
-    require_feasible(intake, check_fit(intake, budget, kept=1.0), draws=False, rows=None)
-    intake.forget_sample()
-    if intake.private:
-        check_models_folder(ledger)
+    table = open_real(real, spec, **options)
+    charge, account = Charge(ledger, table), table.budget.training
+    types = check_run(ProposedRun(table.source, table.curator, table.spec, account, draws=False))
+    if table.budget.has_noise:
+        charge.require_models_folder()
     record_real_tables([real], home)
-    receipt = ledger.spend(*spend, "fit", run, unit=unit, max_rows=intake.max_rows)
-    payment = Payment(ledger, receipt, run)
+    payment = charge.pay("fit")
     with payment.accounting_for_errors():
-        curator = intake.released(intake.everyone).spending(budget.training)
-        count = float(curator.count(budget.training.epsilon).values)
-        model, _ = fitted(curator, intake, receipt, run, rows=count, kept=1.0)
-        if intake.private:
+        curator = table.released(table.curator).spending(account)
+        count = float(curator.count(account.epsilon).values)
+        model, _ = discover_and_fit(curator, table, payment, types, rows=count)
+        if table.budget.has_noise:
             payment.keep(model)
         if output is not None:
             model.save(output, force=force)
     payment.conclude("fitted")
-    return model, receipt
+    return model, payment.receipt
 
 
-def check_fit(intake: Intake, budget: BudgetPlan, *, kept: float) -> Types:
-    """Refuse, for free, a fit that cannot succeed on the `kept` share of the rows.
-
-    It gives the exact types, for further refusals and nothing else.
-    """
-    spec = intake.spec
-    types = intake.check_cells(intake.table.select(intake.types))
-    check_plan(types, spec, private=intake.private, unit_column=intake.unit_column)
-    unit_table(spec.columns)
-    # Like an unreadable file, this stops the run with a message that only the steward sees.
-    if intake.private:
-        rows = kept * intake.rows
-        if problem := fit_shortfall(intake, budget, types, rows):
-            raise InputError(problem)
-    check_columns(intake, types, budget.training, kept)
-    return types
-
-
-def fit_shortfall(intake: Intake, budget: BudgetPlan, types: Types, rows: float) -> str | None:
-    """Which columns need declaring, if the rows are too few to discover their values privately."""
-    account, spec = budget.training, intake.spec
-    placeholders = named_placeholders(types, spec, intake.unit_column)
-    learnt = {name: stored for name, stored in types.items() if name not in placeholders}
-    return shortfall(learnt, rows, spec, account.rho, account.delta, intake.max_rows or 1)
-
-
-def fitted(
-    curator: Curator, intake: Intake, receipt: Receipt, run: str, *, rows: float, kept: float
+def discover_and_fit(
+    curator: Curator,
+    real: RealTable,
+    payment: Payment,
+    types: Types | None,
+    *,
+    rows: float,
+    share: float = 1.0,
 ) -> tuple[Model, Curator]:
-    """Spend the rest of the curator's budget on a model. Also gives the parsed rows' curator."""
-    log.info("Choosing the types of %d columns", len(intake.types))
-    parsed = discover_schema(curator, intake.spec, rows=max(rows, 1.0), seed=intake.seed)
-    log.info("Fitting the model%s", f" at ε = {receipt.epsilon:g}" if intake.private else "")
-    model = fit_model(parsed, intake.spec, rows=max(rows, 1.0), seed=intake.seed, kept=kept)
+    """Spend the rest of the curator's budget on a model. Also gives the curator of the values.
+
+    `types` are those that the checks found, and `share` is the curator's share of the real rows.
+    """
+    spec, seed, rows, paid = real.spec, real.seed, max(rows, 1.0), payment.receipt
+    log.info("Choosing the types of %d columns", len(real.types))
+    values = discover_schema(curator, spec, rows=rows, seed=seed, types=types)
+    log.info("Fitting the model%s", f" at ε = {paid.epsilon:g}" if curator.is_private else "")
+    model = fit_model(values, spec, rows=rows, seed=seed, kept=share)
     provenance = Provenance(
-        receipt.dataset,
-        receipt.epsilon,
-        receipt.delta if math.isfinite(receipt.epsilon) else 0.0,
-        intake.unit_column or ROW,
+        paid.dataset,
+        paid.epsilon,
+        paid.delta if curator.is_private else 0.0,
+        spec.privacy.unit or ROW,
         curator.max_rows,
         tuple(curator.account.events),
-        run,
+        payment.run,
     )
-    return replace(model, provenance=provenance), parsed
+    return replace(model, provenance=provenance), values

@@ -6,24 +6,74 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from synthgate.errors import InputError
-from synthgate.ledger.balance import BudgetBalance
-from synthgate.ledger.ledger import MODEL_EXTENSION, Ledger, Receipt
+from synthgate.ledger.balance import ROW, BudgetBalance, Entry, is_unnamed
+from synthgate.ledger.file import MODEL_EXTENSION
+from synthgate.ledger.ledger import Ledger, Receipt
 from synthgate.model.model import Model
 from synthgate.storage import require_writable
+from synthgate.workflow.real_table import RealTable
 
 log = logging.getLogger(__name__)
 
 _OTHERS_WRITE = 0o022
 
 
-def new_run_id() -> str:
-    return secrets.token_hex(8)
+@dataclass(frozen=True)
+class Charge:
+    """What the ledger will be asked to record. A model from an earlier run counts too."""
 
+    ledger: Ledger
+    real: RealTable
+    model: Model | None = None
 
-def check_models_folder(ledger: Ledger) -> None:
-    require_writable(ledger.models / f"RUN{MODEL_EXTENSION}")
+    @property
+    def unit(self) -> str:
+        return self.real.spec.privacy.unit or ROW
+
+    def balance(self) -> BudgetBalance:
+        return self.ledger.standing(*self._table, **self._options)
+
+    def require_room(self) -> BudgetBalance:
+        return self.ledger.require_room(*self._table, *self._cost, **self._options)
+
+    def require_models_folder(self) -> None:
+        require_writable(self.ledger.models / f"RUN{MODEL_EXTENSION}")
+
+    def pay(self, kind: Literal["release", "fit"]) -> "Payment":
+        run, max_rows = secrets.token_hex(8), self.real.max_rows
+        receipt = self.ledger.spend(
+            *self._table, *self._cost, kind, run, max_rows=max_rows, **self._options
+        )
+        return Payment(self.ledger, receipt, run)
+
+    @property
+    def _table(self) -> tuple[str | None, list[str]]:
+        return self.real.spec.name, self.real.source.names
+
+    @property
+    def _cost(self) -> tuple[float, float]:
+        return self.real.budget.epsilon, self.real.budget.delta
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        if self.model is None:
+            return {"unit": self.unit}
+        paid = self.model.provenance
+        entry = Entry(
+            0,
+            "",
+            "external",
+            (paid.dataset,) if paid.dataset and not is_unnamed(paid.dataset) else (),
+            epsilon=paid.epsilon,
+            delta=paid.delta,
+            note=paid.run or "",
+            unit=paid.unit,
+            max_rows=paid.max_rows,
+        )
+        return {"unit": self.unit, "model": entry}
 
 
 @dataclass

@@ -5,50 +5,38 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from synthgate.data.codes import companions
 from synthgate.data.measurement_units import conversion_log
-from synthgate.data.origin import WORKBOOKS
-from synthgate.data.parsing import parse_frame
-from synthgate.data.prefixes import prefixes_of
+from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.discovery.roles.identifiers import identifier_columns
-from synthgate.discovery.types.exact import check_readable, conformed, matched
+from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.gate.advice import rounded_up
 from synthgate.gate.contracts.decision import check_policy
 from synthgate.gate.contracts.own import metrics_used
-from synthgate.gate.error_budgets import check_scenarios, without_keys
+from synthgate.gate.error_budgets import check_scenarios
 from synthgate.gate.noisy import rows_needed
-from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, Scope, scopes_of, severity_of
-from synthgate.io.reading import TableLike, open_table
-from synthgate.io.workbook import MAX_ROWS as SHEET_ROWS
-from synthgate.io.writing import check_extension
-from synthgate.ledger.balance import ROW, BudgetBalance, Entry, is_unnamed, unit_key
-from synthgate.ledger.ledger import Ledger, Receipt
-from synthgate.model.checks import check_plan
+from synthgate.gate.scopes import EXACT_METRICS, Scope, scopes_of, severity_of
+from synthgate.io.reading import TableLike
+from synthgate.io.registry import origin_format
+from synthgate.ledger.balance import ROW, unit_key
 from synthgate.model.model import Model
-from synthgate.privacy.budget import SHARES, BudgetPlan
+from synthgate.privacy.budget import SHARES
 from synthgate.spec import Spec
 from synthgate.storage import is_same_file
 from synthgate.timing.base import TimeBase, time_base
 from synthgate.uncertainty.checks import whole_number
-from synthgate.workflow.checks.columns import check_columns, check_given_rows
-from synthgate.workflow.checks.feasibility import require_feasible
-from synthgate.workflow.checks.holdout import require_unseen
-from synthgate.workflow.fit import check_fit
-from synthgate.workflow.intake import Intake
+from synthgate.workflow.checks.run import ProposedRun, check_run
+from synthgate.workflow.pipeline import Pipeline
+from synthgate.workflow.real_table import RealTable
 
 # Tables pass comfortably at about this multiple of the size below which none can.
 _COMFORT = 3
-_ROWS_TO_CHECK = 20_000
 
 
 @dataclass(frozen=True)
 class ReleasePlan:
-    intake: Intake
-    budget: BudgetPlan
+    real: RealTable
     rows: int | None
     holdout: Source | None
     model: Model | None
@@ -68,18 +56,34 @@ class ReleasePlan:
         return 1 - SHARES.held_out_units if self.splits else 1.0
 
     @property
-    def unit(self) -> str:
-        return self.intake.unit_column or ROW
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.real.spec, self.real.seed, self.time_base, is_split=self.splits)
+
+    @property
+    def proposed(self) -> ProposedRun:
+        real = self.real
+        return ProposedRun(
+            real.source,
+            real.curator,
+            real.spec,
+            real.budget.training,
+            training_share=self.training_share,
+            rows=self.rows,
+            holdout=self.holdout,
+            synthetic=self.synthetic,
+            model=self.model,
+            seed=real.seed,
+        )
 
     @property
     def most_rows(self) -> float:
         """That the release's file can hold. It has the format of the real table."""
-        return SHEET_ROWS if self.intake.table.origin.extension in WORKBOOKS else math.inf
+        return origin_format(self.real.source.origin).max_rows or math.inf
 
     @property
     def scopes(self) -> list[Scope]:
         """Those that can be measured with privacy noise."""
-        return [scope for scope in scopes_of(self.intake.spec) if scope.metric in GATE_METRICS]
+        return [scope for scope in scopes_of(self.real.spec) if scope.is_gated]
 
     def too_few_rows(self, held_out: float) -> str | None:
         """Why no synthetic table could pass the private gate on that many held-out rows."""
@@ -88,7 +92,7 @@ class ReleasePlan:
             return None
         scale, kind = (1 / SHARES.held_out_units, "") if self.splits else (1, "held-out ")
         return (
-            f"So few rows cannot settle the contracts: at ε = {self.budget.epsilon:g} no "
+            f"So few rows cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
             f"table under about {rounded_up(needed * scale):,} {kind}rows can pass, and about "
             f"{rounded_up(_COMFORT * needed * scale):,} usually do. Use more rows, or wider "
             "tolerances (--dry-run recommends some); a larger ε helps only a little."
@@ -96,60 +100,15 @@ class ReleasePlan:
 
     def held_out_rows_needed(self) -> int:
         """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
-        types = self.model.types if self.model else self.intake.types
+        types = self.model.types if self.model else self.real.types
         has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
-        needed = rows_needed(self.scopes, self.budget.holdout.rho, self.intake.max_rows or 1)
+        needed = rows_needed(self.scopes, self.real.budget.holdout.rho, self.real.max_rows or 1)
         binding = (
             rows
             for scope, rows in needed.items()
-            if _blocks(scope, self.intake.spec) and (has_numbers or scope.metric != "w1")
+            if _blocks(scope, self.real.spec) and (has_numbers or scope.metric != "w1")
         )
         return max(binding, default=0)
-
-    def standing(self, ledger: Ledger) -> BudgetBalance:
-        """Before this run, with a given model counted."""
-        return ledger.standing(*self._table, unit=self.unit, model=self._model_spend)
-
-    def require_room(self, ledger: Ledger) -> BudgetBalance:
-        return ledger.require_room(
-            *self._table, *self._cost, unit=self.unit, model=self._model_spend
-        )
-
-    def spend(self, ledger: Ledger, run: str) -> Receipt:
-        return ledger.spend(
-            *self._table,
-            *self._cost,
-            "release",
-            run,
-            unit=self.unit,
-            max_rows=self.intake.max_rows,
-            model=self._model_spend,
-        )
-
-    @property
-    def _table(self) -> tuple[str | None, list[str]]:
-        return self.intake.spec.name, self.intake.table.names
-
-    @property
-    def _cost(self) -> tuple[float, float]:
-        return self.budget.epsilon, self.budget.delta
-
-    @property
-    def _model_spend(self) -> Entry | None:
-        if self.model is None:
-            return None
-        paid = self.model.provenance
-        return Entry(
-            0,
-            "",
-            "external",
-            (paid.dataset,) if paid.dataset and not is_unnamed(paid.dataset) else (),
-            epsilon=paid.epsilon,
-            delta=paid.delta,
-            note=paid.run or "",
-            unit=paid.unit,
-            max_rows=paid.max_rows,
-        )
 
 
 def check_options(
@@ -169,8 +128,8 @@ def check_options(
         raise InputError("--rows cannot go with --synthetic, whose rows are released as they are.")
 
 
-def placed_order(
-    intake: Intake,
+def plan_release(
+    real: RealTable,
     *,
     rows: int | None,
     model: Model | None,
@@ -178,70 +137,50 @@ def placed_order(
     holdout: TableLike | None,
 ) -> ReleasePlan:
     if model is not None:
-        intake = _for_model(intake, model)
-    spec = intake.spec
+        real = _for_model(real, model)
+    spec = real.spec
     check_policy(spec)
-    check_scenarios(spec, intake.types)
+    check_scenarios(spec, real.types)
     conversion_log(spec.columns)
-    if intake.private:
+    if real.budget.has_noise:
         _refuse_exact_metrics(spec)
-    given = None
-    if synthetic is not None:
-        given = matched(open_table(synthetic, spec, scheduler=intake.scheduler), intake.types)
-        check_readable(given, spec)
-    check_extension(f"synthetic{intake.table.origin.extension}")
-    order = ReleasePlan(
-        intake,
-        intake.budget(fits=model is None, has_holdout=holdout is not None),
+    given = None if synthetic is None else real.open_other(synthetic, is_real=False)
+    plan = ReleasePlan(
+        real,
         None if rows is None else whole_number(rows, "--rows", least=1),
-        None if holdout is None else intake.opened(holdout),
+        None if holdout is None else real.open_other(holdout, is_real=True),
         model,
         given,
         time_base(spec),
     )
-    is_limited = math.isfinite(order.most_rows)
-    asked = given.summarise(len) if given and is_limited else order.rows or 0
-    if asked > order.most_rows:
+    is_limited = math.isfinite(plan.most_rows)
+    asked = given.summarise(len) if given and is_limited else plan.rows or 0
+    if asked > plan.most_rows:
         raise InputError(
-            f"The release is a workbook, as the real table is, and a sheet holds {SHEET_ROWS:,} "
-            f"rows, not {asked:,}: ask for fewer, or give the real table as CSV or Parquet."
+            f"The release is in the real table's format, and a file ending in "
+            f"{real.source.origin.extension} holds {plan.most_rows:,} rows, not {asked:,}: ask for "
+            "fewer, or give the real table as CSV or Parquet."
         )
-    return order
+    return plan
 
 
-def check_rows(order: ReleasePlan) -> None:
-    """The refusals that need an exact pass over the rows. Only the steward sees them."""
-    intake = order.intake
+def check_rows(plan: ReleasePlan) -> Types | None:
+    """The refusals that read exact rows. It gives the types that a run without noise may use."""
+    real = plan.real
     # A synthetic table's own sampling error counts against it. Under a sixth of the held-out rows
     # that are needed, that error alone is about the tolerance, even for a column of coin flips.
-    needed = order.held_out_rows_needed() if intake.private else 0
-    if order.rows is not None and order.rows < needed / 6:
+    needed = plan.held_out_rows_needed() if real.budget.has_noise else 0
+    if plan.rows is not None and plan.rows < needed / 6:
         raise InputError(
-            f"--rows {order.rows} is too few to meet the tolerances: ask for about "
+            f"--rows {plan.rows} is too few to meet the tolerances: ask for about "
             f"{rounded_up(_COMFORT * needed):,}, or widen them."
         )
-    if order.fits:
-        types = check_fit(intake, order.budget, kept=order.training_share)
-        require_feasible(intake, types, draws=True, rows=order.rows)
-    else:
-        types = intake.check_cells(intake.table.select(intake.types))
-    if order.synthetic is not None:
-        check_plan(types, intake.spec, private=False, unit_column=intake.unit_column)
-        check_columns(intake, types, order.budget.training, fits=False)
-        replaced = identifier_columns(parse_frame(intake.sample, types), intake.spec)
-        for frame in conformed(order.synthetic, types, intake.spec).frames():
-            check_given_rows(frame, types, intake.spec, replaced)
-    if order.model is not None:
-        model = without_keys(order.model)
-        drawn = model.draw(_ROWS_TO_CHECK, np.random.default_rng(intake.seed)).frame
-        check_given_rows(drawn, model.types, intake.spec, model.not_modelled)
-    if order.holdout is not None:
-        require_unseen(intake, order.holdout, types)
+    return check_run(plan.proposed)
 
 
-def check_space(order: ReleasePlan, *places: Path) -> None:
+def check_space(plan: ReleasePlan, *places: Path) -> None:
     """Refuse rows that cannot fit where they are written, even at one bit for each cell."""
-    needed = (order.rows or 0) * len(order.intake.types) // 8
+    needed = (plan.rows or 0) * len(plan.real.types) // 8
     for place in places:
         existing = next(each for each in (place, *place.absolute().parents) if each.exists())
         # Some shares report no size at all.
@@ -252,23 +191,23 @@ def check_space(order: ReleasePlan, *places: Path) -> None:
             )
 
 
-def _for_model(intake: Intake, model: Model) -> Intake:
-    """The intake narrowed to the model's columns."""
+def _for_model(real: RealTable, model: Model) -> RealTable:
+    """The table narrowed to the model's columns."""
     paid = model.provenance
-    if intake.private and math.isinf(paid.epsilon):
+    if real.budget.has_noise and math.isinf(paid.epsilon):
         raise InputError("This model was fitted without differential privacy, so it needs --no-dp.")
-    for name in model.types.keys() - companions(model.types).keys() - intake.types.keys():
+    for name in model.types.keys() - companions(model.types).keys() - real.types.keys():
         raise InputError(f"The model has the column {name!r}, which is missing or dropped here.")
-    if unit_key(intake.unit_column or ROW) != unit_key(paid.unit):
+    if unit_key(real.spec.privacy.unit_column or ROW) != unit_key(paid.unit):
         raise InputError(
             f"The model's privacy unit is {paid.unit!r}, and the gate's must be too: pass --unit "
             f"{paid.unit}, or fit a model for this unit."
         )
-    declared = [name for name in model.types if intake.spec.column(name).placeholder]
+    declared = [name for name in model.types if real.spec.column(name).placeholder]
     unheeded = [name for name in declared if name not in model.not_modelled]
     unheeded += [
         name
-        for name, length in prefixes_of(intake.spec).items()
+        for name, length in Table.declared(real.types, real.spec).prefixes.items()
         if model.prefixes.get(name) != length
     ]
     if unheeded:
@@ -276,8 +215,8 @@ def _for_model(intake: Intake, model: Model) -> Intake:
             f"The model was not fitted with the spec's placeholder or prefix for {unheeded[0]!r}: "
             "fit it again with this spec."
         )
-    dropped = tuple(name for name in intake.table.names if name not in model.types)
-    return replace(intake, spec=intake.spec.model_copy(update={"drop": dropped}))
+    dropped = tuple(name for name in real.source.names if name not in model.types)
+    return replace(real, spec=real.spec.model_copy(update={"drop": dropped}))
 
 
 def _refuse_exact_metrics(spec: Spec) -> None:

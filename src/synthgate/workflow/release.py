@@ -8,10 +8,10 @@ from typing import Any, Literal, overload
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from synthgate.artifacts.folder import require_unused
 from synthgate.artifacts.manifest import Manifest, Trace
 from synthgate.artifacts.report.page import render
 from synthgate.artifacts.signing import signing_key
+from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence
@@ -21,22 +21,22 @@ from synthgate.ledger.balance import BudgetBalance
 from synthgate.ledger.ledger import Ledger
 from synthgate.model.model import Model, load_model
 from synthgate.spec import SpecLike, load_spec
-from synthgate.storage import PathLike, record_real_tables, scratch_folder
+from synthgate.storage import PathLike, check_folder, record_real_tables, scratch_folder
 from synthgate.uncertainty.estimate import Estimates
-from synthgate.workflow.attempt import drawn_for_free, run_trial
+from synthgate.workflow.attempt import draw_from_given_model, run_attempt
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.dry_run import Forecast, forecast
-from synthgate.workflow.evidence import evidence_of, require_a_chance, spend_of
-from synthgate.workflow.intake import take_in
-from synthgate.workflow.payment import Payment, check_models_folder, new_run_id
+from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import (
     ReleasePlan,
     check_options,
     check_rows,
     check_space,
-    placed_order,
+    plan_release,
 )
 from synthgate.workflow.publishing import manifest_of, write_folder
+from synthgate.workflow.real_table import open_real
+from synthgate.workflow.spending import require_a_chance, spend_of
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def release(  # type: ignore[misc]
     """
     check_options(real, no_dp=no_dp, rows=rows, model=model, synthetic=synthetic, holdout=holdout)
     if output is not None:
-        require_unused(output, inputs=[real, synthetic, holdout, model], home=home)
+        check_folder(output, inputs=[real, synthetic, holdout, model], home=home)
     elif not dry_run:
         raise InputError("A release needs a folder to be written to: give one with -o.")
     given = model if model is None or isinstance(model, Model) else load_model(model)
@@ -117,7 +117,7 @@ def release(  # type: ignore[misc]
     if given is not None and not (unit or spec.privacy.unit):
         unit = given.provenance.unit
         max_rows = max_rows or (None if no_dp else given.provenance.max_rows)
-    intake = take_in(
+    opened = open_real(
         real,
         spec,
         epsilon=epsilon,
@@ -128,52 +128,55 @@ def release(  # type: ignore[misc]
         drop=drop,
         seed=seed,
         scheduler=scheduler,
+        fits=given is None,
+        has_holdout=holdout is not None,
     )
-    order = placed_order(intake, rows=rows, model=given, synthetic=synthetic, holdout=holdout)
-    ledger = Ledger(home)
+    plan = plan_release(opened, rows=rows, model=given, synthetic=synthetic, holdout=holdout)
+    charge = Charge(Ledger(home), plan.real, given)
     if dry_run or output is None:
-        return forecast(order, ledger)
-    check_rows(order)
-    order.intake.forget_sample()
+        return forecast(plan, charge)
+    types = check_rows(plan)
     record_real_tables([real, holdout], home)
-    return _carry_out(order, Path(output), ledger, home)
+    return _carry_out(plan, charge, types, Path(output), home=home)
 
 
-def _carry_out(order: ReleasePlan, folder: Path, ledger: Ledger, home: PathLike | None) -> Release:
-    intake, run = order.intake, new_run_id()
-    started = datetime.now(UTC).isoformat(timespec="seconds")
-    before = order.require_room(ledger)
-    if order.fits:
-        check_models_folder(ledger)
+def _carry_out(
+    plan: ReleasePlan, charge: Charge, types: Types | None, folder: Path, home: PathLike | None
+) -> Release:
+    spec, started = plan.real.spec, datetime.now(UTC).isoformat(timespec="seconds")
+    before = charge.require_room()
+    if plan.fits:
+        charge.require_models_folder()
     key = signing_key(home)
     with scratch_folder() as scratch:
-        check_space(order, scratch, folder)
-        drawn = drawn_for_free(order, scratch)
-        require_a_chance(order, before, drawn)
-        payment = Payment(ledger, order.spend(ledger, run), run)
+        check_space(plan, scratch, folder)
+        drawn = draw_from_given_model(plan, scratch)
+        require_a_chance(plan, charge, before, drawn)
+        payment = charge.pay("release")
         charged = payment.receipt
         with payment.accounting_for_errors():
-            trial = run_trial(order, payment, scratch, drawn)
-            if trial.candidate is None:
-                accounts = (order.budget.training, order.budget.holdout)
-                payment.stop_early(sum(account.epsilon for account in accounts))
+            attempt = run_attempt(plan, payment, types, scratch, drawn)
+            if attempt.candidate is None:
+                payment.stop_early(plan.real.budget.counting)
             after, paid = payment.standing(), payment.receipt
-            spend = spend_of(order, trial, after, paid.epsilon, paid.delta)
-            evidence = evidence_of(order, trial, spend)
-            decision = assert_synth_contract(evidence, intake.spec)
-            given = intake.spec.model_dump(mode="json", exclude_defaults=True)
-            trace = Trace(id=run, started=started, attempt=charged.attempt, spec=given)
-            manifest = manifest_of(order, trial, evidence, decision, after, key, trace)
-            spare = ledger.path.with_name("releases") / run
-            problem = _write_somewhere(folder, spare, manifest, trial.candidate, key)
-    if trial.candidate is not None:
+            uses_model = attempt.candidate is not None
+            attempt = attempt.with_spend(
+                spend_of(charge, after, paid.epsilon, paid.delta, uses_model=uses_model)
+            )
+            decision = assert_synth_contract(attempt.evidence, spec)
+            given = spec.model_dump(mode="json", exclude_defaults=True)
+            trace = Trace(id=payment.run, started=started, attempt=charged.attempts, spec=given)
+            manifest = manifest_of(plan, attempt, decision, after, key, trace)
+            spare = charge.ledger.path.with_name("releases") / payment.run
+            problem = _write_somewhere(folder, spare, manifest, attempt.candidate, key)
+    if attempt.candidate is not None:
         payment.conclude(decision.result, spare if problem else folder)
     if problem:
         raise InputError(f"{problem} The release ({decision.result}) is in {spare} instead.")
     passed = before.last_pass and before.last_pass.folder
     last_pass = Path(passed) if passed else None
     standing = replace(after, opens_beside=charged.opens_beside, notes=charged.notes)
-    return Release(folder, manifest, evidence, payment.model_path, last_pass, standing)
+    return Release(folder, manifest, attempt.evidence, payment.model_path, last_pass, standing)
 
 
 def _write_somewhere(

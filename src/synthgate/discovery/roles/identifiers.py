@@ -212,13 +212,6 @@ def type_of_values(values: pl.Series) -> ColumnType:
     return stored
 
 
-def identifier_columns(frame: pl.DataFrame, spec: Spec) -> dict[str, str]:
-    """The columns that an exact comparison leaves out, each with the reason."""
-    from synthgate.discovery.schema import exact_table
-
-    return {name: each.reason for name, each in exact_table(frame, spec).placeholders.items()}
-
-
 def identifies_unit(name: str) -> bool:
     """Whether a column's name suggests the identifier of a person or account."""
     return hint_of(name).of in ("person", "maybe person")

@@ -11,7 +11,7 @@ from synthgate.gate.contracts.own import own_contracts
 from synthgate.gate.contracts.privacy import privacy_contracts
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.exact import exact_readings
+from synthgate.gate.exact import exact_results
 from synthgate.gate.scopes import scopes_of, severity_of
 from synthgate.gate.verdict import Contract, Outcome, Verdict
 from synthgate.spec import Spec, SpecLike, load_spec
@@ -73,8 +73,8 @@ def _as_evidence(report: object, spec: Spec) -> Evidence:
         raise InputError(
             "The report must be a release, an evaluation or a mapping of metric names to Estimates."
         )
-    readings = exact_readings(report, scopes_of(spec), spec)
-    return Evidence(readings.estimates, readings.skipped, time_base=time_base(spec))
+    results = exact_results(report, scopes_of(spec), spec)
+    return Evidence(results.estimates, results.skipped, time_base=time_base(spec))
 
 
 def _check_names(contracts: list[Contract], spec: Spec) -> None:

@@ -10,10 +10,10 @@ from synthgate.expressions.syntax import parse
 from synthgate.expressions.tree import columns_of
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.scopes import EXACT_METRICS, GATE_METRICS, scopes_of
+from synthgate.gate.scopes import EXACT_METRICS, scopes_of
 from synthgate.gate.verdict import Contract, Result
 from synthgate.spec import Spec
-from synthgate.spec.policy import OwnContract
+from synthgate.spec.policy import GATED_METRICS, OwnContract
 
 _PROPERTIES = ("lower", "upper", "value", "raw", "u", "U", "n_eff")
 _SPEND = ("epsilon", "delta", "eps_total", "delta_total")
@@ -62,7 +62,7 @@ def names_used(own: OwnContract, spec: Spec) -> list[str]:
 def metrics_used(spec: Spec) -> set[str]:
     """The metrics that the spec's own contracts need measured."""
     used = {name for own in spec.contracts for name in names_used(own, spec)}
-    return {name.partition(".")[0] for name in used} & {*GATE_METRICS, *EXACT_METRICS}
+    return {name.partition(".")[0] for name in used} & {*GATED_METRICS, *EXACT_METRICS}
 
 
 def _metric_names(spec: Spec) -> set[str]:

@@ -13,7 +13,6 @@ from pydantic import Field
 from synthgate.codec.cells import Codes
 from synthgate.codec.numerics import accepted
 from synthgate.codec.table import Condition, gathered, impossible
-from synthgate.column_names import ColumnName
 from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Region, Regions, contains
@@ -26,6 +25,7 @@ from synthgate.generators.autoregressive.steering import TRIAL_ROWS, Steering
 from synthgate.generators.autoregressive.sums import Sum, completed, with_remainders
 from synthgate.generators.autoregressive.training import Penalty, train
 from synthgate.generators.interface import Generator, Objective, Task
+from synthgate.spec.section import ColumnName
 
 logger = logging.getLogger(__name__)
 

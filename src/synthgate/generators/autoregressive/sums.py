@@ -15,13 +15,13 @@ from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats
 from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.parts import Part
 from synthgate.codec.table import Codec
-from synthgate.column_names import ColumnName
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.generators.autoregressive.regression import sparse_fit
+from synthgate.spec.section import ColumnName
 
 REMAINDER = ColumnType("float", "Float64")
 

@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import ColumnName
 from synthgate.data.event_time import (
     DAY_US,
     HOUR_US,
@@ -35,6 +34,7 @@ from synthgate.generators.events.regular import Regular, find_fixed_step
 from synthgate.generators.events.summary import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.privacy.budget import SHARES
+from synthgate.spec.section import ColumnName
 
 _PILOT_ROWS = 40_000
 # Each divides the next, so a time lies on every grid up to its coarsest.

@@ -15,16 +15,12 @@ from synthgate.discovery.cells.noisy.budget import rows_per_level
 from synthgate.discovery.roles.assignment import ExactRoles, without_placeholder_codes
 from synthgate.discovery.types.exact import check_readable
 from synthgate.discovery.types.vote import vote_noise
-from synthgate.limits import FEWEST_UNITS
+from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator
 from synthgate.privacy.zcdp import zcdp_budget
 from synthgate.spec import Spec
-
-
-def sample_rows(columns: int) -> int:
-    return max(5_000_000 // columns, 100_000)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from synthgate.discovery.cells.noisy.budget import shortfall
 from synthgate.discovery.roles.assignment import without_placeholder_codes
 from synthgate.discovery.types.exact import check_readable, conformed
 from synthgate.errors import InputError
-from synthgate.gate.error_budgets import without_keys
+from synthgate.metrics.reference import declared_bins
 from synthgate.model.checks import check_spec
+from synthgate.sampling.sampler import without_unique_keys
 from synthgate.workflow.checks.overlap import require_unseen
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.roles import check_given_rows, check_roles
@@ -73,8 +74,6 @@ def _check_tables(run: ProposedRun) -> None:
     if privacy.unit_column is not None:
         for table in tables if run.is_private or privacy.max_rows else ():
             require_distinct_units(table, privacy.unit_column, privacy)
-    elif privacy.max_rows not in (None, 1):
-        raise InputError("--max-rows limits the rows of each unit, so it needs --unit COLUMN.")
     elif privacy.unit is None:
         require_no_person_key(run.real, run.stored_sample, run.real_rows)
     run.types  # noqa: B018  # Finding them refuses cells that cannot be read.
@@ -88,6 +87,8 @@ def _check_spec(run: ProposedRun) -> None:
     if run.model is None:
         check_spec(run.table, run.spec, private=run.is_private)
     unit_table(run.spec.columns)
+    for name, stored in run.types.items():
+        declared_bins(name, stored, run.spec)
 
 
 def _shortfall(run: ProposedRun) -> str | None:
@@ -100,7 +101,7 @@ def _shortfall(run: ProposedRun) -> str | None:
 
 def _check_rows(run: ProposedRun) -> None:
     if run.model is not None:
-        model = without_keys(run.model)
+        model = without_unique_keys(run.model)
         drawn = model.draw(_ROWS_TO_CHECK, np.random.default_rng(run.seed)).frame
         table = Table.declared(model.types, run.spec)
         check_given_rows(drawn, table, run.spec, model.not_modelled)

@@ -1,0 +1,99 @@
+"""Statistics whose sums are the rows in each cell of a column, or of a pair of columns."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import combinations, combinations_with_replacement, product
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from synthgate.column_names import given_names
+from synthgate.data.binning import POOLED, Binning, Bins, Levels
+from synthgate.data.pair_counts import pair_counts
+from synthgate.data.target import Target
+from synthgate.metrics.batches import BatchedRows, BatchSums
+from synthgate.metrics.definition import Statistic
+from synthgate.metrics.reference import Reference
+
+PAIR_GROUPS = 8
+_COLUMNS_PER_BLOCK = 32
+"""The sums of all batches for 32 × 32 pairs take 50 MB."""
+
+
+class ColumnCells(Statistic):
+    def __init__(self, name: str, binning: Binning, reference: Reference) -> None:
+        self.targets, self.features = [Target((name,))], binning.size
+        self.name, self.binning, self.type = name, binning, reference.type(name)
+
+    def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
+        return BatchSums.of_cells(self.binning.codes(frame[self.name]), self.features, rows)
+
+    def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
+        p, q = real.means[0, 0], syn.means[0, 0]
+        used, labels = np.flatnonzero(p + q), self.binning.labels(self.type)
+        cuts = {"cuts": list(self.binning.cuts)} if isinstance(self.binning, Bins) else {}
+        shares = {"real": p[used].tolist(), "synthetic": q[used].tolist()}
+        return {"cells": [labels[cell] for cell in used]} | shares | cuts
+
+
+class PairCells(Statistic):
+    """The pairs within a block of columns, or between two blocks."""
+
+    def __init__(self, left: Sequence[str], right: Sequence[str] | None, groups: int) -> None:
+        self._left, self._right = left, right
+        self.side = groups + 2
+        """Cells along each side of a pair's grid: the groups, null, and one to spare."""
+        self.features = self.side**2
+        self.targets = list(map(Target, product(left, right) if right else combinations(left, 2)))
+        self.labels: Mapping[str, list[str]] = {}
+
+    @classmethod
+    def all_of(
+        cls, reference: Reference, groups: int = PAIR_GROUPS, *, pooled_apart: bool = False
+    ) -> list[Self]:
+        """With `pooled_apart`, the pooled level goes to the spare cell."""
+        names, size = reference.frame.columns, _COLUMNS_PER_BLOCK
+        binnings = {name: reference.binning(name, groups, groups - 1) for name in names}
+        encode = partial(_encoded, binnings, groups + 1 if pooled_apart else None)
+        labels = {name: cells.labels(reference.type(name)) for name, cells in binnings.items()}
+        blocks = [names[start : start + size] for start in range(0, len(names), size)]
+        found = [
+            cls(left, None if left is right else right, groups)
+            for left, right in combinations_with_replacement(blocks, 2)
+        ]
+        for each in found:
+            each.encode, each.labels = encode, labels
+        return [each for each in found if each.targets]
+
+    def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
+        left, right = (
+            np.array([frame[name].to_numpy() for name in names]) if names else None
+            for names in (self._left, self._right)
+        )
+        assert left is not None
+        counts = [
+            pair_counts(
+                left.take(batch, axis=1),
+                self.side,
+                None if rows.weights is None else rows.weights[batch],
+                None if right is None else right.take(batch, axis=1),
+            ).reshape(-1, self.features)
+            for batch in rows.by_batch()
+        ]
+        return BatchSums(np.stack(counts, axis=1), rows.mass)
+
+    def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
+        return {"columns": given_names(list(self.targets[target].columns))}
+
+
+def _encoded(
+    binnings: Mapping[str, Binning], pooled_cell: int | None, frame: pl.DataFrame
+) -> pl.DataFrame:
+    columns = []
+    for name, binning in binnings.items():
+        codes = binning.codes(frame[name]).astype(np.uint8)
+        if pooled_cell and isinstance(binning, Levels):
+            codes[frame[name].cast(pl.String).eq_missing(POOLED).to_numpy()] = pooled_cell
+        columns.append(pl.Series(name, codes))
+    return frame.with_columns(columns)

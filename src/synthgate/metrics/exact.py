@@ -1,0 +1,89 @@
+"""The exact estimator: a metric on rows that may be read, with the witness bracket's interval."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from synthgate.data.target import Target
+from synthgate.metrics.batches import BatchedRows, BatchSums
+from synthgate.metrics.bracket import Bracket, worst_estimate
+from synthgate.metrics.comparison import Comparison
+from synthgate.metrics.definition import Metric, Statistic
+from synthgate.metrics.precision import not_applicable
+from synthgate.metrics.reference import Reference
+from synthgate.uncertainty.estimate import Estimate
+
+_SUMS_PER_PASS = 100_000
+"""In each of 64 batches: 50 MB."""
+
+
+def exact_estimate(metric: Metric, tables: Comparison) -> Estimate:
+    return (
+        metric.exact(tables) if metric.exact else bracketed(metric, tables, tables.gated_reference)
+    )
+
+
+def bracketed(metric: Metric, tables: Comparison, reference: Reference) -> Estimate:
+    """The worst target, with every target among its parts."""
+    if not (statistics := metric.statistics(reference)):
+        return not_applicable(f"it needs {metric.needs}")
+    found, parts = brackets_of(metric, statistics, tables)
+    details = metric.details(reference, statistics)
+    headline = worst_estimate(found, unit=metric.unit, details=details, parts=parts)
+    return complement(headline) if metric.is_floor else headline
+
+
+def brackets_of(
+    metric: Metric, statistics: Sequence[Statistic], tables: Comparison
+) -> tuple[dict[Target, Bracket], dict[str, dict[str, Estimate]]]:
+    """Each target's bracket, and its own estimate by kind and name."""
+    found = {}
+    parts: dict[str, dict[str, Estimate]] = {}
+    for statistic, real, syn in sums_of(statistics, tables):
+        for place, bracket in enumerate(statistic.brackets(real, syn)):
+            target, details = statistic.targets[place], statistic.details(place, real, syn)
+            found[target] = bracket
+            estimate = bracket.estimate(unit=metric.unit, details=details, target=target)
+            kind = parts.setdefault("pairs" if len(target.columns) > 1 else "columns", {})
+            kind[str(target)] = complement(estimate) if metric.is_floor else estimate
+    return found, parts
+
+
+def sums_of(
+    statistics: Sequence[Statistic], tables: Comparison
+) -> Iterator[tuple[Statistic, BatchSums, BatchSums]]:
+    """Each one's real and synthetic sums, in as few passes as bounded memory allows."""
+    real, syn = tables.real, tables.syn
+    if encode := statistics[0].encode:
+        real, syn = real.mapped(encode).cached(), syn.mapped(encode).cached()
+    passes: list[list[Statistic]] = []
+    size = _SUMS_PER_PASS
+    for statistic in statistics:
+        own = len(statistic.targets) * statistic.features
+        if (size := size + own) > _SUMS_PER_PASS:
+            passes.append([])
+            size = own
+        passes[-1].append(statistic)
+    for together in passes:
+        summary = partial(_sums, together)
+        yield from zip(together, real.sums(summary), syn.sums(summary), strict=True)
+
+
+def worst_part(found: Mapping[Target, Bracket], broken: Estimate | None, **rest: Any) -> Estimate:
+    """The worst target, which is that of `broken` if there is a part without an interval."""
+    if broken is None:
+        return worst_estimate(found, **rest)
+    problem = f"in column {broken.worst!r}, {broken.problem}"
+    return Estimate.invalid(problem, raw=broken.raw, target=broken.target, **rest)
+
+
+def complement(missed: Estimate) -> Estimate:
+    low, high = missed.interval
+    return replace(missed, value=1 - missed.value, raw=1 - missed.raw, interval=(1 - high, 1 - low))
+
+
+def _sums(statistics: list[Statistic], frame: pl.DataFrame, rows: BatchedRows) -> list[BatchSums]:
+    return [statistic.sums(frame, rows) for statistic in statistics]

@@ -1,0 +1,125 @@
+"""Unsquared maximum mean discrepancy of whole rows (S402-3), on random Fourier features."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.target import Target
+from synthgate.data.types import Floats
+from synthgate.metrics import kernels
+from synthgate.metrics.batches import BatchedRows, BatchSums
+from synthgate.metrics.bracket import Family
+from synthgate.metrics.comparison import Comparison
+from synthgate.metrics.definition import Metric, NoisyQuery, Statistic
+from synthgate.metrics.distances import squared_mmd
+from synthgate.metrics.embedding import Embedding
+from synthgate.metrics.exact import sums_of
+from synthgate.metrics.reference import Reference
+from synthgate.privacy.budget import SHARES
+from synthgate.uncertainty.coverage import coverage_factor
+from synthgate.uncertainty.estimate import Estimate
+
+BANDWIDTH_SCALE = 0.5
+"""Of the median distance. Shuffled Adult scores twice as high here as at the median itself."""
+# Round sizes: 256 frequencies give the distance to about a tenth, and 50,000 rows to ±0.003.
+_FREQUENCIES, _EXACT_ROWS, _ROWS_FOR_BANDWIDTH, _CHUNK = 256, 50_000, 2_000, 4_096
+_SINGLE_PRECISION = 1.01
+
+
+class KernelMMD(Statistic):
+    """‖mean real φ − mean synthetic φ‖, where ‖φ‖ = 1 (Rahimi and Recht 2007)."""
+
+    targets = (Target(),)
+    family = Family((0.0, math.sqrt(2)))
+    features = 2 * _FREQUENCIES
+
+    def __init__(self, reference: Reference) -> None:
+        frame, rng = reference.frame, reference.request.rng("mmd")
+        self._embedding, self.rows = Embedding.of(frame), reference.rows
+        few = frame.gather_every(1 + frame.height // _ROWS_FOR_BANDWIDTH)
+        vectors = self._embedding.vectors(few)
+        self.bandwidth = BANDWIDTH_SCALE * kernels.median_distance(vectors, rng)
+        frequencies = rng.standard_normal((vectors.shape[1], _FREQUENCIES)) / self.bandwidth
+        self._frequencies = frequencies.astype(np.float32)
+        self.centre = self._features(few).mean(axis=0)
+        self.witness_variance = 1.0
+
+    def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
+        sums = np.zeros((rows.batches, self.features))
+        for start in range(0, frame.height, _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            members = rows.batch[chunk] == np.arange(rows.batches)[:, None]
+            weights = members * (1.0 if rows.weights is None else rows.weights[chunk])
+            sums += weights @ self._features(frame[chunk])
+        return BatchSums(sums[None], rows.mass)
+
+    def distance(self, real: Floats, syn: Floats) -> Floats:
+        return np.asarray(np.sqrt(squared_mmd(real, syn)))
+
+    def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
+        gap = syn.means - real.means
+        direction = gap / np.linalg.norm(gap, axis=-1, keepdims=True)
+        return -direction, direction
+
+    def sensitivity(self, syn: Floats) -> float:
+        return _SINGLE_PRECISION * (1 + float(np.linalg.norm(syn)))
+
+    def variance(self, distance: float) -> float:
+        return self.witness_variance
+
+    def check_sums(self, frame: pl.DataFrame) -> Floats:
+        """Σ(φ − centre)(φ − centre)ᵀ."""
+        moments = np.zeros((self.features, self.features))
+        for chunk in frame.iter_slices(_CHUNK):
+            centred = self._features(chunk) - self.centre
+            moments += centred.T @ centred
+        return moments
+
+    def _features(self, frame: pl.DataFrame) -> Any:
+        angles = self._embedding.vectors(frame).astype(np.float32) @ self._frequencies
+        return np.hstack([np.cos(angles), np.sin(angles)]) * np.float32(_FREQUENCIES**-0.5)
+
+
+def _measure_variance(groups: list[list[KernelMMD]], ask: NoisyQuery) -> None:
+    """It is far below the worst case of 1, which would leave MMD unsettled under 50,000 rows.
+
+    The largest eigenvalue bounds m times any unit witness's variance.
+    """
+    noisy = ask(
+        lambda _, moments: np.linalg.eigvalsh(moments[0])[-1],
+        max(mmd.sensitivity(mmd.centre) for (mmd,) in groups) ** 2,
+        SHARES.gate["mmd check"],
+        "variance of the MMD witness",
+    )
+    for (mmd,), (total,) in zip(groups, noisy.values, strict=True):
+        bound = (max(total, 0.0) + coverage_factor() * noisy.sigma) / mmd.rows
+        mmd.witness_variance = min(bound, 1.0)
+
+
+def _exact(tables: Comparison) -> Estimate:
+    """The square has an unbiased estimate, so its interval is narrower than the bracket."""
+    mmd, rng = KernelMMD(tables.gated_reference), tables.request.rng("mmd rows")
+    real, syn = (side.at_most(_EXACT_ROWS, rng) for side in (tables.real, tables.syn))
+    ((_, ours, theirs),) = sums_of([mmd], replace(tables, real=real, syn=syn))
+    squared = kernels.discrepancy_of_features(ours, theirs, _details(tables.reference, [mmd]))
+    (raw,) = mmd.distance(ours.means[:, 0], theirs.means[:, 0])
+    return replace(kernels.unsquared(squared), raw=float(raw), target=Target())
+
+
+def _details(_reference: Reference, statistics: list[KernelMMD]) -> dict[str, Any]:
+    (mmd,) = statistics
+    return {"kernel": "gaussian", "bandwidth": mmd.bandwidth, "features": mmd.features}
+
+
+METRIC = Metric(
+    "mmd",
+    "All columns together",
+    lambda reference: [KernelMMD(reference)],
+    details=_details,
+    calibrate=_measure_variance,
+    exact=_exact,
+    least_noise=None,
+)

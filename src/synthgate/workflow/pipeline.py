@@ -1,0 +1,184 @@
+"""The steps that a release, `evaluate` and the dry run share: measuring a candidate.
+
+The curator of the real rows decides how. With noise it is the private gate. Without, the metrics
+are exact, and disclosure tests stand in for the guarantee.
+"""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from synthgate.data.dataset import UNIT
+from synthgate.discovery.schema import uncompared_columns
+from synthgate.gate.error_budgets import complete_budgets
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.exact import exact_results, measure_exactly
+from synthgate.gate.noisy import noisy_results, remeasurer
+from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
+from synthgate.gate.redaction import redacted, shared_strata
+from synthgate.gate.results import GateResults, Remeasure
+from synthgate.gate.scopes import scopes_of, strata_of
+from synthgate.limits import FEWEST_UNITS, sample_rows
+from synthgate.metrics.request import Request
+from synthgate.privacy.curator import Curator
+from synthgate.spec import Spec
+from synthgate.spec.policy import GATED_METRICS
+from synthgate.timing.base import TimeBase
+from synthgate.uncertainty.estimate import Estimate, Estimates
+from synthgate.workflow.candidate import Candidate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Measurements:
+    evidence: Evidence
+    """For the contracts. A release adds what it spent."""
+    metrics: Estimates = field(default_factory=dict)
+    """For the steward alone: each exact metric, with its columns, pairs and strata."""
+    panels: Panels | None = None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Curators must hold values of the candidate's types."""
+
+    spec: Spec
+    seed: int
+    time_base: TimeBase | None
+    is_release: bool = True
+    """Whether the results will be published, and so may show nothing of the real rows."""
+    metrics: Collection[str] = GATED_METRICS
+    is_split: bool = False
+    """Rows that were held out by independent coins need no blocks, even in a stream of events."""
+
+    @property
+    def request(self) -> Request:
+        length = self.spec.evaluation.block_length or (1 if self.is_split else None)
+        return Request(self.spec.overridden("evaluation", block_length=length), self.seed)
+
+    def gate(
+        self, candidate: Candidate, real: Curator, training: Curator | None = None
+    ) -> GateResults:
+        """The metrics alone. `training` is for a `real` that is held out."""
+        scopes, synthetic = scopes_of(self.spec), candidate.modelled
+        if not synthetic.width:
+            return GateResults()
+        if real.is_private:
+            is_sample = synthetic.height < candidate.rows
+            return noisy_results(real, synthetic, scopes, self.request, is_sample=is_sample)
+        if all(frame.is_empty() for frame in real.open().frames()):
+            return GateResults()
+        sides = real.open(), candidate.compared
+        measured = measure_exactly(
+            *sides,
+            candidate.table,
+            self.request,
+            self.metrics,
+            training.open() if training else None,
+        )
+        return exact_results(measured, scopes, self.spec)
+
+    def evidence(self, candidate: Candidate | None, *, held_out: bool) -> Evidence:
+        """What is known before any real row is read."""
+        return Evidence(
+            {},
+            is_release=self.is_release,
+            held_out=held_out,
+            time_base=self.time_base,
+            weights=candidate.weights if candidate else None,
+            repeat_deviation=candidate.repeat_deviation if candidate else None,
+            violations=candidate.violations if candidate else {},
+        )
+
+    def measure(
+        self, candidate: Candidate, training: Curator | None, holdout: Curator | None
+    ) -> Measurements:
+        """Everything that the contracts and the report need."""
+        real = holdout or training
+        assert real is not None
+        log.info("Measuring against the %s rows", "held-out" if holdout else "real")
+        results = self.gate(candidate, real, holdout and training)
+        evidence = self.evidence(candidate, held_out=holdout is not None)
+        evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
+        if not (results.estimates or results.measured):
+            return Measurements(evidence)
+        if real.is_private:
+            assert results.remeasure is not None
+            metrics = self._with_budgets(results.estimates, candidate, results.remeasure)
+            return Measurements(
+                replace(evidence, metrics=metrics), panels=synthetic_panels(candidate.modelled)
+            )
+        assert training is not None
+        return self._with_exact_tests(evidence, results.measured, candidate, training, holdout)
+
+    def _with_exact_tests(
+        self,
+        evidence: Evidence,
+        measured: Estimates,
+        candidate: Candidate,
+        training: Curator,
+        holdout: Curator | None,
+    ) -> Measurements:
+        # Numba takes a fifth of a second to load, which a private release need not wait for.
+        from synthgate.disclosure.assess import assess_disclosure
+
+        rng, limit = np.random.default_rng(self.seed), sample_rows(len(candidate.table.columns))
+        train, train_rows = training.open().sample_and_count(limit, rng)
+        held = holdout.open().sample(limit, rng) if holdout else None
+        risks = assess_disclosure(
+            train,
+            held,
+            candidate.whole(),
+            seed=self.seed,
+            spec=self.spec,
+            identifiers=candidate.table.placeholders,
+            train_rows=train_rows,
+        )
+        real, metrics = train if held is None else held, evidence.metrics
+        left_out = {UNIT, *uncompared_columns(candidate.table, self.spec)}
+        names = [name for name in candidate.sample.columns if name in {*real.columns} - left_out]
+        if self.is_release:
+            for name, estimate in {**metrics, **risks}.items():
+                if estimate.problem is not None and holdout:
+                    log.warning("%s has no valid interval: %s.", name, estimate.problem)
+            strata = shared_strata(real, strata_of(self.spec))
+            metrics, risks = (
+                {
+                    name: redacted(each, candidate.table.columns, strata)
+                    for name, each in found.items()
+                }
+                for found in (metrics, risks)
+            )
+        # A release's budgets are published, so they are measured on public rows alone.
+        reference = candidate.modelled if self.is_release else real.select(names)
+        remeasure = remeasurer(reference, scopes_of(self.spec), self.request)
+        with_budgets = partial(self._with_budgets, candidate=candidate, remeasure=remeasure)
+        shown = candidate.modelled if self.is_release else candidate.sample.select(names)
+        return Measurements(
+            replace(evidence, metrics=with_budgets(metrics), disclosure=risks),
+            {} if self.is_release else with_budgets(measured),
+            compared_panels(
+                real, shown, measured.get("tv"), least_units=FEWEST_UNITS * self.is_release
+            ),
+        )
+
+    def _with_budgets(
+        self, estimates: Estimates, candidate: Candidate, remeasure: Remeasure
+    ) -> dict[str, Estimate]:
+        sampled = candidate.sample.height / candidate.rows
+        return complete_budgets(
+            estimates,
+            candidate.sample,
+            remeasure,
+            spec=self.spec,
+            seed=self.seed,
+            against_itself=self.is_release,
+            model=candidate.model,
+            u_time=self.time_base.u_T_arr if self.time_base else None,
+            repaired=round(candidate.counts.repaired * sampled),
+            rejected=round(candidate.counts.rejected * sampled),
+        )

@@ -1,0 +1,77 @@
+"""What a release costs, and refusing one whose verdict is known before it spends."""
+
+import math
+from dataclasses import replace
+
+from synthgate.errors import BudgetExceededError, InputError
+from synthgate.gate.contracts.decision import assert_synth_contract
+from synthgate.gate.contracts.timing import timing_contracts
+from synthgate.gate.evidence import Spend
+from synthgate.ledger.balance import BudgetBalance, append, standing_of
+from synthgate.ledger.ledger import ACCOUNTANT
+from synthgate.privacy.sums import exact_sum
+from synthgate.workflow.candidate import Candidate
+from synthgate.workflow.payment import Charge
+from synthgate.workflow.plan import ReleasePlan
+
+
+def spend_of(
+    charge: Charge, after: BudgetBalance, epsilon: float, delta: float, *, uses_model: bool
+) -> Spend:
+    """For a run that the ledger charged ε and δ. If it `uses_model`, a given one's are added."""
+    private = charge.real.budget.has_noise
+    if charge.model is not None and uses_model and private:
+        epsilon = exact_sum([(epsilon, 1), (charge.model.provenance.epsilon, 1)])
+        delta = exact_sum([(delta, 1), (charge.model.provenance.delta, 1)])
+    total = after.eps_total_for(charge.unit) if private else math.inf
+    return Spend(
+        epsilon,
+        delta,
+        total,
+        after.delta_total,
+        after.eps_cap,
+        after.delta_cap,
+        ACCOUNTANT,
+        after.eps_total if private and math.isinf(total) else None,
+    )
+
+
+def require_a_chance(
+    plan: ReleasePlan, charge: Charge, before: BudgetBalance, drawn: Candidate | None
+) -> None:
+    """Refuse a private run that a contract would stop whatever the rows are."""
+    budget, spec = plan.real.budget, plan.real.spec
+    if not budget.has_noise:
+        return
+    epsilon, delta, entries = budget.epsilon, budget.delta, list(before.history)
+    append(entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit)
+    after = standing_of(entries, *before.datasets)
+    spend = spend_of(charge, after, epsilon, delta, uses_model=drawn is not None)
+    evidence = replace(plan.pipeline.evidence(drawn, held_out=True), spend=spend)
+    # The time base is given, so one that is inconclusive now will stay so.
+    settled = {c.name for c in timing_contracts(evidence, spec)}
+    for contract in assert_synth_contract(evidence, spec).contracts:
+        if not contract.blocks or not (contract.result == "fail" or contract.name in settled):
+            continue
+        if contract.id == "C40-205":
+            raise BudgetExceededError(_past_own_budget(spend, before, plan))
+        raise InputError(
+            f"This release could not meet {contract.name} ({contract.id}), so nothing was spent. "
+            f"{contract.finding} {contract.next_step or ''}".strip()
+        )
+
+
+def _past_own_budget(spend: Spend, before: BudgetBalance, plan: ReleasePlan) -> str:
+    if spend.eps_charged is not None:
+        return (
+            f"The spec's budget (C40-205) cannot be shown to hold. {before.notes[-1]} Otherwise "
+            "take eps_total and delta_total out of [tolerances]; the ledger's cap still binds."
+        )
+    tolerances = plan.real.spec.tolerances
+    budget = tolerances.eps_total
+    name = "eps_total" if budget is not None and spend.eps_total > budget else "delta_total"
+    return (
+        f"This release would take {name} to {getattr(spend, name):g}, past the spec's "
+        f"{getattr(tolerances, name):g} (C40-205): spend less, or sample a saved model, which is "
+        "free."
+    )
