@@ -15,8 +15,8 @@ import pytest
 from synthgate.data.parsing import parse_frame
 from synthgate.discovery.types.exact import check_readable
 from synthgate.errors import InputError
-from synthgate.io import dialect, workbook
-from synthgate.io.formats import delimited
+from synthgate.io import dialect
+from synthgate.io.formats import delimited, workbook
 from synthgate.privacy.coins import Coins
 from synthgate.spec import load_spec
 from synthgate.workflow.checks.units import require_distinct_units

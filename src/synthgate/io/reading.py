@@ -33,12 +33,7 @@ TableLike = Any
 
 
 def open_table(
-    table: TableLike,
-    spec: Spec | None = None,
-    *,
-    strict: bool = False,
-    private: bool = False,
-    scheduler: Any = None,
+    table: TableLike, spec: Spec | None = None, *, strict: bool = False, scheduler: Any = None
 ) -> Source:
     """A table's columns, and its rows as they are stored, not yet parsed.
 
@@ -49,7 +44,7 @@ def open_table(
     if isinstance(table, Source):
         source = table
     else:
-        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict or private)
+        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict)
         is_path = isinstance(table, str | os.PathLike)
         source = _open_path(table, options) if is_path else open_frame(table, options)
         source = replace(

@@ -13,7 +13,7 @@ _MODULES = (
     "synthgate.io.formats.delimited",
     "synthgate.io.formats.json_lines",
     "synthgate.io.formats.parquet",
-    "synthgate.io.workbook",
+    "synthgate.io.formats.workbook",
 )
 GZIP = ".gz"
 PARTS_EXTENSION = ".parquet"

@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import IO
 
 import polars as pl
@@ -13,23 +12,7 @@ from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.io.interface import Batch, batch_of
 from synthgate.io.registry import GZIP, extension_of, formats, output_format
-from synthgate.io.returning import give_back
-from synthgate.spec import Spec
 from synthgate.storage import PathLike, written_whole
-
-__all__ = ["give_back", "write_stream", "write_table"]
-
-
-def check_extension(path: PathLike) -> None:
-    output_format(path)
-
-
-def formula_escape(path: PathLike) -> str | None:
-    return output_format(path).formula_escape
-
-
-def own_layout(path: Path, origin: Origin | None = None) -> Spec:
-    return Spec(input=output_format(path).output_settings(extension_of(path), origin or Origin()))
 
 
 def write_table(

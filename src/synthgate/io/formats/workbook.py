@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _FEW_NOTES, _NOTE_SHARE = 3, 0.05
 
 # Excel's own limits, less one row for the header.
-MAX_ROWS = 1_048_575
+_MAX_ROWS = 1_048_575
 _MAX_CHARACTERS = 32_767
 # Excel has no earlier dates, and counts a 29 February 1900 that never was.
 _FIRST_DATE = date(1900, 3, 1)
@@ -209,5 +209,5 @@ FORMAT = FileFormat(
     write=write,
     output_settings=lambda *_: InputSpec(skip_rows=0, header=True, rows_are_data=True),
     has_layout=True,
-    max_rows=MAX_ROWS,
+    max_rows=_MAX_ROWS,
 )
