@@ -81,11 +81,11 @@ def name_text(name: str) -> str:
 def value_text(value: object, column_type: ColumnType) -> str:
     """A column's value as an expression spells it. A plain number of a duration counts seconds."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    is_number = re.fullmatch(r"-?[0-9.]+(e[+-]?[0-9]+)?", text)
+    is_number = re.fullmatch(r"[+-]?[0-9.]+([eE][+-]?[0-9]+)?", text)
     if is_number and column_type.kind == "duration" and text not in column_type.codes:
-        return f"{text} seconds"
+        return text.removeprefix("+") + " seconds"
     if is_number and column_type.dtype.is_numeric():
-        return text
+        return text.removeprefix("+")
     return "'" + text.replace("'", "''") + "'"
 
 

@@ -1,15 +1,13 @@
 """Rules on tuples of columns: those that must be in a table, and those that must not repeat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.column_names import given_name, safe_name
-from synthgate.data.types import ColumnType, Types
+from synthgate.data.types import ColumnType
 from synthgate.expressions.evaluation import Mask
 
 # A tuple that no row has yet can still be chosen, as if it had been seen this often. Not tuned.
@@ -42,16 +40,6 @@ class Allowed:
     @property
     def columns(self) -> list[str]:
         return self.table.columns
-
-    def state(self) -> dict[str, Any]:
-        columns = {given_name(values.name): as_texts(values).to_list() for values in self.table}
-        return {"rule": self.rule, "columns": columns, "is_learnt": self.is_learnt}
-
-    @classmethod
-    def restore(cls, state: Mapping[str, Any], types: Types) -> "Allowed":
-        texts = {safe_name(name): cells for name, cells in state["columns"].items()}
-        table = pl.DataFrame({name: from_texts(texts[name], types[name]) for name in texts})
-        return cls(str(state["rule"]), table, bool(state["is_learnt"]))
 
     def broken(self, frame: pl.DataFrame) -> Mask:
         missing = _places(frame, self.table, self.columns) < 0

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -92,30 +91,19 @@ def count_violations(
     return replace(rules, allowed=(*rules.allowed, *seen)).violations(frame)
 
 
-def declared_checks(spec: Spec, types: Types, columns: Collection[str]) -> dict[str, Node]:
-    return domain_checks(Table.declared(types, spec), columns)
-
-
 def domain_checks(table: Table, names: Collection[str]) -> dict[str, Node]:
-    """The bounds, levels and nullability of some of a table's columns, as checks.
-
-    Before discovery a type may be a guess, so values that do not fit it give no check.
-    """
-    checks, types = {}, table.types
+    """The bounds, levels and nullability of some of a table's columns, as checks."""
+    texts, types = [], table.types
     for name in names:
-        domain, column, texts = table.domain(name), name_text(name), []
-        if domain.bounds:
+        domain, column = table.domain(name), name_text(name)
+        if domain.bounds and types[name].kind != "boolean":
             low, high = (value_text(end, types[name]) for end in domain.bounds)
             texts.append(f"{column} between {low} and {high}")
         if domain.levels and not domain.prefix:
-            with suppress(InputError):
-                texts += _level_checks(column, domain.levels, types[name])
+            texts += _level_checks(column, domain.levels, types[name])
         if domain.nullable is False:
             texts.append(f"{column} is not null")
-        for text in texts:
-            with suppress(InputError):
-                checks[text] = parse_condition(text, types)
-    return checks
+    return {text: parse_condition(text, types) for text in texts}
 
 
 def _level_checks(
