@@ -5,12 +5,17 @@ import numpy as np
 import polars as pl
 import pytest
 
+from synthgate.codec.parts import Part
 from synthgate.data.binning import POOLED
+from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
+from synthgate.data.source import Source
 from synthgate.data.types import type_of
+from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.cells.exact.cells import exact_cells, number_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.errors import InputError
+from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
 
 
@@ -131,3 +136,14 @@ def test_filling_nulls_or_infinities_does_not_make_a_rare_value_common():
     assert rows["blank"].is_between(-9, 9).all(ignore_nulls=False)
     assert rows["endless"].is_between(-9, 9).all()
     assert rows["endless"].null_count() == 2000
+
+
+@pytest.mark.parametrize("rho", [math.inf, 50.0])
+def test_both_methods_find_the_same_levels_and_only_the_exact_one_opens_its_rows(rho):
+    frame = pl.DataFrame({"job": ["clerk"] * 700 + [f"job {n}" for n in range(300)]})
+    dataset = Dataset.of(Source.of(frame, {"job": type_of(pl.String())}))
+    curator = Curator(dataset, Account("training", rho, 1e-9))
+    cells = discover_cells(curator, frame.height, np.random.default_rng(0))
+    assert cells.codec.cells[Part("job")].levels == ("clerk", POOLED)
+    assert cells.pooled == pytest.approx({"job": 0.3}, abs=0.01)
+    assert isinstance(cells.sample, OpenSample) == math.isinf(rho)

@@ -12,7 +12,7 @@ from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
-from synthgate.generators.autoregressive import bags
+from synthgate.generators.autoregressive import level_groups
 from synthgate.generators.autoregressive.generator import AutoregressiveGenerator
 from synthgate.generators.autoregressive.parameters import Parameters
 from synthgate.generators.copula.generator import CopulaGenerator
@@ -82,7 +82,10 @@ def test_the_gradient_matches_finite_differences():
     gradient = parameters.gradient(parameters.network(values), codes, weights)
     for _ in range(5):
         direction = 1e-3 * np.sign(gradient) * (rng.random(values.size) < 0.1)
-        up, down = (parameters.network(values + s * direction).surprise(codes) for s in (1, -1))
+        up, down = (
+            parameters.network(values + s * direction).negative_log_likelihood(codes)
+            for s in (1, -1)
+        )
         assert (up - down) / 2 == pytest.approx(gradient @ direction, rel=0.02)
 
 
@@ -110,8 +113,8 @@ def test_nulls_come_together(rows):
 
 
 def test_levels_that_share_a_cell_keep_their_strongest_tie(orders, monkeypatch):
-    monkeypatch.setattr(bags, "_MAX_LEVELS", 40)
-    monkeypatch.setattr(bags, "_MAX_BAGS", 10)
+    monkeypatch.setattr(level_groups, "_MAX_LEVELS", 40)
+    monkeypatch.setattr(level_groups, "_MAX_GROUPS", 10)
     pairs = orders.select("town", "region")
     generator = fitted(pairs)
     assert max(generator.codec.sizes) <= 40
@@ -161,7 +164,8 @@ def test_rows_of_pure_noise_are_not_memorised():
     seen, unseen = noise[:1000], noise[1000:]
     generator = fitted(seen)
     surprises = [
-        generator.network.surprise(generator.codec.encode(part)) for part in (unseen, seen)
+        generator.network.negative_log_likelihood(generator.codec.encode(part))
+        for part in (unseen, seen)
     ]
     # Counting each column's values alone gives 10·11/1000 nats.
     assert surprises[0] - surprises[1] < 0.5

@@ -21,7 +21,8 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
-from synthgate.generators.events import irregular, process, regular, summary
+from synthgate.generators.events import irregular, process, regular
+from synthgate.generators.events import times as event_times
 from synthgate.generators.events.intensity import Intensity
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.events.timeline import Timeline
@@ -215,7 +216,7 @@ def test_the_generator_cannot_spend_the_arrival_share():
 
 def test_each_statistic_keeps_to_its_stated_sensitivity():
     axis, rng = EventAxis("at", zone="Europe/Paris"), np.random.default_rng(6)
-    intensity = Intensity.raked(np.array([0, 2 * DAY_US]), np.ones(1), rng.random(168))
+    intensity = Intensity.fit(np.array([0, 2 * DAY_US]), np.ones(1), rng.random(168))
 
     def gaps_of(times):
         class Fixed:
@@ -228,21 +229,25 @@ def test_each_statistic_keeps_to_its_stated_sensitivity():
 
     cuts, hours = 2.0 ** np.arange(-4, 5), rng.random(168) < 0.7
     claims = [
-        (process.grid_counts, 2, summary.ROW_SENSITIVITY),
-        (process.hour_counts, 2, summary.ROW_SENSITIVITY),
+        (process.grid_counts, 2, event_times.ROW_SENSITIVITY),
+        (process.hour_counts, 2, event_times.ROW_SENSITIVITY),
         (regular.step_scores, np.inf, regular.STEP_SENSITIVITY),
-        (partial(regular.beat_counts, step=HOUR_US), 2, summary.GAP_SENSITIVITY),
-        (partial(regular.crowded_ticks, per_tick=1), 2, summary.ROW_SENSITIVITY),
+        (partial(regular.beat_counts, step=HOUR_US), 2, event_times.GAP_SENSITIVITY),
+        (partial(regular.crowded_ticks, per_tick=1), 2, event_times.ROW_SENSITIVITY),
         (partial(regular.phase_counts, step=HOUR_US, unit=MINUTE_US), np.inf, 1),
-        (partial(regular.skip_counts, step=HOUR_US, open_hours=hours), 2, summary.GAP_SENSITIVITY),
-        (lambda t: irregular.gap_counts(gaps_of(t), cuts), 2, summary.GAP_SENSITIVITY),
-        (lambda t: irregular.pair_counts(gaps_of(t)), 2, summary.GAP_PAIR_SENSITIVITY),
+        (
+            partial(regular.skip_counts, step=HOUR_US, open_hours=hours),
+            2,
+            event_times.GAP_SENSITIVITY,
+        ),
+        (lambda t: irregular.gap_counts(gaps_of(t), cuts), 2, event_times.GAP_SENSITIVITY),
+        (lambda t: irregular.gap_pair_counts(gaps_of(t)), 2, event_times.GAP_PAIR_SENSITIVITY),
     ]
     worst = np.zeros(len(claims))
     for _ in range(600):
         grid = rng.choice([SECOND_US, HOUR_US])
         micros = rng.integers(2 * DAY_US // grid, size=rng.integers(1, 50)) * grid
-        one, other = (summary.Times(axis, (part,)) for part in (micros, micros[1:]))
+        one, other = (event_times.Times(axis, (part,)) for part in (micros, micros[1:]))
         changes = [np.linalg.norm(np.atleast_1d(f(one) - f(other)), norm) for f, norm, _ in claims]
         worst = np.maximum(worst, changes)
     assert np.all(worst <= np.array([claim for *_, claim in claims]) + 1e-9)

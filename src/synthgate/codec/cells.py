@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from synthgate.codec.numerics import draw_members
-from synthgate.codec.stored import Array
+from synthgate.codec.stored import Array, dump_fields
 from synthgate.data.binning import POOLED
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region
@@ -25,6 +25,7 @@ Numbers = NDArray[Any]
 
 _MAX_LOOKUP = 1 << 17
 _FAR_STEPS = 10
+"""A gap after a spike is wide from this many steps."""
 
 
 def exact_numbers(values: pl.Series) -> tuple[Numbers, NDArray[np.bool_]]:
@@ -42,7 +43,7 @@ def is_exact_as_floats(values: pl.Series, column_type: ColumnType) -> bool:
     return column_type.from_numbers(to_numbers(values)).equals(values)
 
 
-def stepped(numbers: Numbers, steps: Numbers, step: float) -> Numbers:
+def add_steps(numbers: Numbers, steps: Numbers, step: float) -> Numbers:
     """The numbers so many steps up, free of the error that adding binary fractions leaves."""
     if numbers.dtype.kind != "f":
         return numbers + steps.astype(numbers.dtype) * numbers.dtype.type(step)
@@ -174,13 +175,13 @@ class NumberCells(_Members):
         must depend on the cells alone, and never on the rows or on how many they are.
         """
         if self._lookup is None:
-            return self._searched(numbers)
+            return self._search_pieces(numbers)
         first, last = self.lows[0], self.lows[-1]
         places = (np.clip(numbers, first, last) - float(first)) / self.step
         places += 0.5
         return self._lookup[places.astype(np.intp)].astype(np.intp)
 
-    def _searched(self, numbers: Numbers) -> NDArray[np.intp]:
+    def _search_pieces(self, numbers: Numbers) -> NDArray[np.intp]:
         whole = numbers.dtype == self.lows.dtype and numbers.dtype.kind != "f"
         ends, starts = self.highs[:-1], self.lows[1:]
         cuts = starts if whole else starts - self.step / 2
@@ -198,7 +199,7 @@ class NumberCells(_Members):
             return None
         if (np.abs(((self.lows - first) / self.step + 0.5) % 1 - 0.5) > 0.01).any():
             return None  # A sentinel may lie off the grid of the other values.
-        pieces = self._searched(first + self.step * np.arange(int(points)))
+        pieces = self._search_pieces(first + self.step * np.arange(int(points)))
         return pieces.astype(np.min_scalar_type(self.lows.size))
 
     def encode(self, values: pl.Series) -> Codes:
@@ -226,7 +227,9 @@ class NumberCells(_Members):
         place = rng.random(codes.size)
         if not self.step:
             return np.clip(lows * (1 - place) + highs * place, lows, highs)
-        return np.clip(stepped(lows, np.floor(place * self.widths[pieces]), self.step), lows, highs)
+        return np.clip(
+            add_steps(lows, np.floor(place * self.widths[pieces]), self.step), lows, highs
+        )
 
     @cached_property
     def widths(self) -> Floats:
@@ -265,15 +268,17 @@ class NumberCells(_Members):
             share = np.divide(highs - lows, widths, out=np.ones(pieces.size), where=widths > 0)
             return pieces, lows, highs, share
         first = np.rint((np.maximum(lows, low) - lows) / self.step)
-        first += stepped(lows, first, self.step) < low
+        first += add_steps(lows, first, self.step) < low
         last = np.where(highs <= high, widths - 1, np.rint((high - lows) / self.step))
-        last -= stepped(lows, last, self.step) > high
+        last -= add_steps(lows, last, self.step) > high
         kept = first <= last
-        ends = (stepped(lows[kept], steps[kept], self.step) for steps in (first, last))
+        ends = (add_steps(lows[kept], steps[kept], self.step) for steps in (first, last))
         return pieces[kept], next(ends), next(ends), ((last - first + 1) / widths)[kept]
 
 
-Cells = Annotated[LevelCells | NumberCells, Field(discriminator="kind")]
+Cells = Annotated[
+    LevelCells | NumberCells, Field(discriminator="kind"), PlainSerializer(dump_fields)
+]
 
 
 def _disjoint(intervals: tuple[tuple[float, float], ...]) -> list[tuple[float, float]]:

@@ -1,24 +1,9 @@
 """Numerical steps that the generators share."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-F = TypeVar("F", bound=np.floating[Any])
-
-
-def softmax(logits: NDArray[F], axis: int = -1, floor: float | None = None) -> NDArray[F]:
-    """Probabilities along `axis`, computed in place.
-
-    A `floor` on logits, below the largest, keeps out subnormal numbers, which are very slow.
-    """
-    logits -= logits.max(axis=axis, keepdims=True)
-    if floor is not None:
-        np.maximum(logits, floor, out=logits)
-    np.exp(logits, out=logits)
-    logits *= 1 / logits.sum(axis=axis, keepdims=True)
-    return logits
 
 
 def draw_members(
@@ -37,7 +22,7 @@ def draw_members(
     return np.minimum(found, starts[groups + 1] - 1)
 
 
-def accepted(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.bool_]:
+def accept_by_weight(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.bool_]:
     """Rejection sampling: marks each row with probability proportional to its weight."""
     return np.asarray(rng.random(weights.size) * weights.max(initial=0) < weights)
 

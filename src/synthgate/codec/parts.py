@@ -18,6 +18,7 @@ Role = Literal["value", "day", "weekday", "clock"]
 _THURSDAY = 3
 """The weekday of day 0, counting from Monday."""
 _MAX_WEEKDAY_MOVE = 13
+"""In days: `on_weekdays` moves a day by less than two weeks."""
 
 
 class Sentinel(NamedTuple):
@@ -87,7 +88,7 @@ def on_weekdays(days: Floats, weekdays: Floats, cells: NumberCells, place: Float
     return np.where((choices > 0) & ~np.isnan(days), moved, days)
 
 
-def joined(days: Floats, clock: Floats | None, column_type: ColumnType) -> pl.Series:
+def join_parts(days: Floats, clock: Floats | None, column_type: ColumnType) -> pl.Series:
     """Dates or timestamps from local days and seconds since midnight."""
     dates = ColumnType("date", "Date").from_numbers(days)
     if column_type.kind == "date":
@@ -122,7 +123,9 @@ def sentinel_ticks(
     return ticks
 
 
-def enclosing(region: Region, column_type: ColumnType, has_weekday: bool) -> Mapping[Role, Region]:
+def enclosing_regions(
+    region: Region, column_type: ColumnType, has_weekday: bool
+) -> Mapping[Role, Region]:
     """Regions of the day and the clock outside which no moment ends up in `region`."""
     days, clocks = [], []
     slack = _MAX_WEEKDAY_MOVE if has_weekday else 0

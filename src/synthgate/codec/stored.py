@@ -48,6 +48,11 @@ def stored_as(form: Any, to_form: Any, from_form: Any) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(stored))
 
 
+def dump_fields(value: Any, info: SerializationInfo[Any]) -> Any:
+    """A serializer by the value's own class. A union's tries several, and numbers arrays twice."""
+    return adapter(type(value)).dump_python(value, mode="json", context=info.context)
+
+
 def _put_array(array: NDArray[Any], info: SerializationInfo[Any]) -> str:
     name = str(len(info.context))
     info.context[name] = array

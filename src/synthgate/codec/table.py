@@ -12,8 +12,8 @@ from synthgate.codec.numerics import bootstrap
 from synthgate.codec.parts import (
     Part,
     Sentinel,
-    enclosing,
-    joined,
+    enclosing_regions,
+    join_parts,
     on_weekdays,
     sentinel_ticks,
 )
@@ -79,7 +79,9 @@ class Codec:
             if Part(name) in self.cells:
                 regions[Part(name)] = region
                 continue
-            around = enclosing(region, self.types[name], Part(name, "weekday") in self.cells)
+            around = enclosing_regions(
+                region, self.types[name], Part(name, "weekday") in self.cells
+            )
             # A sentinel's time of day is not among the clock's cells.
             days = [each.day for each in self.sentinels(name)]
             is_met = any(
@@ -128,8 +130,8 @@ class Condition:
     ) -> pl.DataFrame:
         """Exactly `rows` rows, from a function that draws up to so many codes under `weights`."""
         if any(not weights.any() for weights in self.weights.values()):
-            raise impossible(self.within)
-        return gathered(rows, self.within, lambda count: self.decode(draw_codes(count), rng))
+            raise impossible_condition(self.within)
+        return draw_until(rows, self.within, lambda count: self.decode(draw_codes(count), rng))
 
     def _column(
         self, name: str, codes: Mapping[Part, Codes], rng: np.random.Generator
@@ -147,7 +149,7 @@ class Condition:
         days[ticks.is_not_null().to_numpy()] = np.nan
         if weekdays is not None:
             days = on_weekdays(days, weekdays, day_cells, rng.random(days.size))
-        moments = ticks.fill_null(joined(days, clock, column_type).to_physical())
+        moments = ticks.fill_null(join_parts(days, clock, column_type).to_physical())
         if name in self.codec.bounds:
             ends = column_type.from_numbers(np.array(self.codec.bounds[name]))
             moments = moments.clip(*ends.to_physical())
@@ -167,13 +169,13 @@ class Condition:
         return np.where(null, np.nan, cells.draw_numbers(drawn, rng))
 
 
-def gathered(rows: int, within: Regions, attempt: Callable[[int], pl.DataFrame]) -> pl.DataFrame:
+def draw_until(rows: int, within: Regions, attempt: Callable[[int], pl.DataFrame]) -> pl.DataFrame:
     """Exactly `rows` rows from attempts that each give at most as many as they are asked for."""
     frames: list[pl.DataFrame] = []
     tried = found = 0
     while found < rows or not frames:
         if not found and tried >= _MAX_FRUITLESS_ROWS:
-            raise impossible(within)
+            raise impossible_condition(within)
         wanted = (rows - found) * (1 if found == tried else 1.2 * (tried + 1) / (found + 0.5))
         count = int(min(max(wanted, 1), _MAX_BATCH))
         frames.append(attempt(count))
@@ -181,6 +183,6 @@ def gathered(rows: int, within: Regions, attempt: Callable[[int], pl.DataFrame])
     return pl.concat(frames).head(rows)
 
 
-def impossible(within: Regions) -> InputError:
+def impossible_condition(within: Regions) -> InputError:
     names = ", ".join(repr(name) for name in within)
     return InputError(f"The model gives the condition on {names} no probability; widen it.")

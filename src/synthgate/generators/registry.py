@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import SerializationInfo, ValidationInfo
 
-from synthgate.codec.stored import adapter, stored_as
+from synthgate.codec.stored import adapter, dump_fields, stored_as
 from synthgate.codec.table import Codec
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
@@ -51,8 +51,7 @@ def generator_class(name: str) -> type[Generator]:
 
 
 def _dump(generator: Generator, info: SerializationInfo[Any]) -> dict[str, Any]:
-    fields = adapter(type(generator)).dump_python(generator, mode="json", context=info.context)
-    return {"name": generator.name, **fields}
+    return {"name": generator.name, **dump_fields(generator, info)}
 
 
 def _load(fields: dict[str, Any], info: ValidationInfo[Any]) -> Any:

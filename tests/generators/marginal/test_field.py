@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from synthgate.codec.contingency import count
-from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
+from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.marginals import fit_to
 
@@ -71,5 +71,5 @@ def test_negative_counts_are_paid_for_evenly():
 @pytest.mark.parametrize("truth", [np.full((16, 16), 100.0), 1600 * np.eye(16)])
 def test_denoising_halves_the_error_whether_variables_are_free_or_tied(truth):
     noisy = truth + np.random.default_rng(0).normal(0, 40, truth.shape)
-    estimate = denoised(noisy, np.full(truth.shape, 100.0), 40)
+    estimate = denoise(noisy, np.full(truth.shape, 100.0), 40)
     assert np.abs(estimate - truth).sum() < np.abs(noisy - truth).sum() / 2

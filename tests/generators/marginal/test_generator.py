@@ -18,6 +18,7 @@ from synthgate.discovery.cells.noisy.budget import missing_declarations, rows_to
 from synthgate.errors import InputError
 from synthgate.generators.interface import Task
 from synthgate.generators.marginal.generator import MarginalGenerator
+from synthgate.model.file import digest
 from synthgate.privacy import curator as curators
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
@@ -291,6 +292,16 @@ def test_what_it_cannot_do_is_refused(rng):
         whole_model.fit(table, "marginal", curator=whole_model.curator_of(table))
     with pytest.raises(InputError, match="minimises 'kl', not 'w1'"):
         whole_model.fit(table, "marginal", generator={"divergence": "w1"})
+
+
+def test_a_stored_generator_is_stored_the_same_again(rng):
+    task = task_of(
+        pl.DataFrame({"t": pl.Series(rng.integers(24, size=3000) * 3600 * 10**9).cast(pl.Time)})
+    )
+    whole_seconds = {"t": replace(task.types["t"], resolution=3600)}
+    task = replace(task, curator=task.curator.mapped(Table.declared(whole_seconds, task.spec)))
+    state = dump(MarginalGenerator, fit_generator(MarginalGenerator, task))
+    assert digest(dump(MarginalGenerator, load(MarginalGenerator, state))) == digest(state)
 
 
 def test_a_damaged_state_is_refused(rng):

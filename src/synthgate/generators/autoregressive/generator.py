@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.numerics import accepted
-from synthgate.codec.table import Condition, gathered, impossible
+from synthgate.codec.numerics import accept_by_weight
+from synthgate.codec.table import Condition, draw_until, impossible_condition
 from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Region, Regions, contains
-from synthgate.generators.autoregressive.bags import with_bags
 from synthgate.generators.autoregressive.exclusions import find_exclusions
+from synthgate.generators.autoregressive.importance_sampling import TRIAL_ROWS, ImportanceSampler
+from synthgate.generators.autoregressive.level_groups import group_rare_levels
 from synthgate.generators.autoregressive.network import Network
 from synthgate.generators.autoregressive.parameters import Parameters
-from synthgate.generators.autoregressive.replication import perturbed
-from synthgate.generators.autoregressive.steering import TRIAL_ROWS, Steering
-from synthgate.generators.autoregressive.sums import Sum, completed, with_remainders
+from synthgate.generators.autoregressive.replication import replicate_networks
+from synthgate.generators.autoregressive.sums import Sum, add_sums, with_remainders
 from synthgate.generators.autoregressive.training import Penalty, train
 from synthgate.generators.interface import Generator, Objective, Task
 from synthgate.spec.section import ColumnName
@@ -63,7 +63,7 @@ class AutoregressiveGenerator(Generator):
         sample = cells.open
         # The target comes last, so that the network learns to predict it from all the rest.
         parts = sorted(cells.codec.cells.items(), key=lambda p: p[0].column == settings.target)
-        codec = with_bags(replace(cells.codec, cells=dict(parts)), sample.frame)
+        codec = group_rare_levels(replace(cells.codec, cells=dict(parts)), sample.frame)
         codes = codec.encode(sample.frame)
         exclusions = find_exclusions(codes, codec.sizes, sample.units)
         parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng)
@@ -73,7 +73,7 @@ class AutoregressiveGenerator(Generator):
         if broken is not None:
             penalty = Penalty(
                 settings.penalty,
-                lambda drawn: broken(completed(codec.decode(drawn, rng), sums, task.types)),
+                lambda drawn: broken(add_sums(codec.decode(drawn, rng), sums, task.types)),
             )
         network, loss, share = train(parameters, codes, sample.units, emphasis, penalty, rng)
         return cls(
@@ -91,36 +91,36 @@ class AutoregressiveGenerator(Generator):
     ) -> pl.DataFrame:
         if not within:
             frame = self.codec.decode(self.network.draw(rows, rng), rng)
-            return completed(frame, self.sums, self.types)
-        condition, steering = self._steered(within, rows, rng)
-        if steering is None:
-            raise impossible(within)
+            return add_sums(frame, self.sums, self.types)
+        condition, sampler = self._sampler_within(within, rows, rng)
+        if sampler is None:
+            raise impossible_condition(within)
 
         def attempt(count: int) -> pl.DataFrame:
-            codes, weights = steering.draw(max(count, TRIAL_ROWS), rng)
+            codes, weights = sampler.draw(max(count, TRIAL_ROWS), rng)
             # Rows that miss the condition have the largest weights, and must not set the bar.
-            frame, met = self._decoded(codes, condition, within, rng)
-            return frame.filter(accepted(weights * met, rng))
+            frame, met = self._decode_within(codes, condition, within, rng)
+            return frame.filter(accept_by_weight(weights * met, rng))
 
-        return gathered(rows, within, attempt)
+        return draw_until(rows, within, attempt)
 
     def probability(self, within: Regions, rng: np.random.Generator) -> float:
-        condition, steering = self._steered(within, TRIAL_ROWS // 4, rng)
-        if steering is None:
+        condition, sampler = self._sampler_within(within, TRIAL_ROWS // 4, rng)
+        if sampler is None:
             return 0.0
-        codes, weights = steering.draw(4 * TRIAL_ROWS, rng)
-        return float(np.mean(weights * self._decoded(codes, condition, within, rng)[1]))
+        codes, weights = sampler.draw(4 * TRIAL_ROWS, rng)
+        return float(np.mean(weights * self._decode_within(codes, condition, within, rng)[1]))
 
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         rows = self.effective_rows
         return [
             replace(self, network=network, codec=self.codec.bootstrap(rows, rng))
-            for network in perturbed(self.network, rows, count, rng)
+            for network in replicate_networks(self.network, rows, count, rng)
         ]
 
-    def _steered(
+    def _sampler_within(
         self, within: Regions, rows: int, rng: np.random.Generator
-    ) -> tuple[Condition, Steering | None]:
+    ) -> tuple[Condition, ImportanceSampler | None]:
         # Of a sum, the remainder's cells can tell only whether it is null.
         of_remainders = {
             each.column: Region(region.null, ((-np.inf, np.inf),) * bool(region.intervals))
@@ -128,17 +128,17 @@ class AutoregressiveGenerator(Generator):
             if (region := within.get(each.column))
         }
         condition = self.codec.given({**within, **of_remainders})
-        return condition, Steering.learnt(
+        return condition, ImportanceSampler.fit(
             self.network,
             condition.weights,
-            lambda codes: self._decoded(codes, condition, within, rng)[1],
+            lambda codes: self._decode_within(codes, condition, within, rng)[1],
             rows,
             rng,
         )
 
-    def _decoded(
+    def _decode_within(
         self, codes: Codes, condition: Condition, within: Regions, rng: np.random.Generator
     ) -> tuple[pl.DataFrame, NDArray[np.bool_]]:
         """The rows of `codes`, and which of them meet the whole condition."""
-        frame = completed(condition.rows(codes, rng), self.sums, self.types)
+        frame = add_sums(condition.rows(codes, rng), self.sums, self.types)
         return frame, contains(within, frame)

@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.numerics import softmax
 from synthgate.codec.stored import Array
 
 Singles = NDArray[np.float32]
@@ -23,6 +22,7 @@ Singles = NDArray[np.float32]
 _EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
 _FAINTEST = -60.0
+"""A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
 
 
@@ -76,10 +76,12 @@ class Network:
     def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
         """For each part: the hidden layer by row, and the probabilities by cell and row."""
         for hidden, logits in self._logits(codes):
-            yield hidden, softmax(logits, axis=0, floor=_FAINTEST)
+            np.exp(np.maximum(logits, _FAINTEST, out=logits), out=logits)
+            logits *= 1 / logits.sum(axis=0)
+            yield hidden, logits
 
     def _logits(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
-        """The same before the softmax.
+        """The same before the softmax, with 0 as each row's largest logit.
 
         A part's codes are read only after it is yielded, so the caller may draw them meanwhile.
         """
@@ -91,10 +93,11 @@ class Network:
             logits += self.biases[span, None]
             for exclusion in self._exclusions_by_part[part]:
                 logits += exclusion.logits.take(codes[exclusion.parent], axis=1)
+            logits -= logits.max(axis=0)
             yield hidden, logits
             context += self.embeddings[span].take(codes[part], axis=0)
 
-    def surprise(self, codes: Codes) -> float:
+    def negative_log_likelihood(self, codes: Codes) -> float:
         """The rows' mean negative log-likelihood, in nats."""
         total = 0.0
         for block in blocks(codes):
@@ -107,7 +110,6 @@ class Network:
         codes = np.empty((len(self.sizes), rows), np.int32)
         for block in blocks(codes):
             for part, (_, logits) in enumerate(self._logits(block)):
-                logits -= logits.max(axis=0)
                 block[part] = draw_cells(np.exp(logits, out=logits), rng)
         return codes
 

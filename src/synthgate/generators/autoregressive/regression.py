@@ -12,6 +12,7 @@ _LOOSEST = 0.3
 """The most of the target's spread that a useful fit leaves unexplained."""
 _TRIMMINGS = 4
 _KEPT = 0.7
+"""The share of rows that each trimming keeps."""
 
 
 def sparse_fit(terms: Floats, target: Floats) -> dict[int, float]:

@@ -18,7 +18,9 @@ _WIDENING = 1.25
 _ROWS_A_DIRECTION = 50
 
 
-def perturbed(network: Network, rows: float, count: int, rng: np.random.Generator) -> list[Network]:
+def replicate_networks(
+    network: Network, rows: float, count: int, rng: np.random.Generator
+) -> list[Network]:
     weights = np.repeat(network.weights[None], count, axis=0)
     biases = np.repeat(network.biases[None], count, axis=0)
     codes = network.draw(ROWS_AT_ONCE, rng)

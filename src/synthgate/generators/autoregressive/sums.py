@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats, stepped
+from synthgate.codec.cells import NumberCells, add_steps, exact_numbers, is_exact_as_floats
 from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.parts import Part
 from synthgate.codec.table import Codec
@@ -68,7 +68,7 @@ class Sum:
     def value(self, remainder: Floats, numbers: Mapping[str, Floats]) -> Floats:
         total = remainder + self._total(numbers)
         if self.step:
-            total = stepped(np.full(total.size, self.origin), total, self.step)
+            total = add_steps(np.full(total.size, self.origin), total, self.step)
         total = total.clip(self.low, self.high)
         for index, sentinel in enumerate(self.sentinels):
             total[remainder == _FIRST_SENTINEL + index] = sentinel
@@ -79,7 +79,7 @@ class Sum:
         return np.asarray(np.rint(total / self.step) if self.step else total)
 
 
-def completed(
+def add_sums(
     frame: pl.DataFrame, sums: tuple[Sum, ...], types: Mapping[str, ColumnType]
 ) -> pl.DataFrame:
     """A frame with each remainder replaced by its column."""
@@ -131,7 +131,7 @@ def with_remainders(
             cells[Part(name)], columns[name] = left, values
             mass = left.mass[left.lows < _FIRST_SENTINEL]
             is_exact = mass.max() > mass.sum() / 2
-            sums.append(_widened(each, codec.types[name], table) if is_exact else each)
+            sums.append(_widen_limits(each, codec.types[name], table) if is_exact else each)
     types = dict(codec.types) | {each.column: REMAINDER for each in sums}
     codec = replace(codec, types=types, cells=cells)
     changed = replace(found, codec=codec, sample=OpenSample(pl.DataFrame(columns), units))
@@ -221,7 +221,7 @@ def _keeps_spikes(
     return bool(lost.sum() <= _MAX_LOST_SPIKES * own.mass.sum())
 
 
-def _widened(each: Sum, column_type: ColumnType, table: Table) -> Sum:
+def _widen_limits(each: Sum, column_type: ColumnType, table: Table) -> Sum:
     """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
     reach = 0 if column_type.kind == "time" else each.high - each.low
     low, high = each.low - reach, each.high + reach

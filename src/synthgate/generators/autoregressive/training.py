@@ -1,4 +1,4 @@
-"""Maximum likelihood for the network, stopped before it leans toward its training rows."""
+"""Maximum likelihood for the network, stopped before it overfits."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ _HELD_ONE_IN = 10
 _JUDGED_ROWS = 4000
 _CHECKS = 12
 _PATIENCE = 3
-_LEANING_COST = 8.0
+_OVERFIT_COST = 8.0
 """Training rows' advantage in likelihood counts against held-out likelihood: nat for nat at first,
 and twice that once it reaches a nat for so many parts."""
 _INDIFFERENCE = 0.15
@@ -49,8 +49,8 @@ def train(
     rng: np.random.Generator,
 ) -> tuple[Network, float, float]:
     """The network, its negative log-likelihood a row on units held out of the descent, and R."""
-    network, loss = _best(parameters, codes, units, emphasis, penalty, rng)
-    exact = _calibrated(network, codes)
+    network, loss = _early_stopping(parameters, codes, units, emphasis, penalty, rng)
+    exact = _calibrate(network, codes)
     if penalty is None:
         return exact, loss, 0.0
     # Where the real rows themselves break a rule, calibration undoes the penalty's work.
@@ -59,11 +59,14 @@ def train(
         each: float(penalty.broken(each.draw(_JUDGED_ROWS, rng)).mean())
         for each in (exact, network)
     }
-    chosen = min(shares, key=lambda each: each.surprise(judged) + penalty.weight * shares[each])
+    chosen = min(
+        shares,
+        key=lambda each: each.negative_log_likelihood(judged) + penalty.weight * shares[each],
+    )
     return chosen, loss, shares[chosen]
 
 
-def _best(
+def _early_stopping(
     parameters: Parameters,
     codes: Codes,
     units: Units,
@@ -76,9 +79,9 @@ def _best(
     held = rng.permutation(codes[:, is_held], axis=1)[:, :_JUDGED_ROWS] if is_held.any() else seen
     best, least, waited = None, math.inf, 0
     for network in _descent(parameters, seen, emphasis, penalty, rng):
-        loss = network.surprise(held)
-        gap = loss - network.surprise(seen[:, :_JUDGED_ROWS])
-        score = loss + gap + _LEANING_COST * max(gap, 0) ** 2 / len(codes)
+        loss = network.negative_log_likelihood(held)
+        gap = loss - network.negative_log_likelihood(seen[:, :_JUDGED_ROWS])
+        score = loss + gap + _OVERFIT_COST * max(gap, 0) ** 2 / len(codes)
         least = min(least, score)
         if best is None or score < least + _INDIFFERENCE:
             best, waited = (network, loss), 0
@@ -128,7 +131,7 @@ def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Code
             yield shuffled[:, start : start + size]
 
 
-def _calibrated(network: Network, codes: Codes) -> Network:
+def _calibrate(network: Network, codes: Codes) -> Network:
     """The biases moved, by Newton steps, until each cell is expected as often as it occurs."""
     for _ in range(2):
         gaps, information = np.zeros((2, network.biases.size))

@@ -1,1 +1,4 @@
-"""The quick baseline: a Gaussian copula."""
+"""The quick baseline: a Gaussian copula.
+
+Thresholds and sizes that state no derivation are round numbers, with no recorded tuning.
+"""

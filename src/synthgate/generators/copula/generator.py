@@ -26,6 +26,7 @@ from synthgate.generators.interface import Generator, Objective, Task
 _TRIAL_ROWS = 20_000
 _FEWEST_TRIED = 2_000
 _TILTS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
+"""The strengths tried for moving shares away from cells that break rules."""
 _VALUES_AT_ONCE = 4_000_000
 
 
@@ -38,7 +39,7 @@ class CopulaGenerator(Generator):
 
     def __post_init__(self) -> None:
         fits = [share.shape for share in self.latent.shares] == [(n,) for n in _sizes(self.codec)]
-        if not fits or self.latent.flagged != _flagged(self.codec):
+        if not fits or self.latent.flagged != _flagged_parts(self.codec):
             raise ValueError("the coordinates do not match the cells")
 
     @classmethod
@@ -57,9 +58,9 @@ class CopulaGenerator(Generator):
             codec=codec,
             objective=objective,
             pooled=cells.pooled,
-            latent=Latent(_flagged(codec), shares, correlation),
+            latent=Latent(_flagged_parts(codec), shares, correlation),
             effective_rows=sample.effective_rows,
-        )._penalised(real, task)
+        )._apply_penalty(real, task)
 
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None
@@ -81,7 +82,7 @@ class CopulaGenerator(Generator):
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         return [self._replicate(rng) for _ in range(count)]
 
-    def _penalised(self, real: Floats, task: Task) -> Self:
+    def _apply_penalty(self, real: Floats, task: Task) -> Self:
         """The margins tilted away from cells that break rules, as far as lowers D + λ·R."""
         groups = [groups_of(share) for share in self.latent.shares]
         seed = task.rng.integers(2**63)
@@ -131,7 +132,7 @@ class CopulaGenerator(Generator):
         )
 
 
-def _flagged(codec: Codec) -> tuple[int, ...]:
+def _flagged_parts(codec: Codec) -> tuple[int, ...]:
     """The parts whose nulls get a coordinate of their own."""
     return tuple(
         index
@@ -142,10 +143,12 @@ def _flagged(codec: Codec) -> tuple[int, ...]:
 
 def _sizes(codec: Codec) -> list[int]:
     """The cells of each coordinate."""
-    flagged = _flagged(codec)
+    flagged = _flagged_parts(codec)
     sizes = [size - (index in flagged) for index, size in enumerate(codec.sizes)]
     return sizes + [2] * len(flagged)
 
 
 def _with_flags(codes: Codes, codec: Codec) -> Codes:
-    return np.vstack([codes, *(codes[part] == codec.sizes[part] - 1 for part in _flagged(codec))])
+    return np.vstack(
+        [codes, *(codes[part] == codec.sizes[part] - 1 for part in _flagged_parts(codec))]
+    )

@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.numerics import accepted, draw_members
+from synthgate.codec.numerics import accept_by_weight, draw_members
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.generators.copula.pair_fit import cuts_of
@@ -70,7 +70,7 @@ class Latent:
             means = root[k, :k] @ noise[:k]
             noise[k], chance = _within(means, root[k, k], self._cuts[index], allowed[index], rng)
             weight *= chance
-        noise = noise[:, accepted(weight, rng)]
+        noise = noise[:, accept_by_weight(weight, rng)]
         rest = rng.standard_normal((len(order) - len(noise), noise.shape[1]))
         codes = np.empty((len(order), noise.shape[1]), np.int32)
         for index, values in zip(order, root @ np.vstack([noise, rest]), strict=True):

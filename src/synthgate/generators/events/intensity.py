@@ -30,7 +30,7 @@ class Intensity:
     factors: list[float]
 
     @classmethod
-    def raked(cls, edges: Micros, trend: Floats, profile: Floats) -> "Intensity":
+    def fit(cls, edges: Micros, trend: Floats, profile: Floats) -> "Intensity":
         """The rate that puts `trend` between the edges and `profile` in the hours of the week.
 
         Raking allows for a span that holds some hours of the week more often than others.
@@ -41,15 +41,15 @@ class Intensity:
         for _ in range(_RAKING_ROUNDS):
             levels = ratio(trend, exposure @ factors)
             if profile[seen].any():
-                factors = _filled(ratio(profile, levels @ exposure), seen)
+                factors = _fill_unseen_hours(ratio(profile, levels @ exposure), seen)
         shares = np.r_[0, np.cumsum(levels * (exposure @ factors))]
         return cls(edges.tolist(), (shares / shares[-1]).tolist(), factors.tolist())
 
     def at(self, local: Micros) -> Floats:
-        return np.interp(self._worked(local), self._worked_at_edges, self.shares)
+        return np.interp(self._weighted_exposure(local), self._exposure_at_edges, self.shares)
 
     def inverse(self, shares: Floats) -> Micros:
-        ends = self._worked_at_edges
+        ends = self._exposure_at_edges
         beyond = np.maximum(shares - 1, 0) * (ends[-1] - ends[0])
         weeks, rest = np.divmod(np.interp(shares, self.shares, ends) + beyond, self._week[-1])
         within = np.interp(rest, self._week, np.arange(HOURS + 1) * HOUR_US)
@@ -60,10 +60,10 @@ class Intensity:
         seen = _exposure(self.inverse(np.array([0.02, 0.98])))[0] >= 0.99
         if not np.any(seen * self.factors):
             return np.ones(HOURS, bool)
-        factors = _filled(np.array(self.factors), seen)
+        factors = _fill_unseen_hours(np.array(self.factors), seen)
         return factors > np.average(factors, weights=factors) / 5
 
-    def _worked(self, local: Micros) -> Floats:
+    def _weighted_exposure(self, local: Micros) -> Floats:
         """The integral of the weekly factors alone."""
         weeks, rest = np.divmod(local - self._monday, WEEK_US)
         return weeks * self._week[-1] + np.interp(rest / HOUR_US, np.arange(HOURS + 1), self._week)
@@ -77,8 +77,8 @@ class Intensity:
         return np.r_[0, np.cumsum(self.factors)]
 
     @cached_property
-    def _worked_at_edges(self) -> Floats:
-        return self._worked(np.array(self.edges))
+    def _exposure_at_edges(self) -> Floats:
+        return self._weighted_exposure(np.array(self.edges))
 
 
 def denoised_profile(counts: Floats, sigma: float, pilot: Floats) -> Floats:
@@ -92,7 +92,7 @@ def denoised_profile(counts: Floats, sigma: float, pilot: Floats) -> Floats:
     product = np.outer(by_day / by_day.sum(), by_hour).ravel()
     prior = min(product, pilot, key=lambda prior: np.sum((counts - prior) ** 2))
     profile, open_hours = np.zeros(HOURS), prior > 0
-    profile[open_hours] = _shrunk(counts[open_hours], prior[open_hours], sigma)
+    profile[open_hours] = _james_stein(counts[open_hours], prior[open_hours], sigma)
     return profile.clip(0)
 
 
@@ -110,18 +110,18 @@ def _margin(totals: Floats, sigma: float) -> Floats:
         empty[:] = False
     rest = totals[~empty]
     margin = np.zeros(totals.size)
-    margin[~empty] = _shrunk(rest, np.full(rest.size, rest.mean()), sigma).clip(1e-9)
+    margin[~empty] = _james_stein(rest, np.full(rest.size, rest.mean()), sigma).clip(1e-9)
     return margin
 
 
-def _shrunk(noisy: Floats, prior: Floats, sigma: float) -> Floats:
+def _james_stein(noisy: Floats, prior: Floats, sigma: float) -> Floats:
     """The positive-part James–Stein estimate."""
     distance = float(np.sum((noisy - prior) ** 2))
     trust = max(1 - noisy.size * sigma**2 / distance, 0.0) if distance else 0.0
     return prior + trust * (noisy - prior)
 
 
-def _filled(factors: Floats, seen: NDArray[np.bool_]) -> Floats:
+def _fill_unseen_hours(factors: Floats, seen: NDArray[np.bool_]) -> Floats:
     """An hour outside a short span is like that hour on other days, or else like the mean."""
     days = seen.reshape(7, 24).sum(axis=0)
     totals = (factors * seen).reshape(7, 24).sum(axis=0)

@@ -5,7 +5,6 @@ gaps are both kept (time rescaling). Gaps inside a burst do not stretch with the
 alone are drawn on the clock.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -15,7 +14,7 @@ import numpy as np
 from synthgate.data.event_time import MINUTE_US, EventAxis, Micros
 from synthgate.data.types import Floats
 from synthgate.generators.events.intensity import Intensity
-from synthgate.generators.events.summary import (
+from synthgate.generators.events.times import (
     GAP_PAIR_SENSITIVITY,
     GAP_SENSITIVITY,
     TimeQueries,
@@ -65,9 +64,9 @@ class Irregular:
             "gaps", 0.8, GAP_SENSITIVITY, lambda times: gap_counts(gaps(times), cuts)
         )
         pairs = queries.measure(
-            "successive gaps", 0.2, GAP_PAIR_SENSITIVITY, lambda times: pair_counts(gaps(times))
+            "successive gaps", 0.2, GAP_PAIR_SENSITIVITY, lambda times: gap_pair_counts(gaps(times))
         )
-        counts = _denoised(noisy.values, noisy.sigma, cuts, rows)
+        counts = _denoise(noisy.values, noisy.sigma, cuts, rows)
         in_bursts = cuts[1:] <= burst
         if counts[in_bursts].sum() > counts.sum() / 4:
             # Holding rows out shrinks bursts, and leaves their number nearly as it was.
@@ -76,10 +75,8 @@ class Irregular:
         persistence = _persistence(pairs.values, pairs.sigma, weights[cuts[1:] <= 1].sum())
         return cls(intensity, rows / kept, grid, weights.tolist(), burst, persistence)
 
-    def clock(
-        self, axis: EventAxis, fill: int | None
-    ) -> Callable[[int, np.random.Generator], Micros]:
-        return _IrregularClock(self, axis, fill).advance
+    def clock(self, axis: EventAxis, fill: int | None) -> "_IrregularClock":
+        return _IrregularClock(self, axis, fill)
 
 
 class _IrregularClock:
@@ -144,7 +141,7 @@ def gap_counts(gaps: Floats, cuts: Floats) -> Micros:
     return np.bincount(np.searchsorted(cuts[1:-1], gaps), minlength=cuts.size - 1)
 
 
-def pair_counts(gaps: Floats) -> Micros:
+def gap_pair_counts(gaps: Floats) -> Micros:
     """Successive gaps on the same side of the mean, and on different sides."""
     return np.bincount(np.diff(gaps > 1), minlength=2)
 
@@ -159,7 +156,7 @@ def _centres(cuts: Floats) -> Floats:
     return np.diff(cuts) / np.diff(np.log(cuts))
 
 
-def _denoised(noisy: Floats, sigma: float, cuts: Floats, rows: float) -> Floats:
+def _denoise(noisy: Floats, sigma: float, cuts: Floats, rows: float) -> Floats:
     """Counts that stand clear of the noise, and their slopes. Elsewhere, at most a Poisson's."""
     centres, threshold = _centres(cuts), _CLEAR_OF_NOISE * sigma
     believed = (noisy > threshold) & (noisy * centres < 4 * rows)

@@ -31,7 +31,7 @@ from synthgate.generators.events.intensity import (
 )
 from synthgate.generators.events.irregular import Irregular
 from synthgate.generators.events.regular import Regular, find_fixed_step
-from synthgate.generators.events.summary import ROW_SENSITIVITY, TimeQueries, Times, is_time
+from synthgate.generators.events.times import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.privacy.budget import SHARES
 from synthgate.spec.section import ColumnName
@@ -83,7 +83,7 @@ class ArrivalProcess:
         expected = np.bincount(hour_of_week(local), minlength=HOURS) * rows / local.size
         edges, trend = _trend(local, grid, rows)
         profile = denoised_profile(hours.values, hours.sigma, expected)
-        intensity = Intensity.raked(edges, trend, profile)
+        intensity = Intensity.fit(edges, trend, profile)
 
         arrivals: Regular | Irregular
         if beat:

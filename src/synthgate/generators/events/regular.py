@@ -1,6 +1,5 @@
 """Events at a fixed step, with the hours in which there are none, and ticks that go missing."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +17,7 @@ from synthgate.data.event_time import (
 )
 from synthgate.data.types import Floats
 from synthgate.generators.events.intensity import HOURS, Intensity
-from synthgate.generators.events.summary import GAP_SENSITIVITY, ROW_SENSITIVITY, TimeQueries, Times
+from synthgate.generators.events.times import GAP_SENSITIVITY, ROW_SENSITIVITY, TimeQueries, Times
 
 # Rounder steps come first, since a tie goes to the first.
 STEPS = np.concatenate(
@@ -73,16 +72,14 @@ class Regular:
             GAP_SENSITIVITY,
             lambda times: skip_counts(times, step, open_hours),
         )
-        skips = _unthinned(noisy.values, noisy.sigma, 1 - (1 - kept) ** per_tick)
+        skips = _undo_thinning(noisy.values, noisy.sigma, 1 - (1 - kept) ** per_tick)
         local = intensity.inverse(np.array([0.5 / events]))
         start = int((local if step % DAY_US == 0 else axis.instants(local))[0])
         first = start + (phase + MONDAY_US - start + step // 2) % step - step // 2
         return cls(first, step, per_tick, events, open_hours.tolist(), skips.tolist())
 
-    def clock(
-        self, axis: EventAxis, fill: int | None
-    ) -> Callable[[int, np.random.Generator], Micros]:
-        return _RegularClock(self, axis, fill).advance
+    def clock(self, axis: EventAxis, fill: int | None) -> "_RegularClock":
+        return _RegularClock(self, axis, fill)
 
 
 class _RegularClock:
@@ -172,7 +169,7 @@ def _near(sorted_gaps: Micros, steps: Micros, jitter: float) -> Micros:
     return highs - np.searchsorted(sorted_gaps, steps - slack)
 
 
-def _unthinned(counts: Floats, sigma: float, kept: float) -> Floats:
+def _undo_thinning(counts: Floats, sigma: float, kept: float) -> Floats:
     """The chances of each skip, less the geometric skips that holding rows out makes."""
     on_beat = max(counts[0], 1.0)
     by_thinning = -np.diff((1 - kept) ** np.r_[0, _SKIPS]) * on_beat / kept

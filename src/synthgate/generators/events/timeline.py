@@ -11,7 +11,7 @@ from synthgate.data.event_time import DAY_US, WEEK_US, Micros, hour_of_week
 from synthgate.data.types import to_numbers
 from synthgate.expressions.regions import Region
 from synthgate.generators.events.process import ArrivalProcess
-from synthgate.generators.events.summary import is_time
+from synthgate.generators.events.times import is_time
 from synthgate.generators.interface import Generator
 
 _LARGEST_BLOCK = 20_000
@@ -34,7 +34,7 @@ class Timeline:
         self._axis = process.axis
         self._sentinels = process.sentinels.get(process.axis.column, [])
         dated = fill and max(round(fill * (1 - process.undated)), 1)
-        self._advance = process.arrivals.clock(process.axis, dated)
+        self._clock = process.arrivals.clock(process.axis, dated)
         self._latest = np.iinfo(np.int64).min
         # A few rows have too few hours among them to be matched, so they come from a larger block.
         self._block = int(np.clip((fill or process.arrivals.events) / 8, 1, _LARGEST_BLOCK))
@@ -59,7 +59,7 @@ class Timeline:
         return pl.concat(frames)[np.argsort(np.argsort(is_undated, kind="stable"))]
 
     def _events(self, count: int, rng: np.random.Generator) -> list[pl.DataFrame]:
-        instants = np.maximum(np.sort(self._advance(count, rng)), self._latest)
+        instants = np.maximum(np.sort(self._clock.advance(count, rng)), self._latest)
         self._latest = instants[-1]
         local = self._axis.local(instants)
         start, end = self._process.span
@@ -76,8 +76,8 @@ class Timeline:
         for chosen in (part == number for number in np.unique(part)):
             frame = self._rows_near(start + places[chosen], rng)
             own = self._axis.local(self._axis.micros(frame[self._axis.column]))
-            order = _matched(own, places[chosen], hour_of_week(local[chosen]), end - start)
-            frames.append(self._moved(frame[order], instants[chosen]))
+            order = _match_rows(own, places[chosen], hour_of_week(local[chosen]), end - start)
+            frames.append(self._move_times(frame[order], instants[chosen]))
         return frames
 
     def _rows_near(self, local: Micros, rng: np.random.Generator) -> pl.DataFrame:
@@ -97,7 +97,7 @@ class Timeline:
         dated = {name: Region(intervals=between)}
         return self._generator.draw(local.size, rng, dated if self._process.undated else None)
 
-    def _moved(self, frame: pl.DataFrame, instants: Micros) -> pl.DataFrame:
+    def _move_times(self, frame: pl.DataFrame, instants: Micros) -> pl.DataFrame:
         """The rows at these times, with the times that follow the event moved by as much."""
         axis = self._axis
         own = axis.micros(frame[axis.column])
@@ -112,7 +112,7 @@ class Timeline:
         return frame.with_columns(moved)
 
 
-def _matched(row_times: Micros, event_places: Micros, event_hours: Micros, span: int) -> Micros:
+def _match_rows(row_times: Micros, event_places: Micros, event_hours: Micros, span: int) -> Micros:
     """For each event, a row of the same stretch of the span and, if one is left, hour and day."""
     count = row_times.size
     # Under a week, a row's own time says more than its weekday and hour.

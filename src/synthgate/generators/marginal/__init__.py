@@ -1,1 +1,5 @@
-"""The default generator with differential privacy: select, measure and refit over marginals."""
+"""The default generator with differential privacy: select, measure and refit over marginals.
+
+Thresholds and sizes that state no derivation were set by hand. The tuning tables were Adult,
+diamonds and flights (docs/benchmarks.md); which of them decided each constant is not recorded.
+"""

@@ -13,11 +13,14 @@ from synthgate.generators.marginal.marginals import Query
 from synthgate.generators.marginal.triangulation import model_cells, neighbours_of, roots_of
 
 CELLS_PER_VARIABLE = 50_000
+"""The room in the field for each variable."""
 MAX_QUERY_CELLS = 1_500
 MAX_ORDER = 4
+"""The most variables in a marginal."""
 MAX_PAIRS = 20_000
 MAX_WIDER = 1_500
 NARROW = 30
+"""Up to this many variables, every pair and widening is tried."""
 FEW_CELLS = 40
 
 

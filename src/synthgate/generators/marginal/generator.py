@@ -12,7 +12,7 @@ import polars as pl
 from synthgate.codec.cells import Cells, Codes, LevelCells
 from synthgate.codec.parts import Part
 from synthgate.codec.stored import Array
-from synthgate.codec.table import Condition, impossible
+from synthgate.codec.table import Condition, impossible_condition
 from synthgate.data.binning import POOLED
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.result import DiscoveredCells
@@ -22,7 +22,7 @@ from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.grouping import Axis
 from synthgate.generators.marginal.marginals import MarginalFit
 from synthgate.generators.marginal.parameter_uncertainty import ParameterUncertainty
-from synthgate.generators.marginal.penalty import broken_share, penalised
+from synthgate.generators.marginal.penalty import apply_penalty, broken_share
 from synthgate.generators.marginal.selection import Schedule, Selection
 
 _PROBES = 20_000
@@ -65,7 +65,7 @@ class MarginalGenerator(Generator):
         Selection(sample, codec, schedule, settings.target, task.rng).improve(fit)
         broken = 0.0
         if task.broken is not None:
-            fit.field = penalised(codec, fit.field, task.broken, settings.penalty, task.rng)
+            fit.field = apply_penalty(codec, fit.field, task.broken, settings.penalty, task.rng)
             broken = broken_share(codec, fit.field, task.broken, task.rng)
         return cls(
             codec=codec,
@@ -90,7 +90,7 @@ class MarginalGenerator(Generator):
         condition = self.codec.given(within)
         field = self._given(condition)
         if field.log_mass == -math.inf:
-            raise impossible(condition.within)
+            raise impossible_condition(condition.within)
         return condition.draw(rows, rng, partial(field.draw, rng=rng))
 
     def probability(self, within: Regions, rng: np.random.Generator) -> float:

@@ -62,7 +62,7 @@ class Axis:
         starts |= np.isin(np.arange(starts.size), np.add.outer(noisy.sentinels, (0, 1)))
         grouped = replace(cells, cell=starts.cumsum() - 1)
         tally = noisy.tally.summed(_with_null(grouped.cell, cells.nullable))
-        guesses = np.r_[_guessed(grouped, noisy.bins), [0.0] * cells.nullable]
+        guesses = np.r_[_shape_variances(grouped, noisy.bins), [0.0] * cells.nullable]
         tally = replace(tally, variances=tally.variances + guesses)
         each_alone = Grouping(np.arange(grouped.filled), cells.nullable)
         groupings = tuple(
@@ -95,7 +95,7 @@ def runs(mass: Floats, groups: int, least: float = 0.0) -> NDArray[np.intp]:
     return np.maximum(starts.cumsum() - 1, 0)
 
 
-def _guessed(cells: Cells, bins: NDArray[np.intp]) -> Floats:
+def _shape_variances(cells: Cells, bins: NDArray[np.intp]) -> Floats:
     """Each cell's variance from cutting bins by a guessed shape. Fuller bins hide more."""
     is_part = bins >= 0
     parts = np.zeros((cells.filled, bins.max(initial=0) + 1))

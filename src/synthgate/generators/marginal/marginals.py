@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, project, spread
 from synthgate.data.types import Floats
-from synthgate.discovery.cells.noisy.denoise import denoised, nonnegative
+from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
 from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.grouping import Axis, Grouping
 from synthgate.metrics.distances import kullback_leibler
 
 _SLACK = 0.02
+"""In σ: cells with fewer rows are hardly corrected."""
 _NUDGES = 8
 _FINAL_SWEEPS = 8
 
@@ -65,7 +66,7 @@ class MarginalFit:
         self.axes = axes
         self.measurements: dict[Scope, list[Measurement]] = {}
         self.rows = self._total()
-        self.margins = [self._pooled(variable) for variable in range(len(axes))]
+        self.margins = [self._combine_margins(variable) for variable in range(len(axes))]
         """The best estimate of each variable's counts, from all that measured it."""
         self.shares = [shares_of(margin) for margin in self.margins]
         self.field = MarkovField(
@@ -83,14 +84,14 @@ class MarginalFit:
         variables = {variable for scope in blank for variable in scope}
         self.rows = self._total()
         for variable in variables:
-            self.margins[variable] = self._pooled(variable)
+            self.margins[variable] = self._combine_margins(variable)
             self.shares[variable] = shares_of(self.margins[variable])
         for scope, measurements in self.measurements.items():
             # Denoising the earlier ones again lets repeated measurements add up their evidence.
             if scope in blank:
-                measurements[:] = map(self._denoised, measurements)
+                measurements[:] = map(self._denoise, measurements)
             elif variables.intersection(scope):
-                measurements[:] = (self._aligned(each, each.target) for each in measurements)
+                measurements[:] = (self._match_margins(each, each.target) for each in measurements)
         self.field.sweep(partial(self._correction, 1.0, smooth=True), 2)
 
     def finish(self) -> None:
@@ -131,20 +132,20 @@ class MarginalFit:
         slack = sigmas * measurement.sigma / self.rows
         return (measurement.target + slack) / (measurement.query.coarse(current) + slack)
 
-    def _denoised(self, measurement: Measurement) -> Measurement:
+    def _denoise(self, measurement: Measurement) -> Measurement:
         """The measurement with a new target, taking the field as the prior."""
         query = measurement.query
         independent = reduce(np.multiply.outer, self.shares_on(query))
         expected = query.coarse(self.field.marginal(query.scope)) + 1e-3 * independent
-        counts = denoised(measurement.noisy, expected * self.rows, measurement.sigma)
-        return self._aligned(measurement, counts / self.rows)
+        counts = denoise(measurement.noisy, expected * self.rows, measurement.sigma)
+        return self._match_margins(measurement, counts / self.rows)
 
-    def _aligned(self, measurement: Measurement, target: Floats) -> Measurement:
+    def _match_margins(self, measurement: Measurement, target: Floats) -> Measurement:
         margins = self.shares_on(measurement.query)
-        target = nudged(target, margins, measurement.sigma / self.rows)
-        return replace(measurement, target=raked(target, margins, 1))
+        target = shift_to_margins(target, margins, measurement.sigma / self.rows)
+        return replace(measurement, target=rake(target, margins, 1))
 
-    def _pooled(self, variable: int) -> NoisyCounts:
+    def _combine_margins(self, variable: int) -> NoisyCounts:
         """Weighted least squares over discovery's counts and every measurement's margin."""
         tally = self.axes[variable].tally
         precision, weighted = np.diag(1 / tally.variances), tally.counts / tally.variances
@@ -170,7 +171,7 @@ class MarginalFit:
         return max(float(np.average(totals, weights=1 / variances)), 1.0)
 
 
-def nudged(table: Floats, margins: Sequence[Floats], sigma: float) -> Floats:
+def shift_to_margins(table: Floats, margins: Sequence[Floats], sigma: float) -> Floats:
     """The table moved toward its margins, each cell in proportion to its variance.
 
     Scaling would put the whole of a margin's error on its largest cell, which is known as well as
@@ -186,7 +187,7 @@ def nudged(table: Floats, margins: Sequence[Floats], sigma: float) -> Floats:
     return table
 
 
-def raked(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
+def rake(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
     """The table scaled along each axis in turn toward that axis's margin."""
     axes = tuple(range(table.ndim))
     for _ in range(times):

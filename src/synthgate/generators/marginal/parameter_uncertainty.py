@@ -10,7 +10,7 @@ from synthgate.codec.stored import Array, Pairs
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.generators.marginal.field import MarkovField
-from synthgate.generators.marginal.marginals import MarginalFit, fit_to, raked
+from synthgate.generators.marginal.marginals import MarginalFit, fit_to, rake
 
 _UNSEEN_SIGMAS = 1.5
 
@@ -56,26 +56,26 @@ class ParameterUncertainty:
         for variable, (part, old) in enumerate(codec.cells.items()):
             cells[part], targets[variable,] = self._variable(variable, old, field, rng)
         for scope in field.factors.keys() - targets.keys():
-            shares = self._perturbed(field.marginal(scope), self.marginals[scope], rng)
-            targets[scope] = raked(shares, [targets[variable,] for variable in scope])
+            shares = self._redraw(field.marginal(scope), self.marginals[scope], rng)
+            targets[scope] = rake(shares, [targets[variable,] for variable in scope])
         return replace(codec, cells=cells), fit_to(field, targets)
 
     def _variable(
         self, variable: int, cells: Cells, field: MarkovField, rng: np.random.Generator
     ) -> tuple[Cells, Floats]:
         fitted = field.marginal((variable,))
-        shares = self._perturbed(fitted, self.marginals[variable,], rng)
+        shares = self._redraw(fitted, self.marginals[variable,], rng)
         if not cells.filled:
             return cells, shares
         members = cells.mass * (fitted[: cells.filled] / cells.totals)[cells.cell]
-        moved = replace(cells, mass=self._perturbed(members, self.members[variable], rng))
+        moved = replace(cells, mass=self._redraw(members, self.members[variable], rng))
         mass = moved.mass * (shares[: cells.filled] / moved.totals)[cells.cell]
         if isinstance(cells, NumberCells):
-            mass = _shifted(cells, mass, self.members[variable], rng)
+            mass = _shift_mean(cells, mass, self.members[variable], rng)
         moved = replace(cells, mass=mass)
         return moved, np.r_[moved.totals, shares[cells.filled :]]
 
-    def _perturbed(self, shares: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
+    def _redraw(self, shares: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
         """Gamma draws with these means, and the variance of sampling and noise together."""
         shares = np.maximum(shares, 1e-12)
         # A share cannot be doubted by much more than its size and still be drawn above zero.
@@ -84,7 +84,9 @@ class ParameterUncertainty:
         return drawn / drawn.sum()
 
 
-def _shifted(cells: NumberCells, mass: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
+def _shift_mean(
+    cells: NumberCells, mass: Floats, noise: Floats, rng: np.random.Generator
+) -> Floats:
     """The masses tilted to move the mean by what no count shows: tails and shapes inside bins."""
     middles = cells.lows / 2 + cells.highs / 2
     scale = np.ptp(middles)

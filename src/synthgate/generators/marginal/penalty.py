@@ -17,7 +17,7 @@ def broken_share(
     return float(broken(codec.decode(field.draw(_DRAWS, rng), rng)).mean())
 
 
-def penalised(
+def apply_penalty(
     codec: Codec, field: MarkovField, broken: Broken, penalty: float, rng: np.random.Generator
 ) -> MarkovField:
     """The field with the marginals of q ∝ p·exp(-λ·broken), which minimises KL(q ‖ p) + λ·R(q)."""

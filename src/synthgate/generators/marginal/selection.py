@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from synthgate.codec.contingency import count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
-from synthgate.discovery.cells.noisy.sample import Rows, SealedSample
+from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.generators.marginal.candidates import MAX_ORDER, CandidateMarginals
 from synthgate.generators.marginal.marginals import MarginalFit, Query
 from synthgate.metrics.distances import total_variation
@@ -27,8 +27,11 @@ MARGINALS_PER_VARIABLE = 2.3
 _BATCHES = 20
 _TYPICAL_CELLS = 100
 _CHEAPEST = 0.8
+"""The least that a marginal costs, as a share of a typical one's ρ."""
 _NOISE_DEVIATIONS = 1.3
+"""A cell's error counts as a gain beyond this many standard deviations."""
 _OFF_TARGET = 0.7
+"""The weight of a gain whose marginal lacks the target column."""
 _TARGET_PRICE = 2.0
 _MAX_COUNTED = 5e8
 """The most drawn rows times queries that one batch may count."""
@@ -141,12 +144,12 @@ class Gains:
     scale: float
     sigma: float
 
-    def weighted(self, weights: Floats, places: NDArray[np.intp], rows: Rows) -> Floats:
+    def weighted(self, weights: Floats, places: NDArray[np.intp], rows: SampleRows) -> Floats:
         """Some of the gains, times weights of at most 1."""
-        gains = rows.remembered(self, lambda: np.array(list(self._each(rows))))
+        gains = rows.cached_scores(self, lambda: np.array(list(self._each(rows))))
         return (weights * gains)[places]
 
-    def _each(self, rows: Rows) -> Iterator[float]:
+    def _each(self, rows: SampleRows) -> Iterator[float]:
         sizes = self.codec.sizes
         for scope, queries in groupby(self.queries, lambda query: query.scope):
             tables = rows.table(self.codec, scope), self.scale * count(self.drawn, scope, sizes)

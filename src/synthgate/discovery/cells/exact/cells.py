@@ -90,7 +90,7 @@ def number_cells(
     mass = np.array([piece.rows for piece in pieces], np.float64)
     most = int(np.clip(0.6 * np.sqrt(numbers.size), 8, limit))
     is_code = mass.size <= _CODES_A_CELL * limit and (lows == highs).all()
-    cell = np.arange(mass.size) if is_code else _grouped(mass, most)
+    cell = np.arange(mass.size) if is_code else _group_pieces(mass, most)
     places = np.searchsorted(lows, points)
     starts = np.insert(np.diff(cell, prepend=-1), places, 1)
     return NumberCells(
@@ -161,7 +161,7 @@ def _ordered_parts(
     if column.levels is not None:
         return {whole: _spikes(values)}
     if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:
-        return {whole: _uninformed(column, values)}
+        return {whole: _uniform_cells(column, values)}
     parts = calendar_parts(column.name, column.type)
     sentinels = _sentinels(values, units) if len(parts) > 1 else ()
     if len(parts) > 1 and values.n_unique() <= _MAX_MOMENTS:
@@ -177,7 +177,7 @@ def _ordered_parts(
     }
 
 
-def _uninformed(column: DeclaredColumn, values: pl.Series) -> NumberCells:
+def _uniform_cells(column: DeclaredColumn, values: pl.Series) -> NumberCells:
     """Cells that say nothing of the values: uniform within declared bounds, or else null."""
     if column.bounds is None and not values.has_nulls():
         raise InputError(
@@ -205,7 +205,7 @@ def _spikes(values: pl.Series) -> NumberCells:
     return replace(cells, mass=counts.astype(float))
 
 
-def _grouped(mass: Floats, most: int) -> NDArray[np.intp]:
+def _group_pieces(mass: Floats, most: int) -> NDArray[np.intp]:
     """Cells of about equal mass, but finer in the tails, and with each large spike alone."""
     share = mass / mass.sum()
     weight = np.diff(np.arccos(np.clip(1 - 2 * np.append(0, share.cumsum()), -1, 1)))

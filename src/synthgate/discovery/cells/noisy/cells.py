@@ -91,7 +91,7 @@ def _common_values(
 
     def search(among: Sequence[Variable], rho: float) -> None:
         for variable in among:
-            found[variable] = _merged(found[variable], sample.frequent(variable, rho, delta))
+            found[variable] = _merge_counts(found[variable], sample.frequent(variable, rho, delta))
 
     search(variables, budget.each(SHARES.first_search, len(variables)))
     again = [v for v in variables if _may_hide_more(v, found[v], sample.rows)]
@@ -102,7 +102,7 @@ def _common_values(
     return {variable: _worth_keeping(variable, found[variable], sample.rows) for variable in found}
 
 
-def _merged(found: Found, frequent: Frequent) -> Found:
+def _merge_counts(found: Found, frequent: Frequent) -> Found:
     merged = dict(found)
     for key, count in frequent.counts.items():
         old, variance = found.get(key, (0.0, math.inf))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import NumberCells
-from synthgate.codec.parts import Part, Sentinel, joined
+from synthgate.codec.parts import Part, Sentinel, join_parts
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Types
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
@@ -74,7 +74,7 @@ def _at_usual_clocks(
     if not rows:
         return []
     days = np.repeat(list(rows), _USUAL_CLOCKS.size)
-    guesses = joined(days, np.tile(_USUAL_CLOCKS, len(rows)), column_type).to_physical()
+    guesses = join_parts(days, np.tile(_USUAL_CLOCKS, len(rows)), column_type).to_physical()
     ticks = guesses.drop_nulls().unique().sort().to_list()
     noisy, _ = sample.histograms([partial(_counts, column, ticks)], rho, f"sentinels of {column}")
     counts = np.reshape(

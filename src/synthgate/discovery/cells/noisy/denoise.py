@@ -30,7 +30,7 @@ def nonnegative(counts: Floats) -> Floats:
     return np.maximum(counts - excess[falling > excess][-1], 0)
 
 
-def denoised(noisy: Floats, expected: Floats, sigma: float) -> Floats:
+def denoise(noisy: Floats, expected: Floats, sigma: float) -> Floats:
     """Pairs first, then the whole table, so that a strong pair does not pass for a tie of three."""
     if noisy.ndim <= 2:
         return _posterior_mean(noisy, expected, sigma, _PAIR_CAUTION)

@@ -21,7 +21,7 @@ def sentinels_among(spikes: Floats, rows: Floats, histogram: Histogram | None) -
     return far_values(points, weights)[places[: spikes.size]]
 
 
-def trimmed(
+def trim_tails(
     histogram: Histogram, spikes: Floats, is_sentinel: NDArray[np.bool_], grid: int
 ) -> Histogram:
     """The histogram with each tail beginning where the ordinary values end.

@@ -76,12 +76,8 @@ class Histogram:
         """Bounds, with a guess of the rows inside that only guides the first cut."""
         edges = np.unique(np.r_[float(low), pins, float(high)])
         counts = np.r_[0, rows * np.diff(edges / (edges[-1] - edges[0] or 1)), 0]
-        return cls(
-            edges,
-            NoisyCounts(counts, np.full(len(counts), np.inf)),
-            is_located=True,
-            is_bounded=True,
-        )
+        tally = NoisyCounts(counts, np.full(len(counts), np.inf))
+        return cls(edges, tally, is_located=True, is_bounded=True)
 
     @property
     def is_gap(self) -> NDArray[np.bool_]:
@@ -146,7 +142,7 @@ class Histogram:
         clear = _clear_parts(scores, parts) if self.is_located else _clear_octaves(edges, cut.tally)
         clear &= np.r_[False, np.diff(edges) > 0, False]
         kept = clear[:-1] | clear[1:] | np.isin(edges, pins)
-        if (held := np.flatnonzero(_held(scores) & np.repeat(parts > 1, parts))).size:
+        if (held := np.flatnonzero(_clear_together(scores) & np.repeat(parts > 1, parts))).size:
             kept[[held[0] - 1, held[-1]]] = True
         if not kept.any():
             return cut
@@ -162,7 +158,7 @@ def sums_by(groups: NDArray, values: Floats, size: int = 0) -> Floats:
     return np.bincount(groups, values, size).astype(np.float64)
 
 
-def _held(scores: Floats) -> NDArray[np.bool_]:
+def _clear_together(scores: Floats) -> NDArray[np.bool_]:
     """Bins that are faint alone but clear with their neighbours. They are no part of a tail."""
     together = np.convolve(np.minimum(scores, 3), np.ones(5))[2:-2]
     return (scores >= 1) & (together >= 3 * np.sqrt(5))

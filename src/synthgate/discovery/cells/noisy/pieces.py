@@ -37,7 +37,7 @@ def pieces_of(
     pieces = list(map(NoisyPiece, points, points, tally.counts, tally.variances))
     ordinary = ~np.isin(spikes, sentinels)
     for start, end, rows, variance, index in (
-        _sloped(variable, histogram, spikes[ordinary], tally[ordinary]) if histogram else ()
+        _slice_bins(variable, histogram, spikes[ordinary], tally[ordinary]) if histogram else ()
     ):
         stretches = list(_around(variable, start, end, points))
         widths = np.array([float(high - low + variable.grid) for low, high in stretches])
@@ -66,7 +66,7 @@ def tally_of(
     return tally.joined(histogram.tally[lost]).summed(owners)
 
 
-def _sloped(
+def _slice_bins(
     variable: Variable, histogram: Histogram, spikes: Numbers, tally: NoisyCounts
 ) -> Iterator[NoisyPiece]:
     """Half-open slices of the bins, with counts that fall away from denser neighbours."""

@@ -26,7 +26,7 @@ _MAX_TABLES = 25_000
 Counts = NDArray[np.int64]
 
 
-class Rows:
+class SampleRows:
     """What is sealed. Only functions that a curator's mechanism calls ever see one."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -37,8 +37,8 @@ class Rows:
         self._tables: dict[Scope, Counts] = {}
         self._latest: tuple[object, Floats] = None, np.empty(0)
 
-    def __add__(self, other: "Rows") -> "Rows":
-        return Rows(pl.concat([self.frame, other.frame], rechunk=False))
+    def __add__(self, other: "SampleRows") -> "SampleRows":
+        return SampleRows(pl.concat([self.frame, other.frame], rechunk=False))
 
     def table(self, codec: Codec, scope: Scope) -> Counts:
         """The rows in each cell of a marginal."""
@@ -52,7 +52,7 @@ class Rows:
                 self._tables[scope] = table
         return table
 
-    def remembered(self, key: object, compute: Callable[[], Floats]) -> Floats:
+    def cached_scores(self, key: object, compute: Callable[[], Floats]) -> Floats:
         """Exact scores, kept under the seal so that several selections can share them."""
         if self._latest[0] is not key:
             self._latest = key, compute()
@@ -62,7 +62,7 @@ class Rows:
 @dataclass(frozen=True)
 class SealedSample:
     curator: Curator
-    sealed: Sealed[Rows]
+    sealed: Sealed[SampleRows]
     rows: float
     """About how many rows it holds, from the noisy count of all."""
 
@@ -113,8 +113,8 @@ class SealedSample:
         return noisy.values, noisy.sigma
 
 
-def _finite_rows(columns: list[str], frame: pl.DataFrame) -> Rows:
-    return Rows(pl.DataFrame({name: without_infinities(frame[name]) for name in columns}))
+def _finite_rows(columns: list[str], frame: pl.DataFrame) -> SampleRows:
+    return SampleRows(pl.DataFrame({name: without_infinities(frame[name]) for name in columns}))
 
 
 def _keys(variable: Variable, frame: pl.DataFrame) -> pl.Series:

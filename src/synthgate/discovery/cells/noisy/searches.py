@@ -11,7 +11,7 @@ from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.data.binning import POOLED, Levels
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
-from synthgate.discovery.cells.noisy.extent import sentinels_among, trimmed
+from synthgate.discovery.cells.noisy.extent import sentinels_among, trim_tails
 from synthgate.discovery.cells.noisy.histogram import CLEAR, CREDIBLE, Histogram, NoisyCounts
 from synthgate.discovery.cells.noisy.pieces import NoisyPiece, pieces_of, tally_of
 from synthgate.discovery.cells.noisy.sample import Counts
@@ -52,7 +52,7 @@ class LevelSearch:
         self._levels = tuple(level for level in known if isinstance(level, str))
         if variable.levels is None:
             self._levels = tuple(level for level in self._levels if level != POOLED)
-        self._tally = _searched([None, *self._levels, POOLED], found)
+        self._tally = _found_counts([None, *self._levels, POOLED], found)
         self.size = len(self._levels) + 2
 
     def count(self, frame: pl.DataFrame) -> Counts:
@@ -81,7 +81,7 @@ class LevelSearch:
         cells = LevelCells.of(tuple(levels[index] for index in order), nullable)
         cells = replace(cells, mass=_mass(tally.counts[order], is_declared))
         return replace(
-            _with_null(cells, tally[order], null, np.full(len(order), -1)), hidden=hidden
+            _noisy_cells(cells, tally[order], null, np.full(len(order), -1)), hidden=hidden
         )
 
 
@@ -100,7 +100,7 @@ class NumberSearch:
         self._spikes = variable.array(sorted(x for x in known | likely | usual if low <= x <= high))
         self._is_guess = np.isin(self._spikes, variable.array(list(usual)))
         self._is_known = np.array([spike in known for spike in self._spikes.tolist()], bool)
-        self._tally = _searched([None, *self._spikes.tolist()], found)
+        self._tally = _found_counts([None, *self._spikes.tolist()], found)
         self._others = rows - self._tally.counts.sum()
         self._rows, self._rounds = rows, 0
         # The outermost spikes get bins of their own, so that the tails can start beside them.
@@ -162,7 +162,7 @@ class NumberSearch:
             spikes = self._spikes[is_spike].astype(float)
             is_sentinel = sentinels_among(spikes, tally.counts[is_spike], histogram)
             sentinels = self._spikes[is_spike][is_sentinel]
-            histogram = trimmed(histogram, spikes, is_sentinel, variable.grid)
+            histogram = trim_tails(histogram, spikes, is_sentinel, variable.grid)
         if variable.levels is not None and _is_empty(tally, nullable):
             is_spike[:] = False
         pieces = pieces_of(variable, self._spikes[is_spike], tally[is_spike], histogram, sentinels)
@@ -179,7 +179,7 @@ class NumberSearch:
         cells = replace(cells, mass=_mass(rows, variable.levels is not None))
         bins = np.array([piece.bin for piece in pieces], np.intp)
         far = tuple(index for index, piece in enumerate(pieces) if piece.low in sentinels.tolist())
-        result = _with_null(cells, tally_of(variable, pieces, histogram, far), null, bins)
+        result = _noisy_cells(cells, tally_of(variable, pieces, histogram, far), null, bins)
         hidden = max(self._hidden_codes(tally[is_spike], null), self._hidden_sentinels(is_spike))
         return replace(result, sentinels=far, hidden=hidden)
 
@@ -215,7 +215,7 @@ class NumberSearch:
         return _at_most(min(left, self._histogram.tally, key=lambda tally: tally.variances.sum()))
 
 
-def _searched(keys: list, found: Found) -> NoisyCounts:
+def _found_counts(keys: list, found: Found) -> NoisyCounts:
     return NoisyCounts(*np.array([found.get(key, (0.0, np.inf)) for key in keys]).T)
 
 
@@ -239,7 +239,7 @@ def _mass(counts: Floats, is_declared: bool) -> Floats:
     return np.maximum(nonnegative(counts) if is_declared else counts, 1e-3)
 
 
-def _with_null(
+def _noisy_cells(
     cells: Cells, tally: NoisyCounts, null: NoisyCounts, bins: NDArray[np.intp]
 ) -> NoisyCells:
     return NoisyCells(cells, tally.joined(null) if cells.nullable else tally, bins)

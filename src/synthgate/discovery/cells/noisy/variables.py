@@ -15,6 +15,7 @@ from synthgate.discovery.cells.declared import DeclaredColumn
 _YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _DAYS_OF_NANOSECONDS = (-106_750, 106_749)
 _SHORT_GRID = 128
+"""Between bounds with fewer positions than this, no search for spikes is needed."""
 _HOUR = 3600
 _USUAL_DATES = "0001-01-01 1753-01-01 1899-12-30 1900-01-01 2099-12-31 2999-12-31 9999-12-31"
 _USUAL_DAYS = np.array(_USUAL_DATES.split(), "datetime64[D]").astype(int).tolist()

@@ -26,44 +26,44 @@ _NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True)
-class Steering:
+class ImportanceSampler:
     network: Network
     allowed: Mapping[int, Floats]
     """The share allowed of each cell, for the parts that the condition touches."""
     tilts: list[Floats]
 
     @classmethod
-    def learnt(
+    def fit(
         cls,
         network: Network,
         allowed: Mapping[int, Floats],
         meets: Callable[[Codes], NDArray[np.bool_]],
         wanted: int,
         rng: np.random.Generator,
-    ) -> "Steering | None":
+    ) -> "ImportanceSampler | None":
         """Tilts worth learning for `wanted` rows; None if no row meets the condition.
 
         `meets` judges what the cells cannot.
         """
-        steering = cls(network, allowed, _reachable(network, allowed))
-        if not all(tilt.any() for tilt in steering.tilts):
+        sampler = cls(network, allowed, _reachable(network, allowed))
+        if not all(tilt.any() for tilt in sampler.tilts):
             return None
         rows, rounds = TRIAL_ROWS, 0
         while rounds < _ROUNDS:
-            codes, weights = steering.draw(rows, rng)
+            codes, weights = sampler.draw(rows, rng)
             weights *= meets(codes)
             hits = np.flatnonzero(weights)
             if hits.size < 10 and rows < _MAX_TRIAL_ROWS:
                 rows *= 4
                 continue
             if not hits.size:
-                return steering if rounds else None
+                return sampler if rounds else None
             if weights.mean() / weights.max() > min(_EFFICIENT, wanted / (4 * TRIAL_ROWS)):
                 break
-            steering, rounds = steering._improved(codes[:, hits], weights[hits]), rounds + 1
+            sampler, rounds = sampler._update_tilts(codes[:, hits], weights[hits]), rounds + 1
             effective = weights.sum() ** 2 / (weights @ weights)
             rows = int(np.clip(rows * _EFFECTIVE_ROWS / effective, TRIAL_ROWS, 4 * TRIAL_ROWS))
-        return steering
+        return sampler
 
     def draw(self, rows: int, rng: np.random.Generator) -> tuple[Codes, Floats]:
         """Codes and their weights, whose mean is the chance of the allowed cells."""
@@ -82,7 +82,7 @@ class Steering:
         chances *= (self.tilts[part] * self.allowed.get(part, 1)).astype(np.float32)[:, None]
         return chances
 
-    def _improved(self, codes: Codes, weights: Floats) -> "Steering":
+    def _update_tilts(self, codes: Codes, weights: Floats) -> "ImportanceSampler":
         """One step of iterative scaling toward the weighted rows, where they show a real gap."""
         weights = weights / weights.max()
         weights *= weights.sum() / (weights @ weights)
@@ -99,7 +99,7 @@ class Steering:
             trust = max(0, 1 - 1.5 * noise / max(chi_square, 1e-9))
             moved = tilt * ((seen + 0.5) / (mean + 0.5)) ** trust
             tilts.append(moved / moved.max())
-        return Steering(self.network, self.allowed, tilts)
+        return ImportanceSampler(self.network, self.allowed, tilts)
 
 
 def _reachable(network: Network, allowed: Mapping[int, Floats]) -> list[Floats]:
