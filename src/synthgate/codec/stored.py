@@ -3,6 +3,7 @@
 A class checks its own invariants in `__post_init__`, which loading runs.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
@@ -28,7 +29,7 @@ class State(NamedTuple):
     arrays: dict[str, NDArray[Any]]
 
 
-adapter = cache(TypeAdapter)
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def dump(kind: type[T], value: T) -> State:

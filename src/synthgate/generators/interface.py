@@ -71,12 +71,6 @@ class Generator(ABC):
         return self.codec.columns
 
     @classmethod
-    def fit(cls, task: Task) -> Self:
-        from synthgate.discovery.cells.discover import discover_cells
-
-        return cls.from_cells(discover_cells(task.curator, task.rows, task.rng), task)
-
-    @classmethod
     @abstractmethod
     def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
         """Fit the ties between the discovered cells."""

@@ -43,7 +43,7 @@ class CopulaGenerator(Generator):
             raise ValueError("the coordinates do not match the cells")
 
     @classmethod
-    def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
+    def from_cells(cls, cells: DiscoveredCells, task: Task) -> "CopulaGenerator":
         codec, sample, settings = cells.codec, cells.open, task.spec.generator
         objective = Objective(settings.divergence or "kl", 0.0, settings.penalty, 0.0)
         codes = _with_flags(codec.encode(sample.frame), codec)
@@ -82,12 +82,12 @@ class CopulaGenerator(Generator):
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         return [self._replicate(rng) for _ in range(count)]
 
-    def _apply_penalty(self, real: Floats, task: Task) -> Self:
+    def _apply_penalty(self, real: Floats, task: Task) -> "CopulaGenerator":
         """The margins tilted away from cells that break rules, as far as lowers D + λ·R."""
         groups = [groups_of(share) for share in self.latent.shares]
         seed = task.rng.integers(2**63)
 
-        def judged(latent: Latent) -> tuple[Self, Codes, Floats]:
+        def judged(latent: Latent) -> tuple["CopulaGenerator", Codes, Floats]:
             # The same random numbers for every candidate, so that they differ by the tilt alone.
             rng = np.random.default_rng(seed)
             codes, _ = latent.draw(_TRIAL_ROWS, {}, rng)
@@ -105,7 +105,7 @@ class CopulaGenerator(Generator):
             for row, size in zip(codes, _sizes(self.codec), strict=True)
         ]
 
-        def tilted(tilt: float) -> Self:
+        def tilted(tilt: float) -> "CopulaGenerator":
             pairs = zip(self.latent.shares, blames, strict=True)
             masses = (share * np.exp(-tilt * blame) for share, blame in pairs)
             return judged(replace(self.latent, shares=tuple(m / m.sum() for m in masses)))[0]
