@@ -132,7 +132,7 @@ def test_a_models_folder_that_cannot_be_written_is_refused_first(tmp_path, home,
 
 def test_rows_that_cannot_be_written_are_refused_first(tmp_path):
     coins().write_excel(tmp_path / "real.xlsx")
-    with pytest.raises(sg.InputError, match="a sheet holds 1,048,575 rows"):
+    with pytest.raises(sg.InputError, match="xlsx holds 1,048,575 rows"):
         sg.release(tmp_path / "real.xlsx", tmp_path / "out", rows=formats()[".xlsx"].max_rows + 1)
     with pytest.raises(sg.InputError, match="no room"):
         sg.release(coins(), tmp_path / "out", rows=10**18)
