@@ -12,7 +12,6 @@ import math
 import tempfile
 from argparse import ArgumentParser
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -24,12 +23,13 @@ from scipy.stats import beta
 
 import synthgate as sg
 from benchmarks import harness
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Domain
 from synthgate.data.source import Source
+from synthgate.discovery.cells.discover import discover_cells
 from synthgate.errors import InputError
-from synthgate.generators.marginal.generator import MarginalGenerator
+from synthgate.model import fitting
 from synthgate.privacy import noise
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.coins import Coins
@@ -77,18 +77,15 @@ def noise_too_small():
 
 
 def bounds_from_the_data():
-    fit = MarginalGenerator.fit
-
-    def peeking(task):
-        rows = task.curator._source.collect()[list(OUTLIERS)]
-        table = task.table
-        for values in rows:
+    def peeking(curator, *arguments):
+        table = curator.table
+        for values in curator._source.collect()[list(OUTLIERS)]:
             table = table.with_column(
                 values.name, domain=Domain(bounds=(values.min(), values.max()))
             )
-        return fit(replace(task, curator=task.curator.mapped(table)))
+        return discover_cells(curator.mapped(table), *arguments)
 
-    return patch.object(MarginalGenerator, "fit", peeking)
+    return patch.object(fitting, "discover_cells", peeking)
 
 
 def seeded_split():
@@ -137,9 +134,11 @@ def clues(table, options):
         if release.model_path:
             model = sg.load_model(release.model_path)
             cells, seen["rows"] = model.generator.codec.cells, model.rows
-            flag = cells[Part("flag")]
+            flag = cells[ColumnPart("flag")]
             seen["model's count of `rare`"] = flag.mass[flag.levels.index("rare")]
-            seen |= {f"model's highest {name}": cells[Part(name)].highs.max() for name in OUTLIERS}
+            seen |= {
+                f"model's highest {name}": cells[ColumnPart(name)].highs.max() for name in OUTLIERS
+            }
     return seen
 
 

@@ -20,7 +20,7 @@ from benchmarks import harness
 from synthgate.disclosure import attacks
 from synthgate.disclosure.assess import TARGETS, assess_disclosure
 from synthgate.disclosure.encoding import Encoding
-from synthgate.disclosure.rows import Sides, Space
+from synthgate.disclosure.rows import MetricSpace, RowSplit
 from synthgate.disclosure.tolerances import TOLERANCES
 
 SECRET = "occupation"
@@ -82,9 +82,11 @@ def our_attack(attack, tables, count):
     """One attack from the raw frames, on `count` rows of each side."""
     train, holdout, synthetic = tables
     rng = np.random.default_rng(0)
-    sides = Sides(np.arange(train.height + holdout.height), train.height, synthetic.height)
+    sides = RowSplit(np.arange(train.height + holdout.height), train.height, synthetic.height)
     encoding = Encoding.of([train, holdout], synthetic.schema, train.columns)
-    space = Space.of(encoding, *map(encoding.encode, (pl.concat([train, holdout]), synthetic)))
+    space = MetricSpace.of(
+        encoding, *map(encoding.encode, (pl.concat([train, holdout]), synthetic))
+    )
     if attack == "singling_out":
         return attacks.singling_out(space, sides, rng)
     if attack == "linkability":

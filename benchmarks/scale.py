@@ -63,7 +63,7 @@ def sizes(folder: Path):
 def workers(real: Path):
     from distributed import Client, LocalCluster
 
-    from synthgate.discovery.types.exact import settled
+    from synthgate.discovery.types.exact import parse_exactly
     from synthgate.io.reading import open_table
     from synthgate.metrics.gated.pair_tv import PairTV
     from synthgate.metrics.noisy import Group, Scorer
@@ -71,13 +71,13 @@ def workers(real: Path):
     from synthgate.metrics.request import Request
     from synthgate.spec import Spec
 
-    reference = Reference(settled(open_table(real)).partitions[0](), Request(Spec(), 0))
+    reference = Reference(parse_exactly(open_table(real)).partitions[0](), Request(Spec(), 0))
     scorer = Scorer(Group(1), PairTV.all_of(reference), reference)
 
     def tally(frame):
         return scorer.sums(frame)[0].sums
 
-    local = settled(open_table(real)).summarise(tally)
+    local = parse_exactly(open_table(real)).summarise(tally)
     threads = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     for count in (1, 2):
         settings = {"threads_per_worker": 1, "dashboard_address": None, "env": threads}
@@ -85,7 +85,7 @@ def workers(real: Path):
             LocalCluster(n_workers=count, host="127.0.0.1", **settings) as cluster,
             Client(cluster) as client,
         ):
-            source = settled(open_table(real, scheduler=client))
+            source = parse_exactly(open_table(real, scheduler=client))
             is_equal = np.array_equal(source.summarise(tally), local)
             home, spec = tempfile.mkdtemp(dir=real.parent), tomllib.loads(AIRCRAFT)
             fit = partial(sg.fit, real, spec=spec, scheduler=client, home=home)

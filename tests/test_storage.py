@@ -14,12 +14,12 @@ import synthgate as sg
 from synthgate.artifacts.signing import KEY_FILE, key_id, signing_key
 from synthgate.errors import InputError
 from synthgate.storage import (
+    atomic_file,
     check_folder,
     check_output,
     record_real_tables,
     scratch_folder,
     whole,
-    written_whole,
 )
 from synthgate.storage.names import ATTESTATION_FILE
 
@@ -43,7 +43,7 @@ def any_file_system(request, monkeypatch):
 
 
 def write(path, text="new", **options):
-    with written_whole(path, **options) as draft:
+    with atomic_file(path, **options) as draft:
         draft.write_text(text)
 
 
@@ -79,7 +79,7 @@ def test_a_file_is_replaced_only_on_request(any_file_system):
 
 
 def test_a_file_that_appears_during_the_write_is_kept(any_file_system):
-    with pytest.raises(InputError, match="appeared"), written_whole("file"):
+    with pytest.raises(InputError, match="appeared"), atomic_file("file"):
         made("file", "theirs")
     assert (Path("file").read_text(), listed()) == ("theirs", ["file"])
 
@@ -89,7 +89,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_folder():
     for path in ("file", "new/deep/file"):
         with (
             pytest.raises(InputError, match=f"Cannot write {path}: No space left"),
-            written_whole(path, force=True),
+            atomic_file(path, force=True),
         ):
             Path("/dev/full").write_text("rows")
     assert (Path("file").read_text(), listed()) == ("old", ["file"])
@@ -187,7 +187,7 @@ def test_nothing_is_written_into_a_signed_release(output):
 def test_a_file_keeps_its_mode_and_nobody_else_reaches_its_draft(before, confidential, after):
     if before:
         made("file").chmod(before)
-    with written_whole("file", force=True, confidential=confidential) as draft:
+    with atomic_file("file", force=True, confidential=confidential) as draft:
         assert mode(draft.relative_to(Path.cwd()).parts[0]) == 0o700
         assert mode(draft) == (0o600 if confidential else 0o644)
     assert mode("file") == after
@@ -275,7 +275,7 @@ def test_a_folder_that_another_run_filled_is_left_as_it_is(any_file_system):
 
 def test_a_draft_in_use_survives_another_runs_cleaning():
     clean = "from synthgate.storage import check_output; check_output('other', force=False)"
-    with written_whole("file") as draft:
+    with atomic_file("file") as draft:
         draft.write_text("new")
         subprocess.run([sys.executable, "-c", clean], check=True)
     assert Path("file").read_text() == "new"

@@ -10,15 +10,15 @@ import pytest
 from synthgate.data.text.cells import DURATION
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType, to_numbers, type_of
-from synthgate.discovery.types.exact import settled
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.errors import InputError
+from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table
-from synthgate.io.returning import give_back
 from synthgate.io.writing import write_stream
 
 
 def rewritten(path):
-    table, stream = settled(open_table(path)), io.BytesIO()
+    table, stream = parse_exactly(open_table(path)), io.BytesIO()
     write_stream([table.collect()], stream, table.types, table.origin)
     return stream.getvalue().decode()
 
@@ -61,17 +61,17 @@ def test_a_short_duration_needs_a_marker_or_a_declaration(column):
 def test_a_value_off_the_calendar_is_null(dtype):
     end = 2**31 if dtype == pl.Date else 2**63
     values = pl.Series("x", [-end, 0, end - 1]).cast(dtype)
-    table = settled(open_table(values.to_frame()))
+    table = parse_exactly(open_table(values.to_frame()))
     assert table.collect()["x"].to_physical().to_list() == [None, 0, None]
-    assert table.types == settled(open_table(values[1:2].to_frame())).types
+    assert table.types == parse_exactly(open_table(values[1:2].to_frame())).types
     assert ColumnType("text").parse(values).is_null().to_list() == [True, False, True]
 
 
 def test_many_values_off_the_calendar_are_refused():
     table = pl.DataFrame({"x": pl.Series([0, 2**63 - 1] * 20).cast(pl.Datetime("ns"))})
     with pytest.raises(InputError, match=r"20 cells of column 'x'.*microseconds"):
-        settled(open_table(table))
-    assert settled(open_table(table.cast(pl.Datetime("us")))).collect()["x"].count() == 40
+        parse_exactly(open_table(table))
+    assert parse_exactly(open_table(table.cast(pl.Datetime("us")))).collect()["x"].count() == 40
 
 
 @pytest.mark.parametrize("zone", [None, "UTC", "Europe/Paris", "America/New_York"])
@@ -119,11 +119,11 @@ def test_dates_coded_as_integers_are_dates_and_come_back_so(saved, coding, store
         assert rewritten(given := saved(table.write_csv())) == table.write_csv()
     else:
         given = table.cast({"x": stored})
-    source = settled(open_table(given))
+    source = parse_exactly(open_table(given))
     rows = source.collect()
     assert rows["x"].to_list()[-2:] == [None, None]
     assert rows["x"][:-2].dt.to_string(coding).equals(cells)
-    assert stored == "file" or give_back(rows, source.types, source.origin).equals(given)
+    assert stored == "file" or to_input_form(rows, source.types, source.origin).equals(given)
 
 
 @pytest.mark.parametrize(
@@ -172,5 +172,5 @@ def test_an_instant_beyond_the_calendar_of_its_zone_is_written_in_utc(saved, zon
     assert written[0] == f"{moment.isoformat()}+00:00"
     assert not written[1].endswith("+00:00")
     assert stored.parse(written).equals(table["x"])
-    read = settled(open_table(saved(stream.getvalue()))).collect()["x"]
+    read = parse_exactly(open_table(saved(stream.getvalue()))).collect()["x"]
     assert read.to_physical().equals(instants.to_physical())

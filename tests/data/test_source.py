@@ -11,7 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from synthgate.data import source
-from synthgate.discovery.types.exact import settled
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
@@ -49,7 +49,7 @@ def test_each_partition_loads_on_its_own_in_any_order(tmp_path, name):
     assert len(opened.partitions) > 4
     backwards = [load() for load in reversed(opened.partitions)]
     assert_frame_equal(pl.concat(reversed(backwards)), opened.collect())
-    assert_frame_equal(settled(opened).collect(), TABLE, check_exact=True)
+    assert_frame_equal(parse_exactly(opened).collect(), TABLE, check_exact=True)
 
 
 def test_a_late_cell_settles_the_type_and_a_late_fault_names_its_line(tmp_path):
@@ -116,7 +116,7 @@ def test_a_cluster_gives_the_local_answers_though_a_worker_dies(tmp_path):
     from distributed import Client, LocalCluster
 
     SAVERS["t.csv.gz"](path := tmp_path / "t.csv.gz")
-    local = settled(open_table(path))
+    local = parse_exactly(open_table(path))
 
     def dying_once(frame, number):
         if number == 3 and not (tmp_path / "died").exists():
@@ -132,14 +132,14 @@ def test_a_cluster_gives_the_local_answers_though_a_worker_dies(tmp_path):
         LocalCluster(n_workers=2, local_directory=tmp_path, **options) as cluster,
         Client(cluster) as client,
     ):
-        remote = settled(open_table(path, scheduler=cluster.scheduler_address))
+        remote = parse_exactly(open_table(path, scheduler=cluster.scheduler_address))
         assert remote.types == local.types
         assert os.getpid() not in remote.summarise(lambda _: [os.getpid()])
         assert remote.map(dying_once).summarise(ordered_sums) == local.summarise(ordered_sums)
         assert (tmp_path / "died").exists()
         assert_frame_equal(*(s.sample(50, np.random.default_rng(1)) for s in (remote, local)))
 
-        in_memory = settled(open_table(TABLE, scheduler=client))
+        in_memory = parse_exactly(open_table(TABLE, scheduler=client))
         (tmp_path / "out").mkdir()
         write_partitions(in_memory, tmp_path / "out", in_memory.types)
     assert_frame_equal(read_table(tmp_path / "out"), TABLE)

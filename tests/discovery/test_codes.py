@@ -12,16 +12,16 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from synthgate.data.binning import POOLED
-from synthgate.data.codes import VALUE, agreeing
+from synthgate.data.codes import VALUE, reconcile_codes
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
-from synthgate.discovery.types.exact import check_readable, conformed, rows_per_code, settled
+from synthgate.discovery.types.discover import discover_types, vote_noise
+from synthgate.discovery.types.exact import check_readable, parse_exactly, parse_like, rows_per_code
 from synthgate.discovery.types.reading import read_table
-from synthgate.discovery.types.vote import settle_types, vote_noise
 from synthgate.errors import InputError
+from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table
-from synthgate.io.returning import give_back
 from synthgate.io.writing import write_table
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec.document import load_spec
@@ -39,8 +39,8 @@ def opened(tmp_path):
 
 
 def given_back(table):
-    source = settled(open_table(table))
-    return give_back(source.collect(), source.types, source.origin)
+    source = parse_exactly(open_table(table))
+    return to_input_form(source.collect(), source.types, source.origin)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def given_back(table):
     ],
 )
 def test_a_word_goes_to_the_companion(opened, cells, values, codes):
-    rows = settled(opened(cells)).collect()
+    rows = parse_exactly(opened(cells)).collect()
     assert rows.columns == ["x", "x (code)", "k"]
     assert (rows["x"].to_list(), rows["x (code)"].to_list()) == (values, codes)
 
@@ -76,45 +76,45 @@ def test_a_word_goes_to_the_companion(opened, cells, values, codes):
     ids=["diagnoses", "postcodes", "many words", "few numbers", "levels", "labels", "choices"],
 )
 def test_codes_and_text_that_hold_numerals_stay_text(opened, cells):
-    assert settled(opened(cells)).collect()["x"].to_list() == cells
+    assert parse_exactly(opened(cells)).collect()["x"].to_list() == cells
 
 
 def test_declared_codes_may_look_like_numbers():
     table, spec = pl.DataFrame({"x": [5, -99, None]}), {"columns": {"x": {"codes": [-99]}}}
-    source = settled(open_table(table), load_spec(spec))
+    source = parse_exactly(open_table(table), load_spec(spec))
     assert source.collect().rows() == [(5, VALUE), (None, "-99"), (None, None)]
-    assert_frame_equal(give_back(source.collect(), source.types, source.origin), table)
+    assert_frame_equal(to_input_form(source.collect(), source.types, source.origin), table)
 
 
 def test_a_companion_takes_no_real_name(opened):
-    rows = settled(opened(["1", "2", "N"], **{"x (code)": "b"})).collect()
+    rows = parse_exactly(opened(["1", "2", "N"], **{"x (code)": "b"})).collect()
     assert rows.columns == ["x", "x (code) (code)", "k", "x (code)"]
 
 
 def test_stored_strings_and_objects_come_back_as_given():
     cells = ["52000", "N", None, "NA", "31000", "7"]
     strings = pl.DataFrame({"x": cells})
-    assert settled(open_table(strings)).collect()["x"].sum() == 83_007
+    assert parse_exactly(open_table(strings)).collect()["x"].sum() == 83_007
     assert_frame_equal(given_back(strings), strings)
     assert given_back(strings.to_arrow()).equals(strings.to_arrow())
     for objects in (cells, [52_000, "N", None, 7], [date(2030, 1, 2), date(2030, 1, 3), "open"]):
         table = pd.DataFrame({"x": pd.Series(objects, dtype=object)})
-        assert settled(open_table(table)).types["x"].is_ordered
+        assert parse_exactly(open_table(table)).types["x"].is_ordered
         pd.testing.assert_frame_equal(given_back(table), table)
 
 
 @pytest.mark.parametrize("cells", [NUMBERS[:50], ["1.10", "2.5"] * 9, ["yes", "no"], ["9:30"] * 2])
 def test_stored_strings_of_digits_or_of_few_values_stay_as_they_are(cells):
-    assert settled(open_table(pl.DataFrame({"x": cells}))).collect()["x"].to_list() == cells
+    assert parse_exactly(open_table(pl.DataFrame({"x": cells}))).collect()["x"].to_list() == cells
 
 
 @pytest.mark.parametrize("extension", [".csv", ".jsonl", ".parquet", ".xlsx"])
 def test_every_format_has_one_column_and_reads_back(opened, tmp_path, extension):
     cells = ["1.50", "=none", None, "2.25"]
-    source = settled(opened(cells))
+    source = parse_exactly(opened(cells))
     write_table([source.collect()], path := tmp_path / f"t{extension}", source.types, source.origin)
     assert open_table(path).names == ["x", "k"]
-    assert_frame_equal(conformed(open_table(path), source.types).collect(), source.collect())
+    assert_frame_equal(parse_like(open_table(path), source.types).collect(), source.collect())
     if extension == ".jsonl":
         written = [json.loads(line)["x"] for line in path.read_text().splitlines()]
     elif extension == ".xlsx":
@@ -126,18 +126,18 @@ def test_every_format_has_one_column_and_reads_back(opened, tmp_path, extension)
 
 
 def test_another_tables_words_are_counted_or_refused(opened):
-    coded, plain = (settled(opened(cells)).types for cells in (["1", "2", "N"], ["1", "2"]))
+    coded, plain = (parse_exactly(opened(cells)).types for cells in (["1", "2", "N"], ["1", "2"]))
     other = opened(["3", "4", "5", "N", "who knows"])
-    assert conformed(other, coded).collect()["x (code)"][2:].to_list() == [VALUE, "N", "(other)"]
+    assert parse_like(other, coded).collect()["x (code)"][2:].to_list() == [VALUE, "N", "(other)"]
     with pytest.raises(InputError, match="'N'"):
-        conformed(other, plain)
+        parse_like(other, plain)
 
 
 def test_the_number_decides_whether_a_drawn_row_has_a_code(opened):
-    types = settled(opened(["1", "2", "N"])).types
+    types = parse_exactly(opened(["1", "2", "N"])).types
     drawn = pl.DataFrame({"x": [1, 2, None, None], "x (code)": [VALUE, "N", VALUE, "N"]})
     for rows in (drawn, drawn[2:3]):
-        codes = agreeing(rows, types, np.random.default_rng(0))["x (code)"]
+        codes = reconcile_codes(rows, types, np.random.default_rng(0))["x (code)"]
         assert codes.to_list() == ["N" if x is None else VALUE for x in rows["x"]]
 
 
@@ -145,7 +145,7 @@ def test_a_private_run_pays_for_common_words_and_drops_rare_ones(opened):
     cells = NUMBERS + ["N"] * 1_000 + ["Ada's secret"] * 2
     few = NUMBERS + NUMBERS[:752] + ["unknown"] * 250
     curator = Curator(Dataset.of(opened(cells, y=few)), Account("training", 0.1, 1e-9))
-    types = settle_types(curator, load_spec(None), 0.003)
+    types = discover_types(curator, load_spec(None), 0.003)
     assert (types["x"].kind, types["x"].codes, types["y"].codes) == (
         "integer",
         ("N",),
@@ -164,14 +164,14 @@ def test_without_privacy_ten_units_must_share_a_word():
     cells = NUMBERS + ["of one person"] * 40 + ["of ten"] * 10
     rows = pl.DataFrame({"x": cells, UNIT: [*range(3_000), *[0] * 40, *range(10)]})
     curator = Curator(Dataset.of(Source.of(rows, {"x": None})), Account("training", math.inf))
-    assert settle_types(curator, load_spec(None), math.inf)["x"].codes == ("of ten", POOLED)
+    assert discover_types(curator, load_spec(None), math.inf)["x"].codes == ("of ten", POOLED)
 
 
 @pytest.mark.parametrize("rho", [0.1, math.inf])
 def test_a_contact_or_a_name_is_never_a_code(opened, rho):
     words = ["Not Applicable", "ann@example.org", "Mary Smith"]
     curator = Curator(Dataset.of(opened(NUMBERS + words * 400)), Account("training", rho, 1e-9))
-    codes = settle_types(curator, load_spec(None), 0.03 * rho)["x"].codes
+    codes = discover_types(curator, load_spec(None), 0.03 * rho)["x"].codes
     assert codes == ("Not Applicable", POOLED)
 
 
@@ -180,7 +180,7 @@ THIN = [f"reason {letter}" for letter in "abcdefgh"]
 
 def test_codes_too_rare_to_find_are_pooled_and_the_column_stays_numbers(opened):
     source = opened(NUMBERS + THIN * 60)
-    types = settle_types(
+    types = discover_types(
         Curator(Dataset.of(source), Account("training", 0.1, 1e-12)), load_spec(None), 0.003
     )
     rows = parse_frame(source.collect(), types)
@@ -224,8 +224,8 @@ def test_without_privacy_the_check_counts_units_as_the_run_does(opened):
 
 def test_a_companion_can_be_compared_without_its_column(opened):
     source = opened(["1", "2", "N"])
-    types = {"x (code)": settled(source).types["x (code)"]}
-    assert conformed(source, types).collect().rows() == [(VALUE,), (VALUE,), ("N",)]
+    types = {"x (code)": parse_exactly(source).types["x (code)"]}
+    assert parse_like(source, types).collect().rows() == [(VALUE,), (VALUE,), ("N",)]
 
 
 def test_a_rare_word_is_reported_and_many_are_refused_before_the_spend(opened, caplog):

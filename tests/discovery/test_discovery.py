@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
@@ -144,6 +144,6 @@ def test_both_methods_find_the_same_levels_and_only_the_exact_one_opens_its_rows
     dataset = Dataset.of(Source.of(frame, {"job": type_of(pl.String())}))
     curator = Curator(dataset, Account("training", rho, 1e-9))
     cells = discover_cells(curator, frame.height, np.random.default_rng(0))
-    assert cells.codec.cells[Part("job")].levels == ("clerk", POOLED)
+    assert cells.codec.cells[ColumnPart("job")].levels == ("clerk", POOLED)
     assert cells.pooled == pytest.approx({"job": 0.3}, abs=0.01)
     assert isinstance(cells.sample, OpenSample) == math.isinf(rho)

@@ -7,7 +7,7 @@ import pytest
 import synthgate as sg
 from synthgate.data.dataset import Dataset
 from synthgate.discovery.schema import discover_schema, exact_schema, uncompared_columns
-from synthgate.discovery.types.exact import check_readable, matched
+from synthgate.discovery.types.exact import check_readable, match_columns
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
@@ -61,9 +61,9 @@ def test_a_code_needs_ten_people_however_their_dropped_key_is_spelt():
 
 
 def test_only_a_true_companion_may_be_missing_from_another_table(source):
-    assert matched(source, check_readable(source)).names == source.names
+    assert match_columns(source, check_readable(source)).names == source.names
     with pytest.raises(sg.InputError, match=r"no column 'pay \(code\)'"):
-        matched(source, dict.fromkeys(["pay", "pay (code)"]))
+        match_columns(source, dict.fromkeys(["pay", "pay (code)"]))
 
 
 def test_a_column_whose_name_has_no_letters_is_compared():

@@ -12,9 +12,9 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
+from synthgate.discovery.types.discover import discover_types, vote_noise
 from synthgate.discovery.types.evidence import ANSWERS, ROWS, count_answers
-from synthgate.discovery.types.exact import check_readable, settled
-from synthgate.discovery.types.vote import settle_types, vote_noise
+from synthgate.discovery.types.exact import check_readable, parse_exactly
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Account, Curator, Frequent
@@ -56,12 +56,12 @@ def opened(frame, tmp_path, spec=SPEC):
 
 def vote(source, spec=SPEC, budget=1.0):
     curator = Curator(Dataset.of(source), Account("training", budget))
-    return settle_types(curator, spec, RHO), curator.account.events
+    return discover_types(curator, spec, RHO), curator.account.events
 
 
 def test_the_vote_finds_the_exact_types_whatever_one_row_holds(tmp_path):
     table = cells()
-    exact = settled(opened(table, tmp_path)).types
+    exact = parse_exactly(opened(table, tmp_path)).types
     odd = dict.fromkeys(table.columns, "0.123") | {
         "count0": "007",
         "count1": "unknown",
@@ -75,7 +75,7 @@ def test_the_vote_finds_the_exact_types_whatever_one_row_holds(tmp_path):
 
 def test_without_privacy_the_vote_is_exact(tmp_path):
     source = opened(cells(30), tmp_path)
-    assert vote(source, budget=math.inf) == (settled(source).types, [])
+    assert vote(source, budget=math.inf) == (parse_exactly(source).types, [])
 
 
 def test_stored_floats_and_timestamps_vote_on_their_precision():
@@ -127,7 +127,7 @@ def test_a_cell_parses_the_same_whatever_its_neighbours(tmp_path):
         ColumnType("date").with_spelling(format="%m/%d/%y", latest_year=2000),
     ]
     others += [ColumnType("datetime").with_spelling(format=coding) for coding in CODINGS]
-    for column in [*set(settled(opened(cells(50), tmp_path)).types.values()), *others]:
+    for column in [*set(parse_exactly(opened(cells(50), tmp_path)).types.values()), *others]:
         alone = [parse_frame(row, {"x": column}) for row in frame.iter_slices(1)]
         assert parse_frame(frame, {"x": column}).equals(pl.concat(alone))
 
@@ -146,7 +146,7 @@ def test_a_row_adds_at_most_one_to_each_search_for_codes(monkeypatch):
     curator = Curator(
         Dataset.of(Source.of(rows, dict.fromkeys("abc"))), Account("training", 1.0, 1e-9)
     )
-    settle_types(curator, SPEC, RHO)
+    discover_types(curator, SPEC, RHO)
     assert asked == [1]
 
 

@@ -5,7 +5,7 @@ import math
 from synthgate.data.dataset import Dataset
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.schema import discover_schema
-from synthgate.discovery.types.exact import settled
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.io.reading import open_table
 from synthgate.model.fitting import fit_model
 from synthgate.privacy.curator import Account, Curator
@@ -15,7 +15,9 @@ GENERATORS = ("copula", "autoregressive", "marginal")
 
 
 def curator_of(table, rho=math.inf):
-    return Curator(Dataset.of(settled(open_table(table))), Account("training", rho, delta=1e-9))
+    return Curator(
+        Dataset.of(parse_exactly(open_table(table))), Account("training", rho, delta=1e-9)
+    )
 
 
 def fit_generator(kind, task):
@@ -24,7 +26,7 @@ def fit_generator(kind, task):
 
 def fit(table, kind="copula", *, seed=0, unit=None, curator=None, **spec):
     """The marginal generator gets a budget so large that its noise cannot fail a test."""
-    source = settled(open_table(table))
+    source = parse_exactly(open_table(table))
     curator = curator or curator_of(source, 50.0 if kind == "marginal" else math.inf)
     spec = load_spec(spec).overridden("generator", kind=kind)
     spec, rows = spec.overridden("privacy", unit=unit), source.summarise(len)

@@ -6,7 +6,7 @@ import pytest
 
 from synthgate.codec.cells import LevelCells, NumberCells
 from synthgate.codec.declared import declared_bounds, declared_levels
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import State, dump, load
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
@@ -46,9 +46,9 @@ def spring_codec():
     return Codec(
         {"at": PARIS},
         {
-            Part("at", "day"): pieces((first, first + 20)),
-            Part("at", "weekday"): pieces(*((day, day) for day in range(7))),
-            Part("at", "clock"): pieces((0.0, 3599.0), (3600.0, SECONDS_PER_DAY - 1.0)),
+            ColumnPart("at", "day"): pieces((first, first + 20)),
+            ColumnPart("at", "weekday"): pieces(*((day, day) for day in range(7))),
+            ColumnPart("at", "clock"): pieces((0.0, 3599.0), (3600.0, SECONDS_PER_DAY - 1.0)),
         },
     )
 
@@ -87,14 +87,14 @@ def test_masses_shape_a_cell(rng):
 
 
 def test_a_narrow_region_is_decoded_exactly(rng):
-    codec = Codec({"x": CENTS}, {Part("x"): pieces((0.1, 0.39), (0.4, 100.39), step=0.01)})
+    codec = Codec({"x": CENTS}, {ColumnPart("x"): pieces((0.1, 0.39), (0.4, 100.39), step=0.01)})
     region = Region(intervals=((np.nextafter(0.3, 1), 0.32), (7.77, 7.77)))
     assert codec.given({"x": region}).weights[0] == pytest.approx([2 / 30, 1 / 10_000])
     assert set(uniform_draw(codec, 20_000, rng, {"x": region})["x"]) == {0.31, 0.32, 7.77}
 
 
 def test_a_region_between_grid_points_is_refused(rng):
-    codec = Codec({"x": INTEGER}, {Part("x"): pieces((0, 9))})
+    codec = Codec({"x": INTEGER}, {ColumnPart("x"): pieces((0, 9))})
     with pytest.raises(InputError, match="'x'"):
         uniform_draw(codec, 1, rng, {"x": Region(intervals=((2.2, 2.8),))})
 

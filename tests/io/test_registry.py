@@ -18,10 +18,10 @@ from synthgate.column_names import safe_name, with_given_names
 from synthgate.data.origin import Origin
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
+from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table, read_back
 from synthgate.io.records import layout_of
 from synthgate.io.registry import formats
-from synthgate.io.returning import give_back
 from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.input import InputSpec
 
@@ -125,7 +125,7 @@ def test_a_name_like_a_pattern_keeps_its_stored_type(table):
     source = open_table(table)
     assert list(source.origin.dtypes) == source.names
     types = {name: stored or type_of(pl.String()) for name, stored in source.types.items()}
-    back = give_back(source.collect(), types, source.origin)
+    back = to_input_form(source.collect(), types, source.origin)
     assert [back[name].dtype for name in ("*", "^a$")] == [table[n].dtype for n in ("*", "^a$")]
 
 

@@ -18,11 +18,11 @@ from pydantic import TypeAdapter
 from synthgate.column_names import with_given_names
 from synthgate.data.origin import Origin
 from synthgate.data.types import ColumnType, to_numbers, type_of
-from synthgate.discovery.types.exact import conformed, settled
+from synthgate.discovery.types.exact import parse_exactly, parse_like
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError
+from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table
-from synthgate.io.returning import give_back
 from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.document import load_spec
 from synthgate.spec.section import ColumnName
@@ -54,7 +54,7 @@ def random_table(rng, rows=40):
 
 def parts(table, spec=None):
     """Rows, types and origin, the last two by way of JSON as a model file holds them."""
-    source = settled(open_table(table, load_spec(spec)), load_spec(spec))
+    source = parse_exactly(open_table(table, load_spec(spec)), load_spec(spec))
     stored = TypeAdapter(tuple[dict[ColumnName, ColumnType], Origin])
     return source.collect(), *stored.validate_json(stored.dump_json((source.types, source.origin)))
 
@@ -96,7 +96,7 @@ def test_dates_coded_as_integers_come_back_so():
     table = pl.DataFrame({"d": pl.Series([20280115, None], dtype=pl.Int32)})
     frame, types, origin = parts(table, {"columns": {"d": {"format": "%Y%m%d"}}})
     assert frame["d"].to_list() == [date(2028, 1, 15), None]
-    assert_frame_equal(give_back(frame, types, origin), table)
+    assert_frame_equal(to_input_form(frame, types, origin), table)
 
 
 STORED = pl.DataFrame(
@@ -116,9 +116,9 @@ STORED = pl.DataFrame(
 
 
 def test_polars_and_arrow_come_back_as_given(tmp_path):
-    assert give_back(*parts(STORED)).equals(STORED)
-    assert give_back(*parts(STORED)).schema == STORED.schema
-    assert give_back(*parts(STORED.lazy())).collect().equals(STORED)
+    assert to_input_form(*parts(STORED)).equals(STORED)
+    assert to_input_form(*parts(STORED)).schema == STORED.schema
+    assert to_input_form(*parts(STORED.lazy())).collect().equals(STORED)
     arrow = pa.table(
         {
             "s": ["a", None],
@@ -129,7 +129,7 @@ def test_polars_and_arrow_come_back_as_given(tmp_path):
             "n": pa.nulls(2),
         }
     )
-    assert give_back(*parts(arrow)).equals(arrow)
+    assert to_input_form(*parts(arrow)).equals(arrow)
     frame, types, origin = parts(STORED.drop("grade"))
     write_table([frame], tmp_path / "t.parquet", types, origin)
     assert pl.read_parquet(tmp_path / "t.parquet").schema == STORED.drop("grade").schema
@@ -159,8 +159,8 @@ def test_pandas_comes_back_as_given():
             "arrow": pd.array([1, None, 3], dtype="int32[pyarrow]"),
         }
     )
-    pd.testing.assert_frame_equal(give_back(*parts(table.set_axis([9, 9, 4]))), table)
-    pd.testing.assert_series_equal(give_back(*parts(table[2])), table[2])
+    pd.testing.assert_frame_equal(to_input_form(*parts(table.set_axis([9, 9, 4]))), table)
+    pd.testing.assert_series_equal(to_input_form(*parts(table[2])), table[2])
     assert open_table(table).types["blanks"] is None
 
 
@@ -176,7 +176,7 @@ def test_pandas_comes_back_as_given():
     ],
 )
 def test_arrays_come_back_as_given(array):
-    np.testing.assert_array_equal(give_back(*parts(array)), array, strict=True)
+    np.testing.assert_array_equal(to_input_form(*parts(array)), array, strict=True)
 
 
 def test_a_level_that_no_row_has_goes_nowhere(tmp_path):
@@ -188,7 +188,7 @@ def test_a_level_that_no_row_has_goes_nowhere(tmp_path):
         frame, types, origin = parts(given)
         write_table([frame], tmp_path / "out.parquet", types, origin, force=True)
         written = pq.read_table(tmp_path / "out.parquet")
-        back = pa.table(give_back(frame, types, origin))
+        back = pa.table(to_input_form(frame, types, origin))
         assert pa.types.is_dictionary(written.schema.field("job").type)
         assert "falconer" not in f"{types}{origin}{written}{written.schema.metadata}{back}"
 
@@ -255,7 +255,7 @@ class TestConformed:
 
     def conform(self, tmp_path, text):
         (tmp_path / "other.csv").write_text(text)
-        return conformed(open_table(tmp_path / "other.csv"), parts(self.REAL)[1]).collect()
+        return parse_like(open_table(tmp_path / "other.csv"), parts(self.REAL)[1]).collect()
 
     def test_order_case_spelling_and_extra_columns_do_not_matter(self, tmp_path):
         other = self.conform(tmp_path, "MASS;extra;day;code;age\n0,1;x;2 Jan 2030;00471;30.0\n")
@@ -270,7 +270,7 @@ class TestConformed:
     def test_a_declared_integer_does_not_round_the_other_table(self):
         spec = load_spec({"columns": {"Age": {"type": "integer"}}})
         other = open_table(self.REAL.with_columns(Age=1.5), spec)
-        assert conformed(other, parts(self.REAL)[1], spec).collect()["Age"][0] == 1.5
+        assert parse_like(other, parts(self.REAL)[1], spec).collect()["Age"][0] == 1.5
 
     def test_what_cannot_be_compared_is_named(self, tmp_path):
         with pytest.raises(InputError, match=r"no column 'mass'.*'masses'"):
@@ -282,12 +282,12 @@ class TestConformed:
         (tmp_path / "real.csv").write_text("day,k\n25/04/2030,a\n")
         other = open_table(pl.DataFrame({"day": ["03/04/2030"], "k": ["a"]}))
         types = parts(tmp_path / "real.csv")[1]
-        assert conformed(other, types).collect()["day"][0] == date(2030, 4, 3)
+        assert parse_like(other, types).collect()["day"][0] == date(2030, 4, 3)
 
     def test_a_stored_table_and_its_csv_agree(self, tmp_path):
         frame, types, origin = parts(STORED)
         write_table([frame], tmp_path / "t.csv", types, origin)
-        other = conformed(open_table(tmp_path / "t.csv"), types).collect()
+        other = parse_like(open_table(tmp_path / "t.csv"), types).collect()
         assert other.schema == frame.schema
         assert other.equals(frame)
 
@@ -304,7 +304,7 @@ def test_a_delimited_file_holds_no_formula_and_reads_back_the_same(tmp_path, nam
         rows = list(csv.reader(file, delimiter=separator))
     assert rows[0] == ["'=A1", "n"]
     assert rows[1:] == [[cell, "-1.5"] for cell in [f"'{each}" for each in FORMULAS] + LABELS]
-    assert conformed(open_table(tmp_path / name), parts(frame)[1]).collect().equals(frame)
+    assert parse_like(open_table(tmp_path / name), parts(frame)[1]).collect().equals(frame)
 
 
 @pytest.mark.parametrize("extension", [".csv", ".jsonl", ".parquet", ".xlsx"])

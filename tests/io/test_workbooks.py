@@ -10,7 +10,7 @@ import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
 from polars.testing import assert_frame_equal
 
-from synthgate.discovery.types.exact import settled
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
@@ -124,7 +124,9 @@ def test_dates_times_and_durations_in_either_epoch(book, is_1904):
 def test_durations_and_codes_are_written_as_cells_of_their_kind(book, tmp_path):
     rows = [(timedelta(minutes=50 * n), n + 100 if n % 3 else "N") for n in range(60)]
     path = book([("took", "income"), *rows])
-    write_table([read_table(path)], out := tmp_path / "o.xlsx", settled(open_table(path)).types)
+    write_table(
+        [read_table(path)], out := tmp_path / "o.xlsx", parse_exactly(open_table(path)).types
+    )
     assert list(openpyxl.load_workbook(out).active.values)[1:] == rows
 
 

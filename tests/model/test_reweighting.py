@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from synthgate.errors import InputError
-from synthgate.model.reweighted import remedied
+from synthgate.model.adjusting import adjust_model
 from synthgate.reweighting.tables import map_quantiles, reweight
 from synthgate.spec import load_spec
 from tests.generators.fitted import curator_of, fit
@@ -82,7 +82,7 @@ def test_a_release_is_pulled_to_its_targets_with_its_rules_intact():
     rules = {"checks": ["age >= 20"], "unique": ["id"]}
     model, rng = fit(people(1, women=0.25, mean=50), rules=rules), np.random.default_rng(0)
     spec = load_spec({"reweight": {"columns": ["sex"], "quantiles": ["age"]}})
-    better, weights = remedied(model, spec, curator_of(people(0)), rng)
+    better, weights = adjust_model(model, spec, curator_of(people(0)), rng)
     rows = better.draw(8000, rng).frame
     assert (rows["sex"] == "F").mean() == pytest.approx(0.5, abs=0.03)
     assert rows["age"].median() == pytest.approx(40, abs=1)
@@ -90,7 +90,7 @@ def test_a_release_is_pulled_to_its_targets_with_its_rules_intact():
     assert weights.n_eff_weights / weights.N == pytest.approx(
         1 / (0.25 / 0.25 + 0.25 / 0.75), abs=0.04
     )
-    assert remedied(model, load_spec(None), None, rng) == (model, None)
+    assert adjust_model(model, load_spec(None), None, rng) == (model, None)
 
 
 def test_a_private_release_reweights_by_its_measurements_without_spending():
@@ -100,7 +100,7 @@ def test_a_private_release_reweights_by_its_measurements_without_spending():
     model = fit(real, "marginal", curator=curator, rules={"checks": ["sex = 'M' or age > 40"]})
     events = list(curator.account.events)
     spec = load_spec({"reweight": {"columns": ["sex"], "quantiles": ["age"]}})
-    better, _ = remedied(model, spec, curator, rng)
+    better, _ = adjust_model(model, spec, curator, rng)
     assert (better.draw(8000, rng).frame["sex"] == "F").mean() == pytest.approx(0.5, abs=0.04)
     assert curator.account.events == events
 

@@ -197,7 +197,7 @@ def test_the_replay_notices_rounding_that_the_number_of_rows_picks(tmp_path, mon
 
 
 def test_the_replay_notices_a_crash_on_a_timestamp_off_the_calendar(tmp_path, monkeypatch):
-    monkeypatch.setattr("synthgate.data.types.on_the_calendar", lambda values: values)
+    monkeypatch.setattr("synthgate.data.types.null_outside_calendar", lambda values: values)
     with pytest.raises(LeakError, match="broke after the spend: Panic"):
         replay_odd_rows(tmp_path, "parquet", "row", "training", "age seen")
 

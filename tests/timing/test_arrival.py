@@ -9,7 +9,7 @@ from synthgate.errors import InputError
 from synthgate.jsonable import as_json
 from synthgate.spec import load_spec
 from synthgate.timing.arrival import arrival_along
-from synthgate.timing.base import align_timepath_for_uncertainty, time_base
+from synthgate.timing.time_base import align_timepath_for_uncertainty, time_base
 
 
 def test_with_one_speed_the_forms_agree():

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from synthgate.errors import InputError
-from synthgate.timing.base import enforce_timepath_baseline
 from synthgate.timing.clock import fit_clock, map_tau_to_ts
+from synthgate.timing.time_base import enforce_timepath_baseline
 
 EPOCH_NS = 1_798_761_600_123_456_789
 

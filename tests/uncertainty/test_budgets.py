@@ -11,7 +11,7 @@ import pytest
 import synthgate as sg
 from benchmarks.population import people
 from synthgate.uncertainty.estimate import COMPONENTS
-from synthgate.uncertainty.scenarios import rebalanced, shifted
+from synthgate.uncertainty.scenarios import shift_column, shift_share
 
 approx = pytest.approx
 COPULA = {"generator": {"kind": "copula"}}
@@ -164,12 +164,12 @@ def test_metres_compare_with_centimetres_and_not_with_seconds():
 @pytest.mark.parametrize("dtype", [pl.UInt8, pl.Float32, pl.Decimal(9, 1), pl.Date])
 def test_a_shift_moves_the_mean_of_any_ordered_type(dtype):
     frame = pl.DataFrame({"x": pl.Series([0, 3, None] * 2_000).cast(dtype)})
-    moved = shifted(frame, "x", -0.25, np.random.default_rng(0))["x"]
+    moved = shift_column(frame, "x", -0.25, np.random.default_rng(0))["x"]
     assert moved.cast(pl.Float64).mean() == approx(1.25, abs=0.02)
     assert moved.null_count() == 2_000
 
 
 def test_rebalancing_changes_one_share_by_the_amount_asked():
     frame = pl.DataFrame({"x": ["a", "b", None, "b"] * 250})
-    assert (rebalanced(frame, "x", "a", 0.1)["x"] == "a").sum() == 350
-    assert rebalanced(frame, "x", "z", 0.1) is None
+    assert (shift_share(frame, "x", "a", 0.1)["x"] == "a").sum() == 350
+    assert shift_share(frame, "x", "z", 0.1) is None

@@ -12,7 +12,7 @@ from synthgate.data.measurement_units import (
     combined_unit,
     conversion,
     conversion_log,
-    harmonised,
+    convert_units,
     unit_table,
 )
 from synthgate.data.text.currencies import CURRENCIES
@@ -30,7 +30,7 @@ def test_converted_values_equal_the_real_ones_exactly():
     frame = pl.DataFrame(
         {"*": [175, 57, None], "heat": [32, 98.6, -40], "mass": [1, 2, 3]}, strict=False
     )
-    assert harmonised(frame, columns).to_dict(as_series=False) == {
+    assert convert_units(frame, columns).to_dict(as_series=False) == {
         "*": [1.75, 0.57, None],
         "heat": [0, 37, -40],
         "mass": [1, 2, 3],

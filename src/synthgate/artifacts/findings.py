@@ -6,10 +6,11 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from synthgate.column_names import given_names
+from synthgate.data.target import Target
 from synthgate.gate.panels import Panels
 from synthgate.gate.verdict import Contract, Verdict
 from synthgate.gate.waivers import Waiver, waivers_of
-from synthgate.timing.base import TimeBase
+from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate, Method
 from synthgate.uncertainty.manifest import emit_uncertainty_manifest
 
@@ -51,6 +52,8 @@ class Metric(Record):
     unit: str
     n_eff: float | None
     worst: str | None
+    target: Target | None = None
+    """What `worst` names, by its parts."""
     problem: str | None
     details: dict[str, Any]
     err_budget: dict[str, BudgetEntry]

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from synthgate.cli import options
 from synthgate.cli.output import Exit, print_text, print_verbatim
-from synthgate.storage import check_output, written_whole
-from synthgate.workflow.starter import starter_spec
+from synthgate.storage import atomic_file, check_output
+from synthgate.workflow.starter_spec import starter_spec
 
 
 def run(arguments: Namespace) -> int:
@@ -15,7 +15,7 @@ def run(arguments: Namespace) -> int:
         return Exit.PASS
     check_output(output, force=arguments.force, inputs=[arguments.real, *spec.files])
     text = starter_spec(arguments.real, spec)
-    with written_whole(output, force=arguments.force) as draft:
+    with atomic_file(output, force=arguments.force) as draft:
         draft.write_text(text, encoding="utf-8")
     print_text(f"Wrote {output}. Edit it, then pass it with --spec.")
     return Exit.PASS

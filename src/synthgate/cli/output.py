@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import TextIO
 
+from synthgate.column_names import given_name
 from synthgate.errors import InputError
 
 
@@ -103,6 +104,4 @@ def print_message(message: str) -> None:
 
 def _printable(text: str) -> str:
     """Names and levels come from users' files; a terminal must not act on codes inside them."""
-    from synthgate.column_names import given_name
-
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in given_name(text))

@@ -31,7 +31,7 @@ class Sentinel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class ColumnPart:
     """One variable of a column. A day, weekday (Monday is 0) or clock is in the column's zone."""
 
     column: ColumnName
@@ -64,13 +64,15 @@ class Part:
 
 def calendar_parts(
     column: str, column_type: ColumnType, sentinels: tuple[Sentinel, ...] = ()
-) -> tuple[Part, ...]:
+) -> tuple[ColumnPart, ...]:
     """The parts that keep a column's weekly and daily rhythm; itself alone if it has none."""
     roles: dict[str, tuple[Role, ...]] = {
         "date": ("day", "weekday"),
         "datetime": ("day", "weekday", "clock"),
     }
-    return tuple(Part(column, role, sentinels) for role in roles.get(column_type.kind, ("value",)))
+    return tuple(
+        ColumnPart(column, role, sentinels) for role in roles.get(column_type.kind, ("value",))
+    )
 
 
 def on_weekdays(days: Floats, weekdays: Floats, cells: NumberCells, place: Floats) -> Floats:

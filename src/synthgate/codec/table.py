@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.codec.numerics import bootstrap
 from synthgate.codec.parts import (
-    Part,
+    ColumnPart,
     Sentinel,
     enclosing_regions,
     join_parts,
@@ -32,7 +32,7 @@ class Codec:
     """Cells for each part. Codes have one row a part, in this order, and one column a table row."""
 
     types: Mapping[ColumnName, ColumnType]
-    cells: Pairs[Part, Cells]
+    cells: Pairs[ColumnPart, Cells]
     bounds: Mapping[ColumnName, tuple[float, float]] = field(default_factory=dict)
     """Limits, on the number line, for timestamps that are put together from parts."""
 
@@ -40,7 +40,9 @@ class Codec:
         for part, cells in self.cells.items():
             column_type = self.types[part.column]
             is_dated = column_type.kind in ("date", "datetime")
-            if part.role != "value" and not (is_dated and Part(part.column, "day") in self.cells):
+            if part.role != "value" and not (
+                is_dated and ColumnPart(part.column, "day") in self.cells
+            ):
                 raise ValueError(f"{part} is not a part of a date")
             if isinstance(cells, NumberCells) != column_type.is_ordered:
                 raise ValueError(f"{part} has cells of the wrong kind")
@@ -74,13 +76,13 @@ class Codec:
         return replace(self, cells=cells)
 
     def given(self, within: Regions | None) -> "Condition":
-        regions: dict[Part, Region] = {}
+        regions: dict[ColumnPart, Region] = {}
         for name, region in (within or {}).items():
-            if Part(name) in self.cells:
-                regions[Part(name)] = region
+            if ColumnPart(name) in self.cells:
+                regions[ColumnPart(name)] = region
                 continue
             around = enclosing_regions(
-                region, self.types[name], Part(name, "weekday") in self.cells
+                region, self.types[name], ColumnPart(name, "weekday") in self.cells
             )
             # A sentinel's time of day is not among the clock's cells.
             days = [each.day for each in self.sentinels(name)]
@@ -88,7 +90,7 @@ class Codec:
                 low <= day <= high for low, high in around["day"].intervals for day in days
             )
             roles = ["day"] if is_met else around
-            regions |= {Part(name, role): around[role] for role in around if role in roles}
+            regions |= {ColumnPart(name, role): around[role] for role in around if role in roles}
         weights, narrowed = {}, dict(self.cells)
         for index, (part, cells) in enumerate(self.cells.items()):
             if part in regions:
@@ -110,7 +112,7 @@ class Condition:
     within: Regions
     weights: Mapping[int, Floats]
     """For each part that the condition touches, by its index: the share allowed of each cell."""
-    narrowed: Mapping[Part, Cells]
+    narrowed: Mapping[ColumnPart, Cells]
 
     def decode(self, codes: Codes, rng: np.random.Generator) -> pl.DataFrame:
         """The rows of `codes`, less those whose timestamp came out beside its region."""
@@ -134,15 +136,16 @@ class Condition:
         return draw_until(rows, self.within, lambda count: self.decode(draw_codes(count), rng))
 
     def _column(
-        self, name: str, codes: Mapping[Part, Codes], rng: np.random.Generator
+        self, name: str, codes: Mapping[ColumnPart, Codes], rng: np.random.Generator
     ) -> pl.Series:
         column_type = self.codec.types[name]
-        if Part(name) in codes:
-            return self.narrowed[Part(name)].decode(codes[Part(name)], column_type, rng)
+        if ColumnPart(name) in codes:
+            return self.narrowed[ColumnPart(name)].decode(codes[ColumnPart(name)], column_type, rng)
         days, weekdays, clock = (
-            self._numbers(Part(name, role), codes, rng) for role in ("day", "weekday", "clock")
+            self._numbers(ColumnPart(name, role), codes, rng)
+            for role in ("day", "weekday", "clock")
         )
-        day_cells = self.codec.cells[Part(name, "day")]
+        day_cells = self.codec.cells[ColumnPart(name, "day")]
         assert days is not None
         assert isinstance(day_cells, NumberCells)
         ticks = sentinel_ticks(days, self.codec.sentinels(name), rng)
@@ -156,7 +159,7 @@ class Condition:
         return moments.cast(column_type.dtype)
 
     def _numbers(
-        self, part: Part, codes: Mapping[Part, Codes], rng: np.random.Generator
+        self, part: ColumnPart, codes: Mapping[ColumnPart, Codes], rng: np.random.Generator
     ) -> Floats | None:
         """A calendar part's numbers. Only the day says whether the moment is null."""
         cells = self.narrowed.get(part)

@@ -58,7 +58,7 @@ def words_in(cells: pl.Series, values: pl.Series) -> pl.Series:
     return words.scatter(missed.arg_true(), _TEXT.parse(cells.filter(missed)))
 
 
-def taken_apart(
+def split_codes(
     cells: pl.Series, values: pl.Series, codes: Collection[str]
 ) -> tuple[pl.Series, pl.Series]:
     """A column's values and its companion's. Another word is POOLED if that is a code, or null."""
@@ -71,7 +71,7 @@ def taken_apart(
     return first, second
 
 
-def folded(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
+def merge_codes(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
     """The rows with each column of values and its companion as one column of text."""
     columns = frame.to_dict()
     for companion, name in companions(types).items():
@@ -82,7 +82,7 @@ def folded(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def agreeing(frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
+def reconcile_codes(frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
     """Drawn rows in which each companion says VALUE exactly where its column has one.
 
     The column decides. A row that is left without a code takes that of another row with no value.
@@ -101,6 +101,6 @@ def agreeing(frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.
     return pl.DataFrame(columns, height=frame.height)
 
 
-def pooling(column: ColumnType) -> ColumnType:
+def with_pooled_code(column: ColumnType) -> ColumnType:
     """The type in which words that are not among its codes are POOLED, and not null."""
     return column if POOLED in column.codes else replace(column, codes=(*column.codes, POOLED))

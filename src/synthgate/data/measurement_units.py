@@ -80,12 +80,12 @@ def unit_table(columns: Columns) -> dict[str, dict[str, str]]:
 
 
 def conversion_log(columns: Columns) -> list[dict[str, Any]]:
-    """Every conversion that `harmonised` makes, as plain values (P40E-5). It checks every unit."""
+    """Every conversion that `convert_units` makes, as plain values (P40E-5). It checks every unit."""
     unit_table(columns)
     return [{"column": name} | asdict(change) for name, change in _conversions(columns).items()]
 
 
-def harmonised(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
+def convert_units(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     """The frame with each column that has a `synthetic_unit` converted to its `unit`."""
     for name, change in _conversions(columns).items():
         if name not in frame.columns or (change.scale, change.offset) == (1, 0):

@@ -15,7 +15,7 @@ def pair_counts(
     weights: Floats | None = None,
     others: NDArray[np.integer] | None = None,
 ) -> Floats:
-    """Counts [pair, cell, cell] from `codes` [column, row], all below `size`.
+    """Counts [pair, cell, cell] from `codes` [column, row]. A code of `size` is in no cell.
 
     The pairs are (i, j) for i < j, in the order of `np.triu_indices`; with `others`, they are each
     column of `codes` with each of `others`. All come from one product of indicator matrices.

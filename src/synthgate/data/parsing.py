@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from synthgate.data.codes import companions, taken_apart
+from synthgate.data.codes import companions, split_codes
 from synthgate.data.source import Source
 from synthgate.data.types import Types
 
@@ -15,9 +15,9 @@ def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
     columns = {name: types[name].parse(frame[name]) for name in types if name not in derived}
     for own, name in derived.items():
         cells = frame[name]
-        columns[name], columns[own] = taken_apart(cells, columns.get(name, cells), types[own].codes)
+        columns[name], columns[own] = split_codes(cells, columns.get(name, cells), types[own].codes)
     return pl.DataFrame({name: columns[name] for name in types})
 
 
-def parsed(source: Source, types: Types) -> Source:
+def parse_source(source: Source, types: Types) -> Source:
     return replace(source.map(lambda frame, _: parse_frame(frame, types)), types=types)

@@ -6,7 +6,9 @@ in the rest by asking the curator. So a schema is as public as the spec and the 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from synthgate.data.types import ColumnType
 from synthgate.spec import Spec
@@ -37,7 +39,8 @@ class Placeholder:
 
     kind: str
     null_share: float = 0.0
-    reason: str = ""
+    reason: Annotated[str, Field(exclude=True)] = ""
+    """For people to read. A model file keeps it apart, and out of the model's hash."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from synthgate.data.source import CACHE_BYTES, Held, Source
+from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Source
 from synthgate.errors import InputError
 
 Piece = tuple[int, int]
@@ -27,7 +27,7 @@ def regrouped(source: Source, key: str, partitions: int) -> Source:
         for (number,), rows in groups:
             pieces[number].append(store.put(rows))
     empty = frame.clear()
-    loaders = tuple(_Stored(store, each) if each else Held(empty) for each in pieces)
+    loaders = tuple(_Stored(store, each) if each else InMemoryPartition(empty) for each in pieces)
     return replace(source, partitions=loaders, cached_bytes=0)
 
 
@@ -67,4 +67,4 @@ class _Stored:
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[pl.DataFrame]]:
         """A cluster's workers cannot see the store, so their task takes its rows along."""
-        return Held, (self(),)
+        return InMemoryPartition, (self(),)

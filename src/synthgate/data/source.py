@@ -75,7 +75,7 @@ class Source:
     def of(cls, frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> "Source":
         rows = partition_rows(frame.width)
         starts = range(0, max(1, frame.height), rows)
-        return cls(types, tuple(Held(frame.slice(start, rows)) for start in starts))
+        return cls(types, tuple(InMemoryPartition(frame.slice(start, rows)) for start in starts))
 
     @property
     def names(self) -> list[str]:
@@ -112,7 +112,9 @@ class Source:
         The result does not refer to the cache it was made from, which is freed with its own
         Source. While the two coexist they share one allowance.
         """
-        if self.run is not run_locally or all(isinstance(p, Held) for p in self.partitions):
+        if self.run is not run_locally or all(
+            isinstance(p, InMemoryPartition) for p in self.partitions
+        ):
             return self
         frames, size = [self.partitions[0]()], 0
         if self.cached_bytes + _size(frames[0]) * len(self.partitions) > CACHE_BYTES:
@@ -121,7 +123,7 @@ class Source:
             frames.append(frame)
             if self.cached_bytes + (size := size + _size(frame)) > CACHE_BYTES:
                 return self
-        held = tuple(map(Held, frames))
+        held = tuple(map(InMemoryPartition, frames))
         return replace(self, partitions=held, cached_bytes=size + _size(frames[0]))
 
     def collect(self) -> pl.DataFrame:
@@ -169,7 +171,7 @@ def _lowest_keys(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Held:
+class InMemoryPartition:
     frame: pl.DataFrame
 
     def __call__(self) -> pl.DataFrame:
@@ -180,7 +182,7 @@ def carries_rows(task: object) -> bool:
     """Whether a task holds its partition's rows, and not just the way to load them."""
     if isinstance(task, partial):
         return any(map(carries_rows, task.args))
-    return isinstance(task, Held | pl.DataFrame)
+    return isinstance(task, InMemoryPartition | pl.DataFrame)
 
 
 def _size(frame: pl.DataFrame) -> int:

@@ -5,7 +5,13 @@ from datetime import timedelta
 
 import polars as pl
 
-from synthgate.data.text.cells import completed, parse_booleans, per_distinct, tidied, unescaped
+from synthgate.data.text.cells import (
+    parse_booleans,
+    parse_remaining,
+    per_distinct,
+    tidy_cells,
+    unescape_formulas,
+)
 from synthgate.data.text.dates import format_dates, parse_dates
 from synthgate.data.text.durations import duration_parts, format_durations, seconds_of
 from synthgate.data.text.numerals import format_plain, format_styled, parse_numbers
@@ -41,7 +47,7 @@ class Spelling:
     def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
         """Values of any `dtype` but a duration. A cell that does not parse is null."""
         if dtype == pl.String:
-            return tidied(unescaped(text)) if self.from_text else text
+            return tidy_cells(unescape_formulas(text)) if self.from_text else text
         if dtype == pl.Boolean:
             return per_distinct(text, parse_booleans)
         if dtype.is_temporal():
@@ -51,7 +57,7 @@ class Spelling:
     def parse_seconds(self, text: pl.Series) -> pl.Series:
         """The seconds of durations, which are written as on a clock or as a number of seconds."""
         seconds = self.parse(text, pl.Float64())
-        return completed(seconds, text, lambda rest: seconds_of(duration_parts(rest)))
+        return parse_remaining(seconds, text, lambda rest: seconds_of(duration_parts(rest)))
 
     def write(self, values: pl.Series, decimals: int | None = None) -> pl.Series:
         """Values as text, from which they parse again."""

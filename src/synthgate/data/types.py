@@ -94,9 +94,9 @@ class ColumnType:
 
     def parse(self, cells: pl.Series) -> pl.Series:
         """Values from cells, each on its own. A cell that does not parse is null."""
-        values = on_the_calendar(_without_nan(cells))
+        values = null_outside_calendar(_without_nan(cells))
         if self.kind == "text" or values.dtype != self.dtype:
-            values = on_the_calendar(_without_nan(self._convert(values)))
+            values = null_outside_calendar(_without_nan(self._convert(values)))
         return values.alias(cells.name)
 
     def _convert(self, cells: pl.Series) -> pl.Series:
@@ -210,7 +210,7 @@ def to_numbers(values: pl.Series) -> Floats:
     return array / TICKS_PER_SECOND["ns"] if values.dtype == pl.Time else array
 
 
-def on_the_calendar(values: pl.Series) -> pl.Series:
+def null_outside_calendar(values: pl.Series) -> pl.Series:
     """The values with null for a date, time or duration that no calendar or clock could show."""
     if not values.dtype.is_temporal():
         return values

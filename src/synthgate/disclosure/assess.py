@@ -18,7 +18,7 @@ from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
-from synthgate.disclosure.rows import RealNeighbours, Sides, Space, dense_ids, is_among
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, dense_ids, is_among
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_table
@@ -117,7 +117,7 @@ def _run_tests(
     ):
         real, parts, no_holdout = real[:1], parts[:1], "the holdout repeats training rows"
     share = train.height / (train_rows or train.height)
-    sides = Sides(_units(real, spec), train.height, len(synthetic.keys), share)
+    sides = RowSplit(_units(real, spec), train.height, len(synthetic.keys), share)
     rng = np.random.default_rng(seed)
     rarity = Rarity.of(encoding.normalise(*real), sides.units)
     risks = _risks(encoding, EncodedRows.concat(parts), synthetic, sides, rarity, rng, no_holdout)
@@ -129,12 +129,12 @@ def _risks(
     encoding: Encoding,
     real: EncodedRows,
     synthetic: EncodedRows,
-    sides: Sides,
+    sides: RowSplit,
     rarity: Rarity,
     rng: np.random.Generator,
     no_holdout: str,
 ) -> dict[str, Estimate]:
-    space, targets = Space.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
+    space, targets = MetricSpace.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
     neighbours = RealNeighbours.of(space, sides, targets)
     equal = copies.equal_rows(
         real.keys,
@@ -188,7 +188,7 @@ def _exact_copies(
     whole_rows: Estimate,
     real: EncodedRows,
     synthetic: EncodedRows,
-    sides: Sides,
+    sides: RowSplit,
     measured: Collection[str],
 ) -> Estimate:
     """The worst of whole rows, and of single columns' values.
@@ -211,7 +211,7 @@ def _exact_copies(
     return replace(worst, details=worst.details | {"verbatim_rows": verbatim})
 
 
-def _copied_rows(matches: copies.Matches, real: Keys, synthetic: Keys, sides: Sides) -> Estimate:
+def _copied_rows(matches: copies.Matches, real: Keys, synthetic: Keys, sides: RowSplit) -> Estimate:
     """A table of the same rows, each as often, is a copy even if no single row is distinctive."""
     risk = matches.risk(sides, TOLERANCES["exact_copies"])
     is_as_long = len(synthetic) in (sides.train_rows, len(real))
@@ -226,7 +226,10 @@ def _holdout_repeats_train(
 ) -> bool:
     """Whether the holdout copies training rows. They would hide their copies in a third table."""
     train, holdout = parts
-    sides, matched = Sides(units, len(units), len(holdout.keys)), is_among(train.keys, holdout.keys)
+    sides, matched = (
+        RowSplit(units, len(units), len(holdout.keys)),
+        is_among(train.keys, holdout.keys),
+    )
     if matched.sum() <= (most := TOLERANCES["near_copies"] * len(holdout.keys)):
         return False
     rarity = Rarity.of(columns, units)

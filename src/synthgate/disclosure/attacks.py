@@ -9,7 +9,7 @@ from synthgate.data.target import Target
 from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
 from synthgate.disclosure.risk import advantage, rates, worst_risk
-from synthgate.disclosure.rows import RealNeighbours, Sides, Space, is_among, units_sharing
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
@@ -26,7 +26,7 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def membership_inference(
-    space: Space, sides: Sides, targets: Indices, neighbours: RealNeighbours
+    space: MetricSpace, sides: RowSplit, targets: Indices, neighbours: RealNeighbours
 ) -> Estimate:
     """Takes a row for a training row if the synthetic table comes closer to it than real rows do.
 
@@ -37,7 +37,7 @@ def membership_inference(
     return advantage(*rates((ranks - 0.5) / len(ranks), targets, sides), scale=2)
 
 
-def singling_out(space: Space, sides: Sides, rng: np.random.Generator) -> Estimate:
+def singling_out(space: MetricSpace, sides: RowSplit, rng: np.random.Generator) -> Estimate:
     """Describes synthetic rows by some of their values, hoping to fit exactly one real unit.
 
     Descriptions are tried on both sides together, so that their sizes need no correction.
@@ -55,7 +55,7 @@ def singling_out(space: Space, sides: Sides, rng: np.random.Generator) -> Estima
     return advantage(*rates(scores / _DESCRIPTIONS, np.arange(real_rows), sides))
 
 
-def linkability(space: Space, sides: Sides, targets: Indices) -> Estimate:
+def linkability(space: MetricSpace, sides: RowSplit, targets: Indices) -> Estimate:
     """Holds a row's columns in two separate halves, and joins them through the synthetic table.
 
     It succeeds if the synthetic row nearest to one half is also as near as any to the other.
@@ -70,7 +70,9 @@ def linkability(space: Space, sides: Sides, targets: Indices) -> Estimate:
     return advantage(*rates(linked, targets, sides))
 
 
-def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: Indices) -> Estimate:
+def attribute_inference(
+    space: MetricSpace, sides: RowSplit, targets: Indices, secrets: Indices
+) -> Estimate:
     """Knows all of a row but one secret, and reads that from the nearest synthetic row."""
     known = space.real.take(targets, axis=1)
     nearest = nearest_without(known, space.synthetic, *space.metric, secrets)
@@ -84,7 +86,7 @@ def attribute_inference(space: Space, sides: Sides, targets: Indices, secrets: I
     return worst_risk(risks)
 
 
-def _cells(space: Space, codes: Codes) -> Codes:
+def _cells(space: MetricSpace, codes: Codes) -> Codes:
     """Rounding puts a range's ends, where spikes often are, in the middle of a cell."""
     widths = np.where(space.is_ordered, max(2 * space.mismatch // _CELLS, 1), 1).astype(np.int16)
     return (codes + widths[:, None] // 2) // widths[:, None]

@@ -22,9 +22,9 @@ from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
     Mask,
+    MetricSpace,
     RealNeighbours,
-    Sides,
-    Space,
+    RowSplit,
     is_among,
     sample_rows,
     units_sharing,
@@ -78,7 +78,7 @@ class Matches:
     def found(self) -> Mask:
         return self.tiers[0].rows
 
-    def risk(self, sides: Sides, tolerance: float) -> Estimate:
+    def risk(self, sides: RowSplit, tolerance: float) -> Estimate:
         """Training rows copied, beyond chance, as a share of the most that could be."""
         if not sides.holdout_rows or self._copies_holdout(sides, tolerance):
             risk = self._risk_without_control(sides)
@@ -92,7 +92,7 @@ class Matches:
         ends, units = (risk.interval[0], max(risk.interval[1], 2 * tolerance)), int(risk.n_eff or 0)
         return risk_between(*ends, raw=risk.raw, u=risk.u, units=units, details=details)
 
-    def proven_leak(self, sides: Sides, tolerance: float) -> Estimate | None:
+    def proven_leak(self, sides: RowSplit, tolerance: float) -> Estimate | None:
         """The risk from the most telling tier against the holdout, if surely past the tolerance."""
         risks = (self._advantage(tier.rows, sides, rivals=_PROOF) for tier in self.tiers)
         worst = max(risks, key=lambda risk: risk.interval[0])
@@ -110,7 +110,7 @@ class Matches:
             if math.isfinite(tier.chance)
         )
 
-    def _advantage(self, rows: Mask, sides: Sides, rivals: int = 1) -> Estimate:
+    def _advantage(self, rows: Mask, sides: RowSplit, rivals: int = 1) -> Estimate:
         """After a search of everything, no more rows are copied than were matched."""
         weight = _weight(sides, self.searched)
         is_exhaustive = self.searched == sides.synthetic_rows and sides.train_share == 1
@@ -121,12 +121,12 @@ class Matches:
             rivals=rivals,
         )
 
-    def _copies_holdout(self, sides: Sides, tolerance: float) -> bool:
+    def _copies_holdout(self, sides: RowSplit, tolerance: float) -> bool:
         """Whether held-out rows are copied too, so that comparing with them would hide a leak."""
         excess = self.excess(~sides.is_train) * sides.train_rows / sides.holdout_rows
         return excess * _weight(sides, self.searched) > tolerance / 4
 
-    def _risk_without_control(self, sides: Sides) -> Estimate:
+    def _risk_without_control(self, sides: RowSplit) -> Estimate:
         """Real rows' matches with each other can prove a leak, but cannot rule one out."""
         train = Rate.of(self.found[sides.is_train], sides.units[sides.is_train])
         weight = _weight(sides, self.searched)
@@ -145,7 +145,7 @@ def equal_rows(
     real: Keys,
     synthetic: Keys,
     rarity: Rarity,
-    sides: Sides,
+    sides: RowSplit,
     tolerance: float,
     distinctive: Mask | None = None,
 ) -> Matches:
@@ -174,7 +174,7 @@ def equal_rows(
 
 
 def equal_identifiers(
-    real: pl.Series, synthetic: pl.Series, sides: Sides, tolerance: float
+    real: pl.Series, synthetic: pl.Series, sides: RowSplit, tolerance: float
 ) -> Matches:
     """Values that one unit alone has, and the synthetic table too. Their length is their rarity."""
     if real.dtype.is_integer():
@@ -187,8 +187,8 @@ def equal_identifiers(
 
 
 def close_rows(
-    space: Space,
-    sides: Sides,
+    space: MetricSpace,
+    sides: RowSplit,
     neighbours: RealNeighbours,
     tolerance: float,
     rng: np.random.Generator,
@@ -213,7 +213,7 @@ def close_rows(
 
 
 def _tiered_matches(
-    matched: Mask, usual: Mask, rarity: NDArray[np.number], sides: Sides, tolerance: float
+    matched: Mask, usual: Mask, rarity: NDArray[np.number], sides: RowSplit, tolerance: float
 ) -> Matches:
     """`usual` are the rows that the real rows themselves match."""
     searched, by_chance = sides.synthetic_rows, rarity[usual]
@@ -243,7 +243,7 @@ def _singleton_tier(real: Keys, synthetic: Keys, row_counts: Indices) -> Tier:
     return Tier(is_among(real, keys[counts == 1]) & (row_counts == 1), chance, _FIT_ALLOWANCE)
 
 
-def _exceeds_chance(matched: Mask, real_pairs: float, sides: Sides) -> bool:
+def _exceeds_chance(matched: Mask, real_pairs: float, sides: RowSplit) -> bool:
     """Whether only training rows are matched, and too often for how seldom real rows match.
 
     By chance, matches fall among kinds of pairs of rows in proportion to their number.
@@ -255,7 +255,7 @@ def _exceeds_chance(matched: Mask, real_pairs: float, sides: Sides) -> bool:
     return bool(bdtrc(count - 1, count + math.ceil(real_pairs), share) < _FEW_COPIES_CHANCE)
 
 
-def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -> Matches:
+def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: RowSplit) -> Matches:
     """Whole-number identifiers, which are drawn without replacement and so never match each other.
 
     Chance is the rate at which the next number up is matched. A number in the middle of a run of
@@ -271,7 +271,7 @@ def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: Sides) -
     return Matches([Tier(found, _poisson_bound(int(decoys.sum())))], sides.synthetic_rows)
 
 
-def _chance_budget(trials: int, searched: int, sides: Sides, tolerance: float) -> int:
+def _chance_budget(trials: int, searched: int, sides: RowSplit, tolerance: float) -> int:
     """How many of the matches that `trials` real rows make may pass the highest threshold."""
     # With c chance matches the risk has a standard error of weight · √(c · train / holdout).
     affordable = (tolerance / _STANDARD_ERRORS_TO_PASS / _weight(sides, searched)) ** 2
@@ -290,7 +290,7 @@ def _tier(
     return Tier(rarity > threshold, _poisson_bound(int((usual > threshold).sum())) * scale)
 
 
-def _weight(sides: Sides, searched: int) -> float:
+def _weight(sides: RowSplit, searched: int) -> float:
     """The risk that one match stands for, allowing for the rows that were not looked at."""
     most_copies = min(sides.train_rows / sides.train_share, sides.synthetic_rows)
     return sides.synthetic_rows / (searched * sides.train_share * most_copies)

@@ -11,7 +11,7 @@ import polars as pl
 
 from synthgate.data.types import Floats
 from synthgate.disclosure.neighbours import Indices
-from synthgate.disclosure.rows import Mask, RealNeighbours, Space, dense_ids, units_sharing
+from synthgate.disclosure.rows import Mask, MetricSpace, RealNeighbours, dense_ids, units_sharing
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
 # them, and how often leaks fail.
@@ -89,7 +89,7 @@ class Rarity:
         most = pairs.sum() + 3 * math.sqrt(pairs.sum() + 1)
         return hits.any(0) | pairs if (hits.sum(1) > most).sum() > 1 else pairs
 
-    def distinctive_rows(self, space: Space, neighbours: RealNeighbours) -> Mask:
+    def distinctive_rows(self, space: MetricSpace, neighbours: RealNeighbours) -> Mask:
         """The rows so distinctive that no fresh row should match any of them.
 
         With independent columns, a pair of rows agrees in more than s nats with a chance of about
@@ -136,7 +136,7 @@ def _density_and_successors(column: pl.Series) -> tuple[Floats, Indices | None]:
     return density.clip(1e-12, 1), rows
 
 
-def _independent_columns(space: Space, density: Floats) -> Mask:
+def _independent_columns(space: MetricSpace, density: Floats) -> Mask:
     """All columns but the numbers that coarser ones explain, such as a total or a second unit."""
     counted, ordered = np.ones(len(space.names), dtype=bool), np.flatnonzero(space.is_ordered)
     ordered = ordered[np.argsort(-np.log(density[ordered]).mean(1), kind="stable")]

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from synthgate.data.target import Target
 from synthgate.disclosure.neighbours import Indices
-from synthgate.disclosure.rows import Sides
+from synthgate.disclosure.rows import RowSplit
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 from synthgate.uncertainty.worst import worst_of
 
@@ -48,7 +48,7 @@ class Rate:
         return max((centre - reach) / (1 + pull), 0.0), min((centre + reach) / (1 + pull), 1.0)
 
 
-def rates(scores: ArrayLike, rows: Indices, sides: Sides) -> tuple[Rate, Rate]:
+def rates(scores: ArrayLike, rows: Indices, sides: RowSplit) -> tuple[Rate, Rate]:
     """The training and the held-out rate of scores on the real `rows`."""
     scores, is_train, units = np.asarray(scores), sides.is_train[rows], sides.units[rows]
     return Rate.of(scores[is_train], units[is_train]), Rate.of(scores[~is_train], units[~is_train])

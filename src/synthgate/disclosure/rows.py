@@ -18,7 +18,7 @@ _BLUR = 0.05
 
 
 @dataclass(frozen=True)
-class Sides:
+class RowSplit:
     """The real rows: first the training ones, then the held-out ones."""
 
     units: Indices
@@ -43,7 +43,7 @@ class Sides:
 
 
 @dataclass(frozen=True)
-class Space:
+class MetricSpace:
     """Real and synthetic rows as codes, shaped (columns, rows), with a distance between them.
 
     A column adds `mismatch` for another level, or for null against a value. An ordered column adds
@@ -57,7 +57,7 @@ class Space:
     mismatch: int
 
     @classmethod
-    def of(cls, encoding: Encoding, real: EncodedRows, synthetic: EncodedRows) -> "Space":
+    def of(cls, encoding: Encoding, real: EncodedRows, synthetic: EncodedRows) -> "MetricSpace":
         names = tuple(encoding.columns)
         return cls(names, real.codes, synthetic.codes, encoding.is_ordered, encoding.mismatch)
 
@@ -67,10 +67,10 @@ class Space:
         limits = np.where(self.is_ordered, self.mismatch, 1).astype(np.int16)
         return limits, self.mismatch // limits
 
-    def on(self, columns: Indices) -> "Space":
+    def on(self, columns: Indices) -> "MetricSpace":
         names = tuple(self.names[column] for column in columns)
         real, synthetic = self.real[columns], self.synthetic[columns]
-        return Space(names, real, synthetic, self.is_ordered[columns], self.mismatch)
+        return MetricSpace(names, real, synthetic, self.is_ordered[columns], self.mismatch)
 
     def gaps(self, rows: Codes, others: Codes) -> Codes:
         """What each column adds to the distance between corresponding rows."""
@@ -84,7 +84,7 @@ class Space:
         return nearest_two(queries, no_unit, self.synthetic, units, *self.metric)[:2]
 
     def nearest_real(
-        self, queries: Codes, query_units: Indices, sides: Sides
+        self, queries: Codes, query_units: Indices, sides: RowSplit
     ) -> tuple[Indices, Codes, Codes]:
         return nearest_two(queries, query_units, self.real, sides.units, *self.metric)
 
@@ -99,7 +99,7 @@ class RealNeighbours:
     second: Codes
 
     @classmethod
-    def of(cls, space: Space, sides: Sides, targets: Indices) -> "RealNeighbours":
+    def of(cls, space: MetricSpace, sides: RowSplit, targets: Indices) -> "RealNeighbours":
         queries = space.real.take(targets, axis=1)
         return cls(targets, *space.nearest_real(queries, sides.units[targets], sides))
 

@@ -18,8 +18,8 @@ from synthgate.discovery.roles.assignment import (
     without_placeholder_codes,
 )
 from synthgate.discovery.roles.identifiers import type_of_values
-from synthgate.discovery.types.exact import settled
-from synthgate.discovery.types.vote import settle_types
+from synthgate.discovery.types.discover import discover_types
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
@@ -37,7 +37,7 @@ def discover_schema(
     that its checks have found.
     """
     if types is None:
-        types = settle_types(curator, spec, SHARES.types * curator.rho_left)
+        types = discover_types(curator, spec, SHARES.types * curator.rho_left)
     elif curator.is_private:
         raise AssertionError("exact types would steer a private run")
     typed = curator.mapped(Table.declared(types, spec), partial(parse_frame, types=types))
@@ -47,7 +47,7 @@ def discover_schema(
 
 def exact_schema(source: Source, spec: Spec | None = None) -> tuple[Source, Table]:
     """Rows that are only read or compared, as values, and their types and roles."""
-    values = settled(source, spec)
+    values = parse_exactly(source, spec)
     types = {name: found for name, found in values.types.items() if found}
     sample = values.sample(_ROWS_FOR_ROLES, np.random.default_rng(0))
     return values, exact_table(sample, spec, types)

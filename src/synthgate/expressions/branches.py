@@ -23,7 +23,7 @@ from synthgate.expressions.linear import (
     sum_of,
 )
 from synthgate.expressions.regions import Region, Regions
-from synthgate.expressions.tree import COMPARISONS, Apply, Column, Constant, Node, constants_last
+from synthgate.expressions.tree import COMPARISONS, Apply, ColumnRef, Constant, Node, constants_last
 
 # Round limits on the work, not tuned. Past them an answer is coarser, but still covers every row.
 _MOST_BRANCHES = 64
@@ -137,7 +137,7 @@ def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Form
     """The rows for which `node` is `truth`, with those for which it is unknown if asked."""
     if isinstance(node, Constant):
         return ALWAYS if node.value == truth else NEVER
-    if isinstance(node, Column):
+    if isinstance(node, ColumnRef):
         node = Apply("=", (node, Constant(True, "boolean")))
     if node.op == "not":
         return _formula(node.args[0], types, not truth, or_unknown=or_unknown)
@@ -147,7 +147,7 @@ def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Form
         parts = [_formula(arg, types, truth, or_unknown=or_unknown) for arg in node.args]
         return _all_of(parts) if (node.op == "and") == truth else _any_of(parts)
     subject = node.args[0]
-    if node.op == "null" and isinstance(subject, Column):
+    if node.op == "null" and isinstance(subject, ColumnRef):
         return Within(subject.name, regions.NULL if truth else regions.present(types[subject.name]))
     known = _test_formula(node, types, truth) if node.op in (*COMPARISONS, "in") else None
     if known is None:
@@ -161,7 +161,7 @@ def _formula(node: Node, types: Types, truth: bool, *, or_unknown: bool) -> Form
 def _test_formula(node: Apply, types: Types, truth: bool) -> tuple[Formula, list[str]] | None:
     """A comparison or `in` as a formula on present values, with the columns that it reads."""
     subject, *values = constants_last(node.args)
-    if isinstance(subject, Column) and not types[subject.name].is_ordered:
+    if isinstance(subject, ColumnRef) and not types[subject.name].is_ordered:
         listed = [value.value for value in values if isinstance(value, Constant)]
         if node.op not in ("=", "!=", "in") or not listed:
             return None

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from synthgate.expressions.evaluation import is_computed
-from synthgate.expressions.tree import Apply, Column, Constant, Node, columns_of, joined, walk
+from synthgate.expressions.tree import Apply, ColumnRef, Constant, Node, columns_of, joined, walk
 
 
 @dataclass(frozen=True)
-class Clause:
+class RuleClause:
     """`body` must not be false in the rows where every guard is true."""
 
     rule: str
@@ -37,7 +37,7 @@ class Clause:
 
     def solved_for(self, name: str) -> Node | None:
         """What a column must equal, if the body is an equation in which it appears once."""
-        body, unknown = self.body, Column(name)
+        body, unknown = self.body, ColumnRef(name)
         if body in (unknown, Apply("not", (unknown,))):
             return Constant(body == unknown, "boolean")
         if not isinstance(body, Apply) or body.op != "=" or list(walk(body)).count(unknown) != 1:
@@ -60,15 +60,15 @@ class Clause:
         return value
 
 
-def clauses_of(checks: Mapping[str, Node]) -> list[Clause]:
+def clauses_of(checks: Mapping[str, Node]) -> list[RuleClause]:
     return [clause for rule, node in checks.items() for clause in _split(rule, (), node)]
 
 
-def _split(rule: str, guards: tuple[Node, ...], node: Node) -> Iterator[Clause]:
+def _split(rule: str, guards: tuple[Node, ...], node: Node) -> Iterator[RuleClause]:
     if isinstance(node, Apply) and node.op == "and":
         for part in node.args:
             yield from _split(rule, guards, part)
     elif isinstance(node, Apply) and node.op == "if":
         yield from _split(rule, (*guards, node.args[0]), node.args[1])
     else:
-        yield Clause(rule, guards, node)
+        yield RuleClause(rule, guards, node)

@@ -3,7 +3,7 @@
 from functools import reduce
 
 from synthgate.data.measurement_units import combined_unit
-from synthgate.expressions.tree import COMPARISONS, Column, Constant, Node
+from synthgate.expressions.tree import COMPARISONS, ColumnRef, Constant, Node
 from synthgate.spec import Spec
 
 _ON_ONE_UNIT = (*COMPARISONS, "+", "%", "min()", "max()")
@@ -12,7 +12,7 @@ _KEEPING_UNIT = ("neg", "abs()", "round()", "floor()", "ceil()")
 
 def unit_of(node: Node, spec: Spec, what: str) -> str | None:
     """The unit of an expression, or None if it is unknown. Raises InputError if units clash."""
-    if isinstance(node, Column):
+    if isinstance(node, ColumnRef):
         return spec.column(node.name).unit
     if isinstance(node, Constant):
         return None

@@ -19,7 +19,7 @@ from synthgate.expressions.tree import (
     DAY_NS,
     SECOND_NS,
     Apply,
-    Column,
+    ColumnRef,
     Constant,
     Node,
     columns_of,
@@ -122,7 +122,7 @@ def equality_step(comparison: Apply, types: Types) -> float:
 
     A computed number equals that column if it rounds to it.
     """
-    lone = [types[side.name] for side in comparison.args if isinstance(side, Column)]
+    lone = [types[side.name] for side in comparison.args if isinstance(side, ColumnRef)]
     return _step(lone[0]) if lone else 0.0
 
 
@@ -158,7 +158,7 @@ class _Compiler:
         return self.frame.with_columns(value=expr)["value"]
 
     def compile(self, node: Node) -> _Compiled:
-        if isinstance(node, Column):
+        if isinstance(node, ColumnRef):
             return self._column(node)
         if isinstance(node, Constant):
             dtype = pl.Int128 if type(node.value) is int else None
@@ -179,7 +179,7 @@ class _Compiler:
         # Division by zero and the like give null.
         return _Compiled(_finite_or_null(result) if is_float else result, is_float)
 
-    def _column(self, node: Column) -> _Compiled:
+    def _column(self, node: ColumnRef) -> _Compiled:
         stored, values = self.types[node.name], pl.col(node.name)
         if stored.dtype.is_temporal():
             return _Compiled(values.to_physical().cast(pl.Int128) * _tick_ns(stored.dtype))

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from synthgate.data.types import Types
 from synthgate.expressions.evaluation import number_line_unit
-from synthgate.expressions.tree import Column, Constant, Node
+from synthgate.expressions.tree import ColumnRef, Constant, Node
 
 _MOST_INEQUALITIES = 200
 """A round limit on the work, not tuned: each elimination can square their number."""
@@ -57,7 +57,7 @@ def linear_form(node: Node, types: Types) -> Linear | None:
     """An expression as a linear form, or None if it is not one."""
     if isinstance(node, Constant):
         return None if isinstance(node.value, str | bool) else Linear({}, as_fraction(node.value))
-    if isinstance(node, Column):
+    if isinstance(node, ColumnRef):
         unit = Fraction(number_line_unit(types[node.name]))
         return Linear({node.name: unit}) if types[node.name].is_ordered else None
     if node.op not in ("+", "neg", "*", "/"):

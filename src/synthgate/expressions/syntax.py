@@ -26,7 +26,7 @@ from synthgate.expressions.tree import (
     DAY_NS,
     SECOND_NS,
     Apply,
-    Column,
+    ColumnRef,
     Constant,
     Node,
     joined,
@@ -253,12 +253,12 @@ class _ExpressionParser:
             return Constant(word.lower() == "true", "boolean")
         return self._column(word)
 
-    def _column(self, name: str) -> Column:
+    def _column(self, name: str) -> ColumnRef:
         if safe_name(name) not in self._names:
             known = map(given_name, self._names)
             hint = suggestion(name, known) or f" Text needs quotes, as in '{name:.40}'."
             raise ExpressionError(f"there is no column {name!r:.80}.{hint}")
-        return Column(safe_name(name))
+        return ColumnRef(safe_name(name))
 
     def _list(self) -> list[Node]:
         opening = self._take(*_CLOSING)

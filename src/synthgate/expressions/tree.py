@@ -24,7 +24,7 @@ CONNECTIVES = ("and", "or", "not", "if")
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnRef:
     name: str
 
 
@@ -52,7 +52,7 @@ class Apply:
         return 1 + sum(arg.size if isinstance(arg, Apply) else 1 for arg in self.args)
 
 
-Node = Column | Constant | Apply
+Node = ColumnRef | Constant | Apply
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -64,7 +64,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 def columns_of(node: Node) -> list[str]:
     """The distinct columns of an expression, in order of appearance."""
-    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Column)))
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, ColumnRef)))
 
 
 def constants_last(args: tuple[Node, ...]) -> list[Node]:

@@ -14,7 +14,7 @@ from synthgate.expressions.tree import (
     CONNECTIVES,
     DAY_NS,
     Apply,
-    Column,
+    ColumnRef,
     Constant,
     Node,
     ValueType,
@@ -70,11 +70,11 @@ def _with_code_tests(node: Node, types: Types) -> Node:
     """The tree in which `income = 'N'` and `income is null` test the column of income's codes."""
     if not isinstance(node, Apply):
         return node
-    by_column = {Column(name): Column(own) for own, name in companions(types).items()}
+    by_column = {ColumnRef(name): ColumnRef(own) for own, name in companions(types).items()}
     column, *others = constants_last(node.args)
     if node.op not in ("null", "=", "!=", "in") or column not in by_column:
         return Apply(node.op, tuple(_with_code_tests(arg, types) for arg in node.args))
-    assert isinstance(column, Column)
+    assert isinstance(column, ColumnRef)
     if node.op == "null":
         return Apply("null", (by_column[column],))
     codes, values = [], []
@@ -103,7 +103,7 @@ class _Typed:
     zone: str | None = None
 
     def __str__(self) -> str:
-        if isinstance(self.node, Column):
+        if isinstance(self.node, ColumnRef):
             return f"{given_name(self.node.name)!r} ({_NOUNS[self.type]})"
         is_plain = isinstance(self.node, Constant) and self.type in ("number", "text")
         return f"{self.node.value!r:.40}" if is_plain else _NOUNS[self.type]  # type: ignore[union-attr]
@@ -112,7 +112,7 @@ class _Typed:
 def _infer_type(node: Node, types: Types) -> _Typed:
     if isinstance(node, Constant):
         return _Typed(node, node.type, in_days=node.type == "duration" and node.value % DAY_NS == 0)
-    if isinstance(node, Column):
+    if isinstance(node, ColumnRef):
         stored = types[node.name]
         value_type = _TYPE_OF_KIND.get(stored.kind, "number")
         return _Typed(node, value_type, stored.kind == "date", stored.time_zone)
@@ -224,7 +224,7 @@ def _type_function(op: str, args: list[_Typed]) -> _Typed:
         only = args[0]
         having_part = ("instant",) if op not in ("hour()", "minute()") else ("instant", "clock")
         has_part = only.type in having_part and not (only.in_days and "clock" in having_part)
-        if len(args) > 1 or not isinstance(only.node, Column) or not has_part:
+        if len(args) > 1 or not isinstance(only.node, ColumnRef) or not has_part:
             raise ExpressionError(f"{op} needs one column of dates or times that has that part")
         return _Typed(_node_of(op, args), "number")
     if op not in _SIGNATURES:

@@ -24,7 +24,7 @@ from synthgate.sampling.sampler import without_unique_keys
 from synthgate.spec import Spec
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
-from synthgate.uncertainty.scenarios import rebalanced, shifted
+from synthgate.uncertainty.scenarios import shift_column, shift_share
 
 Components = dict[str, Component]
 
@@ -208,7 +208,7 @@ def _of_scenarios(again: _Remeasurement, spec: Spec) -> Components:
     }
     for column in declared.conditions.keys() & set(frame.columns):
         for level, sd in declared.conditions[column].items():
-            moved = partial(rebalanced, frame, column, level)
+            moved = partial(shift_share, frame, column, level)
             responses[f"{column} = {level}"] = again.response(moved, sd)
     components = {}
     for name in again.unmoved:
@@ -229,4 +229,4 @@ def _shift_response(again: _Remeasurement, column: str, sd: float) -> dict[str, 
         # Only a private vote on its type gets this far. An unknown move must not pass for none.
         return dict.fromkeys(again.unmoved, math.nan)
     rng = np.random.default_rng([again.seed, 3])
-    return again.response(lambda amount: shifted(again.synthetic, column, amount, rng), sd)
+    return again.response(lambda amount: shift_column(again.synthetic, column, amount, rng), sd)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from synthgate.timing.base import TimeBase
+from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.uncertainty.weights import WeightSummary
 

@@ -22,7 +22,7 @@ _GENERATORS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blank(Generator):
+class EmptyGenerator(Generator):
     """The generator of a table that has no column to learn."""
 
     name: ClassVar[str] = "none"
@@ -47,7 +47,11 @@ class Blank(Generator):
 
 
 def generator_class(name: str) -> type[Generator]:
-    return Blank if name == Blank.name else resolve_name(f"{__package__}.{_GENERATORS[name]}")
+    return (
+        EmptyGenerator
+        if name == EmptyGenerator.name
+        else resolve_name(f"{__package__}.{_GENERATORS[name]}")
+    )
 
 
 def _dump(generator: Generator, info: SerializationInfo[Any]) -> dict[str, Any]:

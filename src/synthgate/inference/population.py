@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.arguments import whole_number
 from synthgate.data.types import Floats
 from synthgate.inference.questions import Question
 from synthgate.model.model import Model, load_model
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.storage import PathLike
-from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.components import with_component
-from synthgate.uncertainty.coverage import coverage_factor, expanded, spread
+from synthgate.uncertainty.coverage import coverage_factor, expanded_estimate, standard_deviation
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 # Round numbers, not tuned.
@@ -104,7 +104,7 @@ def _estimate(
     if not (math.isfinite(value) and np.isfinite(others).all()):
         return Estimate.invalid("it is undefined, or rests on too few rows", raw=value)
     real_rows = model.rows * question.rows_of(own).height / own.height
-    estimate = expanded(
+    estimate = expanded_estimate(
         value,
         _budget(others, _monte_carlo_error(question, own), model, details),
         method="posterior",
@@ -123,14 +123,14 @@ def _monte_carlo_error(question: Question, frame: pl.DataFrame) -> float:
     """The standard error from drawing only so many rows, by a jackknife over a few folds."""
     fold = np.arange(frame.height) % _FOLDS
     left_out = [question.answer(frame.filter(pl.Series(fold != each))) for each in range(_FOLDS)]
-    return spread(np.array(left_out)) * (_FOLDS - 1) / math.sqrt(_FOLDS)
+    return standard_deviation(np.array(left_out)) * (_FOLDS - 1) / math.sqrt(_FOLDS)
 
 
 def _budget(
     others: Floats, u_monte_carlo: float, model: Model, details: dict[str, Any]
 ) -> ErrorBudget:
     """The replicates' spread is the whole error; what drawing rows explains is set apart."""
-    u = spread(others)
+    u = standard_deviation(others)
     u_sampling = u_monte_carlo if u_monte_carlo < u else u
     budget = ErrorBudget(
         model=Component("posterior", math.sqrt(u**2 - u_sampling**2), details),

@@ -13,15 +13,15 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import safe_name
+from synthgate.data.arguments import one_number
 from synthgate.data.binning import LEVELS, commonest_levels
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_true
 from synthgate.expressions.tree import Constant, Node, columns_of, walk
 from synthgate.expressions.typecheck import parse_condition
-from synthgate.io.returning import give_back
+from synthgate.io.output_frames import to_input_form
 from synthgate.model.model import Model
-from synthgate.uncertainty.checks import one_number
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Question:
 
 
 def _user_statistic(statistic: Callable[[Any], float], model: Model, frame: pl.DataFrame) -> float:
-    return one_number(statistic(give_back(frame, model.types, model.origin)), "statistic")
+    return one_number(statistic(to_input_form(frame, model.types, model.origin)), "statistic")
 
 
 def _mean(term: Term, frame: pl.DataFrame) -> float:

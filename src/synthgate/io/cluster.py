@@ -23,7 +23,7 @@ from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.io.registry import PARTS_EXTENSION
 from synthgate.io.writing import write_stream
-from synthgate.storage import PathLike, check_folder, whole_folder
+from synthgate.storage import PathLike, atomic_folder, check_folder
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ def _explain_errors() -> Iterator[None]:
 def write_partitions(source: Source, folder: PathLike, types: Types) -> None:
     """Write each partition as a Parquet file where it is loaded. They appear when all are whole."""
     check_folder(folder)
-    with whole_folder(folder, shared=True) as draft:
+    with atomic_folder(folder, shared=True) as draft:
         source.map(partial(_write_partition, draft, types)).summarise(len)
         for abandoned in draft.glob(".*"):  # left by a worker that died while writing
             abandoned.unlink()

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.text.cells import unescaped
+from synthgate.data.text.cells import unescape_formulas
 from synthgate.errors import InputError
 from synthgate.io.csv_parser import NO_SEPARATOR, is_well_quoted, parse
 from synthgate.io.header import (
@@ -78,7 +78,7 @@ def read_head(
         names, width, body = list(settings.names), len(settings.names), index
     else:
         names = column_names(head.rows[index], head.rows[index + 1 :], settings, label, strict)
-        names = unescaped(pl.Series(names, dtype=pl.String)).to_list()
+        names = unescape_formulas(pl.Series(names, dtype=pl.String)).to_list()
         width, body = len(head.rows[index]), index + 1
     check_names(names, label)
     skipped = head.lines[min(body + settings.skip_after_header, len(head.rows))]

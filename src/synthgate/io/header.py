@@ -13,7 +13,7 @@ from itertools import pairwise
 import polars as pl
 
 from synthgate.data.text.cell_forms import PERSONAL, forms_of
-from synthgate.data.text.cells import is_null_word, tidied
+from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.errors import InputError
 from synthgate.limits import MAX_COLUMNS
 from synthgate.spec.input import InputSpec
@@ -91,7 +91,7 @@ def column_names(
             "under [input] in the spec give names = [...] if it has no header, skip_rows if the "
             "header is further down, or header = true if these are the names."
         )
-    names = tidied(pl.Series(header, dtype=pl.String))
+    names = tidy_cells(pl.Series(header, dtype=pl.String))
     return [name or f"column_{index + 1}" for index, name in enumerate(names)]
 
 

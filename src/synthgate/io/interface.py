@@ -8,7 +8,7 @@ from typing import IO
 import polars as pl
 
 from synthgate.column_names import given_name, with_safe_names
-from synthgate.data.codes import folded
+from synthgate.data.codes import merge_codes
 from synthgate.data.origin import Origin
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, type_of
@@ -43,7 +43,7 @@ Batch = list[OutputColumn]
 
 def batch_of(frame: pl.DataFrame, types: Types) -> Batch:
     """Parsed rows as the columns that the user knows, with codes back among their values."""
-    columns = folded(with_safe_names(frame), types)
+    columns = merge_codes(with_safe_names(frame), types)
     return [OutputColumn(each, types.get(each.name) or type_of(each.dtype)) for each in columns]
 
 

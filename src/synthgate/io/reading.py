@@ -10,9 +10,9 @@ import polars as pl
 from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.declared_types import with_declared
 from synthgate.data.origin import Origin
-from synthgate.data.parsing import parsed
+from synthgate.data.parsing import parse_source
 from synthgate.data.source import Source
-from synthgate.data.types import Types, on_the_calendar
+from synthgate.data.types import Types, null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import stamp_of
 from synthgate.io.cluster import cluster_runner
@@ -64,7 +64,7 @@ def read_back(path: Path, types: Types, origin: Origin | None = None) -> Source:
             name: column.with_spelling(from_text=True) if column.kind == "text" else column
             for name, column in types.items()
         }
-    return parsed(open_table(path, Spec(input=settings)), types)
+    return parse_source(open_table(path, Spec(input=settings)), types)
 
 
 def _open_path(name: str | os.PathLike[str], options: ReadOptions) -> Source:
@@ -100,4 +100,4 @@ def _check_cells(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
 
 
 def _printable(cells: pl.Series) -> pl.Series:
-    return cells.bin.encode("hex") if cells.dtype == pl.Binary else on_the_calendar(cells)
+    return cells.bin.encode("hex") if cells.dtype == pl.Binary else null_outside_calendar(cells)

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.column_names import given_name, safe_name
-from synthgate.data.text.cells import tidied, unescaped
+from synthgate.data.text.cells import tidy_cells, unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.errors import InputError, suggestion
 from synthgate.io.csv_parser import NO_SEPARATOR, is_well_quoted, parse
@@ -113,7 +113,9 @@ def _header(lines: pl.Series, wanted: list[str], settings: InputSpec) -> tuple[l
     for index, line in enumerate(text.split("\n")[:-1]):
         for separator in [given] if given else [separator_of(line), " ", NO_SEPARATOR]:
             row = pl.Series(rows_of(line + "\n", separator)[0], dtype=pl.String)
-            readings.append((unescaped(tidied(row)).fill_null("").to_list(), separator, index))
+            readings.append(
+                (unescape_formulas(tidy_cells(row)).fill_null("").to_list(), separator, index)
+            )
             if len(_places(readings[-1][0], wanted)) == len(wanted):
                 return readings[-1]
     return max(readings, key=lambda reading: len(_places(reading[0], wanted)))

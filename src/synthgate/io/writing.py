@@ -12,7 +12,7 @@ from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.io.interface import Batch, batch_of
 from synthgate.io.registry import GZIP, extension_of, formats, output_format
-from synthgate.storage import PathLike, written_whole
+from synthgate.storage import PathLike, atomic_file
 
 
 def write_table(
@@ -25,7 +25,7 @@ def write_table(
 ) -> None:
     """Write parsed frames whole or not at all, in the format that the extension names."""
     output_format(path)
-    with written_whole(path, force=force) as draft, draft.open("wb") as file:
+    with atomic_file(path, force=force) as draft, draft.open("wb") as file:
         write_stream(frames, file, types, origin, extension_of(path))
 
 

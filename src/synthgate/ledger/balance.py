@@ -175,14 +175,16 @@ def balances(entries: Sequence[Entry]) -> list[BudgetBalance]:
     return [BudgetBalance(dataset, tuple(history)) for dataset, history in histories.items()]
 
 
-def standing_of(entries: Sequence[Entry], dataset: str, *joined: str) -> BudgetBalance:
+def balance_of(entries: Sequence[Entry], dataset: str, *joined: str) -> BudgetBalance:
     names = {dataset, *joined}
     return BudgetBalance(
         dataset, tuple(e for e in entries if not names.isdisjoint(e.datasets)), joined
     )
 
 
-def append(entries: list[Entry], kind: Kind, datasets: tuple[str, ...], **fields: Any) -> None:
+def append_entry(
+    entries: list[Entry], kind: Kind, datasets: tuple[str, ...], **fields: Any
+) -> None:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     entries.append(Entry(len(entries) + 1, now, kind, datasets, **fields))
 

@@ -12,11 +12,11 @@ from synthgate.ledger.balance import (
     BudgetBalance,
     Entry,
     GivenName,
-    append,
+    append_entry,
+    balance_of,
     balances,
     is_unnamed,
     name_key,
-    standing_of,
 )
 
 # Unrelated tables share these names, so they link two runs only if both give them as the unit.
@@ -47,7 +47,7 @@ def identify(entries: list[Entry], table: TableFacts) -> BudgetBalance:
         names = _datasets_of_name(entries, table, name)
     if table.model is not None:
         names = _charge_model(entries, table, table.model, names)
-    return standing_of(entries, *(names or [_new_name(entries)]))
+    return balance_of(entries, *(names or [_new_name(entries)]))
 
 
 def find_dataset(entries: list[Entry], name: str) -> BudgetBalance:
@@ -65,14 +65,14 @@ def matching_datasets(entries: list[Entry], table: TableFacts) -> list[str]:
 
 def merge(entries: list[Entry], old: str, new: str) -> None:
     """Move the history of `old` to `new`. The stricter of their caps holds."""
-    sides = [standing_of(entries, name) for name in (old, new)]
+    sides = [balance_of(entries, name) for name in (old, new)]
     if not all(any(entry.is_spend for entry in side.history) for side in sides):
         # A name that has spent nothing stands for the other's people, so a default does not bind.
         sides = [side for side in sides if any(entry.kind == "cap" for entry in side.history)]
     for index, entry in enumerate(entries):
         names = dict.fromkeys(new if dataset == old else dataset for dataset in entry.datasets)
         entries[index] = replace(entry, datasets=tuple(names))
-    append(entries, "naming", (new,), note=f"took over the history of {old}")
+    append_entry(entries, "naming", (new,), note=f"took over the history of {old}")
     _keep_stricter_cap(entries, new, sides)
 
 
@@ -99,7 +99,7 @@ def _datasets_of_name(entries: list[Entry], table: TableFacts, name: str) -> lis
 
 def _share_anonymous_runs(entries: list[Entry], table: TableFacts, holder: str, name: str) -> None:
     """Give `name` the table's own past, which `holder` took over along with another table's."""
-    balance, columns = standing_of(entries, holder), _name_keys(table.columns)
+    balance, columns = balance_of(entries, holder), _name_keys(table.columns)
     if all(_is_mostly(known, columns) for known in _column_sets(balance)):
         return
     runs = [
@@ -109,10 +109,10 @@ def _share_anonymous_runs(entries: list[Entry], table: TableFacts, holder: str, 
         if _is_same_table(columns, [_name_keys(entry.columns)])
     ]
     if runs:
-        own = standing_of(entries, name)
+        own = balance_of(entries, name)
         for entry in runs:
             entries[entry.number - 1] = replace(entry, datasets=(*entry.datasets, name))
-        append(entries, "naming", (name,), note=f"shares its earlier runs with {holder}")
+        append_entry(entries, "naming", (name,), note=f"shares its earlier runs with {holder}")
         _keep_stricter_cap(entries, name, [balance, own] if own.history else [balance])
 
 
@@ -136,7 +136,7 @@ def _charge_model(
                 names = _distinct(names, [elsewhere.dataset])
     names = names or [_new_name(entries)]
     cost = {field: getattr(paid, field) for field in ("epsilon", "delta", "unit", "max_rows")}
-    append(entries, "external", tuple(names), note=paid.note, is_join=len(names) > 1, **cost)
+    append_entry(entries, "external", tuple(names), note=paid.note, is_join=len(names) > 1, **cost)
     return names
 
 
@@ -147,10 +147,12 @@ def _new_name(entries: list[Entry]) -> str:
 def _keep_stricter_cap(entries: list[Entry], name: str, sides: list[BudgetBalance]) -> None:
     if not sides:
         return
-    balance = standing_of(entries, name)
+    balance = balance_of(entries, name)
     epsilon, delta = min(side.eps_cap for side in sides), min(side.delta_cap for side in sides)
     if (epsilon, delta) != (balance.eps_cap, balance.delta_cap):
-        append(entries, "cap", (name,), epsilon=epsilon, delta=delta, note="the stricter cap holds")
+        append_entry(
+            entries, "cap", (name,), epsilon=epsilon, delta=delta, note="the stricter cap holds"
+        )
 
 
 def _by_columns(entries: list[Entry], table: TableFacts) -> list[str]:

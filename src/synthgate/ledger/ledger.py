@@ -14,10 +14,10 @@ from synthgate.ledger.balance import (
     UNKNOWN,
     BudgetBalance,
     Entry,
-    append,
+    append_entry,
+    balance_of,
     balances,
     name_key,
-    standing_of,
     unit_key,
 )
 from synthgate.ledger.file import editing_entries, read_entries
@@ -108,7 +108,7 @@ class Ledger:
         with editing_entries(self.path) as entries:
             before = _checked_balance(entries, table, to_check)
             cost = {"epsilon": epsilon, "delta": delta, "max_rows": max_rows, "note": note}
-            append(entries, kind, before.datasets, **cost, **_matching_fields(table, before))
+            append_entry(entries, kind, before.datasets, **cost, **_matching_fields(table, before))
             receipt = _receipt(entries, entries[-1])
         for message in before.notes:
             log.warning("%s", message)
@@ -123,7 +123,7 @@ class Ledger:
     def updated(self, receipt: Receipt) -> BudgetBalance:
         """The balance of a spend's data sets now, whatever they have been renamed to."""
         entries = read_entries(self.path)
-        return standing_of(entries, *_entry_of(entries, receipt).datasets)
+        return balance_of(entries, *_entry_of(entries, receipt).datasets)
 
     def conclude(
         self,
@@ -173,8 +173,8 @@ class Ledger:
         _require_valid(epsilon or 0.0, delta or 0.0)
         with editing_entries(self.path) as entries:
             whole = identify(entries, table)
-            for part in (standing_of(entries, dataset) for dataset in whole.datasets):
-                append(
+            for part in (balance_of(entries, dataset) for dataset in whole.datasets):
+                append_entry(
                     entries,
                     "cap",
                     part.datasets,
@@ -183,7 +183,7 @@ class Ledger:
                     note=note,
                     **_matching_fields(table, whole),
                 )
-            return standing_of(entries, *whole.datasets)
+            return balance_of(entries, *whole.datasets)
 
     def rename(self, old: str, new: str) -> BudgetBalance:
         """Move a data set's history to another name, joining any that the name already has."""
@@ -218,8 +218,8 @@ class Ledger:
                 entries[entry.number - 1] = replace(entry, unit=new)
             numbers = ", ".join(str(entry.number) for entry in runs)
             record = f"the unit of {numbers} was {old}, restated as {new}; {note}".rstrip("; ")
-            append(entries, "naming", balance.datasets, note=record)
-            return standing_of(entries, *balance.datasets)
+            append_entry(entries, "naming", balance.datasets, note=record)
+            return balance_of(entries, *balance.datasets)
 
 
 def _checked_balance(
@@ -275,7 +275,7 @@ def _finish_entry(entries: list[Entry], receipt: Receipt, **fields: Any) -> Entr
 
 
 def _receipt(entries: list[Entry], entry: Entry) -> Receipt:
-    after = standing_of(entries, *entry.datasets)
+    after = balance_of(entries, *entry.datasets)
     return Receipt(**vars(after), entry=entry.number, epsilon=entry.epsilon, delta=entry.delta)
 
 

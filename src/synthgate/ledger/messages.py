@@ -9,9 +9,9 @@ from synthgate.ledger.balance import (
     UNKNOWN,
     BudgetBalance,
     Entry,
+    balance_of,
     balances,
     is_unnamed,
-    standing_of,
 )
 from synthgate.ledger.identity import TableFacts, matching_datasets
 from synthgate.privacy.sums import exact_sum
@@ -28,7 +28,7 @@ def with_notes(recorded: list[Entry], table: TableFacts, balance: BudgetBalance)
     beside = () if any(entry.is_spend for entry in past) else others
     if beside:
         notes.append(f"{balance.dataset!r} starts a new budget beside {_quoted(beside)}.")
-    is_first = not any(entry.is_spend for entry in standing_of(past, balance.dataset).history)
+    is_first = not any(entry.is_spend for entry in balance_of(past, balance.dataset).history)
     if is_first and (
         alike := [name for name in matching_datasets(recorded, table) if name in others]
     ):
@@ -136,7 +136,7 @@ def _budget_commands(
     recorded: list[Entry], table: TableFacts, balance: BudgetBalance
 ) -> list[tuple[str, BudgetBalance]]:
     """How `synthgate budget` reaches each part of a balance that a refusal leaves unrecorded."""
-    parts = [standing_of(recorded, name) for name in balance.datasets]
+    parts = [balance_of(recorded, name) for name in balance.datasets]
     is_renamed = any(e.kind == "naming" and e.number > len(recorded) for e in balance.history)
     if all(part.history for part in parts) and not is_renamed:
         return [(f"synthgate budget {shlex.quote(part.dataset)}", part) for part in parts]

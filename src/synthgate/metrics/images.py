@@ -16,7 +16,7 @@ import numpy as np
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.io.registry import is_table_part
-from synthgate.storage import data_folder, data_path, written_whole
+from synthgate.storage import atomic_file, data_folder, data_path
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class FeatureExtractor:
         features = _extracted(files, self._network)
         with suppress(InputError):  # keeping them only saves time
             data_folder()
-            with written_whole(kept, force=True, confidential=True) as draft:
+            with atomic_file(kept, force=True, confidential=True) as draft:
                 np.save(draft, features)
         return features
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.data.arguments import non_negative_array
 from synthgate.data.dataset import UNIT
-from synthgate.data.measurement_units import conversion_log, harmonised
+from synthgate.data.measurement_units import conversion_log, convert_units
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_schema, uncompared_columns
-from synthgate.discovery.types.exact import conformed, matched, settled
+from synthgate.discovery.types.exact import match_columns, parse_exactly, parse_like
 from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import open_table
 from synthgate.metrics.arrays import Arrays
@@ -27,7 +28,6 @@ from synthgate.metrics.comparison import BATCH, WEIGHT, Comparison, Side, sample
 from synthgate.metrics.dependence import CLUSTER, POSITION, Opened, dealt_sides
 from synthgate.metrics.request import Given, Request
 from synthgate.spec import Spec
-from synthgate.uncertainty.checks import non_negative_array
 
 _NUMBER = ColumnType("float", "Float64")
 
@@ -41,11 +41,11 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Compar
     beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]
     stored = open_table(syn.rows, spec)
     synthetic = _conformed(stored, types, beside, spec)
-    sources = [source, synthetic.map(lambda frame, _: harmonised(frame, spec.columns))]
+    sources = [source, synthetic.map(lambda frame, _: convert_units(frame, spec.columns))]
     if holdout is not None:
         sources.append(_conformed(open_table(holdout, spec), types, beside, spec))
     if single := [
-        n for n, t in matched(stored, types).types.items() if t and t.storage == "Float32"
+        n for n, t in match_columns(stored, types).types.items() if t and t.storage == "Float32"
     ]:
         sources = [each.map(partial(_in_single_precision, single)) for each in sources]
     sides = (real, syn, Given("held-out", holdout))
@@ -118,8 +118,8 @@ def _conformed(
 ) -> Source:
     """The compared columns in the real table's types, and any of those `beside` in their own."""
     own = [name for name in source.names if name in beside]
-    own_types = settled(source.select(own), spec).types if own else {}
-    return conformed(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
+    own_types = parse_exactly(source.select(own), spec).types if own else {}
+    return parse_like(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
 
 
 def _opened(side: Given, source: Source, request: Request) -> Opened:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from synthgate.codec.stored import State
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
-from synthgate.storage import PathLike, written_whole
+from synthgate.storage import PathLike, atomic_file
 
 FORMAT = "synthgate-model"
 VERSION = 2
@@ -43,7 +43,7 @@ def write_state(state: State, path: PathLike, *, force: bool, confidential: bool
         np.save(content, array, allow_pickle=False)
         members[f"{name}.npy"] = content.getvalue()
     _require_within_limits({name: len(content) for name, content in members.items()}, path)
-    whole = written_whole(path, force=force, confidential=confidential)
+    whole = atomic_file(path, force=force, confidential=confidential)
     with whole as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, member in members.items():
             # A bare ZipInfo has a fixed date, so one model always gives the same bytes.

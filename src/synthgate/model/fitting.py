@@ -14,13 +14,13 @@ from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.evaluation import Mask, any_of, is_false
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import Generator, Task
-from synthgate.generators.registry import Blank, generator_class
+from synthgate.generators.registry import EmptyGenerator, generator_class
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.rules.combinations import learn_combinations
-from synthgate.rules.repairs import planned_targets
+from synthgate.rules.repairs import choose_repair_targets
 from synthgate.rules.ruleset import Rules, domain_checks, rules_of
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler
@@ -44,7 +44,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     rules = rules_of(spec, types)
     learnt = _with_public_levels(table, rules, rows).modelled
     rules = _with_learnt_combinations(rules, curator, spec)
-    generator: Generator = Blank()
+    generator: Generator = EmptyGenerator()
     arrivals = None
     if learnt.columns:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
@@ -119,7 +119,7 @@ def _with_repairs(recipe: Recipe, table: Table, rng: np.random.Generator) -> Rec
         return recipe
     pilot = Sampler(replace(recipe, rules=Rules(recipe.types)), rng, _PILOT_ROWS).take(_PILOT_ROWS)
     fixed = {*recipe.placeholders, recipe.time_column or ""}
-    targets = planned_targets(clauses, pilot.frame, recipe.types, fixed)
+    targets = choose_repair_targets(clauses, pilot.frame, recipe.types, fixed)
     # A generator keeps to declared bounds and levels, but a derived value might not.
     derived = dict.fromkeys(name for names in targets.values() for name in names)
     checks = dict(rules.checks) | domain_checks(table, derived)

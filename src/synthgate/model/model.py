@@ -14,24 +14,24 @@ import polars as pl
 
 from synthgate.codec.stored import dump, load
 from synthgate.column_names import with_given_names
-from synthgate.data.codes import companions, folded
+from synthgate.data.arguments import whole_number
+from synthgate.data.codes import companions, merge_codes
 from synthgate.data.origin import Origin
 from synthgate.data.prefixes import roll_up
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.io.cluster import cluster_runner, write_partitions
-from synthgate.io.returning import give_back
+from synthgate.io.output_frames import to_input_form
 from synthgate.model import file as model_file
 from synthgate.model import partitions, version_1
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.rules.ruleset import Rules
 from synthgate.sampling.conditions import Shares
 from synthgate.sampling.recipe import Recipe
-from synthgate.sampling.rejection import Drawn
-from synthgate.sampling.sampler import Sampler, event_sampler, remembered_keys
+from synthgate.sampling.rejection import SampledRows
+from synthgate.sampling.sampler import Sampler, event_sampler, keys_to_track
 from synthgate.spec.section import ColumnName
 from synthgate.storage import PathLike
-from synthgate.uncertainty.checks import whole_number
 
 BATCH_ROWS = 100_000
 
@@ -99,7 +99,7 @@ class Model(Recipe):
         batches = self.batches(
             self.rows if rows is None else rows, seed, where=where, shares=shares
         )
-        return give_back(pl.concat(batches), self.types, self.origin)
+        return to_input_form(pl.concat(batches), self.types, self.origin)
 
     def batches(
         self,
@@ -113,7 +113,7 @@ class Model(Recipe):
         """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
         rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
         draws = self.draws(rows, rng, where=where, shares=shares, size=size)
-        return (with_given_names(folded(drawn.frame, self.types)) for drawn in draws)
+        return (with_given_names(merge_codes(drawn.frame, self.types)) for drawn in draws)
 
     def save_partitions(
         self,
@@ -133,7 +133,7 @@ class Model(Recipe):
         # Also refuses bad arguments before any worker starts.
         batches = self.batches(rows, seed, where=where, shares=shares, size=size)
         sizes = list(_batch_sizes(whole_number(rows, "The number of rows", 0), size))
-        if self.arrivals or remembered_keys(self, rows):
+        if self.arrivals or keys_to_track(self, rows):
             source = partitions.successive_partitions(self, batches, len(sizes))
         else:
             seed = secrets.randbits(63) if seed is None else seed
@@ -147,10 +147,10 @@ class Model(Recipe):
         rng: np.random.Generator,
         where: str | None = None,
         shares: Shares | None = None,
-    ) -> Drawn:
+    ) -> SampledRows:
         """A table to stand in for the real one: however few its events, they cover its span."""
         parts = self.draws(rows, rng, where=where, shares=shares, over_real_span=True)
-        return Drawn.merged(list(parts))
+        return SampledRows.merged(list(parts))
 
     def draws(
         self,
@@ -161,16 +161,18 @@ class Model(Recipe):
         shares: Shares | None = None,
         size: int = BATCH_ROWS,
         over_real_span: bool = False,
-    ) -> Iterator[Drawn]:
+    ) -> Iterator[SampledRows]:
         """Batches with their repairs and rejections. Bad arguments are refused before the first."""
         sizes = _batch_sizes(rows, whole_number(size, "The batch size", 1))
         if self.arrivals is None:
             return map(Sampler(self, rng, rows, where, shares).take, sizes)
         if rows is not None and (where or shares):
             # Times must agree with the condition, so they are the generator's own, sorted.
-            drawn = Drawn.merged(list(map(Sampler(self, rng, rows, where, shares).take, sizes)))
+            drawn = SampledRows.merged(
+                list(map(Sampler(self, rng, rows, where, shares).take, sizes))
+            )
             frame = self.arrivals.in_order(drawn.frame)
-            later = map(Drawn, frame[size:].iter_slices(size))
+            later = map(SampledRows, frame[size:].iter_slices(size))
             return iter([replace(drawn, frame=frame[:size]), *later])
         if shares:
             raise InputError("An endless stream of events cannot have target shares; give rows.")

@@ -14,7 +14,7 @@ from synthgate.data.event_time import SECOND_US, EventAxis, Micros, check_event_
 from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, Floats, to_numbers
 from synthgate.discovery.schema import exact_table
-from synthgate.discovery.types.exact import settled
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import TableLike, open_table
 from synthgate.monitor.reference import Reference
@@ -22,8 +22,8 @@ from synthgate.monitor.stream_parser import StreamParser
 from synthgate.monitor.summary import Array, WindowSummary
 from synthgate.monitor.windows import Window, Windows, windows_for
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.timing.base import time_base
 from synthgate.timing.clock import map_tau_to_ts
+from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.weights import checked_weights
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Monitor:
     def __init__(self, reference: TableLike, spec: SpecLike = None) -> None:
         self._spec = spec = load_spec(spec)
         windows = windows_for(spec.time)
-        source = settled(open_table(reference, spec), spec)
+        source = parse_exactly(open_table(reference, spec), spec)
         frame = source.sample(_MOST_REFERENCE_ROWS, np.random.default_rng(0))
         types = {name: stored for name, stored in source.types.items() if stored}
         own = [name for name, stored in types.items() if not stored.code_of]

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import given_name
-from synthgate.data.codes import companions, taken_apart
-from synthgate.data.text.cells import is_null_word, tidied
+from synthgate.data.codes import companions, split_codes
+from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, to_numbers
 from synthgate.spec import Spec
@@ -46,7 +46,7 @@ class StreamParser:
             raw = cells[name]
             values = self._values(raw, stored, mark)
             if name in self.code_columns:
-                values, codes = taken_apart(raw, values, stored.codes)
+                values, codes = split_codes(raw, values, stored.codes)
                 columns.append(codes.alias(self.code_columns[name]))
             columns.append(values.alias(name))
             if name == self._weights:
@@ -56,7 +56,9 @@ class StreamParser:
             elif values.null_count() > raw.null_count():
                 fits = values.is_not_null().to_numpy(writable=True)
                 missed = raw.filter(~fits).cast(pl.String)
-                fits[~fits] = (is_null_word(missed) | tidied(missed).is_in(stored.codes)).to_numpy()
+                fits[~fits] = (
+                    is_null_word(missed) | tidy_cells(missed).is_in(stored.codes)
+                ).to_numpy()
                 if name in self.code_columns:
                     fits |= codes.is_not_null().to_numpy()
             else:

@@ -17,7 +17,7 @@ from synthgate.monitor.checkpoint import VERSION, Checkpoint, read_checkpoint
 from synthgate.monitor.monitor import Monitor, Report, Totals
 from synthgate.monitor.window_log import WindowLog
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.storage import PathLike, check_output, is_same_file, is_stream, written_whole
+from synthgate.storage import PathLike, atomic_file, check_output, is_same_file, is_stream
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class _StreamRun:
 
     def save(self, text: str | None = None) -> None:
         if self._checkpoint is not None:
-            with written_whole(self._checkpoint, force=True, confidential=True) as draft:
+            with atomic_file(self._checkpoint, force=True, confidential=True) as draft:
                 draft.write_text(text or self.checkpoint_text(), encoding="utf-8")
 
     def resume(self) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
-from synthgate.data.text.cells import is_null_word, tidied
+from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.privacy.coins import Coins
 from synthgate.spec.privacy import PrivacySpec
 
@@ -43,7 +43,7 @@ def split(dataset: Dataset, coins: Coins, share: float) -> tuple[Dataset, Datase
 
 def unit_labels(values: pl.Series, *, exact: bool) -> pl.Series:
     """What tells units apart. Outer spaces and the `.0` of a float never do."""
-    labels = tidied(values.cast(pl.String)).str.replace(r"^(\d+)\.0*$", "${1}")
+    labels = tidy_cells(values.cast(pl.String)).str.replace(r"^(\d+)\.0*$", "${1}")
     labels = labels.set(is_null_word(labels), None)
     return labels if exact else labels.str.to_lowercase().str.replace(r"^0+(\d+)$", "${1}")
 

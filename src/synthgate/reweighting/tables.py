@@ -11,18 +11,18 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import safe_name
+from synthgate.data.arguments import whole_number
 from synthgate.data.origin import Origin
 from synthgate.data.types import Floats, Types
 from synthgate.discovery.schema import exact_schema
-from synthgate.discovery.types.exact import conformed
+from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
+from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import TableLike, open_table
-from synthgate.io.returning import give_back
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.reweighting.quantiles import QuantileMap
 from synthgate.reweighting.raking import observed_margin, rake, total_margin
 from synthgate.rules.ruleset import require_columns
-from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
 REAL_ROWS = 500_000
@@ -50,7 +50,7 @@ class Reweighted:
         rng, mass = np.random.default_rng(seed), np.cumsum(self.weights)
         points = (np.arange(rows) + rng.random()) * mass[-1] / max(rows, 1)
         picks = rng.permutation(np.searchsorted(mass[:-1], points, side="right"))
-        return give_back(self._frame[picks], self._types, self._origin)
+        return to_input_form(self._frame[picks], self._types, self._origin)
 
 
 def reweight(
@@ -101,7 +101,7 @@ def map_quantiles(
     rows = _real_rows(real, types, names)
     maps = {n: QuantileMap.between(frame[n], rows[n], types[n]) for n in types if n in names}
     moved = Adjustment(maps).map_quantiles(frame, np.random.default_rng(seed))
-    return give_back(moved, types, source.origin)
+    return to_input_form(moved, types, source.origin)
 
 
 def _names(group: Any) -> list[str]:
@@ -110,7 +110,7 @@ def _names(group: Any) -> list[str]:
 
 def _real_rows(real: TableLike, types: Types, names: list[str]) -> pl.DataFrame:
     require_columns(names, types, "`columns`")
-    source = conformed(open_table(real), {name: types[name] for name in names})
+    source = parse_like(open_table(real), {name: types[name] for name in names})
     rows = source.sample(REAL_ROWS, np.random.default_rng(0))
     if rows.is_empty():
         raise InputError("The real table has no rows, or no column, to match.")

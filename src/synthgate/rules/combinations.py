@@ -7,13 +7,13 @@ import polars as pl
 
 from synthgate.errors import InputError
 from synthgate.privacy.curator import Curator, count_keys, merge_key_counts
-from synthgate.rules.keys import Allowed, as_texts, from_texts
 from synthgate.rules.ruleset import combination_rule
+from synthgate.rules.tuples import AllowedTuples, as_texts, from_texts
 
 
 def learn_combinations(
     curator: Curator, columns: tuple[str, ...], *, rho: float, delta: float
-) -> Allowed:
+) -> AllowedTuples:
     """The combinations of some columns that are common enough to publish."""
     rule, types = combination_rule(columns), curator.table.types
     sealed = curator.tabulate(partial(_count_combinations, columns), merge_key_counts)
@@ -25,7 +25,7 @@ def learn_combinations(
         )
     common = [json.loads(key) for key in sorted(map(str, found.counts))]
     table = {name: from_texts([row[name] for row in common], types[name]) for name in columns}
-    return Allowed(rule, pl.DataFrame(table), is_learnt=True)
+    return AllowedTuples(rule, pl.DataFrame(table), is_learnt=True)
 
 
 def _count_combinations(columns: tuple[str, ...], frame: pl.DataFrame) -> pl.DataFrame:

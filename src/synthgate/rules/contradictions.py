@@ -9,7 +9,7 @@ from synthgate.expressions import regions
 from synthgate.expressions.branches import Formula, Within, is_possible, matching, obeying
 from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.syntax import quoted
-from synthgate.expressions.tree import Apply, Column, Node, columns_of, walk
+from synthgate.expressions.tree import Apply, ColumnRef, Node, columns_of, walk
 
 
 def require_consistent(checks: Mapping[str, Node], types: Types) -> None:
@@ -75,5 +75,5 @@ def _not_null(checks: Mapping[str, Node], types: Types) -> list[Formula]:
     tests = Counter(part for part in parts if isinstance(part, Apply) and part.op == "null")
     tests -= Counter(p.args[0] for p in parts if isinstance(p, Apply) and p.op == "not")  # type: ignore[misc]
     asked = {test.args[0] for test in tests}
-    columns = dict.fromkeys(part for part in parts if isinstance(part, Column))
+    columns = dict.fromkeys(part for part in parts if isinstance(part, ColumnRef))
     return [Within(c.name, regions.present(types[c.name])) for c in columns if c not in asked]

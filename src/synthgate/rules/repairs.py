@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import Types, to_numbers
-from synthgate.expressions.clauses import Clause
+from synthgate.expressions.clauses import RuleClause
 from synthgate.expressions.evaluation import Mask, is_false, is_true, stored_as, values_of
-from synthgate.expressions.tree import Apply, Column, columns_of
-from synthgate.rules.keys import overwrite_rows
+from synthgate.expressions.tree import Apply, ColumnRef, columns_of
+from synthgate.rules.tuples import overwrite_rows
 
 # Round numbers, not tuned. The column that the user wrote alone is derived unless another would
 # move this many times less; and a derivation may leave this share more rows broken than the best.
@@ -24,7 +24,7 @@ _PREFERENCE, _SLACK = 2.0, 0.01
 
 @dataclass(frozen=True)
 class Repair:
-    clause: Clause
+    clause: RuleClause
     targets: tuple[str, ...]
     """The columns that it changes."""
 
@@ -40,7 +40,7 @@ class Repair:
     def _values(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
         body, name = self.clause.body, self.targets[0]
         old = frame[name]
-        if body == Apply("null", (Column(name),)):
+        if body == Apply("null", (ColumnRef(name),)):
             return pl.DataFrame({name: old.clear(frame.height)})
         if solution := self.clause.solved_for(name):
             derived = stored_as(values_of(solution, frame, types), types[name])
@@ -53,8 +53,8 @@ class Repair:
         return frame.select(self.targets)[picks]
 
 
-def planned_targets(
-    clauses: list[Clause], pilot: pl.DataFrame, types: Types, fixed: Collection[str]
+def choose_repair_targets(
+    clauses: list[RuleClause], pilot: pl.DataFrame, types: Types, fixed: Collection[str]
 ) -> dict[int, tuple[str, ...]]:
     """The columns that repair each clause, by its number, in the order in which to repair them.
 
@@ -75,12 +75,12 @@ def planned_targets(
 
 
 def _options(
-    clause: Clause, pilot: pl.DataFrame, types: Types, fixed: Collection[str]
+    clause: RuleClause, pilot: pl.DataFrame, types: Types, fixed: Collection[str]
 ) -> list[tuple[str, ...]]:
     """The ways to repair a clause, best first."""
     body = clause.body
     if isinstance(body, Apply) and body.op == "null":
-        return [(name,) for name in clause.consequences if body.args == (Column(name),)]
+        return [(name,) for name in clause.consequences if body.args == (ColumnRef(name),)]
     free = [name for name in clause.consequences if name not in fixed]
     if solvable := [name for name in free if clause.solved_for(name)]:
         trials = {name: _try_derivation(Repair(clause, (name,)), pilot, types) for name in solvable}
@@ -102,11 +102,11 @@ def _try_derivation(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[
     if not finite.any() or not (spread := before[finite].std()):
         return broken, np.inf
     moved = float(np.abs(after[finite] - before[finite]).mean() / spread)
-    stands_alone = Column(name) in getattr(repair.clause.body, "args", ())
+    stands_alone = ColumnRef(name) in getattr(repair.clause.body, "args", ())
     return broken, moved / _PREFERENCE if stands_alone else moved
 
 
-def _repair_order(targets: Mapping[int, tuple[str, ...]], clauses: list[Clause]) -> list[int]:
+def _repair_order(targets: Mapping[int, tuple[str, ...]], clauses: list[RuleClause]) -> list[int]:
     """An order in which no repair changes what an earlier one read; empty if there is none."""
     reads = {n: set(columns_of(clauses[n].node)) - set(targets[n]) for n in targets}
     earlier = {n: [m for m in targets if reads[n].intersection(targets[m])] for n in targets}

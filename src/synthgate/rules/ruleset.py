@@ -19,7 +19,7 @@ from synthgate.expressions.syntax import name_text, value_text
 from synthgate.expressions.tree import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import MAX_EXPRESSION_CHARS
-from synthgate.rules.keys import Allowed, SeenKeys
+from synthgate.rules.tuples import AllowedTuples, SeenKeys
 from synthgate.spec import Spec
 from synthgate.spec.columns import Value
 from synthgate.spec.rules import CombinationSpec, ForeignKeySpec
@@ -31,7 +31,7 @@ class Rules:
 
     types: Types
     checks: Mapping[str, Node] = field(default_factory=dict)
-    allowed: tuple[Allowed, ...] = ()
+    allowed: tuple[AllowedTuples, ...] = ()
     unique: tuple[tuple[str, ...], ...] = ()
 
     @property
@@ -84,7 +84,9 @@ def count_violations(
     """
     rules = rules_of(spec, types)
     seen = [
-        Allowed(combination_rule(rule.columns), real.select(rule.columns).unique(), is_learnt=True)
+        AllowedTuples(
+            combination_rule(rule.columns), real.select(rule.columns).unique(), is_learnt=True
+        )
         for rule in spec.rules.combinations
         if rule.values is None and real is not None
     ]
@@ -147,15 +149,15 @@ def require_columns(names: Collection[str], known: Collection[str], who: str) ->
             )
 
 
-def _declared_combinations(rule: CombinationSpec, types: Types) -> Allowed:
+def _declared_combinations(rule: CombinationSpec, types: Types) -> AllowedTuples:
     by_column = zip(rule.columns, zip(*rule.values or (), strict=True), strict=True)
     table = pl.DataFrame(
         [declared_values(name, types[name], values, "combinations") for name, values in by_column]
     )
-    return Allowed(combination_rule(table.columns), table.unique(maintain_order=True))
+    return AllowedTuples(combination_rule(table.columns), table.unique(maintain_order=True))
 
 
-def _parent_keys(key: ForeignKeySpec, spec: Spec, types: Types) -> Allowed:
+def _parent_keys(key: ForeignKeySpec, spec: Spec, types: Types) -> AllowedTuples:
     path, references = spec.folder / key.table, key.references or key.columns
     rule = given_name(f"({', '.join(key.columns)}) references {path.name}")
     parent = with_safe_names(read_table(path))
@@ -169,7 +171,7 @@ def _parent_keys(key: ForeignKeySpec, spec: Spec, types: Types) -> Allowed:
         keys = pl.DataFrame()
     if keys.is_empty():
         raise InputError(f"The table {path} has no key of the type that the rule `{rule}` needs.")
-    return Allowed(rule, keys.unique(maintain_order=True))
+    return AllowedTuples(rule, keys.unique(maintain_order=True))
 
 
 def level_conditions(name: str, amounts: Mapping[Any, float], types: Types) -> dict[str, float]:

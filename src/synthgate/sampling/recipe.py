@@ -16,9 +16,9 @@ from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.registry import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
-from synthgate.rules.keys import Allowed, as_texts, from_texts
 from synthgate.rules.repairs import Repair
 from synthgate.rules.ruleset import Rules
+from synthgate.rules.tuples import AllowedTuples, as_texts, from_texts
 from synthgate.spec.section import ColumnName
 
 
@@ -29,13 +29,13 @@ class _StoredAllowed:
     is_learnt: bool
 
     @classmethod
-    def of(cls, allowed: Allowed) -> Self:
+    def of(cls, allowed: AllowedTuples) -> Self:
         columns = {values.name: as_texts(values).to_list() for values in allowed.table}
         return cls(given_name(allowed.rule), columns, allowed.is_learnt)
 
-    def parse(self, types: Mapping[str, ColumnType]) -> Allowed:
+    def parse(self, types: Mapping[str, ColumnType]) -> AllowedTuples:
         columns = {name: from_texts(texts, types[name]) for name, texts in self.columns.items()}
-        return Allowed(self.rule, pl.DataFrame(columns), self.is_learnt)
+        return AllowedTuples(self.rule, pl.DataFrame(columns), self.is_learnt)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import polars as pl
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask, any_of
 from synthgate.expressions.syntax import quoted
-from synthgate.rules.keys import SeenKeys
 from synthgate.rules.ruleset import unique_rule
+from synthgate.rules.tuples import SeenKeys
 
 # Round numbers, not tuned. Repairs borrow from the other rows of their batch, so none is tiny.
 _SMALLEST_BATCH = 2_000
@@ -23,7 +23,7 @@ _MOST_DRAWS_PER_ROW = 100_000
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SampledRows:
     """Synthetic rows, and what it took to make them obey the rules."""
 
     frame: pl.DataFrame
@@ -40,7 +40,9 @@ class Drawn:
         return self.frame.height + self.rejected
 
     @classmethod
-    def merged(cls, parts: Collection["Drawn"], frame: pl.DataFrame | None = None) -> "Drawn":
+    def merged(
+        cls, parts: Collection["SampledRows"], frame: pl.DataFrame | None = None
+    ) -> "SampledRows":
         """The parts' counts added up, for `frame` or else for their rows in order."""
         return cls(
             pl.concat([part.frame for part in parts]) if frame is None else frame,
@@ -66,9 +68,9 @@ class ProposedRows:
             {rule: marks[rows] for rule, marks in self.broken.items()},
         )
 
-    def accepted(self) -> Drawn:
+    def accepted(self) -> SampledRows:
         kept = self[~any_of(self.broken.values(), self.frame.height)]
-        return Drawn(
+        return SampledRows(
             kept.frame,
             {rule: int(marks.sum()) for rule, marks in kept.repaired.items()},
             {rule: int(marks.sum()) for rule, marks in self.broken.items()},
@@ -89,8 +91,8 @@ class RejectionSampler:
         self._proposed = self._accepted = 0
         self._rejections = Counter[str]()
 
-    def take(self, rows: int) -> Drawn:
-        parts: list[Drawn] = []
+    def take(self, rows: int) -> SampledRows:
+        parts: list[SampledRows] = []
         while rows or not parts:
             if self._buffer.frame.is_empty():
                 self._refill(rows)
@@ -98,7 +100,7 @@ class RejectionSampler:
             rows -= parts[-1].frame.height
             self._accepted += parts[-1].frame.height
             self._rejections.update(parts[-1].rejections)
-        return Drawn.merged(parts)
+        return SampledRows.merged(parts)
 
     def _refill(self, rows: int) -> None:
         """Propose enough for `rows` more at the recent acceptance rate, or give up."""
@@ -113,7 +115,7 @@ class RejectionSampler:
         self._buffer = self._propose(count)
         self._proposed += count
 
-    def _accept(self, rows: int) -> Drawn:
+    def _accept(self, rows: int) -> SampledRows:
         """Go through the buffer until `rows` of its rows are accepted."""
         frame, broken = self._buffer.frame, dict(self._buffer.broken)
         good = ~any_of(broken.values(), frame.height)

@@ -9,14 +9,14 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from synthgate.data.codes import agreeing
+from synthgate.data.codes import reconcile_codes
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask, is_true
 from synthgate.expressions.syntax import quoted
 from synthgate.expressions.tree import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.rules.contradictions import require_possible
-from synthgate.rules.keys import SeenKeys
+from synthgate.rules.tuples import SeenKeys
 from synthgate.sampling.conditions import (
     ProposalDistribution,
     Shares,
@@ -25,7 +25,7 @@ from synthgate.sampling.conditions import (
 )
 from synthgate.sampling.placeholders import distinct_values, fresh_values
 from synthgate.sampling.recipe import Recipe
-from synthgate.sampling.rejection import Drawn, ProposedRows, RejectionSampler
+from synthgate.sampling.rejection import ProposedRows, RejectionSampler, SampledRows
 
 Draw = Callable[[int], pl.DataFrame]
 R = TypeVar("R", bound=Recipe)
@@ -67,7 +67,7 @@ class Sampler:
         shared = np.random.default_rng(self._shard.seed)
         self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
         self._in_tables = recipe.rules.in_tables
-        keys = [SeenKeys(key) for key in remembered_keys(recipe, total)]
+        keys = [SeenKeys(key) for key in keys_to_track(recipe, total)]
         if where is not None:
             self._parse(where)
         conditions: dict[str | None, float] = {where: 1.0}
@@ -80,7 +80,7 @@ class Sampler:
         self._shares = np.array(list(conditions.values())) / sum(conditions.values())
         self._taken = np.zeros(len(conditions), dtype=np.int64)
 
-    def take(self, rows: int) -> Drawn:
+    def take(self, rows: int) -> SampledRows:
         counts = _apportion(rows, self._shares * (self._taken.sum() + rows) - self._taken)
         self._taken += counts
         parts = [draw(int(count)) for draw, count in zip(self._by_condition, counts, strict=True)]
@@ -88,12 +88,14 @@ class Sampler:
         frame = self._add_placeholders(
             frame, [n for n in self._recipe.placeholders if n not in self._in_rules]
         )
-        return Drawn.merged(parts, self._as_written(frame).select(list(self._recipe.types)))
+        return SampledRows.merged(parts, self._as_written(frame).select(list(self._recipe.types)))
 
-    def _draw_given(self, condition: str | None, keys: list[SeenKeys]) -> Callable[[int], Drawn]:
+    def _draw_given(
+        self, condition: str | None, keys: list[SeenKeys]
+    ) -> Callable[[int], SampledRows]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
         if not (condition or self._recipe.rules.columns or self._recipe.adjustment):
-            return lambda rows: Drawn(draw(max(rows, 1)).head(rows))
+            return lambda rows: SampledRows(draw(max(rows, 1)).head(rows))
         node = None if condition is None else self._parse(condition)
         if condition and node and not self._events:
             draw = self._proposal(condition, node).draw
@@ -155,7 +157,7 @@ class Sampler:
         months = [name for name in frame.columns if types[name].is_monthly]
         # The first day of the nearest month, but never one past the calendar's last.
         rounded = pl.col(months).clip(upper_bound=date(9999, 12, 1)).dt.round("1mo")
-        return agreeing(frame.with_columns(rounded) if months else frame, types, self._rng)
+        return reconcile_codes(frame.with_columns(rounded) if months else frame, types, self._rng)
 
     def _add_placeholders(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
         columns = []
@@ -176,7 +178,7 @@ def without_unique_keys(recipe: R) -> R:
     return replace(recipe, rules=replace(recipe.rules, unique=()))
 
 
-def remembered_keys(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
+def keys_to_track(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
     """The unique keys whose values must be remembered, since no placeholder keeps them apart."""
     # Rejected rows use up serial numbers too.
     needed = _ENDLESS if total is None else min(_ENDLESS, 1_000 * (total + _PILOT_ROWS))

@@ -1,5 +1,6 @@
 """Where synthgate keeps its own files, and how it writes without losing or exposing any."""
 
+from synthgate.storage.atomic import atomic_file, atomic_folder, place_new
 from synthgate.storage.drafts import draft_folder, scratch_folder
 from synthgate.storage.home import PathLike, data_folder, data_path, record_real_tables
 from synthgate.storage.outputs import (
@@ -10,10 +11,11 @@ from synthgate.storage.outputs import (
     require_writable,
     writing_to,
 )
-from synthgate.storage.whole import place_new, whole_folder, written_whole
 
 __all__ = [
     "PathLike",
+    "atomic_file",
+    "atomic_folder",
     "check_folder",
     "check_output",
     "data_folder",
@@ -25,7 +27,5 @@ __all__ = [
     "record_real_tables",
     "require_writable",
     "scratch_folder",
-    "whole_folder",
     "writing_to",
-    "written_whole",
 ]

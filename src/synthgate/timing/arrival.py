@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.arguments import finite_array
 from synthgate.data.measurement_units import conversion
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.checks import finite_array
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 

@@ -11,7 +11,7 @@ from synthgate.data.types import TICKS_PER_SECOND, Floats
 from synthgate.errors import InputError
 from synthgate.timing.readings import ClockReadings, as_series, readings_of, unit_of
 from synthgate.timing.segments import OUTLIER, DriftLine, Labels, consecutive_runs, find_segments
-from synthgate.uncertainty.coverage import coverage_factor, expanded
+from synthgate.uncertainty.coverage import coverage_factor, expanded_estimate
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 _NANOSECONDS = TICKS_PER_SECOND["ns"]
@@ -169,7 +169,7 @@ def _estimates(line: DriftLine, base: float, tau: Floats, residuals: Floats) -> 
     lower_limits = (-math.inf, -math.inf, 0.0, 0.0)
     for (value, unit), u, lowest in zip(values, uncertainties, lower_limits, strict=True):
         budget = ErrorBudget(sampling=Component("analytic", float(u), details))
-        estimate = expanded(float(value), budget, dof=dof, unit=unit, n_eff=n_eff)
+        estimate = expanded_estimate(float(value), budget, dof=dof, unit=unit, n_eff=n_eff)
         low, high = estimate.interval
         estimates.append(replace(estimate, interval=(max(low, lowest), high)))
     return estimates

@@ -10,17 +10,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from synthgate.data.arguments import one_number, whole_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.storage import PathLike, check_output, written_whole
+from synthgate.storage import PathLike, atomic_file, check_output
 from synthgate.uncertainty.blocks import block_length
-from synthgate.uncertainty.checks import one_number, whole_number
 from synthgate.uncertainty.components import budget_with
 from synthgate.uncertainty.coverage import (
     SampledEstimate,
     coverage_factor,
-    expanded,
-    spread,
+    expanded_estimate,
+    standard_deviation,
     with_quantile_band,
 )
 from synthgate.uncertainty.estimate import Component, ErrorBudget
@@ -99,8 +99,8 @@ def bootstrap_metrics(
     replicates = _replicates(measures, design, count, seed)
     for measure, value, samples in zip(measures, values, replicates, strict=True):
         _require_finite(measure.name, samples)
-        source = Component("bootstrap", spread(samples), details)
-        symmetric = expanded(
+        source = Component("bootstrap", standard_deviation(samples), details)
+        symmetric = expanded_estimate(
             value,
             budget_with(ErrorBudget(), component, source),
             method="bootstrap",
@@ -117,7 +117,7 @@ def bootstrap_metrics(
             symmetric, samples, [NormalDist().cdf(end) for end in ends]
         )
     if save is not None:
-        with written_whole(save, force=force, confidential=True) as draft:
+        with atomic_file(save, force=force, confidential=True) as draft:
             _save(draft, results, details, design.resamples(count, np.random.default_rng(seed)))
     return results
 
@@ -183,7 +183,7 @@ def _bca_ends(
     group_of_row = np.random.default_rng(0).permutation(design.units)[design.unit_of_row] % groups
     left_out = np.array([measure(np.flatnonzero(group_of_row != each)) for each in range(groups)])
     _require_finite(measure.name, left_out)
-    scale = spread(left_out) * math.sqrt(groups - 1)
+    scale = standard_deviation(left_out) * math.sqrt(groups - 1)
     acceleration = np.sum(((left_out.mean() - left_out) / scale) ** 3) / 6 if scale else 0.0
     return [bias + (bias + end) / max(1 - acceleration * (bias + end), 1e-9) for end in ends]
 

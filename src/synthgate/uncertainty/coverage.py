@@ -39,7 +39,7 @@ def coverage_factor(coverage: float = 0.95, dof: float = math.inf) -> float:
     return float(stdtrit(max(math.floor(dof + 1e-9), 1), level))
 
 
-def expanded(
+def expanded_estimate(
     value: float,
     budget: ErrorBudget,
     *,
@@ -67,7 +67,7 @@ def with_quantile_band(
     return SampledEstimate(**vars(symmetric) | changed)
 
 
-def spread(samples: Floats) -> float:
+def standard_deviation(samples: Floats) -> float:
     """The standard deviation, exactly 0 if all samples are equal, and safe from underflow."""
     deviations = samples - samples[0]
     scale = float(np.abs(deviations).max())

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.data.arguments import finite_array, float_array, non_negative_array, whole_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.checks import finite_array, float_array, non_negative_array, whole_number
 from synthgate.uncertainty.components import budget_with
-from synthgate.uncertainty.coverage import expanded
+from synthgate.uncertainty.coverage import expanded_estimate
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 from synthgate.uncertainty.posterior import Formula, push_forward, value_at, values_at
 
@@ -185,7 +185,9 @@ def propagate_linearly(
                 "contributions": np.abs(slopes * inputs.u).tolist(),
             }
             budget = budget_with(ErrorBudget(), component, Component("analytic", u, details))
-            return expanded(value, budget, coverage=coverage, dof=dof, unit=unit, details=details)
+            return expanded_estimate(
+                value, budget, coverage=coverage, dof=dof, unit=unit, details=details
+            )
 
     logging.getLogger(__name__).warning(
         "g is far from linear within the uncertainty of x, so it is propagated by Monte Carlo."

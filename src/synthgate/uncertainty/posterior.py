@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.arguments import finite_array, one_number, whole_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.checks import finite_array, one_number, whole_number
 from synthgate.uncertainty.components import budget_with
-from synthgate.uncertainty.coverage import SampledEstimate, expanded, spread, with_quantile_band
+from synthgate.uncertainty.coverage import (
+    SampledEstimate,
+    expanded_estimate,
+    standard_deviation,
+    with_quantile_band,
+)
 from synthgate.uncertainty.estimate import Component, ErrorBudget
 
 Formula = Callable[[Any], Any]
@@ -70,9 +75,11 @@ def push_forward(
         )
     details = {"equation": "S40E-8", "S": len(draws), "rng": "PCG64"} | details
     details["undefined_draws"] = undefined
-    budget = budget_with(ErrorBudget(), component, Component("posterior", spread(samples), details))
+    budget = budget_with(
+        ErrorBudget(), component, Component("posterior", standard_deviation(samples), details)
+    )
     mean = float(samples[0] + np.mean(samples - samples[0]))
-    symmetric = expanded(
+    symmetric = expanded_estimate(
         mean,
         budget,
         method="posterior",

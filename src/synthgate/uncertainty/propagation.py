@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from synthgate.data.arguments import finite_array, float_array, whole_number
 from synthgate.data.measurement_units import check_dim, conversion
 from synthgate.errors import InputError, suggestion
 from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
-from synthgate.uncertainty.checks import finite_array, float_array, whole_number
 from synthgate.uncertainty.delta import Inputs, propagate_linearly
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.uncertainty.posterior import Formula, only_entry, posterior_pushforward

@@ -9,7 +9,7 @@ from synthgate.data.types import SECONDS_PER_DAY, to_numbers, type_of
 from synthgate.uncertainty.resampling import in_proportion
 
 
-def shifted(
+def shift_column(
     frame: pl.DataFrame, column: str, amount: float, rng: np.random.Generator
 ) -> pl.DataFrame:
     """The frame with `amount` added to an ordered column.
@@ -28,7 +28,7 @@ def shifted(
     return frame.with_columns(stored.from_numbers(numbers, column))
 
 
-def rebalanced(frame: pl.DataFrame, column: str, level: str, change: float) -> pl.DataFrame | None:
+def shift_share(frame: pl.DataFrame, column: str, level: str, change: float) -> pl.DataFrame | None:
     """The frame with `change` added to a level's share; None if all rows or none have the level."""
     has_level = frame[column].cast(pl.String).eq_missing(level).to_numpy()
     share = float(has_level.mean())

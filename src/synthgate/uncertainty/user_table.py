@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import with_safe_names
+from synthgate.data.arguments import float_array, one_number
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
-from synthgate.uncertainty.checks import float_array, one_number
 from synthgate.uncertainty.resampling import Indices, in_proportion
 
 Statistic = Callable[..., Any]

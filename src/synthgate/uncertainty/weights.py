@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.arguments import finite_array, non_negative_array
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.checks import finite_array, non_negative_array
-from synthgate.uncertainty.coverage import expanded
+from synthgate.uncertainty.coverage import expanded_estimate
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 
@@ -55,7 +55,7 @@ def weighted_mean(x: Any, w: Any = None, coverage: float = 0.95) -> Estimate:
         return Estimate.invalid("one row cannot show how rows vary", raw=mean, n_eff=n_eff)
     u = math.sqrt(np.sum((shares * (values - mean)) ** 2))
     sampling = Component("analytic", u, {"equation": "S40E-9", "n_eff": n_eff})
-    return expanded(
+    return expanded_estimate(
         mean, ErrorBudget(sampling=sampling), coverage=coverage, dof=n_eff - 1, n_eff=n_eff
     )
 

@@ -20,10 +20,10 @@ from synthgate.discovery.schema import exact_table
 from synthgate.io.reading import read_back
 from synthgate.io.writing import write_table
 from synthgate.limits import sample_rows
+from synthgate.model.adjusting import adjust_model
 from synthgate.model.model import Model, load_model
-from synthgate.model.reweighted import remedied
 from synthgate.privacy.curator import Curator
-from synthgate.sampling.rejection import Drawn
+from synthgate.sampling.rejection import SampledRows
 from synthgate.spec import Spec
 from synthgate.storage.names import DATA_STEM
 from synthgate.uncertainty.weights import WeightSummary
@@ -48,7 +48,7 @@ class Candidate:
     violations: Mapping[str, int] = field(default_factory=dict)
     file: Path | None = None
     model: Model | None = None
-    counts: Drawn = field(default_factory=lambda: Drawn(pl.DataFrame()))
+    counts: SampledRows = field(default_factory=lambda: SampledRows(pl.DataFrame()))
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
     repeat_deviation: float | None = None
@@ -88,8 +88,8 @@ def drawn_candidate(
 ) -> Candidate:
     log.info("Drawing %s synthetic rows", f"{rows:,}")
     rng = np.random.default_rng(seed)
-    adjusted, weights = remedied(model, spec, training, rng)
-    counts: list[Drawn] = []
+    adjusted, weights = adjust_model(model, spec, training, rng)
+    counts: list[SampledRows] = []
 
     def frames() -> Iterator[pl.DataFrame]:
         for each in adjusted.draws(rows, rng, over_real_span=True):
@@ -102,7 +102,7 @@ def drawn_candidate(
         violations=model.rules.violations(frozen.sample)
         | rule_violations(frozen.compared, None, spec),
         model=adjusted,
-        counts=Drawn.merged(counts),
+        counts=SampledRows.merged(counts),
         weights=weights,
         repeat_deviation=repeat_deviation(model, rows, scratch, seed),
     )

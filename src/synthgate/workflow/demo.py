@@ -10,7 +10,7 @@ import polars as pl
 
 from synthgate.artifacts.signing import public_pem, signing_key
 from synthgate.artifacts.verification import Verification, verify
-from synthgate.storage import PathLike, check_folder, scratch_folder, written_whole
+from synthgate.storage import PathLike, atomic_file, check_folder, scratch_folder
 from synthgate.workflow.intake import chosen_seed
 from synthgate.workflow.release import Release, release
 
@@ -53,10 +53,10 @@ def demo(output: PathLike | None, seed: int | None) -> tuple[Release, Verificati
     check_folder(folder if output is None else output)
     real, key = folder / "stays.csv", folder / "public-key.pem"
     log.info("Simulating %s hospital stays in %s", f"{_ROWS:,}", real)
-    with written_whole(real) as draft:
+    with atomic_file(real) as draft:
         draft.write_bytes(simulated_stays(_ROWS, seed).write_csv().encode())
     with scratch_folder() as home:
         result = release(real, folder / "release", spec={"name": "demo"}, seed=seed, home=home)
-        with written_whole(key) as draft:
+        with atomic_file(key) as draft:
             draft.write_text(public_pem(signing_key(home).public_key()))
     return result, verify(result.folder, key), key

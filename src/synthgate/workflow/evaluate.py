@@ -10,12 +10,13 @@ import numpy as np
 
 from synthgate.artifacts.findings import Assessment, Timing, metrics_of
 from synthgate.artifacts.report.page import render
+from synthgate.data.arguments import whole_number
 from synthgate.data.dataset import Dataset
 from synthgate.data.prefixes import roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.schema import exact_schema
-from synthgate.discovery.types.exact import conformed, folded_name
+from synthgate.discovery.types.exact import normalised_name, parse_like
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract, check_policy
 from synthgate.gate.error_budgets import check_scenarios
@@ -34,9 +35,8 @@ from synthgate.metrics.measure import (
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.policy import GATED_METRICS
-from synthgate.storage import PathLike, check_output, written_whole
-from synthgate.timing.base import time_base
-from synthgate.uncertainty.checks import whole_number
+from synthgate.storage import PathLike, atomic_file, check_output
+from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.foreign import comparable, rule_violations
@@ -134,7 +134,7 @@ def evaluate(
         seed=seed,
     ).with_given_names()
     if html is not None:
-        with written_whole(html, force=force, confidential=True) as draft:
+        with atomic_file(html, force=force, confidential=True) as draft:
             draft.write_text(render(assessment), encoding="utf-8")
     return Evaluation(found.metrics, evidence, assessment)
 
@@ -175,11 +175,11 @@ def _compare_tables(
 
     def types_in(other: Source) -> Types:
         # Any table may lack the identifiers, the weights or the clusters.
-        present = {folded_name(name) for name in other.names}
+        present = {normalised_name(name) for name in other.names}
         return {name: design[name] for name in other.names if name in design} | {
             name: stored
             for name, stored in table.types.items()
-            if folded_name(own := stored.code_of or name) in present
+            if normalised_name(own := stored.code_of or name) in present
             or own not in (*table.placeholders, *design)
         }
 
@@ -188,7 +188,7 @@ def _compare_tables(
         return Curator(Dataset.of(rolled, table))
 
     training = curator(real)
-    held = curator(conformed(holdout, types_in(holdout), spec)) if holdout else None
+    held = curator(parse_like(holdout, types_in(holdout), spec)) if holdout else None
     synthetic = comparable(syn, types_in(syn), spec)
     violations = rule_violations(synthetic, training.open(), spec)
     candidate = replace(Candidate.of(synthetic, table, pipeline.seed), violations=violations)

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synthgate.data.measurement_units import conversion_log, harmonised
+from synthgate.data.measurement_units import conversion_log, convert_units
 from synthgate.data.prefixes import roll_up
 from synthgate.data.schema import Placeholder, Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.discovery.schema import exact_table
-from synthgate.discovery.types.exact import conformed
+from synthgate.discovery.types.exact import parse_like
 from synthgate.model.checks import check_domains
 from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.sampling.placeholders import fresh_values
@@ -30,14 +30,14 @@ def known_types(table: Source) -> dict[str, ColumnType]:
 
 def comparable(synthetic: Source, real_types: Types, spec: Spec) -> Source:
     """The table in the real one's column order and units, with codes rolled up as declared."""
-    table = conformed(synthetic, real_types, spec)
+    table = parse_like(synthetic, real_types, spec)
     converted = {
         change["column"]: type_of(pl.Float64())
         for change in conversion_log(spec.columns)
         if change["column"] in table.types and (change["scale"], change["offset"]) != (1, 0)
     }
     prefixes = Table.declared(real_types, spec).prefixes
-    table = table.map(lambda frame, _: roll_up(prefixes, harmonised(frame, spec.columns)))
+    table = table.map(lambda frame, _: roll_up(prefixes, convert_units(frame, spec.columns)))
     return replace(table, types={**table.types, **converted})
 
 

@@ -26,7 +26,7 @@ from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
-from synthgate.timing.base import TimeBase
+from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.candidate import Candidate
 

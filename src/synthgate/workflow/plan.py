@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from synthgate.data.arguments import whole_number
 from synthgate.data.codes import companions
 from synthgate.data.measurement_units import conversion_log
 from synthgate.data.schema import Table
@@ -24,8 +25,7 @@ from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.spec import Spec
 from synthgate.storage import is_same_file
-from synthgate.timing.base import TimeBase, time_base
-from synthgate.uncertainty.checks import whole_number
+from synthgate.timing.time_base import TimeBase, time_base
 from synthgate.workflow.checks.run import ProposedRun, check_run
 from synthgate.workflow.pipeline import Pipeline
 from synthgate.workflow.real_table import RealTable

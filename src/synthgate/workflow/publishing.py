@@ -19,7 +19,7 @@ from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.gate.contracts.decision import Decision
 from synthgate.io.registry import output_format
 from synthgate.ledger.balance import ROW, BudgetBalance
-from synthgate.storage import whole_folder
+from synthgate.storage import atomic_folder
 from synthgate.storage.names import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE
 from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
@@ -57,7 +57,7 @@ def write_folder(
     folder: Path, manifest: Manifest, candidate: Candidate | None, key: Ed25519PrivateKey
 ) -> None:
     # The signature arrives last, so a part of a release never verifies.
-    with whole_folder(folder, last=ATTESTATION_FILE) as draft:
+    with atomic_folder(folder, last=ATTESTATION_FILE) as draft:
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
         if manifest.verdict.passed:

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from synthgate.data.arguments import whole_number
 from synthgate.data.codes import companions
 from synthgate.data.dataset import Dataset
 from synthgate.data.parsing import parse_frame
@@ -15,8 +16,8 @@ from synthgate.data.prefixes import roll_up
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, without_infinities
-from synthgate.discovery.types.exact import matched
-from synthgate.discovery.types.vote import settle_types
+from synthgate.discovery.types.discover import discover_types
+from synthgate.discovery.types.exact import match_columns
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
 from synthgate.io.reading import TableLike, open_table
@@ -25,7 +26,6 @@ from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
-from synthgate.uncertainty.checks import whole_number
 
 DEFAULT_MAX_ROWS = 5
 
@@ -73,7 +73,7 @@ class RealTable:
         unit = self.spec.privacy.unit_column if is_real else None
         strict = is_real and self.budget.has_noise
         source = open_table(other, self.spec, strict=strict, scheduler=self.scheduler)
-        return matched(source, dict.fromkeys([*self.types, *filter(None, [unit])]))
+        return match_columns(source, dict.fromkeys([*self.types, *filter(None, [unit])]))
 
 
 def open_real(
@@ -123,7 +123,7 @@ def in_types_of(table: Table, real: Curator, spec: Spec | None, *, finite: bool)
     """
     types = table.types
     if spec is not None:
-        own = settle_types(real, spec, SHARES.types * real.rho_left)
+        own = discover_types(real, spec, SHARES.types * real.rho_left)
         plain = [name for name in types if name not in companions(types)]
         types |= {name: own[name] for name in plain if _is_alike(own[name], types[name])}
     return real.mapped(table, partial(_values, types, table.prefixes, finite))

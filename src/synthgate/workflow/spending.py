@@ -7,7 +7,7 @@ from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Spend
-from synthgate.ledger.balance import BudgetBalance, append, standing_of
+from synthgate.ledger.balance import BudgetBalance, append_entry, balance_of
 from synthgate.ledger.ledger import ACCOUNTANT
 from synthgate.privacy.sums import exact_sum
 from synthgate.workflow.candidate import Candidate
@@ -44,8 +44,10 @@ def require_a_chance(
     if not budget.has_noise:
         return
     epsilon, delta, entries = budget.epsilon, budget.delta, list(before.history)
-    append(entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit)
-    after = standing_of(entries, *before.datasets)
+    append_entry(
+        entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit
+    )
+    after = balance_of(entries, *before.datasets)
     spend = spend_of(charge, after, epsilon, delta, uses_model=drawn is not None)
     evidence = replace(plan.pipeline.evidence(drawn, held_out=True), spend=spend)
     # The time base is given, so one that is inconclusive now will stay so.

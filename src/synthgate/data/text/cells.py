@@ -27,7 +27,7 @@ _TRUTH = {"1": True, "0": False} | {
 }
 
 
-def tidied(cells: pl.Series) -> pl.Series:
+def tidy_cells(cells: pl.Series) -> pl.Series:
     """Cells without padding, with plain spaces and composed accents. A blank cell is null."""
     if not cells.str.contains(r"^[^!-~]|[^ -~]| $|^$").any():
         return cells
@@ -36,14 +36,14 @@ def tidied(cells: pl.Series) -> pl.Series:
     return text.set(text == "", None).str.strip_chars_start(MARKERS)
 
 
-def escaped(cells: pl.Series) -> pl.Series:
+def escape_formulas(cells: pl.Series) -> pl.Series:
     """Text with ESCAPE before each cell that a spreadsheet would run."""
     is_formula = cells.str.contains(f"(?s){_FORMULA}").fill_null(False)
     return (ESCAPE + cells).zip_with(is_formula, cells) if is_formula.any() else cells
 
 
-def unescaped(cells: pl.Series) -> pl.Series:
-    """The inverse of `escaped`."""
+def unescape_formulas(cells: pl.Series) -> pl.Series:
+    """The inverse of `escape_formulas`."""
     if not cells.str.starts_with(ESCAPE).any():
         return cells
     bare = cells.str.strip_prefix(ESCAPE)
@@ -52,18 +52,18 @@ def unescaped(cells: pl.Series) -> pl.Series:
 
 def is_null_word(cells: pl.Series) -> pl.Series:
     """Which cells stand for null in a column that is not text."""
-    return tidied(cells).str.to_lowercase().is_in(NULL_WORDS).fill_null(True)
+    return tidy_cells(cells).str.to_lowercase().is_in(NULL_WORDS).fill_null(True)
 
 
 def per_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`parse(tidied(cells))`, worked out once for each distinct cell."""
     distinct = cells.drop_nulls().unique()
-    values = parse(tidied(distinct))
+    values = parse(tidy_cells(distinct))
     places = pl.int_range(len(distinct), eager=True, dtype=pl.UInt32)
     return values.gather(cells.replace_strict(distinct, places, default=None).cast(pl.UInt32))
 
 
-def completed(
+def parse_remaining(
     values: pl.Series, cells: pl.Series, parse: Callable[[pl.Series], pl.Series]
 ) -> pl.Series:
     """The values of a quick parse, with the cells that it missed given to a slower one."""

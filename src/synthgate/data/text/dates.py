@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.text.cells import MARKERS, completed
+from synthgate.data.text.cells import MARKERS, parse_remaining
 
 ISO_DATE = "%Y-%m-%d"
 # Numeric layouts with the year last are listed day first; `month_first` gives their mirror.
@@ -200,14 +200,14 @@ def parse_dates(
         return found.gather(index.scatter(pl.concat(places), range(len(found))))
 
     if pattern is None:
-        return completed(pl.Series(dtype=dtype).clear(len(cells)), cells, parse_any_spelling)
+        return parse_remaining(pl.Series(dtype=dtype).clear(len(cells)), cells, parse_any_spelling)
     if pattern in CODINGS:
         cells = _in_full_width(cells, pattern)
     quick = read_as(cells, pattern, dtype, latest_year)
     if "%Y" in pattern and dtype != pl.Time:
         # %Y reads the 30 of 03/04/30 as the year 30.
         quick = quick.zip_with(quick.dt.year() >= 100, quick.clear(len(quick)))
-    return completed(quick, cells, parse_any_spelling)
+    return parse_remaining(quick, cells, parse_any_spelling)
 
 
 def _in_full_width(cells: pl.Series, coding: str) -> pl.Series:

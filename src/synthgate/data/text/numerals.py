@@ -5,7 +5,7 @@ from itertools import product
 
 import polars as pl
 
-from synthgate.data.text.cells import completed
+from synthgate.data.text.cells import parse_remaining
 
 EITHER = "?"
 """In place of a group mark, where the one mark of 1.234 or 1,234 could be of either sort."""
@@ -93,7 +93,7 @@ def parse_numbers(cells: pl.Series, dtype: pl.DataType, mark: str) -> pl.Series:
     quick = cells.cast(dtype, strict=False)
     if mark == ",":
         quick = quick.zip_with(~cells.str.contains(".", literal=True), quick.clear(len(quick)))
-    return completed(quick, cells, parse_any_spelling)
+    return parse_remaining(quick, cells, parse_any_spelling)
 
 
 def to_floats(cells: pl.Series) -> pl.Series:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.discovery.cells.noisy.sample import SealedSample
@@ -20,7 +20,7 @@ class DiscoveredCells:
     """For each column with levels too rare to publish, the share of rows that they hold."""
     hidden: Mapping[str, float] = field(default_factory=dict)
     """For each column, the largest share of rows whose values the noise may have hidden."""
-    noisy: Mapping[Part, NoisyCells] = field(default_factory=dict)
+    noisy: Mapping[ColumnPart, NoisyCells] = field(default_factory=dict)
     """The counts that were paid for, with their variances."""
 
     @property

@@ -17,7 +17,13 @@ from numpy.typing import NDArray
 from synthgate.data.text import dates, durations
 from synthgate.data.text.cells import DECIMAL, DURATION, LITERAL, MARKERS, TRUTH_PAIRS, is_null_word
 from synthgate.data.text.numerals import AFFIXES, NOTATIONS, Numerals, to_floats
-from synthgate.data.types import MOMENTS, NUMBERS, TICKS_PER_SECOND, ColumnType, on_the_calendar
+from synthgate.data.types import (
+    MOMENTS,
+    NUMBERS,
+    TICKS_PER_SECOND,
+    ColumnType,
+    null_outside_calendar,
+)
 
 AnswerCounts = Counter[tuple[str, str, Any]]
 """Cells by column, question and answer."""
@@ -84,7 +90,7 @@ def count_answers(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -
         if known and known.kind in NUMBERS and values.dtype.is_numeric():
             answers.add_stored_numbers(values.drop_nulls())
         elif values.dtype.is_temporal():
-            answers.add_resolutions(on_the_calendar(values), None)
+            answers.add_resolutions(null_outside_calendar(values), None)
         else:
             cells, rows = ColumnType("text").parse(values).drop_nulls().value_counts()
             answers.add_text(cells, rows.to_numpy(), known)

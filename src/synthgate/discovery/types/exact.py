@@ -10,12 +10,12 @@ from functools import partial
 
 import polars as pl
 
-from synthgate.data.codes import companions, pooling
+from synthgate.data.codes import companions, with_pooled_code
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.declared_types import with_declared
-from synthgate.data.parsing import parsed
+from synthgate.data.parsing import parse_source
 from synthgate.data.source import Source
-from synthgate.data.text.cells import unescaped
+from synthgate.data.text.cells import unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, Types
 from synthgate.discovery.types.common_cells import CommonCells, Pickers, find_common_cells
@@ -55,10 +55,10 @@ _SERIAL_DAYS = (5_000, 73_050)
 """From 1913 to 2099, as a spreadsheet counts."""
 
 
-def settled(source: Source, spec: Spec | None = None) -> Source:
+def parse_exactly(source: Source, spec: Spec | None = None) -> Source:
     """The table parsed, with each type settled exactly over all rows."""
     source = source.cached()
-    return _cached_in_place(parsed(source, _exact_types(source, spec or Spec())))
+    return _cached_in_place(parse_source(source, _exact_types(source, spec or Spec())))
 
 
 def check_readable(
@@ -82,13 +82,13 @@ def _with_units(privacy: PrivacySpec, frame: pl.DataFrame, _partition: int) -> p
     return frame.drop_nulls(UNIT) if privacy.drop_rows_without_unit else frame
 
 
-def matched(other: Source, types: Mapping[str, ColumnType | None]) -> Source:
+def match_columns(other: Source, types: Mapping[str, ColumnType | None]) -> Source:
     """These columns of another table, found in any order and letter case. It reads no row."""
     found = {}
     for name, column in types.items():
         if column and column.code_of and name not in other.names:
             continue
-        alike = [own for own in other.names if folded_name(own) == folded_name(name)]
+        alike = [own for own in other.names if normalised_name(own) == normalised_name(name)]
         if name not in alike and len(alike) != 1:
             raise InputError(
                 f"The other table has no column {name!r}, which the real table has; add it, or "
@@ -99,11 +99,11 @@ def matched(other: Source, types: Mapping[str, ColumnType | None]) -> Source:
     return replace(renamed, types={name: other.types[own] for name, own in found.items()})
 
 
-def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
+def parse_like(other: Source, types: Types, spec: Spec | None = None) -> Source:
     """Another table with the columns of `types`, in those types wherever no value is damaged."""
     coded = companions(types)
     derived = [name for own, name in coded.items() if own not in other.names]
-    other = matched(other, {**types, **dict.fromkeys(derived)}).cached()
+    other = match_columns(other, {**types, **dict.fromkeys(derived)}).cached()
     plain = {name: real for name, real in types.items() if name not in coded}
     found = _own_types(other.select(plain), plain, spec or Spec()) if plain else {}
     own = {name: found[name] for name in plain}
@@ -121,12 +121,12 @@ def conformed(other: Source, types: Types, spec: Spec | None = None) -> Source:
         )
     own = {name: replace(column, codes=types[name].codes) for name, column in own.items()}
     values = _cached_in_place(
-        parsed(other, {**own, **unlike, **{n: pooling(types[n]) for n in coded}})
+        parse_source(other, {**own, **unlike, **{n: with_pooled_code(types[n]) for n in coded}})
     )
     differing = {n: real for n, real in plain.items() if values.types[n] != real}
     damaged = values.summarise(partial(_damaged_columns, types=differing), operator.or_)
     return _cached_in_place(
-        parsed(values, {n: own[n] if n in damaged else types[n] for n in types})
+        parse_source(values, {n: own[n] if n in damaged else types[n] for n in types})
     )
 
 
@@ -135,8 +135,8 @@ def _cached_in_place(source: Source) -> Source:
     return replace(source, cached_bytes=0).cached()
 
 
-def folded_name(name: str) -> str:
-    return str(unescaped(pl.Series([name]))[0]).strip().casefold()
+def normalised_name(name: str) -> str:
+    return str(unescape_formulas(pl.Series([name]))[0]).strip().casefold()
 
 
 def _own_types(other: Source, types: Types, spec: Spec) -> dict[str, ColumnType]:
@@ -249,7 +249,7 @@ def _warn_of_serial_dates(source: Source, types: Types) -> None:
         fits = {v.name: v.drop_nulls().is_between(*_SERIAL_DAYS) for v in frame}
         return {(name, fit) for name in fits for fit in fits[name].unique()}
 
-    found = parsed(source, named).summarise(verdicts, operator.or_)
+    found = parse_source(source, named).summarise(verdicts, operator.or_)
     for name in named:
         if (name, False) not in found:
             log.warning(

@@ -3,8 +3,8 @@
 import polars as pl
 
 from synthgate.column_names import with_given_names
-from synthgate.data.codes import folded
-from synthgate.discovery.types.exact import settled
+from synthgate.data.codes import merge_codes
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.io.reading import TableLike, open_table
 from synthgate.spec import SpecLike, load_spec
 
@@ -14,5 +14,7 @@ def read_table(
 ) -> pl.DataFrame:
     """A table as a Polars frame, with the types of text cells settled over all rows."""
     spec = load_spec(spec).overridden("input", encoding=encoding)
-    source = settled(open_table(table, spec), spec)
-    return with_given_names(folded(source.collect(), {n: t for n, t in source.types.items() if t}))
+    source = parse_exactly(open_table(table, spec), spec)
+    return with_given_names(
+        merge_codes(source.collect(), {n: t for n, t in source.types.items() if t})
+    )

@@ -16,7 +16,7 @@ import polars as pl
 
 from synthgate.data.source import Source
 from synthgate.data.text.cell_forms import PERSONAL, forms_of
-from synthgate.data.text.cells import is_null_word, tidied
+from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.types.totals import (
     TOTAL_LABEL,
@@ -186,7 +186,7 @@ def _labelled_row(frame: pl.DataFrame) -> tuple[int, pl.DataFrame] | None:
 
 
 def _texts(cells: pl.Series) -> list[str]:
-    text = tidied(ColumnType("text").parse(cells))
+    text = tidy_cells(ColumnType("text").parse(cells))
     return text.set(is_null_word(text), "").to_list()
 
 
@@ -232,7 +232,9 @@ def _is_header(row: pl.DataFrame, below: pl.DataFrame) -> bool:
         (cell,) = _texts(own)
         if cell and own.dtype != pl.String:
             return False
-        if cell or not tidied(ColumnType("text").parse(own)).count():  # NA is no gap in a header
+        if (
+            cell or not tidy_cells(ColumnType("text").parse(own)).count()
+        ):  # NA is no gap in a header
             found[_likeness(cell, Counter(_texts(others)))].append(cell)
         if found["value"] or 2 * len(found["usual"]) > row.width:
             return False

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from synthgate.data.codes import pooling
+from synthgate.data.codes import with_pooled_code
 from synthgate.data.text import dates
 from synthgate.data.text.cells import NULL_WORDS
 from synthgate.data.types import NUMBERS, ColumnType
@@ -129,4 +129,4 @@ def _with_found_codes(
     others = max(choice.words, sum(proper.values())) - published
     # Dates that were stored as numbers go back as numbers, which have no room for a word.
     has_room = choice.otherwise.spelling.from_text or choice.otherwise.kind not in NUMBERS
-    return pooling(column) if has_room and others >= max(floor, FEWEST_UNITS) else column
+    return with_pooled_code(column) if has_room and others >= max(floor, FEWEST_UNITS) else column

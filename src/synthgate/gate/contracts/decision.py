@@ -15,7 +15,7 @@ from synthgate.gate.exact import exact_results
 from synthgate.gate.scopes import scopes_of, severity_of
 from synthgate.gate.verdict import Contract, Outcome, Verdict
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.timing.base import time_base
+from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.estimate import Estimate
 
 _FAMILIES = (fidelity_contracts, privacy_contracts, timing_contracts, method_contracts)

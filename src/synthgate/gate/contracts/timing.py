@@ -8,7 +8,7 @@ from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
-from synthgate.timing.base import TimeBase
+from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate
 
 _REVIEW_PATH = (

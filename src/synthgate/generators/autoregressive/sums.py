@@ -13,7 +13,7 @@ import polars as pl
 
 from synthgate.codec.cells import NumberCells, add_steps, exact_numbers, is_exact_as_floats
 from synthgate.codec.declared import declared_bounds, storable_range
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers
@@ -128,7 +128,7 @@ def with_remainders(
         nats, each, values, left = min(options, key=lambda option: option[0])
         if nats < longest and _keeps_spikes(each, left, values, own[name], numbers, rng):
             cells = {part: old for part, old in cells.items() if part not in parts}
-            cells[Part(name)], columns[name] = left, values
+            cells[ColumnPart(name)], columns[name] = left, values
             mass = left.mass[left.lows < _FIRST_SENTINEL]
             is_exact = mass.max() > mass.sum() / 2
             sums.append(_widen_limits(each, codec.types[name], table) if is_exact else each)
@@ -141,7 +141,7 @@ def with_remainders(
 def _candidates(codec: Codec, sample: OpenSample, limit: int) -> Iterator[tuple[str, NumberCells]]:
     """The ordered columns that floats hold exactly, each with the cells of its whole value."""
     for name in codec.columns:
-        column_type, cells = codec.types[name], codec.cells.get(Part(name))
+        column_type, cells = codec.types[name], codec.cells.get(ColumnPart(name))
         if cells is None:
             cells = number_cells(sample.frame[name], column_type, sample.units, limit)
         if isinstance(cells, NumberCells) and cells.filled > 1:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import Cells, Codes, LevelCells
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array
 from synthgate.codec.table import Condition, impossible_condition
 from synthgate.data.binning import POOLED
@@ -97,7 +97,7 @@ class MarginalGenerator(Generator):
         condition = self.codec.given(within)
         field = self._given(condition)
         chance = math.exp(field.log_mass - self.field.log_mass)
-        if not chance or all(Part(name) in self.codec.cells for name in within):
+        if not chance or all(ColumnPart(name) in self.codec.cells for name in within):
             return chance
         return chance * condition.share_met(field.draw(_PROBES, rng), rng)
 
@@ -121,5 +121,5 @@ class MarginalGenerator(Generator):
         return MarkovField(self.field.sizes, factors | allowed)
 
 
-def _encode(part: Part, cells: Cells, values: pl.Series) -> Codes:
+def _encode(part: ColumnPart, cells: Cells, values: pl.Series) -> Codes:
     return cells.encode(part.of(values))

@@ -11,7 +11,7 @@ import polars as pl
 
 from synthgate.data.origin import Origin
 from synthgate.data.source import Source
-from synthgate.data.text.cells import ESCAPE, escaped
+from synthgate.data.text.cells import ESCAPE, escape_formulas
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.csv_parser import (
@@ -153,7 +153,7 @@ def _line_count(text: str) -> int:
 def write(batches: Iterator[Batch], stream: IO[bytes], settings: InputSpec) -> None:
     for number, batch in enumerate(batches):
         cells = _keep_null_rows(pl.DataFrame({each.values.name: _cells(each) for each in batch}))
-        cells.columns = escaped(pl.Series([each.name for each in batch])).to_list()
+        cells.columns = escape_formulas(pl.Series([each.name for each in batch])).to_list()
         text = cells.write_csv(include_header=not number, separator=settings.separator or ",")
         stream.write(text.encode())
 
@@ -161,7 +161,7 @@ def write(batches: Iterator[Batch], stream: IO[bytes], settings: InputSpec) -> N
 def _cells(column: OutputColumn) -> pl.Series:
     values, spelling = column.values, column.type.spelling
     if values.dtype == pl.String:
-        return escaped(values)
+        return escape_formulas(values)
     is_plain = values.dtype.is_integer() and not spelling.group and spelling.affix == "|"
     return values if is_plain else column.type.spell(values)
 

@@ -14,13 +14,13 @@ import polars as pl
 
 from synthgate.column_names import given_name, with_safe_names
 from synthgate.data.source import Source
-from synthgate.data.text.cells import tidied
+from synthgate.data.text.cells import tidy_cells
 from synthgate.data.types import ColumnType
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.header import check_names
 from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
-from synthgate.io.returning import as_stored
+from synthgate.io.output_frames import as_stored
 from synthgate.limits import FEWEST_UNITS, MAX_NESTING
 from synthgate.spec.input import InputSpec
 
@@ -123,7 +123,7 @@ def _key_lists(blocks: Sequence[Block], unit: str | None) -> tuple[list[Keys], p
             votes.append(frame.group_by("list").len("count").with_columns(unit=group))
         else:
             # At least as many spellings count as one unit here as anywhere later.
-            labels = tidied(_load(block, [unit]).to_series()).str.to_lowercase()
+            labels = tidy_cells(_load(block, [unit]).to_series()).str.to_lowercase()
             labels = labels.cast(pl.Float64, strict=False).cast(pl.String).fill_null(labels)
             votes.append(frame.with_columns(unit=labels.hash(), count=1).unique())
     return list(lists), pl.concat(votes)

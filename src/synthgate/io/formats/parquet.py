@@ -11,14 +11,14 @@ import polars as pl
 
 from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.source import Partition, Source, partition_rows
-from synthgate.data.types import on_the_calendar
+from synthgate.data.types import null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import check_unchanged, stamp_of
 from synthgate.io.frames import stored_types
 from synthgate.io.header import check_names
 from synthgate.io.interface import Batch, FileFormat, ReadOptions
+from synthgate.io.output_frames import to_arrow
 from synthgate.io.parquet_folder import files_in, folder_keys, refuse_part_of_managed_table
-from synthgate.io.returning import to_arrow
 from synthgate.spec.input import InputSpec
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ def _widen(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values
     if values.dtype == pl.Float32:
         values = values.cast(pl.String)  # 0.1 stays 0.1, and does not become 0.10000000149
-    return on_the_calendar(values).cast(dtype)
+    return null_outside_calendar(values).cast(dtype)
 
 
 @contextmanager

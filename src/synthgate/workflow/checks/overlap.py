@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.data.parsing import parsed
+from synthgate.data.parsing import parse_source
 from synthgate.data.source import Source
-from synthgate.discovery.types.exact import conformed
+from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
 from synthgate.privacy.coins import Coins
 from synthgate.privacy.units import unit_numbers
@@ -32,7 +32,7 @@ def require_unseen(run: ProposedRun, holdout: Source) -> None:
                 "split the two tables by that column."
             )
     if run.is_private and _repeats_rows(
-        parsed(run.real, run.types), conformed(holdout, run.types, run.spec)
+        parse_source(run.real, run.types), parse_like(holdout, run.types, run.spec)
     ):
         raise InputError(
             "--holdout repeats rows of REAL: it must hold rows that were never fitted."

@@ -11,10 +11,10 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import Types
-from synthgate.discovery.cells.noisy.budget import rows_per_level
+from synthgate.discovery.cells.noisy.budget import rows_to_discover_level
 from synthgate.discovery.roles.assignment import ExactRoles, without_placeholder_codes
+from synthgate.discovery.types.discover import vote_noise
 from synthgate.discovery.types.exact import check_readable
-from synthgate.discovery.types.vote import vote_noise
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -104,8 +104,9 @@ class ProposedRun:
     @cached_property
     def rows_per_level(self) -> int:
         """The training rows that a level needs for a fair chance of being found."""
-        types = self.table.modelled.types
-        if not (self.is_private and types):
+        table = self.table.modelled
+        if not (self.is_private and table.columns):
             return FEWEST_UNITS
-        budget = self.account.rho, self.account.delta, self.curator.max_rows
-        return rows_per_level(types, self.spec, *budget, self.training_rows)
+        return rows_to_discover_level(
+            table, self.account, self.curator.max_rows, self.training_rows
+        )

@@ -10,9 +10,9 @@ from synthgate.data.measurement_units import unit_table
 from synthgate.data.prefixes import roll_up
 from synthgate.data.schema import Table
 from synthgate.data.types import Types
-from synthgate.discovery.cells.noisy.budget import shortfall
+from synthgate.discovery.cells.noisy.budget import missing_declarations
 from synthgate.discovery.roles.assignment import without_placeholder_codes
-from synthgate.discovery.types.exact import check_readable, conformed
+from synthgate.discovery.types.exact import check_readable, parse_like
 from synthgate.errors import InputError
 from synthgate.metrics.reference import declared_bins
 from synthgate.model.checks import check_spec
@@ -95,8 +95,9 @@ def _shortfall(run: ProposedRun) -> str | None:
     """Which columns need declaring, if the rows are too few to discover their values privately."""
     if not (run.fits and run.is_private):
         return None
-    budget = run.account.rho, run.account.delta, run.curator.max_rows
-    return shortfall(run.maybe_modelled.types, run.training_rows, run.spec, *budget)
+    return missing_declarations(
+        run.maybe_modelled, run.account, run.curator.max_rows, run.training_rows
+    )
 
 
 def _check_rows(run: ProposedRun) -> None:
@@ -109,7 +110,7 @@ def _check_rows(run: ProposedRun) -> None:
         check_roles(run)
     if run.synthetic is not None:
         table = run.roles.beyond_doubt()
-        for frame in conformed(run.synthetic, run.types, run.spec).frames():
+        for frame in parse_like(run.synthetic, run.types, run.spec).frames():
             check_given_rows(frame, table, run.spec, table.placeholders)
     if run.fits and run.is_private:
         require_feasible(run)

@@ -14,7 +14,7 @@ from synthgate.codec.cells import (
     exact_numbers,
     is_exact_as_floats,
 )
-from synthgate.codec.parts import Part, Sentinel, calendar_parts
+from synthgate.codec.parts import ColumnPart, Sentinel, calendar_parts
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.magnitudes import far_values
@@ -38,7 +38,7 @@ _CODES_A_CELL = 3
 def exact_cells(sample: OpenSample, table: Table, rng: np.random.Generator) -> DiscoveredCells:
     declared = declared_columns(table)
     types, bounds = table.types, calendar_bounds(declared)
-    cells: dict[Part, Cells] = {}
+    cells: dict[ColumnPart, Cells] = {}
     columns, pooled = [], {}
     for column in declared:
         name, units = column.name, sample.units
@@ -53,7 +53,7 @@ def exact_cells(sample: OpenSample, table: Table, rng: np.random.Generator) -> D
             levels = _level_cells(column, known, units)
             if POOLED in levels.levels:
                 pooled[name] = float(levels.mass[-1] / known.len())
-            parts = {Part(name): levels}
+            parts = {ColumnPart(name): levels}
         if values.has_nulls() and not is_nullable:
             # From the cells, and not from other rows: copies would make a rare value common.
             alone = Codec(types, parts, bounds)
@@ -156,8 +156,8 @@ def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> Lev
 
 def _ordered_parts(
     column: DeclaredColumn, values: pl.Series, units: Units, most: int
-) -> dict[Part, Cells]:
-    whole = Part(column.name)
+) -> dict[ColumnPart, Cells]:
+    whole = ColumnPart(column.name)
     if column.levels is not None:
         return {whole: _spikes(values)}
     if np.count_nonzero(np.bincount(units[values.is_not_null().to_numpy()])) < FEWEST_UNITS:

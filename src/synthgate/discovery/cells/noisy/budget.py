@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.declared import declared_columns
 from synthgate.discovery.cells.noisy.variables import Variable, variables_of
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator, sample_size
-from synthgate.spec import Spec
 
 _MAX_SCARCITY = 2.2
 
@@ -99,27 +97,3 @@ def _plan(
     variables = variables_of(declared_columns(table))
     size = sample_size(rows, len(table.columns))
     return curator, variables, DiscoveryBudget.of(curator, max(len(variables), 1), size)
-
-
-def rows_per_level(
-    types: Mapping[str, ColumnType],
-    spec: Spec,
-    rho: float,
-    delta: float,
-    max_rows: int,
-    rows: float = math.inf,
-) -> int:
-    account = Account("training", rho, delta)
-    return rows_to_discover_level(Table.declared(types, spec), account, max_rows, rows)
-
-
-def shortfall(
-    types: Mapping[str, ColumnType],
-    rows: float,
-    spec: Spec,
-    rho: float,
-    delta: float,
-    max_rows: int,
-) -> str | None:
-    account = Account("training", rho, delta)
-    return missing_declarations(Table.declared(types, spec), account, max_rows, rows)

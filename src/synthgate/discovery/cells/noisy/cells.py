@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from synthgate.codec.cells import LevelCells
-from synthgate.codec.parts import Part
+from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
@@ -61,7 +61,7 @@ def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
 
 def _search(
     sample: SealedSample, variables: Sequence[Variable], types: Types
-) -> dict[Part, NoisyCells]:
+) -> dict[ColumnPart, NoisyCells]:
     budget = DiscoveryBudget.of(sample.curator, len(variables), sample.rows)
     found = _common_values(sample, [v for v in variables if v.has_unknown_values], budget)
     searches = [

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import NumberCells
-from synthgate.codec.parts import Part, Sentinel, join_parts
+from synthgate.codec.parts import ColumnPart, Sentinel, join_parts
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Types
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
@@ -23,7 +23,7 @@ _USUAL_CLOCKS = np.array([0, SECONDS_PER_DAY - 1, SECONDS_PER_DAY - 1e-3, SECOND
 
 def with_whole_sentinels(
     sample: SealedSample, results: dict[Variable, NoisyCells], types: Types, budget: DiscoveryBudget
-) -> dict[Part, NoisyCells]:
+) -> dict[ColumnPart, NoisyCells]:
     """The results with each sentinel on its column's parts, and out of its weekday and clock."""
     days = [v for v, result in results.items() if v.part.role == "day" and result.sentinels]
     # Each day variable has left the δ of a third search unspent.

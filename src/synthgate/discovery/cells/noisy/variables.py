@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Numbers, exact_numbers
-from synthgate.codec.parts import Part, calendar_parts
+from synthgate.codec.parts import ColumnPart, calendar_parts
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.declared import DeclaredColumn
 
@@ -28,7 +28,7 @@ _USUAL_NUMBERS = [*_NINES, *(-n for n in _NINES), *_INTEGER_LIMITS]
 class Variable:
     """A part of a column. Numbers are handled as positions: counts of the type's step, if any."""
 
-    part: Part
+    part: ColumnPart
     type: ColumnType
     nullable: bool
     levels: NDArray | None = None
@@ -91,8 +91,8 @@ def _variables(column: DeclaredColumn) -> list[Variable]:
         if levels is None and column_type.kind == "boolean":
             levels = pl.Series([False, True])
         texts = None if levels is None else levels.cast(pl.String).to_numpy()
-        return [Variable(Part(name), column_type, nullable, texts)]
-    parts = calendar_parts(name, column_type) if levels is None else (Part(name),)
+        return [Variable(ColumnPart(name), column_type, nullable, texts)]
+    parts = calendar_parts(name, column_type) if levels is None else (ColumnPart(name),)
     variables = []
     for part in parts:
         own = part.type(column_type)
@@ -108,7 +108,7 @@ def _variables(column: DeclaredColumn) -> list[Variable]:
     return variables
 
 
-def _limits(part: Part, own: ColumnType, time_unit: str) -> tuple[tuple[float, float], bool]:
+def _limits(part: ColumnPart, own: ColumnType, time_unit: str) -> tuple[tuple[float, float], bool]:
     """The positions that a part's type can hold, and whether they are few enough to be bounds."""
     step = own.step or 1.0
     if part.role == "weekday":

@@ -14,7 +14,7 @@ from synthgate.privacy.noise import gaussian_sigma
 from synthgate.spec import Spec
 
 
-def settle_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnType]:
+def discover_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnType]:
     """Every column's type. The vote spends at most `rho`, and the search for codes its share."""
     known = known_from_context(with_declared(curator.types, spec), spec, curator.origin)
     answers = curator.tabulate(partial(count_answers, types=open_columns(known, spec)))

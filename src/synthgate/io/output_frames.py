@@ -11,7 +11,7 @@ from synthgate.data.types import MOMENTS, ColumnType, Types
 from synthgate.io.interface import Batch, OutputColumn, batch_of
 
 
-def give_back(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
+def to_input_form(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
     """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
     batch = batch_of(frame, types)
     if origin.kind == "arrow":

@@ -29,7 +29,7 @@ def from_texts(cells: Sequence[str | None], column_type: ColumnType) -> pl.Serie
 
 
 @dataclass(frozen=True, eq=False)
-class Allowed:
+class AllowedTuples:
     """Fixed combinations, or a foreign key: the columns' values must be a row of `table`."""
 
     rule: str

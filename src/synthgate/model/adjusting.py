@@ -27,7 +27,7 @@ _PILOT_ROWS = 50_000
 """A round number, not tuned. It gives each share a standard error of at most 0.0023."""
 
 
-def remedied(
+def adjust_model(
     model: Model, spec: Spec, curator: Curator | None, rng: np.random.Generator
 ) -> tuple[Model, WeightSummary | None]:
     """The model adjusted as `[reweight]` asks, and a summary of its weights if it has any.

@@ -25,7 +25,7 @@ _OWNER_ONLY = 0o600
 
 
 @contextmanager
-def written_whole(
+def atomic_file(
     path: PathLike, *, force: bool = False, confidential: bool = False
 ) -> Iterator[Path]:
     """Yield a path to write to. It takes the name `path` only if the block finishes.
@@ -55,7 +55,7 @@ def written_whole(
 
 
 @contextmanager
-def whole_folder(path: PathLike, *, last: str = "", shared: bool = False) -> Iterator[Path]:
+def atomic_folder(path: PathLike, *, last: str = "", shared: bool = False) -> Iterator[Path]:
     """Yield a folder to fill. Its files appear in `path` only if the block finishes.
 
     A new folder appears at once. An existing one stays itself, with its mode and its owner, and

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.arguments import finite_array, non_negative_array, one_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError, suggestion
-from synthgate.uncertainty.checks import finite_array, non_negative_array, one_number
 from synthgate.uncertainty.components import with_component
-from synthgate.uncertainty.coverage import expanded
+from synthgate.uncertainty.coverage import expanded_estimate
 from synthgate.uncertainty.delta import Inputs, propagate_linearly, split_covariance
 from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
 from synthgate.uncertainty.weights import evaluate_weight_effective
@@ -89,7 +89,7 @@ def _propagate_metric(
     if isinstance(metric.get("value"), Estimate) or estimate.method != "analytic":
         return estimate
     n_eff = estimate.err_budget.sampling.details.get("n_eff")
-    return expanded(
+    return expanded_estimate(
         estimate.value, estimate.err_budget, coverage=coverage, unit=estimate.unit, n_eff=n_eff
     )
 
@@ -102,7 +102,7 @@ def _starting_estimate(
         return value
     if value is not None:
         number = one_number(finite_array(value, name), name)
-        return expanded(number, ErrorBudget(), coverage=coverage, unit=unit)
+        return expanded_estimate(number, ErrorBudget(), coverage=coverage, unit=unit)
     if "g" not in metric or report.get("hat_theta") is None or report.get("Sigma_theta") is None:
         raise InputError(f"The metric {name!r} needs a value, or g, hat_theta and Sigma_theta.")
     inputs = Inputs.of(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.data.arguments import whole_number
 from synthgate.errors import InputError
-from synthgate.uncertainty.checks import whole_number
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
 from synthgate.uncertainty.weights import weighted_mean
