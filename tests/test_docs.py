@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import synthgate as sg
+from synthgate.privacy.budget import SHARES
 from tests.seeded_noise import seeded_environment
 
 ROOT = Path(__file__).parents[1]
@@ -72,3 +73,14 @@ def test_the_traceability_table_covers_every_id_with_names_that_exist():
     for module, function, file, test in rows:
         assert hasattr(import_module(f"synthgate.{module}"), function)
         assert f"def {test}(" in (ROOT / "tests" / file).read_text(encoding="utf-8")
+
+
+def test_the_tables_of_the_budget_agree_with_its_plan():
+    text, shown = (ROOT / "docs" / "privacy.md").read_text(encoding="utf-8"), {}
+    for share, names in re.findall(r"^\|.*\|.*\| (.*) \| (`.*`) \|$", text, re.M):
+        numbers = [float(n) / 100 for n in re.findall(r"([\d.]+)%", share)] or [int(share)]
+        for name, number in zip(re.findall("`(.*?)`", names), numbers, strict=True):
+            assert shown.setdefault(name, number) == number
+    planned = vars(SHARES) | SHARES.gate
+    in_words = {"held_out_units", "holdout_file", "thresholds", "w1_scale", "other_metric", "gate"}
+    assert shown == pytest.approx({name: planned[name] for name in planned.keys() - in_words})

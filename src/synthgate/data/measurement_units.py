@@ -80,7 +80,7 @@ def unit_table(columns: Columns) -> dict[str, dict[str, str]]:
 
 
 def conversion_log(columns: Columns) -> list[dict[str, Any]]:
-    """Every conversion that `convert_units` makes, as plain values (P40E-5). It checks every unit."""
+    """Each conversion that `convert_units` makes, as plain values (P40E-5). All are checked."""
     unit_table(columns)
     return [{"column": name} | asdict(change) for name, change in _conversions(columns).items()]
 
