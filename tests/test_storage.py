@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from synthgate.artifacts.folder import new_folder
 
 import synthgate as sg
 from synthgate.artifacts.signing import KEY_FILE, key_id, signing_key
 from synthgate.errors import InputError
 from synthgate.storage import (
     atomic_file,
+    atomic_folder,
     check_folder,
     check_output,
     record_real_tables,
@@ -244,7 +244,7 @@ def test_a_place_that_cannot_be_written_is_refused_beforehand(not_root, output, 
 def test_the_longest_name_can_be_written():
     write("x" * 255)
     check_folder("y" * 255)
-    with new_folder(Path("y" * 255)) as draft:
+    with atomic_folder(Path("y" * 255), last=ATTESTATION_FILE) as draft:
         made(draft / "a")
     assert listed() == ["x" * 255, "y" * 255, "y" * 255 + "/a"]
 
@@ -258,7 +258,7 @@ def test_a_write_protected_file_is_not_replaced(not_root):
 def test_an_existing_folder_is_filled_with_the_signature_last(any_file_system, monkeypatch):
     order, place = [], whole.place_new
     monkeypatch.setattr(whole, "place_new", lambda a, b: order.append(b.name) or place(a, b))
-    with new_folder(Path()) as draft:
+    with atomic_folder(Path(), last=ATTESTATION_FILE) as draft:
         for name in ("a", ATTESTATION_FILE, "z"):
             made(draft / name)
     assert (order, listed()) == (["a", "z", ATTESTATION_FILE], ["a", ATTESTATION_FILE, "z"])
@@ -268,7 +268,10 @@ def test_a_folder_that_another_run_filled_is_left_as_it_is(any_file_system):
     def fill(draft):
         made(draft / "a"), made(draft / "b"), made("out/b", "theirs")
 
-    with pytest.raises(InputError, match="appeared"), new_folder(Path("out")) as draft:
+    with (
+        pytest.raises(InputError, match="appeared"),
+        atomic_folder(Path("out"), last=ATTESTATION_FILE) as draft,
+    ):
         fill(draft)
     assert (listed(), Path("out/b").read_text()) == (["out", "out/b"], "theirs")
 

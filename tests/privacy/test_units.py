@@ -7,6 +7,7 @@ from scipy import stats
 
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.schema import Column, Schema, Table
+from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
 from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Account, Curator
@@ -102,3 +103,14 @@ def test_regrouped_rows_reach_another_process_with_their_task():
     rows = with_units_of(source, "person", Coins.secret(), 2)
     sent = [pickle.loads(pickle.dumps(load))() for load in rows.partitions]  # noqa: S301
     assert pl.concat(sent).equals(rows.collect())
+
+
+def test_rows_that_spill_to_disk_cannot_be_read_there(monkeypatch):
+    monkeypatch.setattr("synthgate.data.shuffle.CACHE_BYTES", 2)
+    frame = pl.DataFrame({"person": [1, 2], "note": ["first-secret", "other-secret"]})
+    rows = regrouped(in_partitions(frame, 1), "person", 2)
+    file = rows.partitions[0].store._file
+    file.seek(0)
+    assert file._rolled
+    assert b"secret" not in file.read()
+    assert rows.collect().sort("person").equals(frame)

@@ -123,6 +123,6 @@ def test_pint_is_not_loaded_without_units():
     code = (
         "import sys, polars; from synthgate.data.measurement_units import *;"
         "columns = {'x': ColumnSpec()}; unit_table(columns); conversion_log(columns);"
-        "harmonised(polars.DataFrame({'x': [1]}), columns); sys.exit('pint' in sys.modules)"
+        "convert_units(polars.DataFrame({'x': [1]}), columns); sys.exit('pint' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

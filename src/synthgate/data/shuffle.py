@@ -1,6 +1,5 @@
 """Regrouping a table's rows into partitions by a number that each row carries."""
 
-import io
 import tempfile
 import threading
 import weakref
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Source
 from synthgate.errors import InputError
@@ -32,18 +32,21 @@ def regrouped(source: Source, key: str, partitions: int) -> Source:
 
 
 class _Store:
-    """Memory at first, and then a file with no name, so that no kill can leave rows behind."""
+    """Memory at first, and then a file with no name. The key to its rows never leaves memory."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(CACHE_BYTES // 2)  # noqa: SIM115
-        self._lock = threading.Lock()
+        self._cipher, self._lock = AESGCM(AESGCM.generate_key(256)), threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def put(self, rows: pl.DataFrame) -> Piece:
         # In the oldest layout, a few rows do not drag along the text of their whole partition.
         packed = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest())
+        start = self._file.tell()
         try:
-            return self._file.tell(), self._file.write(packed.getbuffer())
+            return start, self._file.write(
+                self._cipher.encrypt(_nonce(start), packed.getvalue(), None)
+            )
         except OSError as error:
             raise InputError(
                 f"There is no room in {tempfile.gettempdir()} to sort the rows by person "
@@ -54,13 +57,19 @@ class _Store:
         with self._lock:
             self._file.seek(piece[0])
             packed = self._file.read(piece[1])
-        return pl.read_ipc(io.BytesIO(packed))
+        return pl.read_ipc(self._cipher.decrypt(_nonce(piece[0]), packed, None))
+
+
+def _nonce(start: int) -> bytes:
+    """No two pieces start at one place."""
+    return start.to_bytes(12)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Stored:
     store: _Store
     pieces: list[Piece]
+    carries_rows = True
 
     def __call__(self) -> pl.DataFrame:
         return pl.concat(map(self.store.get, self.pieces), rechunk=True)

@@ -182,7 +182,7 @@ def carries_rows(task: object) -> bool:
     """Whether a task holds its partition's rows, and not just the way to load them."""
     if isinstance(task, partial):
         return any(map(carries_rows, task.args))
-    return isinstance(task, InMemoryPartition | pl.DataFrame)
+    return isinstance(task, InMemoryPartition | pl.DataFrame) or hasattr(task, "carries_rows")
 
 
 def _size(frame: pl.DataFrame) -> int:

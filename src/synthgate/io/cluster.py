@@ -65,8 +65,8 @@ class _Cluster:
         if not self._has_sent_rows and any(map(carries_rows, tasks)):
             self._has_sent_rows = True
             log.warning(
-                "This table is in memory, so its rows are sent through the scheduler to the "
-                "workers. Workers read a CSV or Parquet file themselves."
+                "This table is in memory, or was sorted by person here, so its rows are sent "
+                "through the scheduler to the workers. They read other files themselves."
             )
         submit = partial(self._client.submit, operator.call, pure=False)
         with _explain_errors():

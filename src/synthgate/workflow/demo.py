@@ -11,7 +11,7 @@ import polars as pl
 from synthgate.artifacts.signing import public_pem, signing_key
 from synthgate.artifacts.verification import Verification, verify
 from synthgate.storage import PathLike, atomic_file, check_folder, scratch_folder
-from synthgate.workflow.intake import chosen_seed
+from synthgate.workflow.real_table import chosen_seed
 from synthgate.workflow.release import Release, release
 
 log = logging.getLogger(__name__)

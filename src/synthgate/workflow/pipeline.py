@@ -135,7 +135,8 @@ class Pipeline:
             candidate.whole(),
             seed=self.seed,
             spec=self.spec,
-            identifiers=candidate.table.placeholders,
+            # Only a release replaces them. In any other table they are whatever it holds.
+            identifiers=candidate.table.placeholders if self.is_release else (),
             train_rows=train_rows,
         )
         real, metrics = train if held is None else held, evidence.metrics
