@@ -58,7 +58,9 @@ def run_attempt(
         assert types is not None
         table = given_table(training, types, spec, real.seed)
         values = in_types_of(table, training, None, finite=False)
-        candidate = given_candidate(plan.synthetic, values, spec, seed=real.seed, scratch=scratch)
+        candidate = given_candidate(
+            plan.synthetic, values, types, spec, seed=real.seed, scratch=scratch
+        )
     elif drawn is not None:
         candidate, table = drawn, drawn.table
     else:

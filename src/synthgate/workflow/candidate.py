@@ -119,13 +119,16 @@ def given_table(real: Curator, types: Types, spec: Spec, seed: int) -> Table:
 
 
 def given_candidate(
-    synthetic: Source, real: Curator, spec: Spec, *, seed: int, scratch: Path
+    synthetic: Source, real: Curator, types: Types, spec: Spec, *, seed: int, scratch: Path
 ) -> Candidate:
-    """Another tool's table, written afresh: no column, sheet or metadata goes out unjudged."""
+    """Another tool's table, written afresh: no column, sheet or metadata goes out unjudged.
+
+    `types` are those that the real cells were read in, which may give a placeholder codes.
+    """
     table, real_types = real.table, real.table.types
     if table.placeholders:
         log.warning("Not gated, and replaced with fresh values: %s.", ", ".join(table.placeholders))
-    given = comparable(synthetic, real_types, spec)
+    given = comparable(synthetic, types, spec).select(real_types)
     fresh = with_placeholders(given, {n: real_types[n] for n in table.placeholders}, spec, seed)
     for name, found in known_types(fresh).items():
         if found.dtype != real_types[name].dtype:  # It may hold fractions where the real has none.
