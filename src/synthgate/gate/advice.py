@@ -8,6 +8,7 @@ from synthgate.gate.scopes import Scope
 from synthgate.spec.document import toml_value
 from synthgate.uncertainty.estimate import Estimate
 
+# Round numbers, not tuned.
 _POOLED_ENOUGH_TO_BLAME = 0.02
 _HEADROOM = 1.25
 

@@ -17,7 +17,7 @@ import polars as pl
 from synthgate.data.event_time import DAY_US, SECOND_US, TICKS_PER_SECOND, EventAxis
 from synthgate.data.types import ColumnType, Floats, is_ordered
 from synthgate.errors import InputError, suggestion
-from synthgate.gate.results import Remeasure
+from synthgate.gate.evidence import Remeasure
 from synthgate.gate.scopes import scopes_of
 from synthgate.model.model import Model
 from synthgate.sampling.sampler import without_unique_keys

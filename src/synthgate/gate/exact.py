@@ -8,7 +8,7 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.target import Stratum, Target
 from synthgate.gate.contracts.own import metrics_used
-from synthgate.gate.results import NO_COLUMN, GateResults
+from synthgate.gate.evidence import NO_COLUMN, GateResults
 from synthgate.gate.scopes import (
     EVENT_METRICS,
     EXACT_METRICS,

@@ -10,7 +10,7 @@ import polars as pl
 
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
-from synthgate.gate.results import NO_COLUMN, GateResults, Remeasure
+from synthgate.gate.evidence import NO_COLUMN, GateResults, Remeasure
 from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric

@@ -11,7 +11,7 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.metrics import batch_assignment as dealing
+from synthgate.metrics import dependence
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.images import Backbone, FeatureExtractor, image_files
 from synthgate.metrics.request import Given, Request
@@ -35,6 +35,9 @@ class Arrays:
     def dimensions(self) -> int:
         return int(self.real.values.shape[1])
 
+    def at_most(self, rows: int, rng: np.random.Generator) -> tuple[BatchedRows, BatchedRows]:
+        return self.real.at_most(rows, rng), self.syn.at_most(rows, rng)
+
 
 def is_array_like(rows: Any) -> bool:
     """Whether `rows` is numbers without column names, a file of them, or a folder of images."""
@@ -57,32 +60,30 @@ def arrays_of(real: Given, syn: Given, request: Request, backbone: Backbone | No
         )
     length = request.spec.evaluation.block_length or 1
     if length == "auto":
-        length = max(block_length(values[:, : dealing.PROBED_COLUMNS]) for values in (x, y))
-    stretches = dealing.stretches_for(min(len(x), len(y)), length) if length > 1 else None
-    sides = [_dealt(real, x, stretches, request), _dealt(syn, y, stretches, request)]
+        length = max(block_length(values[:, : dependence.PROBED_COLUMNS]) for values in (x, y))
+    stretches = dependence.stretches_for(min(len(x), len(y)), length) if length > 1 else None
+    sides = [_in_batches(real, x, stretches, request), _in_batches(syn, y, stretches, request)]
     clustered = real.clusters is not None or syn.clusters is not None
     if clustered or stretches:
-        size = dealing.dependent_size(*sides)
+        size = dependence.dependent_size(*sides)
         sides = [replace(side, most_n_eff=size) for side in sides]
     details = {
         "domain": f"ℝ^{x.shape[1]}",
         "rows": {"real": len(x), "synthetic": len(y)},
-        "dependence": dealing.described(clustered, length),
+        "dependence": dependence.described(clustered, length),
     }
     is_single = np.float32 in (x.dtype, y.dtype)
     return Arrays(sides[0], sides[1], request, details | extractor.protocol, names, is_single)
 
 
-def _dealt(side: Given, values: Floats, stretches: int | None, request: Request) -> BatchedRows:
+def _in_batches(
+    side: Given, values: Floats, stretches: int | None, request: Request
+) -> BatchedRows:
     rows = len(values)
+    times = np.arange(rows if stretches else 0, dtype=np.float64)
+    cuts = dependence.time_cuts(times, stretches) if stretches else None
     clusters, rng = side.checked_clusters(rows), request.rng(side.role)
-    if clusters is not None:
-        batch = dealing.by_cluster(clusters, request.seed, rng)
-    elif stretches:
-        times = np.arange(rows, dtype=np.float64)
-        batch = dealing.by_time(times, dealing.time_cuts(times, stretches))
-    else:
-        batch = dealing.at_random(rows, rng)
+    batch = dependence.batches_of(rows, clusters, times, cuts, request.seed, rng)
     return BatchedRows(values.astype(np.float64, copy=False), batch, side.checked_weights(rows))
 
 

@@ -25,7 +25,8 @@ Witness = Callable[[BatchSums, BatchSums], tuple[Floats, Floats]]
 
 _ALL, _FIRST, _SECOND = range(3)
 # When both halves happen to choose the same one of several equal items or witnesses, the crossed
-# score has a longer tail than its variance suggests. This allowance was set by simulation.
+# score has a longer tail than its variance suggests. This allowance was tuned on the settings of
+# benchmarks/coverage.py.
 _WARINESS = 1.15
 
 

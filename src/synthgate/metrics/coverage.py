@@ -1,11 +1,11 @@
 """Coverage of the real support by pairs of columns, and by neighbourhoods of whole rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from synthgate.data.binning import POOLED
+from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import brackets_of_scores
 from synthgate.metrics.cells import PAIR_GROUPS, PairCells
@@ -47,13 +47,12 @@ def by_grid(tables: Comparison) -> Estimate:
     return with_missed(bracketed(_GRID, tables, tables.reference))
 
 
-def by_neighbours(
-    real: BatchedRows, syn: BatchedRows, name_row: Callable[[int], object], rng: np.random.Generator
-) -> Estimate:
+def by_neighbours(arrays: Arrays) -> Estimate:
     """The share of real rows that have a synthetic row as near as their fifth real neighbour.
 
     With equal numbers of rows, equal distributions score about 0.97 (Naeem and others 2020).
     """
+    real, syn, rng = arrays.real, arrays.syn, arrays.request.rng("covg_neighbours")
     places = real.holding(np.arange(len(real), dtype=np.float64)).take(real.shares > 0)
     syn = syn.take(syn.shares > 0)
     rows = min(len(places), len(syn), NEIGHBOUR_ROWS)
@@ -65,7 +64,7 @@ def by_neighbours(
     details = {
         "support": f"balls out to {NEIGHBOURS} real neighbours, Euclidean, by mass",
         "rows_used": [rows, rows],
-    } | missed_cells(real.shares, absent, lambda row: name_row(int(chosen[row])))
+    } | missed_cells(real.shares, absent, lambda row: arrays.row_names[int(chosen[row])])
     scores = np.tile(real.totals(absent.astype(np.float64)), (1, 3, 1))
     (bracket,) = brackets_of_scores(scores, 0 * scores, real.mass, real.mass, Uncovered.family)
     return complement(bracket.estimate(details=details))

@@ -48,9 +48,12 @@ class Statistic(ABC):
     def distance(self, real: Floats, syn: Floats) -> Floats:
         """From mean features [target, feature]. From sums over m rows, it is m times as much."""
 
-    @abstractmethod
     def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-        """The scores of each side's features whose means add up to the distance."""
+        """The scores of each side's features whose means add up to the distance.
+
+        Only a metric with an `exact` estimator of its own can do without.
+        """
+        raise NotImplementedError
 
     def sensitivity(self, syn: Floats) -> float:
         """The most that one real row moves m times any distance to these synthetic means."""

@@ -1,7 +1,7 @@
 """Finding how a table's rows depend on each other, and dealing them into batches to match."""
 
+import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from synthgate.data.binning import binning_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
-from synthgate.metrics import batch_assignment as dealing
+from synthgate.metrics.batches import BATCHES, Batch, BatchedRows
 from synthgate.metrics.comparison import BATCH, Side, sample_size
 from synthgate.metrics.request import Request
 from synthgate.spec import Spec
@@ -18,10 +18,16 @@ from synthgate.uncertainty.blocks import block_length
 
 CLUSTER, POSITION = "\0cluster", "\0position"
 """Columns for cluster labels that were given apart from the table, and for the order of rows."""
+# A stretch must be long for its neighbours to be independent of it, yet a variance needs several.
+# Both are round numbers.
+_BLOCKS_PER_STRETCH = 2
+_FEWEST_STRETCHES = 8
+PROBED_COLUMNS = 32
+"""Dependence between rows is judged from this many columns at most."""
 
 
 @dataclass(frozen=True)
-class Opened:
+class SampledTable:
     """A table with parsed values and a sample of it, before its rows are dealt into batches."""
 
     role: str
@@ -33,8 +39,8 @@ class Opened:
         return self.frame.height < sample_size(self.source)
 
 
-def dealt_sides(
-    opened: list[Opened], names: list[str], units: list[str], request: Request
+def sides_in_batches(
+    opened: list[SampledTable], names: list[str], units: list[str], request: Request
 ) -> tuple[list[Side], str]:
     """The real, the synthetic and any held-out side, and their dependence in words.
 
@@ -42,14 +48,14 @@ def dealt_sides(
     """
     length = _block_length(opened[:2], names, request.spec)
     rows = min(side.frame.height for side in opened[:2])
-    stretches = dealing.stretches_for(rows, length) if length > 1 else None
+    stretches = stretches_for(rows, length) if length > 1 else None
     clusters = [_cluster_column(side.frame, units, request.spec) for side in opened]
-    sides = [_dealt(*each, stretches, request) for each in zip(opened, clusters, strict=True)]
+    sides = [_in_batches(*each, stretches, request) for each in zip(opened, clusters, strict=True)]
     if any(clusters) or stretches:
         real, syn = (s.rows.holding(_ranks(sides[0].frame, names, s.frame)) for s in sides[:2])
-        size = dealing.dependent_size(real, syn)
+        size = dependent_size(real, syn)
         sides = [replace(side, most_n_eff=size) for side in sides]
-    return sides, dealing.described(any(clusters), length)
+    return sides, described(any(clusters), length)
 
 
 def _cluster_column(frame: pl.DataFrame, units: list[str], spec: Spec) -> str | None:
@@ -71,7 +77,7 @@ def _times(frame: pl.DataFrame, spec: Spec) -> Floats:
     return to_numbers(frame[name])
 
 
-def _block_length(sides: list[Opened], names: list[str], spec: Spec) -> int:
+def _block_length(sides: list[SampledTable], names: list[str], spec: Spec) -> int:
     """The block length in rows of the frames, which may be samples."""
     declared = spec.evaluation.block_length
     if isinstance(declared, int):
@@ -86,31 +92,79 @@ def _block_length(sides: list[Opened], names: list[str], spec: Spec) -> int:
 
 def _ranks(reference: pl.DataFrame, names: list[str], frame: pl.DataFrame) -> Floats:
     """Columns of any type as small numbers, in which dependence between rows can be seen."""
-    columns = [
-        binning_of(reference[name]).codes(frame[name]) for name in names[: dealing.PROBED_COLUMNS]
-    ]
+    columns = [binning_of(reference[name]).codes(frame[name]) for name in names[:PROBED_COLUMNS]]
     return np.array(columns, dtype=np.float64).T
 
 
-def _dealt(side: Opened, cluster: str | None, stretches: int | None, request: Request) -> Side:
-    cuts = dealing.time_cuts(_times(side.frame, request.spec), stretches) if stretches else None
-    deal = partial(_with_batches, side.role, cluster, cuts, request)
+def _in_batches(
+    side: SampledTable, cluster: str | None, stretches: int | None, request: Request
+) -> Side:
+    cuts = time_cuts(_times(side.frame, request.spec), stretches) if stretches else None
+    role = side.role
+
+    def deal(frame: pl.DataFrame, number: int) -> pl.DataFrame:
+        times = _times(frame, request.spec) if stretches else np.empty(0)
+        clusters, rng = frame[cluster] if cluster else None, request.rng(role, number)
+        batch = batches_of(frame.height, clusters, times, cuts, request.seed, rng)
+        return frame.with_columns(pl.Series(BATCH, batch))
+
     return Side(deal(side.frame, 0), None if side.is_whole else side.source.map(deal))
 
 
-def _with_batches(
-    role: str,
-    cluster: str | None,
+def batches_of(
+    rows: int,
+    clusters: pl.Series | None,
+    times: Floats,
     cuts: Floats | None,
-    request: Request,
-    frame: pl.DataFrame,
-    number: int,
-) -> pl.DataFrame:
-    rng = request.rng(role, number)
-    if cluster is not None:
-        batch = dealing.by_cluster(frame[cluster], request.seed, rng)
-    elif cuts is not None:
-        batch = dealing.by_time(_times(frame, request.spec), cuts)
-    else:
-        batch = dealing.at_random(frame.height, rng)
-    return frame.with_columns(pl.Series(BATCH, batch))
+    seed: int,
+    rng: np.random.Generator,
+) -> Batch:
+    """By cluster, or else by the stretch of time between `cuts`, or else at random.
+
+    A cluster has one batch in every partition and in both tables. Rows with none stand alone.
+    """
+    if clusters is not None:
+        text = clusters.cast(pl.String)
+        batch = (text.hash(seed).to_numpy() % BATCHES).astype(np.uint8)
+        batch[text.is_null().to_numpy()] = _at_random(text.null_count(), rng)
+        return batch
+    if cuts is None:
+        return _at_random(rows, rng)
+    return np.searchsorted(cuts, times, side="right").astype(np.uint8)
+
+
+def _at_random(rows: int, rng: np.random.Generator) -> Batch:
+    """Batches for independent rows. Few rows are dealt evenly; many even out by chance."""
+    if rows > BATCHES**2:
+        return rng.integers(BATCHES, size=rows, dtype=np.uint8)
+    return rng.permutation(BATCHES).astype(np.uint8)[rng.permutation(rows) % BATCHES]
+
+
+def stretches_for(rows: int, block_length: int) -> int:
+    return min(max(rows // (_BLOCKS_PER_STRETCH * block_length), _FEWEST_STRETCHES), BATCHES)
+
+
+def time_cuts(times: Floats, stretches: int) -> Floats:
+    """Times that cut the rows into stretches of equal size."""
+    ordered = np.sort(times)
+    return ordered[np.arange(1, stretches) * len(ordered) // stretches]
+
+
+def dependent_size(real: BatchedRows, syn: BatchedRows) -> float:
+    """The smaller side's effective size, over the largest design effect among the columns.
+
+    That is the variance of the difference of the two means, over what independent rows would give.
+    """
+    effect = 1.0
+    for x, y in zip(real.values.T[:PROBED_COLUMNS], syn.values.T, strict=False):
+        deviations = real.mass.deviations(real.totals(x)) - syn.mass.deviations(syn.totals(y))
+        independent = x.var() / real.mass.rows + y.var() / syn.mass.rows
+        ratio = deviations @ deviations / independent
+        effect = max(effect, ratio) if math.isfinite(ratio) else effect
+    return float(min(real.mass.rows, syn.mass.rows) / effect)
+
+
+def described(clustered: bool, block_length: int) -> str:
+    if clustered:
+        return "clusters"
+    return f"blocks of {block_length} rows in time" if block_length > 1 else "independent rows"

@@ -1,6 +1,5 @@
 """A table's rows as vectors, for the metrics that compare whole rows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,13 +49,13 @@ class Embedding:
     columns: dict[str, _Standardised | Levels]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, names: Iterable[str] | None = None) -> "Embedding":
+    def of(cls, frame: pl.DataFrame) -> "Embedding":
         return cls(
             {
                 values.name: _Standardised.of(values)
                 if is_ordered(values)
                 else Levels(tuple(commonest_levels(values)[:LEVELS]))
-                for values in map(frame.get_column, frame.columns if names is None else names)
+                for values in frame
             }
         )
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from synthgate.data.types import Floats
+from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.precision import Precision, bias_within, standard_error
 from synthgate.uncertainty.estimate import Estimate
@@ -17,7 +18,8 @@ from synthgate.uncertainty.estimate import Estimate
 _ROWS_PER_STEP = 1_024
 _NEGLIGIBLE = 1e-13
 # The bias as a multiple of its rise on halving. The upper multiple grows with dimensions per row,
-# since the bias levels off once the covariances are singular. Both were set by simulation.
+# since the bias levels off once the covariances are singular. Both were tuned on
+# the settings of benchmarks/coverage.py.
 _LEAST_BIAS, _MOST_BIAS, _MOST_BIAS_PER_DIMENSION = 0.9, 1.15, 1.5
 
 
@@ -60,8 +62,8 @@ class _Moments:
         return self.scatter / (self.weight - self.squares / self.weight or self.weight)
 
 
-def fid(real: BatchedRows, syn: BatchedRows) -> Estimate:
-    dimensions = real.values.shape[1]
+def fid(arrays: Arrays) -> Estimate:
+    real, syn, dimensions = arrays.real, arrays.syn, arrays.dimensions
     details = {"dimensions": dimensions, "rows_used": [len(real), len(syn)]}
     precision = Precision.of(real.mass, syn.mass)
     if not precision.is_enough:

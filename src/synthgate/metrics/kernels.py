@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from synthgate.data.types import Floats
+from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BATCHES, BatchedRows, BatchSums, Mass
 from synthgate.metrics.precision import Precision, standard_error
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
+# The tiles were timed on 10,000 × 64 rows. The other sizes are round numbers.
 KERNEL_ROWS = 25_000
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
 _FEW_GROUPS = 6
@@ -65,15 +67,11 @@ CUBIC = Kernel(
 )
 
 
-def mmd2(
-    real: BatchedRows,
-    syn: BatchedRows,
-    bandwidth: float | None,
-    scale: float,
-    rng: np.random.Generator,
-) -> Estimate:
-    """With no `bandwidth`, it is `scale` times the median distance between the pooled rows."""
-    real, syn = real.at_most(KERNEL_ROWS, rng), syn.at_most(KERNEL_ROWS, rng)
+def mmd2(arrays: Arrays, scale: float | None = None) -> Estimate:
+    """Unless the spec sets a bandwidth, it is `scale` times the pooled rows' median distance."""
+    settings, rng = arrays.request.spec.evaluation, arrays.request.rng("mmd2")
+    bandwidth, scale = settings.bandwidth, scale or settings.bandwidth_scale
+    real, syn = arrays.at_most(KERNEL_ROWS, rng)
     details: dict[str, Any] = {"kernel": "exp(−‖x−y‖²/2h²)", "bandwidth": bandwidth}
     if bandwidth is not None:
         return _discrepancy(real, syn, gaussian(bandwidth), details)
@@ -89,9 +87,9 @@ def mmd2(
     return with_component(estimate, "eval", of_bandwidth)
 
 
-def kid(real: BatchedRows, syn: BatchedRows, rng: np.random.Generator) -> Estimate:
+def kid(arrays: Arrays) -> Estimate:
     """The mean over all subsamples of the usual KID, which is the statistic on all the rows."""
-    real, syn = real.at_most(KERNEL_ROWS, rng), syn.at_most(KERNEL_ROWS, rng)
+    real, syn = arrays.at_most(KERNEL_ROWS, arrays.request.rng("kid"))
     details = {"kernel": "(x·y/d + 1)³", "subsamples": "every pair of the rows used"}
     return _discrepancy(real, syn, CUBIC, details)
 

@@ -21,6 +21,7 @@ from synthgate.spec.document import SpecLike, load_spec
 from synthgate.spec.evaluation import Cost
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Estimate
+from synthgate.uncertainty.worst import worst_of
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ def measure_tables(tables: Comparison, names: Iterable[str]) -> dict[str, Estima
                 strata[name][stratum] = replace(estimate, details=estimate.details | details)
     return {
         name: _recorded(
-            _with_strata(overall[name], strata[name], METRICS[name].higher_is_better),
+            _with_strata(overall[name], strata[name], METRICS[name].is_floor),
             tables.details,
             tables.request,
         )
@@ -146,41 +147,24 @@ def _guarded(measure: Callable[[T], Estimate], subject: T) -> Estimate:
         return Estimate.invalid(f"the computation failed: {error}")
 
 
-def _with_strata(
-    overall: Estimate, strata: Mapping[Stratum, Estimate], higher_is_better: bool
-) -> Estimate:
+def _with_strata(overall: Estimate, strata: Mapping[Stratum, Estimate], is_floor: bool) -> Estimate:
     """The worst of all rows and of each stratum, as the headline."""
     if not strata:
         return overall
-    kept: dict[str, Any] = {
-        "details": overall.details,
-        "parts": overall.parts | {"strata": {str(stratum): e for stratum, e in strata.items()}},
-    }
-    applicable = {Target(stratum=n): e for n, e in strata.items() if e.details.get("applies", True)}
-    candidates = {overall.target: overall} | applicable
-    for name, estimate in candidates.items():
-        if estimate.problem is not None:
-            where = "" if estimate is overall else f"where {name}, "
-            return replace(estimate, problem=where + estimate.problem, target=name, **kept)
+    applicable = {s: each for s, each in strata.items() if each.details.get("applies", True)}
+    candidates = {overall.target or Target(): overall}
+    candidates |= {Target(stratum=stratum): each for stratum, each in applicable.items()}
     # Some one of many looks bad by chance, so the ends that can fail a contract share the risk.
     slack = coverage_factor(1 - 0.05 / len(candidates)) - coverage_factor()
-    pick = min if higher_is_better else max
-    lows, highs = np.array([estimate.interval for estimate in candidates.values()]).T
-    allowance = slack * np.array([e.err_budget.sampling.value for e in candidates.values()])
-    low, high = (lows, highs + allowance) if higher_is_better else (lows - allowance, highs)
-    name = pick(candidates, key=lambda name: candidates[name].raw)
-    worst = candidates[name]
-    return Estimate.between(
-        pick(low),
-        pick(high),
-        raw=worst.raw,
-        err_budget=worst.err_budget,
-        domain=worst.domain,
-        unit=worst.unit,
-        n_eff=worst.n_eff,
-        target=name,
-        **kept,
-    )
+    for target, each in candidates.items():
+        (low, high), allowance = each.interval, slack * (each.err_budget.sampling.value or 0)
+        interval = (low, high + allowance) if is_floor else (low - allowance, high)
+        candidates[target] = replace(each, interval=interval)
+    worst = worst_of(candidates, is_floor=is_floor)
+    if worst.problem and worst.target and worst.target.stratum:
+        worst = replace(worst, problem=f"where {worst.target}, {worst.problem}")
+    parts = overall.parts | {"strata": {str(stratum): each for stratum, each in strata.items()}}
+    return replace(worst, details=overall.details, parts=parts)
 
 
 def _recorded(estimate: Estimate, details: Mapping[str, Any], request: Request) -> Estimate:

@@ -25,7 +25,7 @@ from synthgate.io.reading import open_table
 from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.comparison import BATCH, WEIGHT, Comparison, Side, sample_size
-from synthgate.metrics.dependence import CLUSTER, POSITION, Opened, dealt_sides
+from synthgate.metrics.dependence import CLUSTER, POSITION, SampledTable, sides_in_batches
 from synthgate.metrics.request import Given, Request
 from synthgate.spec import Spec
 
@@ -59,7 +59,7 @@ def comparison_of(given: Sequence[Given], table: Table, request: Request) -> Com
     types, units = _compared(table, spec)
     _check_names(spec, list(types), [name for side in given[:2] for name in side.rows.names])
     opened = [_opened(side, side.rows, request) for side in given]
-    sides, dependence = dealt_sides(opened, list(types), [UNIT, *units], request)
+    sides, dependence = sides_in_batches(opened, list(types), [UNIT, *units], request)
     details = {
         "domain": list(types),
         "rows": {"real": sides[0].height, "synthetic": sides[1].height},
@@ -122,7 +122,7 @@ def _conformed(
     return parse_like(source, {**types, **{n: t for n, t in own_types.items() if t}}, spec)
 
 
-def _opened(side: Given, source: Source, request: Request) -> Opened:
+def _opened(side: Given, source: Source, request: Request) -> SampledTable:
     spec = request.spec
     needs_positions = spec.evaluation.block_length not in (None, 1) and spec.time.column is None
     if needs_positions or side.weights is not None or side.clusters is not None:
@@ -137,7 +137,7 @@ def _opened(side: Given, source: Source, request: Request) -> Opened:
     frame = source.sample(sample_size(source), request.rng("sample", side.role))
     if frame.is_empty():
         raise InputError(f"The {side.role} table has no rows with any weight; give at least one.")
-    return Opened(side.role, source, frame)
+    return SampledTable(side.role, source, frame)
 
 
 def _in_single_precision(names: list[str], frame: pl.DataFrame, _number: int) -> pl.DataFrame:

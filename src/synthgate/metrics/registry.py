@@ -12,7 +12,6 @@ from synthgate.data.types import to_numbers
 from synthgate.metrics import (
     coverage,
     divergences,
-    embedding,
     frechet,
     kernels,
     learning,
@@ -24,6 +23,7 @@ from synthgate.metrics.bracket import Bracket, worst_estimate
 from synthgate.metrics.cells import PAIR_GROUPS
 from synthgate.metrics.comparison import Comparison
 from synthgate.metrics.definition import gated_metric
+from synthgate.metrics.embedding import DESCRIPTION, Embedding
 from synthgate.metrics.exact import brackets_of, exact_estimate
 from synthgate.metrics.gated import mmd, pair_tv, tv
 from synthgate.metrics.precision import not_applicable
@@ -32,6 +32,7 @@ from synthgate.metrics.wasserstein import line_w1
 from synthgate.spec.policy import GATED_METRICS
 from synthgate.uncertainty.estimate import Estimate
 
+# Round sizes, which keep a kernel on a table under a second.
 EMBEDDED_ROWS = 8_000
 _EMBEDDED_CELLS = 20_000_000
 
@@ -43,47 +44,19 @@ OnTables = Callable[[Comparison], Estimate]
 class Measure:
     on_arrays: OnArrays
     on_tables: OnTables
-    higher_is_better: bool = False
+    is_floor: bool = False
 
 
 def _w1(arrays: Arrays) -> Estimate:
     if arrays.dimensions > 1:
-        return _exact_w1(arrays)
+        return transport.exact_w1(arrays)
     return line_w1(*(side.holding(side.values[:, 0]) for side in (arrays.real, arrays.syn)))
-
-
-def _exact_w1(arrays: Arrays) -> Estimate:
-    settings, rng = arrays.request.spec.evaluation, arrays.request.rng("w1_exact")
-    return transport.exact_w1(arrays.real, arrays.syn, settings.cost, settings.max_iterations, rng)
-
-
-def _sliced_w1(arrays: Arrays) -> Estimate:
-    cost, rng = arrays.request.spec.evaluation.cost, arrays.request.rng("w1_sliced")
-    return transport.sliced_w1(arrays.real, arrays.syn, cost, rng)
-
-
-def _mmd2(arrays: Arrays) -> Estimate:
-    settings, rng = arrays.request.spec.evaluation, arrays.request.rng("mmd2")
-    return kernels.mmd2(arrays.real, arrays.syn, settings.bandwidth, settings.bandwidth_scale, rng)
-
-
-def _fid(arrays: Arrays) -> Estimate:
-    return frechet.fid(arrays.real, arrays.syn)
-
-
-def _kid(arrays: Arrays) -> Estimate:
-    return kernels.kid(arrays.real, arrays.syn, arrays.request.rng("kid"))
-
-
-def _neighbours(arrays: Arrays) -> Estimate:
-    rng = arrays.request.rng("covg_neighbours")
-    return coverage.by_neighbours(arrays.real, arrays.syn, arrays.row_names.__getitem__, rng)
 
 
 def _covg(arrays: Arrays) -> Estimate:
     if arrays.dimensions > 1:
-        return _if_finite(_neighbours, arrays)
-    return _as_tables(_GATED["covg"].on_tables, arrays)
+        return _if_finite(coverage.by_neighbours, arrays)
+    return _GATED["covg"].on_arrays(arrays)
 
 
 def _if_finite(measure: OnArrays, arrays: Arrays) -> Estimate:
@@ -94,21 +67,12 @@ def _if_finite(measure: OnArrays, arrays: Arrays) -> Estimate:
     return measure(arrays)
 
 
-def _as_tables(measure: OnTables, arrays: Arrays) -> Estimate:
-    return measure(tables_of_arrays(arrays))
-
-
 def _embedded(measure: OnArrays, tables: Comparison) -> Estimate:
     """Measure a bounded sample of rows of any type, in an embedding scaled by the real table."""
-    levels = {
-        name: cells
-        for name, cells in tables.reference.binnings.items()
-        if isinstance(cells, Levels)
-    }
-    ordered = embedding.Embedding.of(
-        tables.real.frame, (n for n in tables.types if n not in levels)
-    )
-    space = embedding.Embedding(ordered.columns | levels)
+    binnings = tables.reference.binnings
+    levels = {name: cells for name, cells in binnings.items() if isinstance(cells, Levels)}
+    ordered = Embedding.of(tables.reference.frame.drop(levels))
+    space = Embedding(ordered.columns | levels)
     rows = min(EMBEDDED_ROWS, _EMBEDDED_CELLS // space.dimensions)
     rng = tables.request.rng("embedding")
     chosen = [side.rows.at_most(rows, rng) for side in (tables.real, tables.syn)]
@@ -118,7 +82,7 @@ def _embedded(measure: OnArrays, tables: Comparison) -> Estimate:
     used = np.union1d([0], np.flatnonzero(real.values.any(axis=0) | syn.values.any(axis=0)))
     real, syn = (side.holding(side.values.take(used, axis=1)) for side in (real, syn))
     estimate = measure(Arrays(real, syn, tables.request, {}, chosen[0].values.astype(int).tolist()))
-    return replace(estimate, details=estimate.details | {"embedding": embedding.DESCRIPTION})
+    return replace(estimate, details=estimate.details | {"embedding": DESCRIPTION})
 
 
 def _as_features(measure: OnArrays, tables: Comparison) -> Estimate:
@@ -132,16 +96,13 @@ def _as_features(measure: OnArrays, tables: Comparison) -> Estimate:
     return _if_finite(measure, Arrays(sides[0], sides[1], tables.request, {}, ()))
 
 
-def _by_column(measure: OnTables, higher_is_better: bool = False) -> Measure:
-    return Measure(partial(_as_tables, measure), measure, higher_is_better)
+def _by_column(measure: OnTables, is_floor: bool = False) -> Measure:
+    return Measure(lambda arrays: measure(tables_of_arrays(arrays)), measure, is_floor)
 
 
-def _by_row(
-    measure: OnArrays,
-    from_tables: Callable[[OnArrays, Comparison], Estimate],
-    higher_is_better: bool = False,
-) -> Measure:
-    return Measure(partial(_if_finite, measure), partial(from_tables, measure), higher_is_better)
+def _by_row(measure: OnArrays, is_features: bool = False, is_floor: bool = False) -> Measure:
+    from_tables = _as_features if is_features else _embedded
+    return Measure(partial(_if_finite, measure), partial(from_tables, measure), is_floor)
 
 
 def _tv_with_pairs(tables: Comparison) -> Estimate:
@@ -159,9 +120,7 @@ def _tv_with_pairs(tables: Comparison) -> Estimate:
 
 
 def _mmd(arrays: Arrays) -> Estimate:
-    rng, bandwidth = arrays.request.rng("mmd2"), arrays.request.spec.evaluation.bandwidth
-    squared = kernels.mmd2(arrays.real, arrays.syn, bandwidth, mmd.BANDWIDTH_SCALE, rng)
-    return kernels.unsquared(squared)
+    return kernels.unsquared(kernels.mmd2(arrays, mmd.BANDWIDTH_SCALE))
 
 
 _GATED = {
@@ -170,18 +129,18 @@ _GATED = {
 }
 METRICS = _GATED | {
     "w1": replace(_GATED["w1"], on_arrays=partial(_if_finite, _w1)),
-    "w1_sliced": _by_row(_sliced_w1, _embedded),
-    "w1_exact": _by_row(_exact_w1, _embedded),
+    "w1_sliced": _by_row(transport.sliced_w1),
+    "w1_exact": _by_row(transport.exact_w1),
     "tv": _by_column(_tv_with_pairs),
     "js": _by_column(divergences.table_js),
     "kl": _by_column(divergences.table_kl),
     "mmd": replace(_GATED["mmd"], on_arrays=partial(_if_finite, _mmd)),
-    "mmd2": _by_row(_mmd2, _embedded),
-    "fid": _by_row(_fid, _as_features),
-    "kid": _by_row(_kid, _as_features),
+    "mmd2": _by_row(kernels.mmd2),
+    "fid": _by_row(frechet.fid, is_features=True),
+    "kid": _by_row(kernels.kid, is_features=True),
     "covg": replace(_GATED["covg"], on_arrays=_covg),
-    "covg_grid": _by_column(coverage.by_grid, higher_is_better=True),
-    "covg_neighbours": _by_row(_neighbours, _embedded, higher_is_better=True),
+    "covg_grid": _by_column(coverage.by_grid, is_floor=True),
+    "covg_neighbours": _by_row(coverage.by_neighbours, is_floor=True),
     "detection": _by_column(learning.detection),
     "utility_gap": _by_column(learning.utility_gap),
 }

@@ -7,6 +7,7 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.metrics import wasserstein
+from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Family, brackets_of_scores
 from synthgate.metrics.precision import Precision
@@ -14,16 +15,16 @@ from synthgate.spec.evaluation import Cost
 from synthgate.uncertainty.components import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
 
+# Round sizes, each a few seconds of work.
 EXACT_ROWS = 4_000
 SLICED_ROWS = 50_000
 DIRECTIONS = 128
 
 
-def sliced_w1(
-    real: BatchedRows, syn: BatchedRows, cost: Cost, rng: np.random.Generator
-) -> Estimate:
+def sliced_w1(arrays: Arrays) -> Estimate:
     """The mean distance along directions that stretch nothing, so at most the exact distance."""
-    real, syn = real.at_most(SLICED_ROWS, rng), syn.at_most(SLICED_ROWS, rng)
+    cost, rng = arrays.request.spec.evaluation.cost, arrays.request.rng("w1_sliced")
+    real, syn = arrays.at_most(SLICED_ROWS, rng)
     directions = rng.standard_normal((DIRECTIONS, real.values.shape[1]))
     directions /= np.linalg.norm(directions, np.inf if cost == "l1" else 2, axis=1, keepdims=True)
     areas, real_ramps, syn_ramps = [], [], []
@@ -46,11 +47,11 @@ def sliced_w1(
     return with_component(estimate, "eval", of_directions)
 
 
-def exact_w1(
-    real: BatchedRows, syn: BatchedRows, cost: Cost, max_iterations: int, rng: np.random.Generator
-) -> Estimate:
+def exact_w1(arrays: Arrays) -> Estimate:
     """The cheapest transport. Its bias fades as n^(−1/d): a high d gives a wide bracket."""
-    real, syn = real.at_most(EXACT_ROWS, rng), syn.at_most(EXACT_ROWS, rng)
+    settings = arrays.request.spec.evaluation
+    cost, max_iterations = settings.cost, settings.max_iterations
+    real, syn = arrays.at_most(EXACT_ROWS, arrays.request.rng("w1_exact"))
     details = {"cost": cost, "rows_used": [len(real), len(syn)], "max_iterations": max_iterations}
     precision = Precision.of(real.mass, syn.mass)
     fits = [(real, syn)]

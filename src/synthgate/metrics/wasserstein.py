@@ -5,12 +5,14 @@ stretch between knots, so sums of ramps are all that a partition has to report.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from synthgate.data.types import Floats
+from synthgate.data.magnitudes import magnitude, mean_and_spread, sentinels_of
+from synthgate.data.types import Floats, to_numbers
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Bracket, Family, brackets
 from synthgate.metrics.distances import wasserstein
@@ -20,6 +22,39 @@ KNOTS = 128
 _FEWEST_FOR_TAIL = 100
 # A tail has no mean below index 1. In simulations the intervals still held at 1.5.
 _HEAVIEST_TAIL = 1.4
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A column's values, less null and any that are `left_out`."""
+
+    column: str
+    left_out: Floats
+
+    @classmethod
+    def all_of(cls, column: str, *frames: pl.DataFrame) -> list["Line"]:
+        """Sentinels would hide the other values in their spread, so those get a line too."""
+        sentinels = sentinels_of(*(to_numbers(frame[column]) for frame in frames))
+        return [cls(column, sentinels[:0]), *[cls(column, sentinels)] * bool(sentinels.size)]
+
+    def of(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchedRows:
+        line = rows.holding(to_numbers(frame[self.column]))
+        is_absent = np.isnan(line.values) | np.isin(line.values, self.left_out)
+        return line.take(~is_absent) if is_absent.any() else line
+
+
+def real_spread(real: BatchedRows, syn: BatchedRows) -> tuple[float, Floats]:
+    """The real standard deviation, and each batch's pull on it as a share of itself.
+
+    A constant has none. The synthetic values' root mean square distance from it then stands in,
+    so that a share s of other values scores up to √s, in any unit.
+    """
+    mean, spread = mean_and_spread(real.values, real.shares)
+    if not spread:
+        offsets = syn.values - mean
+        unit = magnitude(offsets)
+        return unit * math.sqrt(syn.shares @ (offsets / unit) ** 2) or 1.0, np.zeros(real.batches)
+    return spread, real.mass.deviations(real.totals(((real.values - mean) / spread) ** 2)) / 2
 
 
 def line_w1(real: BatchedRows, syn: BatchedRows) -> Estimate:
@@ -69,7 +104,7 @@ def ramps(rows: BatchedRows, knots: Floats) -> BatchSums:
 
 
 def bracket_of_ramps(real: BatchSums, syn: BatchSums) -> Bracket:
-    return brackets(real, syn, slopes, Family(), wasserstein(real.means[:, 0], syn.means[:, 0]))[0]
+    return brackets(real, syn, _slopes, Family(), wasserstein(real.means[:, 0], syn.means[:, 0]))[0]
 
 
 def line_bracket(real: BatchedRows, syn: BatchedRows) -> Bracket:
@@ -88,7 +123,7 @@ def in_own_units(bracket: Bracket, real: BatchedRows, syn: BatchedRows, **rest: 
     return bracket.estimate(**rest)
 
 
-def slopes(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
+def _slopes(real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
     slopes = np.where(syn.means >= real.means, 1.0, -1.0)
     return -slopes, slopes
 

@@ -14,12 +14,11 @@ import numpy as np
 from synthgate.data.dataset import UNIT
 from synthgate.discovery.schema import uncompared_columns
 from synthgate.gate.error_budgets import complete_budgets
-from synthgate.gate.evidence import Evidence
+from synthgate.gate.evidence import Evidence, GateResults, Remeasure
 from synthgate.gate.exact import exact_results, measure_exactly
 from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.redaction import redacted, shared_strata
-from synthgate.gate.results import GateResults, Remeasure
 from synthgate.gate.scopes import scopes_of, strata_of
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.metrics.request import Request

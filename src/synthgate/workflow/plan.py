@@ -30,7 +30,7 @@ from synthgate.workflow.checks.run import ProposedRun, check_run
 from synthgate.workflow.pipeline import Pipeline
 from synthgate.workflow.real_table import RealTable
 
-# Tables pass comfortably at about this multiple of the size below which none can.
+# Tables pass comfortably at about this multiple of the size below which none can. A round number.
 _COMFORT = 3
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from synthgate.gate.advice import next_step
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.scopes import Scope, scopes_of
+from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
@@ -16,7 +16,11 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
     scopes = scopes_of(spec)
     among = sum(scope.name in evidence.metrics for scope in scopes) or 1
     for scope in scopes:
-        clause = _clause(scope)
+        relation = "− U ≥" if scope.is_floor else "+ U ≤"
+        expression = f"{scope.name} {relation} {scope.tolerance:g}"
+        clause = Clause(
+            scope.contract_id, scope.name, "fidelity", scope.title, expression, scope.tolerance
+        )
         if scope.name in evidence.skipped:
             yield clause.not_applicable(evidence.skipped[scope.name])
             continue
@@ -26,11 +30,3 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         if contract.is_unmet:
             contract = replace(contract, next_step=next_step(scope, estimate, evidence))
         yield contract
-
-
-def _clause(scope: Scope) -> Clause:
-    relation = "− U ≥" if scope.is_floor else "+ U ≤"
-    expression = f"{scope.name} {relation} {scope.tolerance:g}"
-    return Clause(
-        scope.contract_id, scope.name, "fidelity", scope.title, expression, scope.tolerance
-    )

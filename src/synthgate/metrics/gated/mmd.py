@@ -59,11 +59,6 @@ class KernelMMD(Statistic):
     def distance(self, real: Floats, syn: Floats) -> Floats:
         return np.asarray(np.sqrt(squared_mmd(real, syn)))
 
-    def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-        gap = syn.means - real.means
-        direction = gap / np.linalg.norm(gap, axis=-1, keepdims=True)
-        return -direction, direction
-
     def sensitivity(self, syn: Floats) -> float:
         return _SINGLE_PRECISION * (1 + float(np.linalg.norm(syn)))
 

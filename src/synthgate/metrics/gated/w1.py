@@ -23,9 +23,9 @@ from synthgate.metrics.bracket import Bracket, Family
 from synthgate.metrics.comparison import Comparison
 from synthgate.metrics.definition import Metric, NoisyQuery, Statistic
 from synthgate.metrics.exact import worst_part
-from synthgate.metrics.lines import Line, real_spread
 from synthgate.metrics.precision import not_applicable
 from synthgate.metrics.reference import Reference
+from synthgate.metrics.wasserstein import Line, real_spread
 from synthgate.privacy.budget import SHARES
 from synthgate.uncertainty.estimate import Estimate
 
@@ -85,9 +85,6 @@ class ScaledW1(Statistic):
 
     def distance(self, real: Floats, syn: Floats) -> Floats:
         return np.asarray(distances.wasserstein(real, syn) * self.weight / self.scale)
-
-    def witness(self, real: BatchSums, syn: BatchSums) -> tuple[Floats, Floats]:
-        return wasserstein.slopes(real, syn)
 
     def sensitivity(self, syn: Floats) -> float:
         return float(max(syn.sum(), 2 * self.clip - syn.sum())) * self.weight / self.scale
