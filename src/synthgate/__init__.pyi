@@ -25,9 +25,9 @@ from .timing.clock import map_tau_to_ts as map_tau_to_ts
 from .timing.time_base import align_timepath_for_uncertainty as align_timepath_for_uncertainty
 from .timing.time_base import enforce_timepath_baseline as enforce_timepath_baseline
 from .uncertainty.bootstrap import bootstrap_metrics as bootstrap_metrics
+from .uncertainty.combining import median_of_means as median_of_means
 from .uncertainty.estimate import Estimate as Estimate
 from .uncertainty.manifest import emit_uncertainty_manifest as emit_uncertainty_manifest
-from .uncertainty.median_of_means import median_of_means as median_of_means
 from .uncertainty.posterior import posterior_pushforward as posterior_pushforward
 from .uncertainty.propagation import propagate_uncertainty as propagate_uncertainty
 from .uncertainty.stated_budget import propagate_uncertainty_synth as propagate_uncertainty_synth

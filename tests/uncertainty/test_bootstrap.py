@@ -8,10 +8,9 @@ import pytest
 from scipy import signal, stats
 
 from synthgate.errors import InputError
-from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.bootstrap import bootstrap_metrics
 from synthgate.uncertainty.propagation import propagate_uncertainty
-from synthgate.uncertainty.resampling import plain_resamples
+from synthgate.uncertainty.resampling import block_length, plain_resamples
 from synthgate.uncertainty.weights import weighted_mean
 
 approx = pytest.approx

@@ -8,10 +8,9 @@ import pytest
 from scipy import stats
 
 from synthgate.errors import InputError
-from synthgate.uncertainty.components import REMEDIES, with_component
+from synthgate.uncertainty.combining import median_of_means, with_component
 from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
-from synthgate.uncertainty.manifest import emit_uncertainty_manifest
-from synthgate.uncertainty.median_of_means import median_of_means
+from synthgate.uncertainty.manifest import REMEDIES, emit_uncertainty_manifest
 from synthgate.uncertainty.stated_budget import propagate_uncertainty_synth
 from synthgate.uncertainty.weights import weighted_mean
 

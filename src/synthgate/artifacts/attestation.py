@@ -57,9 +57,8 @@ def attest(files: Iterable[Path], predicate: dict[str, Any], key: Ed25519Private
         predicate=predicate,
     )
     body = statement.model_dump_json(by_alias=True).encode()
-    signature = _Signature(
-        keyid=key_id(key.public_key()), sig=_encode(key.sign(_bytes_to_sign(body)))
-    )
+    signed = _encode(key.sign(_bytes_to_sign(body)))
+    signature = _Signature(keyid=key_id(key.public_key()), sig=signed)
     envelope = _Envelope(payloadType=PAYLOAD_TYPE, payload=_encode(body), signatures=[signature])
     return envelope.model_dump_json(indent=2)
 

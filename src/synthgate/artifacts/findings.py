@@ -10,7 +10,7 @@ from synthgate.data.target import Target
 from synthgate.gate.panels import Panels
 from synthgate.gate.verdict import Contract, Verdict
 from synthgate.gate.waivers import Waiver, waivers_of
-from synthgate.timing.time_base import TimeBase
+from synthgate.timing.time_base import TimeBase, named_estimates
 from synthgate.uncertainty.estimate import Estimate, Method
 from synthgate.uncertainty.manifest import emit_uncertainty_manifest
 
@@ -38,7 +38,7 @@ class BudgetEntry(Record):
     reason: str | None = None
 
 
-class Metric(Record):
+class MetricRecord(Record):
     value: float
     u: float
     """The combined standard uncertainty u_c."""
@@ -61,19 +61,19 @@ class Metric(Record):
     largest: str | None
     """The component that adds most to `u`."""
     remedy: str | None
-    parts: dict[str, dict[str, "Part"]] = {}
+    parts: dict[str, dict[str, "PartRecord"]] = {}
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Metric":
+    def of(cls, estimate: Estimate) -> "MetricRecord":
         parts = {
-            kind: {name: Part.of(part) for name, part in named.items()}
+            kind: {name: PartRecord.of(part) for name, part in named.items()}
             for kind, named in estimate.parts.items()
         }
         fields = vars(estimate) | emit_uncertainty_manifest(estimate)
         return cls.model_validate(fields | {"parts": parts, "worst": estimate.worst})
 
 
-class Part(Record):
+class PartRecord(Record):
     """One column, pair or stratum of a metric. Only an evaluation has these."""
 
     value: float
@@ -86,7 +86,7 @@ class Part(Record):
     """For coverage, the cells that the synthetic rows lack."""
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Part":
+    def of(cls, estimate: Estimate) -> "PartRecord":
         return cls(
             **vars(estimate), worst=estimate.worst, missed=list(estimate.details.get("missed", ()))
         )
@@ -113,17 +113,11 @@ class Timing(Record):
     def of(cls, base: TimeBase | None) -> "Timing":
         if base is None:
             return cls(reason="no clock or path is declared")
-        found: dict[str, Estimate] = {}
-        faults: dict[str, Any] = {}
+        named = named_estimates(base.clock, base.arrival)
+        fields = vars(base) | {"U": {name: each.U for name, each in named.items()}}
         if clock := base.clock:
-            found |= {"offset": clock.offset, "skew": clock.skew, "J": clock.J}
-            faults = {"steps": [*map(vars, clock.steps)], "outliers": [*map(vars, clock.outliers)]}
-        if path := base.arrival:
-            found |= {"T_arr_form1": path.form1, "T_arr_form2": path.form2}
-            found |= {"delta_form": path.delta_form}
-        values: dict[str, Any] = {name: each.value for name, each in found.items()}
-        expanded = {name: each.U for name, each in found.items()}
-        return cls(**values, **faults, u_T_arr=base.u_T_arr, U=expanded)
+            fields |= {"steps": [*map(vars, clock.steps)], "outliers": [*map(vars, clock.outliers)]}
+        return cls(**fields)
 
 
 class Findings(Record):
@@ -133,8 +127,8 @@ class Findings(Record):
         default_factory=lambda fields: waivers_of(fields.get("contracts", ()))
     )
     """Each contract that the policy lowered to warn or info, or gave a looser tolerance."""
-    metrics: dict[str, Metric]
-    disclosure: dict[str, Metric]
+    metrics: dict[str, MetricRecord]
+    disclosure: dict[str, MetricRecord]
     """Risks to training rows over those to held-out rows. Empty with differential privacy."""
     timing: Timing
     panels: Panels | None
@@ -151,5 +145,5 @@ class Assessment(Findings):
     seed: int
 
 
-def metrics_of(estimates: Mapping[str, Estimate]) -> dict[str, Metric]:
-    return {name: Metric.of(estimate) for name, estimate in estimates.items()}
+def metrics_of(estimates: Mapping[str, Estimate]) -> dict[str, MetricRecord]:
+    return {name: MetricRecord.of(estimate) for name, estimate in estimates.items()}

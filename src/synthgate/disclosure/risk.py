@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 from synthgate.data.target import Target
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import RowSplit
+from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
-from synthgate.uncertainty.worst import worst_of
 
 _TAIL = 0.025
 """Each side of a 95% interval."""

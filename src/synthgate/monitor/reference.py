@@ -13,7 +13,7 @@ from synthgate.metrics.distances import total_variation
 from synthgate.monitor.sequential import TILTS, bet, cumulants, upper_limits
 from synthgate.monitor.summary import Moments, WindowSummary
 from synthgate.spec.time import WindowSpec
-from synthgate.uncertainty.blocks import block_length
+from synthgate.uncertainty.resampling import block_length
 from synthgate.uncertainty.weights import effective_size
 
 # Round numbers, not tuned.

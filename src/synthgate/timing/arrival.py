@@ -22,9 +22,6 @@ class Arrival:
     delta_form: Estimate
     quadrature_error: float
     """A bound on the trapezoid rule's error in either form, in seconds."""
-    length: float
-    c_mean: float
-    samples: int
     conversions: tuple[str, ...] = ()
 
 
@@ -36,12 +33,10 @@ def arrival_along(
     distance = _in_unit("ell", ell, ell_unit, "m", conversions)
     if distance.size < 2 or distance[0] == distance[-1] or np.any(np.diff(distance) < 0):
         raise InputError("ell must be two or more distances along the path, in rising order.")
-    index = _positive_per_distance(
-        "n_eff", _in_unit("n_eff", n_eff, "1", "1", conversions), distance
-    )
-    speed = _positive_per_distance(
-        "c_ref", _in_unit("c_ref", c_ref, c_ref_unit, "m/s", conversions), distance
-    )
+    index = _in_unit("n_eff", n_eff, "1", "1", conversions)
+    index = _positive_per_distance("n_eff", index, distance)
+    speed = _in_unit("c_ref", c_ref, c_ref_unit, "m/s", conversions)
+    speed = _positive_per_distance("c_ref", speed, distance)
 
     length = float(distance[-1] - distance[0])
     optical, optical_error = _integral(index, distance)
@@ -57,9 +52,6 @@ def arrival_along(
         _uniform_estimate(form2, error2),
         _uniform_estimate(abs(difference) if np.ptp(speed) else 0.0, delta_error),
         max(error1, error2),
-        length,
-        speed_sum / length,
-        distance.size,
         tuple(conversions),
     )
 

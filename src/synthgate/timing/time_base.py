@@ -12,6 +12,7 @@ from synthgate.io.reading import TableLike
 from synthgate.spec import Spec
 from synthgate.timing.arrival import Arrival, arrival_along
 from synthgate.timing.clock import Clock, declared_clock, fit_clock
+from synthgate.uncertainty.estimate import Estimate
 
 log = logging.getLogger(__name__)
 
@@ -29,30 +30,21 @@ class TimeBase:
     arrival: Arrival | None
     u_T_arr: float
     """S40E-5: √(u_jitter² + delta_form²/3)."""
+    offset: float | None = None
+    skew: float | None = None
+    J: float | None = None
+    T_arr_form1: float | None = None
+    T_arr_form2: float | None = None
+    delta_form: float | None = None
 
-    @property
-    def offset(self) -> float | None:
-        return self.clock.offset.value if self.clock else None
 
-    @property
-    def skew(self) -> float | None:
-        return self.clock.skew.value if self.clock else None
-
-    @property
-    def J(self) -> float | None:
-        return self.clock.J.value if self.clock else None
-
-    @property
-    def T_arr_form1(self) -> float | None:
-        return self.arrival.form1.value if self.arrival else None
-
-    @property
-    def T_arr_form2(self) -> float | None:
-        return self.arrival.form2.value if self.arrival else None
-
-    @property
-    def delta_form(self) -> float | None:
-        return self.arrival.delta_form.value if self.arrival else None
+def named_estimates(clock: Clock | None, path: Arrival | None) -> dict[str, Estimate]:
+    """The estimates behind a time base's plain values."""
+    named = {"offset": clock.offset, "skew": clock.skew, "J": clock.J} if clock else {}
+    if path:
+        named |= {"T_arr_form1": path.form1, "T_arr_form2": path.form2}
+        named["delta_form"] = path.delta_form
+    return named
 
 
 def enforce_timepath_baseline(ds_syn: TableLike | None, ref: Mapping[str, Any]) -> TimeBase:
@@ -75,9 +67,10 @@ def enforce_timepath_baseline(ds_syn: TableLike | None, ref: Mapping[str, Any]) 
         arrival = arrival_along(**path)
     if not (clock or arrival):
         raise InputError("Give a clock (tau_mono and ts), a path (ell, n_eff and c_ref), or both.")
+    values = {name: each.value for name, each in named_estimates(clock, arrival).items()}
     u_jitter = clock.jitter.value if clock else 0.0
-    delta_form = arrival.delta_form.value if arrival else 0.0
-    return TimeBase(clock, arrival, math.hypot(u_jitter, delta_form / math.sqrt(3)))
+    u_form = values.get("delta_form", 0.0) / math.sqrt(3)
+    return TimeBase(clock, arrival, math.hypot(u_jitter, u_form), **values)
 
 
 def align_timepath_for_uncertainty(ds: TableLike | None, sync_ref: Mapping[str, Any]) -> TimeBase:
@@ -105,9 +98,7 @@ def _with_columns(table: TableLike | None, ref: Mapping[str, Any]) -> dict[str, 
         raise InputError(f"The reference has an unknown key {key!r}.{suggestion(str(key), _KEYS)}")
     given = {key: value for key, value in ref.items() if value is not None}
     named = [key for key in _PAIRS + _PATH if isinstance(given.get(key), str)]
-    if not named:
-        return given
-    columns = {} if table is None else read_table(table).to_dict()
+    columns = read_table(table).to_dict() if named and table is not None else {}
     for key in named:
         name = given[key]
         if name not in columns:

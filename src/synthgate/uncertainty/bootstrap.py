@@ -1,31 +1,43 @@
 """The bootstrap (S40E-7), with percentile or BCa bands."""
 
+import inspect
 import json
 import math
+import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 
-from synthgate.data.arguments import one_number, whole_number
-from synthgate.data.types import Floats
-from synthgate.errors import InputError
+from synthgate.column_names import with_safe_names
+from synthgate.data.arguments import float_array, one_number, whole_number
+from synthgate.data.types import Floats, is_ordered, to_numbers
+from synthgate.discovery.types.reading import read_table
+from synthgate.errors import InputError, suggestion
 from synthgate.storage import PathLike, atomic_file, check_output
-from synthgate.uncertainty.blocks import block_length
-from synthgate.uncertainty.components import budget_with
 from synthgate.uncertainty.coverage import (
+    Reporting,
     SampledEstimate,
     coverage_factor,
-    expanded_estimate,
     standard_deviation,
     with_quantile_band,
 )
-from synthgate.uncertainty.estimate import Component, ErrorBudget
-from synthgate.uncertainty.resampling import Indices, SamplingDesign, plain_resamples
-from synthgate.uncertainty.user_table import RowStatistic, Statistic, UserTable
+from synthgate.uncertainty.estimate import Component
+from synthgate.uncertainty.resampling import (
+    Indices,
+    SamplingDesign,
+    block_length,
+    in_proportion,
+    plain_resamples,
+)
 from synthgate.uncertainty.weights import checked_weights, effective_size
 
 Band = Literal["percentile", "bca"]
@@ -33,6 +45,8 @@ Band = Literal["percentile", "bca"]
 FORMAT_VERSION = 1
 _JACKKNIFE_GROUPS = 200  # A round number, not tuned.
 _REDUCTIONS = (np.mean, np.median, np.sum, np.std, np.var)
+
+Statistic = Callable[..., Any]
 
 
 def bootstrap_metrics(
@@ -59,7 +73,11 @@ def bootstrap_metrics(
     an `.npz` file for the resamples and the intervals, which only `force` replaces.
     """
     count, seed = whole_number(B, "B", 2), whole_number(seed, "seed", 0)
-    _check_options(metrics, band, coverage)
+    if not (isinstance(metrics, Mapping) and metrics and all(map(callable, metrics.values()))):
+        raise InputError("metrics must map names to functions, such as {'mean': numpy.mean}.")
+    if band not in ("percentile", "bca"):
+        raise InputError(f"band must be 'percentile' or 'bca', not {band!r}.")
+    coverage_factor(coverage)
     if save is not None:
         if Path(save).suffix != ".npz":
             raise InputError(f"Cannot save resamples as {save}; name a file that ends in .npz.")
@@ -68,12 +86,8 @@ def bootstrap_metrics(
     if weights is not None:
         weights = checked_weights(rows.column(weights, "weights"), len(rows))
     length = block_length(rows.numbers()) if block == "auto" else 1 if block is None else block
-    design = SamplingDesign(
-        len(rows),
-        rows.codes(strata, "strata"),
-        rows.codes(clusters, "clusters"),
-        whole_number(length, "block", 1),
-    )
+    groups = rows.codes(strata, "strata"), rows.codes(clusters, "clusters")
+    design = SamplingDesign(len(rows), *groups, whole_number(length, "block", 1))
     measures = [RowStatistic(name, statistic, rows, weights) for name, statistic in metrics.items()]
     values = [measure.of_all_rows() for measure in measures]
     n_eff = float(design.units)
@@ -100,34 +114,133 @@ def bootstrap_metrics(
     for measure, value, samples in zip(measures, values, replicates, strict=True):
         _require_finite(measure.name, samples)
         source = Component("bootstrap", standard_deviation(samples), details)
-        symmetric = expanded_estimate(
-            value,
-            budget_with(ErrorBudget(), component, source),
-            method="bootstrap",
-            coverage=coverage,
-            dof=dof,
-            unit=unit,
-            n_eff=n_eff,
-            details=details,
-        )
+        symmetric = Reporting(coverage, unit, component).symmetric(value, source, dof)
         ends = [-z, z]
         if band == "bca" and source.value:
             ends = _bca_ends(ends, measure, design, value, samples)
-        results[measure.name] = with_quantile_band(
-            symmetric, samples, [NormalDist().cdf(end) for end in ends]
-        )
+        levels = [NormalDist().cdf(end) for end in ends]
+        results[measure.name] = with_quantile_band(symmetric, samples, levels)
     if save is not None:
         with atomic_file(save, force=force, confidential=True) as draft:
-            _save(draft, results, details, design.resamples(count, np.random.default_rng(seed)))
+            _save(draft, results, design.resamples(count, np.random.default_rng(seed)))
     return results
 
 
-def _check_options(metrics: Any, band: str, coverage: float) -> None:
-    if not (isinstance(metrics, Mapping) and metrics and all(map(callable, metrics.values()))):
-        raise InputError("metrics must map names to functions, such as {'mean': numpy.mean}.")
-    if band not in ("percentile", "bca"):
-        raise InputError(f"band must be 'percentile' or 'bca', not {band!r}.")
-    coverage_factor(coverage)
+@dataclass(frozen=True)
+class UserTable:
+    """Takes a user's rows without changing what kind of table they are in."""
+
+    table: Any
+
+    @classmethod
+    def of(cls, table: Any) -> "UserTable":
+        if isinstance(table, str | os.PathLike | pl.LazyFrame):
+            table = read_table(table)
+        elif not isinstance(table, pl.DataFrame | pl.Series) and not hasattr(table, "take"):
+            table = np.asarray(table)
+        if getattr(table, "shape", None) == () or 0 in getattr(table, "shape", [len(table)]):
+            raise InputError("There are no rows to resample; give a table or an array of rows.")
+        return cls(table)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it has named columns, unlike an array or a series."""
+        return hasattr(type(self.table), "columns")
+
+    def take(self, rows: Indices) -> Any:
+        if isinstance(self.table, pl.DataFrame | pl.Series):
+            return self.table[rows]
+        if isinstance(self.table, np.ndarray):
+            return self.table.take(rows, axis=0)
+        taken = self.table.take(rows)
+        # Repeated labels would make pandas multiply rows when it aligns two columns.
+        return taken.reset_index(drop=True) if hasattr(taken, "reset_index") else taken
+
+    def column(self, given: Any, role: str) -> Any:
+        """The values of the column that `given` names, or else `given` itself."""
+        if not isinstance(given, str):
+            return given
+        names = getattr(self.table, "column_names", getattr(self.table, "columns", ()))
+        if given not in names:
+            hint = suggestion(given, map(str, names))
+            raise InputError(f"{role} names {given!r}, which is not a column.{hint}")
+        return self.table[given]
+
+    def codes(self, given: Any, role: str) -> Indices | None:
+        """Labels as codes from 0, with a missing label as a group of its own."""
+        if given is None:
+            return None
+        labels = pl.Series(role, self.column(given, role), strict=False)
+        if len(labels) != len(self):
+            raise InputError(
+                f"There are {len(labels)} labels in {role} for {len(self)} rows; give one per row."
+            )
+        ranks = labels.cast(pl.String).rank("dense").fill_null(0).to_numpy()
+        return np.unique(ranks, return_inverse=True)[1]
+
+    def numbers(self) -> Floats:
+        """The ordered and boolean columns side by side."""
+        if not self.is_table:
+            return float_array(self.table, "The series")
+        columns = [
+            to_numbers(column)
+            for column in with_safe_names(read_table(self.table))
+            if is_ordered(column) or column.dtype == pl.Boolean
+        ]
+        if not columns:
+            raise InputError("A block length needs a column of numbers; give block a length.")
+        return np.column_stack(columns)
+
+
+@dataclass(frozen=True)
+class RowStatistic:
+    """A user's statistic of chosen rows, with their weights if there are any."""
+
+    name: str
+    statistic: Statistic
+    rows: UserTable
+    weights: Floats | None
+
+    def __call__(self, chosen: Indices, offset: float = 0.5) -> float:
+        """A statistic with no `weights` argument gets rows repeated in proportion to theirs."""
+        statistic, options = self.statistic, {}
+        if self.weights is not None:
+            weights = self.weights[chosen]
+            if not weights.any():
+                return math.nan
+            if self._weighted_form:
+                statistic, options = self._weighted_form, {"weights": weights}
+            else:
+                chosen = chosen[in_proportion(weights, offset)]
+        return one_number(statistic(self.rows.take(chosen), **options), self.name)
+
+    def of_all_rows(self) -> float:
+        everything = np.arange(len(self.rows))
+        if self.weights is None or self._weighted_form:
+            value = self(everything)
+        else:
+            # Averaging over where the repetition starts takes out its rounding.
+            values = np.array([self(everything, start) for start in (np.arange(256) + 0.5) / 256])
+            value = float(values[0] + np.mean(values - values[0]))
+        if not math.isfinite(value):
+            raise InputError(
+                f"{self.name} is {'NaN' if math.isnan(value) else value} on the rows given; "
+                "remove any NaN from them, or make the function allow for it."
+            )
+        return value
+
+    @cached_property
+    def _weighted_form(self) -> Statistic | None:
+        """The form of the statistic that takes weights, if it has one."""
+        if self.statistic is np.mean and np.ndim(self.rows.table) == 1:
+            return np.average
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            if "weights" in inspect.signature(self.statistic).parameters:
+                return self.statistic
+        return None
 
 
 def _require_finite(name: str, samples: Floats) -> None:
@@ -147,12 +260,8 @@ def _replicates(
         return np.array([_replicates_of_array(measure, table, count, seed) for measure in measures])
     offsets = np.random.default_rng([seed, 1]).random(count)
     resamples = design.resamples(count, np.random.default_rng(seed))
-    return np.array(
-        [
-            [measure(chosen, offset) for measure in measures]
-            for chosen, offset in zip(resamples, offsets, strict=True)
-        ]
-    ).T
+    draws = zip(resamples, offsets, strict=True)
+    return np.array([[measure(*draw) for measure in measures] for draw in draws]).T
 
 
 def _replicates_of_array(measure: RowStatistic, array: Any, count: int, seed: int) -> list[float]:
@@ -188,27 +297,20 @@ def _bca_ends(
     return [bias + (bias + end) / max(1 - acceleration * (bias + end), 1e-9) for end in ends]
 
 
-def _save(
-    path: Path,
-    results: Mapping[str, SampledEstimate],
-    details: dict[str, Any],
-    resamples: Iterable[Indices],
-) -> None:
+def _save(path: Path, results: Mapping[str, SampledEstimate], resamples: Iterable[Indices]) -> None:
     """Write what `numpy.load` reads, one resample at a time."""
-    summary = {
+    summary: dict[str, Any] = {
         "version": FORMAT_VERSION,
-        "settings": json.dumps(details),
+        "settings": json.dumps(next(iter(results.values())).details),
         "names": [str(name) for name in results],
         "samples": [result.samples for result in results.values()],
         "intervals": [result.interval for result in results.values()],
     }
+    rows = (
+        (f"rows_{number}", chosen.astype(np.min_scalar_type(chosen.max())))
+        for number, chosen in enumerate(resamples)
+    )
     with zipfile.ZipFile(path, "w") as archive:
-
-        def write(name: str, array: Any) -> None:
+        for name, array in chain(summary.items(), rows):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-
-        for name, array in summary.items():
-            write(name, array)
-        for number, chosen in enumerate(resamples):
-            write(f"rows_{number}", chosen.astype(np.min_scalar_type(chosen.max())))

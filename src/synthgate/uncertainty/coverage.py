@@ -1,7 +1,7 @@
 """From a standard uncertainty, or from samples, to an interval of the coverage asked for."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.estimate import ErrorBudget, Estimate, Method
+from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate, Method
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,26 @@ def expanded_estimate(
     return Estimate(value, u, k, k * u, interval, value, method, budget, coverage=coverage, **rest)
 
 
-def with_quantile_band(
-    symmetric: Estimate, samples: Floats, levels: ArrayLike, raw: float | None = None
-) -> SampledEstimate:
+@dataclass(frozen=True)
+class Reporting:
+    """How a propagated result is stated. `component` is the entry of the budget that it fills."""
+
+    coverage: float
+    unit: str
+    component: str
+
+    def symmetric(self, value: float, source: Component, dof: float) -> Estimate:
+        """An estimate with one source of uncertainty, whose method and details are its own."""
+        budget = ErrorBudget().plus(self.component, source)
+        own: dict[str, Any] = {"method": source.method, "details": source.details}
+        estimate = expanded_estimate(value, budget, coverage=self.coverage, dof=dof, unit=self.unit)
+        return replace(estimate, n_eff=source.details.get("n_eff"), **own)
+
+
+def with_quantile_band(symmetric: Estimate, samples: Floats, levels: ArrayLike) -> SampledEstimate:
     """The estimate with the quantiles `levels` of `samples` as its interval (S40E-7, S40E-8)."""
     low, high = np.quantile(samples, np.asarray(levels)).tolist()
-    reach = max(symmetric.value - low, high - symmetric.value, symmetric.U)
-    k = reach / symmetric.u if symmetric.u else symmetric.k
-    changed: dict[str, Any] = {"k": k, "U": reach, "interval": (low, high), "samples": samples}
-    if raw is not None:
-        changed["raw"] = raw
-    return SampledEstimate(**vars(symmetric) | changed)
+    return SampledEstimate(**vars(symmetric), samples=samples).with_interval(low, high, symmetric.U)
 
 
 def standard_deviation(samples: Floats) -> float:

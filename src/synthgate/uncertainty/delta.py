@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from synthgate.data.arguments import finite_array, float_array, non_negative_array, whole_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.components import budget_with
-from synthgate.uncertainty.coverage import expanded_estimate
-from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+from synthgate.uncertainty.coverage import Reporting
+from synthgate.uncertainty.estimate import Component, Estimate
 from synthgate.uncertainty.posterior import Formula, push_forward, value_at, values_at
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -85,7 +84,10 @@ class Inputs:
         terms = terms / scale
         groups, dofs = self._correlated_groups()
         variances = np.bincount(groups, terms * (self.correlation @ terms)).clip(min=0)
-        return scale * math.sqrt(variances.sum()), _effective_dof(variances, dofs)
+        total = variances.sum()
+        # Welch-Satterthwaite (GUM G.2b).
+        inverse_dof = float(np.sum((variances / total) ** 2 / dofs)) if total else 0.0
+        return scale * math.sqrt(total), 1 / inverse_dof if inverse_dof else math.inf
 
     def draw_errors(self, count: int, rng: np.random.Generator, *, student: bool) -> Floats:
         """Joint errors: Gaussian, or t where degrees of freedom are finite (JCGM 101, 6.4.9)."""
@@ -117,12 +119,6 @@ def _per_input(numbers: Floats, size: int, name: str) -> Floats:
     if numbers.shape not in ((), (size,)):
         raise InputError(f"{name} has {numbers.size} entries for {size} inputs; give one each.")
     return np.broadcast_to(numbers, size)
-
-
-def _effective_dof(variances: Floats, dofs: Floats) -> float:
-    """The Welch-Satterthwaite degrees of freedom of a sum of independent variances (GUM G.2b)."""
-    inverse = float(np.sum((variances / variances.sum()) ** 2 / dofs)) if variances.any() else 0.0
-    return 1 / inverse if inverse else math.inf
 
 
 def split_covariance(cov: Any, size: int, name: str) -> tuple[Floats, Floats]:
@@ -162,19 +158,12 @@ def split_covariance(cov: Any, size: int, name: str) -> tuple[Floats, Floats]:
 
 
 def propagate_linearly(
-    inputs: Inputs,
-    g: Formula,
-    *,
-    coverage: float,
-    component: str,
-    S: int,
-    seed: int,
-    unit: str,
+    inputs: Inputs, g: Formula, reporting: Reporting, S: int = 100_000, seed: int = 0
 ) -> Estimate:
     value = value_at(g, inputs.values)
     if not math.isfinite(value):
         raise InputError(f"g is {value} at x; it must give a finite number there.")
-    slopes = _gradient(g, inputs.values, inputs.u)
+    slopes = np.array([_slope(g, inputs.values, place, u) for place, u in enumerate(inputs.u)])
     if np.isfinite(slopes).all():
         u, dof = inputs.combined_uncertainty(slopes)
         if _line_fits(g, inputs, value, slopes, u):
@@ -184,33 +173,20 @@ def propagate_linearly(
                 "gradient": slopes.tolist(),
                 "contributions": np.abs(slopes * inputs.u).tolist(),
             }
-            budget = budget_with(ErrorBudget(), component, Component("analytic", u, details))
-            return expanded_estimate(
-                value, budget, coverage=coverage, dof=dof, unit=unit, details=details
-            )
+            return reporting.symmetric(value, Component("analytic", u, details), dof)
 
     logging.getLogger(__name__).warning(
         "g is far from linear within the uncertainty of x, so it is propagated by Monte Carlo."
     )
     errors = inputs.draw_errors(whole_number(S, "S", 2), np.random.default_rng(seed), student=True)
-    return push_forward(
-        inputs.values + errors,
-        g,
-        coverage=coverage,
-        component=component,
-        details={"seed": seed, "linearisation": "failed"},
-        unit=unit,
-        raw=value,
-    )
-
-
-def _gradient(g: Formula, x: Floats, u: Floats) -> Floats:
-    """∇g at `x` by central differences, on the scale of each input's own uncertainty `u`."""
-    return np.array([_slope(g, x, place, u[place]) if u[place] else 0.0 for place in range(len(x))])
+    sampled = push_forward(inputs.values + errors, g, reporting, seed=seed, linearisation="failed")
+    return replace(sampled, raw=value)
 
 
 def _slope(g: Formula, x: Floats, place: int, u: float) -> float:
-    """The step starts well inside u, and grows only while rounding hides the change in g."""
+    """A central difference, whose step starts well inside u and grows while rounding hides it."""
+    if not u:
+        return 0.0
     step = max(1e-4 * u, 1e3 * _EPSILON * abs(x[place]))
     longest = max(0.1 * u, 1e-3 * max(abs(x[place]), 1.0))
     slope = math.nan

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from synthgate.data.target import Target
+from synthgate.errors import InputError, suggestion
 
 Method = Literal["analytic", "bootstrap", "posterior"]
 """The tags of C40E-5. The delta method is `analytic`, and propagation of draws is `posterior`."""
 
 COMPONENTS = ("model", "sampling", "dp", "align", "eval", "env")
+_UNBOUNDED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class ErrorBudget:
     def items(self) -> list[tuple[str, Component]]:
         return [(name, self[name]) for name in COMPONENTS]
 
+    def plus(self, name: str, source: Component) -> Self:
+        """The budget with an independent source joined to whatever its component `name` holds."""
+        if name not in COMPONENTS:
+            raise InputError(
+                f"{name!r} is not one of {', '.join(COMPONENTS)}.{suggestion(name, COMPONENTS)}"
+            )
+        held = self[name]
+        if held.value is not None:
+            if source.value is None:
+                return self
+            value = math.hypot(held.value, source.value)
+            source = Component(held.method, value, held.details | source.details)
+        change: dict[str, Any] = {name: source}
+        return replace(self, **change)
+
     @property
     def u_c(self) -> float:
         """S40E-6: u_c² = Σ u² + 2·Σ cov."""
@@ -80,7 +97,7 @@ class Estimate:
     err_budget: ErrorBudget
     unit: str = "1"
     coverage: float = 0.95
-    domain: tuple[float, float] = (-math.inf, math.inf)
+    domain: tuple[float, float] = _UNBOUNDED
     """What the quantity can take."""
     n_eff: float | None = None
     problem: str | None = None
@@ -105,7 +122,7 @@ class Estimate:
         raw: float,
         err_budget: ErrorBudget,
         method: Method = "analytic",
-        domain: tuple[float, float] = (-math.inf, math.inf),
+        domain: tuple[float, float] = _UNBOUNDED,
         **rest: Any,
     ) -> "Estimate":
         """An estimate from two ends that were built by addition; `value` and `k` follow."""
@@ -122,21 +139,15 @@ class Estimate:
     @classmethod
     def invalid(cls, problem: str, *, raw: float = math.nan, **rest: Any) -> "Estimate":
         """A metric that does not apply, erred, did not converge or has no valid interval."""
-        budget = ErrorBudget(**{name: Component.absent(problem) for name in COMPONENTS})  # type: ignore[arg-type]
-        unbounded = (-math.inf, math.inf)
-        raw = float(raw)
-        return cls(
-            raw,
-            math.inf,
-            1.0,
-            math.inf,
-            unbounded,
-            raw,
-            "analytic",
-            budget,
-            problem=problem,
-            **rest,
-        )
+        absent: dict[str, Any] = dict.fromkeys(COMPONENTS, Component.absent(problem))
+        raw, budget = float(raw), ErrorBudget(**absent)
+        rest["problem"] = problem
+        return cls(raw, math.inf, 1.0, math.inf, _UNBOUNDED, raw, "analytic", budget, **rest)
+
+    def with_interval(self, low: float, high: float, least_U: float = 0.0) -> Self:
+        """The estimate with that interval, and with a `value ± U` that encloses it."""
+        reach = max(self.value - low, high - self.value, least_U)
+        return replace(self, k=reach / self.u if self.u else self.k, U=reach, interval=(low, high))
 
 
 Estimates = Mapping[str, Estimate]

@@ -6,9 +6,17 @@ from typing import Any
 
 from synthgate.errors import InputError
 from synthgate.jsonable import as_json
-from synthgate.uncertainty.components import REMEDIES, largest_component
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+
+REMEDIES = {
+    "model": "Fit the generator on more rows or with more ε, or declare levels and bounds.",
+    "sampling": "Use more rows, real or synthetic, whichever are fewer, or more even weights.",
+    "dp": "Spend more ε, allow fewer rows per privacy unit, or use more real rows.",
+    "align": "Use a better clock or more pairs of readings, and review the propagation path.",
+    "eval": "Use more rows, or fewer bins or dimensions, so that the estimator's own bias shrinks.",
+    "env": "Narrow the declared scenarios, or make one release for each scenario.",
+}
 
 Budgeted = Estimate | ErrorBudget
 
@@ -19,10 +27,8 @@ def emit_uncertainty_manifest(err_budget: Budgeted | Mapping[str, Budgeted]) -> 
         return {name: emit_uncertainty_manifest(each) for name, each in err_budget.items()}
     if isinstance(err_budget, Estimate):
         budget = err_budget.err_budget
-        block = {"u_c": err_budget.u} | {
-            key: getattr(err_budget, key)
-            for key in ("k", "U", "coverage", "method", "unit", "n_eff")
-        }
+        keys = ("k", "U", "coverage", "method", "unit", "n_eff")
+        block = {"u_c": err_budget.u} | {key: getattr(err_budget, key) for key in keys}
     elif isinstance(err_budget, ErrorBudget):
         budget, k = err_budget, coverage_factor(0.95)
         block = {"u_c": budget.u_c, "k": k, "U": k * budget.u_c, "coverage": 0.95}
@@ -31,7 +37,8 @@ def emit_uncertainty_manifest(err_budget: Budgeted | Mapping[str, Budgeted]) -> 
             "err_budget must be an Estimate, its err_budget, or a mapping of names to those, "
             f"not {type(err_budget).__name__}."
         )
-    largest = largest_component(budget)
+    sizes = {name: part.value for name, part in budget.items() if part.value}
+    largest = max(sizes, key=sizes.__getitem__, default=None)
     ledger = {
         "covariance": budget.covariance,
         "largest": largest,

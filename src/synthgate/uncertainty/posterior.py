@@ -9,14 +9,13 @@ import numpy as np
 from synthgate.data.arguments import finite_array, one_number, whole_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.components import budget_with
 from synthgate.uncertainty.coverage import (
+    Reporting,
     SampledEstimate,
-    expanded_estimate,
     standard_deviation,
     with_quantile_band,
 )
-from synthgate.uncertainty.estimate import Component, ErrorBudget
+from synthgate.uncertainty.estimate import Component
 
 Formula = Callable[[Any], Any]
 
@@ -43,52 +42,27 @@ def posterior_pushforward(
         raise InputError("One draw cannot show a spread; give one draw a row, and at least two.")
     if len(draws) > count:
         draws = draws[rng.choice(len(draws), count, replace=False)]
-    return push_forward(
-        draws.reshape(len(draws), -1),
-        g or only_entry,
-        coverage=coverage,
-        component=component,
-        details={"seed": seed},
-        unit=unit,
-    )
+    reporting = Reporting(coverage, unit, component)
+    return push_forward(draws.reshape(len(draws), -1), g or only_entry, reporting, seed=seed)
 
 
-def push_forward(
-    draws: Floats,
-    g: Formula,
-    *,
-    coverage: float,
-    component: str,
-    details: dict[str, Any],
-    unit: str,
-    raw: float | None = None,
-) -> SampledEstimate:
+def push_forward(draws: Floats, g: Formula, reporting: Reporting, **how: Any) -> SampledEstimate:
     """The distribution of g over rows of `draws`; it may be undefined on a negligible share."""
     results = values_at(g, draws)
     finite = np.isfinite(results)
     samples, undefined = results[finite], int((~finite).sum())
-    tail = (1 - coverage) / 2
+    tail = (1 - reporting.coverage) / 2
     if undefined > abs(tail) / 5 * len(draws):
         raise InputError(
             f"g is NaN or infinite on {undefined} of {len(draws)} draws, such as "
             f"{draws[~finite][0].tolist()!s:.80}; give draws that stay inside its domain."
         )
-    details = {"equation": "S40E-8", "S": len(draws), "rng": "PCG64"} | details
+    details = {"equation": "S40E-8", "S": len(draws), "rng": "PCG64"} | how
     details["undefined_draws"] = undefined
-    budget = budget_with(
-        ErrorBudget(), component, Component("posterior", standard_deviation(samples), details)
-    )
+    source = Component("posterior", standard_deviation(samples), details)
     mean = float(samples[0] + np.mean(samples - samples[0]))
-    symmetric = expanded_estimate(
-        mean,
-        budget,
-        method="posterior",
-        coverage=coverage,
-        dof=len(samples) - 1,
-        unit=unit,
-        details=details,
-    )
-    return with_quantile_band(symmetric, samples, [tail, 1 - tail], raw)
+    symmetric = reporting.symmetric(mean, source, dof=len(samples) - 1)
+    return with_quantile_band(symmetric, samples, [tail, 1 - tail])
 
 
 def values_at(g: Formula, points: Floats) -> Floats:

@@ -9,11 +9,11 @@ import numpy as np
 from synthgate.data.arguments import finite_array, float_array, whole_number
 from synthgate.data.measurement_units import check_dim, conversion
 from synthgate.errors import InputError, suggestion
-from synthgate.uncertainty.bootstrap import Band, bootstrap_metrics
+from synthgate.uncertainty.bootstrap import Band, UserTable, bootstrap_metrics
+from synthgate.uncertainty.coverage import Reporting
 from synthgate.uncertainty.delta import Inputs, propagate_linearly
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.uncertainty.posterior import Formula, only_entry, posterior_pushforward
-from synthgate.uncertainty.user_table import UserTable
 
 _TAGS = {
     "delta": "analytic",
@@ -64,30 +64,36 @@ def propagate_uncertainty(
     tag = _TAGS[method]
     if g is not None and not callable(g):
         raise InputError(f"g must be a function of one vector, not {type(g).__name__}.")
+    analytic = _without_none(cov=cov, u=u, dof=dof, units=units)
     resampling = _without_none(
         weights=weights, strata=strata, clusters=clusters, block=block, band=band
     )
-    for owner, options in (
-        ("delta", _without_none(cov=cov, u=u, dof=dof, units=units)),
-        ("bootstrap", resampling),
-    ):
+    for owner, options in (("delta", analytic), ("bootstrap", resampling)):
         if options and tag != _TAGS[owner]:
             raise InputError(f"{', '.join(options)} applies to method {owner!r}, not {method!r}.")
-    common: dict[str, Any] = {
-        "coverage": coverage,
-        "seed": whole_number(seed, "seed", 0),
-        "unit": unit or "1",
-        "component": component or ("model" if tag == "posterior" else "sampling"),
-    }
+    seed = whole_number(seed, "seed", 0)
+    component = component or ("model" if tag == "posterior" else "sampling")
+    reporting = Reporting(coverage, unit or "1", component)
 
     if tag == "posterior":
-        return posterior_pushforward(x, g, S, **common)
+        return posterior_pushforward(x, g, S, seed, **vars(reporting))
     if tag == "bootstrap":
-        return bootstrap_metrics(_rows(x, g), {"g": g or np.mean}, B, **resampling, **common)["g"]
-    inputs = Inputs.of(x, cov, u, dof)
+        metrics = {"g": g or np.mean}
+        return bootstrap_metrics(_rows(x, g), metrics, B, seed, **resampling, **vars(reporting))[
+            "g"
+        ]
+    inputs, formula = Inputs.of(x, cov, u, dof), g or only_entry
     if units is None:
-        return propagate_linearly(inputs, g or only_entry, S=S, **common)
-    return _propagate_with_units(inputs, g or only_entry, units, unit, common | {"S": S})
+        return propagate_linearly(inputs, formula, reporting, S, seed)
+    # P40E-5. Dimensions are checked away from x, where an input of zero would hide a wrong scale.
+    found = check_dim(formula, units, unit, at=(inputs.values + inputs.u).tolist())
+    change = conversion(found, unit or found)
+    reporting = replace(reporting, unit=change.target)
+    estimate = propagate_linearly(
+        inputs, lambda v: formula(v) * change.scale + change.offset, reporting, S, seed
+    )
+    log = {"check_dim": "pass", "units": list(units), "conversion": vars(change).copy()}
+    return replace(estimate, details=estimate.details | log)
 
 
 def _rows(x: Any, g: Formula | None) -> Any:
@@ -101,19 +107,6 @@ def _rows(x: Any, g: Formula | None) -> Any:
     if array.dtype.kind == "f":
         finite_array(array, "x")
     return array if g is not None else float_array(array, "x")
-
-
-def _propagate_with_units(
-    inputs: Inputs, g: Formula, units: Sequence[str], unit: str | None, options: dict[str, Any]
-) -> Estimate:
-    """P40E-5: check the formula's dimensions first, and log the conversion of its result."""
-    # Away from x itself, where an input of zero would hide a wrong scale.
-    found = check_dim(g, units, unit, at=(inputs.values + inputs.u).tolist())
-    change = conversion(found, unit or found)
-    options = options | {"unit": change.target}
-    estimate = propagate_linearly(inputs, lambda v: g(v) * change.scale + change.offset, **options)
-    log = {"check_dim": "pass", "units": list(units), "conversion": vars(change).copy()}
-    return replace(estimate, details=estimate.details | log)
 
 
 def _without_none(**options: Any) -> dict[str, Any]:

@@ -9,25 +9,12 @@ import numpy as np
 from synthgate.data.arguments import finite_array, non_negative_array, one_number
 from synthgate.data.types import Floats
 from synthgate.errors import InputError, suggestion
-from synthgate.uncertainty.components import with_component
-from synthgate.uncertainty.coverage import expanded_estimate
+from synthgate.uncertainty.combining import with_component
+from synthgate.uncertainty.coverage import Reporting, expanded_estimate
 from synthgate.uncertainty.delta import Inputs, propagate_linearly, split_covariance
 from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
 from synthgate.uncertainty.weights import evaluate_weight_effective
 
-_REPORT_KEYS = (
-    "hat_theta",
-    "Sigma_theta",
-    "metrics_raw",
-    "dp_config",
-    "align_info",
-    "env_cov",
-    "correlations",
-)
-_METRIC_KEYS = (
-    *("value", "g", "unit", "variance", "n_eff", "weights", "u_eval"),
-    *("J_theta", "J_x", "J_T", "J_c"),
-)
 # Per component: its equation, the key of a metric's sensitivity, and the key of the covariance.
 _LINEAR = {
     "model": ("S40E-2", "J_theta", "Sigma_theta"),
@@ -35,6 +22,9 @@ _LINEAR = {
     "align": ("S40E-5", "J_T", "align_info"),
     "env": ("S40E-1", "J_c", "env_cov"),
 }
+_, _SENSITIVITIES, _COVARIANCES = zip(*_LINEAR.values(), strict=True)
+_REPORT_KEYS = ("hat_theta", "metrics_raw", "correlations", *_COVARIANCES)
+_METRIC_KEYS = ("value", "g", "unit", "variance", "n_eff", "weights", "u_eval", *_SENSITIVITIES)
 
 
 def propagate_uncertainty_synth(
@@ -108,9 +98,7 @@ def _starting_estimate(
     inputs = Inputs.of(
         report["hat_theta"], report["Sigma_theta"], names=("hat_theta", "Sigma_theta")
     )
-    return propagate_linearly(
-        inputs, metric["g"], coverage=coverage, component="model", S=100_000, seed=0, unit=unit
-    )
+    return propagate_linearly(inputs, metric["g"], Reporting(coverage, unit, "model"))
 
 
 def _stated_components(name: str, metric: Mapping[str, Any]) -> dict[str, Component]:

@@ -2,7 +2,6 @@
 
 import html
 import math
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,18 +11,6 @@ from synthgate.artifacts.report import wording
 from synthgate.gate.verdict import Contract
 
 _PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
-
-
-@dataclass(frozen=True)
-class _Gauge:
-    """An interval and its tolerance, as percentages along an axis from `start` to `end`."""
-
-    start: float
-    end: float
-    low: float
-    width: float
-    tolerance: float
-    is_floor: bool
 
 
 def render(findings: Findings, *, embedded: bool = False) -> str:
@@ -57,7 +44,8 @@ def _template() -> Any:
     return environment.get_template("page.html")
 
 
-def _gauge(contract: Contract) -> _Gauge:
+def _gauge(contract: Contract) -> dict[str, float]:
+    """An interval and its tolerance, as percentages along an axis from `start` to `end`."""
     assert contract.tolerance is not None
     (low, high), tolerance = contract.evidence["interval"], contract.tolerance
     is_floor = contract.evidence["is_floor"]
@@ -66,7 +54,8 @@ def _gauge(contract: Contract) -> _Gauge:
     else:
         start, end = min(low, 0.0), max(2 * tolerance, 1.05 * high) or 1.0
     left, right, limit = (_percent(x - start, end - start) for x in (low, high, tolerance))
-    return _Gauge(start, end, left, right - left, limit, is_floor)
+    axis = {"start": start, "end": end, "is_floor": is_floor}
+    return axis | {"low": left, "width": right - left, "tolerance": limit}
 
 
 def _percent(part: float | None, whole: float) -> float:
