@@ -13,15 +13,15 @@ import synthgate as sg
 from synthgate.artifacts.signing import KEY_FILE, key_id, signing_key
 from synthgate.errors import InputError
 from synthgate.storage import (
-    atomic,
     atomic_file,
     atomic_folder,
     check_folder,
     check_output,
+    outputs,
     record_real_tables,
     scratch_folder,
 )
-from synthgate.storage.names import ATTESTATION_FILE
+from synthgate.storage.home import ATTESTATION_FILE
 
 
 @pytest.fixture(autouse=True)
@@ -256,8 +256,8 @@ def test_a_write_protected_file_is_not_replaced(not_root):
 
 
 def test_an_existing_folder_is_filled_with_the_signature_last(any_file_system, monkeypatch):
-    order, place = [], atomic.place_new
-    monkeypatch.setattr(atomic, "place_new", lambda a, b: order.append(b.name) or place(a, b))
+    order, place = [], outputs.place_new
+    monkeypatch.setattr(outputs, "place_new", lambda a, b: order.append(b.name) or place(a, b))
     with atomic_folder(Path(), last=ATTESTATION_FILE) as draft:
         for name in ("a", ATTESTATION_FILE, "z"):
             made(draft / name)

@@ -15,22 +15,22 @@ import pytest
 
 import synthgate
 from synthgate.column_names import safe_name, with_given_names
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
+from synthgate.io.feed import layout_of
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table, read_back
-from synthgate.io.records import layout_of
 from synthgate.io.registry import formats
 from synthgate.io.writing import write_stream, write_table
-from synthgate.spec.input import InputSpec
+from synthgate.spec.sections import InputSpec
 
 ARROW_IPC = """
 import polars as pl
 
 from synthgate.data.source import Source
 from synthgate.io.frames import stored_types
-from synthgate.io.interface import FileFormat
+from synthgate.io.registry import FileFormat
 
 
 def read(path, options):

@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from pydantic import TypeAdapter
 
 from synthgate.column_names import with_given_names
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import ColumnType, to_numbers, type_of
 from synthgate.discovery.types.exact import parse_exactly, parse_like
 from synthgate.discovery.types.reading import read_table
@@ -25,7 +25,7 @@ from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table
 from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.document import load_spec
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 WORDS = ["a", "=1+1", 'say "hi"', "x,y;z", "two\nlines", "NA", "007", "é", "{=A1}"]
 NAMES = ["*", "^a$", "net mass (kg)", "a,b", "é", "=A1", "x", "y"]

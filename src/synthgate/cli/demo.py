@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from synthgate.cli.output import Exit, print_json, print_text
 from synthgate.cli.release import print_release
-from synthgate.storage.names import REPORT_FILE
+from synthgate.storage.home import REPORT_FILE
 from synthgate.workflow.demo import demo
 
 

@@ -7,7 +7,7 @@ from synthgate.cli import options
 from synthgate.cli.budget import charge_of, print_charge
 from synthgate.cli.output import Exit, print_json, print_table, print_text
 from synthgate.cli.summary import interval_text, print_verdict
-from synthgate.storage.names import REPORT_FILE
+from synthgate.storage.home import REPORT_FILE
 from synthgate.workflow.dry_run import Forecast
 from synthgate.workflow.release import Release, release
 

@@ -1,4 +1,4 @@
-"""Cells on which a column is compared: quantile bins, or the commonest levels and the rest."""
+"""Cells on which columns are compared: quantile bins, or the commonest levels and the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _FEW_CUTS = 64
 _ROWS_PER_DISCRETE_VALUE = 10
 # Among n uniform rows in a bin, such a gap has the chance n / 2ⁿ⁻¹.
 _ROWS_TO_SEE_A_GAP = 20
+# Few enough that a step's indicators stay in cache, and its counts exact in single precision.
+_ROWS_PER_STEP = 2_048
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Levels:
         return len(self.levels) + 2
 
     def codes(self, values: pl.Series) -> Codes:
-        text = values.cast(pl.String)  # Polars reads some names as patterns.
+        text = values.cast(pl.String)
         known = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int64) + 1
         codes = known.fill_null(self.size - 1).to_numpy()
         return codes * text.is_not_null().to_numpy() if text.has_nulls() else codes
@@ -153,3 +155,32 @@ def _as_text(cuts: Sequence[float], column: ColumnType) -> list[str]:
         return text.str.replace(r"\.0+\b", "").to_list()
     # The number just below zero would otherwise be written as -4.9e-324.
     return [f"{cut if abs(cut) > -_just_below(0.0) else 0:.10g}" for cut in cuts]
+
+
+def pair_counts(
+    codes: NDArray[np.integer],
+    size: int,
+    weights: Floats | None = None,
+    others: NDArray[np.integer] | None = None,
+) -> Floats:
+    """Counts [pair, cell, cell] from `codes` [column, row]. A code of `size` is in no cell.
+
+    The pairs are (i, j) for i < j, in the order of `np.triu_indices`; with `others`, they are each
+    column of `codes` with each of `others`. All come from one product of indicator matrices.
+    """
+    partners = codes if others is None else others
+    products = np.zeros((len(codes) * size, len(partners) * size))
+    for start in range(0, codes.shape[1], _ROWS_PER_STEP):
+        rows = slice(start, start + _ROWS_PER_STEP)
+        left = _indicators(codes[:, rows], size)
+        right = left if others is None else _indicators(others[:, rows], size)
+        products += (left if weights is None else left * weights[rows]) @ right.T
+    tables = products.reshape(len(codes), size, len(partners), size).swapaxes(1, 2)
+    if others is None:
+        return tables[np.triu_indices(len(codes), 1)]
+    return tables.reshape(-1, size, size)
+
+
+def _indicators(codes: NDArray[np.integer], size: int) -> NDArray[np.float32]:
+    cells = np.arange(size, dtype=codes.dtype)[:, None]
+    return (codes[:, None, :] == cells).astype(np.float32).reshape(-1, codes.shape[1])

@@ -7,11 +7,10 @@ from datetime import date, datetime, time
 
 import polars as pl
 
-from synthgate.data.spelling import Spelling
-from synthgate.data.types import MOMENTS, NUMBERS, STORAGE, ColumnType
+from synthgate.data.types import MOMENTS, NUMBERS, STORAGE, ColumnType, Spelling
 from synthgate.errors import InputError
 from synthgate.spec import Spec
-from synthgate.spec.columns import ColumnSpec, Kind
+from synthgate.spec.sections import ColumnSpec, Kind
 
 _KINDS: dict[type, Kind] = {
     str: "text",
@@ -69,9 +68,7 @@ def _implied_kind(column: ColumnSpec) -> Kind | None:
         return kinds.pop() if len(kinds) == 1 else "float" if kinds <= {*NUMBERS} else "text"
     if column.prefix:
         return "text"
-    if column.decimals:
-        return "float"
-    return None
+    return "float" if column.decimals else None
 
 
 def _with_format(name: str, known: ColumnType, pattern: str) -> ColumnType:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from synthgate.data.types import TICKS_PER_SECOND, ColumnType, to_numbers
 from synthgate.errors import InputError, suggestion
 from synthgate.spec import Spec
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 Micros = NDArray[np.int64]
 

@@ -14,13 +14,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.data.text.currencies import CURRENCIES
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
-from synthgate.spec.columns import ColumnSpec
+from synthgate.spec.sections import ColumnSpec
 
 Columns = Mapping[str, ColumnSpec]
 
+# The currency codes of ISO 4217, up to its amendment 179, with those lately withdrawn.
+_CODES = """
+    AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BOV BRL BSD BTN
+    BWP BYN BZD CAD CDF CHE CHF CHW CLF CLP CNY COP COU CRC CUC CUP CVE CZK DJF DKK DOP DZD EGP
+    ERN ETB EUR FJD FKP GBP GEL GHS GIP GMD GNF GTQ GYD HKD HNL HRK HTG HUF IDR ILS INR IQD IRR
+    ISK JMD JOD JPY KES KGS KHR KMF KPW KRW KWD KYD KZT LAK LBP LKR LRD LSL LYD MAD MDL MGA MKD
+    MMK MNT MOP MRU MUR MVR MWK MXN MXV MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR
+    PLN PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK SGD SHP SLE SLL SOS SRD SSP STN SVC SYP SZL
+    THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD USN UYI UYU UYW UZS VED VES VND VUV WST XAD
+    XAF XAG XAU XBA XBB XBC XBD XCD XCG XDR XOF XPD XPF XPT XSU XTS XUA XXX YER ZAR ZMW ZWG ZWL
+"""
+CURRENCIES = tuple(_CODES.split())
 # pint does the arithmetic in a unit's text, so a tower of powers would never return.
 _PLAIN_POWER = re.compile(r"(\*\*|\^) ?-?\d(\.\d+)?(?![\d.]| *(\*\*|\^))")
 _DIGITS_KEPT = 14  # Of the 15 to 17 that a float has.

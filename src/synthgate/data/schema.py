@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
+import polars as pl
 from pydantic import Field
 
 from synthgate.data.types import ColumnType
 from synthgate.spec import Spec
-from synthgate.spec.columns import Value
-from synthgate.spec.rules import ForeignKeySpec
+from synthgate.spec.sections import ForeignKeySpec, Value
 
 ONLY_TABLE = ""
 """The name of the table in a data set of one."""
@@ -108,3 +108,12 @@ class Table:
 @dataclass(frozen=True)
 class Schema:
     tables: Mapping[str, Table]
+
+
+def roll_up(prefixes: Mapping[str, int], frame: pl.DataFrame) -> pl.DataFrame:
+    """Cut each code to its prefix, so that fewer are too rare to publish. It is idempotent."""
+    return frame.with_columns(
+        pl.col(name).cast(pl.String).str.head(length).cast(frame.schema[name], strict=False)
+        for name, length in prefixes.items()
+        if name in frame.columns
+    )

@@ -43,10 +43,9 @@ class _Store:
         # In the oldest layout, a few rows do not drag along the text of their whole partition.
         packed = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest())
         start = self._file.tell()
+        sealed = self._cipher.encrypt(_nonce(start), packed.getvalue(), None)
         try:
-            return start, self._file.write(
-                self._cipher.encrypt(_nonce(start), packed.getvalue(), None)
-            )
+            return start, self._file.write(sealed)
         except OSError as error:
             raise InputError(
                 f"There is no room in {tempfile.gettempdir()} to sort the rows by person "

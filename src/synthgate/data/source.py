@@ -1,4 +1,4 @@
-"""A table as partitions, which need not fit in memory together."""
+"""A table as partitions, which need not fit in memory together, and where it came from."""
 
 import operator
 from collections import deque
@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from synthgate.data.origin import Origin
-from synthgate.data.types import ColumnType
+from synthgate.data.types import ColumnType, Floats
+from synthgate.spec.sections import ColumnName
 
 S = TypeVar("S")
+_Keyed = tuple[pl.DataFrame, Floats]
 Partition = Callable[[], pl.DataFrame]
-Transform = Callable[[pl.DataFrame, int], pl.DataFrame]
 Runner = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
 """Runs tasks, and yields their results in order."""
 
@@ -54,6 +53,23 @@ def run_locally(tasks: Sequence[Callable[[], S]]) -> Iterator[S]:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The form of a table. It holds no row's value, no list of levels and no file metadata."""
+
+    kind: Literal["file", "pandas", "polars", "lazy", "arrow", "numpy", "records"] = "polars"
+    extension: str = ".parquet"
+    """Of the file that output goes to by default. `synthgate.io.registry` knows its format."""
+    separator: str | None = None
+    """Between the cells of a delimited file."""
+    labels: dict[ColumnName, int | float] = field(default_factory=dict)
+    """The pandas labels that were numbers, by column name."""
+    dtypes: dict[ColumnName, str] = field(default_factory=dict)
+    """The names of pandas, NumPy or Arrow types, by column name."""
+    is_vector: bool = False
+    """Whether it was a Series or a 1-D array."""
+
+
+@dataclass(frozen=True)
 class Source:
     """Rows that are read through mergeable summaries, wherever they are.
 
@@ -85,15 +101,12 @@ class Source:
         types = {name: self.types[name] for name in names}
         return replace(self.map(lambda frame, _: frame[list(types)]), types=types)
 
-    def map(self, transform: Transform) -> "Source":
+    def map(self, transform: Callable[[pl.DataFrame, int], pl.DataFrame]) -> "Source":
         """Apply `transform(frame, partition number)` to each partition when it is loaded."""
-        return replace(
-            self,
-            partitions=tuple(
-                partial(_transform_partition, load, transform, number)
-                for number, load in enumerate(self.partitions)
-            ),
-        )
+        return replace(self, partitions=self._tasks(transform))
+
+    def _tasks(self, work: Callable[[pl.DataFrame, int], S]) -> tuple[Callable[[], S], ...]:
+        return tuple(partial(_apply, work, load, n) for n, load in enumerate(self.partitions))
 
     def frames(self) -> Iterator[pl.DataFrame]:
         return self.run(self.partitions)
@@ -102,9 +115,7 @@ class Source:
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> S:
         """Merge the partitions' summaries, in order."""
-        return reduce(
-            merge, self.run([partial(_summarise_partition, summary, p) for p in self.partitions])
-        )
+        return reduce(merge, self.run(self._tasks(lambda frame, _: summary(frame))))
 
     def cached(self) -> "Source":
         """The same rows, kept in memory between passes if they are few enough.
@@ -112,9 +123,8 @@ class Source:
         The result does not refer to the cache it was made from, which is freed with its own
         Source. While the two coexist they share one allowance.
         """
-        if self.run is not run_locally or all(
-            isinstance(p, InMemoryPartition) for p in self.partitions
-        ):
+        is_held = all(isinstance(each, InMemoryPartition) for each in self.partitions)
+        if is_held or self.run is not run_locally:
             return self
         frames, size = [self.partitions[0]()], 0
         if self.cached_bytes + _size(frames[0]) * len(self.partitions) > CACHE_BYTES:
@@ -140,15 +150,11 @@ class Source:
         """
         seed = int(rng.integers(2**63))
 
-        def sample_partition(load: Partition, number: int) -> tuple[_Keyed, int]:
-            frame = load()
+        def sample_partition(frame: pl.DataFrame, number: int) -> tuple[_Keyed, int]:
             keys = np.random.default_rng([seed, number]).random(len(frame))
             return _lowest_keys(frame, keys, rows), len(frame)
 
-        tasks = [
-            partial(sample_partition, load, number) for number, load in enumerate(self.partitions)
-        ]
-        results = self.run(tasks)
+        results = self.run(self._tasks(sample_partition))
         (kept, keys), count = next(results)
         for (frame, more), height in results:
             kept, keys = _lowest_keys(pl.concat([kept, frame]), np.append(keys, more), rows)
@@ -160,10 +166,7 @@ def partition_rows(columns: int) -> int:
     return PARTITION_CELLS // max(columns, 5)
 
 
-_Keyed = tuple[pl.DataFrame, NDArray[np.float64]]
-
-
-def _lowest_keys(frame: pl.DataFrame, keys: NDArray[np.float64], rows: int) -> _Keyed:
+def _lowest_keys(frame: pl.DataFrame, keys: Floats, rows: int) -> _Keyed:
     if len(keys) <= rows:
         return frame, keys
     kept = np.sort(np.argpartition(keys, rows)[:rows])
@@ -190,9 +193,5 @@ def _size(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
 
 
-def _summarise_partition(summary: Callable[[pl.DataFrame], S], load: Partition) -> S:
-    return summary(load())
-
-
-def _transform_partition(load: Partition, transform: Transform, number: int) -> pl.DataFrame:
-    return transform(load(), number)
+def _apply(work: Callable[[pl.DataFrame, int], S], load: Partition, number: int) -> S:
+    return work(load(), number)

@@ -1,4 +1,4 @@
-"""A column's type, and its values on one number line.
+"""A column's type, how its values are written as text, and their place on one number line.
 
 Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps are seconds since
 1970 UTC, and times and durations are seconds. Null is NaN.
@@ -13,11 +13,23 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field
 
-from synthgate.data.spelling import Spelling
-from synthgate.data.text.dates import CALENDAR_DAYS, MONTH, calendar_seconds
-from synthgate.data.text.numerals import cast_numbers
-from synthgate.spec.columns import Kind
-from synthgate.spec.section import ColumnName
+from synthgate.data.text.cells import (
+    parse_booleans,
+    parse_remaining,
+    per_distinct,
+    tidy_cells,
+    unescape_formulas,
+)
+from synthgate.data.text.dates import (
+    CALENDAR_DAYS,
+    MONTH,
+    calendar_seconds,
+    format_dates,
+    parse_dates,
+)
+from synthgate.data.text.durations import duration_parts, format_durations, seconds_of
+from synthgate.data.text.numerals import cast_numbers, format_plain, format_styled, parse_numbers
+from synthgate.spec.sections import ColumnName, Kind
 
 Floats = NDArray[np.float64]
 TimeUnit = Literal["ms", "us", "ns"]
@@ -28,6 +40,61 @@ TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_PER_DAY = 86_400
 _NANOSECOND_REACH = 2**63 // 10**9 - SECONDS_PER_DAY
 """The seconds either side of 1970 that nanoseconds can count, with room for any zone's offset."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What is None is not known. By default, the cells were stored as values and not as text."""
+
+    from_text: bool = False
+    """Whether the cells were text that had to be read."""
+    format: str | None = None
+    """The strftime pattern of a date, time or duration."""
+    day_first: bool | None = None
+    truth: str | None = None
+    """The words for true and false, as in `Yes/No`."""
+    mark: str | None = None
+    """The decimal mark."""
+    group: str = ""
+    """The mark between thousands."""
+    affix: str = "|"
+    """What stands before and after a number, on either side of the bar: `$|` or `|%`."""
+    padding: int | None = None
+    """The fewest decimal places that a number is written with."""
+    latest_year: int | None = None
+    """The last year that a two-digit year stands for."""
+
+    @property
+    def says_true_and_false(self) -> bool:
+        """Whether a format's own booleans would keep its words for them."""
+        return (self.truth or "true").lower().startswith("true")
+
+    def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
+        """Values of any `dtype` but a duration. A cell that does not parse is null."""
+        if dtype == pl.String:
+            return tidy_cells(unescape_formulas(text)) if self.from_text else text
+        if dtype == pl.Boolean:
+            return per_distinct(text, parse_booleans)
+        if dtype.is_temporal():
+            return parse_dates(text, dtype, self.format, self.day_first, self.latest_year)
+        return parse_numbers(text, dtype, self.mark or ".")
+
+    def write(self, values: pl.Series, decimals: int | None = None) -> pl.Series:
+        """Values as text, from which they parse again."""
+        if values.dtype == pl.Boolean:
+            words = pl.Series((self.truth or "true/false").split("/"))
+            return words.gather((~values).cast(pl.UInt32))
+        if isinstance(values.dtype, pl.Duration):
+            if self.format:
+                per_second = TICKS_PER_SECOND[values.dtype.time_unit]
+                return format_durations(values.to_physical(), per_second, self.format)
+            values = pl.Series(to_numbers(values), nan_to_null=True)
+        if values.dtype.is_temporal():
+            return format_dates(values, self.format)
+        if values.dtype.is_numeric():
+            plain = format_plain(values, decimals, self.padding)
+            values = format_styled(plain, self.group, self.mark or ".", self.affix)
+        return values.cast(pl.String)
 
 
 @dataclass(frozen=True)
@@ -44,9 +111,9 @@ class ColumnType:
     """The seconds that every timestamp, time or duration is a multiple of."""
     precision: int = 38
     """The digits that a stored decimal has room for."""
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: Spelling = Spelling()
     codes: tuple[str, ...] = ()
-    """The words that stand among its numbers or dates. See `synthgate.data.codes`."""
+    """The words that stand among its numbers or dates. See `synthgate.data.parsing`."""
     code_of: ColumnName | None = None
     """For the companion that holds such words, the name of their column."""
     is_settled: Annotated[bool, Field(exclude=True)] = field(
@@ -109,15 +176,17 @@ class ColumnType:
             return self.spelling.parse(_as_text(cells), self.dtype)
         if cells.dtype == pl.Duration:
             return self._in_own_unit(cells)
-        seconds = self.spelling.parse_seconds(_as_text(cells))
+        text = _as_text(cells)  # a number of seconds, or as on a clock
+        seconds = self.spelling.parse(text, pl.Float64())
+        seconds = parse_remaining(seconds, text, lambda rest: seconds_of(duration_parts(rest)))
         seconds = _null_outside(seconds, seconds, *self._range())
         return replace(self, resolution=None).from_numbers(seconds.to_numpy())
 
     def _in_own_unit(self, values: pl.Series) -> pl.Series:
-        seconds = pl.Series(
-            to_numbers(values.cast(pl.Datetime("ms")) if values.dtype == pl.Date else values)
+        moments = values.cast(pl.Datetime("ms")) if values.dtype == pl.Date else values
+        return _null_outside(values, pl.Series(to_numbers(moments)), *self._range()).cast(
+            self.dtype
         )
-        return _null_outside(values, seconds, *self._range()).cast(self.dtype)
 
     def spell(self, values: pl.Series) -> pl.Series:
         """Values as text, in the input's spelling. `parse` is its inverse."""

@@ -61,9 +61,8 @@ def from_arrow(field: pa.Field, cells: pa.Array | pa.ChunkedArray) -> pl.Series:
         if name:
             cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
             cells = getattr(cells, "storage", cells)
-        if name in _EXTENSIONS:
-            return _EXTENSIONS[name](cells, settings).alias(safe_name(field.name))
-        return _from_storage(cells).alias(safe_name(field.name))
+        values = _EXTENSIONS[name](cells, settings) if name in _EXTENSIONS else _from_storage(cells)
+        return values.alias(safe_name(field.name))
     except (pa.ArrowException, pl.exceptions.PolarsError):
         raise InputError(
             f"Column {field.name!r} is of type {field.type}, which cannot be read; convert it."
@@ -85,9 +84,7 @@ def _from_storage(cells: pa.Array | pa.ChunkedArray) -> pl.Series:
     kind = cells.type
     if pa.types.is_dictionary(kind) and not is_native(values := pa.field("", kind.value_type)):
         chunks = getattr(cells, "chunks", [cells]) or [cells.combine_chunks()]
-        return pl.concat(
-            from_arrow(values, chunk.dictionary.take(chunk.indices)) for chunk in chunks
-        )
+        return pl.concat(from_arrow(values, each.dictionary.take(each.indices)) for each in chunks)
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         ticks, unit = pl.Series(cells.cast(pa.int64())), kind.unit
         if unit == "s":  # Polars has no seconds, and would let the product wrap around
@@ -101,11 +98,10 @@ def _from_storage(cells: pa.Array | pa.ChunkedArray) -> pl.Series:
             for p in cells.to_pylist()
         ]
         return _durations(np.array(parts, dtype=float).reshape(-1, 3))
-    if pa.types.is_decimal256(kind):
-        wide = pa.float64() if kind.scale else pa.string()
-        cells = cells.cast(
-            pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else wide
-        )
+    if pa.types.is_decimal256(kind) and kind.precision <= 38:
+        cells = cells.cast(pa.decimal128(kind.precision, kind.scale))
+    elif pa.types.is_decimal256(kind):
+        cells = cells.cast(pa.float64() if kind.scale else pa.string())
     elif kind == pa.float16():
         cells = cells.cast(pa.float32())
     return pl.Series(cells)

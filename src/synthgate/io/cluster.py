@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,8 @@ class _Cluster:
         self._has_worked = self._has_sent_rows = False
 
     def run(self, tasks: Sequence[Callable[[], Any]]) -> Iterator[Any]:
+        from distributed import KilledWorker
+
         if not self._has_sent_rows and any(map(carries_rows, tasks)):
             self._has_sent_rows = True
             log.warning(
@@ -69,8 +71,19 @@ class _Cluster:
                 "through the scheduler to the workers. They read other files themselves."
             )
         submit = partial(self._client.submit, operator.call, pure=False)
-        with _explain_errors():
+        try:
             yield from in_order(tasks, submit, 3 * max(1, self._threads()), self._result)
+        except KilledWorker:
+            raise InputError(
+                "One partition made several Dask workers die; give them more memory, or run "
+                "without --scheduler."
+            ) from None
+        except (OSError, CancelledError, ImportError) as error:
+            reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+            raise InputError(
+                f"The Dask cluster failed: {reason}. Its scheduler must stay up, and its workers "
+                "need the same synthgate and the same files."
+            ) from error
 
     def _threads(self) -> int:
         if self._client.status != "running":
@@ -96,25 +109,6 @@ class _Cluster:
                 )
         self._has_worked = True
         return future.result()
-
-
-@contextmanager
-def _explain_errors() -> Iterator[None]:
-    from distributed import KilledWorker
-
-    try:
-        yield
-    except KilledWorker:
-        raise InputError(
-            "One partition made several Dask workers die; give them more memory, or run without "
-            "--scheduler."
-        ) from None
-    except (OSError, CancelledError, ImportError) as error:
-        reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise InputError(
-            f"The Dask cluster failed: {reason}. Its scheduler must stay up, and its workers need "
-            "the same synthgate and the same files."
-        ) from error
 
 
 def write_partitions(source: Source, folder: PathLike, types: Types) -> None:

@@ -25,7 +25,7 @@ from synthgate.io.header import (
     row_places,
 )
 from synthgate.limits import MAX_COLUMNS
-from synthgate.spec.input import SEPARATOR, InputSpec
+from synthgate.spec.sections import SEPARATOR, InputSpec
 
 # On a tie the earlier wins: a comma is the likeliest to be part of a name.
 _SEPARATORS = "\t;|,"
@@ -48,13 +48,23 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class _Head:
+class Head:
     """The first records, as one separator cuts them."""
 
     separator: str
     rows: list[Row]
     lines: NDArray[np.int64]
     """The lines above each row, and then the number of lines."""
+
+    @classmethod
+    def of(cls, text: str, separator: str) -> "Head":
+        width = min(int(parse(text, separator, 1).counts.max(initial=1)), MAX_COLUMNS + 1)
+        records = parse(text, separator, width)
+        rows: list[Row] = []
+        for cells, count in zip(records.cells.iter_rows(), records.counts, strict=True):
+            row = [(x or "").strip() for x in cells[:count]] if count <= width else ["?"] * count
+            rows.append(list(filter(None, row)) if separator == " " else row)
+        return cls(separator, rows, records.first_lines())
 
     def filled(self, start: int) -> list[Row]:
         return [row for row in self.rows[start:] if any(row)]
@@ -72,7 +82,7 @@ def read_head(
         separator = separator or _agreed_separator(text, settings, label)
     elif separator is None:
         separator = _header_separator(text, settings, label, strict, spaces)
-    head = _head(text, separator)
+    head = Head.of(text, separator)
     index = _header_index(head, settings, label)
     if settings.names:
         names, width, body = list(settings.names), len(settings.names), index
@@ -88,10 +98,9 @@ def read_head(
 
 def without_hint(text: str, settings: InputSpec) -> tuple[str, str | None]:
     """The text with Excel's `sep=;` line left blank, and the separator if it is stated."""
-    hint = _EXCEL_HINT.match(text)
-    return (
-        (text[hint.end() :], settings.separator or hint[1]) if hint else (text, settings.separator)
-    )
+    if hint := _EXCEL_HINT.match(text):
+        return text[hint.end() :], settings.separator or hint[1]
+    return text, settings.separator
 
 
 def separator_of(text: str) -> str:
@@ -101,21 +110,6 @@ def separator_of(text: str) -> str:
     if commonest in bare:
         return commonest
     return " " if _SPACED_NAMES.fullmatch(bare) else NO_SEPARATOR
-
-
-def rows_of(text: str, separator: str) -> list[Row]:
-    """Each record's cells, however many it has."""
-    return _head(text, separator).rows
-
-
-def _head(text: str, separator: str) -> _Head:
-    width = min(int(parse(text, separator, 1).counts.max(initial=1)), MAX_COLUMNS + 1)
-    records = parse(text, separator, width)
-    rows: list[Row] = []
-    for cells, count in zip(records.cells.iter_rows(), records.counts, strict=True):
-        row = [(cell or "").strip() for cell in cells[:count]] if count <= width else ["?"] * count
-        rows.append(list(filter(None, row)) if separator == " " else row)
-    return _Head(separator, rows, records.first_lines())
 
 
 def _header_separator(
@@ -132,20 +126,18 @@ def _header_separator(
     # Decimal commas in a single column are no sign of a table below a title.
     has_numbers = all(_NUMBER_WITH_COMMAS.fullmatch(line) for line in lines[start:] if "," in line)
     candidates = _SEPARATORS.replace(",", "") if has_numbers else _SEPARATORS
-    head = _head(text, NO_SEPARATOR if guess == "," and has_numbers else guess)
+    head = Head.of(text, NO_SEPARATOR if guess == "," and has_numbers else guess)
     index = _header_index(head, settings, label)
     separator = separator_of("\n".join(lines[head.lines[index] :]))
     if settings.skip_rows is None:
         for other in candidates if separator == NO_SEPARATOR else separator:
-            cut = _head(
-                _without_open_quotes(lines, other) if separator == NO_SEPARATOR else text, other
-            )
-            if (found := _header_index(cut, settings, label)) != index:
+            sound = _without_open_quotes(lines, other) if separator == NO_SEPARATOR else text
+            if (found := _header_index(Head.of(sound, other), settings, label)) != index:
                 raise doubtful_header(min(found, index), max(found, index), label)
         _refuse_other_header(text, head, index, separator, label)
     if separator == NO_SEPARATOR:
-        return _space_or_none(_head(text, " ").filled(index), spaces, label)
-    rows = _head(text, separator).filled(index)
+        return _space_or_none(Head.of(text, " ").filled(index), spaces, label)
+    rows = Head.of(text, separator).filled(index)
     if len(rows) > 3 and len(rows[0]) > 1 and all(len(row) == 1 for row in rows[1:]):
         raise InputError(
             f"The header of {label} is cut at {separator!r}, which no row below it holds; put it "
@@ -161,13 +153,13 @@ def _without_open_quotes(lines: list[str], separator: str) -> str:
     return "\n".join(texts.str.replace_all('"', "'").zip_with(is_open, texts))
 
 
-def _header_index(head: _Head, settings: InputSpec, label: str) -> int:
+def _header_index(head: Head, settings: InputSpec, label: str) -> int:
     if head.separator == " " and not settings.names:
         _refuse_row_names(head.filled(settings.skip_rows or 0), label)
     return find_header(head.rows, settings, label)
 
 
-def _refuse_other_header(text: str, head: _Head, index: int, separator: str, label: str) -> None:
+def _refuse_other_header(text: str, head: Head, index: int, separator: str, label: str) -> None:
     """A column of decimal commas, or a title with a comma above a table of semicolons."""
     lines, line = text.split("\n"), head.lines[index]
     first = next(i for i, row in enumerate(head.rows) if any(row))
@@ -177,7 +169,7 @@ def _refuse_other_header(text: str, head: _Head, index: int, separator: str, lab
     for other in _SEPARATORS + " " * (separator == NO_SEPARATOR):
         if other == separator or other not in text:
             continue
-        cut = _head(text, other)
+        cut = Head.of(text, other)
         for later, (row, at) in enumerate(zip(cut.rows[:MAX_PREAMBLE], cut.lines, strict=False)):
             is_names = sum(map(bool, row)) > 1 and not any(map(_NUMBER.match, row))
             if at <= line or not is_names or separator in lines[at]:
@@ -230,7 +222,7 @@ def _agreed_separator(text: str, settings: InputSpec, label: str) -> str:
     width, start = len(settings.names or ()), settings.skip_rows or 0
     if width == 1:
         return NO_SEPARATOR
-    cut = {each: _head(text, each).filled(start) for each in _SEPARATORS}
+    cut = {each: Head.of(text, each).filled(start) for each in _SEPARATORS}
     rivals = [s for s, rows in cut.items() if 3 * sum(len(r) == width for r in rows) > len(rows)]
     if len(rivals) == 1 and _fit(cut[rivals[0]], width):
         return rivals[0]

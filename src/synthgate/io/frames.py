@@ -13,13 +13,12 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import safe_name, with_safe_names
-from synthgate.data.origin import Origin
-from synthgate.data.source import Source
+from synthgate.data.source import Origin, Source
 from synthgate.data.text.cells import DECIMAL, DURATION, LITERAL
 from synthgate.data.types import ColumnType, type_of
 from synthgate.errors import InputError
 from synthgate.io.header import check_names
-from synthgate.io.interface import ReadOptions
+from synthgate.io.registry import ReadOptions
 
 _LABEL = "The table"
 _PLAIN_OBJECTS = (Real, np.bool_, date, datetime, time)
@@ -50,9 +49,7 @@ def open_frame(table: Any, options: ReadOptions) -> Source:
     elif isinstance(table, np.ndarray):
         frame, origin, inferred = _from_numpy(table)
     elif pandas and isinstance(table, pandas.DataFrame | pandas.Series):
-        if options.strict:
-            _refuse_repeating_index(table.index)
-        frame, origin, inferred = _from_pandas(table, options.dropped)
+        frame, origin, inferred = _from_pandas(table, options)
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
         frame, origin, inferred = _from_arrow(table)
     else:
@@ -61,8 +58,12 @@ def open_frame(table: Any, options: ReadOptions) -> Source:
             "table, or a NumPy array."
         )
     check_names(frame.columns, _LABEL)
-    frame, periods = _without_extensions(with_safe_names(frame))
-    types = stored_types(frame.schema, options.dropped) | dict.fromkeys(inferred + periods)
+    frame = with_safe_names(frame)
+    # Polars carries the Arrow types that it does not know, such as pandas' periods, unread.
+    if unread := [n for n, dtype in frame.schema.items() if isinstance(dtype, pl.BaseExtension)]:
+        read, _, periods = _from_arrow(frame[unread].to_arrow())
+        frame, inferred = frame.with_columns(read), inferred + periods
+    types = stored_types(frame.schema, options.dropped) | dict.fromkeys(inferred)
     for name, given in origin.dtypes.items():
         if given == "category" and frame.schema[name] == pl.String:
             types[name] = ColumnType("text", "Categorical")
@@ -85,15 +86,6 @@ def _from_arrow(table: Any) -> tuple[pl.DataFrame, Origin, list[str]]:
     frame = pl.DataFrame(list(map(from_arrow, table.schema, table.columns)))
     periods = [safe_name(field.name) for field in table.schema if is_period(field)]
     return frame, Origin("arrow", dtypes=dtypes), periods
-
-
-def _without_extensions(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """Polars carries the Arrow types that it does not know, such as pandas' periods, unread."""
-    names = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.BaseExtension)]
-    if not names:
-        return frame, []
-    read, _, periods = _from_arrow(frame[names].to_arrow())
-    return frame.with_columns(read), periods
 
 
 def _from_numpy(array: np.ndarray) -> tuple[pl.DataFrame, Origin, list[str]]:
@@ -162,7 +154,13 @@ def duration_cell(length: timedelta) -> str:
     return f"{DURATION}{sign}{hours}:{clock.removesuffix('000').removesuffix('.000')}"
 
 
-def _from_pandas(table: Any, dropped: tuple[str, ...]) -> tuple[pl.DataFrame, Origin, list[str]]:
+def _from_pandas(table: Any, options: ReadOptions) -> tuple[pl.DataFrame, Origin, list[str]]:
+    for place, name in enumerate(table.index.names if options.strict else ()):
+        if name is not None and not table.index.get_level_values(place).is_unique:
+            raise InputError(
+                f"The index {name!r} repeats, as a person's key would, and an index is not read; "
+                "make it a column with reset_index(), or discard it with reset_index(drop=True)."
+            )
     is_vector = table.ndim == 1
     table = table.to_frame() if is_vector else table
     names = [safe_name(str(label)) for label in table.columns]
@@ -179,20 +177,11 @@ def _from_pandas(table: Any, dropped: tuple[str, ...]) -> tuple[pl.DataFrame, Or
         is_vector=is_vector,
     )
     inferred = [name for name in names if origin.dtypes[name] == "object"]
-    for name in {*inferred} & {*dropped}:
+    for name in {*inferred} & {*options.dropped}:
         columns[name] = columns[name].astype("string")
     frame = pl.DataFrame({name: _from_series(name, column) for name, column in columns.items()})
     periods = [name for name in names if origin.dtypes[name].startswith("period")]
     return frame, origin, inferred + periods
-
-
-def _refuse_repeating_index(index: Any) -> None:
-    for place, name in enumerate(index.names):
-        if name is not None and not index.get_level_values(place).is_unique:
-            raise InputError(
-                f"The index {name!r} repeats, as a person's key would, and an index is not read; "
-                "make it a column with reset_index(), or discard it with reset_index(drop=True)."
-            )
 
 
 def _from_series(name: str, column: Any) -> pl.Series:

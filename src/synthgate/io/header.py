@@ -16,7 +16,7 @@ from synthgate.data.text.cell_forms import PERSONAL, forms_of
 from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.errors import InputError
 from synthgate.limits import MAX_COLUMNS
-from synthgate.spec.input import InputSpec
+from synthgate.spec.sections import InputSpec
 
 Row = Sequence[str]
 """Cells without the spaces around them."""

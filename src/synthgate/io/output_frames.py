@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import MOMENTS, ColumnType, Types
-from synthgate.io.interface import Batch, OutputColumn, batch_of
+from synthgate.io.registry import Batch, OutputColumn, batch_of
 
 
 def to_input_form(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
@@ -129,20 +129,17 @@ def _can_hold(given: str, values: pl.Series) -> bool:
 def _to_pandas(batch: Batch, origin: Origin) -> Any:
     import pandas as pd
 
-    columns = {}
-    for column in batch:
-        key = column.values.name
-        series = _to_series(column.values, column.type, origin.dtypes.get(key, ""))
-        columns[origin.labels.get(key, column.name)] = series
+    columns = {origin.labels.get(c.values.name, c.name): _to_series(c, origin) for c in batch}
     table = pd.DataFrame(columns)
     return table.iloc[:, 0] if origin.is_vector else table
 
 
-def _to_series(values: pl.Series, stored: ColumnType, given: str) -> Any:
+def _to_series(output: OutputColumn, origin: Origin) -> Any:
     import pandas as pd
 
+    values, given = output.values, origin.dtypes.get(output.values.name, "")
     if given == "object":
-        return pd.Series(_objects(values, stored), dtype=object)
+        return pd.Series(_objects(values, output.type), dtype=object)
     if given.startswith("period"):
         with suppress(ValueError):  # a pooled level is no period
             return pd.Series(values.cast(pl.String).to_list(), dtype=given)

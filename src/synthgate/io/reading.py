@@ -9,17 +9,16 @@ import polars as pl
 
 from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.declared_types import with_declared
-from synthgate.data.origin import Origin
 from synthgate.data.parsing import parse_source
-from synthgate.data.source import Source
+from synthgate.data.source import Origin, Source
 from synthgate.data.types import Types, null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import stamp_of
 from synthgate.io.cluster import cluster_runner
 from synthgate.io.frames import open_frame
-from synthgate.io.interface import ReadOptions
 from synthgate.io.registry import (
     PARTS_EXTENSION,
+    ReadOptions,
     extension_of,
     formats,
     input_format,

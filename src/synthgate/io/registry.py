@@ -1,12 +1,23 @@
-"""The file formats, found by extension. A new one is a module with a `FORMAT`, and a line here."""
+"""What a file format states about itself, and the formats by extension.
 
+A new one is a module with a `FORMAT`, and a line here.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import IO
 
-from synthgate.data.origin import Origin
+import polars as pl
+
+from synthgate.column_names import given_name, with_safe_names
+from synthgate.data.parsing import merge_codes
+from synthgate.data.source import Origin, Source
+from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.errors import InputError
-from synthgate.io.interface import FileFormat
+from synthgate.spec.sections import InputSpec
 from synthgate.storage import PathLike
 
 _MODULES = (
@@ -18,6 +29,64 @@ _MODULES = (
 GZIP = ".gz"
 PARTS_EXTENSION = ".parquet"
 """Of the files in a folder that holds one table."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    settings: InputSpec
+    dropped: tuple[str, ...]
+    """The columns that may be of any type, since they are left out."""
+    unit: str | None
+    """The column that identifies a person, if one does."""
+    strict: bool
+    """Whether to refuse a header that might be a row, and an index that might be a person's key."""
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    values: pl.Series
+    """Parsed values, or text if the column has codes among them."""
+    type: ColumnType
+
+    @property
+    def name(self) -> str:
+        """As the user wrote it. Polars may take it for a pattern, so it is given to data last."""
+        return given_name(self.values.name)
+
+
+Batch = list[OutputColumn]
+
+
+def batch_of(frame: pl.DataFrame, types: Types) -> Batch:
+    """Parsed rows as the columns that the user knows, with codes back among their values."""
+    columns = merge_codes(with_safe_names(frame), types)
+    return [OutputColumn(each, types.get(each.name) or type_of(each.dtype)) for each in columns]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileFormat:
+    """Its module is imported by every run, so it imports a heavy library only where it is used."""
+
+    extensions: tuple[str, ...]
+    """Those that it reads and writes, in lower case."""
+    read_only_extensions: tuple[str, ...] = ()
+    """Output for such a file gets the first of `extensions`."""
+    read: Callable[[Path, ReadOptions], Source]
+    """Gives the cells as they are stored. No row may change how another is read."""
+    write: Callable[[Iterator[Batch], IO[bytes], InputSpec], None]
+    """Writes one or more batches, in the layout that `output_settings` gave."""
+    output_settings: Callable[[str, Origin], InputSpec] = lambda _extension, _origin: InputSpec()
+    """The layout of an output, which reads it back with nothing left to guess."""
+    can_be_gzipped: bool = False
+    is_line_based: bool = False
+    """Whether it can be followed line by line as it grows."""
+    has_layout: bool = False
+    """Whether people put titles, totals and notes around the table."""
+    implies_decimal_point: Callable[[Origin], bool] = lambda _origin: True
+    """Whether 1.234 in its text is known to be a little over one."""
+    max_rows: int | None = None
+    formula_escape: str | None = None
+    """What its writer puts before text that a spreadsheet would run."""
 
 
 @cache
@@ -43,19 +112,16 @@ def extension_of(path: PathLike) -> str:
 def input_format(path: PathLike) -> FileFormat:
     if found := formats().get(extension_of(path)):
         return found
-    raise InputError(
-        f"Cannot tell the format of {path} from its extension; use {_choices(formats())}."
-    )
+    choices = _choices(formats())
+    raise InputError(f"Cannot tell the format of {path} from its extension; use {choices}.")
 
 
 def output_format(path: PathLike) -> FileFormat:
     """It also refuses a path before any work is done for it."""
-    writable = formats(writable=True)
-    if found := writable.get(extension_of(path)):
+    if found := formats(writable=True).get(extension_of(path)):
         return found
-    raise InputError(
-        f"Cannot tell which format to write {path} in; end its name in {_choices(writable)}."
-    )
+    choices = _choices(formats(writable=True))
+    raise InputError(f"Cannot tell which format to write {path} in; end its name in {choices}.")
 
 
 def origin_format(origin: Origin) -> FileFormat:

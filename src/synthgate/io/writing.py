@@ -7,11 +7,10 @@ from typing import IO
 
 import polars as pl
 
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import Types
 from synthgate.errors import InputError
-from synthgate.io.interface import Batch, batch_of
-from synthgate.io.registry import GZIP, extension_of, formats, output_format
+from synthgate.io.registry import GZIP, Batch, batch_of, extension_of, formats, output_format
 from synthgate.storage import PathLike, atomic_file
 
 

@@ -12,17 +12,20 @@ from pydantic import Field, ValidationError
 from synthgate.column_names import safe_name
 from synthgate.errors import InputError
 from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
-from synthgate.spec.columns import ColumnSpec
-from synthgate.spec.evaluation import EvaluationSpec
-from synthgate.spec.generator import GeneratorSpec
-from synthgate.spec.input import InputSpec
 from synthgate.spec.policy import OwnContract, Severity, Tolerances
-from synthgate.spec.privacy import PrivacySpec
-from synthgate.spec.reweight import ReweightSpec
-from synthgate.spec.rules import RulesSpec
-from synthgate.spec.section import ColumnName, Section
+from synthgate.spec.sections import (
+    ColumnName,
+    ColumnSpec,
+    EvaluationSpec,
+    GeneratorSpec,
+    InputSpec,
+    PrivacySpec,
+    ReweightSpec,
+    RulesSpec,
+    Section,
+    UncertaintySpec,
+)
 from synthgate.spec.time import TimeSpec
-from synthgate.spec.uncertainty import UncertaintySpec
 from synthgate.storage import PathLike
 
 
@@ -79,9 +82,8 @@ class Spec(Section):
         if not drop:
             return self
         names = [drop] if isinstance(drop, str) else map(str, drop)
-        return self.model_copy(
-            update={"drop": tuple(dict.fromkeys([*self.drop, *map(safe_name, names)]))}
-        )
+        dropped = dict.fromkeys([*self.drop, *map(safe_name, names)])
+        return self.model_copy(update={"drop": tuple(dropped)})
 
     def overridden(self, section: str, **settings: Any) -> "Spec":
         """This spec with the given options, where not None, in place of one section's own."""

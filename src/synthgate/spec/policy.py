@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from synthgate.spec.section import ColumnName, NonNegative, Section, Share
+from synthgate.spec.sections import ColumnName, NonNegative, Section, Share
 
 Severity = Literal["block", "warn", "info"]
 

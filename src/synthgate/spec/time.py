@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, StrictInt, field_validator, model_validator
 
-from synthgate.spec.section import ColumnName, NonNegative, Positive, Section, Share
+from synthgate.spec.sections import ColumnName, NonNegative, Positive, Section, Share
 
 TickUnit = Literal["s", "ms", "us", "ns"]
 Readings = tuple[StrictInt | float | datetime, ...]

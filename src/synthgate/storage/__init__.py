@@ -1,13 +1,15 @@
 """Where synthgate keeps its own files, and how it writes without losing or exposing any."""
 
-from synthgate.storage.atomic import atomic_file, atomic_folder, place_new
 from synthgate.storage.drafts import draft_folder, scratch_folder
 from synthgate.storage.home import PathLike, data_folder, data_path, record_real_tables
 from synthgate.storage.outputs import (
+    atomic_file,
+    atomic_folder,
     check_folder,
     check_output,
     is_same_file,
     is_stream,
+    place_new,
     require_writable,
     writing_to,
 )

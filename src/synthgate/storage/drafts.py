@@ -66,16 +66,27 @@ def draft_folder(parent: Path, mode: int = 0o700) -> Iterator[Path]:
 
 @contextmanager
 def remove_on_failure(path: Path) -> Iterator[None]:
-    """Remove `path` unless the block finishes."""
-    with _removing_on_signals():
+    """Remove `path` unless the block finishes.
+
+    Signals that the program handles or ignores, as under nohup, are left to it.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [each for each in _SIGNALS if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    try:
+        for each in taken:
+            signal.signal(each, _exit_on_signal)
         _unfinished.add(path)
-        try:
-            yield
-        except BaseException:
-            _remove(path)
-            _unfinished.discard(path)  # not reached after a second Ctrl-C, which leaves it to exit
-            raise
+        yield
+    except BaseException:
+        _remove(path)
+        _unfinished.discard(path)  # not reached after a second Ctrl-C, which leaves it to exit
+        raise
+    else:
         _unfinished.discard(path)
+    finally:
+        for each in taken:
+            if signal.getsignal(each) is _exit_on_signal:
+                signal.signal(each, signal.SIG_DFL)
 
 
 def remove_abandoned(parent: Path) -> None:
@@ -126,21 +137,6 @@ def _remove(path: Path) -> None:
     # Twice, since a thread or a worker may add a file to a folder that is being emptied.
     for _ in range(2):
         shutil.rmtree(path, ignore_errors=True)
-
-
-@contextmanager
-def _removing_on_signals() -> Iterator[None]:
-    """Signals that the program handles or ignores, as under nohup, are left to it."""
-    is_main = threading.current_thread() is threading.main_thread()
-    taken = [each for each in _SIGNALS if is_main and signal.getsignal(each) == signal.SIG_DFL]
-    try:
-        for each in taken:
-            signal.signal(each, _exit_on_signal)
-        yield
-    finally:
-        for each in taken:
-            if signal.getsignal(each) is _exit_on_signal:
-                signal.signal(each, signal.SIG_DFL)
 
 
 def _exit_on_signal(number: int, _frame: object) -> None:

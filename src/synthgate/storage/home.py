@@ -1,4 +1,4 @@
-"""The data folder, which holds the ledger, the signing key and kept models."""
+"""The data folder, which holds the ledger, the key and kept models; and the names of files."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,18 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from synthgate.errors import InputError
-from synthgate.storage.names import REAL_TABLES_FILE
+
+# In a data folder.
+KEY_FILE = "signing-key.pem"
+LEDGER_FILE = "ledger.sqlite"
+MODELS_FOLDER = "models"
+REAL_TABLES_FILE = "real-tables-v1"
+# In a release.
+DATA_STEM = "synthetic"
+MANIFEST_FILE = "manifest.synth.json"
+REPORT_FILE = "report.html"
+ATTESTATION_FILE = "attestation.dsse.json"
+
 
 PathLike = str | os.PathLike[str]
 

@@ -1,17 +1,41 @@
-"""What may be written where. All of it is checked before work is done or budget is spent."""
+"""What may be written where, and writing it whole or not at all.
 
+A place is checked before work is done or budget is spent, and again when it is written.
+"""
+
+import logging
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from synthgate.errors import InputError
-from synthgate.storage import names
-from synthgate.storage.drafts import draft_folder, remove_abandoned, require_space
-from synthgate.storage.home import PathLike, data_paths, real_tables
+from synthgate.storage.drafts import (
+    DRAFT_PREFIX,
+    draft_folder,
+    remove_abandoned,
+    remove_on_failure,
+    require_space,
+    scratch_folder,
+)
+from synthgate.storage.home import (
+    ATTESTATION_FILE,
+    KEY_FILE,
+    LEDGER_FILE,
+    MANIFEST_FILE,
+    MODELS_FOLDER,
+    REAL_TABLES_FILE,
+    PathLike,
+    data_paths,
+    real_tables,
+)
 
+log = logging.getLogger(__name__)
+
+_OWNER_ONLY = 0o600
 _RUN_MODEL = re.compile(r"[0-9a-f]{16}\.synthgate", re.IGNORECASE)
 _KEY_OR_DATABASE = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----|SQLite format 3\0")
 
@@ -40,17 +64,15 @@ def check_folder(
     """Refuse an output folder that is not new or empty, or that cannot be filled."""
     with writing_to(path):
         target = resolve_output(path)
+        taken = f"{path} already exists, and is not an empty folder"
         if target.exists() and not target.is_dir():
-            raise InputError(f"{path} already exists, and is not an empty folder; name a new one.")
+            raise InputError(f"{taken}; name a new one.")
         remove_abandoned(target)
         if target.exists() and (held := min(os.listdir(target), default=None)):  # noqa: PTH208
-            raise InputError(
-                f"{path} already exists, and is not an empty folder: it holds {held}. "
-                "Name a new folder."
-            )
+            raise InputError(f"{taken}: it holds {held}. Name a new folder.")
         _require_unread(path, target, inputs)
         _require_unreserved(path, target, home)
-        file = target / names.ATTESTATION_FILE
+        file = target / ATTESTATION_FILE
         _try_writing(path, file)
         require_space(existing_parent(file))
 
@@ -64,20 +86,22 @@ def file_target(
         raise InputError(f"Cannot write {path}: it is a folder; name a file.")
     _require_unread(path, target, inputs)
     _require_unreserved(path, target, home)
-    if target.exists():
-        if not target.is_file():
-            raise _refusal(path, "it is a disk or a socket, not a file")
-        if _is_kept_model(target, home) or _is_key_or_database(target):
-            raise _refusal(path, "a private key, a database or a kept model is never replaced")
-        tables = (table for folder in data_paths(home) for table in real_tables(folder))
-        if any(_is_within(target, table) for table in tables):
-            raise _refusal(path, "it is a real table that synthgate has fitted or released")
-        if not force:
-            raise InputError(
-                f"{path} already exists; name another file, or replace it with --force."
-            )
-        _require_permission(path)
-        _require_removable(path, target)
+    if not target.exists():
+        return target
+    if not target.is_file():
+        raise _refusal(path, "it is a disk or a socket, not a file")
+    if _is_kept_model(target, home) or _is_key_or_database(target):
+        raise _refusal(path, "a private key, a database or a kept model is never replaced")
+    if any(_is_within(target, table) for each in data_paths(home) for table in real_tables(each)):
+        raise _refusal(path, "it is a real table that synthgate has fitted or released")
+    if not force:
+        raise InputError(f"{path} already exists; name another file, or replace it with --force.")
+    _require_permission(path)
+    # In a sticky folder such as /tmp, only a file's owner or the folder's may replace it.
+    folder = target.parent.stat()
+    owners = (0, folder.st_uid, target.stat().st_uid)
+    if folder.st_mode & stat.S_ISVTX and os.geteuid() not in owners:
+        raise _refusal(path, "it belongs to another user")
     return target
 
 
@@ -157,11 +181,8 @@ def _require_unread(path: PathLike, target: Path, inputs: Iterable[object]) -> N
             continue
         # A folder's file may be a link to one outside it, and the other way round.
         linked = target.is_file() and any(is_same_file(target, f) for f in Path(each).rglob("*"))
-        if (
-            linked
-            or _is_within(target, each)
-            or _is_within(resolve_output(Path(path).parent), each)
-        ):
+        parent = Path(path).parent
+        if linked or _is_within(target, each) or _is_within(resolve_output(parent), each):
             raise _refusal(path, f"it is in the folder {each}, and this run reads it")
 
 
@@ -171,23 +192,23 @@ def _require_unreserved(path: PathLike, target: Path, home: PathLike | None) -> 
     added = target.parts[len(parent.parts) :]
     for name in map(str.casefold, (Path(path).name, target.name, *added)):
         # SQLite's journal and other side files add a suffix to the ledger's name.
-        if name in (names.KEY_FILE, names.REAL_TABLES_FILE) or name.startswith(names.LEDGER_FILE):
+        if name in (KEY_FILE, REAL_TABLES_FILE) or name.startswith(LEDGER_FILE):
             raise _refusal(path, f"{name} is the name of a file in synthgate's data folder")
     for folder in data_paths(home):
-        for name in (names.MODELS_FOLDER, names.KEY_FILE, names.LEDGER_FILE):
+        for name in (MODELS_FOLDER, KEY_FILE, LEDGER_FILE):
             if _is_within(Path(os.path.realpath(folder / name)), target):
                 raise _refusal(path, f"synthgate's data folder, {folder}, needs that place")
-    if all((parent / name).exists() for name in (names.ATTESTATION_FILE, names.MANIFEST_FILE)):
+    if all((parent / name).exists() for name in (ATTESTATION_FILE, MANIFEST_FILE)):
         raise _refusal(path, f"{parent} is a signed release, which would no longer verify")
 
 
 def _is_kept_model(target: Path, home: PathLike | None) -> bool:
     folder = target.parent
-    if any(is_same_file(folder, each / names.MODELS_FOLDER) for each in data_paths(home)):
+    if any(is_same_file(folder, each / MODELS_FOLDER) for each in data_paths(home)):
         return True
-    own = (folder.parent / name for name in (names.LEDGER_FILE, names.KEY_FILE))
+    own = (folder.parent / name for name in (LEDGER_FILE, KEY_FILE))
     is_ours = _RUN_MODEL.fullmatch(target.name) or any(map(os.path.lexists, own))
-    return folder.name.casefold() == names.MODELS_FOLDER and bool(is_ours)
+    return folder.name.casefold() == MODELS_FOLDER and bool(is_ours)
 
 
 def _is_key_or_database(target: Path) -> bool:
@@ -201,13 +222,124 @@ def _require_permission(path: PathLike) -> None:
         raise _refusal(path, "it is write-protected")
 
 
-def _require_removable(path: PathLike, target: Path) -> None:
-    """In a sticky folder such as /tmp, only a file's owner or the folder's may replace it."""
-    folder = target.parent.stat()
-    owners = (0, folder.st_uid, target.stat().st_uid)
-    if folder.st_mode & stat.S_ISVTX and os.geteuid() not in owners:
-        raise _refusal(path, "it belongs to another user")
-
-
 def _refusal(path: PathLike, reason: str) -> InputError:
     return InputError(f"Cannot write {path}: {reason}. Name another place.")
+
+
+@contextmanager
+def atomic_file(
+    path: PathLike, *, force: bool = False, confidential: bool = False
+) -> Iterator[Path]:
+    """Yield a path to write to. It takes the name `path` only if the block finishes.
+
+    Only `force` replaces a file. A `confidential` one can be read by its owner alone.
+    """
+    with writing_to(path):
+        if is_stream(path):
+            with scratch_folder() as folder:
+                yield (draft := folder / Path(path).name)
+                with draft.open("rb") as file, Path(path).open("wb") as stream:
+                    shutil.copyfileobj(file, stream)
+            return
+        target = file_target(path, force=force)
+        with draft_folder(existing_parent(target)) as folder:
+            draft = folder / target.name
+            draft.touch(_OWNER_ONLY if confidential else 0o666)
+            yield draft
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if force and target.exists():
+                _flush_to_disk(draft)
+                _copy_permissions(target, draft, confidential)
+                draft.replace(target)
+            elif not place_new(draft, target):
+                raise InputError(f"{path} appeared during the run, and is left as it is.")
+        _flush_names(target.parent)
+
+
+@contextmanager
+def atomic_folder(path: PathLike, *, last: str = "", shared: bool = False) -> Iterator[Path]:
+    """Yield a folder to fill. Its files appear in `path` only if the block finishes.
+
+    A new folder appears at once. An existing one stays itself, with its mode and its owner, and
+    gets the file named `last` after the others. Other users' processes can reach a `shared` draft
+    as far as the umask lets them.
+    """
+    with writing_to(path):
+        target = resolve_output(path)
+        parent = target if target.is_dir() else existing_parent(target)
+        with draft_folder(parent, 0o777 if shared else 0o700) as draft:
+            yield draft
+            files = sorted(draft.iterdir(), key=lambda file: (file.name == last, file.name))
+            if target.exists():
+                _move_into(target, files)
+            else:
+                for file in files:
+                    _flush_to_disk(file)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft.rename(target)
+        _flush_names(target)
+        _flush_names(target.parent)
+
+
+def place_new(draft: Path, target: Path) -> bool:
+    """Give a finished file the name `target`, unless that is taken. Says whether it did.
+
+    Renaming would replace a file that has just appeared, and linking does not. Without hard links,
+    the name is first taken by an empty file, which a reader may see for a moment.
+    """
+    _flush_to_disk(draft)
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        return False
+    except OSError:
+        try:
+            target.touch(_OWNER_ONLY, exist_ok=False)
+        except FileExistsError:
+            return False
+        with remove_on_failure(target):
+            draft.replace(target)
+    return True
+
+
+def _move_into(folder: Path, files: list[Path]) -> None:
+    others = [each.name for each in folder.iterdir() if not each.name.startswith(DRAFT_PREFIX)]
+    with ExitStack() as placed:
+        for file in files:
+            if not place_new(file, target := folder / file.name):
+                raise InputError(f"{target} appeared during the run, and is left as it is.")
+            placed.enter_context(remove_on_failure(target))
+    if others:
+        log.warning("%s appeared in %s during the run; move it out.", min(others), folder)
+
+
+def _copy_permissions(old: Path, new: Path, confidential: bool) -> None:
+    """Nobody may read the new file who could not read the old one."""
+    before = old.stat()
+    mode = stat.S_IMODE(before.st_mode) & (_OWNER_ONLY if confidential else 0o777)
+    if not confidential:
+        with suppress(OSError):  # for an access control list; some file systems have no modes
+            shutil.copystat(old, new)
+            os.utime(new)
+        for owner, group in ((-1, before.st_gid), (before.st_uid, -1)):
+            with suppress(OSError, AttributeError):  # not every user may, and Windows cannot
+                os.chown(new, owner, group)
+        if new.stat().st_gid != before.st_gid:
+            mode &= ~stat.S_IRWXG
+    if stat.S_IMODE(new.stat().st_mode) != mode:
+        with suppress(PermissionError):  # as on FAT, where all files have one mode
+            new.chmod(mode)
+
+
+def _flush_to_disk(file: Path) -> None:
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())
+
+
+def _flush_names(folder: Path) -> None:
+    with suppress(OSError):  # not every system can flush a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -59,10 +59,8 @@ def forms_of(cells: pl.Series) -> pl.Series:
 
 def holds_contact(cells: pl.Series) -> pl.Series:
     """Whether each cell is, or has within it, something that reaches or numbers one person."""
-    forms = ("email", "phone", "ip_address", "account")
-    return cells.str.strip_chars().str.contains(
-        "|".join([*(_PATTERNS[f] for f in forms), _MENTIONED])
-    )
+    patterns = (_PATTERNS[form] for form in ("email", "phone", "ip_address", "account"))
+    return cells.str.strip_chars().str.contains("|".join([*patterns, _MENTIONED]))
 
 
 def points_to_a_person(cells: pl.Series) -> pl.Series:

@@ -60,9 +60,8 @@ class Numerals:
             for name, pattern in NOTATIONS.items()
         )
         notation = pl.when(sign.is_not_null() & affix.is_in(AFFIXES)).then(notation)
-        return cls(
-            *parts.select(sign.alias("s"), "body", "exponent", notation=notation, affix=affix)
-        )
+        columns = parts.select(sign.alias("s"), "body", "exponent", notation=notation, affix=affix)
+        return cls(*columns)
 
     def plain(self, mark: str) -> pl.Series:
         """Each number as a program writes it. `mark` decides only where the cell does not."""

@@ -52,10 +52,8 @@ def mentions_name(cells: pl.Series) -> pl.Series:
     words = without_domain.str.extract_all(r"\p{L}{2,}")
     if not (words.list.len() > 1).any():
         return pl.repeat(False, len(cells), eager=True)
-    lists, word = _lists(), pl.element()
-    is_pair = word.is_in(lists.given.implode()) & word.shift(-1).is_in(
-        lists.rare_surnames.implode()
-    )
+    word, given, surnames = pl.element(), _lists().given, _lists().rare_surnames
+    is_pair = word.is_in(given.implode()) & word.shift(-1).is_in(surnames.implode())
     is_place = word.is_in(_OF_A_PLACE.split())
     return words.list.eval(is_pair).list.any() & ~words.list.eval(is_place).list.any()
 
@@ -132,5 +130,4 @@ def _lists() -> _Lists:
 
 
 def _fold_case_and_accents(words: pl.Series) -> pl.Series:
-    """In lower case and without accents."""
     return words.str.to_lowercase().str.normalize("NFD").str.replace_all(r"[\u0300-\u036f]", "")

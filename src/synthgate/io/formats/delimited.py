@@ -9,8 +9,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from synthgate.data.origin import Origin
-from synthgate.data.source import Source
+from synthgate.data.source import Origin, Source
 from synthgate.data.text.cells import ESCAPE, escape_formulas
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
@@ -24,9 +23,8 @@ from synthgate.io.csv_parser import (
 )
 from synthgate.io.dialect import Dialect, read_head
 from synthgate.io.header import HEAD_ROWS
-from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
-from synthgate.io.registry import extension_of
-from synthgate.spec.input import InputSpec
+from synthgate.io.registry import Batch, FileFormat, OutputColumn, ReadOptions, extension_of
+from synthgate.spec.sections import InputSpec
 
 # A round number, not tuned.
 _ROW_LIKE = 0.75

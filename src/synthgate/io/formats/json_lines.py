@@ -19,10 +19,10 @@ from synthgate.data.types import ColumnType
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.header import check_names
-from synthgate.io.interface import Batch, FileFormat, OutputColumn, ReadOptions
 from synthgate.io.output_frames import as_stored
+from synthgate.io.registry import Batch, FileFormat, OutputColumn, ReadOptions
 from synthgate.limits import FEWEST_UNITS, MAX_NESTING
-from synthgate.spec.input import InputSpec
+from synthgate.spec.sections import InputSpec
 
 log = logging.getLogger(__name__)
 

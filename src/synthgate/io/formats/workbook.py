@@ -2,11 +2,14 @@
 
 import io
 import logging
+import re
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Any
@@ -14,9 +17,11 @@ from typing import IO, Any
 import polars as pl
 
 from synthgate.data.source import Source
+from synthgate.data.text.cells import DURATION
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
-from synthgate.errors import InputError
+from synthgate.errors import InputError, suggestion
+from synthgate.io.frames import duration_cell
 from synthgate.io.header import (
     HEAD_ROWS,
     MAX_PREAMBLE,
@@ -26,12 +31,14 @@ from synthgate.io.header import (
     find_header,
     row_places,
 )
-from synthgate.io.interface import Batch, FileFormat, ReadOptions
-from synthgate.io.sheets import DIGITS, Sheet, read_sheets
-from synthgate.spec.input import InputSpec
+from synthgate.io.registry import Batch, FileFormat, ReadOptions
+from synthgate.spec.sections import InputSpec
 from synthgate.storage import scratch_folder
 
 log = logging.getLogger(__name__)
+
+Sheet = list[list[str]]
+"""Rows from cell A1 on. Each ends at its own last cell, so that none shows another's width."""
 
 # Round numbers, not tuned.
 _FEW_NOTES, _NOTE_SHARE = 3, 0.05
@@ -42,6 +49,10 @@ _MAX_CHARACTERS = 32_767
 # Excel has no earlier dates, and counts a 29 February 1900 that never was.
 _FIRST_DATE = date(1900, 3, 1)
 _LONGEST = timedelta(days=2_958_465)
+_DIGITS = 15
+"""The significant digits that a spreadsheet keeps."""
+_ODS_MERGE = re.compile(rb"number-rows-spanned=.(?!1\D)")
+_ISO_DURATION = re.compile(r"(-?)PT(\d{1,8})H(\d\d)M(\d\d(?:\.\d+)?)S")
 _CELL_FORMATS = {
     "date": "yyyy-mm-dd",
     "datetime": "yyyy-mm-dd hh:mm:ss",
@@ -52,9 +63,8 @@ _CELL_FORMATS = {
 
 def read(path: Path, options: ReadOptions) -> Source:
     settings = options.settings
-    sheet, *others = read_sheets(path, settings.sheet) or [Sheet("", [])]
-    _check_other_sheets(sheet, others, path)
-    head = [[cell.strip() for cell in row] for row in sheet.rows[:HEAD_ROWS]]
+    sheet = _only_table(_read_sheets(path, settings.sheet), path)
+    head = [[cell.strip() for cell in row] for row in sheet[:HEAD_ROWS]]
     index = find_header(head, settings, str(path))
     if settings.names:
         names, first, body = list(settings.names), 0, index
@@ -63,8 +73,8 @@ def read(path: Path, options: ReadOptions) -> Source:
         header, *below = (row[first:] for row in head[index:])
         names = column_names(header, below, settings, str(path), options.strict)
     check_names(names, str(path))
-    end, rows = first + len(names), sheet.rows[body + settings.skip_after_header :]
-    if settings.names and (width := max(map(len, sheet.rows))) < end:
+    end, rows = first + len(names), sheet[body + settings.skip_after_header :]
+    if settings.names and (width := max(map(len, sheet))) < end:
         raise InputError(f"{path} has {width} columns, but [input] names {len(names)}.")
     _check_beside(rows, range(first, end), path)
     records = [row[first:end] for row in rows if any(map(str.strip, row[first:end]))]
@@ -77,29 +87,109 @@ def read(path: Path, options: ReadOptions) -> Source:
     return replace(Source.of(table, dict.fromkeys(names)), places=places)
 
 
-def _check_other_sheets(sheet: Sheet, others: list[Sheet], path: Path) -> None:
+def _only_table(sheets: dict[str, Sheet], path: Path) -> Sheet:
     """The first sheet is read, or none: it is refused if another may hold the table or its rest."""
-    if not others:
-        return
-    rows = [row for row in sheet.rows if row]
+    if len(sheets) < 2:
+        return next(iter(sheets.values()), [])
+    first, *others = sheets
+    rows = [row for row in sheets[first] if row]
     width = max(map(filled_cells, rows[:MAX_PREAMBLE]))
     headers = [row for row in rows[:MAX_PREAMBLE] if filled_cells(row) > 1][:1]
     for other in others:
-        theirs = [row for row in other.rows if row]
-        is_alike = (
-            any(row in headers for row in theirs[:MAX_PREAMBLE])
-            or filled_cells(theirs[0]) == width > 3
-        )
-        if is_alike or len(theirs) >= len(rows) or width == 1:
+        theirs = [row for row in sheets[other] if row]
+        has_header = any(row in headers for row in theirs[:MAX_PREAMBLE])
+        is_as_wide = filled_cells(theirs[0]) == width > 3
+        if has_header or is_as_wide or len(theirs) >= len(rows) or width == 1:
             raise InputError(
-                f"The sheet {other.name!r} of {path} may hold the table, or more of it than "
-                f"{sheet.name!r} does; put all its rows on one sheet, and name that with "
-                f'sheet = "{sheet.name}" or the like under [input] in the spec.'
+                f"The sheet {other!r} of {path} may hold the table, or more of it than "
+                f"{first!r} does; put all its rows on one sheet, and name that with "
+                f'sheet = "{first}" or the like under [input] in the spec.'
             )
-    log.warning(f"Reading the sheet {sheet.name!r} of {path}; set sheet under [input] for another.")
+    log.warning(f"Reading the sheet {first!r} of {path}; set sheet under [input] for another.")
+    return sheets[first]
 
 
-def _check_beside(rows: list[list[str]], named: range, path: Path) -> None:
+def _read_sheets(path: Path, name: str | None) -> dict[str, Sheet]:
+    """The sheet of that name or the only sheet, or with no name the visible ones with cells."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    is_ods = path.suffix.lower() == ".ods"
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if is_ods:
+                _refuse_ods_merges(path)
+            known = book.sheet_names
+            names = [
+                each.name
+                for each in book.sheets_metadata
+                if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
+            ]
+            if name in known:
+                names = [name]
+            elif name is not None and len(known) > 1:
+                raise InputError(f"{path} has no sheet {name!r}.{suggestion(name, known)}")
+            sheets = {each: _rows(book, each, is_ods) for each in names}
+    except OverflowError:
+        raise InputError(
+            f"A cell of {path} is formatted as a duration but holds millions of years; correct it."
+        ) from None
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        if "limit exceeded" in reason:
+            reason += "; delete any stray cell far below or to the right, or save it as CSV"
+        raise InputError(f"Cannot read {path} as a workbook: {reason}.") from None
+    return {each: rows for each, rows in sheets.items() if any(rows)}
+
+
+def _refuse_ods_merges(path: Path) -> None:
+    """Calamine does not report them, and would give nulls for the values that they show."""
+    with zipfile.ZipFile(path) as archive:
+        if _ODS_MERGE.search(archive.read("content.xml")):
+            raise InputError(
+                f"{path} has cells merged downward, which cannot be read from an .ods file; "
+                "save it as .xlsx."
+            )
+
+
+def _rows(book: Any, name: str, is_ods: bool) -> Sheet:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+    if sheet.start is None:
+        return []
+    # `iter_rows` starts at the first row of the sheet, but at the first column that is used.
+    margin, rows = [""] * sheet.start[1], []
+    for cells in sheet.iter_rows():
+        end = len(cells)
+        while end and cells[end - 1] == "":
+            end -= 1
+        row = [_text(cell, is_ods) for cell in cells[:end]]
+        rows.append(margin + row if any(map(str.strip, row)) else [])
+    for (top, left), (bottom, _) in [] if is_ods else sheet.merged_cell_ranges:
+        if shown := "".join(rows[top][left : left + 1] if top < len(rows) else ()):
+            # A row with no cell of its own is only the lower part of a tall one.
+            for row in filter(None, rows[top + 1 : bottom + 1]):
+                row += [""] * (left + 1 - len(row))
+                row[left] = shown
+    return rows
+
+
+def _text(cell: Any, is_ods: bool) -> str:
+    if isinstance(cell, str):
+        if is_ods and (parts := _ISO_DURATION.fullmatch(cell)):
+            return DURATION + "{}{}:{}:{}".format(*parts.groups())
+        return cell
+    if isinstance(cell, float):
+        if cell.is_integer() and abs(cell) < 2**63:
+            return str(int(cell))
+        text = f"{cell:.{_DIGITS}g}"
+        return f"{Decimal(text):f}" if 1e-9 <= abs(cell) < 1e-4 else text
+    if isinstance(cell, timedelta):
+        return duration_cell(cell)
+    if isinstance(cell, datetime | time) and cell.microsecond:
+        return str(cell)[:-3]
+    return str(cell).lower()
+
+
+def _check_beside(rows: Sheet, named: range, path: Path) -> None:
     """Notes and row numbers beside the table are left out. A column that lacks a name is not."""
     from xlsxwriter.utility import xl_col_to_name
 
@@ -189,7 +279,7 @@ def _fits_a_cell(values: pl.Series, column: ColumnType) -> pl.Series | None:
     if values.dtype.is_float():
         return values.is_finite()
     if values.dtype.is_numeric():
-        return values.to_physical().cast(pl.Float64).abs() < 10**DIGITS
+        return values.to_physical().cast(pl.Float64).abs() < 10**_DIGITS
     if values.dtype == pl.Boolean and column.spelling.says_true_and_false:
         return values.is_not_null()
     if values.dtype == pl.Duration:  # Excel shows a negative one as ####
