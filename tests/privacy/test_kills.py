@@ -67,10 +67,10 @@ STOPPED = """
 import os, signal, sys
 from pathlib import Path
 from synthgate.cli.main import main
-from synthgate.storage import scratch_folder, whole_folder, written_whole
+from synthgate.storage import atomic_file, atomic_folder, scratch_folder
 
 def work(*arguments, **options):
-    with scratch_folder() as scratch, written_whole("new/file") as file, whole_folder(".") as draft:
+    with scratch_folder() as scratch, atomic_file("new/file") as file, atomic_folder(".") as draft:
         for path in (scratch / "rows", file, draft / "rows"):
             path.write_text("ungated")
         signal.raise_signal(number)
@@ -79,8 +79,8 @@ number, way = int(sys.argv[1]), sys.argv[2]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_IGN if way == "nohup" else signal.SIG_DFL)
 if way == "command":
-    import synthgate.cli.key
-    synthgate.cli.key.run = work
+    import synthgate.cli.commands
+    synthgate.cli.commands.run_key = work
     sys.exit(main(["key"]))
 work()
 assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

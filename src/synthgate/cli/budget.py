@@ -4,7 +4,7 @@ import math
 from argparse import Namespace
 from typing import Any
 
-from synthgate.cli.options import spec_of
+from synthgate.cli.commands import attributes, spec_of
 from synthgate.cli.output import Exit, print_json, print_table, print_text
 from synthgate.column_names import given_names
 from synthgate.errors import InputError, suggestion
@@ -25,13 +25,25 @@ _TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delt
 def run(arguments: Namespace) -> int:
     ledger = Ledger()
     name, columns, unit = _table_facts(arguments)
-    changes = _changes(arguments)
+    change, note = _change_asked(arguments), arguments.note
     if name is None and not columns:
-        if changes or arguments.unit is not None:
+        if change or arguments.unit is not None:
             raise InputError("Say which data set you mean, by its name or with --table FILE.")
         shown = ledger.standings()
-    elif changes:
-        shown = [_change(ledger, name, columns, unit, changes[0], arguments)]
+    elif change == "rename":
+        names = (name,) if name else ledger.standing(None, columns, unit=unit).datasets
+        if len(names) > 1:
+            raise InputError(f"That table is {' and '.join(names)}: rename each by its name.")
+        shown = [ledger.rename(names[0], arguments.rename)]
+    elif change == "restatement":
+        old, new = arguments.restate_unit
+        shown = [ledger.restate_unit(name, columns, old, new, note, unit=unit)]
+    elif change == "cap":
+        caps = arguments.cap_epsilon, arguments.cap_delta
+        shown = [ledger.set_cap(name, columns, *caps, note, unit=unit)]
+    elif change == "spend":
+        cost = arguments.spend_epsilon, arguments.spend_delta or 0.0
+        shown = [ledger.spend(name, columns, *cost, "external", note, unit=unit)]
     elif columns:
         shown = [ledger.standing(name, columns, unit=unit)]
     else:
@@ -46,7 +58,7 @@ def run(arguments: Namespace) -> int:
 
 def charge_of(balance: BudgetBalance) -> dict[str, Any]:
     """Where a run is charged, for the JSON of its summary."""
-    return {name: getattr(balance, name) for name in ("datasets", "opens_beside", "notes")}
+    return attributes(balance, "datasets", "opens_beside", "notes")
 
 
 def print_charge(balance: BudgetBalance) -> None:
@@ -71,7 +83,7 @@ def _table_facts(arguments: Namespace) -> tuple[str | None, list[str], str | Non
     return name, columns, unit
 
 
-def _changes(arguments: Namespace) -> list[str]:
+def _change_asked(arguments: Namespace) -> str | None:
     if arguments.spend_delta is not None and arguments.spend_epsilon is None:
         raise InputError("--spend-delta needs --spend-epsilon.")
     asked = {
@@ -83,38 +95,12 @@ def _changes(arguments: Namespace) -> list[str]:
     changes = [change for change, is_asked in asked.items() if is_asked]
     if len(changes) > 1:
         raise InputError(f"Make one change at a time, not a {' and a '.join(changes)}.")
-    return changes
-
-
-def _change(
-    ledger: Ledger,
-    name: str | None,
-    columns: list[str],
-    unit: str | None,
-    change: str,
-    arguments: Namespace,
-) -> BudgetBalance:
-    if change == "rename":
-        names = (name,) if name else ledger.standing(None, columns, unit=unit).datasets
-        if len(names) > 1:
-            raise InputError(f"That table is {' and '.join(names)}: rename each by its name.")
-        return ledger.rename(names[0], arguments.rename)
-    if change == "restatement":
-        old, new = arguments.restate_unit
-        return ledger.restate_unit(name, columns, old, new, arguments.note, unit=unit)
-    if change == "cap":
-        caps = arguments.cap_epsilon, arguments.cap_delta
-        return ledger.set_cap(name, columns, *caps, arguments.note, unit=unit)
-    cost = arguments.spend_epsilon, arguments.spend_delta or 0.0
-    return ledger.spend(name, columns, *cost, "external", arguments.note, unit=unit)
+    return changes[0] if changes else None
 
 
 def _as_dict(balance: BudgetBalance) -> dict[str, Any]:
-    fields = ("dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
-    return {field: getattr(balance, field) for field in fields} | {
-        "eps_total_by_unit": _by_unit(balance),
-        "history": balance.history,
-    }
+    fields = attributes(balance, "dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
+    return fields | {"eps_total_by_unit": _by_unit(balance), "history": balance.history}
 
 
 def _by_unit(balance: BudgetBalance) -> dict[str, float]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from synthgate.cli import commands
 from synthgate.cli.options import parse
 from synthgate.cli.output import (
     Exit,
@@ -31,22 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         prepare_streams()
         arguments = parse(words)
-        status = int(import_module(f"synthgate.cli.{arguments.command}").run(arguments))
+        run = getattr(commands, f"run_{arguments.command}", None)
+        status = int((run or import_module(f"synthgate.cli.{arguments.command}").run)(arguments))
         with writing_results():
             sys.stdout.flush()
-    except InputError as error:
-        return _stop(str(error), Exit.BAD_INPUT)
-    except BudgetExceededError as error:
-        return _stop(str(error), Exit.FAIL)
     except BrokenPipeError:
         # A reader may stop taking rows whenever it likes, but an unread verdict is not a pass.
         return Exit.PASS if words[0] == "sample" else Exit.PIPE_CLOSED
-    except KeyboardInterrupt:
-        return _stop("interrupted.", Exit.INTERRUPTED)
     except BaseException as error:  # Polars reports its panics outside Exception.
-        if isinstance(error, SystemExit) or os.environ.get("SYNTHGATE_DEBUG"):
-            raise
-        return _stop(*_describe_failure(error))
+        message, status = _describe_failure(error)
+        print_message(f"synthgate: {message}")
     finally:
         log.removeHandler(progress)
         flush_or_discard(sys.stdout)
@@ -56,18 +51,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _describe_failure(error: BaseException) -> tuple[str, Exit]:
     """What the system refuses is for the user to put right. Anything else is ours."""
+    if isinstance(error, InputError | BudgetExceededError):
+        return str(error), Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAIL
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted.", Exit.INTERRUPTED
+    if isinstance(error, SystemExit) or os.environ.get("SYNTHGATE_DEBUG"):
+        raise error
     if isinstance(error, OSError) and error.strerror:
         subject = f"Cannot use {error.filename}: " if error.filename else ""
         return f"{subject}{error.strerror}.", Exit.BAD_INPUT
     if isinstance(error, MemoryError):
         return "There is not enough memory; use fewer rows or columns.", Exit.BAD_INPUT
-    return (
-        f"a fault in synthgate, not in your input ({type(error).__name__}: {error}). "
-        "Set SYNTHGATE_DEBUG=1 to see where.",
-        Exit.OUR_FAULT,
-    )
-
-
-def _stop(message: str, status: int) -> int:
-    print_message(f"synthgate: {message}")
-    return status
+    fault = f"a fault in synthgate, not in your input ({type(error).__name__}: {error})"
+    return f"{fault}. Set SYNTHGATE_DEBUG=1 to see where.", Exit.OUR_FAULT

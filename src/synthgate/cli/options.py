@@ -3,14 +3,11 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from synthgate import __version__
 from synthgate.cli.output import print_verbatim
 from synthgate.errors import InputError
-
-if TYPE_CHECKING:
-    from synthgate.spec import Spec
 
 
 class _Parser(ArgumentParser):
@@ -40,23 +37,6 @@ def parse(words: list[str]) -> Namespace:
     return parser.parse_args(words)
 
 
-def spec_of(arguments: Namespace) -> "Spec":
-    """The spec that `--spec` and `--encoding` give."""
-    from synthgate.spec import load_spec
-
-    return load_spec(arguments.spec).overridden("input", encoding=arguments.encoding)
-
-
-def keywords(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names}
-
-
-def run_settings(arguments: Namespace) -> dict[str, Any]:
-    """The options that `fit` and `release` have in common, as keyword arguments."""
-    shared = ("epsilon", "delta", "no_dp", "unit", "max_rows", "drop", "seed", "scheduler")
-    return keywords(arguments, *shared) | {"spec": spec_of(arguments)}
-
-
 def _whole_number(text: str) -> int:
     if not text.replace("_", "").isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
@@ -77,6 +57,7 @@ def _share(text: str) -> tuple[str, str, float]:
 
 
 _HOLDOUT = "real rows that the generator never saw"
+_OF_A_RUN = ("--spec", "--encoding", "--drop", "--seed", "--scheduler", "--json")
 _SHARED: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--force": {"action": "store_true", "help": "replace the output if it exists"},
@@ -103,7 +84,7 @@ def _add_shared(parser: ArgumentParser, *options: str) -> None:
 
 
 def _add_run_options(parser: ArgumentParser) -> None:
-    _add_shared(parser, "--spec", "--encoding", "--drop", "--seed", "--scheduler", "--json")
+    _add_shared(parser, *_OF_A_RUN)
     add = parser.add_argument_group("privacy").add_argument
     add("--epsilon", type=float, metavar="E", help="budget to spend (default: 3)")
     add("--delta", type=float, metavar="D", help="its δ (default: 1e-9)")
@@ -135,18 +116,12 @@ def _evaluate(parser: ArgumentParser) -> None:
     add("real", metavar="REAL", help="a table, .npy or .npz, or a folder of images")
     add("syn", metavar="SYN", help="the synthetic counterpart")
     add("--holdout", metavar="FILE", help=f"{_HOLDOUT}; adds disclosure tests")
-    add(
-        "--metrics",
-        type=_names,
-        metavar="a,b",
-        help="of w1, tv, js, kl, mmd2, fid, kid, covg, detection and utility_gap",
-    )
+    metrics = "w1, tv, js, kl, mmd2, fid, kid, covg, detection and utility_gap"
+    add("--metrics", type=_names, metavar="a,b", help=f"of {metrics}")
     add("--target", metavar="COLUMN", help="the column that utility_gap predicts")
     add("--backbone", metavar="MODEL", help="Hugging Face model that embeds images")
     add("--html", metavar="FILE", help="also write a confidential report")
-    _add_shared(
-        parser, "--force", "--spec", "--encoding", "--drop", "--seed", "--scheduler", "--json"
-    )
+    _add_shared(parser, "--force", *_OF_A_RUN)
 
 
 def _fit(parser: ArgumentParser) -> None:
@@ -250,7 +225,7 @@ def _demo(parser: ArgumentParser) -> None:
     _add_shared(parser, "--seed", "--json")
 
 
-# Each is run by the function `run` of the module of its name.
+# Each is run by `run_NAME` in `commands`, or else by `run` in the module of its name.
 _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
     "release": (_release, "make synthetic data, gate it, and sign it if it passes"),
     "verify": (_verify, "check a release folder against a key you trust"),

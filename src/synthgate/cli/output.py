@@ -78,7 +78,6 @@ def print_verbatim(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    from synthgate.column_names import given_name
     from synthgate.jsonable import as_json
 
     print_verbatim(given_name(as_json(value)) + "\n")

@@ -6,17 +6,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 from synthgate.cli.output import Exit, print_json, print_text, writing_results
 from synthgate.errors import InputError
 from synthgate.io.registry import extension_of, output_format
 from synthgate.io.writing import write_stream, write_table
-from synthgate.model.model import BATCH_ROWS, Model, load_model
+from synthgate.model.model import BATCH_ROWS, load_model
 from synthgate.model.streaming import batch_rows, stream
 from synthgate.storage import check_folder, check_output, is_stream, writing_to
-
-_Kind = Literal["file", "folder", "stream"]
 
 
 def run(arguments: Namespace) -> int:
@@ -32,9 +30,14 @@ def run(arguments: Namespace) -> int:
     if kind == "folder":
         model.save_partitions(output, rows, arguments.seed, scheduler=arguments.scheduler, **wanted)
     else:
-        _write_in_order(model, rows, wanted, kind, arguments)
-    if kind == "stream":  # which may be standard output under another name
-        return Exit.PASS
+        size = BATCH_ROWS if arguments.rate is None else batch_rows(arguments.rate)
+        batches = model.batches(rows, arguments.seed, size=size, **wanted)
+        with closing(stream(batches, rate=arguments.rate)) as frames:
+            if kind == "stream":  # which may be standard output under another name
+                with _open_stream(output, f".{arguments.format}") as (file, extension):
+                    write_stream(frames, file, model.types, model.origin, extension)
+                return Exit.PASS
+            write_table(frames, output, model.types, model.origin, force=arguments.force)
     if arguments.json:
         print_json({"output": output, "rows": rows})
     else:
@@ -42,13 +45,11 @@ def run(arguments: Namespace) -> int:
     return Exit.PASS
 
 
-def _output_kind(arguments: Namespace) -> _Kind:
+def _output_kind(arguments: Namespace) -> Literal["file", "folder", "stream"]:
     output = arguments.output
     with writing_to(output):
-        is_folder = output not in ("", "-") and (
-            output[-1] in "/" + os.sep or Path(output).is_dir()
-        )
-    if is_folder:
+        is_folder = output not in ("", "-") and Path(output).is_dir()
+    if is_folder or output.endswith(("/", os.sep)):
         if arguments.rate is not None:
             raise InputError("--rate needs one file or standard output, not a folder.")
         check_folder(output)
@@ -61,19 +62,6 @@ def _output_kind(arguments: Namespace) -> _Kind:
         return "stream"
     output_format(output)
     return "file"
-
-
-def _write_in_order(
-    model: Model, rows: int | None, wanted: dict[str, Any], kind: _Kind, arguments: Namespace
-) -> None:
-    size = BATCH_ROWS if arguments.rate is None else batch_rows(arguments.rate)
-    batches = model.batches(rows, arguments.seed, size=size, **wanted)
-    with closing(stream(batches, rate=arguments.rate)) as frames:
-        if kind == "file":
-            write_table(frames, arguments.output, model.types, model.origin, force=arguments.force)
-            return
-        with _open_stream(arguments.output, f".{arguments.format}") as (file, extension):
-            write_stream(frames, file, model.types, model.origin, extension)
 
 
 @contextmanager
