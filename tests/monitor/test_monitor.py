@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from synthgate.errors import InputError
 from synthgate.jsonable import as_json
 from synthgate.monitor.monitor import Monitor, MonitorState
-from synthgate.monitor.summary import Moments
+from synthgate.monitor.windows import Moments
 
 
 def rows(rng, count, shift=0.0):

@@ -14,11 +14,19 @@ from synthgate.data.dataset import UNIT, units_of
 from synthgate.data.source import Source
 from synthgate.data.target import Target
 from synthgate.disclosure import attacks, copies
-from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
-from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, dense_ids, is_among
+from synthgate.disclosure.rows import (
+    EncodedRows,
+    Encoding,
+    Keys,
+    MetricSpace,
+    RealNeighbours,
+    RowSplit,
+    dense_ids,
+    is_among,
+)
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_table
@@ -29,6 +37,7 @@ log = logging.getLogger(__name__)
 
 TARGETS = 4_000
 """The most real rows of each side that an attack by nearest neighbours is tried on. Not tuned."""
+_EXACT, _NEAR = TOLERANCES["exact_copies"], TOLERANCES["near_copies"]
 _ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_inference")
 
 
@@ -50,12 +59,11 @@ def assess_disclosure(
     inference need two columns, and are otherwise not in the result.
     """
     spec = load_spec(spec)
-    source = (
-        synthetic if isinstance(synthetic, Source) else Source.of(with_safe_names(synthetic), {})
-    )
+    if not isinstance(synthetic, Source):
+        synthetic = Source.of(with_safe_names(synthetic), {})
     train, holdout = with_safe_names(train), None if holdout is None else with_safe_names(holdout)
     identifiers = list(map(safe_name, identifiers))
-    schema = source.partitions[0]().schema
+    schema = synthetic.partitions[0]().schema
     real = [train] if holdout is None or holdout.is_empty() else [train, holdout]
     shared = set(schema).intersection(*(table.columns for table in real)) - {UNIT}
     unmeasured = shared & {*identifiers, *exact_table(train, spec).placeholders}
@@ -63,8 +71,22 @@ def assess_disclosure(
         name for name in unmeasured - {*identifiers, spec.privacy.unit} if _may_be_data(name, real)
     }
     log.info("Testing what the synthetic rows disclose")
-    columns = pl.Schema({name: schema[name] for name in train.columns if name in shared})
-    run_tests = partial(_run_tests, real, source, columns, spec, seed, train_rows)
+
+    def run_tests(unmeasured: Collection[str]) -> dict[str, Estimate]:
+        names = [name for name in train.columns if name in shared and name not in unmeasured]
+        left_out = [name for name in train.columns if name in unmeasured]
+        if not names:
+            return _not_run(TOLERANCES, "the tables share no column but identifiers")
+        encoding = Encoding.of(real, schema, names, [*left_out, *_with_lone_values(train, names)])
+        rows = EncodedRows.concat(synthetic.summarise(lambda frame: [encoding.encode(frame)]))
+        if train.is_empty() or not len(rows.keys):
+            return _not_run(TOLERANCES, "a table has no rows")
+        share = train.height / (train_rows or train.height)
+        sides = RowSplit(_units(real, spec), train.height, len(rows.keys), share)
+        risks = _risks(encoding, real, rows, sides, np.random.default_rng(seed))
+        common = {"seed": seed, "left_out": given_names(left_out)}
+        return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
+
     risks = run_tests(unmeasured)
     if doubtful:
         # Calling a column an identifier must hide no copy, and nor must measuring a true one.
@@ -93,69 +115,28 @@ def _severity(test: str, risk: Estimate) -> tuple[float, float]:
     return is_proven * (1 + low), high
 
 
-def _run_tests(
-    real: list[pl.DataFrame],
-    source: Source,
-    columns: pl.Schema,
-    spec: Spec,
-    seed: int,
-    train_rows: int | None,
-    unmeasured: Collection[str],
-) -> dict[str, Estimate]:
-    names = [name for name in columns if name not in unmeasured]
-    left_out = [name for name in columns if name in unmeasured]
-    if not names:
-        return _not_run(TOLERANCES, "the tables share no column but identifiers")
-    train = real[0]
-    encoding = Encoding.of(real, columns, names, [*left_out, *_with_lone_values(train, names)])
-    synthetic = EncodedRows.concat(source.summarise(lambda frame: [encoding.encode(frame)]))
-    if train.is_empty() or not len(synthetic.keys):
-        return _not_run(TOLERANCES, "a table has no rows")
-    parts, no_holdout = [encoding.encode(table) for table in real], "no real rows were held out"
-    if len(real) == 2 and _holdout_repeats_train(
-        encoding.normalise(train), parts, _units([train], spec)
-    ):
-        real, parts, no_holdout = real[:1], parts[:1], "the holdout repeats training rows"
-    share = train.height / (train_rows or train.height)
-    sides = RowSplit(_units(real, spec), train.height, len(synthetic.keys), share)
-    rng = np.random.default_rng(seed)
-    rarity = Rarity.of(encoding.normalise(*real), sides.units)
-    risks = _risks(encoding, EncodedRows.concat(parts), synthetic, sides, rarity, rng, no_holdout)
-    common = {"seed": seed, "left_out": given_names(left_out)}
-    return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
-
-
 def _risks(
     encoding: Encoding,
-    real: EncodedRows,
+    tables: list[pl.DataFrame],
     synthetic: EncodedRows,
     sides: RowSplit,
-    rarity: Rarity,
     rng: np.random.Generator,
-    no_holdout: str,
 ) -> dict[str, Estimate]:
+    parts, no_holdout = [encoding.encode(table) for table in tables], "no real rows were held out"
+    units = sides.units[sides.is_train]
+    if sides.holdout_rows and _holdout_repeats_train(encoding.normalise(tables[0]), parts, units):
+        tables, parts, sides = tables[:1], parts[:1], replace(sides, units=units)
+        no_holdout = "the holdout repeats training rows"
+    real, rarity = EncodedRows.concat(parts), Rarity.of(encoding.normalise(*tables), sides.units)
     space, targets = MetricSpace.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
     neighbours = RealNeighbours.of(space, sides, targets)
-    equal = copies.equal_rows(
-        real.keys,
-        synthetic.keys,
-        rarity,
-        sides,
-        TOLERANCES["exact_copies"],
-        rarity.distinctive_rows(space, neighbours),
-    )
+    distinctive = rarity.distinctive_rows(space, neighbours)
+    equal = copies.equal_rows(real.keys, synthetic.keys, rarity, sides, distinctive)
     # Where real rows cannot be equal, their spacing would make any equal row look like a copy.
-    close = copies.close_rows(
-        space,
-        sides,
-        neighbours,
-        TOLERANCES["near_copies"],
-        rng,
-        counts_equal=not rarity.lacks_duplicates,
-    )
-    whole_rows = _copied_rows(equal, real.keys, synthetic.keys, sides)
+    counts_equal = not rarity.lacks_duplicates
+    close = copies.close_rows(space, sides, neighbours, rng, counts_equal=counts_equal)
+    whole_rows, near = _copied_rows(equal, real.keys, synthetic.keys), close.risk(_NEAR)
     exact = _exact_copies(whole_rows, real, synthetic, sides, space.names)
-    near = close.risk(sides, TOLERANCES["near_copies"])
     risks = {"exact_copies": exact, "near_copies": near}
     if not sides.holdout_rows:
         return risks | _not_run(_ATTACKS, no_holdout)
@@ -180,7 +161,7 @@ def _with_lone_values(train: pl.DataFrame, names: Sequence[str]) -> list[str]:
         values.name
         for values in train.select(names)
         if (values.dtype.is_integer() or values.dtype in (pl.String, pl.Categorical, pl.Enum))
-        and values.n_unique() > TOLERANCES["exact_copies"] * len(values)
+        and values.n_unique() > _EXACT * len(values)
     ]
 
 
@@ -195,15 +176,14 @@ def _exact_copies(
 
     In the `measured` columns chance matches may be many, so only a proven leak counts.
     """
-    tolerance = TOLERANCES["exact_copies"]
     risks = {Target(): whole_rows}
     for name, values in real.identifiers.items():
         # An account number or the like is one person's, however many rows have it.
         owners = replace(sides, units=dense_ids(values)) if identifies_unit(name) else sides
-        matches = copies.equal_identifiers(values, synthetic.identifiers[name], owners, tolerance)
+        matches = copies.equal_identifiers(values, synthetic.identifiers[name], owners)
         if name not in measured:
-            risks[Target((name,))] = matches.risk(owners, tolerance)
-        elif sides.holdout_rows and (leak := matches.proven_leak(owners, tolerance)):
+            risks[Target((name,))] = matches.risk(_EXACT)
+        elif sides.holdout_rows and (leak := matches.proven_leak(_EXACT)):
             risks[Target((name,))] = leak
     # The worst by its interval may be another part, whose risk is no more than chance.
     verbatim = max(risk.details.get("verbatim_rows", 0) for risk in risks.values())
@@ -211,9 +191,9 @@ def _exact_copies(
     return replace(worst, details=worst.details | {"verbatim_rows": verbatim})
 
 
-def _copied_rows(matches: copies.Matches, real: Keys, synthetic: Keys, sides: RowSplit) -> Estimate:
+def _copied_rows(matches: copies.Matches, real: Keys, synthetic: Keys) -> Estimate:
     """A table of the same rows, each as often, is a copy even if no single row is distinctive."""
-    risk = matches.risk(sides, TOLERANCES["exact_copies"])
+    risk, sides = matches.risk(_EXACT), matches.sides
     is_as_long = len(synthetic) in (sides.train_rows, len(real))
     if not (is_as_long and np.array_equal(np.sort(real[: len(synthetic)]), np.sort(synthetic))):
         return risk
@@ -226,14 +206,11 @@ def _holdout_repeats_train(
 ) -> bool:
     """Whether the holdout copies training rows. They would hide their copies in a third table."""
     train, holdout = parts
-    sides, matched = (
-        RowSplit(units, len(units), len(holdout.keys)),
-        is_among(train.keys, holdout.keys),
-    )
-    if matched.sum() <= (most := TOLERANCES["near_copies"] * len(holdout.keys)):
+    most = _NEAR * len(holdout.keys)
+    if is_among(train.keys, holdout.keys).sum() <= most:
         return False
-    rarity = Rarity.of(columns, units)
-    matches = copies.equal_rows(train.keys, holdout.keys, rarity, sides, TOLERANCES["exact_copies"])
+    sides = RowSplit(units, len(units), len(holdout.keys))
+    matches = copies.equal_rows(train.keys, holdout.keys, Rarity.of(columns, units), sides)
     return matches.excess(sides.is_train) > most
 
 

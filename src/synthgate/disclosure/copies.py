@@ -16,20 +16,26 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import bdtrc, gammaincinv
 
-from synthgate.disclosure.encoding import Keys, row_keys
-from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.neighbours import Indices, nearest_two
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
+    Keys,
     Mask,
     MetricSpace,
     RealNeighbours,
     RowSplit,
     is_among,
+    row_keys,
     sample_rows,
     units_sharing,
 )
+from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.uncertainty.estimate import Estimate
+
+Scores = NDArray[np.number]
+
+_EXACT, _NEAR = TOLERANCES["exact_copies"], TOLERANCES["near_copies"]
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
 # them, and how often leaks fail.
@@ -67,6 +73,7 @@ class Tier:
 class Matches:
     """The real rows that a search of some synthetic rows found to be copied."""
 
+    sides: RowSplit
     tiers: Sequence[Tier]
     """The first has the highest threshold, and is the one that a pass rests on."""
     searched: int
@@ -74,17 +81,13 @@ class Matches:
     verbatim: int = 0
     """How many rows are surely copied, however few they are against the tolerance."""
 
-    @property
-    def found(self) -> Mask:
-        return self.tiers[0].rows
-
-    def risk(self, sides: RowSplit, tolerance: float) -> Estimate:
+    def risk(self, tolerance: float) -> Estimate:
         """Training rows copied, beyond chance, as a share of the most that could be."""
-        if not sides.holdout_rows or self._copies_holdout(sides, tolerance):
-            risk = self._risk_without_control(sides)
+        if not self.sides.holdout_rows or self._copies_holdout(tolerance):
+            risk = self._risk_without_control()
         else:
-            strict = self._advantage(self.found, sides)
-            risk = self.proven_leak(sides, max(tolerance, strict.interval[0])) or strict
+            strict = self._advantage(self.tiers[0].rows)
+            risk = self.proven_leak(max(tolerance, strict.interval[0])) or strict
         if not self.verbatim:
             return risk
         # The tolerance makes room for chance, not for copies: the upper end is put past it.
@@ -92,62 +95,45 @@ class Matches:
         ends, units = (risk.interval[0], max(risk.interval[1], 2 * tolerance)), int(risk.n_eff or 0)
         return risk_between(*ends, raw=risk.raw, u=risk.u, units=units, details=details)
 
-    def proven_leak(self, sides: RowSplit, tolerance: float) -> Estimate | None:
+    def proven_leak(self, tolerance: float) -> Estimate | None:
         """The risk from the most telling tier against the holdout, if surely past the tolerance."""
-        risks = (self._advantage(tier.rows, sides, rivals=_PROOF) for tier in self.tiers)
+        risks = (self._advantage(tier.rows, rivals=_PROOF) for tier in self.tiers)
         worst = max(risks, key=lambda risk: risk.interval[0])
         return worst if worst.interval[0] > tolerance else None
 
     def excess(self, rows: Mask) -> float:
         """How many more of `rows` were matched than chance can explain."""
-        share = rows.mean()
-        return max(
-            float(
-                tier.rows[rows].sum()
-                - gammaincinv(share * tier.allowance * tier.chance + 1, _CERTAIN)
-            )
-            for tier in self.tiers
-            if math.isfinite(tier.chance)
-        )
+        bounded = [tier for tier in self.tiers if math.isfinite(tier.chance)]
+        means = np.array([rows.mean() * tier.allowance * tier.chance for tier in bounded])
+        matched = np.array([tier.rows[rows].sum() for tier in bounded])
+        return float((matched - gammaincinv(means + 1, _CERTAIN)).max())
 
-    def _advantage(self, rows: Mask, sides: RowSplit, rivals: int = 1) -> Estimate:
+    def _advantage(self, rows: Mask, rivals: int = 1) -> Estimate:
         """After a search of everything, no more rows are copied than were matched."""
-        weight = _weight(sides, self.searched)
+        sides, weight = self.sides, _weight(self.sides, self.searched)
         is_exhaustive = self.searched == sides.synthetic_rows and sides.train_share == 1
-        return advantage(
-            *rates(rows, np.arange(len(rows)), sides),
-            scale=weight * sides.train_rows,
-            ceiling=weight * int(rows[sides.is_train].sum()) if is_exhaustive else 1.0,
-            rivals=rivals,
-        )
+        ceiling = weight * int(rows[sides.is_train].sum()) if is_exhaustive else 1.0
+        found = rates(rows, np.arange(len(rows)), sides)
+        return advantage(*found, scale=weight * sides.train_rows, ceiling=ceiling, rivals=rivals)
 
-    def _copies_holdout(self, sides: RowSplit, tolerance: float) -> bool:
+    def _copies_holdout(self, tolerance: float) -> bool:
         """Whether held-out rows are copied too, so that comparing with them would hide a leak."""
+        sides = self.sides
         excess = self.excess(~sides.is_train) * sides.train_rows / sides.holdout_rows
         return excess * _weight(sides, self.searched) > tolerance / 4
 
-    def _risk_without_control(self, sides: RowSplit) -> Estimate:
+    def _risk_without_control(self) -> Estimate:
         """Real rows' matches with each other can prove a leak, but cannot rule one out."""
-        train = Rate.of(self.found[sides.is_train], sides.units[sides.is_train])
-        weight = _weight(sides, self.searched)
-        scale, chance = weight * sides.train_rows, self.tiers[0].chance / len(self.found)
-        return risk_between(
-            weight * self.excess(sides.is_train),
-            1.0,
-            raw=scale * train.mean,
-            u=scale * math.sqrt(train.variance),
-            units=train.units,
-            details={"train_rate": train.mean, "chance_rate": chance, "has_control": False},
-        )
+        sides, strict, weight = self.sides, self.tiers[0], _weight(self.sides, self.searched)
+        train = Rate.of(strict.rows[sides.is_train], sides.units[sides.is_train])
+        scale, chance = weight * sides.train_rows, strict.chance / len(strict.rows)
+        low, u = weight * self.excess(sides.is_train), scale * math.sqrt(train.variance)
+        details = {"train_rate": train.mean, "chance_rate": chance, "has_control": False}
+        return risk_between(low, 1, raw=scale * train.mean, u=u, units=train.units, details=details)
 
 
 def equal_rows(
-    real: Keys,
-    synthetic: Keys,
-    rarity: Rarity,
-    sides: RowSplit,
-    tolerance: float,
-    distinctive: Mask | None = None,
+    real: Keys, synthetic: Keys, rarity: Rarity, sides: RowSplit, distinctive: Mask | None = None
 ) -> Matches:
     """Rows that one unit alone has, and the synthetic table too.
 
@@ -155,27 +141,21 @@ def equal_rows(
     """
     is_matched = is_among(real, synthetic)
     lone, usual = is_matched & (rarity.row_counts == 1), rarity.by_chance
-    matches = _tiered_matches(lone, usual, rarity.of_rows, sides, tolerance)
+    matches = _tiered_matches(lone, usual, rarity.of_rows, sides)
+    tiers, verbatim = list(matches.tiers), 0
     if not rarity.lacks_duplicates:
-        matches = replace(
-            matches, tiers=[*matches.tiers, _singleton_tier(real, synthetic, rarity.row_counts)]
-        )
-    if distinctive is None:
-        return matches
-    copied, pairs = lone & distinctive, int((usual & distinctive).sum()) / 2
-    in_training, share = int(copied[sides.is_train].sum()), sides.is_train.mean()
-    is_one_sided = bdtrc(in_training - 1, int(copied.sum()), share) < _FEW_COPIES_CHANCE
-    is_sure = not pairs or is_one_sided or _exceeds_chance(copied, pairs, sides)
-    return Matches(
-        [*matches.tiers, Tier(is_matched & distinctive)],
-        matches.searched,
-        int(copied.sum()) * bool(is_sure) or matches.verbatim,
-    )
+        tiers.append(_singleton_tier(real, synthetic, rarity.row_counts))
+    if distinctive is not None:
+        tiers.append(Tier(is_matched & distinctive))
+        copied, pairs = lone & distinctive, int((usual & distinctive).sum()) / 2
+        in_training, share = int(copied[sides.is_train].sum()), sides.is_train.mean()
+        is_one_sided = bdtrc(in_training - 1, int(copied.sum()), share) < _FEW_COPIES_CHANCE
+        if not pairs or is_one_sided or _exceeds_chance(copied, pairs, sides):
+            verbatim = int(copied.sum())
+    return replace(matches, tiers=tiers, verbatim=verbatim or matches.verbatim)
 
 
-def equal_identifiers(
-    real: pl.Series, synthetic: pl.Series, sides: RowSplit, tolerance: float
-) -> Matches:
+def equal_identifiers(real: pl.Series, synthetic: pl.Series, sides: RowSplit) -> Matches:
     """Values that one unit alone has, and the synthetic table too. Their length is their rarity."""
     if real.dtype.is_integer():
         return _equal_serial_numbers(real, synthetic, sides)
@@ -183,14 +163,13 @@ def equal_identifiers(
     keys = row_keys(real)
     row_counts = units_sharing(keys, sides.units)
     matched = is_among(keys, row_keys(synthetic)) & (row_counts == 1) & (length > 0)
-    return _tiered_matches(matched, row_counts == 2, length, sides, tolerance)
+    return _tiered_matches(matched, row_counts == 2, length, sides)
 
 
 def close_rows(
     space: MetricSpace,
     sides: RowSplit,
     neighbours: RealNeighbours,
-    tolerance: float,
     rng: np.random.Generator,
     *,
     counts_equal: bool,
@@ -198,33 +177,30 @@ def close_rows(
     """Rows to which a synthetic row is much closer than it is to any other unit's."""
     most = max(_QUERIES, round(_RESOLUTION * _weight(sides, 1)))
     queries = space.synthetic.take(sample_rows(sides.synthetic_rows, most, rng), axis=1)
-    searched = queries.shape[1]
-    nearest, first, second = space.nearest_real(queries, np.full(searched, -1), sides)
+    searched, no_unit = queries.shape[1], np.full(queries.shape[1], -1)
+    nearest, first, second = nearest_two(queries, no_unit, space.real, sides.units, *space.metric)
     usual = neighbours.closeness(neighbours.first, neighbours.second)
     # Duplicates among the real rows would raise this second threshold as they do the first.
     fairly_close = np.quantile(np.where(neighbours.first > 0, usual, 0), _FAIRLY_CLOSE)
     closest = np.zeros(len(sides.units))
-    np.maximum.at(
-        closest, nearest, neighbours.closeness(first, second) * (counts_equal | (first > 0))
-    )
-    allowed = _chance_budget(len(usual), searched, sides, tolerance)
+    is_counted = counts_equal | (first > 0)
+    np.maximum.at(closest, nearest, neighbours.closeness(first, second) * is_counted)
+    allowed = _chance_budget(len(usual), searched, sides, _NEAR)
     strict = _tier(closest, usual, allowed, searched / len(usual))
-    return Matches([strict, Tier(strict.rows | (closest > fairly_close))], searched)
+    return Matches(sides, [strict, Tier(strict.rows | (closest > fairly_close))], searched)
 
 
-def _tiered_matches(
-    matched: Mask, usual: Mask, rarity: NDArray[np.number], sides: RowSplit, tolerance: float
-) -> Matches:
+def _tiered_matches(matched: Mask, usual: Mask, rarity: Scores, sides: RowSplit) -> Matches:
     """`usual` are the rows that the real rows themselves match."""
     searched, by_chance = sides.synthetic_rows, rarity[usual]
-    allowed = _chance_budget(len(usual), searched, sides, tolerance)
+    allowed = _chance_budget(len(usual), searched, sides, _EXACT)
     counts = [allowed, *(len(by_chance) // part for part in _TIERS)]
     tiers = [
         _tier(np.where(matched, rarity, 0), by_chance, count, searched / len(usual))
         for count in sorted({count for count in counts if count >= allowed})
     ]
     is_sure = _exceeds_chance(matched, len(by_chance) / 2, sides)
-    return Matches(tiers, searched, int(matched.sum()) * is_sure)
+    return Matches(sides, tiers, searched, int(matched.sum()) * is_sure)
 
 
 def _singleton_tier(real: Keys, synthetic: Keys, row_counts: Indices) -> Tier:
@@ -268,7 +244,7 @@ def _equal_serial_numbers(real: pl.Series, synthetic: pl.Series, sides: RowSplit
     is_own = units_sharing(row_keys(real), sides.units) == 1
     decoys = is_own & after & ~(same & next_after)
     found = is_own & same & ~(before & after)
-    return Matches([Tier(found, _poisson_bound(int(decoys.sum())))], sides.synthetic_rows)
+    return Matches(sides, [Tier(found, _poisson_bound(int(decoys.sum())))], sides.synthetic_rows)
 
 
 def _chance_budget(trials: int, searched: int, sides: RowSplit, tolerance: float) -> int:
@@ -279,9 +255,7 @@ def _chance_budget(trials: int, searched: int, sides: RowSplit, tolerance: float
     return int(trials * min(affordable / searched, _MOST_CHANCE_MATCHES))
 
 
-def _tier(
-    rarity: NDArray[np.number], usual: NDArray[np.number], allowed: int, scale: float
-) -> Tier:
+def _tier(rarity: Scores, usual: Scores, allowed: int, scale: float) -> Tier:
     """The matches past a threshold that `allowed` of the `usual` ones pass.
 
     `scale` is the synthetic rows searched for each real row that made the usual ones.

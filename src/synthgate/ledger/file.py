@@ -19,9 +19,6 @@ from synthgate.storage.names import MODELS_FOLDER
 VERSION = 2
 MODEL_EXTENSION = ".synthgate"
 _LOCK_WAIT_SECONDS = 60  # A round number, not tuned.
-# As JSON an entry holds any text, even a file name that is not valid Unicode.
-_ENTRIES = "CREATE TABLE entries (number INTEGER PRIMARY KEY, fields TEXT NOT NULL)"
-_CHECKSUM = "CREATE TABLE checksum (sha256 TEXT NOT NULL)"
 _WRITE_ENTRY = "INSERT OR REPLACE INTO entries VALUES (:number, :fields)"
 _JSON_COLUMNS_OF_VERSION_1 = ("datasets", "columns", "note", "folder", "model")
 
@@ -49,7 +46,7 @@ def read_entries(path: Path) -> list[Entry]:
     if not _exists(path):
         return []
     with _transaction(path, "BEGIN") as database:
-        return _checked_entries(database, _version(database, path))
+        return _checked_entries(database, path)[0]
 
 
 @contextmanager
@@ -62,8 +59,7 @@ def editing_entries(path: Path) -> Iterator[list[Entry]]:
         data_folder(path.parent)
         _create(path)
     with _transaction(path, "BEGIN IMMEDIATE") as database:
-        version = _version(database, path)
-        entries = _checked_entries(database, version)
+        entries, version = _checked_entries(database, path)
         unchanged = set(entries) if version == VERSION else set()
         yield entries
         if version < VERSION:
@@ -123,7 +119,7 @@ def _create(path: Path) -> None:
             draft.touch(mode=0o600)
             with _transaction(draft, "BEGIN IMMEDIATE", path) as database:
                 _create_entries_table(database)
-                database.execute(_CHECKSUM)
+                database.execute("CREATE TABLE checksum (sha256 TEXT NOT NULL)")
                 database.execute("INSERT INTO checksum VALUES (?)", [_checksum([])])
             place_new(draft, path)
     except OSError as error:
@@ -131,7 +127,8 @@ def _create(path: Path) -> None:
 
 
 def _create_entries_table(database: sqlite3.Connection) -> None:
-    database.execute(_ENTRIES)
+    # As JSON an entry holds any text, even a file name that is not valid Unicode.
+    database.execute("CREATE TABLE entries (number INTEGER PRIMARY KEY, fields TEXT NOT NULL)")
     database.execute(f"PRAGMA user_version = {VERSION}")
 
 
@@ -152,7 +149,8 @@ def _transaction(path: Path, begin: str, shown: Path | None = None) -> Iterator[
         ) from error
 
 
-def _version(database: sqlite3.Connection, path: Path) -> int:
+def _checked_entries(database: sqlite3.Connection, path: Path) -> tuple[list[Entry], int]:
+    """The entries, and the version of the format that they are in."""
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > VERSION:
         raise InputError(
@@ -161,16 +159,12 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
         )
     if version < 1:
         raise sqlite3.DatabaseError("it is empty, or not a ledger")
-    return version
-
-
-def _checked_entries(database: sqlite3.Connection, version: int) -> list[Entry]:
-    """SQLite notices broken pages but not a changed digit or a lost row; the checksum does."""
+    # SQLite notices broken pages but not a changed digit or a lost row; the checksum does.
     rows = _rows(database)
     if [row[0] for row in database.execute("SELECT sha256 FROM checksum")] != [_checksum(rows)]:
         raise sqlite3.DatabaseError("its entries do not match their checksum")
     try:
-        return list(map(_entry_of_version_1 if version == 1 else _entry, rows))
+        return [_entry(row, version) for row in rows], version
     except (KeyError, TypeError, ValueError) as error:
         raise sqlite3.DatabaseError(f"its entries are not those of version {version}") from error
 
@@ -188,10 +182,8 @@ def _row(entry: Entry) -> dict[str, Any]:
     return {"number": fields.pop("number"), "fields": json.dumps(fields)}
 
 
-def _entry(row: dict[str, Any]) -> Entry:
-    return Entry(number=row["number"], **json.loads(row["fields"]))
-
-
-def _entry_of_version_1(row: dict[str, Any]) -> Entry:
+def _entry(row: dict[str, Any], version: int) -> Entry:
+    if version > 1:
+        return Entry(number=row["number"], **json.loads(row["fields"]))
     fields = row | {name: json.loads(row[name]) for name in _JSON_COLUMNS_OF_VERSION_1}
     return Entry(**fields, is_join=len(fields["datasets"]) > 1)

@@ -73,7 +73,8 @@ def merge(entries: list[Entry], old: str, new: str) -> None:
         names = dict.fromkeys(new if dataset == old else dataset for dataset in entry.datasets)
         entries[index] = replace(entry, datasets=tuple(names))
     append_entry(entries, "naming", (new,), note=f"took over the history of {old}")
-    _keep_stricter_cap(entries, new, sides)
+    if sides:
+        _keep_stricter_cap(entries, new, sides)
 
 
 def _datasets_of_name(entries: list[Entry], table: TableFacts, name: str) -> list[str]:
@@ -81,11 +82,8 @@ def _datasets_of_name(entries: list[Entry], table: TableFacts, name: str) -> lis
     own = find_dataset(entries, name)
     alike, linked = _by_columns(entries, table), _by_unit(entries, table, generic=False)
     partners = {dataset for entry in own.history if entry.is_join for dataset in entry.datasets}
-    others = [
-        other
-        for other in _distinct(alike, linked)
-        if other != own.dataset and (is_unnamed(other) or (other in partners and other in alike))
-    ]
+    related = [other for other in _distinct(alike, linked) if other != own.dataset]
+    others = [each for each in related if is_unnamed(each) or (each in partners and each in alike)]
     closest = alike or linked
     if len(closest) == 1 and closest[0] in others and is_unnamed(closest[0]):
         merge(entries, closest[0], own.dataset)
@@ -145,8 +143,6 @@ def _new_name(entries: list[Entry]) -> str:
 
 
 def _keep_stricter_cap(entries: list[Entry], name: str, sides: list[BudgetBalance]) -> None:
-    if not sides:
-        return
     balance = balance_of(entries, name)
     epsilon, delta = min(side.eps_cap for side in sides), min(side.delta_cap for side in sides)
     if (epsilon, delta) != (balance.eps_cap, balance.delta_cap):

@@ -146,14 +146,9 @@ class Ledger:
             raise AssertionError(f"a run of ε = {receipt.epsilon} cannot have used {epsilon_used}")
         with editing_entries(self.path) as entries:
             reserved = f"had reserved ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
-            entry = _finish_entry(
-                entries,
-                receipt,
-                outcome=STOPPED_EARLY,
-                epsilon=float(epsilon_used),
-                delta=0.0,
-                note=f"{_entry_of(entries, receipt).note} {reserved}".strip(),
-            )
+            note = f"{_entry_of(entries, receipt).note} {reserved}".strip()
+            cost = {"epsilon": float(epsilon_used), "delta": 0.0}
+            entry = _finish_entry(entries, receipt, outcome=STOPPED_EARLY, note=note, **cost)
             return _receipt(entries, entry)
 
     def set_cap(
@@ -173,16 +168,11 @@ class Ledger:
         _require_valid(epsilon or 0.0, delta or 0.0)
         with editing_entries(self.path) as entries:
             whole = identify(entries, table)
+            fields = _matching_fields(table, whole)
             for part in (balance_of(entries, dataset) for dataset in whole.datasets):
-                append_entry(
-                    entries,
-                    "cap",
-                    part.datasets,
-                    epsilon=part.eps_cap if epsilon is None else float(epsilon),
-                    delta=part.delta_cap if delta is None else float(delta),
-                    note=note,
-                    **_matching_fields(table, whole),
-                )
+                fields["epsilon"] = part.eps_cap if epsilon is None else float(epsilon)
+                fields["delta"] = part.delta_cap if delta is None else float(delta)
+                append_entry(entries, "cap", part.datasets, note=note, **fields)
             return balance_of(entries, *whole.datasets)
 
     def rename(self, old: str, new: str) -> BudgetBalance:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import given_name, given_names
-from synthgate.data.event_time import SECOND_US, EventAxis, Micros, check_event_column
+from synthgate.data.event_time import SECOND_US, EventAxis, check_event_column
 from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, Floats, to_numbers
 from synthgate.discovery.schema import exact_table
@@ -19,8 +19,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import TableLike, open_table
 from synthgate.monitor.reference import Reference
 from synthgate.monitor.stream_parser import StreamParser
-from synthgate.monitor.summary import Array, WindowSummary
-from synthgate.monitor.windows import Window, Windows, windows_for
+from synthgate.monitor.windows import Array, Window, Windows, WindowSummary, windows_for
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.timing.clock import map_tau_to_ts
 from synthgate.timing.time_base import time_base
@@ -133,7 +132,13 @@ class Monitor:
         totals.late += int((~on_time).sum())
         totals.malformed += int((~used).sum())
         if on_time.any():
-            self._add_to_panes(frame.filter(on_time), times[on_time] // windows.step)
+            frame, panes = frame.filter(on_time), times[on_time] // windows.step
+            weights = to_numbers(frame[self._weights]) if self._weights else np.ones(frame.height)
+            summaries, self.state.last_codes = self._reference.summarise(
+                frame, weights, panes, self.state.last_codes
+            )
+            for pane, summary in summaries.items():
+                windows.add(pane, summary)
         return self._reports(list(windows.close()))
 
     def finish(self) -> list[Report]:
@@ -167,66 +172,47 @@ class Monitor:
             and all(map(self._reference.fits, summaries))
         )
 
-    def _add_to_panes(self, frame: pl.DataFrame, panes: Micros) -> None:
-        state = self.state
-        weights = to_numbers(frame[self._weights]) if self._weights else np.ones(frame.height)
-        summaries, state.last_codes = self._reference.summarise(
-            frame, weights, panes, state.last_codes
-        )
-        for pane, summary in summaries.items():
-            state.windows.add(pane, summary)
-
     def _reports(self, windows: list[Window], partial: bool = False) -> list[Report]:
         if not windows:
             return []
         names, numeric = given_names((list(self._reference.binnings), self._reference.numeric))
         whole = WindowSummary.stack([window.summary for window in windows])
         fresh = WindowSummary.stack([window.fresh for window in windows])
-        comparison = self._reference.compare(whole, fresh, self.state.wealth, self.totals.windows)
-        moments = whole.moments
-        dependence = comparison.dependence[:, [names.index(name) for name in numeric]]
+        wealth, totals, moments = self.state.wealth, self.totals, whole.moments
+        evidence, tvs, dependence = self._reference.compare(whole, fresh, wealth, totals.windows)
+        dependence = dependence[:, [names.index(name) for name in numeric]]
         u = moments.sd * np.sqrt(dependence / np.maximum(moments.n_eff, 1))
         means = np.where(moments.weight > 0, moments.mean, np.nan)
-        rows = zip(
-            windows,
-            self._bounds(windows),
-            whole.n_eff.round(1).tolist(),
-            comparison.evidence,
-            _round_significant(comparison.evidence.sum(axis=1), 3),
-            np.stack([comparison.tv, comparison.tv_low, comparison.tv_high], axis=-1)
-            .round(4)
-            .tolist(),
-            _round_significant(np.stack([means, moments.sd, u], axis=-1), 10),
-            strict=True,
-        )
+        spreads = _round_significant(np.stack([means, moments.sd, u], axis=-1), 10)
+        sums = _round_significant(evidence.sum(axis=1), 3)
+        distances, n_eff = tvs.round(4).tolist(), whole.n_eff.round(1).tolist()
         reports = []
-        for window, bounds, n_eff, evidence, total, distances, spreads in rows:
+        for at, (window, bounds) in enumerate(zip(windows, self._bounds(windows), strict=True)):
             columns = {
-                name: {"tv": tv, "tv_interval": [low, high]}
-                for name, (tv, low, high) in zip(names, distances, strict=True)
+                name: {"tv": tv, "tv_interval": interval}
+                for name, (tv, *interval) in zip(names, distances[at], strict=True)
             }
-            for name, (mean, sd, u_mean) in zip(numeric, spreads, strict=True):
+            for name, (mean, sd, u_mean) in zip(numeric, spreads[at], strict=True):
                 columns[name].update(mean=mean, sd=sd, u=u_mean)
-            alarm = bool(evidence.sum() >= 1)
-            changed = np.flatnonzero(evidence >= 1 / len(names)) if alarm else ()
-            reports.append(
-                {
-                    "window": self.totals.windows,
-                    **bounds,
-                    "alarm": alarm,
-                    "changed": [names[index] for index in changed],
-                    "evidence": total,
-                    "rows": int(window.summary.rows),
-                    "n_eff": n_eff,
-                    "widened": window.widened,
-                    "partial": partial,
-                    "late": window.late,
-                    "malformed": window.malformed,
-                    "columns": columns,
-                }
-            )
-            self.totals.windows += 1
-            self.totals.alarms += alarm
+            alarm = bool(evidence[at].sum() >= 1)
+            changed = np.flatnonzero(evidence[at] >= 1 / len(names)) if alarm else ()
+            report = {
+                "window": totals.windows,
+                **bounds,
+                "alarm": alarm,
+                "changed": [names[index] for index in changed],
+                "evidence": sums[at],
+                "rows": int(window.summary.rows),
+                "n_eff": n_eff[at],
+                "widened": window.widened,
+                "partial": partial,
+                "late": window.late,
+                "malformed": window.malformed,
+                "columns": columns,
+            }
+            reports.append(report)
+            totals.windows += 1
+            totals.alarms += alarm
         return reports
 
     def _bounds(self, windows: list[Window]) -> list[Report]:
@@ -273,11 +259,8 @@ def _round_significant(values: Floats, digits: int) -> list[Any]:
     """Significant digits, so that a report does not show where the stream was cut into chunks."""
     with np.errstate(all="ignore"):
         scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values))))
-        tidy = np.where(
-            scale < 1,
-            np.round(values * scale) * np.round(1 / scale),
-            np.round(values * scale) / scale,
-        )
+        whole = np.round(values * scale)
+        tidy = np.where(scale < 1, whole * np.round(1 / scale), whole / scale)
     tidy = np.where(np.isfinite(tidy), tidy, values)
     rounded: list[Any] = np.where(np.isfinite(tidy), tidy, np.array(None)).tolist()
     return rounded

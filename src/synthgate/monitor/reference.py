@@ -1,6 +1,18 @@
-"""The table that windows are judged against, as cells, and the shares that are watched."""
+"""The table that windows are judged against, as cells, and the test of its shares.
 
-from dataclasses import dataclass
+The test may be looked at after every window, for ever, and errs with probability α.
+
+Each question is whether some share of rows has risen. Half of α buys an upper limit for every
+share from the reference, so that its own sampling error is paid for once. While the stream is
+under those limits, each likelihood ratio e_t against a limit has mean at most 1, and
+
+    M_t = (M_{t−1} + π_t)·e_t,   Σ π_t = 1,
+
+is below a supermartingale that starts at 1: the stake π_t is a bet on a change at window t. By
+Ville's inequality, the mean of all the M ever reaches 2/α with probability at most α/2.
+"""
+
+import math
 
 import numpy as np
 import polars as pl
@@ -10,8 +22,7 @@ from synthgate.column_names import given_names
 from synthgate.data.binning import Binning, Bins, Codes, binning_of
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.metrics.distances import total_variation
-from synthgate.monitor.sequential import TILTS, bet, cumulants, upper_limits
-from synthgate.monitor.summary import Moments, WindowSummary
+from synthgate.monitor.windows import Moments, WindowSummary
 from synthgate.spec.time import WindowSpec
 from synthgate.uncertainty.resampling import block_length
 from synthgate.uncertainty.weights import effective_size
@@ -24,17 +35,12 @@ _MOST_DEPENDENCE_IN_A_WINDOW = 50.0
 _Z = 1.96
 """For a 95% interval."""
 
+_TILTS = np.array([0.05, 0.2, 0.7, 2.0])[:, None]
+"""The rises in log odds that are bet on. Small ones pay slowly, and catch small changes.
 
-@dataclass(frozen=True)
-class WindowComparison:
-    """By window and column."""
-
-    evidence: Floats
-    tv: Floats
-    tv_low: Floats
-    tv_high: Floats
-    dependence: Floats
-    """How many rows are worth one independent row."""
+They are round numbers. Any keep the test valid; benchmarks.timing measures the delay with these.
+"""
+_LARGEST_EXPONENT = 200.0  # Keeps wealth far from overflow.
 
 
 class Reference:
@@ -65,12 +71,9 @@ class Reference:
         self._question_starts = np.arange(sum(sizes)) - below
         self._question_columns = np.tile(self._column_of, 2)
         self._alpha, questions = settings.alpha, self._question_shares(self._shares)
-        limits = (
-            upper_limits(questions, rows[self._question_columns], settings.alpha)
-            for rows in (self._n_eff, self._n_eff / self._dependence)
-        )
         self._if_independent, self._if_dependent = (
-            cumulants((limit + settings.tolerance).clip(0, 1)) for limit in limits
+            _cumulants(questions, rows[self._question_columns], settings)
+            for rows in (self._n_eff, self._n_eff / self._dependence)
         )
 
     @property
@@ -79,7 +82,7 @@ class Reference:
         return repr(given_names(self.binnings)).encode() + self._shares.round(9).tobytes()
 
     def starting_wealth(self) -> Floats:
-        return np.zeros((TILTS.size, self._question_columns.size))
+        return np.zeros((_TILTS.size, self._question_columns.size))
 
     def fits(self, summary: WindowSummary) -> bool:
         """Whether it has the shape of those that `summarise` gives."""
@@ -118,8 +121,12 @@ class Reference:
 
     def compare(
         self, windows: WindowSummary, fresh: WindowSummary, wealth: Floats, first: int
-    ) -> WindowComparison:
-        """Stacked windows from number `first` on. Only fresh rows are bet on: none counts twice."""
+    ) -> tuple[Floats, Floats, Floats]:
+        """Stacked windows from number `first` on. Only fresh rows are bet on: none counts twice.
+
+        By window and column, it gives the evidence, TV with the ends of its interval, and how many
+        rows are worth one independent row.
+        """
         shares = windows.counts / windows.weight[:, None]
         dependence = self._dependence_in(windows, shares)
         questions = self._question_shares(fresh.counts / np.maximum(fresh.weight, 1e-300)[:, None])
@@ -128,7 +135,7 @@ class Reference:
         evidence = np.empty_like(questions)
         for at, factor in enumerate(factors):
             cumulant = np.where(factor > 1, self._if_dependent, self._if_independent)
-            evidence[at] = bet(wealth, first + at, questions[at], rows[at], cumulant, self._alpha)
+            evidence[at] = _bet(wealth, first + at, questions[at], rows[at], cumulant, self._alpha)
         rises, falls = np.split(evidence, 2, axis=1)
 
         cuts = self._first_cells[1:]
@@ -141,7 +148,7 @@ class Reference:
         bias = self._by_column(np.sqrt(pooled * (1 - pooled).clip(0))) * np.sqrt(variance) / 2
         noise = _Z * np.sqrt(variance) / 2
         low, high = (tv - bias - noise).clip(0), (tv + noise).clip(0, 1)
-        return WindowComparison(self._by_column(rises + falls), tv, low, high, dependence)
+        return self._by_column(rises + falls), np.stack([tv, low, high], axis=-1), dependence
 
     def _dependence_in(self, windows: WindowSummary, shares: Floats) -> Floats:
         """The reference's dependence, or the window's own, where successive rows are alike.
@@ -152,11 +159,8 @@ class Reference:
         variance = self._by_column(shares * self._code_of**2) - mean**2
         is_constant = variance < 1e-9
         # Von Neumann's ratio is 2·(1 − ρ) for a correlation ρ between successive rows.
-        ratio = (
-            windows.squared_steps
-            / windows.weight[:, None]
-            / np.where(is_constant, np.inf, variance)
-        )
+        steps = windows.squared_steps / windows.weight[:, None]
+        ratio = steps / np.where(is_constant, np.inf, variance)
         is_alike = ratio < 2 - 8 / np.sqrt(windows.n_eff[:, None])
         own = np.minimum(4 / np.maximum(ratio, 1e-9) - 1, _MOST_DEPENDENCE_IN_A_WINDOW)
         return np.where(is_alike, np.maximum(self._dependence, own * ~is_constant), 1.0)
@@ -183,3 +187,33 @@ def _dependence(codes: Codes) -> float:
         return 1.0
     sums = np.cumsum(codes - codes.mean())
     return max(float(np.mean((sums[length:] - sums[:-length]) ** 2) / length / codes.var()), 1.0)
+
+
+def _cumulants(shares: Floats, rows: Floats, settings: WindowSpec) -> Floats:
+    """log E exp(tilt·X) for X ~ Bernoulli(limit + tolerance), by tilt and question.
+
+    The limits are Clopper–Pearson's, and all hold with probability 1 − α/2.
+    """
+    from scipy.special import betaincinv
+
+    hits, misses = shares * rows, np.maximum((1 - shares) * rows, 1e-9)
+    limits = betaincinv(hits + 1, misses, 1 - settings.alpha / 2 / shares.size)
+    return np.log1p((limits + settings.tolerance).clip(0, 1) * np.expm1(_TILTS))
+
+
+def _bet(
+    wealth: Floats, window: int, shares: Floats, rows: Floats, cumulant: Floats, alpha: float
+) -> Floats:
+    """Bet on one window's new rows, changing `wealth`, which is M by tilt and question.
+
+    It returns each question's evidence. A sum of 1 is an alarm.
+    """
+    stake = 1 / math.log2(window + 2) - 1 / math.log2(window + 3)
+    exponent = rows * (_TILTS * shares - cumulant)
+    wealth += stake
+    wealth *= np.exp(exponent.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+    evidence = wealth.sum(axis=0) * (alpha / 2 / wealth.size)
+    if evidence.sum() >= 1:
+        # Giving wealth away keeps the test valid, and lets an alarm end when the change does.
+        np.minimum(wealth, 2 / alpha, out=wealth)
+    return evidence

@@ -5,24 +5,109 @@ timestamp cannot close every window. A pane closes when that time passes its end
 allowed. Until then its rows may come in any order; after that they are late, and only counted.
 """
 
+import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, PlainValidator
 
 from synthgate.data.event_time import SECOND_US, Micros
+from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.monitor.summary import WindowSummary
 from synthgate.spec.time import TimeSpec
 
 _NEVER = -(2**62)
 # Round limits: a window merges all its panes, and times in microseconds must fit in 64 bits.
 _MOST_PANES = 100
 _LONGEST_SECONDS = 1e11
+
+# As a checkpoint's JSON is read.
+Array = Annotated[Floats, PlainValidator(lambda values: np.array(values, float))]
+Sum = Annotated[Any, PlainValidator(float)]
+
+
+class Moments(NamedTuple):
+    """Weighted means and variances: arrays of one shape, with an entry for each quantity."""
+
+    weight: Array
+    squared_weight: Array
+    mean: Array
+    scatter: Array
+    """Σ w·(x − mean)², the S of Welford's recursion."""
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, starts: NDArray[np.intp]) -> "Moments":
+        """For each row of `values`, over each run that begins at one of `starts`.
+
+        A value that is not finite has no weight.
+        """
+        known = np.isfinite(values)
+        values, weights = np.where(known, values, 0.0), weights * known
+        weight = np.add.reduceat(weights, starts, axis=-1)
+        mean = _ratio(np.add.reduceat(weights * values, starts, axis=-1), weight)
+        values -= np.repeat(mean, np.diff(starts, append=values.shape[-1]), axis=-1)
+        scatter = np.add.reduceat(weights * values**2, starts, axis=-1)
+        return cls(weight, np.add.reduceat(weights**2, starts, axis=-1), mean, scatter)
+
+    def merge(self, other: "Moments") -> "Moments":
+        """Welford's step, for a group of rows in place of one (Chan, Golub and LeVeque 1979)."""
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = _ratio(other.weight, weight)
+        return Moments(
+            weight,
+            self.squared_weight + other.squared_weight,
+            self.mean + share * gap,
+            self.scatter + other.scatter + gap**2 * share * self.weight,
+        )
+
+    @property
+    def n_eff(self) -> Floats:
+        return _ratio(self.weight**2, self.squared_weight)
+
+    @property
+    def sd(self) -> Floats:
+        """√(S/(n − 1)) with n_eff for n, and NaN with fewer than two values."""
+        dof = self.weight - _ratio(self.squared_weight, self.weight)
+        return np.sqrt(self.scatter / np.where(self.n_eff > 1, dof, np.nan))
+
+
+class WindowSummary(NamedTuple):
+    """What is kept of a group of rows: sums that merge, so that no row has to be kept.
+
+    In a stack of them, each field has a first axis with one entry for each group.
+    """
+
+    rows: Sum
+    weight: Sum
+    squared_weight: Sum
+    counts: Array
+    """The weight in each cell of each column."""
+    squared_steps: Array
+    """For each column, Σ w·(cell − the cell of the row before)²."""
+    moments: Moments
+
+    def merge(self, other: "WindowSummary") -> "WindowSummary":
+        sums = map(operator.add, self[:-1], other[:-1])
+        return self._make([*sums, self.moments.merge(other.moments)])
+
+    @property
+    def n_eff(self) -> Any:
+        return _ratio(self.weight**2, self.squared_weight)
+
+    @classmethod
+    def stack(cls, summaries: Sequence["WindowSummary"]) -> "WindowSummary":
+        *sums, moments = map(np.array, zip(*summaries, strict=True))
+        return cls._make([*sums, Moments(*moments.swapaxes(0, 1))])
+
+    def unstack(self) -> list["WindowSummary"]:
+        moments = map(Moments, *self.moments)
+        return list(map(WindowSummary, *self[:-1], moments))
+
 
 # A checkpoint of version 1 has these as lists of pairs.
 _Summaries = Annotated[dict[int, WindowSummary], BeforeValidator(dict)]
@@ -93,22 +178,15 @@ class Windows:
             fresh = self.held[since].merge(summary) if self.held else summary
             self.held = {since: fresh}
             self.recent = {p: shared for p, shared in self.recent.items() if p >= start}
-            whole = reduce(
-                WindowSummary.merge, (t for p, t in self.recent.items() if p < since), fresh
-            )
+            earlier = (shared for p, shared in self.recent.items() if p < since)
+            whole = reduce(WindowSummary.merge, earlier, fresh)
             self.recent[pane] = summary
             is_full = start >= self.origin or (everything and pane == closing[-1])
             if is_full and whole.n_eff >= self.n_eff_min:
                 self.held = {}
-                yield Window(
-                    max(min(start, since), self.origin) * self.step,
-                    (pane + 1) * self.step,
-                    whole,
-                    fresh,
-                    _pop_counts(self.late, pane),
-                    _pop_counts(self.malformed, pane),
-                    since < start,
-                )
+                ends = max(min(start, since), self.origin) * self.step, (pane + 1) * self.step
+                skipped = _pop_counts(self.late, pane), _pop_counts(self.malformed, pane)
+                yield Window(*ends, whole, fresh, *skipped, widened=since < start)
 
     @property
     def waiting(self) -> int:
@@ -131,10 +209,8 @@ def windows_for(time: TimeSpec) -> Windows:
     length, scale = (window.span, SECOND_US) if window.span else (window.rows, 1)
     step = round(min(window.step or length, 2 * length) * scale)
     panes = round(length * scale / step) if step else 0
-    if (
-        not 1 <= panes <= _MOST_PANES
-        or abs(panes * step - length * scale) >= scale / SECOND_US * panes
-    ):
+    is_whole = abs(panes * step - length * scale) < scale / SECOND_US * panes
+    if not (is_whole and 1 <= panes <= _MOST_PANES):
         raise InputError(
             f"A window of {length:g} cannot move by {window.step or length:g}; it must be a whole "
             f"number of steps long, and at most {_MOST_PANES}."
@@ -145,3 +221,8 @@ def windows_for(time: TimeSpec) -> Windows:
 
 def _pop_counts(counts: Counter[int], last_pane: int) -> int:
     return sum(counts.pop(pane) for pane in list(counts) if pane <= last_pane)
+
+
+def _ratio(top: Any, bottom: Any) -> Any:
+    """An empty group has 0 for both, and gets 0."""
+    return top / (bottom + (bottom == 0))
