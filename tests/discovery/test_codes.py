@@ -16,9 +16,15 @@ from synthgate.data.codes import VALUE, reconcile_codes
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
-from synthgate.discovery.types.discover import discover_types, vote_noise
-from synthgate.discovery.types.exact import check_readable, parse_exactly, parse_like, rows_per_code
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import (
+    check_readable,
+    parse_exactly,
+    parse_like,
+    read_table,
+    rows_per_code,
+    vote_noise,
+)
+from synthgate.discovery.types.inference import discover_types
 from synthgate.errors import InputError
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table
@@ -192,19 +198,19 @@ def test_codes_too_rare_to_find_are_pooled_and_the_column_stays_numbers(opened):
 def test_codes_that_a_private_run_may_miss_are_refused_with_a_remedy(opened):
     source, noise = opened(NUMBERS + THIN * 95), vote_noise(2, 0.003)
     with pytest.raises(InputError, match=r"760 cells.*codes = \["):
-        check_readable(source, private=True, noise=noise)
+        check_readable(source, noise=noise)
     for remedy, kind in (({"codes": THIN}, "integer"), ({"type": "text"}, "text")):
         spec = load_spec({"columns": {"x": remedy}})
-        assert check_readable(source, spec, private=True, noise=noise)["x"].kind == kind
+        assert check_readable(source, spec, noise=noise)["x"].kind == kind
 
 
 def test_stored_digits_that_noise_could_turn_to_text_are_refused():
     source = open_table(pl.DataFrame({"x": NUMBERS * 3 + THIN * 35}))
     with pytest.raises(InputError, match="strings of digits"):
-        check_readable(source, private=True, noise=50)
+        check_readable(source, noise=50)
     for kind in ("integer", "text"):
         spec = load_spec({"columns": {"x": {"type": kind}}})
-        assert check_readable(source, spec, private=True, noise=50)["x"].kind == kind
+        assert check_readable(source, spec, noise=50)["x"].kind == kind
 
 
 @pytest.mark.parametrize(("columns", "searches", "max_rows"), [(2, 1, 1), (9, 4, 5), (30, 16, 1)])
@@ -233,9 +239,9 @@ def test_a_rare_word_is_reported_and_many_are_refused_before_the_spend(opened, c
     assert "'about 4'" in caplog.text
     source = opened(NUMBERS[:500] + ["N"] * 60)
     with pytest.raises(InputError, match=r"60 cells.*codes = \["):
-        check_readable(source, private=True, noise=50)
+        check_readable(source, noise=50)
     spec = load_spec({"columns": {"x": {"codes": ["N"]}}})
-    assert check_readable(source, spec, private=True, noise=50)["x"].codes == ("N",)
+    assert check_readable(source, spec, noise=50)["x"].codes == ("N",)
 
 
 @pytest.mark.parametrize(
@@ -253,9 +259,9 @@ def test_a_rare_word_is_reported_and_many_are_refused_before_the_spend(opened, c
 )
 def test_what_the_vote_would_lose_is_refused_with_a_remedy(opened, cells, message, remedy):
     with pytest.raises(InputError, match=message):
-        check_readable(opened(cells), private=True, noise=50)
+        check_readable(opened(cells), noise=50)
     spec = load_spec({"columns": {"x": remedy}})
-    types = check_readable(opened(cells), spec, private=True, noise=50)
+    types = check_readable(opened(cells), spec, noise=50)
     values = parse_frame(opened(cells).collect(), types)["x"]
     assert values.drop_nulls().n_unique() == len({*cells} - {""})
 

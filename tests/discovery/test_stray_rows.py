@@ -8,8 +8,7 @@ from polars.testing import assert_frame_equal
 
 import synthgate as sg
 from synthgate.data import source
-from synthgate.discovery.types.exact import check_readable
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import check_readable, read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from tests.io.samples import CLEAN, TABLE

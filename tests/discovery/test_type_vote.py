@@ -12,9 +12,9 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
-from synthgate.discovery.types.discover import discover_types, vote_noise
 from synthgate.discovery.types.evidence import ANSWERS, ROWS, count_answers
-from synthgate.discovery.types.exact import check_readable, parse_exactly
+from synthgate.discovery.types.exact import check_readable, parse_exactly, vote_noise
+from synthgate.discovery.types.inference import discover_types
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Account, Curator, Frequent
@@ -138,7 +138,7 @@ def test_a_row_adds_at_most_one_to_each_search_for_codes(monkeypatch):
 
     def frequent(self, sealed, key_counts, **cost):
         asked.append(key_counts(sealed._summary)["count"].sum())
-        return Frequent({}, 1.0, 1.0)
+        return Frequent({}, 1.0)
 
     monkeypatch.setattr(Curator, "frequent", frequent)
     numbers = [str(n) for n in range(1_000, 4_000)]
@@ -162,5 +162,5 @@ def test_a_date_order_that_the_vote_would_miss_is_refused_before_the_spend(tmp_p
     source = opened(table, tmp_path)
     check_readable(source)
     with pytest.raises(InputError, match="day_first"):
-        check_readable(source, private=True, noise=vote_noise(2, RHO))
-    check_readable(source, load_spec({"input": {"day_first": True}}), private=True)
+        check_readable(source, noise=vote_noise(2, RHO))
+    check_readable(source, load_spec({"input": {"day_first": True}}), noise=1)

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time
 import polars as pl
 import pytest
 
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 
 INSTANT = datetime(2031, 3, 9, 9, tzinfo=UTC)

@@ -14,8 +14,8 @@ import pytest
 import synthgate as sg
 from synthgate.artifacts.signing import signing_key
 from synthgate.io.reading import open_table
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.units import Coins
 from synthgate.storage.names import ATTESTATION_FILE
 
 

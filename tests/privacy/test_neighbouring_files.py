@@ -17,7 +17,7 @@ from synthgate.discovery.types.exact import check_readable
 from synthgate.errors import InputError
 from synthgate.io import dialect
 from synthgate.io.formats import delimited, workbook
-from synthgate.privacy.coins import Coins
+from synthgate.privacy.units import Coins
 from synthgate.spec import load_spec
 from synthgate.workflow.checks.units import require_distinct_units
 from tests.privacy import odd_rows
@@ -78,7 +78,7 @@ class Base:
             if UNIT_COLUMN not in reading.source.names:
                 raise InputError("--unit names no column")
             require_distinct_units(reading.source, UNIT_COLUMN, self.spec.privacy)
-        return check_readable(reading.source, self.spec, private=True)
+        return check_readable(reading.source, self.spec, noise=1)
 
     def _sides(self, reading, added=None):
         """The parsed rows that each curator would hold."""

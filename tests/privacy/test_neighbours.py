@@ -22,8 +22,8 @@ from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
 from synthgate.errors import InputError
 from synthgate.generators.events import irregular
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Account, Curator
+from synthgate.privacy.units import Coins
 from synthgate.spec import load_spec
 from tests.privacy.file_formats import FORMATS
 from tests.privacy.odd_rows import (

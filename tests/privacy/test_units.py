@@ -9,8 +9,8 @@ from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.schema import Column, Schema, Table
 from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Account, Curator
+from synthgate.privacy.units import Coins
 from synthgate.spec.privacy import PrivacySpec
 from tests.support import sides, with_units_of
 

@@ -17,7 +17,7 @@ from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array, dump_fields
 from synthgate.data.binning import POOLED
 from synthgate.data.types import ColumnType, Floats, to_numbers
-from synthgate.expressions.regions import Region
+from synthgate.expressions.regions import Region, union
 
 Codes = NDArray[np.int32]
 Numbers = NDArray[Any]
@@ -227,9 +227,8 @@ class NumberCells(_Members):
         place = rng.random(codes.size)
         if not self.step:
             return np.clip(lows * (1 - place) + highs * place, lows, highs)
-        return np.clip(
-            add_steps(lows, np.floor(place * self.widths[pieces]), self.step), lows, highs
-        )
+        steps = np.floor(place * self.widths[pieces])
+        return np.clip(add_steps(lows, steps, self.step), lows, highs)
 
     @cached_property
     def widths(self) -> Floats:
@@ -243,7 +242,7 @@ class NumberCells(_Members):
         """The share of each cell that lies in `region`, and cells that decode only into it."""
         if not self.filled:
             return self._shares(self, region), self
-        found = [self._overlap(low, high) for low, high in _disjoint(region.intervals)]
+        found = [self._overlap(low, high) for low, high in union([region]).intervals if low <= high]
         # A cell that misses the region keeps one value, of no mass, so that numbering holds.
         met = np.concatenate([np.empty(0, np.intp), *(pieces for pieces, *_ in found)])
         missed = self.starts[np.setdiff1d(np.arange(self.filled), self.cell[met])]
@@ -279,13 +278,3 @@ class NumberCells(_Members):
 Cells = Annotated[
     LevelCells | NumberCells, Field(discriminator="kind"), PlainSerializer(dump_fields)
 ]
-
-
-def _disjoint(intervals: tuple[tuple[float, float], ...]) -> list[tuple[float, float]]:
-    merged: list[tuple[float, float]] = []
-    for low, high in sorted((low, high) for low, high in intervals if low <= high):
-        if merged and low <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
-        else:
-            merged.append((low, high))
-    return merged

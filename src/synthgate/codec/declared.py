@@ -1,7 +1,8 @@
 """The levels and bounds that a spec declares, as values of their column."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -10,8 +11,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from synthgate.data.schema import Domain
-from synthgate.data.types import ColumnType
+from synthgate.data.schema import Domain, Table
+from synthgate.data.types import ColumnType, to_numbers
 from synthgate.errors import InputError
 from synthgate.spec.columns import Value
 
@@ -27,11 +28,8 @@ def declared_bounds(name: str, column_type: ColumnType, domain: Domain) -> pl.Se
     if domain.bounds is None or not column_type.is_ordered:
         return None
     low, high = domain.bounds
-    if (
-        column_type.dtype.is_numeric()
-        and isinstance(low, int | float)
-        and isinstance(high, int | float)
-    ):
+    are_numbers = isinstance(low, int | float) and isinstance(high, int | float)
+    if are_numbers and column_type.dtype.is_numeric():
         low, high = _inwards(low, high, column_type)
     ends = declared_values(name, column_type, (low, high), "bounds")
     if ends.item(0) > ends.item(1):
@@ -44,17 +42,14 @@ def storable_range(integers: ColumnType) -> pl.Series:
     return pl.select(pl.concat([dtype.min(), dtype.max()])).to_series()
 
 
-def _inwards(low: float, high: float, column_type: ColumnType) -> tuple[Value, Value]:
+def _inwards(low: Any, high: Any, column_type: ColumnType) -> tuple[Value, Value]:
     if column_type.kind == "integer":
         least, most = storable_range(column_type)
         return max(math.ceil(low), least), min(math.floor(high), most)
-    if column_type.decimals is None:
+    if (places := column_type.decimals) is None:
         return low, high
-    first, last = (Decimal(str(end)).scaleb(column_type.decimals) for end in (low, high))
-    return (
-        f"{math.ceil(first)}e-{column_type.decimals}",
-        f"{math.floor(last)}e-{column_type.decimals}",
-    )
+    first, last = (Decimal(str(end)).scaleb(places) for end in (low, high))
+    return f"{math.ceil(first)}e-{places}", f"{math.floor(last)}e-{places}"
 
 
 def declared_values(
@@ -89,3 +84,33 @@ def _moment(text: str, column_type: ColumnType) -> date | time:
     if column_type.time_zone is None:
         return moment.replace(tzinfo=None)
     return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(column_type.time_zone))
+
+
+@dataclass(frozen=True)
+class DeclaredColumn:
+    """Its levels and bounds are values of its type. What is None is left to be discovered."""
+
+    name: str
+    type: ColumnType
+    nullable: bool | None
+    levels: pl.Series | None
+    bounds: pl.Series | None
+
+
+def declared_columns(table: Table) -> list[DeclaredColumn]:
+    columns = []
+    for name, column_type in table.types.items():
+        domain = table.domain(name)
+        levels = declared_levels(name, column_type, domain)
+        bounds = declared_bounds(name, column_type, domain)
+        columns.append(DeclaredColumn(name, column_type, domain.nullable, levels, bounds))
+    return columns
+
+
+def calendar_bounds(columns: Iterable[DeclaredColumn]) -> dict[str, tuple[float, float]]:
+    """The bounds of dates and timestamps, which the cells of their parts alone do not keep."""
+    return {
+        column.name: tuple(to_numbers(column.bounds).tolist())
+        for column in columns
+        if column.type.kind in ("date", "datetime") and column.bounds is not None
+    }

@@ -15,6 +15,10 @@ from synthgate.spec.section import ColumnName
 
 Role = Literal["value", "day", "weekday", "clock"]
 
+_CALENDAR_ROLES: dict[str, tuple[Role, ...]] = {
+    "date": ("day", "weekday"),
+    "datetime": ("day", "weekday", "clock"),
+}
 _THURSDAY = 3
 """The weekday of day 0, counting from Monday."""
 _MAX_WEEKDAY_MOVE = 13
@@ -66,13 +70,8 @@ def calendar_parts(
     column: str, column_type: ColumnType, sentinels: tuple[Sentinel, ...] = ()
 ) -> tuple[ColumnPart, ...]:
     """The parts that keep a column's weekly and daily rhythm; itself alone if it has none."""
-    roles: dict[str, tuple[Role, ...]] = {
-        "date": ("day", "weekday"),
-        "datetime": ("day", "weekday", "clock"),
-    }
-    return tuple(
-        ColumnPart(column, role, sentinels) for role in roles.get(column_type.kind, ("value",))
-    )
+    roles = _CALENDAR_ROLES.get(column_type.kind, ("value",))
+    return tuple(ColumnPart(column, role, sentinels) for role in roles)
 
 
 def on_weekdays(days: Floats, weekdays: Floats, cells: NumberCells, place: Floats) -> Floats:
@@ -136,15 +135,12 @@ def enclosing_regions(
             days.append((interval[0] - slack, interval[1] + slack))
             continue
         low, high = _wall_times(interval, column_type.time_zone)
-        days.append(
-            (np.floor(low / SECONDS_PER_DAY) - slack, np.floor(high / SECONDS_PER_DAY) + slack)
-        )
+        first, last = np.floor(np.divide((low, high), SECONDS_PER_DAY))
+        days.append((first - slack, last + slack))
         if high - low < SECONDS_PER_DAY:
             start = low % SECONDS_PER_DAY
-            clocks += [
-                (start, start + high - low),
-                (start - SECONDS_PER_DAY, start + high - low - SECONDS_PER_DAY),
-            ]
+            end = start + high - low
+            clocks += [(start, end), (start - SECONDS_PER_DAY, end - SECONDS_PER_DAY)]
         else:
             clocks.append((0.0, float(SECONDS_PER_DAY)))
     regions: dict[Role, Region] = {"day": Region(region.null, tuple(days))}
@@ -158,9 +154,8 @@ def _wall_times(interval: tuple[float, float], zone: str | None) -> tuple[float,
     low, high = interval[0] - 1e-6, interval[1] + 1e-6
     if zone is None:
         return low, high
-    around = np.clip(
-        np.add.outer(interval, (-2 * SECONDS_PER_DAY, 0, 2 * SECONDS_PER_DAY)).ravel(), -6e10, 2e11
-    ).round()
+    nearby = np.add.outer(interval, (-2 * SECONDS_PER_DAY, 0, 2 * SECONDS_PER_DAY))
+    around = nearby.ravel().clip(-6e10, 2e11).round()
     instants = ColumnType("datetime", "Datetime", time_zone=zone).from_numbers(around)
     offsets = to_numbers(instants.dt.replace_time_zone(None)) - around
     return float(low + offsets.min()), float(high + offsets.max())

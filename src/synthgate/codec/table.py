@@ -40,9 +40,8 @@ class Codec:
         for part, cells in self.cells.items():
             column_type = self.types[part.column]
             is_dated = column_type.kind in ("date", "datetime")
-            if part.role != "value" and not (
-                is_dated and ColumnPart(part.column, "day") in self.cells
-            ):
+            has_day = is_dated and ColumnPart(part.column, "day") in self.cells
+            if part.role != "value" and not has_day:
                 raise ValueError(f"{part} is not a part of a date")
             if isinstance(cells, NumberCells) != column_type.is_ordered:
                 raise ValueError(f"{part} has cells of the wrong kind")
@@ -81,16 +80,13 @@ class Codec:
             if ColumnPart(name) in self.cells:
                 regions[ColumnPart(name)] = region
                 continue
-            around = enclosing_regions(
-                region, self.types[name], ColumnPart(name, "weekday") in self.cells
-            )
-            # A sentinel's time of day is not among the clock's cells.
+            has_weekday = ColumnPart(name, "weekday") in self.cells
+            around = enclosing_regions(region, self.types[name], has_weekday)
             days = [each.day for each in self.sentinels(name)]
-            is_met = any(
-                low <= day <= high for low, high in around["day"].intervals for day in days
-            )
-            roles = ["day"] if is_met else around
-            regions |= {ColumnPart(name, role): around[role] for role in around if role in roles}
+            # A sentinel's time of day is not among the clock's cells.
+            if any(low <= day <= high for low, high in around["day"].intervals for day in days):
+                around = {"day": around["day"]}
+            regions |= {ColumnPart(name, role): each for role, each in around.items()}
         weights, narrowed = {}, dict(self.cells)
         for index, (part, cells) in enumerate(self.cells.items()):
             if part in regions:

@@ -18,8 +18,8 @@ from synthgate.discovery.roles.assignment import (
     without_placeholder_codes,
 )
 from synthgate.discovery.roles.identifiers import type_of_values
-from synthgate.discovery.types.discover import discover_types
 from synthgate.discovery.types.exact import parse_exactly
+from synthgate.discovery.types.inference import discover_types
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
@@ -58,7 +58,7 @@ def exact_table(frame: pl.DataFrame, spec: Spec | None = None, types: Types | No
     spec = spec or Spec()
     if types is None:
         types = {values.name: type_of_values(values) for values in frame}
-    return ExactRoles.of(frame, Table.declared(types, spec), spec).beyond_doubt()
+    return ExactRoles(frame, Table.declared(types, spec), spec).beyond_doubt()
 
 
 def uncompared_columns(table: Table, spec: Spec) -> dict[str, str]:

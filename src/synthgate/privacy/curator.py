@@ -20,8 +20,8 @@ from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy import noise, units
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.events import Mechanism, PrivacyEvent
+from synthgate.privacy.units import Coins
 from synthgate.spec.privacy import PrivacySpec
 
 S = TypeVar("S")
@@ -74,7 +74,6 @@ class Frequent:
     counts: dict[object, float]
     """The rows of each key that may be published, commonest first."""
     sigma: float
-    threshold: float
     rare: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False)
     """`key` and `count` of the other keys, not to be published. With noise it is empty."""
 
@@ -284,13 +283,13 @@ class Curator:
         if not self.is_private:
             sharing = pl.col("units").list.len() if "units" in table.columns else pl.col("count")
             rare = table.filter(sharing < threshold).select("key", "count")
-            return Frequent(_by_count(table.filter(sharing >= threshold)), sigma, threshold, rare)
+            return Frequent(_by_count(table.filter(sharing >= threshold)), sigma, rare)
         # Polars groups in no fixed order. Sorted, the answer depends on the counts and noise alone.
         table = table.filter(pl.col("count") > 1).sort("key")
         self._charge(purpose, "thresholded_gaussian", 1, sigma, rho=rho, delta=delta)
         noisy = noise.add_gaussian(table["count"].cast(pl.Int64).to_numpy(), sigma)
         table = table.select("key", count=pl.Series(noisy, dtype=pl.Float64))
-        return Frequent(_by_count(table.filter(pl.col("count") >= threshold)), sigma, threshold)
+        return Frequent(_by_count(table.filter(pl.col("count") >= threshold)), sigma)
 
     def open(self) -> Source:
         """The rows themselves, which only a run without differential privacy may have."""

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, Literal
 
 from synthgate.errors import InputError, suggestion
 from synthgate.privacy.events import PrivacyEvent
 
+Loss = Literal["gaussian", "discrete_gaussian", "laplace"]
 StepLike = Mapping[str, Any] | tuple[float, float] | PrivacyEvent
 """Settings by name, a plain (ε, δ), or one event of a run, as it is or as a manifest has it."""
 
@@ -39,7 +40,7 @@ class Step:
     epsilon: float | None = None
     """If given, it is also (ε, δ)-DP."""
     delta: float = 0.0
-    loss: Literal["gaussian", "discrete_gaussian", "laplace"] | None = None
+    loss: Loss | None = None
     """The noise whose exact privacy loss it has, if that is known."""
     noise: float = 0.0
     """σ or the Laplace scale, in units of the sensitivity."""
@@ -104,38 +105,29 @@ def _checked_setting(key: str, value: object, place: str) -> float:
 
 def _step_of_settings(mechanism: str, settings: Mapping[str, float]) -> Step:
     count, delta = int(settings.get("count", 1)), settings.get("delta", 0.0)
+    sensitivity = settings.get("sensitivity", 1.0)
     if mechanism.endswith("gaussian"):
-        return _gaussian(mechanism, settings, count)
+        sigma, is_sampled = settings["sigma"], mechanism == "subsampled_gaussian"
+        rate = settings["sampling_rate"] if is_sampled else settings.get("sampling_rate", 1.0)
+        loss: Loss | None = "gaussian"
+        if mechanism == "discrete_gaussian":
+            # A larger change may be spread over several counts, whose loss is not that of one.
+            loss = "discrete_gaussian" if sensitivity == 1 else None
+        noise = sigma / sensitivity
+        return Step(0.5 / noise / noise, None, 0.0, loss, noise, rate, count, sigma**2)
     if mechanism.endswith("laplace"):
-        return _laplace(mechanism, settings, count)
+        scale = settings["scale"] if "scale" in settings else sensitivity / settings["epsilon"]
+        epsilon = sensitivity / scale if "scale" in settings else settings["epsilon"]
+        pure = Step(epsilon * epsilon / 2, epsilon, count=count)
+        if mechanism == "discrete_laplace":
+            return replace(pure, variance=_discrete_laplace_variance(scale))
+        return replace(pure, loss="laplace", noise=1 / epsilon, variance=2 * scale * scale)
     if mechanism == "zcdp":
         return Step(settings["rho"], delta=delta, count=count)
     # ε-DP gives ε²/2-zCDP (Bun and Steinke 2016), and the exponential mechanism ε²/8 (Cesar and
     # Rogers 2021).
     epsilon = settings["epsilon"]
     return Step(epsilon**2 / (8 if mechanism == "exponential" else 2), epsilon, delta, count=count)
-
-
-def _gaussian(mechanism: str, settings: Mapping[str, float], count: int) -> Step:
-    sigma, sensitivity = settings["sigma"], settings.get("sensitivity", 1.0)
-    is_sampled = mechanism == "subsampled_gaussian"
-    rate = settings["sampling_rate"] if is_sampled else settings.get("sampling_rate", 1.0)
-    loss: Literal["gaussian", "discrete_gaussian"] | None = "gaussian"
-    if mechanism == "discrete_gaussian":
-        # A larger change may be spread over several counts, whose loss is not that of one.
-        loss = "discrete_gaussian" if sensitivity == 1 else None
-    noise = sigma / sensitivity
-    return Step(0.5 / noise / noise, None, 0.0, loss, noise, rate, count, sigma**2)
-
-
-def _laplace(mechanism: str, settings: Mapping[str, float], count: int) -> Step:
-    sensitivity = settings.get("sensitivity", 1.0)
-    scale = settings["scale"] if "scale" in settings else sensitivity / settings["epsilon"]
-    epsilon = sensitivity / scale if "scale" in settings else settings["epsilon"]
-    rho = epsilon * epsilon / 2
-    if mechanism == "discrete_laplace":
-        return Step(rho, epsilon, count=count, variance=_discrete_laplace_variance(scale))
-    return Step(rho, epsilon, 0.0, "laplace", 1 / epsilon, count=count, variance=2 * scale * scale)
 
 
 def _step_of_event(event: Mapping[str, Any], place: str) -> Step:

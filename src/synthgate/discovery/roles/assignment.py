@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import polars as pl
 
@@ -18,13 +17,15 @@ from synthgate.discovery.roles.identifiers import (
 )
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.budget import SHARES
-from synthgate.privacy.curator import Curator, Sealed, sample_size
+from synthgate.privacy.curator import Curator, sample_size
 from synthgate.spec import Spec
 
 _MARGIN_SIGMAS = 4.5
 """Noise passes this many σ once in 300,000 times."""
 _PRECISION = 0.005
 """A measurement spends no more than makes its σ this share of the rows. Round, not tuned."""
+
+Counters = Mapping[str, Callable[[ColumnValues], list[int]]]
 
 _DESCRIPTIONS = {
     "identifier": "an identifier",
@@ -62,20 +63,30 @@ def discover_roles(curator: Curator, spec: Spec, rows: float, seed: int) -> Tabl
     size = sample_size(rows, len(names))
     tests = {name: replace(each, rows=size) for name, each in tests.items()}
     sample = curator.sample(names, rows, seed=seed)
-    measure = partial(_measure, curator, sample, size, curator.rho_left)
+    rho = curator.rho_left
+
+    def measure(counters: Counters, moved: int, purpose: str) -> tuple[dict[str, Floats], float]:
+        """Each column's counts, of which one row moves `moved` in all by 1, and their margin."""
+        noisy = curator.measure(
+            sample,
+            lambda frame: [count(ColumnValues(frame[name])) for name, count in counters.items()],
+            sensitivity=math.sqrt(moved),
+            rho=_cost(curator, math.sqrt(moved), size, rho),
+            purpose=purpose,
+        )
+        return dict(zip(counters, noisy.values, strict=True)), _MARGIN_SIGMAS * noisy.sigma
+
     replaced: dict[str, IdentifierTests] = {}
     for group in _groups(tests):
-        scores, margin = measure(
-            {name: each.scores for name, each in group.items()},
-            sum(each.count for each in group.values()),
-            "columns that may be identifiers",
-        )
+        counters = {name: each.scores for name, each in group.items()}
+        moved = sum(each.count for each in group.values())
+        scores, margin = measure(counters, moved, "columns that may be identifiers")
         replaced |= {n: each for n, each in group.items() if each.is_replaced(scores[n], margin)}
 
-    names = [name for name in table.columns if name in declared or name in replaced]
-    counts, margin = measure(
-        dict.fromkeys(names, ColumnValues.form_counts), len(names), "kinds and nulls of identifiers"
-    )
+    forms = {n: ColumnValues.form_counts for n in table.columns if n in declared or n in replaced}
+    if not forms:
+        return assign_roles(table, spec, {})
+    counts, margin = measure(forms, len(forms), "kinds and nulls of identifiers")
     kinds = {name: each.kind(counts[name], margin) for name, each in replaced.items()}
     table = assign_roles(table, spec, kinds)
     never_null = {table.unit, *(name for key in table.keys for name in key)}
@@ -88,57 +99,37 @@ def discover_roles(curator: Curator, spec: Spec, rows: float, seed: int) -> Tabl
     return table
 
 
-@dataclass(frozen=True)
 class ExactRoles:
     """The same tests on exact rows, for comparisons and for the checks before a spend."""
 
-    table: Table
-    spec: Spec
-    rows: int
-    tests: Mapping[str, IdentifierTests]
-    values: Mapping[str, ColumnValues]
-    scores: Mapping[str, list[int]]
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame, table: Table, spec: Spec) -> "ExactRoles":
-        tests = identifier_tests(table, spec, frame.height)
-        values = {name: ColumnValues(frame[name]) for name in tests}
-        scores = {name: each.scores(values[name]) for name, each in tests.items()}
-        return cls(table, spec, frame.height, tests, values, scores)
+    def __init__(self, frame: pl.DataFrame, table: Table, spec: Spec) -> None:
+        self._table, self._spec, self._rows = table, spec, frame.height
+        self.tests = identifier_tests(table, spec, frame.height)
+        self.values = {name: ColumnValues(frame[name]) for name in self.tests}
+        self.scores = {name: each.scores(self.values[name]) for name, each in self.tests.items()}
 
     def beyond_doubt(self) -> Table:
         """The roles for a comparison, which judges a column unless it is plainly no data."""
-
-        def is_replaced(name: str, tests: IdentifierTests) -> bool:
+        kinds = {}
+        for name, tests in self.tests.items():
             values = self.values[name]
             is_unique_text = tests.is_text and len(values.distinct) > 0.9 * values.filled
-            is_likely = tests.is_replaced(self.scores[name])
-            return is_likely and (is_unique_text or tests.is_clear(values))
-
-        return self._roles(is_replaced)
+            if tests.is_replaced(self.scores[name]) and (is_unique_text or tests.is_clear(values)):
+                kinds[name] = tests.kind(values.form_counts())
+        return assign_roles(self._table, self._spec, kinds)
 
     def in_a_run(self, curator: Curator, rows: float, error: int) -> Table:
         """What `discover_roles` gives on so many rows if each score errs by `error` margins."""
-        size = sample_size(rows, len(self.tests) + len(declared_kinds(self.table, self.spec)))
-        margins: dict[str, float] = {}
+        size = sample_size(rows, len(self.tests) + len(declared_kinds(self._table, self._spec)))
+        kinds = {}
         for group in _groups(self.tests):
             sensitivity = math.sqrt(sum(each.count for each in group.values()))
             sigma = curator.sigma(sensitivity, _cost(curator, sensitivity, size, curator.rho_left))
-            margins |= dict.fromkeys(group, _MARGIN_SIGMAS * sigma * self.rows / size)
-
-        def is_replaced(name: str, tests: IdentifierTests) -> bool:
-            scores = [score + error * margins[name] for score in self.scores[name]]
-            return tests.is_replaced(scores, margins[name])
-
-        return self._roles(is_replaced)
-
-    def _roles(self, is_replaced: Callable[[str, IdentifierTests], bool]) -> Table:
-        kinds = {
-            name: tests.kind(self.values[name].form_counts())
-            for name, tests in self.tests.items()
-            if is_replaced(name, tests)
-        }
-        return assign_roles(self.table, self.spec, kinds)
+            margin = _MARGIN_SIGMAS * sigma * self._rows / size
+            for name, tests in group.items():
+                if tests.is_replaced((s + error * margin for s in self.scores[name]), margin):
+                    kinds[name] = tests.kind(self.values[name].form_counts())
+        return assign_roles(self._table, self._spec, kinds)
 
 
 def _groups(tests: Mapping[str, IdentifierTests]) -> list[dict[str, IdentifierTests]]:
@@ -152,25 +143,3 @@ def _groups(tests: Mapping[str, IdentifierTests]) -> list[dict[str, IdentifierTe
 
 def _cost(curator: Curator, sensitivity: float, rows: float, rho: float) -> float:
     return min(SHARES.roles * rho, (sensitivity * curator.max_rows / (_PRECISION * rows)) ** 2 / 2)
-
-
-def _measure(
-    curator: Curator,
-    sample: Sealed[pl.DataFrame],
-    rows: float,
-    rho: float,
-    counters: Mapping[str, Callable[[ColumnValues], list[int]]],
-    moved: int,
-    purpose: str,
-) -> tuple[dict[str, Floats], float]:
-    """Each column's counts, of which one row moves `moved` in all by 1, and their margin."""
-    if not counters:
-        return {}, 0.0
-    noisy = curator.measure(
-        sample,
-        lambda frame: [count(ColumnValues(frame[name])) for name, count in counters.items()],
-        sensitivity=math.sqrt(moved),
-        rho=_cost(curator, math.sqrt(moved), rows, rho),
-        purpose=purpose,
-    )
-    return dict(zip(counters, noisy.values, strict=True)), _MARGIN_SIGMAS * noisy.sigma

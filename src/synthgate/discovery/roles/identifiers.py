@@ -38,10 +38,7 @@ class ColumnValues:
 
     def __init__(self, values: pl.Series) -> None:
         self.rows = len(values)
-        if values.dtype.is_numeric():
-            values = values.cast(pl.Int64, strict=False)
-        else:
-            values = values.cast(pl.String)
+        values = values.cast(pl.Int64 if values.dtype.is_numeric() else pl.String, strict=False)
         self.distinct, counts = values.alias("value").drop_nulls().value_counts()
         self.counts = counts.to_numpy().astype(np.int64)
         self.filled = int(self.counts.sum())
@@ -130,6 +127,7 @@ class IdentifierTests:
         """Whether exact rows show beyond doubt that it is what a placeholder stands for."""
         hint, distinct = self.hint, len(values.distinct)
         is_unique = distinct >= 0.9 * values.filled
+        is_many = distinct > min(FEW_VALUES, values.filled / _ROWS_PER_CATEGORY)
         if hint.of == "row":
             return is_unique
         if hint.kind and values.filled < _FEWEST_ROWS_TO_TELL:
@@ -138,20 +136,15 @@ class IdentifierTests:
         if personal > 0.2 * values.filled:
             return True
         if not self.is_text:
-            return (
-                hint.kind == "identifier" and not self._is_few(values) if hint.kind else is_unique
-            )
+            return hint.kind == "identifier" and is_many if hint.kind else is_unique
         if hint.kind and hint != hint_of("name"):
-            return not self._is_few(values)
+            return is_many
 
         def share(*forms: str) -> float:
             return values.rows_of(values.forms.is_in(forms)) / max(values.filled, 1)
 
         is_code = is_unique and share("code", "account") > 0.8
         return many > 0 and (is_code or share("url") > 0.5 or share("text", *PERSONAL) > 0.3)
-
-    def _is_few(self, values: ColumnValues) -> bool:
-        return len(values.distinct) <= min(FEW_VALUES, values.filled / _ROWS_PER_CATEGORY)
 
     def _rows_counted(self) -> int:
         """Each value counts for at most this many rows; with twice as many, it is a category."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+Subject = Literal["person", "maybe person", "other person", "record", "row"]
+
 
 def _any_of(words: str) -> str:
     return f"(?:{'|'.join(words.split())})"
@@ -30,35 +32,34 @@ _OFFICIAL = _any_of("""
 _RECORD = _any_of(
     "booking case claim invoice order receipt record reference serial ticket tracking"
 )
-_QUALIFIER = "(?:_(?:[0-9]+|hash|hashed))?"
 
 
 def _ending(pattern: str) -> re.Pattern[str]:
     """Matches a name whose last words are `pattern`: the head of a compound comes last."""
-    return re.compile(f"(?:^|_)(?:{pattern}){_QUALIFIER}$")
+    return re.compile(f"(?:^|_)(?:{pattern})(?:_(?:[0-9]+|hash|hashed))?$")
 
 
-_EMAIL = _ending("e_?mail(?:_?addr(?:ess)?|_?id)?")
-_PHONE = _ending(
-    f"(?:tele|cell_?|mobile_?)?phone(?:_?{_NUMBER})?|(?:mobile|cell|tel|fax|contact)_?{_NUMBER}"
-    "|^mobile?|tel|tlf|telefono?|fax|msisdn"
-)
-_PERSON_ID = _ending(
-    f"{_PERSON}_?(?:{_ID}|{_NUMBER}|key|ref|code|hash|token)|{_ID}_{_PERSON}"
-    f"|(?:social_security|medical_record|national_insurance|{_OFFICIAL})_?(?:{_ID}|{_NUMBER})"
-    "|ssn|mrn|iban|nino|usubjid|user_?name|screen_?name"
-)
-_MAYBE_PERSON_ID = _ending(
-    "^(?:login|passport|pid|user|account|customer|patient|person|client|employee|participant"
-    "|respondent|subject)"
-)
-_OTHER_PERSON_ID = _ending(f"{_OTHER_PERSON}_?(?:{_ID}|{_NUMBER})")
-_OWN_ID = _ending(f"^{_ID}|^id_?(?:{_NUMBER}|code)|{_RECORD}_?(?:{_ID}|{_NUMBER}|ref)")
+_IDENTIFIERS: dict[Subject, re.Pattern[str]] = {
+    "person": _ending(
+        f"{_PERSON}_?(?:{_ID}|{_NUMBER}|key|ref|code|hash|token)|{_ID}_{_PERSON}"
+        f"|(?:social_security|medical_record|national_insurance|{_OFFICIAL})_?(?:{_ID}|{_NUMBER})"
+        "|ssn|mrn|iban|nino|usubjid|user_?name|screen_?name"
+    ),
+    "maybe person": _ending(
+        "^(?:login|passport|pid|user|account|customer|patient|person|client|employee|participant"
+        "|respondent|subject)"
+    ),
+    "other person": _ending(f"{_OTHER_PERSON}_?(?:{_ID}|{_NUMBER})"),
+    "record": _ending(f"^{_ID}|^id_?(?:{_NUMBER}|code)|{_RECORD}_?(?:{_ID}|{_NUMBER}|ref)"),
+}
 _ANY_ID = _ending(f"{_ID}|rowid|^id_.+")
 _COUNTER = re.compile(f"^(?:unnamed(?:_0)*|column_1|index|idx|row(?:_?(?:names?|{_NUMBER}))?)$")
 _KINDS = {
-    "email": _EMAIL,
-    "phone": _PHONE,
+    "email": _ending("e_?mail(?:_?addr(?:ess)?|_?id)?"),
+    "phone": _ending(
+        f"(?:tele|cell_?|mobile_?)?phone(?:_?{_NUMBER})?|(?:mobile|cell|tel|fax|contact)_?{_NUMBER}"
+        "|^mobile?|tel|tlf|telefono?|fax|msisdn"
+    ),
     "ip_address": _ending("^ip|(?:client|remote|user|source|src|dst)_ip|ip_?addr(?:ess)?|ipv_[46]"),
     "first_name": _ending("(?:first|given|middle|fore|nick|f)_?name"),
     "last_name": _ending("(?:last|family|sur|maiden|l)_?name"),
@@ -88,7 +89,7 @@ _ORDINARY = re.compile(
 class Hint:
     kind: str | None = None
     """The kind of placeholder that it suggests."""
-    of: Literal["person", "maybe person", "other person", "record", "row"] | None = None
+    of: Subject | None = None
     """What it names. A `record` is what the table is about, and an `other person` is not."""
     is_ordinary: bool = False
     """Whether it speaks of a time, an amount, a place or a thing."""
@@ -106,14 +107,9 @@ def hint_of(name: str) -> Hint:
             )
     if words == "name":
         return Hint("name", "record")
-    if _PERSON_ID.search(words):
-        return Hint("identifier", "person")
-    if _MAYBE_PERSON_ID.search(words):
-        return Hint("identifier", "maybe person")
-    if _OTHER_PERSON_ID.search(words):
-        return Hint("identifier", "other person")
-    if _OWN_ID.search(words):
-        return Hint("identifier", "record")
+    for subject, pattern in _IDENTIFIERS.items():
+        if pattern.search(words):
+            return Hint("identifier", subject)
     if name.strip() in ("", "№") or _COUNTER.search(words):
         return Hint("identifier", "row")
     is_ordinary = bool(_ORDINARY.search(words))

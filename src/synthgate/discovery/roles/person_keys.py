@@ -37,17 +37,20 @@ def person_key(sample: pl.DataFrame, rate: float = 1.0) -> tuple[str, str] | Non
     `sample` holds a uniform share `rate` of the rows, in their order.
     """
     columns = {
-        values.name: _Grouping(values)
+        values.name: _Column(values)
         for values in sample
         if not (values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object, pl.Null))
     }
     found = []
     for name, column in columns.items():
         hint = hint_of(name)
+        if hint.is_ordinary or not (hint.of == "person" or column.may_be_key()):
+            continue
+        key = _Grouping(column)
         others = [other for other in columns.values() if other is not column]
-        if not hint.is_ordinary and (sign := _sign(column, others, hint, rate)):
+        if sign := _sign(key, others, hint, rate):
             rank = ("record", "maybe person", "person").index(hint.of) if _is_own(hint) else -1
-            found.append((rank, column.groups, name, sign))
+            found.append((rank, key.groups, name, sign))
     return max(found, key=lambda each: each[:2])[2:] if found else None
 
 
@@ -55,56 +58,47 @@ def _is_own(hint: Hint) -> bool:
     return hint.of in ("person", "maybe person") or hint == Hint("identifier", "record")
 
 
-def _sign(column: "_Grouping", others: list["_Grouping"], hint: Hint, rate: float) -> str | None:
+def _sign(key: "_Grouping", others: list["_Column"], hint: Hint, rate: float) -> str | None:
     named = "its name says so, and its values repeat"
-    if hint.of == "person":
-        values = column.codes.max(initial=-1) + 1
-        if FEW_VALUES < values < np.count_nonzero(column.codes >= 0):
-            return named
-    elif not column.may_be_key:
-        return None
-    if column.groups < 3 or not len(column.pairs[0]):
-        return None
-    if hint.of == "maybe person" and column.groups > _FEWEST_ADJACENT:
+    codes = key.column.codes
+    if hint.of == "person" and FEW_VALUES < codes.max(initial=-1) + 1 < np.sum(codes >= 0):
         return named
-    is_repeated = len(column.pairs[0]) >= max(_FEWEST_REPEATS, _LEAST_REPEATED * rate * column.rows)
-    if _is_own(hint) and is_repeated and column.groups >= _FEWEST_ADJACENT:
-        return named
-    if hint.of != "person" and not (is_repeated and column.common_groups >= _FEWEST_ADJACENT):
+    if key.groups < 3 or not len(key.pairs[0]):
         return None
-    return None if column.is_amount else _behaviour(column, others, hint)
+    if hint.of == "maybe person" and key.groups > _FEWEST_ADJACENT:
+        return named
+    is_repeated = len(key.pairs[0]) >= max(_FEWEST_REPEATS, _LEAST_REPEATED * rate * key.rows)
+    if _is_own(hint) and is_repeated and key.groups >= _FEWEST_ADJACENT:
+        return named
+    if hint.of != "person" and not (is_repeated and key.common_groups >= _FEWEST_ADJACENT):
+        return None
+    return None if key.is_amount() else _behaviour(key, others, hint)
 
 
-def _behaviour(column: "_Grouping", others: list["_Grouping"], hint: Hint) -> str | None:
+def _behaviour(key: "_Grouping", others: list["_Column"], hint: Hint) -> str | None:
     # A table sorted by region or by week has long runs too, but few of them.
-    is_short = column.rows <= _SHORT * column.groups
-    is_fine = is_short or column.common_groups >= _FEWEST_SCATTERED or hint.of == "person"
-    is_regular = column.is_balanced and column.groups > _WEEKS
-    is_adjacent = column.adjacency >= _ADJACENT and (is_fine or is_regular)
-    if not (is_adjacent or hint.of == "person" or column.common_groups >= _FEWEST_SCATTERED):
+    is_short = key.rows <= _SHORT * key.groups
+    is_fine = is_short or key.common_groups >= _FEWEST_SCATTERED or hint.of == "person"
+    is_regular = key.is_balanced and key.groups > _WEEKS
+    is_adjacent = key.adjacency() >= _ADJACENT and (is_fine or is_regular)
+    if not (is_adjacent or hint.of == "person" or key.common_groups >= _FEWEST_SCATTERED):
         return None
     # A product has many scattered rows and one price, which so shows nothing.
     telling = [other for other in others if is_short or is_adjacent or not other.has_fractions]
-    if constant := next((other for other in telling if column.fixes(other)), None):
-        return f"its values repeat, and {constant.name!r} is constant within each"
-    if column.step > 1 and not column.is_balanced:
+    if constant := next((other for other in telling if key.fixes(other)), None):
+        return f"its values repeat, and {constant.values.name!r} is constant within each"
+    if key.column.step > 1 and not key.is_balanced:
         return None
     if is_adjacent:
         return "its values repeat, and their rows are together"
-    if column.is_balanced and hint.of != "person":
+    if key.is_balanced and hint.of != "person":
         return "each of its values has the same number of rows"
     return None
 
 
 @dataclass
-class _Grouping:
-    """A column, and the groups of rows that share a value of it."""
-
+class _Column:
     values: pl.Series
-
-    @property
-    def name(self) -> str:
-        return self.values.name
 
     @cached_property
     def numbers(self) -> pl.Series | None:
@@ -128,33 +122,6 @@ class _Grouping:
         return ordered.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
 
     @cached_property
-    def own_codes(self) -> Codes:
-        """The codes without a value far commoner than any other, such as 0 for all guests."""
-        sizes = np.bincount(self.codes[self.codes >= 0])
-        if len(sizes) <= FEW_VALUES or sizes.max() < 5 * np.partition(sizes, -2)[-2]:
-            return self.codes
-        top = sizes.argmax()
-        return np.where(self.codes == top, -1, self.codes - (self.codes > top))
-
-    @cached_property
-    def sizes(self) -> Codes:
-        return np.bincount(self.own_codes[self.own_codes >= 0])
-
-    @property
-    def groups(self) -> int:
-        return len(self.sizes)
-
-    @property
-    def rows(self) -> int:
-        return int(self.sizes.sum())
-
-    @cached_property
-    def common_groups(self) -> float:
-        """How many values there would be if all were as common as that of the median row."""
-        sizes = np.sort(self.sizes)
-        return self.rows / sizes[np.searchsorted(np.cumsum(sizes), self.rows / 2)]
-
-    @cached_property
     def has_fractions(self) -> bool:
         return self.numbers is not None and not (self.numbers % 1 == 0).all()
 
@@ -166,7 +133,6 @@ class _Grouping:
         whole = self.numbers.cast(pl.Int64, strict=False).drop_nulls().to_numpy()
         return max(int(np.gcd.reduce(whole)), 1)
 
-    @cached_property
     def may_be_key(self) -> bool:
         """Whole numbers and words may be. Fractions, dates and booleans are not."""
         values = self.values
@@ -174,30 +140,39 @@ class _Grouping:
             return False
         if self.numbers is not None:
             return not self.has_fractions
-        counts = count_answers(values.drop_nulls().head(200).to_frame(), {self.name: None})
-        timed = sum(counts[self.name, "family", family] for family in (*MOMENTS, "duration"))
-        return 2 * (timed + counts[self.name, "family", "styled"]) < counts[ROWS]
+        counts = count_answers(values.drop_nulls().head(200).to_frame(), {values.name: None})
+        timed = sum(counts[values.name, "family", family] for family in (*MOMENTS, "duration"))
+        return 2 * (timed + counts[values.name, "family", "styled"]) < counts[ROWS]
+
+
+class _Grouping:
+    """The groups of rows that share a value of a column."""
+
+    def __init__(self, column: _Column) -> None:
+        self.column, codes = column, column.codes
+        # A value far commoner than any other, such as 0 for all guests, is no group.
+        sizes = np.bincount(codes[codes >= 0])
+        if len(sizes) > FEW_VALUES and sizes.max() >= 5 * np.partition(sizes, -2)[-2]:
+            top = sizes.argmax()
+            codes, sizes = np.where(codes == top, -1, codes), np.delete(sizes, top)
+        self.is_grouped, self.sizes = codes >= 0, sizes
+        self.groups, self.rows = len(sizes), int(sizes.sum())
+        order = np.argsort(codes, kind="stable")[len(codes) - self.rows :]
+        # Each row with the next one of the same value.
+        same = codes[order[:-1]] == codes[order[1:]]
+        self.pairs = order[:-1][same], order[1:][same]
+        # One row of each value with one of the next value.
+        firsts = order[np.cumsum(sizes) - sizes]
+        self.neighbours = firsts[:-1], firsts[1:]
 
     @cached_property
-    def _order(self) -> Codes:
-        return np.argsort(self.own_codes, kind="stable")[len(self.codes) - self.rows :]
+    def common_groups(self) -> float:
+        """How many values there would be if all were as common as that of the median row."""
+        sizes = np.sort(self.sizes)
+        return float(self.rows / sizes[np.searchsorted(np.cumsum(sizes), self.rows / 2)])
 
-    @cached_property
-    def pairs(self) -> tuple[Codes, Codes]:
-        """Each row with the next one of the same value."""
-        before, after = self._order[:-1], self._order[1:]
-        same = self.codes[before] == self.codes[after]
-        return before[same], after[same]
-
-    @cached_property
-    def neighbours(self) -> tuple[Codes, Codes]:
-        """One row of each value with one of the next value."""
-        firsts = self._order[np.cumsum(self.sizes) - self.sizes]
-        return firsts[:-1], firsts[1:]
-
-    @property
     def adjacency(self) -> float:
-        before, after = (np.cumsum(self.own_codes >= 0)[rows] for rows in self.pairs)
+        before, after = (np.cumsum(self.is_grouped)[rows] for rows in self.pairs)
         return float(np.mean(after - before == 1))
 
     @property
@@ -205,19 +180,18 @@ class _Grouping:
         usual = np.bincount(self.sizes).argmax()
         return bool(usual > 1 and np.mean(self.sizes == usual) >= _BALANCED)
 
-    @cached_property
     def is_amount(self) -> bool:
         """Amounts heap on round numbers, go below zero, or grow common and rare by degrees."""
-        if self.numbers is None:
+        if self.column.numbers is None:
             return False
-        numbers = self.numbers.filter(self.own_codes >= 0)
-        if (numbers % (5 * self.step) == 0).mean() > 0.4 or (numbers < 0).mean() > 0.05:  # type: ignore[operator]
+        numbers, step = self.column.numbers.filter(self.is_grouped), self.column.step
+        if (numbers % (5 * step) == 0).mean() > 0.4 or (numbers < 0).mean() > 0.05:  # type: ignore[operator]
             return True
         ranks = pl.Series(self.sizes).rank().to_numpy()
         ranks = ranks - ranks.mean()
         return not self.is_balanced and bool(ranks[:-1] @ ranks[1:] > 0.4 * (ranks @ ranks))
 
-    def fixes(self, other: "_Grouping") -> bool:
+    def fixes(self, other: _Column) -> bool:
         """Whether the other column is constant within each value, but not between neighbours."""
         stride = -(-len(self.pairs[0]) // _MOST_PAIRS)
         before, after = (other.codes[rows[::stride]] for rows in self.pairs)

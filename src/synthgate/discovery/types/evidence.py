@@ -27,6 +27,7 @@ from synthgate.data.types import (
 
 AnswerCounts = Counter[tuple[str, str, Any]]
 """Cells by column, question and answer."""
+Counts = NDArray[np.integer]
 
 ROWS = ("", "rows", None)
 """The key in `AnswerCounts` of the number of rows."""
@@ -34,21 +35,22 @@ MANY_PLACES = 10
 """Stands for this many decimal places or more: the values are continuous."""
 _RESOLUTIONS = (86_400, 3_600, 1_800, 900, 300, 60, 1, 1e-3, 1e-6, 1e-9)
 _PLACES = tuple(product(range(MANY_PLACES + 1), repeat=2))
-_TRUTH_WORDS = {
+TRUTH_WORDS = {
     spell(word): spell(pair)
     for spell, pair in product((str.title, str.upper, str.lower), TRUTH_PAIRS)
     for word in pair.split("/")
 }
+"""The spelling that each word belongs to, such as `Yes/No` for `No`."""
 
 # "either" is 1.234, whose point may group thousands; "long" is an integer too long for Int64.
 # An "integer" is short, or one of the numbers that people put for no date; others are "large".
 INTEGER_FAMILIES = ("integer", "large", *dates.CODINGS, dates.EITHER_CODING)
 NUMBER_FAMILIES = (*INTEGER_FAMILIES, "point", "either", "styled", "signed", "long", "decimal")
-ANSWERS: Mapping[str, Sequence[Hashable]] = {
+ANSWERS: Mapping[str, Sequence[Any]] = {
     "family": ("text", "code", *NUMBER_FAMILIES, "boolean", *MOMENTS, "duration"),
     # Whether a Python object is a string.
     "quoted": (True, False),
-    "truth": tuple(_TRUTH_WORDS),
+    "truth": tuple(TRUTH_WORDS),
     "notation": tuple(NOTATIONS)[1:],
     "affix": AFFIXES,
     # (needed, written): 1.50 needs one place. Asked for each decimal mark that 1.234 may have.
@@ -76,11 +78,6 @@ _SHORT = 10_000
 _NO_DATES = [10_101, *(digit * (10**width // 9) for digit in (8, 9) for width in range(5, 15))]
 
 
-def truth_pair(word: str) -> str:
-    """The two words of the spelling that `word` belongs to, such as `Yes/No` for `No`."""
-    return _TRUTH_WORDS[word]
-
-
 def count_answers(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> AnswerCounts:
     """The answers of the cells of the columns in `types` to every question that fits them."""
     total: AnswerCounts = Counter({ROWS: frame.height})
@@ -95,9 +92,6 @@ def count_answers(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -
             cells, rows = ColumnType("text").parse(values).drop_nulls().value_counts()
             answers.add_text(cells, rows.to_numpy(), known)
     return +total
-
-
-Counts = NDArray[np.integer]
 
 
 class _ColumnAnswers:
@@ -177,7 +171,7 @@ class _ColumnAnswers:
         return _mask(is_null_word(cells))
 
     def _booleans(self, cells: pl.Series, rows: Counts) -> NDArray[np.bool_]:
-        taken = _mask(cells.is_in(list(_TRUTH_WORDS)))
+        taken = _mask(cells.is_in(list(TRUTH_WORDS)))
         self.add("family", "boolean", rows[taken])
         self.add_each("truth", cells.filter(taken), rows[taken])
         return taken

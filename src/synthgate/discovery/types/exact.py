@@ -10,17 +10,16 @@ from functools import partial
 
 import polars as pl
 
-from synthgate.data.codes import companions, with_pooled_code
+from synthgate.column_names import with_given_names
+from synthgate.data.codes import companions, merge_codes, with_pooled_code
 from synthgate.data.dataset import UNIT, Dataset
-from synthgate.data.declared_types import with_declared
 from synthgate.data.parsing import parse_source
 from synthgate.data.source import Source
 from synthgate.data.text.cells import unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, Types
-from synthgate.discovery.types.common_cells import CommonCells, Pickers, find_common_cells
 from synthgate.discovery.types.evidence import ROWS, count_answers
-from synthgate.discovery.types.inference import infer_types, known_from_context, open_columns
+from synthgate.discovery.types.inference import infer_types, known_types, open_columns
 from synthgate.discovery.types.stray_rows import refuse_stray_rows
 from synthgate.discovery.types.unreadable_cells import (
     count_unreadable,
@@ -28,11 +27,14 @@ from synthgate.discovery.types.unreadable_cells import (
     report_unreadable,
 )
 from synthgate.discovery.types.votes import Question, VoteCounter, Votes
+from synthgate.discovery.types.words import CommonCells, Pickers, find_common_cells
 from synthgate.errors import InputError, suggestion
+from synthgate.io.reading import TableLike, open_table
 from synthgate.io.registry import origin_format
 from synthgate.privacy.curator import Curator, Sealed
+from synthgate.privacy.noise import gaussian_sigma
 from synthgate.privacy.units import unit_labels
-from synthgate.spec import Spec
+from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.privacy import PrivacySpec
 
 log = logging.getLogger(__name__)
@@ -55,25 +57,33 @@ _SERIAL_DAYS = (5_000, 73_050)
 """From 1913 to 2099, as a spreadsheet counts."""
 
 
+def read_table(
+    table: TableLike, spec: SpecLike = None, *, encoding: str | None = None
+) -> pl.DataFrame:
+    """A table as a Polars frame, with the types of text cells settled over all rows."""
+    spec = load_spec(spec).overridden("input", encoding=encoding)
+    source = parse_exactly(open_table(table, spec), spec)
+    types = {name: found for name, found in source.types.items() if found}
+    return with_given_names(merge_codes(source.collect(), types))
+
+
 def parse_exactly(source: Source, spec: Spec | None = None) -> Source:
     """The table parsed, with each type settled exactly over all rows."""
     source = source.cached()
     return _cached_in_place(parse_source(source, _exact_types(source, spec or Spec())))
 
 
-def check_readable(
-    source: Source, spec: Spec | None = None, *, private: bool = False, noise: float = 1.0
-) -> dict[str, ColumnType]:
+def check_readable(source: Source, spec: Spec | None = None, *, noise: float = 0) -> Types:
     """Raise now whatever reading the table would raise later, when budget has been spent.
 
     It reads the rows exactly, so its messages and the types it returns are for the steward alone.
-    Dropped columns are not read. With `private` it overlooks what a vote with σ = `noise` may.
+    Dropped columns are not read. It overlooks what a vote with σ = `noise` may.
     """
     spec = spec or Spec()
     released = source.select(name for name in source.names if name not in spec.drop)
     if spec.privacy.unit_column in source.names:
         source = source.map(partial(_with_units, spec.privacy))
-    return _exact_types(released, spec, noise=noise if private else 0, people=source)
+    return _exact_types(released, spec, noise=noise, people=source)
 
 
 def _with_units(privacy: PrivacySpec, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
@@ -181,7 +191,7 @@ def _exact_types(
     people: Source | None = None,
 ) -> dict[str, ColumnType]:
     """Given `people`, the same rows with any UNIT, the codes are those that a run could publish."""
-    known = known_from_context(with_declared(source.types, spec), spec, source.origin)
+    known = known_types(source.types, spec, source.origin)
     counts = source.summarise(partial(count_answers, types=open_columns(known, spec)))
     if not counts[ROWS]:
         raise InputError(f"The {'other ' if like else ''}table has column names but no rows.")
@@ -189,10 +199,8 @@ def _exact_types(
     exact = VoteCounter(curator, Sealed(counts), math.inf)
 
     def count_votes(questions: Sequence[Question], share: float) -> dict[Question, Votes]:
-        return {
-            key: _visible_votes(noise, key[1], votes)
-            for key, votes in exact(questions, share).items()
-        }
+        found = exact(questions, share)
+        return {key: _visible_votes(noise, key[1], votes) for key, votes in found.items()}
 
     def search(groups: Sequence[Pickers]) -> dict[str, CommonCells]:
         least = rows_per_code(noise, len(source.names), sum(map(bool, groups)))
@@ -208,6 +216,11 @@ def _exact_types(
         refuse_lost_to_noise(replace(source, types=known), plain, counts, noise)
     report_unreadable(replace(source, types=known), plain, counts, spec)
     return types
+
+
+def vote_noise(columns: int, rho: float, max_rows: int = 1) -> float:
+    """About the σ of the vote's counts, for `check_readable`. A date column asks four questions."""
+    return gaussian_sigma(math.sqrt(max(columns, 4)) * max_rows, rho / 2)
 
 
 def rows_per_code(noise: float, columns: int, searches: int) -> float:
@@ -227,12 +240,10 @@ def _visible_votes(noise: float, question: str, votes: Votes) -> Votes:
     if not noise or question not in ("order", "notation"):
         return votes
     bar = min(max(floor, _PRIVATE_SHARE * sum(votes.counts.values())), _SURE_SIGMAS * noise)
-    return Votes(
-        {
-            answer: count if count > bar or answer.startswith(("either", EITHER)) else 0
-            for answer, count in votes.counts.items()
-        }
-    )
+    hidden = [
+        a for a, n in votes.counts.items() if n <= bar and not a.startswith(("either", EITHER))
+    ]
+    return Votes({**votes.counts, **dict.fromkeys(hidden, 0)})
 
 
 def _warn_of_serial_dates(source: Source, types: Types) -> None:
@@ -244,14 +255,11 @@ def _warn_of_serial_dates(source: Source, types: Types) -> None:
     }
     if not named:
         return
-
-    def verdicts(frame: pl.DataFrame) -> set[tuple[str, bool]]:
-        fits = {v.name: v.drop_nulls().is_between(*_SERIAL_DAYS) for v in frame}
-        return {(name, fit) for name in fits for fit in fits[name].unique()}
-
-    found = parse_source(source, named).summarise(verdicts, operator.or_)
+    unlike = parse_source(source, named).summarise(
+        lambda frame: {v.name for v in frame if not v.is_between(*_SERIAL_DAYS).all()}, operator.or_
+    )
     for name in named:
-        if (name, False) not in found:
+        if name not in unlike:
             log.warning(
                 f"Column {name!r} seems to hold dates as serial numbers, which are read and "
                 "written as numbers; format them as dates in the file to have them read as dates."

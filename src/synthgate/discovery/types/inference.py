@@ -1,32 +1,45 @@
-"""From the cells' answers to each column's type. The same code serves exact and noisy counts."""
+"""Column types by a vote of the cells, exact or noisy. With noise, no one row can change them."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 from synthgate.data.codes import with_companions
-from synthgate.data.declared_types import text_type
+from synthgate.data.declared_types import text_type, with_declared
 from synthgate.data.origin import Origin
 from synthgate.data.spelling import Spelling
 from synthgate.data.text import dates, durations
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import MOMENTS, NUMBERS, ColumnType, Types
-from synthgate.discovery.types.common_cells import Search
-from synthgate.discovery.types.evidence import MANY_PLACES, truth_pair
+from synthgate.discovery.types.evidence import MANY_PLACES, TRUTH_WORDS, count_answers
 from synthgate.discovery.types.families import TypeChoice, choose_type, may_hide_values
-from synthgate.discovery.types.votes import CountVotes, Question, Votes
-from synthgate.discovery.types.words import with_codes, with_labels_as_text
+from synthgate.discovery.types.votes import CountVotes, Question, VoteCounter, Votes
+from synthgate.discovery.types.words import (
+    Search,
+    find_common_cells,
+    with_codes,
+    with_labels_as_text,
+)
 from synthgate.errors import InputError
 from synthgate.io.registry import implies_decimal_point
+from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 
 log = logging.getLogger(__name__)
 
-_NO_VOTES = Votes({})
 _FAMILY_SHARE = 0.6
 """Of the vote's budget, for its first round. A round number, not tuned."""
+
+
+def discover_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnType]:
+    """Every column's type. The vote spends at most `rho`, and the search for codes its share."""
+    known = known_types(curator.types, spec, curator.origin)
+    answers = curator.tabulate(partial(count_answers, types=open_columns(known, spec)))
+    votes, search = VoteCounter(curator, answers, rho), partial(find_common_cells, curator)
+    return infer_types(known, votes, search, spec, curator.origin)
 
 
 def open_columns(
@@ -43,7 +56,7 @@ def open_columns(
     }
 
 
-def known_from_context(
+def known_types(
     types: Mapping[str, ColumnType | None], spec: Spec, origin: Origin
 ) -> dict[str, ColumnType | None]:
     """Declared numbers need no vote on their decimal mark where the file or the spec implies it."""
@@ -52,7 +65,7 @@ def known_from_context(
         name: known.with_spelling(mark=mark)
         if known and known.spelling.from_text and known.kind in NUMBERS and not known.spelling.mark
         else known
-        for name, known in types.items()
+        for name, known in with_declared(types, spec).items()
     }
 
 
@@ -79,18 +92,18 @@ def infer_types(
     spelling = [(name, ask) for name in types for ask in _spelling_questions(types[name])]
     later = sum(len(_precision_questions(t)) or t.kind == "date" for t in types.values())
     votes |= count_votes(spelling, len(spelling) / max(1, len(spelling) + later))
-    types = {name: _with_spelling(name, column, context) for name, column in types.items()}
-    types = {name: _with_declared_year(name, column, context) for name, column in types.items()}
-
-    votes |= count_votes(
-        [(name, ask) for name in types for ask in _precision_questions(types[name])], 1
-    )
     for name, column in types.items():
-        choice = choices[name]
-        column = (
-            choice.otherwise if column.kind == "text" else _with_precision(name, column, context)
-        )
-        choices[name] = replace(choice, column=column)
+        column = _with_spelling(name, column, context)
+        year = spec.column(name).latest_year or context.spelling_like(name).latest_year
+        is_dated = year and column.kind in MOMENTS
+        types[name] = column.with_spelling(latest_year=year) if is_dated else column
+
+    precision = [(name, ask) for name in types for ask in _precision_questions(types[name])]
+    votes |= count_votes(precision, 1)
+    for name, column in types.items():
+        is_text = column.kind == "text"
+        column = choices[name].otherwise if is_text else _with_precision(name, column, context)
+        choices[name] = replace(choices[name], column=column)
     types = with_codes(with_labels_as_text(choices, search, context.of), search, context.of, spec)
     return with_companions({name: replace(t, is_settled=True) for name, t in types.items()})
 
@@ -149,7 +162,7 @@ class _Context:
     like: Types
 
     def of(self, name: str, question: str) -> Votes:
-        return self.votes.get((name, question), _NO_VOTES)
+        return self.votes.get((name, question), Votes({}))
 
     def spelling_like(self, name: str) -> Spelling:
         return self.like[name].spelling if name in self.like else Spelling()
@@ -169,9 +182,7 @@ def _with_spelling(name: str, column: ColumnType, context: _Context) -> ColumnTy
     if not _spelling_questions(column):
         return column
     if column.kind == "boolean":
-        return _with_truth(
-            column, context.of(name, "truth"), bool(context.of(name, "family").counts)
-        )
+        return _with_truth(name, column, context)
     if column.kind in NUMBERS:
         return _with_notation(name, column, context)
     if column.kind == "duration":
@@ -180,9 +191,8 @@ def _with_spelling(name: str, column: ColumnType, context: _Context) -> ColumnTy
 
 
 def _with_span(name: str, column: ColumnType, context: _Context) -> ColumnType:
-    is_inferred = bool(context.of(name, "family").counts)
     spans = [span for span in context.of(name, "span").present if span]
-    if not spans and not is_inferred:
+    if not spans and not context.of(name, "family").counts:
         return column
     clocks = [span.removeprefix(durations.DAYS) for span in spans] or [":%M:%S"]
     days = durations.DAYS if spans and spans[0] != clocks[0] else ""
@@ -190,13 +200,13 @@ def _with_span(name: str, column: ColumnType, context: _Context) -> ColumnType:
     return column.with_spelling(format=days + hours + max(clocks, key=durations.CLOCKS.index))
 
 
-def _with_truth(column: ColumnType, votes: Votes, is_inferred: bool) -> ColumnType:
-    words = votes.present
+def _with_truth(name: str, column: ColumnType, context: _Context) -> ColumnType:
+    words, is_inferred = context.of(name, "truth").present, context.of(name, "family").counts
     letters = {word.lower() for word in words if len(word) == 1}
     # A column of F alone, or of N and T, is more likely a code than a boolean.
     if is_inferred and (not words or letters not in (set(), {"t", "f"}, {"y", "n"})):
         return text_type("text")
-    return column.with_spelling(truth=truth_pair(words[0]) if words else "true/false")
+    return column.with_spelling(truth=TRUTH_WORDS[words[0]] if words else "true/false")
 
 
 def _with_notation(name: str, column: ColumnType, context: _Context) -> ColumnType:
@@ -288,21 +298,15 @@ def _with_precision(name: str, column: ColumnType, context: _Context) -> ColumnT
         if question == "decade":
             year = _latest_year(name, context.of(name, question))
             column = column.with_spelling(latest_year=year)
-            continue
-        if question == "reach":  # such as 9999-12-31 23:59:59.9999999
+        elif question == "reach":  # such as 9999-12-31 23:59:59.9999999
             return replace(column, time_unit="us" if "far" in answers else "ns")
-        if question == "resolution":
+        elif question == "resolution":
             return _with_resolution(column, answers)
-        if answers:
+        elif answers:
             return _with_places(column, answers, context.of(name, "family").present)
-        if column.kind == "decimal":
+        elif column.kind == "decimal":
             return replace(column, decimals=MANY_PLACES)
     return column
-
-
-def _with_declared_year(name: str, column: ColumnType, context: _Context) -> ColumnType:
-    year = context.spec.column(name).latest_year or context.spelling_like(name).latest_year
-    return column.with_spelling(latest_year=year) if year and column.kind in MOMENTS else column
 
 
 def _latest_year(name: str, votes: Votes) -> int:

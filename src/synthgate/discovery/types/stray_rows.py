@@ -7,10 +7,11 @@ rows exactly: it may refuse a run, and never changes what is read.
 import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
+from typing import NoReturn
 
 import polars as pl
 
@@ -68,15 +69,6 @@ class _Summary:
         )
 
 
-@dataclass(frozen=True)
-class _Stray:
-    row: int
-    cells: pl.DataFrame
-    what: str
-    remedy: str | None = None
-    """The setting that leaves it out."""
-
-
 def refuse_stray_rows(source: Source, types: Types, settings: InputSpec) -> None:
     """One pass over the cells of `source`, which have been found to be of `types`."""
     types = {n: t for n, t in types.items() if n in source.types and t.storage not in _NOT_CELLS}
@@ -85,25 +77,21 @@ def refuse_stray_rows(source: Source, types: Types, settings: InputSpec) -> None
     summarise = partial(_summary, types=types, partitions=len(source.partitions))
     summary = source.select(types).summarise(summarise)
     has_layout = origin_format(source.origin).has_layout
-    for stray in _strays(source, types, summary, settings):
-        shown = _excerpt(_rows(stray.cells)[0])
-        remedy = (has_layout and stray.remedy) or "Delete it and any like it"
+
+    def refuse(row: int, cells: pl.DataFrame, what: str, setting: str | None = None) -> NoReturn:
+        remedy = (has_layout and setting) or "Delete it and any like it"
         raise InputError(
-            f"Row {stray.row + 1:,} of the {summary.height:,} below the header, {shown}, "
-            f"seems to be no record but {stray.what}. {remedy}; or, if all rows are records, set "
-            "rows_are_data = true under [input]."
+            f"Row {row + 1:,} of the {summary.height:,} below the header, "
+            f"{_excerpt(_rows(cells)[0])}, seems to be no record but {what}. {remedy}; or, if all "
+            "rows are records, set rows_are_data = true under [input]."
         )
 
-
-def _strays(
-    source: Source, types: Types, summary: _Summary, settings: InputSpec
-) -> Iterator[_Stray]:
     if headers := _extra_headers(summary.head):
         remedy = _choice_of_header(source, _rows(summary.head[:headers]), settings)
-        yield _Stray(0, summary.head[0], "a header, or units or questions below one", remedy)
+        refuse(0, summary.head[0], "a header, or units or questions below one", remedy)
     if source.places and (row := _later_header(summary.head)):
         remedy = _choice_of_header(source, _rows(summary.head[: row + 1]), settings, row)
-        yield _Stray(row, summary.head[row], "the header", remedy)
+        refuse(row, summary.head[row], "the header", remedy)
 
     closing, what = _closing_rows(summary.tail, summary.height), "totals or notes"
     head, tail = RowBlock(summary.head, types), RowBlock(summary.tail, types)
@@ -111,15 +99,15 @@ def _strays(
         sums = f"the sums or means of other rows in {', '.join(map(repr, total.columns[:3]))}"
         if not total.is_closing:
             remedy = f"Under [input] in the spec set {_keeping_header(source, 1, settings)}"
-            yield _Stray(total.row, total.cells, sums, None if total.row else remedy)
-        elif summary.height - total.row >= closing:
+            refuse(total.row, total.cells, sums, None if total.row else remedy)
+        if summary.height - total.row >= closing:
             closing, what = summary.height - total.row, sums
     if closing and settings.skip_footer != 0:
         setting = f"skip_footer = {(settings.skip_footer or 0) + closing}"
         remedy = f"Set {setting} under [input] in the spec to leave such rows out"
-        yield _Stray(summary.height - closing, summary.tail[-closing], what, remedy)
+        refuse(summary.height - closing, summary.tail[-closing], what, remedy)
     if summary.labelled and summary.labelled[0] < summary.height - closing:
-        yield _Stray(*summary.labelled, "a subtotal, or the header again")
+        refuse(*summary.labelled, "a subtotal, or the header again")
 
 
 def _keeping_header(source: Source, rows: int, settings: InputSpec) -> str:
@@ -232,9 +220,8 @@ def _is_header(row: pl.DataFrame, below: pl.DataFrame) -> bool:
         (cell,) = _texts(own)
         if cell and own.dtype != pl.String:
             return False
-        if (
-            cell or not tidy_cells(ColumnType("text").parse(own)).count()
-        ):  # NA is no gap in a header
+        # NA is no gap in a header.
+        if cell or not tidy_cells(ColumnType("text").parse(own)).count():
             found[_likeness(cell, Counter(_texts(others)))].append(cell)
         if found["value"] or 2 * len(found["usual"]) > row.width:
             return False

@@ -45,21 +45,13 @@ class Total:
     """Whether it begins a footer, in which a total covers all the rows above."""
 
 
-@dataclass(frozen=True)
 class RowBlock:
-    """Consecutive rows, as cells and as numbers."""
+    """Consecutive rows, as cells and as numbers. A cell with none is NaN, and an amount of 0."""
 
-    cells: pl.DataFrame
-    types: Types
-
-    @cached_property
-    def numbers(self) -> Floats:
-        """NaN where a cell holds none."""
-        return np.array([_numbers(self.cells[n], t) for n, t in self.types.items()]).T
-
-    @cached_property
-    def amounts(self) -> Floats:
-        return np.where(np.isnan(self.numbers), 0.0, self.numbers)
+    def __init__(self, cells: pl.DataFrame, types: Types) -> None:
+        self.cells, self.types = cells, types
+        self.numbers = np.array([_numbers(cells[name], each) for name, each in types.items()]).T
+        self.amounts = np.where(np.isnan(self.numbers), 0.0, self.numbers)
 
     def sums(self, start: int = 0, end: int | None = None) -> Floats:
         """Each column's sum, and below it the count of its numbers."""
@@ -87,14 +79,15 @@ class PartitionSums:
     height: int
     sums: Floats
     subtotal: Total | None
-    shortfalls: list[Floats]
+    shortfalls: Floats
     """For each suspect, what earlier partitions must add up to if it totals all above it."""
 
 
 @np.errstate(all="ignore")
 def partition_sums(frame: pl.DataFrame, types: Types, partitions: int) -> PartitionSums:
     rows = RowBlock(frame, types)
-    shortfalls = [rows.numbers[row] - rows.sums(0, row)[0] for row in rows.suspects]
+    short = [rows.numbers[row] - rows.sums(0, row)[0] for row in rows.suspects]
+    shortfalls = np.reshape(short, (-1, len(types)))
     return PartitionSums(frame.height, rows.sums(), _subtotal(rows, partitions), shortfalls)
 
 
@@ -124,7 +117,8 @@ def find_total(
     start, above = 0, np.zeros_like(whole)
     for load, part in zip(source.partitions, parts, strict=True):
         total = part.subtotal
-        if not total and any(_has_near(short, above[0]) for short in part.shortfalls):
+        is_near = np.abs(part.shortfalls - above[0]) < 1e-3 * np.abs(above[0])
+        if not total and is_near.any():
             rows = RowBlock(next(source.run([load])), head.types)
             tries = part.height * len(parts)
             matches = [_match(rows, row, above + rows.sums(0, row), tries) for row in rows.suspects]
@@ -133,10 +127,6 @@ def find_total(
             return replace(total, row=start + total.row)
         start, above = start + part.height, above + part.sums
     return None
-
-
-def _has_near(numbers: Floats, others: Floats) -> bool:
-    return bool((np.abs(numbers - others) < 1e-3 * np.abs(others)).any())
 
 
 def _numbers(cells: pl.Series, column: ColumnType) -> Floats:
@@ -203,9 +193,8 @@ def _match(rows: RowBlock, row: int, covered: Floats, tries: int = 1) -> Total |
     if is_stale.any():  # unlike the largest value of a heavy tail, it is far beyond all the others
         is_stale &= sizes > 10 * np.abs(np.delete(rows.amounts, row, axis=0)).max(axis=0, initial=0)
     found: dict[bytes, tuple[int, float, float]] = {}
-    for place in np.flatnonzero(
-        (is_sum | is_mean | is_stale) & (sizes > 0) & (counts > 1)
-    ).tolist():
+    is_match = (is_sum | is_mean | is_stale) & (sizes > 0) & (counts > 1)
+    for place in np.flatnonzero(is_match).tolist():
         column = rows.numbers[:, place]
         slack = float(_slack(_rounding(sizes[place]), counts[place]))
         slack = max(slack, _STALE * sizes[place] * is_stale[place])

@@ -58,9 +58,7 @@ def count_unreadable(source: Source, types: Types) -> Unreadable:
 
 def report_unreadable(source: Source, types: Types, counts: AnswerCounts, spec: Spec) -> None:
     """Refuse to lose many cells to a type that nobody declared, and tell of a few."""
-    suspect = {
-        n: t for n, t in types.items() if _may_have_unreadable(t, source.types[n], counts, n)
-    }
+    suspect = {n: t for n, t in types.items() if _may_lose(t, source.types[n], counts, n)}
     found = count_unreadable(source, suspect)
     if not found:
         return
@@ -97,7 +95,7 @@ def report_unreadable(source: Source, types: Types, counts: AnswerCounts, spec: 
         log.warning(f"{count:,} {cells} cannot be read as {kind}, so they are {fate}.")
 
 
-def _may_have_unreadable(
+def _may_lose(
     column: ColumnType, known: ColumnType | None, counts: AnswerCounts, name: str
 ) -> bool:
     """Inferred numbers fit every cell that is no word. A stored moment may be off the calendar."""
@@ -152,9 +150,8 @@ def refuse_lost_to_noise(source: Source, types: Types, counts: AnswerCounts, noi
                 f"set {setting} under [columns.{name}] in the spec, or use more rows or a larger ε."
             )
     stepped = {n: t for n, t in types.items() if t.step and _may_round(t, counts, n)}
-    for name, count in (
-        source.summarise(partial(_count_rounded, stepped)).items() if stepped else ()
-    ):
+    rounded = source.summarise(partial(_count_rounded, stepped)) if stepped else Counter()
+    for name, count in rounded.items():
         if count > most:
             is_number = types[name].kind in NUMBERS
             setting = 'type = "float" and its decimals' if is_number else "its format"
@@ -170,7 +167,7 @@ def _may_round(column: ColumnType, counts: AnswerCounts, name: str) -> bool:
     if column.kind == "date":
         return bool(counts[name, "family", "datetime"]) and column.storage in ("Date", "String")
     question = f"places{column.spelling.mark or '.'}"
-    finer = (answer for answer in ANSWERS[question] if 10.0 ** -answer[0] < column.step)  # type: ignore[index]
+    finer = (answer for answer in ANSWERS[question] if 10.0 ** -answer[0] < column.step)
     return column.kind in NUMBERS and any(counts[name, question, answer] for answer in finer)
 
 

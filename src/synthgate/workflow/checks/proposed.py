@@ -13,8 +13,7 @@ from synthgate.data.source import Source
 from synthgate.data.types import Types
 from synthgate.discovery.cells.noisy.budget import rows_to_discover_level
 from synthgate.discovery.roles.assignment import ExactRoles, without_placeholder_codes
-from synthgate.discovery.types.discover import vote_noise
-from synthgate.discovery.types.exact import check_readable
+from synthgate.discovery.types.exact import check_readable, vote_noise
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -55,8 +54,8 @@ class ProposedRun:
         """It refuses cells that the run would find ambiguous or lose."""
         privacy, columns = self.spec.privacy, len({*source.names} - {*self.spec.drop})
         rho = SHARES.types * zcdp_budget(privacy.epsilon, (1 - SHARES.thresholds) * privacy.delta)
-        noise = vote_noise(columns, rho, self.curator.max_rows)
-        return check_readable(source, self.spec, private=self.is_private, noise=noise)
+        noise = vote_noise(columns, rho, self.curator.max_rows) if self.is_private else 0
+        return check_readable(source, self.spec, noise=noise)
 
     @cached_property
     def types(self) -> Types:
@@ -86,7 +85,7 @@ class ProposedRun:
 
     @cached_property
     def roles(self) -> ExactRoles:
-        return ExactRoles.of(self.sample, Table.declared(self.types, self.spec), self.spec)
+        return ExactRoles(self.sample, Table.declared(self.types, self.spec), self.spec)
 
     def table_if(self, error: int) -> Table:
         """The table that the run finds if noise leans towards placeholders (1), or away (-1)."""
@@ -104,9 +103,7 @@ class ProposedRun:
     @cached_property
     def rows_per_level(self) -> int:
         """The training rows that a level needs for a fair chance of being found."""
-        table = self.table.modelled
+        table, rows = self.table.modelled, self.training_rows
         if not (self.is_private and table.columns):
             return FEWEST_UNITS
-        return rows_to_discover_level(
-            table, self.account, self.curator.max_rows, self.training_rows
-        )
+        return rows_to_discover_level(table, self.account, self.curator.max_rows, rows)

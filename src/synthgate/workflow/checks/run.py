@@ -17,11 +17,14 @@ from synthgate.errors import InputError
 from synthgate.metrics.reference import declared_bins
 from synthgate.model.checks import check_spec
 from synthgate.sampling.sampler import without_unique_keys
-from synthgate.workflow.checks.overlap import require_unseen
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.roles import check_given_rows, check_roles
 from synthgate.workflow.checks.rules import require_feasible
-from synthgate.workflow.checks.units import require_distinct_units, require_no_person_key
+from synthgate.workflow.checks.units import (
+    require_distinct_units,
+    require_no_person_key,
+    require_unseen,
+)
 
 _ROWS_TO_CHECK = 20_000
 """Drawn from a given model. A round number, not tuned."""
@@ -95,9 +98,8 @@ def _shortfall(run: ProposedRun) -> str | None:
     """Which columns need declaring, if the rows are too few to discover their values privately."""
     if not (run.fits and run.is_private):
         return None
-    return missing_declarations(
-        run.maybe_modelled, run.account, run.curator.max_rows, run.training_rows
-    )
+    table, rows = run.maybe_modelled, run.training_rows
+    return missing_declarations(table, run.account, run.curator.max_rows, rows)
 
 
 def _check_rows(run: ProposedRun) -> None:
@@ -105,7 +107,7 @@ def _check_rows(run: ProposedRun) -> None:
         model = without_unique_keys(run.model)
         drawn = model.draw(_ROWS_TO_CHECK, np.random.default_rng(run.seed)).frame
         table = Table.declared(model.types, run.spec)
-        check_given_rows(drawn, table, run.spec, model.not_modelled)
+        check_given_rows(drawn, table, run.spec, model.placeholders)
     else:
         check_roles(run)
     if run.synthetic is not None:

@@ -1,18 +1,27 @@
 """Refusing a run that would not protect each person as it claims. The checks are exact."""
 
+import math
 import shlex
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from synthgate.data.parsing import parse_source
 from synthgate.data.source import Source
 from synthgate.discovery.roles.name_hints import hint_of
 from synthgate.discovery.roles.person_keys import person_key
+from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
-from synthgate.privacy.units import unit_labels
+from synthgate.privacy.units import Coins, unit_labels, unit_numbers
 from synthgate.spec.privacy import PrivacySpec
+from synthgate.workflow.checks.proposed import ProposedRun
 
 _CATCH_ALL = r"^(?:0|-\d+|9{3,}|\D+)$"
+# Round numbers, not tuned.
+_TOLERATED_OVERLAP, _SIGMAS = 0.02, 5
 
 
 def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> None:
@@ -20,11 +29,8 @@ def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> Non
     found = person_key(sample, sample.height / max(rows, 1))
     if found is None and sample.height < rows:
         # A sample misses the few people who have two rows.
-        for name in table.names:
-            if hint_of(name).of == "person" and (
-                found := person_key(table.select([name]).collect())
-            ):
-                break
+        named = (name for name in table.names if hint_of(name).of == "person")
+        found = next(filter(None, (person_key(table.select([n]).collect()) for n in named)), None)
     if found:
         name, sign = found
         raise InputError(
@@ -50,7 +56,8 @@ def require_distinct_units(table: Source, column: str, privacy: PrivacySpec) -> 
         )
     shared = spellings["loose"].filter(spellings["loose"].is_duplicated())
     if len(shared) and privacy.unit_spelling is None:
-        first, second, *_ = table.summarise(partial(_spelt_as, column, shared[0]), _union)
+        spelt = table.summarise(partial(_spelt_as, column, shared[0]))
+        first, second, *_ = dict.fromkeys(spelt)
         raise InputError(
             f"The column {column!r} has both {first!r:.40} and {second!r:.40}: under [privacy] in "
             'the spec, set unit_spelling = "exact" if such values are two people, or "loose" if '
@@ -90,5 +97,37 @@ def _spelt_as(column: str, loose: int, frame: pl.DataFrame) -> list[str]:
     return labels.unique(maintain_order=True).to_list()
 
 
-def _union(first: list[str], second: list[str]) -> list[str]:
-    return list(dict.fromkeys(first + second))
+def require_unseen(run: ProposedRun, holdout: Source) -> None:
+    """Refuse a holdout of fitted people. Without DP, the disclosure tests notice repeated rows."""
+    if (column := run.spec.privacy.unit_column) is not None:
+        coins, privacy = Coins.secret(), run.spec.privacy
+        real, held = (
+            _numbers(table, lambda frame: unit_numbers(frame[column], coins, privacy))
+            for table in (run.real, holdout)
+        )
+        # Rows with no identifier count as one unit, which both tables may have.
+        if (shared := len(np.intersect1d(real, held))) > 1:
+            raise InputError(
+                f"{shared:,} values of {column!r} are in both REAL and --holdout: "
+                "split the two tables by that column."
+            )
+    if run.is_private and _repeats_rows(
+        parse_source(run.real, run.types), parse_like(holdout, run.types, run.spec)
+    ):
+        raise InputError(
+            "--holdout repeats rows of REAL: it must hold rows that were never fitted."
+        )
+
+
+def _repeats_rows(real: Source, holdout: Source) -> bool:
+    """Whether held-out rows equal a real row more often than real rows equal another."""
+    known, counts = np.unique(_numbers(real, pl.DataFrame.hash_rows), return_counts=True)
+    held = _numbers(holdout, pl.DataFrame.hash_rows)
+    by_chance = counts[counts > 1].sum() / counts.sum()
+    u = math.sqrt(0.25 / len(held) + 0.5 / counts.sum())
+    return bool(np.isin(held, known).mean() - by_chance > _TOLERATED_OVERLAP + _SIGMAS * u)
+
+
+def _numbers(table: Source, number: Callable[[pl.DataFrame], pl.Series]) -> NDArray[np.uint64]:
+    """The number of each row that has one."""
+    return np.concatenate(table.summarise(lambda frame: [number(frame).drop_nulls().to_numpy()]))

@@ -14,15 +14,14 @@ from synthgate.codec.cells import (
     exact_numbers,
     is_exact_as_floats,
 )
+from synthgate.codec.declared import DeclaredColumn, calendar_bounds, declared_columns
 from synthgate.codec.parts import ColumnPart, Sentinel, calendar_parts
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.magnitudes import far_values
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers, without_infinities
-from synthgate.discovery.cells.declared import DeclaredColumn, calendar_bounds, declared_columns
-from synthgate.discovery.cells.exact.grid import Grid
-from synthgate.discovery.cells.exact.pieces import pieces_of
+from synthgate.discovery.cells.exact.pieces import Grid, pieces_of
 from synthgate.discovery.cells.exact.sample import OpenSample, Units, units_in_groups
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
@@ -150,8 +149,7 @@ def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> Lev
     levels, mass = common["level"].to_list(), common["rows"].to_list()
     if rest := rows.height - sum(mass):
         levels, mass = [*levels, POOLED], [*mass, rest]
-    cells = LevelCells.of(tuple(levels), values.has_nulls())
-    return replace(cells, mass=np.array(mass, np.float64))
+    return replace(LevelCells.of(tuple(levels), values.has_nulls()), mass=np.array(mass, float))
 
 
 def _ordered_parts(
@@ -215,9 +213,8 @@ def _group_pieces(mass: Floats, most: int) -> NDArray[np.intp]:
         capacity = np.minimum(weight, capacity).sum() / most
     cells = np.empty(mass.size, np.intp)
     cell, load, rows = 0, 0.0, 0.0
-    for piece, (own, count, left) in enumerate(
-        zip(weight, mass, mass[::-1].cumsum()[::-1], strict=True)
-    ):
+    onwards = mass[::-1].cumsum()[::-1]
+    for piece, (own, count, left) in enumerate(zip(weight, mass, onwards, strict=True)):
         if (load + own / 2 > capacity or own > capacity) and min(rows, left) > FEWEST_UNITS - 0.5:
             cell, load, rows = cell + 1, 0.0, 0.0
         cells[piece], load, rows = cell, load + own, rows + count

@@ -8,11 +8,13 @@ whose scale comes from the rows further in.
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from synthgate.codec.cells import Numbers
+from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.exact.sample import Units, rows_for_units, units_in_groups
 from synthgate.limits import FEWEST_UNITS
 
@@ -21,6 +23,8 @@ _TAIL_LADDER = (0.125, 0.25, 0.5, 1, 1.5, 2, 3, 4.5)
 """Where a tail's pieces end, in multiples of its scale."""
 _NARROWEST_TAIL = 3
 """The scale, in grid steps, below which a tail would list the rare values themselves."""
+_MAX_DECIMALS = 9
+_FEWEST_VALUES_FOR_A_STRIDE = 5
 
 
 class Piece(NamedTuple):
@@ -70,20 +74,12 @@ def _without_lone_edges(pieces: list[Piece], has_lower: bool, has_upper: bool) -
     return pieces
 
 
-@dataclass(frozen=True)
 class _SortedValues:
     """Sorted values with their units. Positions are row numbers; values are Python numbers."""
 
-    values: Numbers
-    units: Units
-
-    @property
-    def size(self) -> int:
-        return self.values.size
-
-    @property
-    def is_grid(self) -> bool:
-        return self.values.dtype.kind != "f"
+    def __init__(self, values: Numbers, units: Units) -> None:
+        self.values, self.units = values, units
+        self.size, self.is_grid = values.size, values.dtype.kind != "f"
 
     def at(self, row: int) -> float:
         return self.values.item(row)
@@ -108,9 +104,8 @@ class _SortedValues:
         return int(self.values.searchsorted(self.values[last], side="right"))
 
     def is_shared(self, start: int, stop: int) -> bool:
-        return (
-            stop - start >= FEWEST_UNITS and (self.reach(start, FEWEST_UNITS) or math.inf) <= stop
-        )
+        end = self.reach(start, FEWEST_UNITS) if stop - start >= FEWEST_UNITS else None
+        return end is not None and end <= stop
 
     def spikes(self) -> list[tuple[int, int]]:
         """The rows of each value that is kept exactly."""
@@ -202,3 +197,56 @@ class _SortedValues:
                 high, left = self.before(low), math.exp(-rung)
         shaped = [piece._replace(rows=piece.rows * rows / (1 - left)) for piece in reversed(pieces)]
         return shaped or [Piece(cut, cut, rows)]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Tick t stands for (t·stride + offset) / 10^decimals; without decimals, for itself."""
+
+    decimals: int | None
+    stride: int = 1
+    offset: int = 0
+    whole: bool = False
+    """Whether the numbers are integers, and not floats."""
+
+    @classmethod
+    def of(cls, numbers: Numbers, column_type: ColumnType) -> Self:
+        whole = numbers.dtype.kind != "f"
+        distinct = np.unique(numbers)
+        decimals = 0 if whole else _decimals(distinct, column_type)
+        if decimals is None or distinct.size < _FEWEST_VALUES_FOR_A_STRIDE:
+            return cls(decimals, whole=whole)
+        ticks = cls(decimals, whole=whole).ticks(distinct)
+        stride = max(int(np.gcd.reduce(np.diff(ticks).view(np.uint64))), 1)
+        return cls(decimals, stride, int(ticks[0]) % stride, whole)
+
+    @property
+    def step(self) -> float:
+        return 0.0 if self.decimals is None else self.stride / 10**self.decimals
+
+    def ticks(self, numbers: Numbers) -> Numbers:
+        if self.decimals is None:
+            return numbers
+        if not self.whole:
+            numbers = np.rint(numbers * 10**self.decimals).astype(np.int64)
+        return numbers // self.stride
+
+    def numbers(self, ticks: Numbers) -> Numbers:
+        if self.decimals is None:
+            return ticks
+        scaled = ticks * self.stride + self.offset
+        return scaled if self.whole else scaled / 10**self.decimals
+
+
+def _decimals(distinct: Numbers, column_type: ColumnType) -> int | None:
+    """The fewest decimal places that hold every number, or None if floats cannot count them."""
+    precision = np.float32 if column_type.dtype == pl.Float32 else np.float64
+    largest = np.abs(distinct).max(initial=0)
+    for decimals in range(_MAX_DECIMALS + 1):
+        if largest >= 2**52 / 10**decimals:
+            return None
+        if decimals == column_type.decimals or np.array_equal(
+            distinct.round(decimals).astype(precision), distinct.astype(precision)
+        ):
+            return decimals
+    return None

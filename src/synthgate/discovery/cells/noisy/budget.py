@@ -3,12 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.discovery.cells.declared import declared_columns
 from synthgate.discovery.cells.noisy.variables import Variable, variables_of
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator, sample_size
@@ -16,24 +15,18 @@ from synthgate.privacy.curator import Account, Curator, sample_size
 _MAX_SCARCITY = 2.2
 
 
-@dataclass(frozen=True)
 class DiscoveryBudget:
     """The ρ that one variable gets at each step of discovery. What is left goes to marginals."""
 
-    rho: float
-    variables: int
-    scarcity: float
-    """With few rows, finding values matters more than their ties: shares grow by this."""
-
-    @classmethod
-    def of(cls, curator: Curator, variables: int, rows: float) -> "DiscoveryBudget":
-        noise = curator.sigma(math.sqrt(variables), curator.rho_left)
-        scarcity = min(max(600 * noise / rows, 1.0), _MAX_SCARCITY)
-        return cls(curator.rho_left, variables, scarcity)
+    def __init__(self, curator: Curator, variables: int, rows: float) -> None:
+        self.rho, self._variables = curator.rho_left, variables
+        # With few rows, finding values matters more than their ties: shares grow by this.
+        noise = curator.sigma(math.sqrt(variables), self.rho)
+        self._scarcity = min(max(600 * noise / rows, 1.0), _MAX_SCARCITY)
 
     def each(self, share: float, among: int) -> float:
         """A step's share divided among the variables in it, up to thrice an even part of it."""
-        return self.rho * share * self.scarcity / max(among, self.variables / 3)
+        return self.rho * share * self._scarcity / max(among, self._variables / 3)
 
     def last_search(self, among: int) -> float:
         return self.rho * SHARES.last_search / max(among, 1)
@@ -50,14 +43,11 @@ def rows_to_discover_level(
     """The training rows that an undeclared level needs for an even chance of being discovered."""
     curator, variables, budget = _plan(table, account, max_rows, rows)
     size = sample_size(rows, len(table.columns))
-    unknown = sum(variable.has_unknown_values for variable in variables)
-    texts = sum(
-        variable.has_unknown_values and not variable.type.is_ordered for variable in variables
-    )
+    unknown = [variable for variable in variables if variable.has_unknown_values]
+    texts = sum(not variable.type.is_ordered for variable in unknown)
     # Of the text columns, about half usually have rare levels left for the last search.
-    needed = curator.threshold(
-        budget.last_search(math.ceil(texts / 2)), value_delta(account.delta, unknown)
-    )
+    rho = budget.last_search(math.ceil(texts / 2))
+    needed = curator.threshold(rho, value_delta(account.delta, len(unknown)))
     return math.ceil(needed * (max(rows / size, 1) if math.isfinite(rows) else 1))
 
 
@@ -94,6 +84,6 @@ def _plan(
 ) -> tuple[Curator, list[Variable], DiscoveryBudget]:
     """What discovery would start with. The curator has the whole account, and no rows."""
     curator = Curator(Dataset.of(Source({}, ())), replace(account, events=[]), max_rows)
-    variables = variables_of(declared_columns(table))
+    variables = variables_of(table)
     size = sample_size(rows, len(table.columns))
-    return curator, variables, DiscoveryBudget.of(curator, max(len(variables), 1), size)
+    return curator, variables, DiscoveryBudget(curator, max(len(variables), 1), size)

@@ -3,25 +3,32 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from synthgate.codec.cells import LevelCells
-from synthgate.codec.parts import ColumnPart
+from synthgate.codec.cells import LevelCells, NumberCells
+from synthgate.codec.declared import calendar_bounds, declared_columns
+from synthgate.codec.parts import ColumnPart, Sentinel, join_parts
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
-from synthgate.data.types import Types
-from synthgate.discovery.cells.declared import calendar_bounds, declared_columns
+from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
-from synthgate.discovery.cells.noisy.date_sentinels import with_whole_sentinels
-from synthgate.discovery.cells.noisy.sample import SealedSample
-from synthgate.discovery.cells.noisy.searches import Found, LevelSearch, NoisyCells, NumberSearch
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
+from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
+from synthgate.discovery.cells.noisy.searches import (
+    EVIDENT,
+    Found,
+    LevelSearch,
+    NoisyCells,
+    NumberSearch,
+)
 from synthgate.discovery.cells.noisy.variables import Variable, variables_of
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
-from synthgate.privacy.curator import Frequent
 
 logger = logging.getLogger(__name__)
 
@@ -32,13 +39,15 @@ _RECOUNTS = 2
 _NOTABLE = 0.015
 """A share of rows that must not go missing unsaid."""
 _LONE_DAYS = 31
+_MOSTLY = 0.7
+"""The share of a far day's rows that its common timestamps must hold to stand for them all."""
+_USUAL_CLOCKS = np.array([0, SECONDS_PER_DAY - 1, SECONDS_PER_DAY - 1e-3, SECONDS_PER_DAY - 1e-6])
 
 Search = LevelSearch | NumberSearch
 
 
 def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
-    declared = declared_columns(table)
-    noisy = _search(sample, variables_of(declared), table.types)
+    noisy = _search(sample, variables_of(table))
     cells = {part: each.cells for part, each in noisy.items()}
     pooled = {
         part.column: min(float(each.mass[each.levels.index(POOLED)]) / sample.rows, 1.0)
@@ -55,14 +64,12 @@ def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
             "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
             ", ".join(f"{name!r} (up to {share:.1%} of rows)" for name, share in hidden.items()),
         )
-    codec = Codec(table.types, cells, calendar_bounds(declared))
+    codec = Codec(table.types, cells, calendar_bounds(declared_columns(table)))
     return DiscoveredCells(codec, sample, pooled, hidden, noisy)
 
 
-def _search(
-    sample: SealedSample, variables: Sequence[Variable], types: Types
-) -> dict[ColumnPart, NoisyCells]:
-    budget = DiscoveryBudget.of(sample.curator, len(variables), sample.rows)
+def _search(sample: SealedSample, variables: list[Variable]) -> dict[ColumnPart, NoisyCells]:
+    budget = DiscoveryBudget(sample.curator, len(variables), sample.rows)
     found = _common_values(sample, [v for v in variables if v.has_unknown_values], budget)
     searches = [
         NumberSearch(variable, found.get(variable, {}), sample.rows)
@@ -79,7 +86,7 @@ def _search(
     unfound = [v.part.column for v, each in results.items() if _is_lost(v, each, sample.rows)]
     if unfound:
         raise InputError(too_few_rows({"bounds": unfound}))
-    return with_whole_sentinels(sample, results, types, budget)
+    return _with_whole_sentinels(sample, results, budget)
 
 
 def _common_values(
@@ -91,7 +98,12 @@ def _common_values(
 
     def search(among: Sequence[Variable], rho: float) -> None:
         for variable in among:
-            found[variable] = _merge_counts(found[variable], sample.frequent(variable, rho, delta))
+            purpose = f"common values of {variable.part.column}"
+            frequent, known = sample.frequent(variable.keys, rho, delta, purpose), found[variable]
+            for key, count in frequent.counts.items():
+                old, variance = known.get(key, (0.0, math.inf))
+                pooled = 1 / (1 / variance + frequent.sigma**-2)
+                known[key] = pooled * (old / variance + count / frequent.sigma**2), pooled
 
     search(variables, budget.each(SHARES.first_search, len(variables)))
     again = [v for v in variables if _may_hide_more(v, found[v], sample.rows)]
@@ -100,15 +112,6 @@ def _common_values(
     texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
     search(texts, budget.last_search(len(texts)))
     return {variable: _worth_keeping(variable, found[variable], sample.rows) for variable in found}
-
-
-def _merge_counts(found: Found, frequent: Frequent) -> Found:
-    merged = dict(found)
-    for key, count in frequent.counts.items():
-        old, variance = found.get(key, (0.0, math.inf))
-        pooled = 1 / (1 / variance + frequent.sigma**-2)
-        merged[key] = pooled * (old / variance + count / frequent.sigma**2), pooled
-    return merged
 
 
 def _unexplained(found: Found, rows: float) -> float:
@@ -134,9 +137,7 @@ def _worth_keeping(variable: Variable, found: Found, rows: float) -> Found:
     return {key: entry for key, entry in found.items() if entry[0] >= rows / 100 or key in lone}
 
 
-def _count_levels(
-    sample: SealedSample, searches: Sequence[Search], budget: DiscoveryBudget
-) -> None:
+def _count_levels(sample: SealedSample, searches: list[Search], budget: DiscoveryBudget) -> None:
     """The total error Σ cells·σ is least if each variable's ρ goes as cells^(2/3)."""
     weights = np.array([min(search.size, 100) for search in searches]) ** (2 / 3)
     rho = budget.each(SHARES.level_counts, len(searches)) * len(searches)
@@ -144,9 +145,7 @@ def _count_levels(
         _measure(sample, [search], float(rho * share), f"levels of {search.variable.part.column}")
 
 
-def _recount(
-    sample: SealedSample, searches: Sequence[LevelSearch], budget: DiscoveryBudget
-) -> None:
+def _recount(sample: SealedSample, searches: list[LevelSearch], budget: DiscoveryBudget) -> None:
     """Count again where a level may be hiding in the noise. Few columns share this budget."""
     for _ in range(_RECOUNTS):
         searches = [search for search in searches if search.is_in_doubt(_NOTABLE / 3 * sample.rows)]
@@ -154,9 +153,7 @@ def _recount(
         _measure(sample, searches, rho, "levels that may be too rare to publish")
 
 
-def _refine(
-    sample: SealedSample, searches: Sequence[NumberSearch], budget: DiscoveryBudget
-) -> None:
+def _refine(sample: SealedSample, searches: list[NumberSearch], budget: DiscoveryBudget) -> None:
     """Measure and re-cut the bins until they settle, or their share of the budget is gone."""
     rho = budget.each(SHARES.bin_round, len(searches))
     sigma = sample.curator.sigma(1, rho)
@@ -183,3 +180,92 @@ def _is_lost(variable: Variable, result: NoisyCells, rows: float) -> bool:
         return False
     nulls, deviation = result.tally.counts[-1], math.sqrt(result.tally.variances[-1])
     return not variable.nullable or rows - nulls > min(rows / 2, 0.02 * rows + 10 * deviation)
+
+
+def _with_whole_sentinels(
+    sample: SealedSample, results: dict[Variable, NoisyCells], budget: DiscoveryBudget
+) -> dict[ColumnPart, NoisyCells]:
+    """Sentinel dates are kept whole: on their column's parts, and out of its weekday and clock."""
+    days = [v for v, result in results.items() if v.part.role == "day" and result.sentinels]
+    # Each day variable has left the δ of a third search unspent.
+    delta = sample.curator.delta_left / max(len(days), 1)
+    most = sample.curator.rho_left / (4 * len(days) + 1)
+    rho = min(budget.each(SHARES.second_search, len(days)), most)
+    found = {day.part.column: _sentinels(sample, day, results[day], rho, delta) for day in days}
+    changed, types = {}, sample.curator.table.types
+    for variable, result in results.items():
+        sentinels = found.get(variable.part.column, ())
+        if sentinels and variable.part.role != "day":
+            result = _as_null(result, variable, sentinels, types[variable.part.column])
+        changed[replace(variable.part, sentinels=sentinels)] = result
+    return changed
+
+
+def _sentinels(
+    sample: SealedSample, day: Variable, result: NoisyCells, rho: float, delta: float
+) -> tuple[Sentinel, ...]:
+    column = day.part.column
+    column_type = sample.curator.table.types[column]
+    cells, pieces = result.cells, list(result.sentinels)
+    assert isinstance(cells, NumberCells)
+    rows = dict(zip(cells.lows[pieces].tolist(), cells.mass[pieces].tolist(), strict=True))
+    if column_type.kind == "date":
+        return tuple(Sentinel(number, int(number), count) for number, count in rows.items())
+
+    def ticks_on_these_days(frame: pl.DataFrame) -> pl.Series:
+        positions, null = day.positions(day.part.values(frame))
+        return frame[column].to_physical().filter(np.isin(positions, list(rows)) & ~null)
+
+    counts = sample.frequent(ticks_on_these_days, rho, delta, f"sentinels of {column}").counts
+    ticks = pl.Series(list(counts), dtype=pl.Int64)
+    days, _ = day.positions(day.part.of(ticks.cast(column_type.dtype)))
+    found = list(map(Sentinel, days.tolist(), ticks, counts.values()))
+    held = {number: sum(each.rows for each in found if each.day == number) for number in rows}
+    unsettled = {number: count for number, count in rows.items() if held[number] < _MOSTLY * count}
+    found = [each for each in found if each.day not in unsettled]
+    return (*found, *_at_usual_clocks(sample, column, unsettled, column_type, rho))
+
+
+def _at_usual_clocks(
+    sample: SealedSample, column: str, rows: dict[float, float], column_type: ColumnType, rho: float
+) -> list[Sentinel]:
+    """Days with too few rows for a threshold are still tried at their first and last tick."""
+    if not rows:
+        return []
+    days = np.repeat(list(rows), _USUAL_CLOCKS.size)
+    guesses = join_parts(days, np.tile(_USUAL_CLOCKS, len(rows)), column_type).to_physical()
+    ticks = guesses.drop_nulls().unique().sort().to_list()
+
+    def count(frame: pl.DataFrame) -> Counts:
+        return np.array([(frame[column].to_physical() == each).sum() for each in ticks], np.int64)
+
+    noisy, _ = sample.histograms([count], rho, f"sentinels of {column}")
+    counted = dict(zip(ticks, noisy, strict=True))
+    counts = np.reshape([counted.get(guess, 0) for guess in guesses], (len(rows), -1))
+    best = counts.argmax(axis=1) + _USUAL_CLOCKS.size * np.arange(len(rows))
+    return [
+        Sentinel(number, guesses[place], on_day)
+        for (number, on_day), place in zip(rows.items(), best.tolist(), strict=True)
+        if counts.flat[place] >= on_day / 3
+    ]
+
+
+def _as_null(
+    result: NoisyCells, variable: Variable, sentinels: tuple[Sentinel, ...], column_type: ColumnType
+) -> NoisyCells:
+    """A weekday's or a clock's result, with the sentinels' rows moved to null."""
+    cells = result.cells
+    moments = pl.Series([each.ticks for each in sentinels]).cast(column_type.dtype)
+    places = cells.encode(variable.part.of(moments))
+    moved = np.bincount(places, [each.rows for each in sentinels], cells.filled + 1)
+    variance = result.tally.variances[places].max()
+    tally = result.tally
+    if not cells.nullable:
+        tally = tally.joined(NoisyCounts(np.zeros(1), np.zeros(1)))
+    counts, variances = tally.counts - moved, tally.variances + variance * (moved > 0)
+    counts[-1], variances[-1] = counts[-1] + moved.sum(), variances[-1] + variance
+    # What is left of a sentinel's own spike is noise, unless it is evident.
+    left = cells.mass - moved[:-1]
+    is_noise = (moved[:-1] > left) & (left < EVIDENT * np.sqrt(variances[:-1]))
+    cells = replace(cells, mass=np.where(is_noise, 1e-3, np.maximum(left, 1e-3)), nullable=True)
+    return replace(result, cells=cells, tally=NoisyCounts(counts, variances), sentinels=())

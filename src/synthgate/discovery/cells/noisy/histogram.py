@@ -26,10 +26,6 @@ class NoisyCounts:
     counts: Floats
     variances: Floats
 
-    @classmethod
-    def unknown(cls, size: int) -> "NoisyCounts":
-        return cls(np.zeros(size), np.full(size, np.inf))
-
     def __getitem__(self, index: slice | NDArray) -> "NoisyCounts":
         return NoisyCounts(self.counts[index], self.variances[index])
 
@@ -69,7 +65,8 @@ class Histogram:
     def over_octaves(cls, low: float, high: float, grid: int, pins: Floats) -> "Histogram":
         powers = _OCTAVES[grid <= _OCTAVES]
         edges = np.unique(np.clip(np.r_[-powers, 0, powers, pins], float(low), float(high + grid)))
-        return cls(edges, NoisyCounts.unknown(len(edges) + 1), is_located=False)
+        tally = NoisyCounts(np.zeros(len(edges) + 1), np.full(len(edges) + 1, np.inf))
+        return cls(edges, tally, is_located=False)
 
     @classmethod
     def between(cls, low: float, high: float, rows: float, pins: Floats) -> "Histogram":
@@ -125,15 +122,10 @@ class Histogram:
         return np.rint(edges) if grid else edges
 
     def measured(
-        self,
-        parts: NDArray[np.intp],
-        edges: Floats,
-        noisy: Floats,
-        sigma: float,
-        pins: Floats,
-        may_search: bool,
+        self, parts: NDArray, grid: int, noisy: Floats, sigma: float, pins: Floats, may_search: bool
     ) -> "Histogram":
-        """This histogram after counting on `edges`. Faint bins merge, but not across `pins`."""
+        """This histogram after counting its parts. Faint bins merge, but not across `pins`."""
+        edges = self.cut(parts, grid)
         cut = replace(self, edges=edges, tally=self.tally.updated(noisy, sigma, parts))
         if not self.is_located and may_search and cut._octaves_to_count().max() > 1:
             return cut

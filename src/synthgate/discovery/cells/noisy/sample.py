@@ -17,7 +17,6 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats, without_infinities
-from synthgate.discovery.cells.noisy.variables import Variable
 from synthgate.privacy.curator import Curator, Frequent, Sealed, sample_size
 
 _MAX_TABLES = 25_000
@@ -72,32 +71,19 @@ class SealedSample:
         sealed = curator.sample(columns, rows, partial(_finite_rows, columns), operator.add)
         return cls(curator, sealed, sample_size(rows, len(columns)))
 
-    def frequent(self, variable: Variable, rho: float, delta: float) -> Frequent:
-        """The variable's common texts or positions; null is the key None."""
-        purpose = f"common values of {variable.part.column}"
-        return self._frequent(partial(_keys, variable), rho, delta, purpose)
-
-    def frequent_moments(
-        self, day: Variable, days: list[float], rho: float, delta: float
-    ) -> Frequent:
-        """The common timestamps on some days, as they are stored."""
-        purpose = f"sentinels of {day.part.column}"
-        return self._frequent(partial(_moments_on, day, days), rho, delta, purpose)
-
-    def _frequent(
+    def frequent(
         self, keys: Callable[[pl.DataFrame], pl.Series], rho: float, delta: float, purpose: str
     ) -> Frequent:
+        """The common keys, of which each row gives at most one."""
         # Noise is slow to draw. Taking a little off each count spares it for hopeless keys.
         less = int(min(self.curator.sigma(1, rho) / 2, self.rows / 10_000))
-        found = self.curator.frequent(
-            self.sealed,
-            lambda rows: _value_counts(keys(rows.frame), less),
-            rho=rho,
-            delta=delta,
-            purpose=purpose,
-        )
-        counts = {key: count + less for key, count in found.counts.items()}
-        return Frequent(counts, found.sigma, found.threshold + less)
+
+        def counted(rows: SampleRows) -> pl.DataFrame:
+            counts = keys(rows.frame).alias("key").value_counts()
+            return counts.with_columns(pl.col("count").cast(pl.Int64).sub(less).clip(0))
+
+        found = self.curator.frequent(self.sealed, counted, rho=rho, delta=delta, purpose=purpose)
+        return Frequent({key: count + less for key, count in found.counts.items()}, found.sigma)
 
     def histograms(
         self, counters: Sequence[Callable[[pl.DataFrame], Counts]], rho: float, purpose: str
@@ -115,22 +101,3 @@ class SealedSample:
 
 def _finite_rows(columns: list[str], frame: pl.DataFrame) -> SampleRows:
     return SampleRows(pl.DataFrame({name: without_infinities(frame[name]) for name in columns}))
-
-
-def _keys(variable: Variable, frame: pl.DataFrame) -> pl.Series:
-    values = variable.part.values(frame)
-    if not variable.type.is_ordered:
-        return values
-    positions, null = variable.positions(values)
-    return pl.Series(positions).scatter(np.flatnonzero(null), None)
-
-
-def _moments_on(day: Variable, days: list[float], frame: pl.DataFrame) -> pl.Series:
-    moments = frame[day.part.column]
-    positions, null = day.positions(day.part.of(moments))
-    return moments.to_physical().filter(np.isin(positions, days) & ~null)
-
-
-def _value_counts(values: pl.Series, less: int) -> pl.DataFrame:
-    counts = values.alias("key").value_counts()
-    return counts.with_columns(pl.col("count").cast(pl.Int64).sub(less).clip(0))

@@ -11,9 +11,14 @@ from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.data.binning import POOLED, Levels
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
-from synthgate.discovery.cells.noisy.extent import sentinels_among, trim_tails
 from synthgate.discovery.cells.noisy.histogram import CLEAR, CREDIBLE, Histogram, NoisyCounts
-from synthgate.discovery.cells.noisy.pieces import NoisyPiece, pieces_of, tally_of
+from synthgate.discovery.cells.noisy.pieces import (
+    NoisyPiece,
+    pieces_of,
+    sentinels_among,
+    tally_of,
+    trim_tails,
+)
 from synthgate.discovery.cells.noisy.sample import Counts
 from synthgate.discovery.cells.noisy.variables import Variable
 
@@ -70,7 +75,8 @@ class LevelSearch:
 
     def result(self) -> NoisyCells:
         null, tally, levels = self._tally[:1], self._tally[1:], [*self._levels, POOLED]
-        is_declared, nullable = self.variable.levels is not None, _has_nulls(self.variable, null)
+        is_declared = self.variable.levels is not None
+        nullable = self.variable.nullable and bool(null.exceeds(EVIDENT)[0])
         is_pooled = tally.exceeds(EVIDENT)[-1] or not (self._levels or nullable)
         hidden = 0.0 if is_declared or is_pooled else _at_most(tally[-1:])
         if is_declared or not is_pooled:
@@ -80,9 +86,8 @@ class LevelSearch:
         order = np.argsort(-tally.counts, kind="stable")
         cells = LevelCells.of(tuple(levels[index] for index in order), nullable)
         cells = replace(cells, mass=_mass(tally.counts[order], is_declared))
-        return replace(
-            _noisy_cells(cells, tally[order], null, np.full(len(order), -1)), hidden=hidden
-        )
+        tally = tally[order].joined(null) if nullable else tally[order]
+        return NoisyCells(cells, tally, np.full(len(order), -1), hidden=hidden)
 
 
 class NumberSearch:
@@ -134,9 +139,8 @@ class NumberSearch:
         at_spikes = np.searchsorted(values, self._spikes, "right")
         at_spikes -= np.searchsorted(values, self._spikes, "left")
         in_bins = np.diff(np.r_[0, np.searchsorted(values.astype(float), self._edges), len(values)])
-        np.subtract.at(
-            in_bins, np.searchsorted(self._edges, self._spikes.astype(float), "right"), at_spikes
-        )
+        bins = np.searchsorted(self._edges, self._spikes.astype(float), "right")
+        np.subtract.at(in_bins, bins, at_spikes)
         return np.r_[null.sum(), at_spikes, in_bins]
 
     def update(self, noisy: Floats, sigma: float) -> None:
@@ -148,12 +152,12 @@ class NumberSearch:
         is_searching = not self._histogram.is_located and self._others > 2 * EVIDENT * sigma
         pins = self._pins[:0] if is_searching and may_search else self._pins
         self._histogram = self._histogram.measured(
-            self._parts, self._edges, bins, sigma, pins, may_search
+            self._parts, self.variable.grid, bins, sigma, pins, may_search
         )
 
     def result(self) -> NoisyCells:
         variable, null, tally = self.variable, self._tally[:1], self._tally[1:]
-        nullable = _has_nulls(variable, null)
+        nullable = variable.nullable and bool(null.exceeds(EVIDENT)[0])
         evident = tally.exceeds(np.where(self._is_guess, _EVIDENT_UNFOUND, EVIDENT))
         is_spike = self._is_known | evident
         histogram, sentinels = None, self._spikes[:0]
@@ -179,9 +183,9 @@ class NumberSearch:
         cells = replace(cells, mass=_mass(rows, variable.levels is not None))
         bins = np.array([piece.bin for piece in pieces], np.intp)
         far = tuple(index for index, piece in enumerate(pieces) if piece.low in sentinels.tolist())
-        result = _noisy_cells(cells, tally_of(variable, pieces, histogram, far), null, bins)
         hidden = max(self._hidden_codes(tally[is_spike], null), self._hidden_sentinels(is_spike))
-        return replace(result, sentinels=far, hidden=hidden)
+        tally = tally_of(variable, pieces, histogram, far)
+        return NoisyCells(cells, tally.joined(null) if cells.nullable else tally, bins, far, hidden)
 
     def _with_single_values(self, returned: NDArray[np.bool_]) -> Histogram:
         """The histogram with the rows of some values that were counted alone back in their bins."""
@@ -195,9 +199,8 @@ class NumberSearch:
     def _is_far_guess(self) -> NDArray[np.bool_]:
         """Which single values are usual sentinels that lie outside the bins with rows."""
         histogram = self._histogram
-        has_rows = np.r_[
-            False, (histogram.tally.exceeds(CREDIBLE) & ~histogram.is_gap)[1:-1], False
-        ]
+        has_rows = histogram.tally.exceeds(CREDIBLE) & ~histogram.is_gap
+        has_rows[[0, -1]] = False
         return self._is_guess & ~has_rows[histogram.bins_of(self._spikes)]
 
     def _hidden_sentinels(self, is_spike: NDArray[np.bool_]) -> float:
@@ -224,10 +227,6 @@ def _at_most(tally: NoisyCounts) -> float:
     return float(max(tally.counts.sum(), 0) + 3 * np.sqrt(tally.variances.sum()))
 
 
-def _has_nulls(variable: Variable, null: NoisyCounts) -> bool:
-    return variable.nullable and bool(null.exceeds(EVIDENT)[0])
-
-
 def _is_empty(tally: NoisyCounts, nullable: bool) -> bool:
     """Whether nothing shows that a column with nulls has any of its declared values."""
     together = tally.summed(np.zeros(len(tally.counts), int))
@@ -237,9 +236,3 @@ def _is_empty(tally: NoisyCounts, nullable: bool) -> bool:
 def _mass(counts: Floats, is_declared: bool) -> Floats:
     """Weights above zero. Declared values that no row has must not gain rows from the noise."""
     return np.maximum(nonnegative(counts) if is_declared else counts, 1e-3)
-
-
-def _noisy_cells(
-    cells: Cells, tally: NoisyCounts, null: NoisyCounts, bins: NDArray[np.intp]
-) -> NoisyCells:
-    return NoisyCells(cells, tally.joined(null) if cells.nullable else tally, bins)

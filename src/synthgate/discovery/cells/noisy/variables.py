@@ -1,6 +1,5 @@
 """What is public about each variable, from its column's type and domain alone."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Numbers, exact_numbers
+from synthgate.codec.declared import DeclaredColumn, declared_columns
 from synthgate.codec.parts import ColumnPart, calendar_parts
+from synthgate.data.schema import Table
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType
-from synthgate.discovery.cells.declared import DeclaredColumn
 
 _YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _DAYS_OF_NANOSECONDS = (-106_750, 106_749)
@@ -67,6 +67,14 @@ class Variable:
         # Adding zero turns -0.0 into 0.0: which of them a published key has must not tell of a row.
         return np.clip(places, *self.limits) + 0.0, null
 
+    def keys(self, frame: pl.DataFrame) -> pl.Series:
+        """Each row's text or position, or null."""
+        values = self.part.values(frame)
+        if not self.type.is_ordered:
+            return values
+        positions, null = self.positions(values)
+        return pl.Series(positions).scatter(np.flatnonzero(null), None)
+
     def array(self, positions: list[float]) -> Numbers:
         """Positions in the type that `positions` gives."""
         dtype = exact_numbers(pl.Series(dtype=self.type.dtype))[0].dtype
@@ -80,8 +88,8 @@ class Variable:
         return positions * step if step >= 1 else positions / round(1 / step)
 
 
-def variables_of(columns: Iterable[DeclaredColumn]) -> list[Variable]:
-    return [variable for column in columns for variable in _variables(column)]
+def variables_of(table: Table) -> list[Variable]:
+    return [variable for column in declared_columns(table) for variable in _variables(column)]
 
 
 def _variables(column: DeclaredColumn) -> list[Variable]:
