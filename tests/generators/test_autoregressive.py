@@ -12,9 +12,9 @@ from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
-from synthgate.generators.autoregressive import level_groups
+from synthgate.generators.autoregressive import generator as autoregressive
 from synthgate.generators.autoregressive.generator import AutoregressiveGenerator
-from synthgate.generators.autoregressive.parameters import Parameters
+from synthgate.generators.autoregressive.training import Parameters
 from synthgate.generators.copula.generator import CopulaGenerator
 from synthgate.generators.interface import Task
 from synthgate.privacy.curator import Account, Curator
@@ -113,8 +113,8 @@ def test_nulls_come_together(rows):
 
 
 def test_levels_that_share_a_cell_keep_their_strongest_tie(orders, monkeypatch):
-    monkeypatch.setattr(level_groups, "_MAX_LEVELS", 40)
-    monkeypatch.setattr(level_groups, "_MAX_GROUPS", 10)
+    monkeypatch.setattr(autoregressive, "_MAX_LEVELS", 40)
+    monkeypatch.setattr(autoregressive, "_MAX_GROUPS", 10)
     pairs = orders.select("town", "region")
     generator = fitted(pairs)
     assert max(generator.codec.sizes) <= 40

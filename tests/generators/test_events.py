@@ -24,10 +24,8 @@ from synthgate.errors import InputError
 from synthgate.generators.events import irregular, process, regular
 from synthgate.generators.events import times as event_times
 from synthgate.generators.events.intensity import Intensity
-from synthgate.generators.events.process import ArrivalProcess, generator_task
-from synthgate.generators.events.timeline import Timeline
-from synthgate.generators.interface import Task
-from synthgate.generators.registry import generator_class
+from synthgate.generators.events.process import ArrivalProcess, Timeline, generator_task
+from synthgate.generators.interface import Task, generator_class
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec

@@ -1,17 +1,21 @@
-"""What every generator offers, whatever model is behind it."""
+"""What every generator offers, whatever model is behind it, and the generators by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import SerializationInfo, ValidationInfo
 
+from synthgate.codec.cells import Codes
+from synthgate.codec.stored import adapter, dump_fields, stored_as
 from synthgate.codec.table import Codec
 from synthgate.data.schema import Table
-from synthgate.data.types import Types
+from synthgate.data.types import Floats, Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.privacy.curator import Curator
@@ -20,6 +24,13 @@ from synthgate.spec.section import ColumnName
 
 Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
+# Each is imported only when it is used.
+_GENERATORS = {
+    "none": "interface:EmptyGenerator",
+    "marginal": "marginal.generator:MarginalGenerator",
+    "autoregressive": "autoregressive.generator:AutoregressiveGenerator",
+    "copula": "copula.generator:CopulaGenerator",
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,10 @@ class Generator(ABC):
     def columns(self) -> tuple[str, ...]:
         return self.codec.columns
 
+    def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
+        """For each column counted with noise, a function from values to cells, and their rows."""
+        return {}
+
     @classmethod
     @abstractmethod
     def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
@@ -94,3 +109,45 @@ class Generator(ABC):
 
         It covers both the sampling of the real rows and the privacy noise, and reads no real row.
         """
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmptyGenerator(Generator):
+    """The generator of a table that has no column to learn."""
+
+    name: ClassVar[str] = "none"
+
+    codec: Codec = field(default_factory=lambda: Codec({}, {}))
+    objective: Objective = field(default_factory=lambda: Objective("kl", 0.0, 0.0, 0.0))
+
+    @classmethod
+    def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
+        return cls()
+
+    def draw(
+        self, rows: int, rng: np.random.Generator, within: Regions | None = None
+    ) -> pl.DataFrame:
+        return pl.DataFrame(height=rows)
+
+    def probability(self, within: Regions, rng: np.random.Generator) -> float:
+        return 1.0
+
+    def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
+        return [self] * count
+
+
+def generator_class(name: str) -> type[Generator]:
+    found: type[Generator] = resolve_name(f"{__package__}.{_GENERATORS[name]}")
+    return found
+
+
+def _dump(generator: Generator, info: SerializationInfo[Any]) -> dict[str, Any]:
+    return {"name": generator.name, **dump_fields(generator, info)}
+
+
+def _load(fields: dict[str, Any], info: ValidationInfo[Any]) -> Any:
+    return adapter(generator_class(fields["name"])).validate_python(fields, context=info.context)
+
+
+NamedGenerator = Annotated[Generator, stored_as(dict[str, Any], _dump, _load)]
+"""Any of the generators, stored with its name."""

@@ -3,13 +3,11 @@
 In a private run the generator's noisy measurements stand in for the training rows.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import Codes
 from synthgate.data.dataset import units_of
 from synthgate.errors import InputError
 from synthgate.model.model import Model
@@ -69,8 +67,7 @@ def _quantile_map(
 
 
 def _noisy_margin(model: Model, names: tuple[str, ...]) -> Margin:
-    measured: dict[str, tuple[Callable[[pl.Series], Codes], np.ndarray]]
-    measured = getattr(model.generator, "measured", dict)()
+    measured = model.generator.measured()
     if len(names) > 1 or names[0] not in measured:
         raise InputError(
             f"The model keeps no measurement of {' with '.join(names)} to reweight toward; "

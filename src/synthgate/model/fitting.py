@@ -13,8 +13,7 @@ from synthgate.discovery.roles.identifiers import most_categories
 from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.evaluation import Mask, any_of, is_false
 from synthgate.generators.events.process import ArrivalProcess, generator_task
-from synthgate.generators.interface import Generator, Task
-from synthgate.generators.registry import EmptyGenerator, generator_class
+from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES

@@ -14,7 +14,7 @@ from synthgate.data.types import ColumnType
 from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import ArrivalProcess
-from synthgate.generators.registry import NamedGenerator
+from synthgate.generators.interface import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.repairs import Repair
 from synthgate.rules.ruleset import Rules

@@ -15,6 +15,7 @@ from synthgate.expressions.evaluation import Mask, is_true
 from synthgate.expressions.syntax import quoted
 from synthgate.expressions.tree import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
+from synthgate.generators.events.process import Timeline
 from synthgate.rules.contradictions import require_possible
 from synthgate.rules.tuples import SeenKeys
 from synthgate.sampling.conditions import (
@@ -199,8 +200,6 @@ def event_sampler(
     over_real_span: bool,
 ) -> Sampler:
     """A sampler whose rows come in order of time. A condition keeps the events that meet it."""
-    from synthgate.generators.events.timeline import Timeline
-
     assert recipe.arrivals is not None
     fill = total if over_real_span else None
     if fill and recipe.rules.checks:

@@ -10,20 +10,22 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field
 
-from synthgate.codec.cells import Codes
+from synthgate.codec.cells import Codes, LevelCells
 from synthgate.codec.numerics import accept_by_weight
-from synthgate.codec.table import Condition, draw_until, impossible_condition
-from synthgate.data.types import ColumnType
+from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
+from synthgate.data.types import ColumnType, Floats
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Region, Regions, contains
-from synthgate.generators.autoregressive.exclusions import find_exclusions
 from synthgate.generators.autoregressive.importance_sampling import TRIAL_ROWS, ImportanceSampler
-from synthgate.generators.autoregressive.level_groups import group_rare_levels
-from synthgate.generators.autoregressive.network import Network
-from synthgate.generators.autoregressive.parameters import Parameters
-from synthgate.generators.autoregressive.replication import replicate_networks
+from synthgate.generators.autoregressive.network import (
+    ROWS_AT_ONCE,
+    Network,
+    Singles,
+    find_exclusions,
+)
 from synthgate.generators.autoregressive.sums import Sum, add_sums, with_remainders
-from synthgate.generators.autoregressive.training import Penalty, train
+from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
+from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
 from synthgate.spec.section import ColumnName
 
@@ -33,6 +35,11 @@ _TARGET_EMPHASIS = 3.0
 """How many times the target column counts in the likelihood: a round number."""
 _MAX_WEIGHT = 1e6
 """Far above any that training gives, and far below overflow in single precision."""
+_MAX_LEVELS = 1024
+_MAX_GROUPS = 256
+_WIDENING = 1.25
+"""For what the approximation leaves out: the hidden layer's own uncertainty, and misfit."""
+_ROWS_A_DIRECTION = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,19 +70,20 @@ class AutoregressiveGenerator(Generator):
         sample = cells.open
         # The target comes last, so that the network learns to predict it from all the rest.
         parts = sorted(cells.codec.cells.items(), key=lambda p: p[0].column == settings.target)
-        codec = group_rare_levels(replace(cells.codec, cells=dict(parts)), sample.frame)
+        codec = _group_rare_levels(replace(cells.codec, cells=dict(parts)), sample.frame)
         codes = codec.encode(sample.frame)
         exclusions = find_exclusions(codes, codec.sizes, sample.units)
         parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng)
         is_target = [part.column == settings.target for part in codec.cells]
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
-        penalty = None
-        if broken is not None:
-            penalty = Penalty(
-                settings.penalty,
-                lambda drawn: broken(add_sums(codec.decode(drawn, rng), sums, task.types)),
-            )
-        network, loss, share = train(parameters, codes, sample.units, emphasis, penalty, rng)
+        trainer = Trainer(
+            parameters,
+            emphasis,
+            settings.penalty,
+            broken and (lambda drawn: broken(add_sums(codec.decode(drawn, rng), sums, task.types))),
+            rng,
+        )
+        network, loss, share = trainer.train(codes, sample.units)
         return cls(
             codec=codec,
             objective=Objective("kl", loss, settings.penalty, share),
@@ -115,7 +123,7 @@ class AutoregressiveGenerator(Generator):
         rows = self.effective_rows
         return [
             replace(self, network=network, codec=self.codec.bootstrap(rows, rng))
-            for network in replicate_networks(self.network, rows, count, rng)
+            for network in _replicate_networks(self.network, rows, count, rng)
         ]
 
     def _sampler_within(
@@ -142,3 +150,75 @@ class AutoregressiveGenerator(Generator):
         """The rows of `codes`, and which of them meet the whole condition."""
         frame = add_sums(condition.rows(codes, rng), self.sums, self.types)
         return frame, contains(within, frame)
+
+
+def _group_rare_levels(codec: Codec, frame: pl.DataFrame) -> Codec:
+    """Too many levels that go with one cell of the most telling other part share a cell."""
+    crowded = {
+        part: cells
+        for part, cells in codec.cells.items()
+        if isinstance(cells, LevelCells) and cells.filled > _MAX_LEVELS
+    }
+    if not crowded:
+        return codec
+    codes = dict(zip(codec.cells, codec.encode(frame), strict=True))
+    others = [row for part, row in codes.items() if codec.cells[part].size <= _MAX_GROUPS]
+    grouped = {part: _group_levels(cells, codes[part], others) for part, cells in crowded.items()}
+    return replace(codec, cells={**codec.cells, **grouped})
+
+
+def _group_levels(cells: LevelCells, levels: Codes, others: list[Codes]) -> LevelCells:
+    groups, best = np.zeros(cells.filled, np.intp), 0
+    for other in others:
+        size = other.max() + 1
+        counts = np.bincount(levels * size + other, minlength=cells.size * size).reshape(-1, size)
+        # The rows that knowing the level gets right, beyond always guessing the commonest cell.
+        gain = counts[: cells.filled].max(axis=1).sum() - counts.sum(axis=0).max()
+        if gain > best:
+            groups, best = counts[: cells.filled].argmax(axis=1), gain
+    rank = (-cells.mass).argsort(kind="stable").argsort()
+    own = _MAX_LEVELS - _MAX_GROUPS
+    keys = np.where(rank < own, rank, own + groups)
+    order = keys.argsort(kind="stable")
+    return replace(
+        cells,
+        levels=tuple(cells.levels[index] for index in order),
+        mass=cells.mass[order],
+        cell=np.unique(keys[order], return_inverse=True)[1],
+    )
+
+
+def _replicate_networks(
+    network: Network, rows: float, count: int, rng: np.random.Generator
+) -> list[Network]:
+    """Other networks that the same number of rows might have given, from the network alone.
+
+    The output layer is drawn from its Laplace approximation, with the Fisher information factored
+    into one for the hidden layer and one for the cells (Ritter, Botev and Barber 2018).
+    """
+    weights = np.repeat(network.weights[None], count, axis=0)
+    biases = np.repeat(network.biases[None], count, axis=0)
+    codes = network.draw(ROWS_AT_ONCE, rng)
+    for span, (hidden, chances) in zip(network.spans, network.walk(codes), strict=True):
+        directions = _whitening(hidden, int(rows // _ROWS_A_DIRECTION))
+        # Single cells have too few rows for their ties to earlier parts to be learnt one by one.
+        groups = groups_of(chances.mean(axis=1, dtype=np.float64))
+        grouped = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float32) @ chances
+        spread = _spread(grouped, rows, 4 * len(directions))[:, None]
+        ties = (rng.standard_normal((count, len(grouped), len(directions))) * spread) @ directions
+        own = rng.standard_normal((count, len(chances))) * _spread(chances, rows, 1)
+        weights[:, span] += ties[:, groups]
+        biases[:, span] += own - (ties @ hidden.mean(axis=0))[:, groups]
+    return [replace(network, weights=w, biases=b) for w, b in zip(weights, biases, strict=True)]
+
+
+def _spread(chances: Singles, rows: float, prior: float) -> Floats:
+    information = rows * (chances * (1 - chances)).mean(axis=1, dtype=np.float64)
+    return _WIDENING * np.sqrt(logit_variances(information + prior))
+
+
+def _whitening(hidden: Singles, most: int) -> Floats:
+    """The hidden layer's main directions, scaled so that each has variance 1 over the rows."""
+    variances, vectors = np.linalg.eigh(np.cov(hidden, rowvar=False))
+    kept = np.flatnonzero(variances > max(1e-4 * variances[-1], 1e-9))[::-1][:most]
+    return np.asarray((vectors[:, kept] / np.sqrt(variances[kept])).T)

@@ -15,12 +15,12 @@ from synthgate.codec.cells import NumberCells, add_steps, exact_numbers, is_exac
 from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
+from synthgate.data.magnitudes import magnitude
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.generators.autoregressive.regression import sparse_fit
 from synthgate.spec.section import ColumnName
 
 REMAINDER = ColumnType("float", "Float64")
@@ -34,6 +34,14 @@ _ROUNDER_WINS_BY = 0.1
 _MAX_LOST_SPIKES = 0.02
 _FIRST_SENTINEL = 2.0**51
 """This remainder, and those after it, stand for the column's sentinels."""
+_MAX_TERMS = 24
+_ROWS_A_TERM = 15
+_FEWEST_ROWS = 50
+_LOOSEST = 0.3
+"""The most of the target's spread that a useful fit leaves unexplained."""
+_TRIMMINGS = 4
+_KEPT = 0.7
+"""The share of rows that each trimming keeps."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ def with_remainders(
         if table.domain(name).levels is not None or longest < 0:
             continue
         target = np.where(np.isin(matrix[index], sentinels[name]), np.nan, matrix[index])
-        fitted = {names[i]: c for i, c in sparse_fit(matrix[: min(index, plain)], target).items()}
+        fitted = {names[i]: c for i, c in _sparse_fit(matrix[: min(index, plain)], target).items()}
         options = []
         for rank, terms in enumerate(_roundings(fitted, own, name)):
             each = _sum(name, terms, own[name], sentinels[name])
@@ -234,3 +242,54 @@ def _widen_limits(each: Sum, column_type: ColumnType, table: Table) -> Sum:
         least, most = exact_numbers(ends)[0].tolist()
         low, high = max(low, least), min(high, most)
     return replace(each, low=float(low), high=float(high))
+
+
+def _sparse_fit(terms: Floats, target: Floats) -> dict[int, float]:
+    """A few coefficients by row of `terms`, or none if they explain too little. NaN is missing."""
+    present = ~np.isnan(target)
+    table = np.vstack([terms[:, present], target[present]])
+    if not len(terms) or present.sum() < _FEWEST_ROWS:
+        return {}
+    missing = np.isnan(table)
+    sizes = np.array([magnitude(row) for row in np.nan_to_num(table)])
+    table /= sizes[:, None]
+    means = np.nansum(table, axis=1) / np.maximum((~missing).sum(axis=1), 1)
+    table = np.where(missing, 0, table - means[:, None])
+    spreads = table.std(axis=1)
+    table /= np.where(spreads > 0, spreads, 1)[:, None]
+
+    # Least trimmed squares (Rousseeuw 1984): refit to the rows that the last fit suited best.
+    kept = np.ones(table.shape[1], bool)
+    for attempt in range(_TRIMMINGS):
+        covariance = np.cov(table[:, kept])
+        chosen = _forward(covariance, min(_MAX_TERMS, kept.sum() // _ROWS_A_TERM))
+        slopes = np.linalg.solve(covariance[np.ix_(chosen, chosen)], covariance[chosen, -1])
+        errors = table[-1] - slopes @ table[chosen]
+        errors = np.abs(errors - errors[kept].mean())
+        typical = np.quantile(errors, _KEPT)
+        if not chosen or typical > _LOOSEST * (1 if attempt else 2):
+            return {}
+        kept = errors <= typical + 1e-9
+    spreads *= sizes
+    with np.errstate(over="ignore"):
+        coefficients = slopes * spreads[-1] / spreads[chosen]
+    if not np.isfinite(coefficients).all():
+        return {}
+    matters = np.abs(slopes) > max(typical / 2, 1e-9)
+    return {i: float(c) for i, c, keep in zip(chosen, coefficients, matters, strict=True) if keep}
+
+
+def _forward(covariance: Floats, most: int) -> list[int]:
+    """Terms for the last variable, picked greedily: the fewest that do nearly as well as `most`."""
+    left = covariance.copy()
+    chosen, variances = [], [left[-1, -1]]
+    for _ in range(most):
+        own = left.diagonal()[:-1]
+        gains = np.where(own > 1e-12, left[:-1, -1] ** 2 / np.maximum(own, 1e-12), 0)
+        if gains.max() < 1e-15:
+            break
+        best = int(gains.argmax())
+        left = left - np.outer(left[best], left[best] / left[best, best])
+        chosen.append(best)
+        variances.append(left[-1, -1])
+    return chosen[: int(np.argmax(np.array(variances) <= 1.3 * max(variances[-1], 0) + 1e-15))]

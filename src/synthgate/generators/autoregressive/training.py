@@ -1,21 +1,34 @@
-"""Maximum likelihood for the network, stopped before it overfits."""
+"""Maximum likelihood for the network, stopped before it overfits.
+
+A cell's embedding and its output weights are each a term of its own plus, in an ordered part, terms
+shared with its neighbours. One prior over all terms then makes the network smooth.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.codec.cells import Codes
+from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
-from synthgate.generators.autoregressive.adam import Adam
-from synthgate.generators.autoregressive.network import Network, Singles, blocks
-from synthgate.generators.autoregressive.parameters import Parameters
+from synthgate.generators.autoregressive.network import Exclusion, Network, Singles, blocks
 
-_RATE = 0.015
+_WIDTH = 128
+_MANY_PARTS = 40
+
+# A term's scale says how large the prior lets it be. They were chosen by held-out likelihood.
+_LEVEL_SCALE = 0.5
+_STRETCH_SCALE = 0.12
+_SPIKE_SCALE = 0.3
+_LONE_SPIKE_SCALE = 4.0
+_LINE_SCALE = 3.0
+_BUMP_SCALES = {4: 1.0, 10: 1.0, 28: 0.7}
+"""By the number of bumps at each resolution."""
+_OUTPUT_SCALE = np.float32(0.5)
+_RATE, _BETAS, _EPSILON = 0.015, (0.9, 0.99), 1e-4
 _PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300
 _ROWS_A_STEP = 36
@@ -33,95 +46,181 @@ _MAX_WORK = 4e11
 _PENALTY_EVERY = 4
 
 
-class Penalty(NamedTuple):
-    """The term λ·R of the objective, where R is the share of drawn rows that are `broken`."""
+class Parameters:
+    """The network as one vector: the terms of E and of W, which have the prior, then the biases."""
 
-    weight: float
-    broken: Callable[[Codes], NDArray[np.bool_]]
+    def __init__(
+        self,
+        codes: Codes,
+        cells: Sequence[Cells],
+        exclusions: list[Exclusion],
+        rng: np.random.Generator,
+    ) -> None:
+        self._sizes = [each.size for each in cells]
+        self._exclusions = exclusions
+        self._own = np.concatenate([_own_scales(each) for each in cells])[:, None]
+        self._width = _WIDTH if len(cells) <= _MANY_PARTS else 2 * _WIDTH
+        self._shared: list[tuple[slice, slice, Singles]] = []
+        """The cells of each ordered part, its shared terms, and the basis from terms to cells."""
+        start, terms, log_shares = 0, len(self._own), []
+        for each, row in zip(cells, codes, strict=True):
+            shares = (np.bincount(row, minlength=each.size) + 0.01) / row.size
+            log_shares.append(np.log(shares))
+            if isinstance(each, NumberCells) and each.filled > 2:
+                basis = _smooth_basis(shares, each.filled)
+                spans = slice(start, start + each.size), slice(terms, terms + basis.shape[1])
+                self._shared.append((*spans, basis))
+                terms += basis.shape[1]
+            start += each.size
+        self._terms = 2 * terms * self._width
+        self.values = np.zeros(self._terms + len(cells) * self._width + start, np.float32)
+        tables, _, biases = self._split(self.values)
+        tables[0] = rng.normal(0, 0.04, tables[0].shape)
+        biases[:] = np.concatenate(log_shares)
+
+    def network(self, values: Singles) -> Network:
+        tables, hidden_biases, biases = self._split(values)
+        both = tables[:, : len(self._own)] * self._own
+        for cells, terms, basis in self._shared:
+            both[:, cells] += basis @ tables[:, terms]
+        both[1] *= _OUTPUT_SCALE
+        return Network(self._sizes, both[0], hidden_biases, both[1], biases, self._exclusions)
+
+    def gradient(self, network: Network, codes: Codes, weights: Singles) -> Singles:
+        """Of the negative log-likelihood, summed with `weights` by part and row."""
+        gradient = np.empty_like(self.values)
+        tables, hidden_biases, biases = self._split(gradient)
+        rows, ones = np.arange(codes.shape[1]), np.ones(codes.shape[1], np.float32)
+        slopes = []
+        for part, (hidden, errors) in enumerate(network.walk(codes)):
+            span = network.spans[part]
+            errors[codes[part], rows] -= 1
+            errors *= weights[part]
+            np.matmul(errors, ones, out=biases[span])
+            np.matmul(errors, hidden, out=tables[1, span])
+            slope = errors.T @ network.weights[span]
+            slope *= hidden > 0
+            np.matmul(ones, slope, out=hidden_biases[part])
+            slopes.append(slope)
+        later = np.zeros_like(slopes[0])
+        for part, span in reversed(list(enumerate(network.spans))):
+            marks = np.zeros((self._sizes[part], rows.size), np.float32)
+            marks[codes[part], rows] = 1
+            np.matmul(marks, later, out=tables[0, span])
+            later += slopes[part]
+        tables[1, : len(self._own)] *= _OUTPUT_SCALE
+        for cells, terms, basis in self._shared:
+            np.matmul(basis.T, tables[:, cells], out=tables[:, terms])
+        tables[:, : len(self._own)] *= self._own
+        return gradient
+
+    def add_prior(self, gradient: Singles, precision: float) -> None:
+        """Add the gradient of ½·precision·log(1 + ‖term‖²), summed over the terms.
+
+        Its heavy tails hold weak terms near 0 and leave alone those that a tight tie needs.
+        """
+        terms = self._split(self.values)[0]
+        pull = precision / (1 + np.einsum("tch,tch->tc", terms, terms))
+        self._split(gradient)[0][...] += terms * pull[:, :, None]
+
+    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles]:
+        tables, hidden_biases, biases = np.split(values, [self._terms, -len(self._own)])
+        return tables.reshape(2, -1, self._width), hidden_biases.reshape(-1, self._width), biases
 
 
-def train(
-    parameters: Parameters,
-    codes: Codes,
-    units: Units,
-    emphasis: Singles,
-    penalty: Penalty | None,
-    rng: np.random.Generator,
-) -> tuple[Network, float, float]:
-    """The network, its negative log-likelihood a row on units held out of the descent, and R."""
-    network, loss = _early_stopping(parameters, codes, units, emphasis, penalty, rng)
-    exact = _calibrate(network, codes)
-    if penalty is None:
-        return exact, loss, 0.0
-    # Where the real rows themselves break a rule, calibration undoes the penalty's work.
-    judged = rng.permutation(codes, axis=1)[:, : 4 * _JUDGED_ROWS]
-    shares = {
-        each: float(penalty.broken(each.draw(_JUDGED_ROWS, rng)).mean())
-        for each in (exact, network)
-    }
-    chosen = min(
-        shares,
-        key=lambda each: each.negative_log_likelihood(judged) + penalty.weight * shares[each],
-    )
-    return chosen, loss, shares[chosen]
+def _own_scales(cells: Cells) -> Singles:
+    """How far each cell may differ from the others: a stretch little, and a lone spike freely."""
+    scales = np.full(cells.size, _LEVEL_SCALE, np.float32)
+    if isinstance(cells, NumberCells) and cells.filled > 2:
+        first = cells.starts[:-1]
+        is_spike = cells.lows[first] == cells.highs[cells.starts[1:] - 1]
+        apart = np.diff(cells.lows.astype(np.float64)) > (cells.widths[:-1] + 0.5) * cells.step
+        is_alone = (np.append(apart, False) | np.append(False, apart))[first]
+        scales[: cells.filled] = np.select(
+            [~is_spike, is_alone], [_STRETCH_SCALE, _LONE_SPIKE_SCALE], _SPIKE_SCALE
+        )
+    return scales
 
 
-def _early_stopping(
-    parameters: Parameters,
-    codes: Codes,
-    units: Units,
-    emphasis: Singles,
-    penalty: Penalty | None,
-    rng: np.random.Generator,
-) -> tuple[Network, float]:
-    is_held = (rng.permutation(units.max() + 1) % _HELD_ONE_IN == 1)[units]
-    seen = rng.permutation(codes[:, ~is_held], axis=1)
-    held = rng.permutation(codes[:, is_held], axis=1)[:, :_JUDGED_ROWS] if is_held.any() else seen
-    best, least, waited = None, math.inf, 0
-    for network in _descent(parameters, seen, emphasis, penalty, rng):
-        loss = network.negative_log_likelihood(held)
-        gap = loss - network.negative_log_likelihood(seen[:, :_JUDGED_ROWS])
-        score = loss + gap + _OVERFIT_COST * max(gap, 0) ** 2 / len(codes)
-        least = min(least, score)
-        if best is None or score < least + _INDIFFERENCE:
-            best, waited = (network, loss), 0
-        elif (waited := waited + 1) == _PATIENCE:
-            break
-    assert best is not None
-    return best
+def _smooth_basis(shares: Floats, filled: int) -> Singles:
+    """A line and Gaussian bumps over the cells' order, with mean 0 over the rows."""
+    ranks = (shares[:filled].cumsum() - shares[:filled] / 2) / shares[:filled].sum()
+    place = ((ranks + np.linspace(0, 1, filled)) / 2)[:, None]
+    columns = [_LINE_SCALE * (place - 0.5)]
+    for knots, scale in _BUMP_SCALES.items():
+        if filled >= 1.5 * knots:
+            columns.append(scale * np.exp(-((place * (knots - 1) - np.arange(knots)) ** 2)))
+    basis = np.pad(np.hstack(columns), ((0, shares.size - filled), (0, 0)))
+    return np.asarray(basis - shares @ basis, np.float32)
 
 
-def _descent(
-    parameters: Parameters,
-    codes: Codes,
-    emphasis: Singles,
-    penalty: Penalty | None,
-    rng: np.random.Generator,
-) -> Iterator[Network]:
-    """Networks along the way, each a running average of the latest steps (Polyak averaging)."""
-    values, rows = parameters.values, codes.shape[1]
-    batch = min(rows, int(np.clip(rows // 8, 64, 256)))
-    affordable = _MAX_WORK / (batch * parameters.network(values).weights.size)
-    steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
-    weights = np.repeat(emphasis[:, None], batch, axis=1)
-    # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
-    precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 4)
-    adam, average = Adam(values, (0.9, 0.99), 1e-4), values.copy()
-    for step, block in zip(range(1, steps + 1), _batches(codes, batch, rng), strict=False):
-        network = parameters.network(values)
-        gradient = parameters.gradient(network, block, weights)
-        parameters.add_prior(gradient, precision * batch / rows)
-        if penalty is not None and penalty.weight and step % _PENALTY_EVERY == 0:
-            # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
-            drawn = network.draw(batch, rng)
-            costs = penalty.weight * penalty.broken(drawn)
-            if costs.any():
-                pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
-                gradient += parameters.gradient(network, drawn, np.broadcast_to(pull, drawn.shape))
-        adam.step(gradient, _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02))
-        average += (values - average) * max(0.01, 8 / (step + 8))
-        if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
-            yield parameters.network(average.copy())
+@dataclass(frozen=True)
+class Trainer:
+    parameters: Parameters
+    emphasis: Singles
+    """How many times each part counts in the likelihood."""
+    penalty: float
+    """λ in the objective's term λ·R, where R is the share of drawn rows that are `broken`."""
+    broken: Callable[[Codes], NDArray[np.bool_]] | None
+    rng: np.random.Generator
+
+    def train(self, codes: Codes, units: Units) -> tuple[Network, float, float]:
+        """The network, its negative log-likelihood a row on units held out of descent, and R."""
+        network, loss = self._early_stopping(codes, units)
+        exact = _calibrate(network, codes)
+        if self.broken is None:
+            return exact, loss, 0.0
+        # Where the real rows themselves break a rule, calibration undoes the penalty's work.
+        judged = self.rng.permutation(codes, axis=1)[:, : 4 * _JUDGED_ROWS]
+        shares = {n: self.broken(n.draw(_JUDGED_ROWS, self.rng)).mean() for n in (exact, network)}
+        best = min(
+            shares, key=lambda n: n.negative_log_likelihood(judged) + self.penalty * shares[n]
+        )
+        return best, loss, float(shares[best])
+
+    def _early_stopping(self, codes: Codes, units: Units) -> tuple[Network, float]:
+        is_held = (self.rng.permutation(units.max() + 1) % _HELD_ONE_IN == 1)[units]
+        seen = held = self.rng.permutation(codes[:, ~is_held], axis=1)
+        if is_held.any():
+            held = self.rng.permutation(codes[:, is_held], axis=1)[:, :_JUDGED_ROWS]
+        best, least, waited = None, math.inf, 0
+        for network in self._descent(seen):
+            loss = network.negative_log_likelihood(held)
+            gap = loss - network.negative_log_likelihood(seen[:, :_JUDGED_ROWS])
+            score = loss + gap + _OVERFIT_COST * max(gap, 0) ** 2 / len(codes)
+            least = min(least, score)
+            if best is None or score < least + _INDIFFERENCE:
+                best, waited = (network, loss), 0
+            elif (waited := waited + 1) == _PATIENCE:
+                break
+        assert best is not None
+        return best
+
+    def _descent(self, codes: Codes) -> Iterator[Network]:
+        """Networks along the way, each a running average of the latest steps (Polyak averaging)."""
+        parameters, values, rows = self.parameters, self.parameters.values, codes.shape[1]
+        batch = min(rows, int(np.clip(rows // 8, 64, 256)))
+        affordable = _MAX_WORK / (batch * parameters.network(values).weights.size)
+        steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
+        weights = np.repeat(self.emphasis[:, None], batch, axis=1)
+        # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
+        precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 4)
+        adam, average = _Adam(values), values.copy()
+        for step, block in zip(range(1, steps + 1), _batches(codes, batch, self.rng), strict=False):
+            network = parameters.network(values)
+            gradient = parameters.gradient(network, block, weights)
+            parameters.add_prior(gradient, precision * batch / rows)
+            if self.broken and self.penalty and step % _PENALTY_EVERY == 0:
+                # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
+                drawn = network.draw(batch, self.rng)
+                costs = self.penalty * self.broken(drawn)
+                if costs.any():
+                    pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
+                    gradient += parameters.gradient(network, drawn, np.tile(pull, (len(drawn), 1)))
+            adam.step(step, gradient, _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02))
+            average += (values - average) * max(0.01, 8 / (step + 8))
+            if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
+                yield parameters.network(average.copy())
 
 
 def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Codes]:
@@ -153,3 +252,28 @@ def logit_variances(information: Floats) -> Floats:
     """
     information = np.maximum(information, 0) + 0.25
     return np.asarray((1 - information / information.sum()) / information)
+
+
+class _Adam:
+    """Adam (Kingma and Ba 2015), which updates the given array in place."""
+
+    def __init__(self, values: Singles) -> None:
+        self._values = values
+        self._mean, self._square = np.zeros_like(values), np.zeros_like(values)
+
+    def step(self, number: int, gradient: Singles, rate: float) -> None:
+        """Move against `gradient`, which is overwritten. Steps are numbered from 1."""
+        first, second = _BETAS
+        # The sums are kept without their factors 1 - β, which go into these two constants.
+        root = ((1 - second) / (1 - second**number)) ** 0.5
+        scale = rate * (1 - first) / (1 - first**number) / root
+        self._mean *= first
+        self._mean += gradient
+        gradient *= gradient
+        self._square *= second
+        self._square += gradient
+        np.sqrt(self._square, out=gradient)
+        gradient += _EPSILON / root
+        np.divide(self._mean, gradient, out=gradient)
+        gradient *= scale
+        self._values -= gradient

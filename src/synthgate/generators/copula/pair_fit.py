@@ -97,9 +97,8 @@ def _normal_tables(first: Floats, second: Floats) -> Floats:
     slopes = np.exp((2 * a * b * np.sin(angle) - a**2 - b**2) / (2 * np.cos(angle) ** 2))
     excess = np.concatenate([np.zeros_like(slopes[:1]), slopes.cumsum(axis=0)])
     excess = (excess - excess[middle]) * (width / (2 * np.pi))
-    return np.asarray(
-        first[:, :, None] * second[:, None, :] + np.diff(np.diff(excess), axis=-2)
-    ).clip(0)
+    independent = first[:, :, None] * second[:, None, :]
+    return np.maximum(independent + np.diff(np.diff(excess), axis=-2), 0)
 
 
 def _least(losses: Floats) -> Floats:

@@ -43,14 +43,9 @@ class Irregular:
 
     @classmethod
     def fit(
-        cls,
-        queries: TimeQueries,
-        intensity: Intensity,
-        grid: int,
-        rows: float,
-        kept: float,
-        rng: np.random.Generator,
+        cls, queries: TimeQueries, intensity: Intensity, grid: int, rng: np.random.Generator
     ) -> "Irregular":
+        rows, kept = queries.rows, queries.kept
         mean_gap = (intensity.edges[-1] - intensity.edges[0]) / rows
         burst = min(1 / 20, 5 * MINUTE_US / mean_gap)
         burst = burst if grid < burst * mean_gap else 0.0

@@ -1,6 +1,7 @@
 """Events at a fixed step, with the hours in which there are none, and ticks that go missing."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -49,30 +50,19 @@ class Regular:
 
     @classmethod
     def fit(
-        cls,
-        queries: TimeQueries,
-        axis: EventAxis,
-        beat: tuple[int, int],
-        intensity: Intensity,
-        events: float,
-        kept: float,
+        cls, queries: TimeQueries, axis: EventAxis, beat: tuple[int, int], intensity: Intensity
     ) -> "Regular":
+        events = queries.rows / queries.kept
         step, per_tick = beat
         open_hours = intensity.open_hours()
         if step > HOUR_US:
             # Such ticks miss most hours anyway, and move among them when the clocks change.
             open_hours = np.repeat(open_hours.reshape(7, 24).any(axis=1), 24)
         unit = next(unit for unit in (MINUTE_US, SECOND_US, step) if step % unit == 0)
-        phase = unit * queries.select(
-            "phase", 0.25, 1, lambda times: phase_counts(times, step, unit)
-        )
-        noisy = queries.measure(
-            "missing ticks",
-            0.75,
-            GAP_SENSITIVITY,
-            lambda times: skip_counts(times, step, open_hours),
-        )
-        skips = _undo_thinning(noisy.values, noisy.sigma, 1 - (1 - kept) ** per_tick)
+        phase = unit * queries.select("phase", 0.25, 1, lambda t: phase_counts(t, step, unit))
+        by_steps = partial(skip_counts, step=step, open_hours=open_hours)
+        noisy = queries.measure("missing ticks", 0.75, GAP_SENSITIVITY, by_steps)
+        skips = _undo_thinning(noisy.values, noisy.sigma, 1 - (1 - queries.kept) ** per_tick)
         local = intensity.inverse(np.array([0.5 / events]))
         start = int((local if step % DAY_US == 0 else axis.instants(local))[0])
         first = start + (phase + MONDAY_US - start + step // 2) % step - step // 2
@@ -113,7 +103,7 @@ class _RegularClock:
         return times if never_open else times[is_open]
 
 
-def find_fixed_step(queries: TimeQueries, kept: float) -> tuple[int, int] | None:
+def find_fixed_step(queries: TimeQueries) -> tuple[int, int] | None:
     """The fixed step and the rows at each tick, if the events have them. It spends a quarter."""
     step = int(STEPS[queries.select("step", 0.15, STEP_SENSITIVITY, step_scores)])
     noisy = queries.measure(
@@ -125,7 +115,7 @@ def find_fixed_step(queries: TimeQueries, kept: float) -> tuple[int, int] | None
         return None
     if tied <= 0.05 * ticks + 3 * noisy.sigma:
         return step, 1
-    per_tick = round((1 + tied / ticks) / kept)
+    per_tick = round((1 + tied / ticks) / queries.kept)
     crowded = queries.measure(
         "crowded ticks", 0.05, ROW_SENSITIVITY, lambda times: crowded_ticks(times, per_tick)
     )

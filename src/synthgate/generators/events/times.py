@@ -6,7 +6,7 @@ that is added splits one gap in two, so a histogram of gaps loses 1 and gains 2.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,6 +58,9 @@ class TimeQueries:
     curator: Curator
     times: Sealed[Times]
     rho: float
+    rows: float
+    """How many times there are, by the curator's count: a share `kept` of the real ones."""
+    kept: float
 
     def measure(
         self, what: str, share: float, sensitivity: float, counts: Callable[[Times], ArrayLike]
@@ -77,4 +80,4 @@ class TimeQueries:
 
     def rest(self) -> "TimeQueries":
         """The same times, with what is left of the budget as the whole."""
-        return TimeQueries(self.curator, self.times, self.curator.rho_left)
+        return replace(self, rho=self.curator.rho_left)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ from synthgate.codec.contingency import Scope, cells_of, flat_codes, project, sp
 from synthgate.codec.numerics import ratio
 from synthgate.codec.stored import Array, Pairs
 from synthgate.data.types import Floats
-from synthgate.generators.marginal.triangulation import junction_tree
 
 Correction = Callable[[Scope, Floats], Floats]
 """From a scope and the field's marginal on it, the table by which to multiply its factor."""
@@ -93,7 +92,7 @@ class MarkovField:
             fresh = [v for v in clique.scope if v not in clique.separator]
             axes = [clique.scope.index(v) for v in (*clique.separator, *fresh)]
             table = belief.transpose(axes).reshape(-1, cells_of(fresh, self.sizes))
-            drawn = draw_given(table, flat_codes(codes, clique.separator, self.sizes), rng)
+            drawn = _draw_given(table, flat_codes(codes, clique.separator, self.sizes), rng)
             codes[fresh] = np.unravel_index(drawn, [self.sizes[v] for v in fresh])
         return codes
 
@@ -131,7 +130,7 @@ class MarkovField:
             self._send(index, upward=False)
 
 
-def draw_given(
+def _draw_given(
     table: Floats, given: NDArray[np.integer], rng: np.random.Generator
 ) -> NDArray[np.intp]:
     """For each row number in `given`, a column of `table` drawn in proportion to that row."""
@@ -146,3 +145,64 @@ def draw_given(
         place += half * (flat.take(place + (half - 1)) <= bar)
         width -= half
     return place - start
+
+
+@dataclass(frozen=True)
+class Clique:
+    scope: Scope
+    parent: int | None
+    separator: Scope
+    """The variables it shares with its parent."""
+
+
+def neighbours_of(scopes: Iterable[Scope], variables: int) -> list[set[int]]:
+    """For each variable, itself and those that share a scope with it."""
+    neighbours = [{variable} for variable in range(variables)]
+    for scope in scopes:
+        for variable in scope:
+            neighbours[variable].update(scope)
+    return neighbours
+
+
+def _eliminations(scopes: Iterable[Scope], sizes: Sequence[int]) -> list[tuple[int, set[int]]]:
+    """Each variable with the clique it leaves, always eliminating the one with the smallest."""
+    neighbours = neighbours_of(scopes, len(sizes))
+    cost = {variable: cells_of(near, sizes) for variable, near in enumerate(neighbours)}
+    order = []
+    while cost:
+        variable = min(cost, key=cost.__getitem__)
+        del cost[variable]
+        clique = neighbours[variable]
+        order.append((variable, clique))
+        for other in clique - {variable}:
+            neighbours[other] |= clique
+            neighbours[other].remove(variable)
+            cost[other] = cells_of(neighbours[other], sizes)
+    return order
+
+
+def junction_tree(scopes: Iterable[Scope], sizes: Sequence[int]) -> list[Clique]:
+    """A forest of cliques with the running intersection property, parents before children."""
+    members: list[set[int]] = []
+    links: list[tuple[int | None, Scope]] = []
+    home: dict[int, tuple[int, int]] = {}
+    for rank, (variable, clique) in enumerate(reversed(_eliminations(scopes, sizes))):
+        separator = clique - {variable}
+        parent = max(home[other] for other in separator)[1] if separator else None
+        if parent is not None and members[parent] == separator:
+            members[parent] = clique
+            home[variable] = rank, parent
+        else:
+            home[variable] = rank, len(members)
+            members.append(clique)
+            links.append((parent, tuple(sorted(separator))))
+    return [Clique(tuple(sorted(scope)), *link) for scope, link in zip(members, links, strict=True)]
+
+
+def roots_of(scopes: Iterable[Scope], sizes: Sequence[int]) -> dict[int, int]:
+    """For each variable, a number that it shares with just those to which scopes connect it."""
+    roots: dict[int, int] = {}
+    for index, clique in enumerate(junction_tree(scopes, sizes)):
+        root = roots[clique.separator[0]] if clique.separator else index
+        roots |= dict.fromkeys(clique.scope, root)
+    return roots

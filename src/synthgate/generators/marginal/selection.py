@@ -1,21 +1,29 @@
-"""Select, measure and refit, after AIM (McKenna, Mullins, Sheldon and Miklau 2022)."""
+"""Select, measure and refit, after AIM (McKenna, Mullins, Sheldon and Miklau 2022).
+
+The marginals that may be measured next follow from released values alone.
+"""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import groupby
+from itertools import combinations, groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.codec.contingency import count
+from synthgate.codec.contingency import Scope, cells_of, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
-from synthgate.generators.marginal.candidates import MAX_ORDER, CandidateMarginals
-from synthgate.generators.marginal.marginals import MarginalFit, Query
+from synthgate.generators.marginal.field import (
+    MAX_MODEL_CELLS,
+    junction_tree,
+    neighbours_of,
+    roots_of,
+)
+from synthgate.generators.marginal.marginals import Axis, MarginalFit, Query
 from synthgate.metrics.distances import total_variation
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
@@ -25,6 +33,7 @@ logger = logging.getLogger(__name__)
 MARGINALS_PER_VARIABLE = 2.3
 """At a clarity of 1,500, which is that of 40,000 rows and 15 columns at ε = 1."""
 _BATCHES = 20
+_LEAST_LEFT = 0.5
 _TYPICAL_CELLS = 100
 _CHEAPEST = 0.8
 """The least that a marginal costs, as a share of a typical one's ρ."""
@@ -35,6 +44,16 @@ _OFF_TARGET = 0.7
 _TARGET_PRICE = 2.0
 _MAX_COUNTED = 5e8
 """The most drawn rows times queries that one batch may count."""
+CELLS_PER_VARIABLE = 50_000
+"""The room in the field for each variable."""
+MAX_QUERY_CELLS = 1_500
+MAX_ORDER = 4
+"""The most variables in a marginal."""
+MAX_PAIRS = 20_000
+MAX_WIDER = 1_500
+NARROW = 30
+"""Up to this many variables, every pair and widening is tried."""
+FEW_CELLS = 40
 
 
 @dataclass(frozen=True)
@@ -70,7 +89,7 @@ class Selection:
         candidates = CandidateMarginals(fit.axes)
         size = math.ceil(self.schedule.marginals / _BATCHES)
         logger.info("Measuring about %d marginals", self.schedule.marginals)
-        while self._can_afford() and (queries := candidates.queries(self.rng)):
+        while self._marginals_left >= _LEAST_LEFT and (queries := candidates.queries(self.rng)):
             batch = []
             for query in self._choices(queries, fit):
                 if candidates.admit(query.scope):
@@ -84,9 +103,6 @@ class Selection:
     def _marginals_left(self) -> float:
         return self.sample.curator.rho_left / self.schedule.rho
 
-    def _can_afford(self) -> bool:
-        return self._marginals_left >= 0.5
-
     def _choices(self, queries: Sequence[Query], fit: MarginalFit) -> Iterator[Query]:
         """Queries with no variable in common, each chosen by the exponential mechanism."""
         drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / len(queries)), 4_000, 100_000))
@@ -96,7 +112,7 @@ class Selection:
         is_target = np.array([part.column == self.target for part in self.codec.cells])
         weights = np.where(is_target[members].any(axis=1) | ~is_target.any(), 1.0, _OFF_TARGET)
         places = np.arange(len(queries))
-        while len(places) and self._can_afford():
+        while len(places) and self._marginals_left >= _LEAST_LEFT:
             # The first choices are plain to see, and later ones closer: the price rises as they go.
             price = 1.6 - 1.2 * self._marginals_left / self.schedule.marginals
             index = self.sample.curator.select(
@@ -118,7 +134,7 @@ class Selection:
         parts = list(self.codec.cells)
         names = [parts[variable].column for variable in query.scope]
         price *= (1 - SHARES.selection) * (_TARGET_PRICE if self.target in names else 1)
-        is_last = self._marginals_left - price < 0.5
+        is_last = self._marginals_left - price < _LEAST_LEFT
         noisy = self.sample.curator.measure(
             self.sample.sealed,
             lambda rows: query.coarse(rows.table(self.codec, query.scope)),
@@ -159,3 +175,76 @@ class Gains:
                 noise = _NOISE_DEVIATIONS * np.sqrt(self.sigma**2 + self.scale * model)
                 nearest = np.minimum(np.maximum(real, model - noise), model + noise)
                 yield 2 * total_variation(real, nearest)
+
+
+class CandidateMarginals:
+    """Variables, pairs, and measured marginals widened by a variable, while the field has room."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self._axes = axes
+        self._sizes = [axis.cells.size for axis in axes]
+        self._varying = [variable for variable, size in enumerate(self._sizes) if size > 1]
+        self._room = min(CELLS_PER_VARIABLE * len(axes), MAX_MODEL_CELLS)
+        self._admitted: list[Scope] = []
+        self._refused: set[Scope] = set()
+
+    def admit(self, scope: Scope) -> bool:
+        """Count `scope` as measured, unless that would make the field too large."""
+        fits = self._fits(scope)
+        if fits:
+            self._admitted.append(scope)
+        return fits
+
+    def queries(self, rng: np.random.Generator) -> list[Query]:
+        near = neighbours_of(self._admitted, len(self._sizes))
+        pairs = _at_most(MAX_PAIRS, self._pairs(near), rng)
+        scopes = [*pairs, *_at_most(MAX_WIDER, self._wider(near), rng)]
+        # Trying them all takes time, so it starts only when the field has proved to be full.
+        if self._refused and len(self._varying) <= NARROW:
+            scopes = [s for s in scopes if all(near[v].issuperset(s) for v in s) or self._fits(s)]
+        scopes += [(variable,) for variable in self._varying]
+        return [query for scope in scopes for query in self._resolutions(scope)]
+
+    def _pairs(self, near: list[set[int]]) -> list[Scope]:
+        pairs = [pair for pair in combinations(self._varying, 2) if pair not in self._refused]
+        if not self._refused or len(self._varying) <= NARROW:
+            return list(pairs)
+        # Too many to try: those that close a long cycle are the ones that make the field grow.
+        roots = roots_of(self._admitted, self._sizes)
+        return [(a, b) for a, b in pairs if roots[a] != roots[b] or near[a] & near[b]]
+
+    def _wider(self, near: list[set[int]]) -> list[Scope]:
+        bases: set[Scope] = {pair for scope in self._admitted for pair in combinations(scope, 2)}
+        bases.update(scope for scope in self._admitted if 2 < len(scope) < MAX_ORDER)
+        is_narrow = len(self._varying) <= NARROW
+        wider = {
+            tuple(sorted({*base, other}))
+            for base in bases
+            for other in (self._varying if is_narrow else set().union(*(near[v] for v in base)))
+        }
+        return sorted(
+            scope
+            for scope in wider - self._refused
+            if len(scope) > 2 and cells_of(scope, self._sizes) <= MAX_QUERY_CELLS
+        )
+
+    def _fits(self, scope: Scope) -> bool:
+        if scope in self._admitted:
+            return True
+        cliques = junction_tree([*self._admitted, scope], self._sizes)
+        if sum(cells_of(clique.scope, self._sizes) for clique in cliques) > self._room:
+            self._refused.add(scope)
+        return scope not in self._refused
+
+    def _resolutions(self, scope: Scope) -> list[Query]:
+        options = zip(*(self._axes[variable].groupings for variable in scope), strict=True)
+        queries = [Query(scope, next(options))]
+        for groupings in options:
+            finer, query = math.prod(queries[-1].shape), Query(scope, groupings)
+            if finer > FEW_CELLS and math.prod(query.shape) < finer:
+                queries.append(query)
+        return queries
+
+
+def _at_most(most: int, scopes: list[Scope], rng: np.random.Generator) -> list[Scope]:
+    return [scopes[index] for index in rng.permutation(len(scopes))[:most]]
