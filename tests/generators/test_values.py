@@ -19,7 +19,7 @@ from synthgate.gate.scopes import scopes_of
 from synthgate.io.reading import open_table
 from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Account, Curator
-from synthgate.reweighting.quantiles import QuantileMap
+from synthgate.reweighting.adjustment import QuantileMap
 from synthgate.spec import load_spec
 from tests.generators.fitted import GENERATORS, curator_of, fit
 from tests.support import COPULA, OPEN, people

@@ -6,7 +6,7 @@ from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
 from synthgate.privacy.curator import Account, Curator
-from synthgate.rules.combinations import learn_combinations
+from synthgate.rules.ruleset import learn_combinations
 
 TEXT = ColumnType("text")
 

@@ -5,6 +5,8 @@ condition. If there is no branch, no row can meet it.
 """
 
 import math
+import operator
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,22 +15,109 @@ from itertools import islice
 
 from synthgate.data.types import Types
 from synthgate.expressions import regions
-from synthgate.expressions.evaluation import equality_step, is_computed
-from synthgate.expressions.linear import (
-    Inequality,
-    Linear,
-    as_fraction,
-    linear_form,
-    may_be_feasible,
-    sum_of,
-)
+from synthgate.expressions.evaluation import equality_step, is_computed, number_line_unit
 from synthgate.expressions.regions import Region, Regions
-from synthgate.expressions.tree import COMPARISONS, Apply, ColumnRef, Constant, Node, constants_last
+from synthgate.expressions.syntax import (
+    COMPARISONS,
+    Apply,
+    ColumnRef,
+    Constant,
+    Node,
+    constants_last,
+)
 
+_MOST_INEQUALITIES = 200
+"""A round limit on the work, not tuned: each elimination can square their number."""
 # Round limits on the work, not tuned. Past them an answer is coarser, but still covers every row.
 _MOST_BRANCHES = 64
 _MOST_STEPS = 500
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Σ slopes[c]·c + constant, where each column c is on its number line."""
+
+    slopes: dict[str, Fraction]
+    constant: Fraction = Fraction(0)
+
+    def times(self, factor: Fraction | int) -> "Linear":
+        slopes = {name: slope * factor for name, slope in self.slopes.items() if factor}
+        return Linear(slopes, self.constant * factor)
+
+
+@dataclass(frozen=True)
+class Inequality:
+    """form ≥ 0, or form > 0."""
+
+    form: Linear
+    strict: bool = False
+
+    @property
+    def is_contradiction(self) -> bool:
+        constant = self.form.constant
+        return not self.form.slopes and (constant <= 0 if self.strict else constant < 0)
+
+
+def _as_fraction(number: float) -> Fraction:
+    """The decimal that was written, not the binary number nearest to it."""
+    return Fraction(repr(number))
+
+
+def _sum_of(forms: Iterable[Linear]) -> Linear:
+    slopes: dict[str, Fraction] = defaultdict(Fraction)
+    constant = Fraction(0)
+    for form in forms:
+        constant += form.constant
+        for name, slope in form.slopes.items():
+            slopes[name] += slope
+    return Linear({name: slope for name, slope in slopes.items() if slope}, constant)
+
+
+def _linear_form(node: Node, types: Types) -> Linear | None:
+    """An expression as a linear form, or None if it is not one."""
+    if isinstance(node, Constant):
+        return None if isinstance(node.value, str | bool) else Linear({}, _as_fraction(node.value))
+    if isinstance(node, ColumnRef):
+        unit = Fraction(number_line_unit(types[node.name]))
+        return Linear({node.name: unit}) if types[node.name].is_ordered else None
+    if node.op not in ("+", "neg", "*", "/"):
+        return None
+    forms = [form for arg in node.args if (form := _linear_form(arg, types))]
+    if len(forms) < len(node.args):
+        return None
+    if node.op in ("+", "neg"):
+        return _sum_of(forms).times(-1 if node.op == "neg" else 1)
+    left, right = forms
+    if node.op == "/":
+        return left.times(1 / right.constant) if right.constant and not right.slopes else None
+    if not left.slopes:
+        return right.times(left.constant)
+    return None if right.slopes else left.times(right.constant)
+
+
+def _may_be_feasible(inequalities: list[Inequality]) -> bool:
+    """False only if no real numbers satisfy them all, by Fourier–Motzkin elimination."""
+    while not any(inequality.is_contradiction for inequality in inequalities):
+        inequalities = [inequality for inequality in inequalities if inequality.form.slopes]
+        if not 0 < len(inequalities) <= _MOST_INEQUALITIES:
+            return True
+        name = next(iter(inequalities[0].form.slopes))
+        floors, ceilings, others = (
+            [i for i in inequalities if compare(i.form.slopes.get(name, 0), 0)]
+            for compare in (operator.gt, operator.lt, operator.eq)
+        )
+        if len(floors) * len(ceilings) > _MOST_INEQUALITIES:
+            return True
+        inequalities = others + [
+            Inequality(
+                _sum_of(side.form.times(1 / abs(side.form.slopes[name])) for side in (low, high)),
+                low.strict or high.strict,
+            )
+            for low in floors
+            for high in ceilings
+        ]
+    return False
 
 
 @dataclass(frozen=True)
@@ -78,7 +167,7 @@ def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
         if not stack:
             return
         box, inequalities, choices = _propagate(*stack.pop())
-        if box is None or not may_be_feasible(inequalities + _bounds(box, inequalities)):
+        if box is None or not _may_be_feasible(inequalities + _bounds(box, inequalities)):
             continue
         if not choices:
             yield box
@@ -105,11 +194,11 @@ def _propagate(
             box[formula.column] = _intersect(box, formula)
             if regions.is_empty(box[formula.column]):
                 return None, [], []
-    still_open = [
-        AnyOf(tuple(part for part in choice.parts if not _is_ruled_out(box, part)))
-        for choice in choices
-    ]
-    return box, inequalities, still_open
+
+    def is_open(part: Formula) -> bool:
+        return not (isinstance(part, Within) and regions.is_empty(_intersect(box, part)))
+
+    return box, inequalities, [AnyOf(tuple(filter(is_open, each.parts))) for each in choices]
 
 
 def _intersect(box: Regions, within: Within) -> Region:
@@ -117,15 +206,11 @@ def _intersect(box: Regions, within: Within) -> Region:
     return regions.intersection(so_far, within.region) if so_far else within.region
 
 
-def _is_ruled_out(box: Regions, formula: Formula) -> bool:
-    return isinstance(formula, Within) and regions.is_empty(_intersect(box, formula))
-
-
 def _bounds(box: Regions, inequalities: list[Inequality]) -> list[Inequality]:
     """The ends of the regions of the columns that inequalities relate."""
     related = {name for inequality in inequalities for name in inequality.form.slopes}
     return [
-        Inequality(Linear({name: Fraction(1)}, -as_fraction(end)).times(sign))
+        Inequality(Linear({name: Fraction(1)}, -_as_fraction(end)).times(sign))
         for name, region in box.items()
         if name in related and region.intervals
         for sign, end in ((1, region.intervals[0][0]), (-1, region.intervals[-1][1]))
@@ -167,17 +252,13 @@ def _test_formula(node: Apply, types: Types, truth: bool) -> tuple[Formula, list
             return None
         region = regions.of_levels(listed, types[subject.name], inside=truth != (node.op == "!="))
         return Within(subject.name, region), [subject.name]
-    forms = [form for arg in node.args if (form := linear_form(arg, types))]
+    forms = [form for arg in node.args if (form := _linear_form(arg, types))]
     if len(forms) < len(node.args):
         return None
     op = "=" if node.op == "in" else node.op
-    slack = as_fraction(equality_step(node, types)) / 2 if is_computed(node) else Fraction(0)
-    parts = [
-        _comparison_formula(
-            sum_of([forms[0], form.times(-1)]), op if truth else _OPPOSITE[op], slack, types
-        )
-        for form in forms[1:]
-    ]
+    slack = _as_fraction(equality_step(node, types)) / 2 if is_computed(node) else Fraction(0)
+    gaps = (_sum_of([forms[0], form.times(-1)]) for form in forms[1:])
+    parts = [_comparison_formula(gap, op if truth else _OPPOSITE[op], slack, types) for gap in gaps]
     columns = sorted({name for form in forms for name in form.slopes})
     present = [Within(name, regions.present(types[name])) for name in columns]
     return _all_of([_any_of(parts) if truth else _all_of(parts), *present]), columns
@@ -186,7 +267,7 @@ def _test_formula(node: Apply, types: Types, truth: bool) -> tuple[Formula, list
 def _comparison_formula(form: Linear, op: str, slack: Fraction, types: Types) -> Formula:
     """`form op 0`, where equality allows `slack` either way."""
     if op == "=":
-        sides = (sum_of([form.times(sign), Linear({}, slack)]) for sign in (1, -1))
+        sides = (_sum_of([form.times(sign), Linear({}, slack)]) for sign in (1, -1))
         return _all_of([_comparison_formula(side, ">=", slack, types) for side in sides])
     if op == "!=":
         return _any_of([_comparison_formula(form, side, slack, types) for side in "<>"])
@@ -195,9 +276,8 @@ def _comparison_formula(form: Linear, op: str, slack: Fraction, types: Types) ->
         return inequality
     ((name, slope),) = inequality.form.slopes.items()
     limit = -inequality.form.constant / slope
-    return Within(
-        name, regions.half_line(limit, types[name], above=slope > 0, strict="=" not in op)
-    )
+    region = regions.half_line(limit, types[name], above=slope > 0, strict=inequality.strict)
+    return Within(name, region)
 
 
 def _all_of(parts: list[Formula]) -> Formula:

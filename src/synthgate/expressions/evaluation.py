@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from synthgate.column_names import safe_name
 from synthgate.data.types import TICKS_PER_SECOND, ColumnType, Types
-from synthgate.expressions.tree import (
+from synthgate.expressions.syntax import (
     COMPARISONS,
     DAY_NS,
     SECOND_NS,
@@ -28,6 +28,7 @@ from synthgate.expressions.typecheck import CALENDAR, parse_condition
 
 Mask = NDArray[np.bool_]
 
+_NOT_FINITE = [np.inf, -np.inf, np.nan]
 # Their arguments are evaluated first, or nesting would double the expression at each level.
 _USING_TWICE = ("=", "!=", "min()", "max()", "round()")
 _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
@@ -40,7 +41,7 @@ _ON_CONDITIONS_OR_TEXT: dict[str, Callable[..., pl.Expr]] = {
     "starts_with()": lambda text, prefix: text.str.starts_with(prefix),
 }
 _KEEPING_WHOLE: dict[str, Callable[..., pl.Expr]] = {
-    "+": lambda *terms: _tree_reduce(operator.add, terms),
+    "+": lambda *terms: _sum(terms),
     "neg": lambda value: 0 - value,
     "%": operator.mod,
     "abs()": lambda value: value.abs(),
@@ -54,9 +55,7 @@ _ON_FLOATS: dict[str, Callable[..., pl.Expr]] = {
     "round()": lambda value, digits=0: (
         (value * 10.0**digits).round(mode="half_away_from_zero") / 10.0**digits
     ),
-    **{
-        f"{name}()": operator.methodcaller(name) for name in ("floor", "ceil", "sqrt", "log", "exp")
-    },
+    **{f"{name}()": getattr(pl.Expr, name) for name in ("floor", "ceil", "sqrt", "log", "exp")},
 }
 
 
@@ -177,7 +176,7 @@ class _Compiler:
         is_float = node.op in _ON_FLOATS or any(arg.is_float for arg in args)
         result = (_KEEPING_WHOLE | _ON_FLOATS)[node.op](*(arg.number(is_float) for arg in args))
         # Division by zero and the like give null.
-        return _Compiled(_finite_or_null(result) if is_float else result, is_float)
+        return _Compiled(result.replace(_NOT_FINITE, None) if is_float else result, is_float)
 
     def _column(self, node: ColumnRef) -> _Compiled:
         stored, values = self.types[node.name], pl.col(node.name)
@@ -212,15 +211,7 @@ def _is_in(value: _Compiled, items: list[bool | int | float | str]) -> pl.Expr:
     return value.number(False).is_in(whole.implode())
 
 
-def _finite_or_null(value: pl.Expr) -> pl.Expr:
-    return value.replace([np.inf, -np.inf, np.nan], None)
-
-
-def _tree_reduce(
-    combine: Callable[[pl.Expr, pl.Expr], pl.Expr], parts: Sequence[pl.Expr]
-) -> pl.Expr:
-    """A reduction of logarithmic depth: a chain of thousands would overflow Polars' stack."""
-    if len(parts) == 1:
-        return parts[0]
-    middle = (len(parts) + 1) // 2
-    return combine(_tree_reduce(combine, parts[:middle]), _tree_reduce(combine, parts[middle:]))
+def _sum(terms: Sequence[pl.Expr]) -> pl.Expr:
+    """At logarithmic depth: a chain of thousands would overflow Polars' stack."""
+    middle = (len(terms) + 1) // 2
+    return terms[0] if len(terms) == 1 else _sum(terms[:middle]) + _sum(terms[middle:])

@@ -1,4 +1,4 @@
-"""Reading and writing the language of rules and conditions.
+"""The language of rules and conditions: its tree, and reading and writing it.
 
 condition  = "if" or "then" condition ["else" condition] | or
 or         = and {"or" and}
@@ -13,26 +13,34 @@ value      = constant | column | function list | "(" condition ")"
 """
 
 import math
+import operator
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal
 
 from synthgate.column_names import given_name, safe_name
 from synthgate.data.types import ColumnType
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.tree import (
-    COMPARISONS,
-    DAY_NS,
-    SECOND_NS,
-    Apply,
-    ColumnRef,
-    Constant,
-    Node,
-    joined,
-)
 from synthgate.limits import MAX_EXPRESSION_CHARS, MAX_NESTING
 
+ValueType = Literal["number", "text", "boolean", "instant", "duration", "clock"]
+"""The type of a value. An instant is a date or timestamp, and a clock is a time of day."""
+
+SECOND_NS = 10**9
+DAY_NS = 86_400 * SECOND_NS
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+CONNECTIVES = ("and", "or", "not", "if")
 _TOKEN = re.compile(
     r"""(?P<moment>\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?
                   |\d\d:\d\d(?::\d\d(?:\.\d+)?)?)
@@ -56,6 +64,59 @@ _NANOSECONDS = {
     "day": DAY_NS,
     "week": 7 * DAY_NS,
 }
+
+
+@dataclass(frozen=True)
+class ColumnRef:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: bool | int | float | str
+    """Instants, durations and clocks are whole nanoseconds."""
+    type: ValueType = "number"
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operator or function. `a - b` is `+` of `a` and `neg` of `b`, so sums stay flat."""
+
+    op: str
+    args: tuple["Node", ...]
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max(arg.depth if isinstance(arg, Apply) else 0 for arg in self.args)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, counting one that `a < b < c` shares as often as it is used."""
+        return 1 + sum(arg.size if isinstance(arg, Apply) else 1 for arg in self.args)
+
+
+Node = ColumnRef | Constant | Apply
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Apply):
+        for arg in node.args:
+            yield from walk(arg)
+
+
+def columns_of(node: Node) -> list[str]:
+    """The distinct columns of an expression, in order of appearance."""
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, ColumnRef)))
+
+
+def constants_last(args: tuple[Node, ...]) -> list[Node]:
+    """The arguments of a comparison or `in`, so that `3 = x` reads like `x = 3`."""
+    return sorted(args, key=lambda arg: isinstance(arg, Constant))
+
+
+def joined(op: str, args: list[Node]) -> Node:
+    return args[0] if len(args) == 1 else Apply(op, tuple(args))
 
 
 class ExpressionError(Exception):
@@ -150,9 +211,8 @@ class _ExpressionParser:
         then = _apply("if", guard, self._nested(self._condition))
         if not self._take("else"):
             return then
-        return _apply(
-            "and", then, _apply("if", _apply("not", guard), self._nested(self._condition))
-        )
+        otherwise = _apply("if", _apply("not", guard), self._nested(self._condition))
+        return _apply("and", then, otherwise)
 
     def _or(self) -> Node:
         return joined("or", self._separated(self._and, "or"))

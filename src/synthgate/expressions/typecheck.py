@@ -1,26 +1,31 @@
-"""Checking that an expression fits its columns' types, and reading its constants by them."""
+"""Checking that an expression fits its columns' types and units (P402-3), and reading constants."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from functools import reduce
 from zoneinfo import ZoneInfo
 
 from synthgate.column_names import given_name
 from synthgate.data.codes import companions
+from synthgate.data.measurement_units import combined_unit
 from synthgate.data.types import Types
-from synthgate.expressions.syntax import ExpressionError, parse, refusal
-from synthgate.expressions.tree import (
+from synthgate.expressions.syntax import (
     COMPARISONS,
     CONNECTIVES,
     DAY_NS,
     Apply,
     ColumnRef,
     Constant,
+    ExpressionError,
     Node,
     ValueType,
     constants_last,
     joined,
+    parse,
+    refusal,
 )
+from synthgate.spec import Spec
 
 _TYPE_OF_KIND: dict[str, ValueType] = {
     "text": "text",
@@ -55,6 +60,8 @@ _SIGNATURES: dict[str, dict[tuple[ValueType, ...], ValueType]] = {
 }
 CALENDAR = ("year()", "month()", "day()", "weekday()", "hour()", "minute()")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ON_ONE_UNIT = (*COMPARISONS, "+", "%", "min()", "max()")
+_KEEPING_UNIT = ("neg", "abs()", "round()", "floor()", "ceil()")
 
 
 def parse_condition(text: str, types: Types) -> Node:
@@ -240,3 +247,21 @@ def _type_function(op: str, args: list[_Typed]) -> _Typed:
 
 def _node_of(op: str, args: list[_Typed]) -> Apply:
     return Apply(op, tuple(arg.node for arg in args))
+
+
+def unit_of(node: Node, spec: Spec, what: str) -> str | None:
+    """The unit of an expression, or None if it is unknown. Raises InputError if units clash."""
+    if isinstance(node, ColumnRef):
+        return spec.column(node.name).unit
+    if isinstance(node, Constant):
+        return None
+    units = [unit_of(arg, spec, what) for arg in node.args]
+    if node.op in _ON_ONE_UNIT:
+        unit = reduce(lambda left, right: combined_unit(node.op, left, right, what), units)
+        return None if node.op in COMPARISONS else unit
+    if node.op in ("*", "/"):
+        return combined_unit(node.op, units[0], units[1], what)
+    if node.op == "^" and node.args[1] in (Constant(2), Constant(3)):
+        factors = units[:1] * int(node.args[1].value)
+        return reduce(lambda left, right: combined_unit("*", left, right, what), factors)
+    return units[0] if node.op in _KEEPING_UNIT else None

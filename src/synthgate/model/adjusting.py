@@ -12,9 +12,14 @@ from synthgate.data.dataset import units_of
 from synthgate.errors import InputError
 from synthgate.model.model import Model
 from synthgate.privacy.curator import Curator
-from synthgate.reweighting.adjustment import Adjustment
-from synthgate.reweighting.quantiles import QuantileMap
-from synthgate.reweighting.raking import Margin, observed_margin, rake, total_margin
+from synthgate.reweighting.adjustment import (
+    Adjustment,
+    Margin,
+    QuantileMap,
+    observed_margin,
+    rake,
+    total_margin,
+)
 from synthgate.reweighting.tables import REAL_ROWS
 from synthgate.rules.ruleset import require_columns
 from synthgate.sampling.sampler import without_unique_keys

@@ -8,17 +8,10 @@ from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, ColumnType, Types
 from synthgate.discovery.roles.identifiers import declared_kinds
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.dimensions import unit_of
-from synthgate.expressions.syntax import parse, quoted
-from synthgate.expressions.tree import (
-    columns_of,
-)
+from synthgate.expressions.syntax import columns_of, parse, quoted
+from synthgate.expressions.typecheck import unit_of
 from synthgate.rules.contradictions import require_consistent
-from synthgate.rules.ruleset import (
-    domain_checks,
-    require_columns,
-    rules_of,
-)
+from synthgate.rules.ruleset import domain_checks, require_columns, rules_of
 from synthgate.sampling import placeholders
 from synthgate.spec import Spec
 

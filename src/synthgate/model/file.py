@@ -5,8 +5,9 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.stored import State
+from synthgate.data.spelling import Spelling
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, atomic_file
@@ -25,6 +27,9 @@ VERSION = 2
 _DOCUMENT = "model.json"
 # Parsed JSON takes many times its own size in memory.
 _MAX_DOCUMENT_BYTES = MAX_MODEL_BYTES // 8
+Json = dict[str, Any]
+
+_UNHASHED_IN_VERSION_1 = ("origin", "rows", "seed", "not_modelled", "prefixes", "provenance")
 
 
 def digest(state: State) -> str:
@@ -124,3 +129,74 @@ def _array(content: bytes) -> NDArray[Any]:
 
 def _as_bytes(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def from_version_1(state: State) -> State:
+    """A file of version 1, with its JSON rearranged into today's. Its arrays stay."""
+    old = state.fields
+    hashed = {key: value for key, value in old.items() if key not in _UNHASHED_IN_VERSION_1}
+    types = {column["name"]: _column_type(column) for column in old["columns"]}
+    learnt = {name: each for name, each in types.items() if name not in old["placeholders"]}
+    arrivals = old["arrivals"]
+    changed = {
+        "types": types,
+        "generator": _generator(old["generator"], learnt, state),
+        "rules": {key: old[key] for key in ("checks", "allowed", "unique")},
+        "repair_targets": dict(old["repairs"]),
+        "arrivals": arrivals and arrivals | {"types": {n: types[n] for n in arrivals["types"]}},
+        "version_1_ref": digest(State(hashed, state.arrays)),
+    }
+    return State(old | changed, state.arrays)
+
+
+def _column_type(column: Json) -> Json:
+    names = [each.name for each in fields(Spelling)]
+    return column | {"spelling": {name: column[name] for name in names if name in column}}
+
+
+def _generator(generator: Json, types: Json, state: State) -> Json:
+    name, old = generator["name"], generator["settings"]
+    if name == "none":
+        return {"name": name}
+    remainders = [each["column"] for each in old.get("sums", ())]
+    learnt = types | {name: {"kind": "float", "storage": "Float64"} for name in remainders}
+    parts = old["codec"]["parts"]
+    cells = [(part, _cells(part, number)) for number, part in enumerate(parts)]
+    new = old | {"name": name, "codec": old["codec"] | {"types": learnt, "cells": cells}}
+    # A part has as many cells as its last member's says, and one more for null.
+    sizes = [int(state.arrays[c["cell"]].max(initial=-1)) + 1 + c["nullable"] for _, c in cells]
+    if name == "copula":
+        latent = {"shares": _numbered("shares", state.arrays), "correlation": "correlation"}
+        nullable = [n for n, part in enumerate(parts) if "step" in part and part["nullable"]]
+        flagged = [number for number in nullable if sizes[number] > 2]
+        return new | {"latent": latent | {"flagged": flagged}}
+    if name == "autoregressive":
+        exclusions = [
+            {"part": part, "parent": parent, "table": f"exclusion.{number}"}
+            for number, (part, parent) in enumerate(old["exclusions"])
+        ]
+        network = {key: key for key in ("embeddings", "hidden_biases", "weights", "biases")}
+        return new | {
+            "types": types,
+            "sums": [each | {"terms": dict(each["terms"])} for each in old["sums"]],
+            "network": network | {"sizes": sizes, "exclusions": exclusions},
+        }
+    factors, noise = (
+        list(zip(old["scopes"], _numbered(key, state.arrays), strict=True))
+        for key in ("factor", "noise")
+    )
+    members = _numbered("member_noise", state.arrays)
+    return new | {
+        "field": {"sizes": sizes, "factors": factors},
+        "uncertainty": {"units": old["units"], "members": members, "marginals": noise},
+        "counts": _numbered("counts", state.arrays),
+    }
+
+
+def _cells(part: Json, number: int) -> Json:
+    arrays = {key: f"codec.{number}.{key}" for key in ("cell", "mass", "lows", "highs")}
+    return part | arrays | {"kind": "levels" if "levels" in part else "numbers"}
+
+
+def _numbered(key: str, names: Collection[str]) -> list[str]:
+    return [f"{key}.{n}" for n in range(sum(name.startswith(f"{key}.") for name in names))]

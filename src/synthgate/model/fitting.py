@@ -10,17 +10,16 @@ import polars as pl
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
-from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.evaluation import Mask, any_of, is_false
+from synthgate.expressions.syntax import columns_of
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.rules.combinations import learn_combinations
-from synthgate.rules.repairs import choose_repair_targets
-from synthgate.rules.ruleset import Rules, domain_checks, rules_of
+from synthgate.rules.repairs import choose_repair_targets, clauses_of
+from synthgate.rules.ruleset import Rules, domain_checks, learn_combinations, rules_of
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler
 from synthgate.spec import Spec
@@ -89,10 +88,12 @@ def _with_public_levels(table: Table, rules: Rules, rows: float) -> Table:
 
 def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
     """Rows that break a rule, apart from equations, which no generator can meet."""
-    rules = rules.within(frame.columns)
-    clauses = [clause for clause in clauses_of(rules.checks) if not clause.is_equation]
+    have = set(frame.columns).issuperset
+    checks = {text: node for text, node in rules.checks.items() if have(columns_of(node))}
+    clauses = [clause for clause in clauses_of(checks) if not clause.is_equation]
     masks = [is_false(clause.node, frame, rules.types) for clause in clauses]
-    return any_of([*masks, *(allowed.broken(frame) for allowed in rules.allowed)], frame.height)
+    masks += [allowed.broken(frame) for allowed in rules.allowed if have(allowed.columns)]
+    return any_of(masks, frame.height)
 
 
 def _fit_generator(task: Task, kept: float) -> tuple[Generator, ArrivalProcess | None]:

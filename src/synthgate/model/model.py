@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -18,18 +18,17 @@ from synthgate.data.arguments import whole_number
 from synthgate.data.codes import companions, merge_codes
 from synthgate.data.origin import Origin
 from synthgate.data.prefixes import roll_up
+from synthgate.data.source import Source, partition_rows
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.io.cluster import cluster_runner, write_partitions
 from synthgate.io.output_frames import to_input_form
 from synthgate.model import file as model_file
-from synthgate.model import partitions, version_1
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.rules.ruleset import Rules
-from synthgate.sampling.conditions import Shares
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import SampledRows
-from synthgate.sampling.sampler import Sampler, event_sampler, keys_to_track
+from synthgate.sampling.sampler import Sampler, Shard, Shares, event_draws, keys_to_track
 from synthgate.spec.section import ColumnName
 from synthgate.storage import PathLike
 
@@ -96,9 +95,8 @@ class Model(Recipe):
         `where` is a condition that every row meets. `shares` rebalances one column, as in
         `{"sex": {"F": 0.5}}`; the levels that it does not name share the rest.
         """
-        batches = self.batches(
-            self.rows if rows is None else rows, seed, where=where, shares=shares
-        )
+        rows = self.rows if rows is None else rows
+        batches = self.batches(rows, seed, where=where, shares=shares)
         return to_input_form(pl.concat(batches), self.types, self.origin)
 
     def batches(
@@ -129,28 +127,29 @@ class Model(Recipe):
 
         Events, and unique keys without an identifier, tie the files together, and are drawn here.
         """
-        size = partitions.rows_per_partition(self)
+        # A multiple of 1,000, so that each partition can meet round shares exactly.
+        size = partition_rows(len(self.types)) // 1_000 * 1_000
         # Also refuses bad arguments before any worker starts.
         batches = self.batches(rows, seed, where=where, shares=shares, size=size)
         sizes = list(_batch_sizes(whole_number(rows, "The number of rows", 0), size))
+        base = secrets.randbits(63) if seed is None else seed
+
+        def partition(number: int) -> pl.DataFrame:
+            """Seeded by its number, so it is the same wherever it is drawn."""
+            rng, shard = np.random.default_rng([base, 1 + number]), Shard(number, len(sizes), base)
+            return Sampler(self, rng, rows, where, shares, shard=shard).take(sizes[number]).frame
+
         if self.arrivals or keys_to_track(self, rows):
-            source = partitions.successive_partitions(self, batches, len(sizes))
+            in_order = (partial(next, batches),) * len(sizes)
+            source = Source(self.types, in_order, run=lambda tasks: (task() for task in tasks))
         else:
-            seed = secrets.randbits(63) if seed is None else seed
-            source = partitions.independent_partitions(self, sizes, seed, where, shares)
+            source = Source(self.types, tuple(partial(partition, n) for n in range(len(sizes))))
             source = source if scheduler is None else replace(source, run=cluster_runner(scheduler))
         write_partitions(source, folder, self.types)
 
-    def draw(
-        self,
-        rows: int,
-        rng: np.random.Generator,
-        where: str | None = None,
-        shares: Shares | None = None,
-    ) -> SampledRows:
+    def draw(self, rows: int, rng: np.random.Generator) -> SampledRows:
         """A table to stand in for the real one: however few its events, they cover its span."""
-        parts = self.draws(rows, rng, where=where, shares=shares, over_real_span=True)
-        return SampledRows.merged(list(parts))
+        return SampledRows.merged(list(self.draws(rows, rng, over_real_span=True)))
 
     def draws(
         self,
@@ -168,15 +167,15 @@ class Model(Recipe):
             return map(Sampler(self, rng, rows, where, shares).take, sizes)
         if rows is not None and (where or shares):
             # Times must agree with the condition, so they are the generator's own, sorted.
-            drawn = SampledRows.merged(
-                list(map(Sampler(self, rng, rows, where, shares).take, sizes))
-            )
+            parts = map(Sampler(self, rng, rows, where, shares).take, sizes)
+            drawn = SampledRows.merged(list(parts))
             frame = self.arrivals.in_order(drawn.frame)
             later = map(SampledRows, frame[size:].iter_slices(size))
             return iter([replace(drawn, frame=frame[:size]), *later])
         if shares:
             raise InputError("An endless stream of events cannot have target shares; give rows.")
-        return map(event_sampler(self, rng, rows, where, over_real_span).take, sizes)
+        events = event_draws(self, rng, rows if over_real_span else None)
+        return map(Sampler(self, rng, rows, where, events=events).take, sizes)
 
     def replicates(self, count: int, rng: np.random.Generator) -> list["Model"]:
         """Other models that the same data support: their spread is this one's uncertainty."""
@@ -193,7 +192,7 @@ def load_model(path: PathLike) -> Model:
     """The model that `fit` or `Model.save` wrote to a file."""
     state, version = model_file.read_state(path)
     with model_file.refusing_damage(path):
-        model = load(Model, version_1.upgrade(state) if version == 1 else state)
+        model = load(Model, model_file.from_version_1(state) if version == 1 else state)
         _try_out(model)
     return model
 

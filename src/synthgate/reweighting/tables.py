@@ -19,9 +19,13 @@ from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import TableLike, open_table
-from synthgate.reweighting.adjustment import Adjustment
-from synthgate.reweighting.quantiles import QuantileMap
-from synthgate.reweighting.raking import observed_margin, rake, total_margin
+from synthgate.reweighting.adjustment import (
+    Adjustment,
+    QuantileMap,
+    observed_margin,
+    rake,
+    total_margin,
+)
 from synthgate.rules.ruleset import require_columns
 from synthgate.uncertainty.weights import evaluate_weight_effective
 

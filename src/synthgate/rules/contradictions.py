@@ -7,9 +7,8 @@ from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.expressions import regions
 from synthgate.expressions.branches import Formula, Within, is_possible, matching, obeying
-from synthgate.expressions.clauses import clauses_of
-from synthgate.expressions.syntax import quoted
-from synthgate.expressions.tree import Apply, ColumnRef, Node, columns_of, walk
+from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, quoted, walk
+from synthgate.rules.repairs import clauses_of
 
 
 def require_consistent(checks: Mapping[str, Node], types: Types) -> None:

@@ -1,12 +1,15 @@
-"""A spec's rules, read against a table's types."""
+"""A spec's rules, read against a table's types: checks, allowed tuples and unique keys."""
 
+import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from synthgate.codec.declared import declared_values
 from synthgate.column_names import given_name, safe_name, with_safe_names
@@ -15,14 +18,115 @@ from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.types.reading import read_table
 from synthgate.errors import InputError, suggestion
 from synthgate.expressions.evaluation import Mask, is_false
-from synthgate.expressions.syntax import name_text, value_text
-from synthgate.expressions.tree import Node, columns_of
+from synthgate.expressions.syntax import Node, columns_of, name_text, value_text
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import MAX_EXPRESSION_CHARS
-from synthgate.rules.tuples import AllowedTuples, SeenKeys
+from synthgate.privacy.curator import Curator, count_keys, merge_key_counts
 from synthgate.spec import Spec
 from synthgate.spec.columns import Value
 from synthgate.spec.rules import CombinationSpec, ForeignKeySpec
+
+# A tuple that no row has yet can still be chosen, as if it had been seen this often. Not tuned.
+_PRIOR_COUNT = 0.05
+_PLACE = "\0place"
+
+
+def as_texts(values: pl.Series) -> pl.Series:
+    """Values as text from which `from_texts` gets them back exactly."""
+    return (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.String)
+
+
+def from_texts(cells: Sequence[str | None], column_type: ColumnType) -> pl.Series:
+    texts = pl.Series(cells, dtype=pl.String)
+    if column_type.kind == "boolean":
+        return texts == "true"
+    dtype = column_type.dtype
+    return (texts.cast(pl.Int64) if dtype.is_temporal() else texts).cast(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class AllowedTuples:
+    """Fixed combinations, or a foreign key: the columns' values must be a row of `table`."""
+
+    rule: str
+    table: pl.DataFrame
+    is_learnt: bool = False
+    """Learnt combinations include their nulls. Otherwise a tuple with a null passes, as in SQL."""
+
+    @property
+    def columns(self) -> list[str]:
+        return self.table.columns
+
+    def broken(self, frame: pl.DataFrame) -> Mask:
+        missing = _places(frame, self.table, self.columns) < 0
+        return missing if self.is_learnt else missing & _has_no_null(frame, self.columns)
+
+    def repair(self, frame: pl.DataFrame, rng: np.random.Generator) -> tuple[pl.DataFrame, Mask]:
+        """Give each broken row an allowed tuple that keeps its most specific known value."""
+        broken = self.broken(frame)
+        if not broken.any():
+            return frame, broken
+        places = _places(frame, self.table, self.columns)
+        weights = np.bincount(places[places >= 0], minlength=self.table.height) + _PRIOR_COUNT
+        picks = rng.integers(self.table.height, size=frame.height)
+        anchors = sorted(self.table, key=pl.Series.n_unique) if self.table.width > 1 else []
+        for anchor in anchors:
+            sharing = _pick_sharing(frame, self.table, anchor.name, weights, rng)
+            picks = np.where(sharing >= 0, sharing, picks)
+        return overwrite_rows(frame, broken, self.table[picks]), broken
+
+
+@dataclass
+class SeenKeys:
+    """The values of one unique key so far, as sorted 64-bit hashes. Keys with a null may repeat."""
+
+    columns: tuple[str, ...]
+    _hashes: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(1, np.uint64))
+
+    def repeats(self, frame: pl.DataFrame, among: Mask) -> Mask:
+        """Which of the rows `among` repeat an added key, or an earlier one of themselves."""
+        rows = np.flatnonzero(among & _has_no_null(frame, self.columns))
+        hashes = frame.select(self.columns).hash_rows().gather(rows)
+        added = self._hashes[np.searchsorted(self._hashes, hashes.to_numpy(), side="right") - 1]
+        repeated = np.zeros(frame.height, dtype=bool)
+        repeated[rows] = (added == hashes.to_numpy()) | ~hashes.is_first_distinct().to_numpy()
+        return repeated
+
+    def add(self, frame: pl.DataFrame) -> None:
+        hashes = np.sort(frame.select(self.columns).hash_rows().to_numpy())
+        self._hashes = np.insert(self._hashes, np.searchsorted(self._hashes, hashes), hashes)
+
+
+def overwrite_rows(frame: pl.DataFrame, rows: Mask, source: pl.DataFrame) -> pl.DataFrame:
+    """`frame` with the values of the columns of `source` in the given rows."""
+    return frame.with_columns(new.zip_with(pl.Series(rows), frame[new.name]) for new in source)
+
+
+def _has_no_null(frame: pl.DataFrame, names: Sequence[str]) -> Mask:
+    return frame.select(pl.all_horizontal(pl.col(names).is_not_null())).to_series().to_numpy()
+
+
+def _places(frame: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> NDArray[np.int64]:
+    """For each row of `frame`, the first row of `table` with the same values, or -1."""
+    firsts = table.select(names).with_row_index(_PLACE).unique(names, keep="first")
+    found = frame.select(names).join(firsts, names, "left", nulls_equal=True, maintain_order="left")
+    return found[_PLACE].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _pick_sharing(
+    frame: pl.DataFrame,
+    table: pl.DataFrame,
+    name: str,
+    weights: NDArray[np.floating],
+    rng: np.random.Generator,
+) -> NDArray[np.int64]:
+    """For each row, a weighted draw among the table's rows with its value of `name`, or -1."""
+    groups, wanted = _places(table, table, [name]), _places(frame, table, [name])
+    order = np.argsort(groups, kind="stable")
+    mass = np.concatenate([[0.0], np.cumsum(weights[order])])
+    start, end = (np.searchsorted(groups[order], wanted, side=side) for side in ("left", "right"))
+    drawn = np.searchsorted(mass, rng.uniform(mass[start], mass[end]), side="right") - 1
+    return np.where(wanted >= 0, order[np.clip(drawn, start, end - 1)], -1)
 
 
 @dataclass(frozen=True)
@@ -43,16 +147,6 @@ class Rules:
         """The columns of fixed combinations and foreign keys."""
         return {name for allowed in self.allowed for name in allowed.columns}
 
-    def within(self, columns: Collection[str]) -> "Rules":
-        """The rules that need no other columns."""
-        have = set(columns).issuperset
-        return replace(
-            self,
-            checks={text: node for text, node in self.checks.items() if have(columns_of(node))},
-            allowed=tuple(allowed for allowed in self.allowed if have(allowed.columns)),
-            unique=tuple(filter(have, self.unique)),
-        )
-
     def broken(self, frame: pl.DataFrame) -> dict[str, Mask]:
         """For each rule that a row can break on its own, the rows that do."""
         checked = {text: is_false(node, frame, self.types) for text, node in self.checks.items()}
@@ -68,7 +162,10 @@ class Rules:
 def rules_of(spec: Spec, types: Types) -> Rules:
     """The declared rules. Combinations without values are left to be learnt."""
     rules = spec.rules
-    require_rule_columns(spec, types)
+    for key in rules.unique:
+        require_columns(key, types, f"The rule `{unique_rule(key)}`")
+    for names in [r.columns for r in rules.combinations] + [r.columns for r in rules.foreign_keys]:
+        require_columns(names, types, f"The rule on {', '.join(names)}")
     declared = [_declared_combinations(rule, types) for rule in rules.combinations if rule.values]
     parents = [_parent_keys(key, spec, types) for key in rules.foreign_keys]
     checks = {text: parse_condition(text, types) for text in rules.checks}
@@ -83,12 +180,11 @@ def count_violations(
     Combinations without declared values are those of `real`, and are skipped without it.
     """
     rules = rules_of(spec, types)
+    groups = [rule.columns for rule in spec.rules.combinations if rule.values is None]
     seen = [
-        AllowedTuples(
-            combination_rule(rule.columns), real.select(rule.columns).unique(), is_learnt=True
-        )
-        for rule in spec.rules.combinations
-        if rule.values is None and real is not None
+        AllowedTuples(_combination_rule(names), real.select(names).unique(), is_learnt=True)
+        for names in groups
+        if real is not None
     ]
     return replace(rules, allowed=(*rules.allowed, *seen)).violations(frame)
 
@@ -129,32 +225,21 @@ def unique_rule(columns: Collection[str]) -> str:
     return given_name(f"unique ({', '.join(columns)})")
 
 
-def combination_rule(columns: Collection[str]) -> str:
+def _combination_rule(columns: Collection[str]) -> str:
     return given_name(f"combinations of ({', '.join(columns)})")
-
-
-def require_rule_columns(spec: Spec, types: Collection[str]) -> None:
-    rules = spec.rules
-    for key in rules.unique:
-        require_columns(key, types, f"The rule `{unique_rule(key)}`")
-    for names in [r.columns for r in rules.combinations] + [r.columns for r in rules.foreign_keys]:
-        require_columns(names, types, f"The rule on {', '.join(names)}")
 
 
 def require_columns(names: Collection[str], known: Collection[str], who: str) -> None:
     for name in names:
         if name not in known:
-            raise InputError(
-                given_name(f"{who} names no column: {name!r}.{suggestion(name, known)}")
-            )
+            message = f"{who} names no column: {name!r}.{suggestion(name, known)}"
+            raise InputError(given_name(message))
 
 
 def _declared_combinations(rule: CombinationSpec, types: Types) -> AllowedTuples:
     by_column = zip(rule.columns, zip(*rule.values or (), strict=True), strict=True)
-    table = pl.DataFrame(
-        [declared_values(name, types[name], values, "combinations") for name, values in by_column]
-    )
-    return AllowedTuples(combination_rule(table.columns), table.unique(maintain_order=True))
+    table = pl.DataFrame([declared_values(n, types[n], v, "combinations") for n, v in by_column])
+    return AllowedTuples(_combination_rule(table.columns), table.unique(maintain_order=True))
 
 
 def _parent_keys(key: ForeignKeySpec, spec: Spec, types: Types) -> AllowedTuples:
@@ -189,3 +274,25 @@ def level_conditions(name: str, amounts: Mapping[Any, float], types: Types) -> d
 
 def _is_amount(value: object) -> bool:
     return isinstance(value, int | float | np.number) and 0 <= float(value) < math.inf
+
+
+def learn_combinations(
+    curator: Curator, columns: tuple[str, ...], *, rho: float, delta: float
+) -> AllowedTuples:
+    """The combinations of some columns that are common enough to publish."""
+    rule, types = _combination_rule(columns), curator.table.types
+    sealed = curator.tabulate(partial(_count_combinations, columns), merge_key_counts)
+    found = curator.frequent(sealed, lambda counts: counts, rho=rho, delta=delta, purpose=rule)
+    if not found.counts:
+        raise InputError(
+            f"No combination of {', '.join(columns)} is common enough to publish; "
+            "list them under `values` in the rule."
+        )
+    common = [json.loads(key) for key in sorted(map(str, found.counts))]
+    table = {name: from_texts([row[name] for row in common], types[name]) for name in columns}
+    return AllowedTuples(rule, pl.DataFrame(table), is_learnt=True)
+
+
+def _count_combinations(columns: tuple[str, ...], frame: pl.DataFrame) -> pl.DataFrame:
+    texts = pl.DataFrame({name: as_texts(frame[name]) for name in columns})
+    return count_keys(texts.to_struct().struct.json_encode(), frame)

@@ -4,7 +4,6 @@ Contacts lie in ranges reserved for examples: domains by RFC 2606, IP addresses 
 the North American telephone numbers 555-0100 to 555-0199.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +15,10 @@ from synthgate.data.schema import Placeholder
 from synthgate.data.types import ColumnType
 
 Serials = NDArray[np.uint64]
+
+_DISTINCT = ("identifier", "email", "phone", "ip_address", "url")
+_FROM_FAKER = ("first_name", "last_name", "city", "company", "country", "job", "word")
+KINDS = (*_DISTINCT, "name", "address", "text", *_FROM_FAKER)
 
 _POOL = 2_000
 """How many values of each kind are asked of Faker: a round number, not tuned."""
@@ -41,7 +44,8 @@ def distinct_values(placeholder: Placeholder, column_type: ColumnType) -> int:
     """How many serial numbers are sure to give different values."""
     if column_type.kind == "text":
         return 1 << _TOKEN_BITS if placeholder.kind in _DISTINCT else 0
-    return 1 << (_PHONE_BITS if _is_phone(placeholder, column_type) else _range(column_type)[1])
+    _, bits = _NARROW.get(column_type.storage, _WIDE)
+    return 1 << (_PHONE_BITS if _is_phone(placeholder, column_type) else bits)
 
 
 def fresh_values(
@@ -54,12 +58,11 @@ def fresh_values(
     """One value for each serial number. `key` picks the order in which values are used."""
     maker = _ValueMaker(serials, key, rng)
     if column_type.kind == "text":
-        make = _DISTINCT.get(placeholder.kind) or _REPEATING[placeholder.kind]
-        values = make(maker)
+        values = maker.text(placeholder.kind)
     elif _is_phone(placeholder, column_type):
         values = maker.phone_number()
     else:
-        first, bits = _range(column_type)
+        first, bits = _NARROW.get(column_type.storage, _WIDE)
         values = maker.number(bits) + first
     values = values.cast(column_type.dtype)
     if not placeholder.null_share:
@@ -68,11 +71,7 @@ def fresh_values(
 
 
 def _is_phone(placeholder: Placeholder, column_type: ColumnType) -> bool:
-    return placeholder.kind == "phone" and _range(column_type) == _WIDE
-
-
-def _range(column_type: ColumnType) -> tuple[int, int]:
-    return _NARROW.get(column_type.storage, _WIDE)
+    return placeholder.kind == "phone" and column_type.storage not in _NARROW
 
 
 @dataclass(frozen=True)
@@ -99,32 +98,39 @@ class _ValueMaker:
     def fake(self, provider: str) -> pl.Series:
         return self.pick(_pool(provider))
 
-    def name(self) -> pl.Series:
-        return self.fake("first_name") + " " + self.pick(_LETTERS) + ". " + self.fake("last_name")
-
-    def email(self) -> pl.Series:
-        person = (self.fake("first_name") + "." + self.fake("last_name")).str.to_lowercase()
-        return person + "." + self.token() + "@example.org"
-
     def phone_number(self) -> pl.Series:
         number = self.number(_PHONE_BITS)
         return (number // 100 + 201) * 10**7 + 555_0100 + number % 100
 
-    def phone(self) -> pl.Series:
-        digits = self.phone_number().cast(pl.String)
-        extension = (" x" + pl.Series(self.serials >> _PHONE_BITS).cast(pl.String)).replace(
-            " x0", ""
-        )
-        return digits.str.head(3) + "-555-" + digits.str.tail(4) + extension
-
-    def ip_address(self) -> pl.Series:
-        number, size = self.number(_TOKEN_BITS), len(_HEX_GROUPS)
-        a, b, c = (_HEX_GROUPS.gather(number // size**place % size) for place in range(3))
-        return "2001:db8::" + a + ":" + b + ":" + c
-
-    def address(self) -> pl.Series:
-        house = self.fake("building_number").str.strip_chars_start("0")
-        return house + " " + self.fake("last_name") + " Example " + self.fake("street_suffix")
+    def text(self, kind: str) -> pl.Series:
+        fake = self.fake
+        match kind:
+            case "identifier":
+                return "SYN-" + self.token()
+            case "url":
+                return "https://example.org/" + self.token()
+            case "email":
+                person = (fake("first_name") + "." + fake("last_name")).str.to_lowercase()
+                return person + "." + self.token() + "@example.org"
+            case "phone":
+                digits = self.phone_number().cast(pl.String)
+                extra = " x" + pl.Series(self.serials >> _PHONE_BITS).cast(pl.String)
+                return digits.str.head(3) + "-555-" + digits.str.tail(4) + extra.replace(" x0", "")
+            case "ip_address":
+                number, size = self.number(_TOKEN_BITS), len(_HEX_GROUPS)
+                a, b, c = (_HEX_GROUPS.gather(number // size**place % size) for place in range(3))
+                return "2001:db8::" + a + ":" + b + ":" + c
+            case "name":
+                return fake("first_name") + " " + self.pick(_LETTERS) + ". " + fake("last_name")
+            case "address":
+                house = fake("building_number").str.strip_chars_start("0")
+                return house + " " + fake("last_name") + " Example " + fake("street_suffix")
+            case "text":
+                return fake("sentence") + " " + fake("sentence")
+        # The kind may come from a model file, which must not choose any other method of Faker.
+        if kind not in _FROM_FAKER:
+            raise ValueError("no such placeholder")
+        return fake(kind)
 
 
 @cache
@@ -135,22 +141,3 @@ def _pool(provider: str) -> pl.Series:
     faker.seed_instance(0)
     make = getattr(faker, provider)
     return pl.Series(sorted({make() for _ in range(_POOL)}))
-
-
-_DISTINCT: dict[str, Callable[[_ValueMaker], pl.Series]] = {
-    "identifier": lambda maker: "SYN-" + maker.token(),
-    "email": _ValueMaker.email,
-    "phone": _ValueMaker.phone,
-    "ip_address": _ValueMaker.ip_address,
-    "url": lambda maker: "https://example.org/" + maker.token(),
-}
-_REPEATING: dict[str, Callable[[_ValueMaker], pl.Series]] = {
-    "name": _ValueMaker.name,
-    "address": _ValueMaker.address,
-    "text": lambda maker: maker.fake("sentence") + " " + maker.fake("sentence"),
-    **{
-        provider: lambda maker, provider=provider: maker.fake(provider)
-        for provider in ("first_name", "last_name", "city", "company", "country", "job", "word")
-    },
-}
-KINDS = (*_DISTINCT, *_REPEATING)

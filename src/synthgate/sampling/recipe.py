@@ -11,14 +11,12 @@ from synthgate.codec.stored import stored_as
 from synthgate.column_names import given_name
 from synthgate.data.schema import Placeholder
 from synthgate.data.types import ColumnType
-from synthgate.expressions.clauses import clauses_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.interface import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
-from synthgate.rules.repairs import Repair
-from synthgate.rules.ruleset import Rules
-from synthgate.rules.tuples import AllowedTuples, as_texts, from_texts
+from synthgate.rules.repairs import Repair, clauses_of
+from synthgate.rules.ruleset import AllowedTuples, Rules, as_texts, from_texts
 from synthgate.spec.section import ColumnName
 
 
@@ -27,15 +25,6 @@ class _StoredAllowed:
     rule: str
     columns: dict[ColumnName, list[str | None]]
     is_learnt: bool
-
-    @classmethod
-    def of(cls, allowed: AllowedTuples) -> Self:
-        columns = {values.name: as_texts(values).to_list() for values in allowed.table}
-        return cls(given_name(allowed.rule), columns, allowed.is_learnt)
-
-    def parse(self, types: Mapping[str, ColumnType]) -> AllowedTuples:
-        columns = {name: from_texts(texts, types[name]) for name, texts in self.columns.items()}
-        return AllowedTuples(self.rule, pl.DataFrame(columns), self.is_learnt)
 
 
 @dataclass(frozen=True)
@@ -48,13 +37,19 @@ class _StoredRules:
 
     @classmethod
     def of(cls, rules: Rules) -> Self:
-        allowed = list(map(_StoredAllowed.of, rules.allowed))
+        allowed = []
+        for each in rules.allowed:
+            columns = {values.name: as_texts(values).to_list() for values in each.table}
+            allowed.append(_StoredAllowed(given_name(each.rule), columns, each.is_learnt))
         return cls(list(map(given_name, rules.checks)), allowed, rules.unique)
 
     def parse(self, info: ValidationInfo) -> Rules:
-        types = info.data["types"]
+        types, allowed = info.data["types"], []
+        for each in self.allowed:
+            columns = {name: from_texts(texts, types[name]) for name, texts in each.columns.items()}
+            allowed.append(AllowedTuples(each.rule, pl.DataFrame(columns), each.is_learnt))
         checks = {text: parse_condition(text, types) for text in self.checks}
-        return Rules(types, checks, tuple(each.parse(types) for each in self.allowed), self.unique)
+        return Rules(types, checks, tuple(allowed), self.unique)
 
 
 _NOT_STORED = stored_as(None, lambda _: None, lambda _: None)

@@ -11,8 +11,7 @@ import polars as pl
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask, any_of
 from synthgate.expressions.syntax import quoted
-from synthgate.rules.ruleset import unique_rule
-from synthgate.rules.tuples import SeenKeys
+from synthgate.rules.ruleset import SeenKeys, unique_rule
 
 # Round numbers, not tuned. Repairs borrow from the other rows of their batch, so none is tiny.
 _SMALLEST_BATCH = 2_000
@@ -68,16 +67,6 @@ class ProposedRows:
             {rule: marks[rows] for rule, marks in self.broken.items()},
         )
 
-    def accepted(self) -> SampledRows:
-        kept = self[~any_of(self.broken.values(), self.frame.height)]
-        return SampledRows(
-            kept.frame,
-            {rule: int(marks.sum()) for rule, marks in kept.repaired.items()},
-            {rule: int(marks.sum()) for rule, marks in self.broken.items()},
-            int(any_of(kept.repaired.values(), kept.frame.height).sum()),
-            self.frame.height - kept.frame.height,
-        )
-
 
 class RejectionSampler:
     """Takes exactly the rows asked for from batches of proposed rows, and buffers the rest."""
@@ -123,11 +112,16 @@ class RejectionSampler:
             broken[unique_rule(key.columns)] = key.repeats(frame, good)
             good &= ~broken[unique_rule(key.columns)]
         end = int(np.searchsorted(np.cumsum(good), rows)) + 1 if rows else 0
-        drawn = ProposedRows(frame, self._buffer.repaired, broken)[:end].accepted()
-        self._buffer = self._buffer[end:]
+        kept, self._buffer = self._buffer[:end][good[:end]], self._buffer[end:]
         for key in self._keys:
-            key.add(drawn.frame)
-        return drawn
+            key.add(kept.frame)
+        return SampledRows(
+            kept.frame,
+            {rule: int(marks.sum()) for rule, marks in kept.repaired.items()},
+            {rule: int(marks[:end].sum()) for rule, marks in broken.items()},
+            int(any_of(kept.repaired.values(), kept.frame.height).sum()),
+            int(np.sum(~good[:end])),
+        )
 
     def _refusal(self) -> InputError:
         found = f"{self._accepted or 'none'} of {self._proposed:,} rows drawn from the model"

@@ -1,37 +1,38 @@
 """One synthetic table or stream, drawn batch after batch from a recipe."""
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import TypeVar
+from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from synthgate.data.codes import reconcile_codes
+from synthgate.data.types import Floats, Types
 from synthgate.errors import InputError
+from synthgate.expressions.branches import covering, matching
 from synthgate.expressions.evaluation import Mask, is_true
-from synthgate.expressions.syntax import quoted
-from synthgate.expressions.tree import Node, columns_of
+from synthgate.expressions.regions import Regions, contains
+from synthgate.expressions.syntax import Node, columns_of, name_text, quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import Timeline
+from synthgate.generators.interface import Generator
 from synthgate.rules.contradictions import require_possible
-from synthgate.rules.tuples import SeenKeys
-from synthgate.sampling.conditions import (
-    ProposalDistribution,
-    Shares,
-    share_conditions,
-    shuffle_together,
-)
+from synthgate.rules.ruleset import SeenKeys, level_conditions
 from synthgate.sampling.placeholders import distinct_values, fresh_values
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import ProposedRows, RejectionSampler, SampledRows
 
+Shares = Mapping[str, Mapping[Any, float]]
 Draw = Callable[[int], pl.DataFrame]
 R = TypeVar("R", bound=Recipe)
 
 # Round numbers, not tuned.
+_ROUNDING = 1e-9
 _PILOT_ROWS = 2_000
 # A stream is taken to be this long when asking whether its identifiers can run out.
 _ENDLESS = 1 << 30
@@ -68,16 +69,17 @@ class Sampler:
         shared = np.random.default_rng(self._shard.seed)
         self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
         self._in_tables = recipe.rules.in_tables
-        keys = [SeenKeys(key) for key in keys_to_track(recipe, total)]
+        self._keys = [SeenKeys(key) for key in keys_to_track(recipe, total)]
         if where is not None:
             self._parse(where)
         conditions: dict[str | None, float] = {where: 1.0}
         if shares is not None:
-            by_level = share_conditions(shares, recipe.types).items()
+            by_level = _share_conditions(shares, recipe.types).items()
             conditions = {f"({where}) and ({c})" if where else c: share for c, share in by_level}
-        # Other placeholders are made last, for the rows that are kept.
+        # Placeholders outside the rules are made last, for the rows that are kept.
         self._in_rules = [name for name in recipe.placeholders if name in recipe.rules.columns]
-        self._by_condition = [self._draw_given(condition, keys) for condition in conditions]
+        self._outside_rules = [name for name in recipe.placeholders if name not in self._in_rules]
+        self._by_condition = [self._draw_given(condition) for condition in conditions]
         self._shares = np.array(list(conditions.values())) / sum(conditions.values())
         self._taken = np.zeros(len(conditions), dtype=np.int64)
 
@@ -85,22 +87,18 @@ class Sampler:
         counts = _apportion(rows, self._shares * (self._taken.sum() + rows) - self._taken)
         self._taken += counts
         parts = [draw(int(count)) for draw, count in zip(self._by_condition, counts, strict=True)]
-        frame = shuffle_together([part.frame for part in parts], self._rng)
-        frame = self._add_placeholders(
-            frame, [n for n in self._recipe.placeholders if n not in self._in_rules]
-        )
+        frame = _shuffle_together([part.frame for part in parts], self._rng)
+        frame = self._add_placeholders(frame, self._outside_rules)
         return SampledRows.merged(parts, self._as_written(frame).select(list(self._recipe.types)))
 
-    def _draw_given(
-        self, condition: str | None, keys: list[SeenKeys]
-    ) -> Callable[[int], SampledRows]:
+    def _draw_given(self, condition: str | None) -> Callable[[int], SampledRows]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
         if not (condition or self._recipe.rules.columns or self._recipe.adjustment):
             return lambda rows: SampledRows(draw(max(rows, 1)).head(rows))
         node = None if condition is None else self._parse(condition)
         if condition and node and not self._events:
-            draw = self._proposal(condition, node).draw
-        return RejectionSampler(lambda rows: self._propose(draw(rows), node), keys, condition).take
+            draw = self._proposal(condition, node)
+        return RejectionSampler(lambda n: self._propose(draw(n), node), self._keys, condition).take
 
     def _parse(self, condition: str) -> Node:
         recipe = self._recipe
@@ -116,19 +114,26 @@ class Sampler:
         require_possible(condition, node, recipe.rules.checks, recipe.types)
         return node
 
-    def _proposal(self, condition: str, node: Node) -> ProposalDistribution:
-        """A repair can move a row into the condition, so repaired columns are left free."""
+    def _proposal(self, condition: str, node: Node) -> Draw:
+        """Draws from the generator, within a set of rows that holds all that meet the condition."""
         generator = self._recipe.generator
+        # A repair can move a row into the condition, so repaired columns are left free.
         changed = self._in_tables.union(*self._recipe.repair_targets.values())
-        columns = [name for name in generator.columns if name not in changed]
-        proposal = ProposalDistribution(generator, node, self._recipe.types, columns, self._rng)
-        if not proposal.is_possible:
+        restricted = set(generator.columns) - changed
+        boxes: list[Regions] = [
+            {name: region for name, region in box.items() if name in restricted}
+            for box in covering(matching(node, self._recipe.types))
+        ]
+        boxes = boxes if all(boxes) else [{}]
+        chances = np.array([generator.probability(box, self._rng) if box else 1.0 for box in boxes])
+        boxes = list(compress(boxes, chances > 0))
+        if not boxes:
             pooled = [name for name in columns_of(node) if generator.pooled.get(name)]
             raise InputError(
                 f"The condition {quoted(condition)} is impossible: the model has no such rows."
                 + (f" Rare levels of {pooled[0]!r} were pooled." if pooled else "")
             )
-        return proposal
+        return partial(_draw_from_boxes, generator, boxes, chances[chances > 0], self._rng)
 
     def _propose(self, frame: pl.DataFrame, condition: Node | None) -> ProposedRows:
         """The generator's rows, adjusted and repaired, that meet the condition."""
@@ -161,17 +166,14 @@ class Sampler:
         return reconcile_codes(frame.with_columns(rounded) if months else frame, types, self._rng)
 
     def _add_placeholders(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
-        columns = []
         for name in names:
-            first = self._serials[name]
+            turns = np.arange(frame.height, dtype=np.uint64) + self._serials[name]
             self._serials[name] += frame.height
-            turns = np.arange(first, first + frame.height, dtype=np.uint64)
             serials = turns * self._shard.count + self._shard.number
             fresh, stored = self._recipe.placeholders[name], self._recipe.types[name]
-            columns.append(
-                fresh_values(fresh, serials, self._orders[name], stored, self._rng).alias(name)
-            )
-        return frame.hstack(columns)
+            values = fresh_values(fresh, serials, self._orders[name], stored, self._rng)
+            frame = frame.hstack([values.alias(name)])
+        return frame
 
 
 def without_unique_keys(recipe: R) -> R:
@@ -192,21 +194,13 @@ def keys_to_track(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
     return [key for key in recipe.rules.unique if distinct.isdisjoint(key)]
 
 
-def event_sampler(
-    recipe: Recipe,
-    rng: np.random.Generator,
-    total: int | None,
-    where: str | None,
-    over_real_span: bool,
-) -> Sampler:
-    """A sampler whose rows come in order of time. A condition keeps the events that meet it."""
+def event_draws(recipe: Recipe, rng: np.random.Generator, fill: int | None) -> Draw:
+    """Draws in order of time, at the real rate or so that `fill` accepted rows cover the span."""
     assert recipe.arrivals is not None
-    fill = total if over_real_span else None
     if fill and recipe.rules.checks:
         pilot = Sampler(without_unique_keys(recipe), rng, _PILOT_ROWS).take(_PILOT_ROWS)
         fill = fill * pilot.attempts // _PILOT_ROWS
-    timeline = Timeline(recipe.arrivals, recipe.generator, fill)
-    return Sampler(recipe, rng, total, where, events=partial(timeline.draw, rng=rng))
+    return partial(Timeline(recipe.arrivals, recipe.generator, fill).draw, rng=rng)
 
 
 def _apportion(rows: int, quotas: np.ndarray) -> np.ndarray:
@@ -216,3 +210,43 @@ def _apportion(rows: int, quotas: np.ndarray) -> np.ndarray:
     counts = np.floor(wanted).astype(np.int64)
     counts[np.argsort(counts - wanted, kind="stable")[: rows - counts.sum()]] += 1
     return counts
+
+
+def _draw_from_boxes(
+    generator: Generator, boxes: list[Regions], chances: Floats, rng: np.random.Generator, rows: int
+) -> pl.DataFrame:
+    """At most `rows` independent rows from a union of boxes.
+
+    A box is drawn by its probability, and a row from it is kept unless an earlier box holds it too,
+    so that overlaps count once (Karp and Luby's estimator).
+    """
+    if len(boxes) == 1:
+        return generator.draw(rows, rng, boxes[0] or None)
+    pieces = []
+    counts = rng.multinomial(rows, chances / chances.sum())
+    for number in np.flatnonzero(counts):
+        frame = generator.draw(int(counts[number]), rng, boxes[number])
+        for earlier in boxes[:number]:
+            frame = frame.filter(~contains(earlier, frame))
+        pieces.append(frame)
+    return _shuffle_together(pieces, rng)
+
+
+def _shuffle_together(pieces: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
+    frame = pl.concat(pieces)
+    return frame[rng.permutation(frame.height)] if len(pieces) > 1 else frame
+
+
+def _share_conditions(shares: Shares, types: Types) -> dict[str, float]:
+    """Target shares as conditions with the share of each. Levels not named share the rest."""
+    if not isinstance(shares, Mapping) or len(shares) != 1:
+        raise InputError("Give target shares for one column, as {column: {level: share}}.")
+    ((name, by_level),) = ((str(name), levels) for name, levels in shares.items())
+    tests = level_conditions(name, by_level, types)
+    rest = 1 - math.fsum(tests.values())
+    if rest < -_ROUNDING:
+        raise InputError(f"The target shares of {name!r} add up to {1 - rest:g}, not 1 or less.")
+    if rest > _ROUNDING:
+        with_null = "" if None in by_level else f" or {name_text(name)} is null"
+        tests[f"not ({' or '.join(tests)}){with_null}"] = rest
+    return {text: share for text, share in tests.items() if share > 0}

@@ -16,9 +16,10 @@ from synthgate.codec.table import Codec, Condition, draw_until, impossible_condi
 from synthgate.data.types import ColumnType, Floats
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Region, Regions, contains
-from synthgate.generators.autoregressive.importance_sampling import TRIAL_ROWS, ImportanceSampler
 from synthgate.generators.autoregressive.network import (
     ROWS_AT_ONCE,
+    TRIAL_ROWS,
+    ImportanceSampler,
     Network,
     Singles,
     find_exclusions,
@@ -76,13 +77,8 @@ class AutoregressiveGenerator(Generator):
         parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng)
         is_target = [part.column == settings.target for part in codec.cells]
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
-        trainer = Trainer(
-            parameters,
-            emphasis,
-            settings.penalty,
-            broken and (lambda drawn: broken(add_sums(codec.decode(drawn, rng), sums, task.types))),
-            rng,
-        )
+        breaks = broken and (lambda c: broken(add_sums(codec.decode(c, rng), sums, task.types)))
+        trainer = Trainer(parameters, emphasis, settings.penalty, breaks, rng)
         network, loss, share = trainer.train(codes, sample.units)
         return cls(
             codec=codec,
@@ -136,13 +132,11 @@ class AutoregressiveGenerator(Generator):
             if (region := within.get(each.column))
         }
         condition = self.codec.given({**within, **of_remainders})
-        return condition, ImportanceSampler.fit(
-            self.network,
-            condition.weights,
-            lambda codes: self._decode_within(codes, condition, within, rng)[1],
-            rows,
-            rng,
-        )
+
+        def meets(codes: Codes) -> NDArray[np.bool_]:
+            return self._decode_within(codes, condition, within, rng)[1]
+
+        return condition, ImportanceSampler.fit(self.network, condition.weights, meets, rows, rng)
 
     def _decode_within(
         self, codes: Codes, condition: Condition, within: Regions, rng: np.random.Generator

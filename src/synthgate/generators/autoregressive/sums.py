@@ -17,7 +17,7 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.magnitudes import magnitude
 from synthgate.data.schema import Table
-from synthgate.data.types import ColumnType, Floats, to_numbers
+from synthgate.data.types import ColumnType, Floats, Types, to_numbers
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
 from synthgate.discovery.cells.result import DiscoveredCells
@@ -87,16 +87,13 @@ class Sum:
         return np.asarray(np.rint(total / self.step) if self.step else total)
 
 
-def add_sums(
-    frame: pl.DataFrame, sums: tuple[Sum, ...], types: Mapping[str, ColumnType]
-) -> pl.DataFrame:
+def add_sums(frame: pl.DataFrame, sums: tuple[Sum, ...], types: Types) -> pl.DataFrame:
     """A frame with each remainder replaced by its column."""
     columns = frame.to_dict()
     for each in sums:
         numbers = {name: to_numbers(columns[name]) for name in (each.column, *each.terms)}
-        columns[each.column] = types[each.column].from_numbers(
-            each.value(numbers[each.column], numbers)
-        )
+        total = each.value(numbers[each.column], numbers)
+        columns[each.column] = types[each.column].from_numbers(total)
     return pl.DataFrame(columns)
 
 
