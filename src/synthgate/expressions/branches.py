@@ -26,11 +26,10 @@ from synthgate.expressions.syntax import (
     constants_last,
 )
 
-_MOST_INEQUALITIES = 200
-"""A round limit on the work, not tuned: each elimination can square their number."""
 # Round limits on the work, not tuned. Past them an answer is coarser, but still covers every row.
 _MOST_BRANCHES = 64
 _MOST_STEPS = 500
+_MOST_INEQUALITIES = 200  # each elimination can square their number
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 

@@ -41,6 +41,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 CONNECTIVES = ("and", "or", "not", "if")
+
 _TOKEN = re.compile(
     r"""(?P<moment>\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?
                   |\d\d:\d\d(?::\d\d(?:\.\d+)?)?)

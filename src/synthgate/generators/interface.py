@@ -24,6 +24,7 @@ from synthgate.spec.section import ColumnName
 
 Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""
+
 # Each is imported only when it is used.
 _GENERATORS = {
     "none": "interface:EmptyGenerator",

@@ -80,4 +80,4 @@ def _noisy_margin(model: Model, names: tuple[str, ...]) -> Margin:
         )
     codes, counts = measured[names[0]]
     counts = np.maximum(counts, 0)
-    return Margin(lambda frame: codes(frame[names[0]]), counts / max(counts.sum(), 1))
+    return Margin(lambda rows: codes(rows[names[0]]).astype(np.intp), counts / max(counts.sum(), 1))

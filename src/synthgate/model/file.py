@@ -21,14 +21,14 @@ from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, atomic_file
 
+Json = dict[str, Any]
+
 FORMAT = "synthgate-model"
 VERSION = 2
 
 _DOCUMENT = "model.json"
 # Parsed JSON takes many times its own size in memory.
 _MAX_DOCUMENT_BYTES = MAX_MODEL_BYTES // 8
-Json = dict[str, Any]
-
 _UNHASHED_IN_VERSION_1 = ("origin", "rows", "seed", "not_modelled", "prefixes", "provenance")
 
 

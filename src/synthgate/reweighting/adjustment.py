@@ -28,7 +28,6 @@ from synthgate.rules.ruleset import level_conditions
 # Round numbers, not tuned. A pair has 8 × 8 cells, about as many as a column's 50 levels.
 _MOST_SWEEPS, _CONVERGED, _PAIR_GROUPS = 200, 1e-7, 8
 _MOST_KNOTS = 1_000
-"""A round number, not tuned."""
 
 
 @dataclass(frozen=True)

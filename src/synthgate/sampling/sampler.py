@@ -68,7 +68,6 @@ class Sampler:
         self._shard = shard or Shard(0, 1, int(rng.integers(1 << 62)))
         shared = np.random.default_rng(self._shard.seed)
         self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
-        self._in_tables = recipe.rules.in_tables
         self._keys = [SeenKeys(key) for key in keys_to_track(recipe, total)]
         if where is not None:
             self._parse(where)
@@ -106,7 +105,7 @@ class Sampler:
             raise InputError(f"A condition is text such as 'age > 30', not {condition!r:.60}.")
         node = parse_condition(condition, recipe.types)
         for name in columns_of(node):
-            if name in recipe.placeholders and name not in self._in_tables:
+            if name in recipe.placeholders and name not in recipe.rules.in_tables:
                 raise InputError(
                     f"Cannot use {quoted(condition)}: {name!r} is not modelled, and holds only "
                     "placeholders."
@@ -118,7 +117,7 @@ class Sampler:
         """Draws from the generator, within a set of rows that holds all that meet the condition."""
         generator = self._recipe.generator
         # A repair can move a row into the condition, so repaired columns are left free.
-        changed = self._in_tables.union(*self._recipe.repair_targets.values())
+        changed = self._recipe.rules.in_tables.union(*self._recipe.repair_targets.values())
         restricted = set(generator.columns) - changed
         boxes: list[Regions] = [
             {name: region for name, region in box.items() if name in restricted}

@@ -36,8 +36,10 @@ _TARGET_EMPHASIS = 3.0
 """How many times the target column counts in the likelihood: a round number."""
 _MAX_WEIGHT = 1e6
 """Far above any that training gives, and far below overflow in single precision."""
+
 _MAX_LEVELS = 1024
 _MAX_GROUPS = 256
+
 _WIDENING = 1.25
 """For what the approximation leaves out: the hidden layer's own uncertainty, and misfit."""
 _ROWS_A_DIRECTION = 50
@@ -65,7 +67,7 @@ class AutoregressiveGenerator(Generator):
 
     @classmethod
     def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
-        settings, rng, broken = task.spec.generator, task.rng, task.broken
+        settings, rng = task.spec.generator, task.rng
         logger.info("Fitting a network to %s rows", f"{cells.open.frame.height:,}")
         cells, sums = with_remainders(cells, task.table, rng)
         sample = cells.open
@@ -77,8 +79,13 @@ class AutoregressiveGenerator(Generator):
         parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng)
         is_target = [part.column == settings.target for part in codec.cells]
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
-        breaks = broken and (lambda c: broken(add_sums(codec.decode(c, rng), sums, task.types)))
-        trainer = Trainer(parameters, emphasis, settings.penalty, breaks, rng)
+
+        def breaks(drawn: Codes) -> NDArray[np.bool_]:
+            assert task.broken is not None
+            return task.broken(add_sums(codec.decode(drawn, rng), sums, task.types))
+
+        broken = breaks if task.broken else None
+        trainer = Trainer(parameters, emphasis, settings.penalty, broken, rng)
         network, loss, share = trainer.train(codes, sample.units)
         return cls(
             codec=codec,

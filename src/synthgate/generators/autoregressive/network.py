@@ -27,11 +27,13 @@ _EXCLUDED = np.float32(-40)
 _FAINTEST = -60.0
 """A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
+
 _MAX_PARENTS = 3
 _SURPRISING_UNITS = 8
 """An absence is believed if independence would have put this many units there: odds of e⁻⁸."""
 _LEAST_SHARE = 0.002
 """An exclusion is not worth its time if independence would break it in fewer rows than this."""
+
 TRIAL_ROWS = 4096
 _MAX_TRIAL_ROWS = 1 << 18
 _ROUNDS = 6

@@ -34,6 +34,7 @@ _ROUNDER_WINS_BY = 0.1
 _MAX_LOST_SPIKES = 0.02
 _FIRST_SENTINEL = 2.0**51
 """This remainder, and those after it, stand for the column's sentinels."""
+
 _MAX_TERMS = 24
 _ROWS_A_TERM = 15
 _FEWEST_ROWS = 50

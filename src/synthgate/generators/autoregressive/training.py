@@ -28,6 +28,7 @@ _LINE_SCALE = 3.0
 _BUMP_SCALES = {4: 1.0, 10: 1.0, 28: 0.7}
 """By the number of bumps at each resolution."""
 _OUTPUT_SCALE = np.float32(0.5)
+
 _RATE, _BETAS, _EPSILON = 0.015, (0.9, 0.99), 1e-4
 _PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300

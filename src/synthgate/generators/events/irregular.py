@@ -70,11 +70,8 @@ class Irregular:
         persistence = _persistence(pairs.values, pairs.sigma, weights[cuts[1:] <= 1].sum())
         return cls(intensity, rows / kept, grid, weights.tolist(), burst, persistence)
 
-    def clock(self, axis: EventAxis, fill: int | None) -> "_IrregularClock":
-        return _IrregularClock(self, axis, fill)
 
-
-class _IrregularClock:
+class IrregularClock:
     def __init__(self, process: Irregular, axis: EventAxis, fill: int | None) -> None:
         self._process, self._axis, self._fill = process, axis, fill
         self._weights = np.array(process.weights)

@@ -33,8 +33,8 @@ from synthgate.generators.events.intensity import (
     Intensity,
     denoised_profile,
 )
-from synthgate.generators.events.irregular import Irregular
-from synthgate.generators.events.regular import Regular, find_fixed_step
+from synthgate.generators.events.irregular import Irregular, IrregularClock
+from synthgate.generators.events.regular import Regular, RegularClock, find_fixed_step
 from synthgate.generators.events.times import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.privacy.budget import SHARES
@@ -45,6 +45,8 @@ _PILOT_ROWS = 40_000
 _GRIDS = np.array(
     [10**power for power in range(8)] + [MINUTE_US * n for n in (1, 5, 15, 30)] + [HOUR_US, DAY_US]
 )
+
+_CLOCKS = {"regular": RegularClock, "irregular": IrregularClock}
 _LARGEST_BLOCK = 20_000
 _FEWEST_STRETCHES = 10
 # A generator may meet a condition by rejection, so a rarer one could take any time at all.
@@ -196,7 +198,7 @@ class Timeline:
         self._axis = process.axis
         self._sentinels = process.sentinels.get(process.axis.column, [])
         dated = fill and max(round(fill * (1 - process.undated)), 1)
-        self._clock = process.arrivals.clock(process.axis, dated)
+        self._clock = _CLOCKS[process.arrivals.kind](process.arrivals, process.axis, dated)
         self._latest = np.iinfo(np.int64).min
         # A few rows have too few hours among them to be matched, so they come from a larger block.
         self._block = int(np.clip((fill or process.arrivals.events) / 8, 1, _LARGEST_BLOCK))

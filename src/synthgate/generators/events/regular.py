@@ -68,11 +68,8 @@ class Regular:
         first = start + (phase + MONDAY_US - start + step // 2) % step - step // 2
         return cls(first, step, per_tick, events, open_hours.tolist(), skips.tolist())
 
-    def clock(self, axis: EventAxis, fill: int | None) -> "_RegularClock":
-        return _RegularClock(self, axis, fill)
 
-
-class _RegularClock:
+class RegularClock:
     def __init__(self, process: Regular, axis: EventAxis, fill: int | None) -> None:
         self._process, self._axis = process, axis
         pace = process.events / fill if fill else 1.0

@@ -26,6 +26,7 @@ _NUMBER_CELLS = 16
 _ROWS_TO_DOUBLE = 5_000
 """From this many σ of rows, numbers get twice the cells."""
 _SLOPE_KEPT = 0.7
+
 _SLACK = 0.02
 """In σ: cells with fewer rows are hardly corrected."""
 _NUDGES = 8

@@ -34,6 +34,7 @@ MARGINALS_PER_VARIABLE = 2.3
 """At a clarity of 1,500, which is that of 40,000 rows and 15 columns at ε = 1."""
 _BATCHES = 20
 _LEAST_LEFT = 0.5
+"""With less than this share of a typical marginal's ρ left, no other is measured."""
 _TYPICAL_CELLS = 100
 _CHEAPEST = 0.8
 """The least that a marginal costs, as a share of a typical one's ρ."""
@@ -44,6 +45,7 @@ _OFF_TARGET = 0.7
 _TARGET_PRICE = 2.0
 _MAX_COUNTED = 5e8
 """The most drawn rows times queries that one batch may count."""
+
 CELLS_PER_VARIABLE = 50_000
 """The room in the field for each variable."""
 MAX_QUERY_CELLS = 1_500
