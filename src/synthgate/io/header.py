@@ -172,11 +172,8 @@ def _sign_of_a_name(name: str, cells: Sequence[str]) -> int:
         return 1
     if own != "other":
         return -MAX_COLUMNS if own in PERSONAL else -1
-    return int(_most([_shape(cell) != _shape(name) for cell in cells]))
-
-
-def _shape(cell: str) -> tuple[bool, bool]:
-    return cell[:1].isupper(), " " in cell
+    own_shape, *shapes = ((cell[:1].isupper(), " " in cell) for cell in [name, *cells])
+    return int(_most([shape != own_shape for shape in shapes]))
 
 
 def _is_a_run(names: Sequence[str]) -> bool:

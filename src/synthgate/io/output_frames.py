@@ -10,6 +10,8 @@ from synthgate.data.source import Origin
 from synthgate.data.types import MOMENTS, ColumnType, Types
 from synthgate.io.registry import Batch, OutputColumn, batch_of
 
+_CATEGORICAL = ("Categorical", "Enum")
+
 
 def to_input_form(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
     """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
@@ -39,7 +41,7 @@ def as_stored(values: pl.Series, column: ColumnType) -> pl.Series:
         return values.cast(pl.Decimal(column.precision, column.decimals or 0))
     is_converted = column.storage != type(values.dtype).__name__
     if column.kind in MOMENTS and column.spelling.format and is_converted:
-        coding = pl.String if _is_categorical(column) else getattr(pl, column.storage)
+        coding = pl.String if column.storage in _CATEGORICAL else getattr(pl, column.storage)
         return column.spell(values).cast(coding)
     return values.cast(pl.Null) if column.storage == "Null" and not values.count() else values
 
@@ -61,10 +63,6 @@ def _objects(values: pl.Series, column: ColumnType) -> list[Any]:
     return [code if value is None else value for value, code in pairs]
 
 
-def _is_categorical(column: ColumnType) -> bool:
-    return column.storage in ("Categorical", "Enum")
-
-
 def _with_levels(values: pl.Series, column: ColumnType) -> pl.Series:
     if column.storage == "Enum":
         return values.cast(pl.Enum(values.cast(pl.String).drop_nulls().unique().sort()))
@@ -78,7 +76,7 @@ def to_arrow(batch: Batch) -> Any:
     arrays = []
     for column in batch:
         array = as_stored(column.values, column.type).rechunk().to_arrow()
-        arrays.append(array.dictionary_encode() if _is_categorical(column.type) else array)
+        arrays.append(array.dictionary_encode() if column.type.storage in _CATEGORICAL else array)
     return pa.table(arrays, names=[column.name for column in batch])
 
 

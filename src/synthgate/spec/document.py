@@ -12,20 +12,9 @@ from pydantic import Field, ValidationError
 from synthgate.column_names import safe_name
 from synthgate.errors import InputError
 from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
+from synthgate.spec import sections
 from synthgate.spec.policy import OwnContract, Severity, Tolerances
-from synthgate.spec.sections import (
-    ColumnName,
-    ColumnSpec,
-    EvaluationSpec,
-    GeneratorSpec,
-    InputSpec,
-    PrivacySpec,
-    ReweightSpec,
-    RulesSpec,
-    Section,
-    UncertaintySpec,
-)
-from synthgate.spec.time import TimeSpec
+from synthgate.spec.sections import ColumnName, ColumnSpec, Section
 from synthgate.storage import PathLike
 
 
@@ -34,15 +23,15 @@ class Spec(Section):
     name: str | None = Field(default=None, min_length=1)
     """The data set's name in the ledger."""
     drop: tuple[ColumnName, ...] = ()
-    input: InputSpec = InputSpec()
+    input: sections.InputSpec = sections.InputSpec()
     columns: dict[ColumnName, ColumnSpec] = {}
-    privacy: PrivacySpec = PrivacySpec()
-    generator: GeneratorSpec = GeneratorSpec()
-    rules: RulesSpec = RulesSpec()
-    reweight: ReweightSpec = ReweightSpec()
-    evaluation: EvaluationSpec = EvaluationSpec()
-    time: TimeSpec = TimeSpec()
-    uncertainty: UncertaintySpec = UncertaintySpec()
+    privacy: sections.PrivacySpec = sections.PrivacySpec()
+    generator: sections.GeneratorSpec = sections.GeneratorSpec()
+    rules: sections.RulesSpec = sections.RulesSpec()
+    reweight: sections.ReweightSpec = sections.ReweightSpec()
+    evaluation: sections.EvaluationSpec = sections.EvaluationSpec()
+    time: sections.TimeSpec = sections.TimeSpec()
+    uncertainty: sections.UncertaintySpec = sections.UncertaintySpec()
     tolerances: Tolerances = Tolerances()
     severity: dict[str, Severity] = {}
     """By a contract's id or name, where it is not to block."""

@@ -222,19 +222,16 @@ def _in_full_width(cells: pl.Series, coding: str) -> pl.Series:
 
 def format_dates(values: pl.Series, pattern: str | None) -> pl.Series:
     """In ISO 8601 by default, and in UTC where a zone's clock has left the years 1 to 9999."""
-    pattern = pattern or _iso_format(values.dtype)
+    zone, clock = getattr(values.dtype, "time_zone", None), "%H:%M:%S%.f"
+    if not pattern and values.dtype == pl.Datetime:
+        pattern = f"{ISO_DATE}T{clock}" + ("%:z" if zone else "")
+    pattern = pattern or (ISO_DATE if values.dtype == pl.Date else clock)
     text = values.dt.to_string(pattern)
-    if not isinstance(values.dtype, pl.Datetime) or not values.dtype.time_zone:
+    if not zone:
         return text
-    first, last = calendar_seconds(values.dtype.time_zone)
+    first, last = calendar_seconds(zone)
     beyond = (~values.dt.epoch("s").is_between(first, last, closed="left")).arg_true()
     return text.scatter(beyond, values[beyond].dt.convert_time_zone("UTC").dt.to_string(pattern))
-
-
-def _iso_format(dtype: pl.DataType) -> str:
-    if isinstance(dtype, pl.Datetime):
-        return "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else "")
-    return ISO_DATE if dtype == pl.Date else "%H:%M:%S%.f"
 
 
 @cache

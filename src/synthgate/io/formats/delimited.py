@@ -81,7 +81,8 @@ def _load(block: Block, dialect: Dialect, settings: InputSpec) -> pl.DataFrame:
 
 def _records(block: Block, text: str, dialect: Dialect, settings: InputSpec) -> Records:
     records = parse(text, dialect.separator, dialect.width)
-    if not settings.line_breaks and '"' in text and records.cells.height < _line_count(text):
+    may_enclose_rows = not settings.line_breaks and '"' in text
+    if may_enclose_rows and records.cells.height < text.count("\n") + (not text.endswith("\n")):
         _refuse_enclosed_rows(text, records, dialect, block.first_line, block.file.path)
     return records
 
@@ -142,10 +143,6 @@ def _refuse_enclosed_rows(
             "rows of their own; correct the quotes, or set line_breaks = true under [input] in "
             "the spec if they are one."
         )
-
-
-def _line_count(text: str) -> int:
-    return text.count("\n") + (not text.endswith("\n"))
 
 
 def write(batches: Iterator[Batch], stream: IO[bytes], settings: InputSpec) -> None:
