@@ -117,7 +117,7 @@ class Timing(Record):
         fields = vars(base) | {"U": {name: each.U for name, each in named.items()}}
         if clock := base.clock:
             fields |= {"steps": [*map(vars, clock.steps)], "outliers": [*map(vars, clock.outliers)]}
-        return cls(**fields)
+        return cls.model_validate(fields)
 
 
 class Findings(Record):

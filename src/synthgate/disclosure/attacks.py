@@ -6,16 +6,10 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.target import Target
+from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
 from synthgate.disclosure.risk import advantage, rates, worst_risk
-from synthgate.disclosure.rows import (
-    Keys,
-    MetricSpace,
-    RealNeighbours,
-    RowSplit,
-    is_among,
-    units_sharing,
-)
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with

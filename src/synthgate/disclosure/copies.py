@@ -16,17 +16,16 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import bdtrc, gammaincinv
 
+from synthgate.disclosure.encoding import Keys, row_keys
 from synthgate.disclosure.neighbours import Indices, nearest_two
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
-    Keys,
     Mask,
     MetricSpace,
     RealNeighbours,
     RowSplit,
     is_among,
-    row_keys,
     sample_rows,
     units_sharing,
 )

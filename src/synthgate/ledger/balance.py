@@ -177,9 +177,8 @@ def balances(entries: Sequence[Entry]) -> list[BudgetBalance]:
 
 def balance_of(entries: Sequence[Entry], dataset: str, *joined: str) -> BudgetBalance:
     names = {dataset, *joined}
-    return BudgetBalance(
-        dataset, tuple(e for e in entries if not names.isdisjoint(e.datasets)), joined
-    )
+    history = tuple(entry for entry in entries if not names.isdisjoint(entry.datasets))
+    return BudgetBalance(dataset, history, joined)
 
 
 def append_entry(

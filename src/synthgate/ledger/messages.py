@@ -29,9 +29,8 @@ def with_notes(recorded: list[Entry], table: TableFacts, balance: BudgetBalance)
     if beside:
         notes.append(f"{balance.dataset!r} starts a new budget beside {_quoted(beside)}.")
     is_first = not any(entry.is_spend for entry in balance_of(past, balance.dataset).history)
-    if is_first and (
-        alike := [name for name in matching_datasets(recorded, table) if name in others]
-    ):
+    matching = matching_datasets(recorded, table) if is_first else []
+    if alike := [name for name in matching if name in others]:
         notes.append(
             f"This table has the columns or the unit of {_quoted(alike)}. If they hold the same "
             f"people, join them: `synthgate budget {shlex.quote(alike[0])} --rename "
@@ -47,20 +46,16 @@ def with_notes(recorded: list[Entry], table: TableFacts, balance: BudgetBalance)
             "The model was paid for on another ledger. Its own ε is counted here; record that "
             "ledger's other runs on these people with `synthgate budget --spend-epsilon`."
         )
-    if table.unit not in (None, ROW) and balance.other_units(str(table.unit)):
-        notes.append(_mixed_units_note(recorded, table, balance))
+    unit = table.unit or ROW
+    if unit != ROW and (other_units := balance.other_units(unit)):
+        old = other_units[0]
+        whom = "have no recorded unit" if old is None else f"protected each {old}"
+        notes.append(
+            f"Earlier runs {whom}, so no total ε holds for each {unit}, and manifests give it as "
+            f"infinite. If {_condition_to_restate(old, unit)}, put that on the record: "
+            f"`{_restate_command(recorded, table, balance, old, unit)}`."
+        )
     return replace(balance, opens_beside=beside, notes=tuple(notes))
-
-
-def _mixed_units_note(recorded: list[Entry], table: TableFacts, balance: BudgetBalance) -> str:
-    unit = str(table.unit)
-    old = balance.other_units(unit)[0]
-    whom = "have no recorded unit" if old is None else f"protected each {old}"
-    return (
-        f"Earlier runs {whom}, so no total ε holds for each {unit}, and manifests give it as "
-        f"infinite. If {_condition_to_restate(old, unit)}, put that on the record: "
-        f"`{_restate_command(recorded, table, balance, old, unit)}`."
-    )
 
 
 def unit_refusal(recorded: list[Entry], table: TableFacts, balance: BudgetBalance, old: str) -> str:

@@ -152,7 +152,8 @@ class Monitor:
     @property
     def waiting(self) -> int:
         """Rows that no report has covered."""
-        return self.state.windows.waiting
+        windows = self.state.windows
+        return int(sum(each.rows for each in (*windows.open.values(), *windows.held.values())))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -109,15 +109,16 @@ class Reference:
         rows, size = np.diff(starts, append=panes.size), self._shares.size
         codes += self._first_cells[:, None] + np.repeat(np.arange(starts.size) * size, rows)
         counts = np.bincount(codes.ravel(), np.tile(weights, len(codes)), starts.size * size)
-        stack = WindowSummary(
+        sums = (
             rows,
             np.add.reduceat(weights, starts),
             np.add.reduceat(weights**2, starts),
             counts.reshape(starts.size, size).astype(np.float64, copy=False),
             np.add.reduceat(steps**2 * weights, starts, axis=1).T,
-            Moments(*(part.T for part in Moments.of(numbers, weights, starts))),
         )
-        return dict(zip(panes[starts].tolist(), stack.unstack(), strict=True)), last
+        moments = map(Moments, *(part.T for part in Moments.of(numbers, weights, starts)))
+        summaries = map(WindowSummary._make, zip(*sums, moments, strict=True))
+        return dict(zip(panes[starts].tolist(), summaries, strict=True)), last
 
     def compare(
         self, windows: WindowSummary, fresh: WindowSummary, wealth: Floats, first: int

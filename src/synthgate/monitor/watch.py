@@ -35,12 +35,11 @@ from synthgate.storage import (
 log = logging.getLogger(__name__)
 
 _MALFORMED_SHOWN = 5  # A round number, not tuned.
-
 _LINE_START = b'{"window":'
 _LONGEST_LINE = 4 << 20  # A round number, not tuned.
 
 VERSION = 2
-"""Version 1 did not name its output, and its layout had two fields more."""
+"""Of the checkpoint. Version 1 did not name its output, and its layout had two fields more."""
 _START = b'{"version":'
 
 

@@ -93,7 +93,7 @@ class WindowSummary(NamedTuple):
 
     def merge(self, other: "WindowSummary") -> "WindowSummary":
         sums = map(operator.add, self[:-1], other[:-1])
-        return self._make([*sums, self.moments.merge(other.moments)])
+        return WindowSummary._make([*sums, self.moments.merge(other.moments)])
 
     @property
     def n_eff(self) -> Any:
@@ -103,10 +103,6 @@ class WindowSummary(NamedTuple):
     def stack(cls, summaries: Sequence["WindowSummary"]) -> "WindowSummary":
         *sums, moments = map(np.array, zip(*summaries, strict=True))
         return cls._make([*sums, Moments(*moments.swapaxes(0, 1))])
-
-    def unstack(self) -> list["WindowSummary"]:
-        moments = map(Moments, *self.moments)
-        return list(map(WindowSummary, *self[:-1], moments))
 
 
 # A checkpoint of version 1 has these as lists of pairs.
@@ -187,11 +183,6 @@ class Windows:
                 ends = max(min(start, since), self.origin) * self.step, (pane + 1) * self.step
                 skipped = _pop_counts(self.late, pane), _pop_counts(self.malformed, pane)
                 yield Window(*ends, whole, fresh, *skipped, widened=since < start)
-
-    @property
-    def waiting(self) -> int:
-        """Rows that no window has held."""
-        return int(sum(summary.rows for summary in (*self.open.values(), *self.held.values())))
 
     @property
     def settings(self) -> tuple[float, ...]:

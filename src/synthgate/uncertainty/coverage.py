@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate, Method
+from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,11 @@ def coverage_factor(coverage: float = 0.95, dof: float = math.inf) -> float:
 
 
 def expanded_estimate(
-    value: float,
-    budget: ErrorBudget,
-    *,
-    method: Method = "analytic",
-    coverage: float = 0.95,
-    dof: float = math.inf,
-    **rest: Any,
+    value: float, budget: ErrorBudget, *, coverage: float = 0.95, dof: float = math.inf, **rest: Any
 ) -> Estimate:
-    """value ± k·u_c (S402-6)."""
+    """value ± k·u_c (S402-6). `rest` are other fields of the estimate."""
     u, k = budget.u_c, coverage_factor(coverage, dof)
-    interval = (value - k * u, value + k * u)
+    interval, method = (value - k * u, value + k * u), rest.pop("method", "analytic")
     return Estimate(value, u, k, k * u, interval, value, method, budget, coverage=coverage, **rest)
 
 
