@@ -7,6 +7,7 @@ import pytest
 
 from synthgate.data.schema import Placeholder
 from synthgate.data.types import ColumnType, type_of
+from synthgate.model.model import load_model
 from synthgate.sampling.placeholders import KINDS, distinct_values, fresh_values
 from tests.generators.fitted import fit
 
@@ -97,3 +98,12 @@ def test_codes_are_rolled_up_before_they_are_learnt():
     table = pl.DataFrame({"code": [f"{'EJ'[row % 2]}11.{row}" for row in range(1000)]})
     model = fit(table, columns={"code": {"prefix": 3}})
     assert set(model.sample(seed=0)["code"]) == set(model.prepare(table)["code"]) == {"E11", "J11"}
+
+
+def test_a_model_shows_names_like_patterns_as_they_were_given(tmp_path):
+    jobs = [f"job {n % 2 if n % 10 else n}" for n in range(1000)]
+    table = pl.DataFrame({"*": [f"u{n}@example.org" for n in range(1000)], "^job$": jobs})
+    fitted = fit(table)
+    fitted.save(tmp_path / "model")
+    for model in (fitted, load_model(tmp_path / "model")):
+        assert (list(model.not_modelled), list(model.pooled)) == (["*"], ["^job$"])

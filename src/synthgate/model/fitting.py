@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import given_names
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
@@ -58,7 +59,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
         origin=origin,
         rows=max(round(rows), 1),
         seed=seed,
-        not_modelled=reasons,
+        not_modelled=given_names(reasons),
         prefixes=prefixes,
     )
 

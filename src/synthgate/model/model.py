@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.stored import dump, load
-from synthgate.column_names import with_given_names
+from synthgate.column_names import given_name, with_given_names
 from synthgate.data.arguments import whole_number
 from synthgate.data.codes import companions, merge_codes
 from synthgate.data.origin import Origin
@@ -55,8 +55,8 @@ class Model(Recipe):
     rows: int
     """How many rows it was fitted on: a noisy count in a private run."""
     seed: int
-    not_modelled: Mapping[ColumnName, str]
-    """The columns that get placeholders, each with the reason."""
+    not_modelled: Mapping[str, str]
+    """The columns that get placeholders, by their names as given, each with the reason."""
     prefixes: Mapping[ColumnName, int]
     provenance: Provenance = Provenance()
     version_1_ref: str | None = None
@@ -68,7 +68,7 @@ class Model(Recipe):
 
     @property
     def pooled(self) -> Mapping[str, float]:
-        return self.generator.pooled
+        return {given_name(name): share for name, share in self.generator.pooled.items()}
 
     @property
     def objective(self) -> Objective:
