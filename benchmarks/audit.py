@@ -32,8 +32,8 @@ from synthgate.errors import InputError
 from synthgate.model import fitting
 from synthgate.privacy import noise
 from synthgate.privacy.budget import SHARES
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.units import Coins
 from synthgate.workflow.real_table import RealTable
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import UnavailableError, print_table, run, seconds, table
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 
 _STREAM = """
 import sys

@@ -1,6 +1,6 @@
 import pytest
 
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from tests.unprivileged import without_privileges
 
 pytest_plugins = ["tests.seeded_noise"]

@@ -19,7 +19,7 @@ import pytest
 from numpy.random import default_rng
 
 from synthgate.privacy import noise
-from synthgate.privacy.coins import Coins
+from synthgate.privacy.units import Coins
 
 _streams = [None]
 

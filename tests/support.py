@@ -12,7 +12,7 @@ from synthgate.data.schema import Table
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import load_spec
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 OPEN = {"no_dp": True, "seed": 1}
 COPULA = {"generator": {"kind": "copula"}}

@@ -1,7 +1,7 @@
 from .artifacts.verification import verify as verify
 from .data.measurement_units import check_dim as check_dim
 from .disclosure.assess import assess_disclosure as assess_disclosure
-from .discovery.types.reading import read_table as read_table
+from .discovery.types.exact import read_table as read_table
 from .errors import BudgetExceededError as BudgetExceededError
 from .errors import InputError as InputError
 from .errors import SynthgateError as SynthgateError

@@ -11,8 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from synthgate.data import source
-from synthgate.discovery.types.exact import parse_exactly
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import parse_exactly, read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
 from synthgate.io.cluster import write_partitions

@@ -12,9 +12,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from synthgate.data.binning import POOLED
-from synthgate.data.codes import VALUE, reconcile_codes
 from synthgate.data.dataset import UNIT, Dataset
-from synthgate.data.parsing import parse_frame
+from synthgate.data.parsing import VALUE, parse_frame, reconcile_codes
 from synthgate.data.source import Source
 from synthgate.discovery.types.exact import (
     check_readable,

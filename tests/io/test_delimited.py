@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
 from synthgate.io.header import find_header

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.spec.document import load_spec

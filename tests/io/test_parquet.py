@@ -15,7 +15,7 @@ import pytest
 
 import synthgate as sg
 from synthgate.data import source
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 from synthgate.io.arrow import EXTENSION_NAME, PARQUET_INTERVAL, from_arrow
 from synthgate.io.reading import open_table

@@ -8,7 +8,7 @@ import pytest
 from faker import Faker
 from polars.testing import assert_frame_equal
 
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.limits import MAX_CELL_BYTES, MAX_COLUMNS

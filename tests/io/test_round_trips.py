@@ -18,8 +18,7 @@ from pydantic import TypeAdapter
 from synthgate.column_names import with_given_names
 from synthgate.data.source import Origin
 from synthgate.data.types import ColumnType, to_numbers, type_of
-from synthgate.discovery.types.exact import parse_exactly, parse_like
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import parse_exactly, parse_like, read_table
 from synthgate.errors import InputError
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table

@@ -10,8 +10,7 @@ import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
 from polars.testing import assert_frame_equal
 
-from synthgate.discovery.types.exact import parse_exactly
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import parse_exactly, read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.io.writing import write_table

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.data.binning import POOLED, Bins, Levels, binning_of
-from synthgate.data.pair_counts import pair_counts
+from synthgate.data.binning import POOLED, Bins, Levels, binning_of, pair_counts
 from synthgate.data.types import ColumnType
 
 

@@ -16,7 +16,7 @@ from synthgate.artifacts.signing import signing_key
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.units import Coins
-from synthgate.storage.names import ATTESTATION_FILE
+from synthgate.storage.home import ATTESTATION_FILE
 
 
 class LeakError(AssertionError):

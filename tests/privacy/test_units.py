@@ -11,7 +11,7 @@ from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
 from synthgate.privacy.curator import Account, Curator
 from synthgate.privacy.units import Coins
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 from tests.support import sides, with_units_of
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import synthgate as sg
 from synthgate.data.measurement_units import (
+    CURRENCIES,
     check_dim,
     combined_unit,
     conversion,
@@ -15,9 +16,8 @@ from synthgate.data.measurement_units import (
     convert_units,
     unit_table,
 )
-from synthgate.data.text.currencies import CURRENCIES
 from synthgate.errors import InputError
-from synthgate.spec.columns import ColumnSpec
+from synthgate.spec.sections import ColumnSpec
 from tests.support import people
 
 

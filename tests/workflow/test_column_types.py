@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import ColumnType
 from synthgate.io.reading import read_back
 from synthgate.io.writing import write_table

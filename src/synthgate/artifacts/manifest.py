@@ -21,7 +21,7 @@ class Trace(Record):
     """The settings that were given. A spec is public."""
 
 
-class Column(Record):
+class ColumnRecord(Record):
     name: str
     type: str | None
     not_modelled: str | None = None
@@ -33,11 +33,11 @@ class Column(Record):
     is_empty: bool = False
 
 
-class Dataset(Record):
+class DatasetRecord(Record):
     name: str
     rows: int
     """Synthetic rows."""
-    columns: list[Column]
+    columns: list[ColumnRecord]
     dropped: list[str]
     units: dict[str, dict[str, str]]
     conversions: list[dict[str, Any]]
@@ -95,7 +95,7 @@ class Manifest(Findings):
     version: Literal[1, 2] = 2
     """What version 2 added has a default, so that version 1 loads as it is."""
     trace: Trace
-    dataset: Dataset
+    dataset: DatasetRecord
     engine: Engine
     privacy: Privacy
     sign: Sign

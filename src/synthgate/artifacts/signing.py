@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from synthgate.errors import InputError
 from synthgate.storage import PathLike, data_folder, data_path, draft_folder, place_new
-from synthgate.storage.names import KEY_FILE
+from synthgate.storage.home import KEY_FILE
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from synthgate.gate.verdict import Contract
 from synthgate.gate.waivers import Waiver, waivers_of
 from synthgate.limits import MAX_ATTESTATION_BYTES
 from synthgate.storage import PathLike
-from synthgate.storage.names import ATTESTATION_FILE, DATA_STEM, MANIFEST_FILE, REPORT_FILE
+from synthgate.storage.home import ATTESTATION_FILE, DATA_STEM, MANIFEST_FILE, REPORT_FILE
 
 _NEWEST_MANIFEST = 2
 _LEFT_BY_FILE_MANAGERS = re.compile(r"\.DS_Store|\._.*|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE)

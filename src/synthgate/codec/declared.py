@@ -14,7 +14,7 @@ import polars as pl
 from synthgate.data.schema import Domain, Table
 from synthgate.data.types import ColumnType, to_numbers
 from synthgate.errors import InputError
-from synthgate.spec.columns import Value
+from synthgate.spec.sections import Value
 
 
 def declared_levels(name: str, column_type: ColumnType, domain: Domain) -> pl.Series | None:

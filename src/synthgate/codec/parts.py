@@ -11,7 +11,7 @@ import polars as pl
 from synthgate.codec.cells import NumberCells
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 Role = Literal["value", "day", "weekday", "clock"]
 

@@ -21,7 +21,7 @@ from synthgate.codec.stored import Pairs
 from synthgate.data.types import ColumnType, Floats
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region, Regions, contains
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 _MAX_BATCH = 200_000
 _MAX_FRUITLESS_ROWS = 2_000_000

@@ -6,10 +6,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.data.codes import VALUE, companions
-from synthgate.data.parsing import parse_frame
-from synthgate.data.prefixes import roll_up
-from synthgate.data.schema import Domain, Table
+from synthgate.data.parsing import VALUE, companions, parse_frame
+from synthgate.data.schema import Domain, Table, roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import Types
 from synthgate.discovery.roles.assignment import (

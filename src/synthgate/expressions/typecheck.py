@@ -7,8 +7,8 @@ from functools import reduce
 from zoneinfo import ZoneInfo
 
 from synthgate.column_names import given_name
-from synthgate.data.codes import companions
 from synthgate.data.measurement_units import combined_unit
+from synthgate.data.parsing import companions
 from synthgate.data.types import Types
 from synthgate.expressions.syntax import (
     COMPARISONS,

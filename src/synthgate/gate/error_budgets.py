@@ -22,7 +22,7 @@ from synthgate.gate.scopes import scopes_of
 from synthgate.model.model import Model
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.spec import Spec
-from synthgate.uncertainty.components import with_component
+from synthgate.uncertainty.combining import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
 from synthgate.uncertainty.scenarios import shift_column, shift_share
 

@@ -23,8 +23,8 @@ from synthgate.metrics.preparing import comparison_of
 from synthgate.metrics.request import Given, Request
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
+from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.estimate import Estimate, Estimates
-from synthgate.uncertainty.worst import worst_of
 
 
 def measure_exactly(

@@ -20,9 +20,9 @@ from synthgate.metrics.request import Request
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma
+from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import ErrorBudget, Estimate
-from synthgate.uncertainty.worst import worst_of
 
 _CLEARLY = 4
 """Standard deviations of noise, beyond which a count is taken to be above zero."""

@@ -20,7 +20,7 @@ from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 """Marks the rows that break a rule; its mean is R in the objective D + λ·R."""

@@ -21,7 +21,7 @@ from synthgate.io.output_frames import to_input_form
 from synthgate.model.model import Model, load_model
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.storage import PathLike
-from synthgate.uncertainty.components import with_component
+from synthgate.uncertainty.combining import with_component
 from synthgate.uncertainty.coverage import coverage_factor, expanded_estimate, standard_deviation
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 

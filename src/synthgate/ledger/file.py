@@ -14,7 +14,7 @@ from typing import Any
 from synthgate.errors import InputError
 from synthgate.ledger.balance import Entry
 from synthgate.storage import data_folder, draft_folder, place_new
-from synthgate.storage.names import MODELS_FOLDER
+from synthgate.storage.home import MODELS_FOLDER
 
 VERSION = 2
 MODEL_EXTENSION = ".synthgate"

@@ -24,7 +24,7 @@ from synthgate.ledger.file import editing_entries, read_entries
 from synthgate.ledger.identity import TableFacts, find_dataset, identify, merge
 from synthgate.ledger.messages import cap_refusal, unit_refusal, with_notes
 from synthgate.storage import PathLike, data_path
-from synthgate.storage.names import LEDGER_FILE, MODELS_FOLDER
+from synthgate.storage.home import LEDGER_FILE, MODELS_FOLDER
 
 log = logging.getLogger(__name__)
 

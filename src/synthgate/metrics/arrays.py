@@ -15,7 +15,7 @@ from synthgate.metrics import dependence
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.images import Backbone, FeatureExtractor, image_files
 from synthgate.metrics.request import Given, Request
-from synthgate.uncertainty.blocks import block_length
+from synthgate.uncertainty.resampling import block_length
 
 _SUFFIXES = (".npy", ".npz")
 

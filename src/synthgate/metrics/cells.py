@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import given_names
-from synthgate.data.binning import POOLED, Binning, Bins, Levels
-from synthgate.data.pair_counts import pair_counts
+from synthgate.data.binning import POOLED, Binning, Bins, Levels, pair_counts
 from synthgate.data.target import Target
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.definition import Statistic

@@ -14,7 +14,7 @@ from synthgate.metrics.batches import BATCHES, Batch, BatchedRows
 from synthgate.metrics.comparison import BATCH, Side, sample_size
 from synthgate.metrics.request import Request
 from synthgate.spec import Spec
-from synthgate.uncertainty.blocks import block_length
+from synthgate.uncertainty.resampling import block_length
 
 CLUSTER, POSITION = "\0cluster", "\0position"
 """Columns for cluster labels that were given apart from the table, and for the order of rows."""

@@ -28,11 +28,11 @@ from synthgate.discovery.schema import exact_table
 from synthgate.io.reading import open_table
 from synthgate.metrics.measure import measure_fidelity
 from synthgate.spec import Spec
-from synthgate.uncertainty.blocks import block_length
 from synthgate.uncertainty.bootstrap import bootstrap_metrics
+from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
-from synthgate.uncertainty.worst import worst_of
+from synthgate.uncertainty.resampling import block_length
 
 METRICS = ("w1_interarrival", "arrival_rate", "autocorrelation", "hourly_profile", "weekly_profile")
 GAPS = "(gaps)"

@@ -16,7 +16,7 @@ from synthgate.data.types import Floats
 from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BATCHES, BatchedRows, BatchSums, Mass
 from synthgate.metrics.precision import Precision, standard_error
-from synthgate.uncertainty.components import with_component
+from synthgate.uncertainty.combining import with_component
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 # The tiles were timed on 10,000 × 64 rows. The other sizes are round numbers.

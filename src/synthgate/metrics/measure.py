@@ -18,10 +18,10 @@ from synthgate.metrics.preparing import tables_of
 from synthgate.metrics.registry import METRICS
 from synthgate.metrics.request import Given, Request
 from synthgate.spec.document import SpecLike, load_spec
-from synthgate.spec.evaluation import Cost
+from synthgate.spec.sections import Cost
+from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import Estimate
-from synthgate.uncertainty.worst import worst_of
 
 log = logging.getLogger(__name__)
 

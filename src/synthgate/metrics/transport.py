@@ -11,8 +11,8 @@ from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Family, brackets_of_scores
 from synthgate.metrics.precision import Precision
-from synthgate.spec.evaluation import Cost
-from synthgate.uncertainty.components import with_component
+from synthgate.spec.sections import Cost
+from synthgate.uncertainty.combining import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
 
 # Round sizes, each a few seconds of work.

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.stored import State
-from synthgate.data.spelling import Spelling
+from synthgate.data.types import Spelling
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, atomic_file

@@ -15,10 +15,9 @@ import polars as pl
 from synthgate.codec.stored import dump, load
 from synthgate.column_names import given_name, with_given_names
 from synthgate.data.arguments import whole_number
-from synthgate.data.codes import companions, merge_codes
-from synthgate.data.origin import Origin
-from synthgate.data.prefixes import roll_up
-from synthgate.data.source import Source, partition_rows
+from synthgate.data.parsing import companions, merge_codes
+from synthgate.data.schema import roll_up
+from synthgate.data.source import Origin, Source, partition_rows
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.io.cluster import cluster_runner, write_partitions
@@ -29,7 +28,7 @@ from synthgate.rules.ruleset import Rules
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import SampledRows
 from synthgate.sampling.sampler import Sampler, Shard, Shares, event_draws, keys_to_track
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 from synthgate.storage import PathLike
 
 BATCH_ROWS = 100_000

@@ -17,7 +17,7 @@ from synthgate.discovery.schema import exact_table
 from synthgate.discovery.types.exact import parse_exactly
 from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import TableLike, open_table
-from synthgate.monitor.reference import Reference
+from synthgate.monitor.reference import ReferenceTable
 from synthgate.monitor.stream_parser import StreamParser
 from synthgate.monitor.windows import Array, Window, Windows, WindowSummary, windows_for
 from synthgate.spec import Spec, SpecLike, load_spec
@@ -101,7 +101,7 @@ class Monitor:
             *(parser.types[name].parse(frame[name]) for name in watched),
             *parser.code_columns.values(),
         )
-        self._reference = Reference(frame, weights, spec.time.window)
+        self._reference = ReferenceTable(frame, weights, spec.time.window)
         first_row = self._reference.codes(frame.head(1))[:, 0].tolist()
         wealth = self._reference.starting_wealth()
         self.state = MonitorState(Totals(0, 0, 0, 0, 0), windows, wealth, first_row)

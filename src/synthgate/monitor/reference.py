@@ -23,7 +23,7 @@ from synthgate.data.binning import Binning, Bins, Codes, binning_of
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.metrics.distances import total_variation
 from synthgate.monitor.windows import Moments, WindowSummary
-from synthgate.spec.time import WindowSpec
+from synthgate.spec.sections import WindowSpec
 from synthgate.uncertainty.resampling import block_length
 from synthgate.uncertainty.weights import effective_size
 
@@ -43,7 +43,7 @@ They are round numbers. Any keep the test valid; benchmarks.timing measures the 
 _LARGEST_EXPONENT = 200.0  # Keeps wealth far from overflow.
 
 
-class Reference:
+class ReferenceTable:
     """Arrays by cell hold the cells of all the columns, end to end."""
 
     def __init__(self, frame: pl.DataFrame, weights: Floats, settings: WindowSpec) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.column_names import given_name
-from synthgate.data.codes import companions, split_codes
+from synthgate.data.parsing import companions, split_codes
 from synthgate.data.text.cells import is_null_word, tidy_cells
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, to_numbers

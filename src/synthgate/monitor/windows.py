@@ -19,7 +19,7 @@ from pydantic import BeforeValidator, PlainValidator
 from synthgate.data.event_time import SECOND_US, Micros
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
-from synthgate.spec.time import TimeSpec
+from synthgate.spec.sections import TimeSpec
 
 _NEVER = -(2**62)
 # Round limits: a window merges all its panes, and times in microseconds must fit in 64 bits.

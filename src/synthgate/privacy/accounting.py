@@ -25,7 +25,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.privacy.steps import Step, StepLike, step_of
 from synthgate.privacy.sums import exact_sum
 from synthgate.privacy.zcdp import zcdp_epsilon
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 _DISJOINT_SIDES = ("training", "holdout")
 # dp-accounting's own defaults.

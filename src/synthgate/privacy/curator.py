@@ -14,15 +14,14 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from synthgate.data.dataset import UNIT, Dataset
-from synthgate.data.origin import Origin
 from synthgate.data.schema import ONLY_TABLE, Table
-from synthgate.data.source import Source
+from synthgate.data.source import Origin, Source
 from synthgate.data.types import ColumnType
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy import noise, units
 from synthgate.privacy.events import Mechanism, PrivacyEvent
 from synthgate.privacy.units import Coins
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 S = TypeVar("S")
 Transform = Callable[[pl.DataFrame], pl.DataFrame]

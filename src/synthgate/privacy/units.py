@@ -14,7 +14,7 @@ from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
 from synthgate.data.text.cells import is_null_word, tidy_cells
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 Words = NDArray[np.uint64]
 _UNIT_DRAWS, _ROW_DRAWS = 0, 1

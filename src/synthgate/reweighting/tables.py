@@ -12,7 +12,7 @@ import polars as pl
 
 from synthgate.column_names import safe_name
 from synthgate.data.arguments import whole_number
-from synthgate.data.origin import Origin
+from synthgate.data.source import Origin
 from synthgate.data.types import Floats, Types
 from synthgate.discovery.schema import exact_schema
 from synthgate.discovery.types.exact import parse_like

@@ -15,7 +15,7 @@ from synthgate.codec.declared import declared_values
 from synthgate.column_names import given_name, safe_name, with_safe_names
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Types
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError, suggestion
 from synthgate.expressions.evaluation import Mask, is_false
 from synthgate.expressions.syntax import Node, columns_of, name_text, value_text
@@ -23,8 +23,7 @@ from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import MAX_EXPRESSION_CHARS
 from synthgate.privacy.curator import Curator, count_keys, merge_key_counts
 from synthgate.spec import Spec
-from synthgate.spec.columns import Value
-from synthgate.spec.rules import CombinationSpec, ForeignKeySpec
+from synthgate.spec.sections import CombinationSpec, ForeignKeySpec, Value
 
 # A tuple that no row has yet can still be chosen, as if it had been seen this often. Not tuned.
 _PRIOR_COUNT = 0.05

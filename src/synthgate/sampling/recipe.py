@@ -17,7 +17,7 @@ from synthgate.generators.interface import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.repairs import Repair, clauses_of
 from synthgate.rules.ruleset import AllowedTuples, Rules, as_texts, from_texts
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from synthgate.data.codes import reconcile_codes
+from synthgate.data.parsing import reconcile_codes
 from synthgate.data.types import Floats, Types
 from synthgate.errors import InputError
 from synthgate.expressions.branches import covering, matching

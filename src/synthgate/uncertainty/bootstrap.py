@@ -20,7 +20,7 @@ import polars as pl
 from synthgate.column_names import with_safe_names
 from synthgate.data.arguments import float_array, one_number, whole_number
 from synthgate.data.types import Floats, is_ordered, to_numbers
-from synthgate.discovery.types.reading import read_table
+from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError, suggestion
 from synthgate.storage import PathLike, atomic_file, check_output
 from synthgate.uncertainty.coverage import (

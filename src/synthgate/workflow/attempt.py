@@ -122,4 +122,4 @@ def _circumstances(model: Model | None, rows: float) -> Circumstances:
     if model is None:
         return Circumstances("foreign", rows=rows)
     is_exact = math.isinf(model.provenance.epsilon)
-    return Circumstances("open" if is_exact else "private", model.pooled, rows)
+    return Circumstances("open" if is_exact else "private", model.generator.pooled, rows)

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from synthgate.data.origin import Origin
+from synthgate.column_names import given_name
 from synthgate.data.parsing import parse_frame
-from synthgate.data.schema import Placeholder, Table
-from synthgate.data.source import Source
+from synthgate.data.schema import Table
+from synthgate.data.source import Origin, Source
 from synthgate.data.types import Types
 from synthgate.discovery.roles.assignment import without_placeholder_codes
 from synthgate.discovery.schema import exact_table
@@ -25,7 +25,7 @@ from synthgate.model.model import Model, load_model
 from synthgate.privacy.curator import Curator
 from synthgate.sampling.rejection import SampledRows
 from synthgate.spec import Spec
-from synthgate.storage.names import DATA_STEM
+from synthgate.storage.home import DATA_STEM
 from synthgate.uncertainty.weights import WeightSummary
 from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
@@ -70,8 +70,8 @@ def table_of(model: Model, spec: Spec) -> Table:
     for name in table.columns:
         domain = replace(table.domain(name), prefix=model.prefixes.get(name))
         table = table.with_column(name, role="data", domain=domain)
-    for name, reason in model.not_modelled.items():
-        placeholder = Placeholder(model.placeholders[name].kind, reason=reason)
+    for name, fresh in model.placeholders.items():
+        placeholder = replace(fresh, reason=model.not_modelled[given_name(name)])
         table = table.with_column(name, role="placeholder", placeholder=placeholder)
     return table
 

@@ -22,8 +22,8 @@ from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Outcome, judge
 from synthgate.ledger.balance import BudgetBalance
 from synthgate.privacy.budget import SHARES
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Account, Curator, Noisy, Sealed
+from synthgate.privacy.units import Coins
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.checks.run import Preview, preview_run

@@ -12,7 +12,7 @@ from synthgate.artifacts.findings import Assessment, Timing, metrics_of
 from synthgate.artifacts.report.page import render
 from synthgate.data.arguments import whole_number
 from synthgate.data.dataset import Dataset
-from synthgate.data.prefixes import roll_up
+from synthgate.data.schema import roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.schema import exact_schema

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.measurement_units import conversion_log, convert_units
-from synthgate.data.prefixes import roll_up
-from synthgate.data.schema import Placeholder, Table
+from synthgate.data.schema import Placeholder, Table, roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.discovery.schema import exact_table
@@ -17,7 +16,7 @@ from synthgate.model.checks import check_domains
 from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.sampling.placeholders import fresh_values
 from synthgate.spec import Spec
-from synthgate.spec.rules import RulesSpec
+from synthgate.spec.sections import RulesSpec
 
 _ROWS_TO_TELL = 10_000
 """The rows that show which kind of placeholder a column needs. A round number, not tuned."""

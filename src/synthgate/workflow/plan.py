@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from synthgate.data.arguments import whole_number
-from synthgate.data.codes import companions
 from synthgate.data.measurement_units import conversion_log
+from synthgate.data.parsing import companions
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import Types
@@ -204,7 +204,7 @@ def _for_model(real: RealTable, model: Model) -> RealTable:
             f"{paid.unit}, or fit a model for this unit."
         )
     declared = [name for name in model.types if real.spec.column(name).placeholder]
-    unheeded = [name for name in declared if name not in model.not_modelled]
+    unheeded = [name for name in declared if name not in model.placeholders]
     unheeded += [
         name
         for name, length in Table.declared(real.types, real.spec).prefixes.items()

@@ -11,16 +11,24 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from synthgate import __version__
 from synthgate.artifacts.attestation import attest
 from synthgate.artifacts.findings import Timing, metrics_of
-from synthgate.artifacts.manifest import Column, Dataset, Engine, Manifest, Privacy, Sign, Trace
+from synthgate.artifacts.manifest import (
+    ColumnRecord,
+    DatasetRecord,
+    Engine,
+    Manifest,
+    Privacy,
+    Sign,
+    Trace,
+)
 from synthgate.artifacts.report.page import render
 from synthgate.artifacts.signing import key_id
-from synthgate.data.codes import companions
 from synthgate.data.measurement_units import conversion_log, unit_table
+from synthgate.data.parsing import companions
 from synthgate.gate.contracts.decision import Decision
 from synthgate.io.registry import output_format
 from synthgate.ledger.balance import ROW, BudgetBalance
 from synthgate.storage import atomic_folder
-from synthgate.storage.names import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE
+from synthgate.storage.home import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE
 from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.plan import ReleasePlan
@@ -69,9 +77,9 @@ def write_folder(
             (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
 
 
-def _dataset(plan: ReleasePlan, candidate: Candidate | None, name: str) -> Dataset:
+def _dataset(plan: ReleasePlan, candidate: Candidate | None, name: str) -> DatasetRecord:
     spec = plan.real.spec
-    pooled = candidate.model.pooled if candidate and candidate.model else {}
+    pooled = candidate.model.generator.pooled if candidate and candidate.model else {}
     coded = companions(candidate.table.types) if candidate else {}
     # A companion is null only where its column's cell is empty, and it holds the pooled words.
     holder = {column: companion for companion, column in coded.items()}
@@ -80,7 +88,7 @@ def _dataset(plan: ReleasePlan, candidate: Candidate | None, name: str) -> Datas
     hidden = {coded.get(column, column): share for column, share in hidden.items()}
     fresh = candidate.table.placeholders if candidate else {}
     columns = [
-        Column(
+        ColumnRecord(
             name=column,
             type=stored.kind if stored else None,
             not_modelled=fresh[column].reason if column in fresh else None,
@@ -93,7 +101,7 @@ def _dataset(plan: ReleasePlan, candidate: Candidate | None, name: str) -> Datas
         for column, stored in (candidate.table.types if candidate else plan.real.types).items()
         if column not in coded
     ]
-    return Dataset(
+    return DatasetRecord(
         name=name,
         rows=candidate.rows if candidate else 0,
         columns=columns,

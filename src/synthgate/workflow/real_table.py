@@ -9,21 +9,19 @@ from typing import Any
 import polars as pl
 
 from synthgate.data.arguments import whole_number
-from synthgate.data.codes import companions
 from synthgate.data.dataset import Dataset
-from synthgate.data.parsing import parse_frame
-from synthgate.data.prefixes import roll_up
-from synthgate.data.schema import Table
+from synthgate.data.parsing import companions, parse_frame
+from synthgate.data.schema import Table, roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types, without_infinities
-from synthgate.discovery.types.discover import discover_types
 from synthgate.discovery.types.exact import match_columns
+from synthgate.discovery.types.inference import discover_types
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
 from synthgate.io.reading import TableLike, open_table
 from synthgate.privacy.budget import SHARES, BudgetPlan
-from synthgate.privacy.coins import Coins
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.units import Coins
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
 

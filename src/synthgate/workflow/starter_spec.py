@@ -7,7 +7,7 @@ from synthgate.io.reading import TableLike, open_table
 from synthgate.spec import Spec
 from synthgate.spec.document import toml_value
 from synthgate.spec.policy import Tolerances
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 _OPENING = """\
 # Everything in this file counts as public. Take levels and bounds from a codebook or from

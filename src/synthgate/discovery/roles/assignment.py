@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from synthgate.data.codes import without_codes
+from synthgate.data.parsing import without_codes
 from synthgate.data.schema import Placeholder, Table
 from synthgate.data.types import Floats
 from synthgate.discovery.roles.identifiers import (

@@ -11,9 +11,8 @@ from functools import partial
 import polars as pl
 
 from synthgate.column_names import with_given_names
-from synthgate.data.codes import companions, merge_codes, with_pooled_code
 from synthgate.data.dataset import UNIT, Dataset
-from synthgate.data.parsing import parse_source
+from synthgate.data.parsing import companions, merge_codes, parse_source, with_pooled_code
 from synthgate.data.source import Source
 from synthgate.data.text.cells import unescape_formulas
 from synthgate.data.text.numerals import EITHER
@@ -35,7 +34,7 @@ from synthgate.privacy.curator import Curator, Sealed
 from synthgate.privacy.noise import gaussian_sigma
 from synthgate.privacy.units import unit_labels
 from synthgate.spec import Spec, SpecLike, load_spec
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 
 log = logging.getLogger(__name__)
 

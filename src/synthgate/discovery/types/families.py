@@ -8,7 +8,7 @@ from synthgate.data.types import ColumnType
 from synthgate.discovery.types.evidence import INTEGER_FAMILIES, NUMBER_FAMILIES
 from synthgate.discovery.types.votes import Votes
 from synthgate.limits import FEWEST_UNITS
-from synthgate.spec.columns import ColumnSpec, Kind
+from synthgate.spec.sections import ColumnSpec, Kind
 
 VALUE_FAMILIES = (NUMBER_FAMILIES, ("date", "datetime"), ("time", "duration"))
 """The families that can share a column. Beside them, any other cell is a word."""

@@ -7,13 +7,12 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from synthgate.data.codes import with_companions
 from synthgate.data.declared_types import text_type, with_declared
-from synthgate.data.origin import Origin
-from synthgate.data.spelling import Spelling
+from synthgate.data.parsing import with_companions
+from synthgate.data.source import Origin
 from synthgate.data.text import dates, durations
 from synthgate.data.text.numerals import EITHER
-from synthgate.data.types import MOMENTS, NUMBERS, ColumnType, Types
+from synthgate.data.types import MOMENTS, NUMBERS, ColumnType, Spelling, Types
 from synthgate.discovery.types.evidence import MANY_PLACES, TRUTH_WORDS, count_answers
 from synthgate.discovery.types.families import TypeChoice, choose_type, may_hide_values
 from synthgate.discovery.types.votes import CountVotes, Question, VoteCounter, Votes

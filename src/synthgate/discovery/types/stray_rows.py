@@ -28,7 +28,7 @@ from synthgate.discovery.types.totals import (
 )
 from synthgate.errors import InputError
 from synthgate.io.registry import origin_format
-from synthgate.spec.input import InputSpec
+from synthgate.spec.sections import InputSpec
 
 Row = Sequence[str]
 """Cells as text, empty where they are null."""

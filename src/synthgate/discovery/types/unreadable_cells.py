@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.binning import POOLED
-from synthgate.data.codes import words_in
+from synthgate.data.parsing import words_in
 from synthgate.data.source import Source
 from synthgate.data.text.cells import is_null_word
 from synthgate.data.text.dates import CODINGS

@@ -13,8 +13,8 @@ from operator import itemgetter
 
 import polars as pl
 
-from synthgate.data.codes import with_pooled_code, words_in
 from synthgate.data.declared_types import text_type
+from synthgate.data.parsing import with_pooled_code, words_in
 from synthgate.data.text import dates
 from synthgate.data.text.cell_forms import points_to_a_person
 from synthgate.data.text.cells import NULL_WORDS, is_null_word

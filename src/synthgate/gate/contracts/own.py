@@ -6,8 +6,7 @@ from itertools import product
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import judge
-from synthgate.expressions.syntax import parse
-from synthgate.expressions.tree import columns_of
+from synthgate.expressions.syntax import columns_of, parse
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import EXACT_METRICS, scopes_of

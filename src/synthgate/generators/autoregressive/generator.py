@@ -28,7 +28,7 @@ from synthgate.generators.autoregressive.sums import Sum, add_sums, with_remaind
 from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
 from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 logger = logging.getLogger(__name__)
 

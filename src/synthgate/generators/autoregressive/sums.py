@@ -21,7 +21,7 @@ from synthgate.data.types import ColumnType, Floats, Types, to_numbers
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 REMAINDER = ColumnType("float", "Float64")
 

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.data.pair_counts import pair_counts
+from synthgate.data.binning import pair_counts
 from synthgate.data.types import Floats
 from synthgate.metrics.distances import jensen_shannon, kullback_leibler, squared_mmd, wasserstein
 

@@ -38,7 +38,7 @@ from synthgate.generators.events.regular import Regular, RegularClock, find_fixe
 from synthgate.generators.events.times import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.privacy.budget import SHARES
-from synthgate.spec.section import ColumnName
+from synthgate.spec.sections import ColumnName
 
 _PILOT_ROWS = 40_000
 # Each divides the next, so a time lies on every grid up to its coarsest.

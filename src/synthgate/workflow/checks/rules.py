@@ -8,12 +8,11 @@ import math
 import numpy as np
 import polars as pl
 
-from synthgate.data.prefixes import roll_up
+from synthgate.data.schema import roll_up
 from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_false, is_true
-from synthgate.expressions.syntax import quoted
-from synthgate.expressions.tree import columns_of
+from synthgate.expressions.syntax import columns_of, quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import FEWEST_UNITS
 from synthgate.rules.ruleset import level_conditions, unique_rule

@@ -7,8 +7,7 @@ import polars as pl
 
 from synthgate.data.dataset import UNIT
 from synthgate.data.measurement_units import unit_table
-from synthgate.data.prefixes import roll_up
-from synthgate.data.schema import Table
+from synthgate.data.schema import Table, roll_up
 from synthgate.data.types import Types
 from synthgate.discovery.cells.noisy.budget import missing_declarations
 from synthgate.discovery.roles.assignment import without_placeholder_codes

@@ -16,7 +16,7 @@ from synthgate.discovery.roles.person_keys import person_key
 from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
 from synthgate.privacy.units import Coins, unit_labels, unit_numbers
-from synthgate.spec.privacy import PrivacySpec
+from synthgate.spec.sections import PrivacySpec
 from synthgate.workflow.checks.proposed import ProposedRun
 
 _CATCH_ALL = r"^(?:0|-\d+|9{3,}|\D+)$"

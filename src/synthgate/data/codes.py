@@ -1,1 +1,0 @@
-from synthgate.data.parsing import *  # noqa: F403

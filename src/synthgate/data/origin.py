@@ -1,1 +1,0 @@
-from synthgate.data.source import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.data.binning import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.data.schema import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.data.types import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.data.measurement_units import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.discovery.types.inference import discover_types as discover_types

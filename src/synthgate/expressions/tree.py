@@ -1,1 +1,0 @@
-from synthgate.expressions.syntax import columns_of as columns_of

@@ -1,1 +1,0 @@
-from synthgate.io.feed import *  # noqa: F403

@@ -1,1 +1,0 @@
-from synthgate.privacy.units import Coins as Coins

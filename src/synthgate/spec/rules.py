@@ -1,1 +1,0 @@
-from synthgate.spec.sections import *  # noqa: F403

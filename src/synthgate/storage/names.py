@@ -1,1 +1,0 @@
-from synthgate.storage.home import *  # noqa: F403
