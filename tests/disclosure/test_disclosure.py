@@ -256,3 +256,9 @@ def test_a_risk_names_its_target_whatever_the_column_is_called(name):
     )
     assert (values.worst, values.details["left_out"]) == (name, [name])
     assert (rows.target, rows.worst) == (Target(), None)
+
+
+def test_pandas_tables_give_the_risks_that_polars_ones_do():
+    tables = [table.head(600) for table in (TRAIN, HOLDOUT, FRESH)]
+    risks = [assess_disclosure(*each) for each in (tables, [t.to_pandas() for t in tables])]
+    assert [each.interval for each in risks[0].values()] == [e.interval for e in risks[1].values()]

@@ -128,3 +128,16 @@ def test_a_sentinel_does_not_hide_a_fault_in_the_other_values():
     for faulty in (readings(1, shift=3), readings(1, sentinel=99_999_998)):
         estimates, results = gate(readings(0), faulty)
         assert (results["w1"], estimates["w1"].worst) == ("fail", "x")
+
+
+def test_a_missing_value_of_a_numeric_stratum_has_no_coverage():
+    levels = np.random.default_rng(0).choice([1, 2, 3, 4], 8_000, p=[0.3, 0.06, 0.34, 0.3])
+    real = people(8_000, 1).with_columns(g=levels)
+    merged = people(8_000, 2).with_columns(g=np.where(levels == 2, 3, levels))
+    assert gate(real, merged, {"evaluation": {"strata": ["g"]}})[0]["covg by g"].interval == (0, 0)
+
+
+def test_declared_bins_leave_values_beyond_the_synthetic_ones_uncovered():
+    real = pl.DataFrame({"x": np.random.default_rng(0).uniform(0, 100, 8_000)})
+    narrow = real.filter(pl.col("x").is_between(25, 75))
+    assert gate(real, narrow, {"columns": {"x": {"bins": [50]}}})[1]["covg"] == "fail"

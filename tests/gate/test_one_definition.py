@@ -69,6 +69,15 @@ def test_with_its_noise_off_the_private_gate_gives_the_exact_gates_numbers(fault
         assert estimate.raw == pytest.approx(exact[name].raw, abs=slack), name
 
 
+def test_where_the_two_tables_give_the_same_cells_slight_noise_gives_the_same_numbers():
+    names = ["sex", "grade"]
+    real, synthetic = people(1_500, 1)[names], shuffled(people(4_000, 2))[names]
+    exact = sg.evaluate(real, synthetic).evidence.metrics
+    private = private_gate(real, synthetic, None, 1e8)
+    for name in ("tv", "pair_tv", "covg"):
+        assert private[name].raw == pytest.approx(exact[name].raw, abs=1e-5)
+
+
 def test_the_private_w1_nears_the_exact_one_as_the_noise_falls():
     real, synthetic = table(1_500, 1), SYNTHETIC["too narrow"]()
     exact = sg.evaluate(real, synthetic)["w1"].raw

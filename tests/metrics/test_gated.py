@@ -72,7 +72,7 @@ def test_pooled_levels_missing_nulls_and_values_out_of_range_are_uncovered():
 def test_mmd_is_near_that_of_the_exact_gaussian_kernel():
     real, synthetic = people(1_500, 1), shuffled(people(1_500, 2))
     statistic = scorer("mmd", synthetic)
-    x, y = (Embedding.of(synthetic).vectors(frame) for frame in (real, synthetic))
+    x, y = (Embedding.of(statistic.reference).vectors(frame) for frame in (real, synthetic))
     gamma = 1 / (2 * statistic.statistics[0].bandwidth ** 2)
     means = [rbf_kernel(a, b, gamma=gamma).mean() for a, b in ((x, x), (y, y), (x, y))]
     assert statistic.distance(real) == pytest.approx(np.sqrt(np.dot(means, [1, 1, -2])), rel=0.15)

@@ -134,6 +134,11 @@ def test_rows_of_one_person_count_as_a_cluster():
         assert estimate.n_eff < 400
 
 
+def test_a_target_names_its_column_as_the_user_did():
+    table = pl.DataFrame({"*": np.arange(50)})
+    assert measure_fidelity(table, table, "tv")["tv"].target.columns == ("*",)
+
+
 def test_column_names_are_never_read_as_patterns():
     names = {"group": "*", "height": "^h.*$", "born": "^a$", "tall": "^$"}
     metrics = [name for name in METRICS if name not in ("w1_exact", "fid", "kid")]

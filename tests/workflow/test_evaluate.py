@@ -78,3 +78,35 @@ def test_the_synthetic_table_may_lack_identifiers_and_dropped_columns_but_no_oth
         sg.evaluate(real, synthetic)
     evaluation = sg.evaluate(real, synthetic, drop="pay")
     assert (evaluation.result, list(evaluation.assessment.left_out)) == ("pass", ["order_id"])
+
+
+def column(values):
+    return pl.DataFrame({"x": values, "coin": np.arange(len(values)) % 2})
+
+
+def test_values_that_the_real_column_never_takes_do_not_pass_for_its_own():
+    rng = np.random.default_rng(0)
+    whole = rng.integers(15, size=10_000)
+    blurred = sg.evaluate(column(whole), column(whole + rng.uniform(-0.5, 0.5, 10_000)))
+    assert blurred["tv"].raw > 0.9
+    amounts, is_zero = rng.lognormal(3, 1, 10_000), rng.random(10_000) < 0.12
+    smeared = np.where(is_zero, rng.uniform(-2, 2, 10_000), amounts)
+    lost = sg.evaluate(column(amounts * ~is_zero), column(smeared))
+    assert lost["covg"].raw == pytest.approx(1 - is_zero.mean(), abs=0.005)
+
+
+@pytest.mark.parametrize("metric", ["tv", "covg"])
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_stratum_that_is_missing_never_passes(metric, kind):
+    levels = np.random.default_rng(0).choice([1, 2, 3, 4], 10_000, p=[0.3, 0.04, 0.36, 0.3])
+    real, merged = (
+        column(each.astype(kind)) for each in (levels, np.where(levels == 2, 3, levels))
+    )
+    spec = {"evaluation": {"strata": ["x"]}}
+    found = sg.evaluate(real, merged, metrics=[metric], spec=spec)
+    assert contract(found.assessment, f"{metric} by x").is_unmet
+
+
+def test_a_table_in_single_precision_equals_the_real_one():
+    real = column(np.random.default_rng(0).choice([0.1, 0.2, 0.3, 0.7], 5_000))
+    assert sg.evaluate(real, real.cast({"x": pl.Float32}), metrics=["tv"])["tv"].raw == 0

@@ -1,4 +1,4 @@
-"""Numerical steps that the generators share."""
+"""Numerical steps of drawing cells, which the codec and the generators share."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a result is about."""
+"""What a result is about. Users read these, so they hold columns' names as those were given."""
 
 from dataclasses import dataclass, replace
 
@@ -13,8 +13,11 @@ class Stratum:
     column: str
     level: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "column", given_name(self.column))
+
     def __str__(self) -> str:
-        return given_name(f"{self.column} = {self.level}")
+        return f"{self.column} = {self.level}"
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,14 @@ class Target:
     stratum: Stratum | None = None
     table: str = ONLY_TABLE
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", tuple(map(given_name, self.columns)))
+
     def within(self, stratum: Stratum | None) -> "Target":
         return replace(self, stratum=stratum)
 
     def __str__(self) -> str:
         """For people to read. No code takes it apart again."""
-        columns = " × ".join(map(given_name, self.columns))
+        columns = " × ".join(self.columns)
         label = " where ".join(str(part) for part in (columns, self.stratum) if part)
         return f"{self.table}: {label}" if self.table else label

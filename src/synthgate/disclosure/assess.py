@@ -22,6 +22,8 @@ from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, den
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_table
+from synthgate.discovery.types.exact import read_table
+from synthgate.io.reading import TableLike
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.uncertainty.estimate import Estimate
 
@@ -34,9 +36,9 @@ _ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_in
 
 
 def assess_disclosure(
-    train: pl.DataFrame,
-    holdout: pl.DataFrame | None,
-    synthetic: pl.DataFrame | Source,
+    train: TableLike,
+    holdout: TableLike | None,
+    synthetic: TableLike,
     *,
     seed: int = 0,
     spec: SpecLike = None,
@@ -52,8 +54,8 @@ def assess_disclosure(
     """
     spec = load_spec(spec)
     if not isinstance(synthetic, Source):
-        synthetic = Source.of(with_safe_names(synthetic), {})
-    train, holdout = with_safe_names(train), None if holdout is None else with_safe_names(holdout)
+        synthetic = Source.of(_frame(synthetic, spec), {})
+    train, holdout = _frame(train, spec), None if holdout is None else _frame(holdout, spec)
     identifiers = list(map(safe_name, identifiers))
     schema = synthetic.partitions[0]().schema
     real = [train] if holdout is None or holdout.is_empty() else [train, holdout]
@@ -215,3 +217,7 @@ def _units(real: Sequence[pl.DataFrame], spec: Spec) -> Indices:
         owners = table[str(declared[0])] if declared else pl.Series(units_of(table))
         units.append(sum(map(len, units)) + dense_ids(owners))
     return np.concatenate(units)
+
+
+def _frame(table: TableLike, spec: Spec) -> pl.DataFrame:
+    return with_safe_names(table if isinstance(table, pl.DataFrame) else read_table(table, spec))

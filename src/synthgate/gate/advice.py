@@ -2,6 +2,7 @@
 
 import math
 
+from synthgate.column_names import safe_name
 from synthgate.data.target import Target
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import Scope
@@ -61,7 +62,7 @@ def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
     names, stratum, part = target.columns, target.stratum, str(target.within(None))
     pooled, generator = evidence.circumstances.pooled, evidence.circumstances.generator
     column = toml_value(part)
-    share = pooled.get(names[0], 0) if len(names) == 1 else 0
+    share = pooled.get(safe_name(names[0]), 0) if len(names) == 1 else 0
     if scope.metric in ("tv", "covg") and share > _POOLED_ENOUGH_TO_BLAME:
         return (
             f"{share:.0%} of {part} is in levels too rare to publish. Under "

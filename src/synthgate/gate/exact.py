@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from synthgate.column_names import given_name
+from synthgate.column_names import given_name, safe_name
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.target import Stratum, Target
@@ -34,6 +34,7 @@ def measure_exactly(
     request: Request,
     metrics: Collection[str] = GATED_METRICS,
     training: Source | None = None,
+    single: Sequence[str] = (),
 ) -> Estimates:
     """`metrics` and those that the spec needs, on rows with values of `table`'s types.
 
@@ -44,7 +45,7 @@ def measure_exactly(
 
     def measure(names: list[str], *sources: Source) -> dict[str, Estimate]:
         given = list(map(Given, ("real", "synthetic", "held-out"), sources))
-        return measure_tables(replace(comparison_of(given, table, request), is_gated=True), names)
+        return measure_tables(comparison_of(given, table, request, single), names)
 
     plain = [name for name in wanted if name not in EVENT_METRICS]
     apart = [name for name in plain if name == "utility_gap" and training]
@@ -98,7 +99,7 @@ def _in_scope(headline: Estimate, scope: Scope, is_own: bool) -> Estimate | None
     strata = {
         (found.target or Target()).within(stratum): found
         for part in headline.parts.get("strata", {}).values()
-        if (stratum := Stratum(**part.details["stratum"])).column == scope.stratum
+        if (stratum := Stratum(**part.details["stratum"])).column == given_name(scope.stratum)
         and (found := _within(part, scope, kind)) is not None
     }
     if not strata:
@@ -116,6 +117,11 @@ def _within(estimate: Estimate, scope: Scope, kind: str) -> Estimate | None:
         )
     if scope.without:
         targets = {each.target: each for each in columns.values() if each.target}
-        others = {t: each for t, each in targets.items() if scope.columns_among(t.columns)}
+        others = {
+            t: each for t, each in targets.items() if scope.columns_among(map(safe_name, t.columns))
+        }
         return worst_of(others, is_floor=scope.is_floor) if others else None
-    return estimate.parts["overall"].get(kind)
+    found = estimate.parts["overall"].get(kind)
+    # A stratum with no synthetic rows has no parts, and must not pass for one with no columns.
+    is_broken = estimate.problem is not None and estimate.details.get("applies", True)
+    return found or (estimate if is_broken else None)

@@ -46,14 +46,16 @@ def noisy_results(
     """
     scopes = _measurable(scopes, synthetic)
     unit_rho = real.rho_left / _total_weight(scopes)
+    # Without noise the real rows may be read, and give the cells as they do in the exact gate.
+    reference = Reference(synthetic, request, None if real.is_private else real.open().collect())
     groups = {
-        stratum: _counted(real, _groups(synthetic, stratum, request), unit_rho * _weight("rows"))
+        stratum: _counted(real, _groups(reference, stratum), unit_rho * _weight("rows"))
         for stratum in dict.fromkeys(scope.stratum for scope in scopes)
     }
     scorers = {}
     for scope in scopes:
         sigma = real.sigma(1, unit_rho * _weight(scope.metric))
-        if found := _scorers(scope, groups[scope.stratum], synthetic, request, sigma):
+        if found := _scorers(scope, groups[scope.stratum], reference, sigma):
             scorers[scope] = found
     sealed = real.tabulate(partial(_sums, list(scorers.values())), _added)
 
@@ -83,10 +85,9 @@ def remeasurer(reference: pl.DataFrame, scopes: Sequence[Scope], request: Reques
     @cache
     def scorers() -> Scorers:
         rows = reference.gather_every(1 + reference.height // _REMEASURED_ROWS)
+        fixed = Reference(rows, request)
         return {
-            scope: _scorers(
-                scope, _groups(rows, scope.stratum, request), rows, request, _USUAL_SIGMA
-            )
+            scope: _scorers(scope, _groups(fixed, scope.stratum), fixed, _USUAL_SIGMA)
             for scope in _measurable(scopes, rows)
         }
 
@@ -124,12 +125,12 @@ def _total_weight(scopes: Sequence[Scope]) -> int:
     return counts + sum(map(_whole_weight, scopes)) + _weight("naming")
 
 
-def _groups(frame: pl.DataFrame, column: str | None, request: Request) -> list[Group]:
+def _groups(reference: Reference, column: str | None) -> list[Group]:
     """Groups that share no row, and between them hold every row that a table could have."""
+    frame = reference.synthetic
     if column is None:
         return [Group(frame.height)]
-    reference = Reference(frame.select(column), request)
-    binning = reference.binnings[column]
+    binning = reference.fenced_binnings[column]
     counts = np.bincount(binning.codes(frame[column]), minlength=binning.size).tolist()
     return [
         Group(counts[cell], cell=(Stratum(column, label), binning, cell))
@@ -151,15 +152,16 @@ def _count_rows(groups: list[Group], frame: pl.DataFrame) -> Floats:
     return np.array([group.of(frame).height for group in groups])
 
 
-def _scorers(
-    scope: Scope, groups: Sequence[Group], frame: pl.DataFrame, request: Request, sigma: float
-) -> list[Scorer]:
+def _scorers(scope: Scope, groups: Sequence[Group], whole: Reference, sigma: float) -> list[Scorer]:
     """One for each group in which the synthetic table has rows and columns to score."""
-    scorers = []
+    scorers, columns = [], scope.columns_among(whole.synthetic.columns)
     for group in groups:
-        rows = group.of(frame).select(scope.columns_among(frame.columns))
-        if not rows.is_empty():
-            reference = Reference(rows, request, rows=group.rows, noise=sigma / group.rows)
+        rows = group.of(whole.synthetic).select(columns)
+        real = None if whole.real is None else group.of(whole.real).select(columns)
+        if not (rows.is_empty() or (real is not None and real.is_empty())):
+            reference = Reference(
+                rows, whole.request, real, rows=group.rows, noise=sigma / group.rows
+            )
             if statistics := gated_metric(scope.metric).statistics(reference):
                 scorers.append(Scorer(group, statistics, reference))
     return scorers

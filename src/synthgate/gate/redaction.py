@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from synthgate.column_names import given_name
 from synthgate.data.dataset import units_of
 from synthgate.data.target import Stratum
 from synthgate.limits import FEWEST_UNITS
@@ -39,7 +40,7 @@ def redacted(estimate: Estimate, columns: Collection[str], strata: Collection[St
         estimate,
         details=_kept(estimate.details),
         err_budget=ErrorBudget(**parts, covariance=budget.covariance),
-        target=target if target and {*target.columns} <= {*columns} else None,
+        target=target if target and {*target.columns} <= {*map(given_name, columns)} else None,
         parts={},
     )
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_names
 from synthgate.data.binning import POOLED, Binning, Bins, Levels, pair_counts
 from synthgate.data.target import Target
 from synthgate.metrics.batches import BatchedRows, BatchSums
@@ -83,7 +82,7 @@ class PairCells(Statistic):
         return BatchSums(np.stack(counts, axis=1), rows.mass)
 
     def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
-        return {"columns": given_names(list(self.targets[target].columns))}
+        return {"columns": list(self.targets[target].columns)}
 
 
 def _encoded(

@@ -89,24 +89,15 @@ class Comparison:
     holdout: Side | None = None
     has_pairs: bool = True
 
-    is_gated: bool = False
-    """Whether the gated metrics take their cells from the synthetic table, as a gate's do."""
-
     @cached_property
     def reference(self) -> Reference:
-        """The real table's."""
-        return self._reference(self.real, other=self._reference(self.syn), is_real=True)
-
-    @cached_property
-    def gated_reference(self) -> Reference:
-        return self._reference(self.syn, other=self.reference) if self.is_gated else self.reference
+        real, syn = (side.frame.select(list(self.types)) for side in (self.real, self.syn))
+        return Reference(syn, self.request, real, (self.real.rows.weights, self.syn.rows.weights))
 
     def strata(self) -> Iterator[tuple[Stratum, "Comparison"]]:
-        """Each cell of each declared stratum column in which there are real rows."""
+        """Each cell of each declared stratum column with real rows, and the other columns there."""
         for name in self.request.spec.evaluation.strata:
-            # A level that the synthetic table lacks keeps its name.
-            reference = self.gated_reference if self.types[name].is_ordered else self.reference
-            binning, rng = reference.binnings[name], self.request.rng("strata", name)
+            binning, rng = self.reference.fenced_binnings[name], self.request.rng("strata", name)
             labels = binning.labels(self.types[name])
             (counts,) = self.real.sums(partial(_cell_sums, name, binning))
             for cell in np.flatnonzero(counts.sums.sum(axis=(0, 1))).tolist():
@@ -116,14 +107,10 @@ class Comparison:
                     syn=self.syn.within(name, binning, cell, rng),
                     holdout=self.holdout and self.holdout.within(name, binning, cell, rng),
                 )
-                if self.is_gated and name != self.request.spec.evaluation.target:
+                if name != self.request.spec.evaluation.target:
                     others = {other: kind for other, kind in self.types.items() if other != name}
                     within = replace(within, types=others or self.types)
                 yield Stratum(name, labels[cell]), within
-
-    def _reference(self, side: Side, **rest: Any) -> Reference:
-        frame = side.frame.select(list(self.types))
-        return Reference(frame, self.request, side.rows.weights, **rest)
 
 
 def _rows_of(frame: pl.DataFrame, most_n_eff: float) -> BatchedRows:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from synthgate.column_names import safe_name
 from synthgate.data.binning import POOLED
 from synthgate.metrics.arrays import Arrays
 from synthgate.metrics.batches import BatchedRows, BatchSums
@@ -22,7 +23,7 @@ _ROWS_PER_STEP = 256
 
 class UncoveredPairs(Uncovered, PairCells):
     def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
-        one, other = (self.labels[name] for name in self.targets[target].columns)
+        one, other = (self.labels[safe_name(name)] for name in self.targets[target].columns)
         return super().details(target, real, syn) | missed_cells(
             real.sums[target].sum(axis=0),
             self.absent(syn.sums[target].sum(axis=0)),
@@ -44,7 +45,7 @@ _GRID = Metric(
 
 
 def by_grid(tables: Comparison) -> Estimate:
-    return with_missed(bracketed(_GRID, tables, tables.reference))
+    return with_missed(bracketed(_GRID, tables))
 
 
 def by_neighbours(arrays: Arrays) -> Estimate:

@@ -67,7 +67,7 @@ def _by_column(name: str, statistic: type[ColumnCells]) -> Metric:
 
 
 def table_js(tables: Comparison) -> Estimate:
-    return bracketed(_by_column("js", JensenShannon), tables, tables.reference)
+    return bracketed(_by_column("js", JensenShannon), tables)
 
 
 def table_kl(tables: Comparison) -> Estimate:

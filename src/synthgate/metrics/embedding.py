@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import LEVELS, Levels, commonest_levels
+from synthgate.data.binning import LEVELS, Levels
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
-from synthgate.data.types import Floats, is_ordered, to_numbers
+from synthgate.data.types import Floats, to_numbers
+from synthgate.metrics.reference import Reference
 
 CLIP = 5.0
 DESCRIPTION = (
@@ -49,13 +50,13 @@ class Embedding:
     columns: dict[str, _Standardised | Levels]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Embedding":
+    def of(cls, reference: Reference) -> "Embedding":
         return cls(
             {
-                values.name: _Standardised.of(values)
-                if is_ordered(values)
-                else Levels(tuple(commonest_levels(values)[:LEVELS]))
-                for values in frame
+                name: cells
+                if isinstance(cells, Levels)
+                else _Standardised.of(reference.frame[name])
+                for name, cells in reference.binnings.items()
             }
         )
 

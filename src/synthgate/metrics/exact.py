@@ -13,7 +13,6 @@ from synthgate.metrics.bracket import Bracket, worst_estimate
 from synthgate.metrics.comparison import Comparison
 from synthgate.metrics.definition import Metric, Statistic
 from synthgate.metrics.precision import not_applicable
-from synthgate.metrics.reference import Reference
 from synthgate.uncertainty.estimate import Estimate
 
 _SUMS_PER_PASS = 100_000
@@ -21,13 +20,12 @@ _SUMS_PER_PASS = 100_000
 
 
 def exact_estimate(metric: Metric, tables: Comparison) -> Estimate:
-    return (
-        metric.exact(tables) if metric.exact else bracketed(metric, tables, tables.gated_reference)
-    )
+    return metric.exact(tables) if metric.exact else bracketed(metric, tables)
 
 
-def bracketed(metric: Metric, tables: Comparison, reference: Reference) -> Estimate:
+def bracketed(metric: Metric, tables: Comparison) -> Estimate:
     """The worst target, with every target among its parts."""
+    reference = tables.reference
     if not (statistics := metric.statistics(reference)):
         return not_applicable(f"it needs {metric.needs}")
     found, parts = brackets_of(metric, statistics, tables)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import safe_name
 from synthgate.data.binning import Binning
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
@@ -46,7 +47,7 @@ class Group:
         if self.cell is None:
             return frame
         stratum, binning, number = self.cell
-        return frame.filter(pl.Series(binning.codes(frame[stratum.column]) == number))
+        return frame.filter(pl.Series(binning.codes(frame[safe_name(stratum.column)]) == number))
 
 
 class Scorer:
@@ -55,7 +56,7 @@ class Scorer:
     def __init__(self, group: Group, statistics: Sequence[Statistic], reference: Reference) -> None:
         self.group, self.statistics, self.reference = group, statistics, reference
         self.targets = [target for each in statistics for target in each.targets]
-        self._means = [each.sums[:, 0] / each.mass.total for each in self.sums(reference.frame)]
+        self._means = [each.sums[:, 0] / each.mass.total for each in self.sums(reference.synthetic)]
 
     def sums(self, frame: pl.DataFrame) -> list[BatchSums]:
         encode, rows = self.statistics[0].encode, BatchedRows.together(frame.height)
@@ -198,7 +199,7 @@ class NoisyMeasurement:
         group, statistics, reference = scorer.group, scorer.statistics, scorer.reference
         raw, n_eff = float(score.values) / group.rows, group.rows / self.curator.max_rows
         variance = max(each.variance(max(raw, tolerance)) for each in statistics)
-        u_sampling = math.sqrt(variance * (1 / n_eff + is_sample / reference.frame.height))
+        u_sampling = math.sqrt(variance * (1 / n_eff + is_sample / reference.synthetic.height))
         u_dp = math.hypot(score.sigma, raw * group.rows_sigma) / group.rows
         floor, u_random = _floor(scorer, n_eff), math.hypot(u_sampling, u_dp)
         rounding = max(each.rounding for each in statistics)
@@ -231,7 +232,7 @@ def _floor(scorer: Scorer, rows: float) -> float:
     """What that many rows of the synthetic table itself would score. It shrinks as 1/√rows."""
     if not scorer.statistics[0].is_biased:
         return 0.0
-    frame, rng = scorer.reference.frame, scorer.reference.request.rng("floor")
+    frame, rng = scorer.reference.synthetic, scorer.reference.request.rng("floor")
     size = max(1, min(round(rows), _FLOOR_ROWS))
     samples = (frame[rng.integers(frame.height, size=size)] for _ in range(_FLOOR_SAMPLES))
     return float(np.mean(list(map(scorer.distance, samples)))) * math.sqrt(min(size / rows, 1.0))

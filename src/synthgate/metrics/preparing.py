@@ -16,7 +16,7 @@ from synthgate.data.dataset import UNIT
 from synthgate.data.measurement_units import conversion_log, convert_units
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.data.types import ColumnType
+from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_schema, uncompared_columns
 from synthgate.discovery.types.exact import match_columns, parse_exactly, parse_like
@@ -44,21 +44,29 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Compar
     sources = [source, synthetic.map(lambda frame, _: convert_units(frame, spec.columns))]
     if holdout is not None:
         sources.append(_conformed(open_table(holdout, spec), types, beside, spec))
-    if single := [
-        n for n, t in match_columns(stored, types).types.items() if t and t.storage == "Float32"
-    ]:
-        sources = [each.map(partial(_in_single_precision, single)) for each in sources]
     sides = (real, syn, Given("held-out", holdout))
     given = [replace(side, rows=rows) for side, rows in zip(sides, sources, strict=False)]
-    return comparison_of(given, table, request)
+    return comparison_of(given, table, request, single_precision(stored, types))
 
 
-def comparison_of(given: Sequence[Given], table: Table, request: Request) -> Comparison:
-    """The real, the synthetic and any held-out Source, all with values of `table`'s types."""
+def single_precision(stored: Source, types: Types) -> list[str]:
+    """Those of the columns that a table, as it was given, holds in 32 bits."""
+    found = match_columns(stored, {n: t for n, t in types.items() if not t.code_of}).types
+    return [name for name, kind in found.items() if kind and kind.storage == "Float32"]
+
+
+def comparison_of(
+    given: Sequence[Given], table: Table, request: Request, single: Sequence[str] = ()
+) -> Comparison:
+    """The real, the synthetic and any held-out Source, all with values of `table`'s types.
+
+    The synthetic table stored the columns of `single` in 32 bits.
+    """
     spec = request.spec
     types, units = _compared(table, spec)
     _check_names(spec, list(types), [name for side in given[:2] for name in side.rows.names])
-    opened = [_opened(side, side.rows, request) for side in given]
+    rounded = partial(_in_single_precision, single)
+    opened = [_opened(side, side.rows.map(rounded), request) for side in given]
     sides, dependence = sides_in_batches(opened, list(types), [UNIT, *units], request)
     details = {
         "domain": list(types),
@@ -140,9 +148,9 @@ def _opened(side: Given, source: Source, request: Request) -> SampledTable:
     return SampledTable(side.role, source, frame)
 
 
-def _in_single_precision(names: list[str], frame: pl.DataFrame, _number: int) -> pl.DataFrame:
+def _in_single_precision(names: Sequence[str], frame: pl.DataFrame, _number: int) -> pl.DataFrame:
     """A 0.1 that the synthetic table stores in 32 bits is to equal the real table's 0.1."""
-    return frame.cast({name: pl.Float32 for name in names if frame.schema[name] == pl.Float64})
+    return frame.cast({name: pl.Float32 for name in names if frame.schema.get(name) == pl.Float64})
 
 
 def _attached(

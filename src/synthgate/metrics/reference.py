@@ -18,32 +18,32 @@ _SYNTHETIC_VOTES = 4
 
 @dataclass(frozen=True)
 class Reference:
-    """A gate takes them from the frozen synthetic table, which is public.
+    """They are the real rows where those may be read. Under noise the synthetic ones stand in."""
 
-    `measure_fidelity` compares two populations, and takes them from the real table.
-    """
-
-    frame: pl.DataFrame
+    synthetic: pl.DataFrame
     """The columns that are compared."""
     request: Request
-    weights: Floats | None = None
-    other: "Reference | None" = None
-    """The other table, if it may be read."""
-    is_real: bool = False
+    real: pl.DataFrame | None = None
+    weights: tuple[Floats | None, Floats | None] = (None, None)
+    """Of the real rows and of the synthetic ones."""
     rows: float = 1.0
     """How many real rows will be scored."""
     noise: float = 0.0
     """The σ of the privacy noise on a share of those rows."""
 
+    @property
+    def frame(self) -> pl.DataFrame:
+        return self.synthetic if self.real is None else self.real
+
     def binning(self, name: str, bins: int, levels: int) -> Binning:
         """Quantile bins, or the commonest levels.
 
         Among many rare levels, a sample's commonest are those that it happens to have too often,
-        and another sample would seem to lack them. So between populations both tables vote.
+        and another sample would seem to lack them. So both tables vote, if they may.
         """
-        values, weights = self.frame[name], self.weights
-        if self.is_real and self.other and not is_ordered(values):
-            others, theirs = self.other.frame[name], self.other.weights
+        values, (weights, theirs) = self.frame[name], self.weights
+        if self.real is not None and not is_ordered(values):
+            others = self.synthetic[name]
             voters = self.request.rng("levels").permutation(len(others))
             voters = voters[: _SYNTHETIC_VOTES * len(values)]
             if weights is not None or theirs is not None:
@@ -84,7 +84,7 @@ class Reference:
         return {
             "bins": f"as declared, or {bins} quantile bins, or {LEVELS} levels and the rest; "
             "and null",
-            "cells_from": "real" if self.is_real else "synthetic",
+            "cells_from": "synthetic" if self.real is None else "real",
         }
 
 

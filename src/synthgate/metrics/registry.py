@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from synthgate.data.binning import Levels
 from synthgate.data.target import Target
 from synthgate.data.types import to_numbers
 from synthgate.metrics import (
@@ -69,10 +68,7 @@ def _if_finite(measure: OnArrays, arrays: Arrays) -> Estimate:
 
 def _embedded(measure: OnArrays, tables: Comparison) -> Estimate:
     """Measure a bounded sample of rows of any type, in an embedding scaled by the real table."""
-    binnings = tables.reference.binnings
-    levels = {name: cells for name, cells in binnings.items() if isinstance(cells, Levels)}
-    ordered = Embedding.of(tables.reference.frame.drop(levels))
-    space = Embedding(ordered.columns | levels)
+    space = Embedding.of(tables.reference)
     rows = min(EMBEDDED_ROWS, _EMBEDDED_CELLS // space.dimensions)
     rng = tables.request.rng("embedding")
     chosen = [side.rows.at_most(rows, rng) for side in (tables.real, tables.syn)]
@@ -107,7 +103,7 @@ def _by_row(measure: OnArrays, is_features: bool = False, is_floor: bool = False
 
 def _tv_with_pairs(tables: Comparison) -> Estimate:
     """The worst of the columns and of their pairs. The gate judges the two apart."""
-    reference, overall = tables.gated_reference, {}
+    reference, overall = tables.reference, {}
     everything: dict[Target, Bracket] = {}
     parts: dict[str, dict[str, Estimate]] = {}
     for kind, metric in (("columns", tv.METRIC), ("pairs", pair_tv.METRIC))[: 1 + tables.has_pairs]:

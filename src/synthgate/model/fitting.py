@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_names
+from synthgate.column_names import given_name, given_names
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
@@ -52,7 +52,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
-        logger.warning("Not modelled, and filled with fresh values: %s.", listed)
+        logger.warning("Not modelled, and filled with fresh values: %s.", given_name(listed))
     recipe = Recipe(types, generator, placeholders, rules, {}, table.order, arrivals)
     return Model(
         **vars(_with_repairs(recipe, table, rng)),

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from synthgate.column_names import given_name
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.schema import ONLY_TABLE, Table
 from synthgate.data.source import Origin, Source
@@ -301,7 +302,9 @@ class Curator:
     ) -> None:
         side = self.account.side
         self.account.charge(
-            PrivacyEvent(purpose, mechanism, side, sensitivity * self.max_rows, scale, **cost)
+            PrivacyEvent(
+                given_name(purpose), mechanism, side, sensitivity * self.max_rows, scale, **cost
+            )
         )
 
 

@@ -1,7 +1,7 @@
 """The synthetic table that is judged. A release freezes it in a file first."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from synthgate.discovery.schema import exact_table
 from synthgate.io.reading import read_back
 from synthgate.io.writing import write_table
 from synthgate.limits import sample_rows
+from synthgate.metrics.preparing import single_precision
 from synthgate.model.adjusting import adjust_model
 from synthgate.model.model import Model, load_model
 from synthgate.privacy.curator import Curator
@@ -52,6 +53,8 @@ class Candidate:
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
     repeat_deviation: float | None = None
+    single: Sequence[str] = ()
+    """The columns that another tool stored in 32 bits, so that its 0.1 is not the real 0.1."""
 
     @classmethod
     def of(cls, rows: Source, table: Table, seed: int) -> Self:
@@ -135,7 +138,10 @@ def given_candidate(
             table = table.with_column(name, type=found)
     frozen = _freeze(fresh.frames(), fresh.summarise(len), table, real.origin, scratch, seed)
     return replace(
-        frozen, whole=lambda: given, violations=rule_violations(fresh, real.open(), spec)
+        frozen,
+        whole=lambda: given,
+        single=single_precision(synthetic, types),
+        violations=rule_violations(fresh, real.open(), spec),
     )
 
 

@@ -32,6 +32,7 @@ from synthgate.metrics.measure import (
     checked_names,
     measure_fidelity,
 )
+from synthgate.metrics.preparing import single_precision
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.policy import GATED_METRICS
@@ -191,7 +192,11 @@ def _compare_tables(
     held = curator(parse_like(holdout, types_in(holdout), spec)) if holdout else None
     synthetic = comparable(syn, types_in(syn), spec)
     violations = rule_violations(synthetic, training.open(), spec)
-    candidate = replace(Candidate.of(synthetic, table, pipeline.seed), violations=violations)
+    candidate = replace(
+        Candidate.of(synthetic, table, pipeline.seed),
+        violations=violations,
+        single=single_precision(syn, types_in(syn)),
+    )
     found = pipeline.measure(candidate, training, held)
     circumstances = Circumstances(rows=(held or training).open().summarise(len))
     return replace(found, evidence=replace(found.evidence, circumstances=circumstances))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from synthgate.column_names import given_name
 from synthgate.data.types import Types
 from synthgate.discovery.schema import discover_schema
 from synthgate.io.reading import TableLike
@@ -102,7 +103,7 @@ def discover_and_fit(
         paid.dataset,
         paid.epsilon,
         paid.delta if curator.is_private else 0.0,
-        spec.privacy.unit or ROW,
+        given_name(spec.privacy.unit or ROW),
         curator.max_rows,
         tuple(curator.account.events),
         payment.run,

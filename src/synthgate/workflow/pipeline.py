@@ -71,13 +71,14 @@ class Pipeline:
             return noisy_results(real, synthetic, scopes, self.request, is_sample=is_sample)
         if all(frame.is_empty() for frame in real.open().frames()):
             return GateResults()
-        sides = real.open(), candidate.compared
         measured = measure_exactly(
-            *sides,
+            real.open(),
+            candidate.compared,
             candidate.table,
             self.request,
             self.metrics,
             training.open() if training else None,
+            candidate.single,
         )
         return exact_results(measured, scopes, self.spec)
 

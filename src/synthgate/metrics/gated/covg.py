@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from synthgate.data.binning import Binning, Bins, Levels, commonest_levels
 from synthgate.data.types import Floats
@@ -79,14 +78,12 @@ def with_missed(estimate: Estimate) -> Estimate:
 
 def _cells(name: str, usual: Binning, reference: Reference) -> Binning:
     values = reference.frame[name]
-    if isinstance(usual, Bins):
-        # The real table's own bins show a gap in the synthetic values. These would span it.
-        is_spanned = not (reference.is_real or reference.is_declared(name))
-        return usual.with_gaps(values) if is_spanned else usual
-    # The levels of a real table that may be read change no share, but name what is missed.
-    if reference.other and not reference.is_real:
-        values = pl.concat([values.cast(pl.String), reference.other.frame[name].cast(pl.String)])
-    return Levels(tuple(commonest_levels(values)[:MAX_DECLARED_LEVELS]))
+    if not isinstance(usual, Bins):
+        return Levels(tuple(commonest_levels(values)[:MAX_DECLARED_LEVELS]))
+    if reference.real is not None:
+        return usual
+    # Real bins show where the synthetic values end, or have a gap. Their own bins would span both.
+    return usual.fenced(values) if reference.is_declared(name) else usual.with_gaps(values)
 
 
 def _statistics(reference: Reference) -> list[UncoveredLevels]:
@@ -97,7 +94,7 @@ def _statistics(reference: Reference) -> list[UncoveredLevels]:
 
 
 def _exact(tables: Comparison) -> Estimate:
-    return with_missed(bracketed(METRIC, tables, tables.gated_reference))
+    return with_missed(bracketed(METRIC, tables))
 
 
 METRIC = Metric(

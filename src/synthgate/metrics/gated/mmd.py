@@ -38,7 +38,7 @@ class KernelMMD(Statistic):
 
     def __init__(self, reference: Reference) -> None:
         frame, rng = reference.frame, reference.request.rng("mmd")
-        self._embedding, self.rows = Embedding.of(frame), reference.rows
+        self._embedding, self.rows = Embedding.of(reference), reference.rows
         few = frame.gather_every(1 + frame.height // _ROWS_FOR_BANDWIDTH)
         vectors = self._embedding.vectors(few)
         self.bandwidth = BANDWIDTH_SCALE * kernels.median_distance(vectors, rng)
@@ -96,7 +96,7 @@ def _measure_variance(groups: list[list[KernelMMD]], ask: NoisyQuery) -> None:
 
 def _exact(tables: Comparison) -> Estimate:
     """The square has an unbiased estimate, so its interval is narrower than the bracket."""
-    mmd, rng = KernelMMD(tables.gated_reference), tables.request.rng("mmd rows")
+    mmd, rng = KernelMMD(tables.reference), tables.request.rng("mmd rows")
     real, syn = (side.at_most(_EXACT_ROWS, rng) for side in (tables.real, tables.syn))
     ((_, ours, theirs),) = sums_of([mmd], replace(tables, real=real, syn=syn))
     squared = kernels.discrepancy_of_features(ours, theirs, _details(tables.reference, [mmd]))

@@ -61,7 +61,9 @@ class ScaledW1(Statistic):
         self._knots = np.unique(np.r_[-tail, np.linspace(-_CLIP, _CLIP, _STEPS + 1), tail])
         self.features = len(self._knots) + 1
 
-        numbers = line.of(reference.frame, BatchedRows.together(reference.frame.height)).values
+        numbers = line.of(
+            reference.synthetic, BatchedRows.together(reference.synthetic.height)
+        ).values
         self._centre, spread = mean_and_spread(numbers[np.isfinite(numbers)])
         # A constant column gets a tiny unit, so that any other real value is clipped.
         self._unit = spread or 1e-12 * abs(self._centre) or math.ulp(0.0)
@@ -69,7 +71,7 @@ class ScaledW1(Statistic):
         self._median, self._variance = np.median(scores), scores.var()
         self._deviation = self._deviations(scores).mean()
         self.filled, self.scale, self._most_variance = (
-            len(scores) / reference.frame.height,
+            len(scores) / reference.synthetic.height,
             1.0,
             math.inf,
         )
@@ -128,7 +130,7 @@ class ScaledW1(Statistic):
 
 
 def _statistics(reference: Reference) -> list[ScaledW1]:
-    frame = reference.frame
+    frame = reference.synthetic
     names = [v.name for v in frame if is_ordered(v) and np.isfinite(to_numbers(v)).any()]
     lines = [line for name in names for line in Line.all_of(name, frame)]
     noise = reference.noise * math.sqrt(len(lines))
