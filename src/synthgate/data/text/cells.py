@@ -56,7 +56,7 @@ def is_null_word(cells: pl.Series) -> pl.Series:
 
 
 def per_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`parse(tidied(cells))`, worked out once for each distinct cell."""
+    """`parse(tidy_cells(cells))`, worked out once for each distinct cell."""
     distinct = cells.drop_nulls().unique()
     values = parse(tidy_cells(distinct))
     places = pl.int_range(len(distinct), eager=True, dtype=pl.UInt32)

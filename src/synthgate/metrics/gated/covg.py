@@ -42,7 +42,8 @@ class Uncovered(Statistic):
         return scores, np.zeros_like(scores)
 
     def brackets(self, real: BatchSums, syn: BatchSums) -> list[Bracket]:
-        raw = self.distance(real.means[:, 0], syn.sums.sum(axis=1))
+        counts = real.sums.sum(axis=1)
+        raw = self.distance(counts, syn.sums.sum(axis=1)) / counts.sum(axis=-1)
         return brackets(real, real, lambda *_: self.witness(real, syn), self.family, raw)
 
 
