@@ -73,7 +73,7 @@ def test_which_spellings_are_one_unit(spelling, expected):
     assert units.collect().sort("row")[UNIT].rle_id().to_list() == expected
 
 
-@pytest.mark.parametrize("memory", [2**30, 2])
+@pytest.mark.parametrize("memory", [2**30, 8])
 def test_a_persons_rows_share_a_partition_in_every_table_and_are_bounded_in_each(
     memory, monkeypatch
 ):
@@ -106,7 +106,7 @@ def test_regrouped_rows_reach_another_process_with_their_task():
 
 
 def test_rows_that_spill_to_disk_cannot_be_read_there(monkeypatch):
-    monkeypatch.setattr("synthgate.data.shuffle.CACHE_BYTES", 2)
+    monkeypatch.setattr("synthgate.data.shuffle.CACHE_BYTES", 8)
     frame = pl.DataFrame({"person": [1, 2], "note": ["first-secret", "other-secret"]})
     rows = regrouped(in_partitions(frame, 1), "person", 2)
     file = rows.partitions[0].store._file

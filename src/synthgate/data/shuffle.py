@@ -35,7 +35,7 @@ class _Store:
     """Memory at first, and then a file with no name. The key to its rows never leaves memory."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(CACHE_BYTES // 2)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(CACHE_BYTES // 8)  # noqa: SIM115
         self._cipher, self._lock = AESGCM(AESGCM.generate_key(256)), threading.Lock()
         weakref.finalize(self, self._file.close)
 

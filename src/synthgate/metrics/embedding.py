@@ -64,8 +64,9 @@ class Embedding:
     def dimensions(self) -> int:
         return sum(column.size for column in self.columns.values())
 
-    def vectors(self, frame: pl.DataFrame) -> Floats:
-        vectors, start = np.zeros((frame.height, self.dimensions)), 0
+    def vectors(self, frame: pl.DataFrame, dtype: type = np.float64) -> Floats:
+        vectors: Floats = np.zeros((frame.height, self.dimensions), dtype)
+        start = 0
         for name, column in self.columns.items():
             values = frame[name]
             if isinstance(column, Levels):

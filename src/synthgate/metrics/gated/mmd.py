@@ -51,9 +51,13 @@ class KernelMMD(Statistic):
         sums = np.zeros((rows.batches, self.features))
         for start in range(0, frame.height, _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            members = rows.batch[chunk] == np.arange(rows.batches)[:, None]
-            weights = members * (1.0 if rows.weights is None else rows.weights[chunk])
-            sums += weights @ self._features(frame[chunk])
+            features = self._features(frame[chunk])
+            if rows.batches == 1:  # Noise needs double precision, which the product would lack.
+                sums += features.sum(axis=0, dtype=np.float64)
+            else:
+                members = rows.batch[chunk] == np.arange(rows.batches)[:, None]
+                weights = members if rows.weights is None else members * rows.weights[chunk]
+                sums += weights.astype(np.float32) @ features
         return BatchSums(sums[None], rows.mass)
 
     def distance(self, real: Floats, syn: Floats) -> Floats:
@@ -74,8 +78,11 @@ class KernelMMD(Statistic):
         return moments
 
     def _features(self, frame: pl.DataFrame) -> Any:
-        angles = self._embedding.vectors(frame).astype(np.float32) @ self._frequencies
-        return np.hstack([np.cos(angles), np.sin(angles)]) * np.float32(_FREQUENCIES**-0.5)
+        angles = self._embedding.vectors(frame, np.float32) @ self._frequencies
+        features = np.empty((frame.height, self.features), np.float32)
+        np.cos(angles, out=features[:, :_FREQUENCIES])
+        np.sin(angles, out=features[:, _FREQUENCIES:])
+        return np.multiply(features, _FREQUENCIES**-0.5, out=features)
 
 
 def _measure_variance(groups: list[list[KernelMMD]], ask: NoisyQuery) -> None:
