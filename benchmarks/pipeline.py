@@ -38,8 +38,8 @@ def trial(seed: int, options: dict, population: pl.DataFrame) -> list[list[float
     spec = sg.load_spec(None)
     scopes, request = scopes_of(spec), Request(spec, seed)
     if options.get("no_dp"):
-        # The exact gate estimates the distance between two populations.
-        truth = remeasurer(model.sample(TRUTH_ROWS, seed + 1), scopes, request)(population)
+        # The exact gate estimates the distance between two populations, on the real one's bins.
+        truth = remeasurer(population, scopes, request)(model.sample(TRUTH_ROWS, seed + 1))
     else:
         truth = remeasurer(model.sample(ROWS, seed), scopes, request)(population)
     found = [release.metrics[name] for name in GATED_METRICS]
