@@ -133,7 +133,10 @@ def clues(table, options):
             seen["share of `rare`"] = (synthetic["flag"] == "rare").mean()
         if release.model_path:
             model = sg.load_model(release.model_path)
-            cells, seen["rows"] = model.generator.codec.cells, model.rows
+            cells, seen["rows"] = (
+                getattr(model.generator, "inner", model.generator).codec.cells,
+                model.rows,
+            )
             flag = cells[ColumnPart("flag")]
             seen["model's count of `rare`"] = flag.mass[flag.levels.index("rare")]
             seen |= {

@@ -6,6 +6,7 @@ from synthgate.data.dataset import Dataset
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.schema import discover_schema
 from synthgate.discovery.types.exact import parse_exactly
+from synthgate.generators.structured import fit_with_structure
 from synthgate.io.reading import open_table
 from synthgate.model.fitting import fit_model
 from synthgate.privacy.curator import Account, Curator
@@ -21,7 +22,9 @@ def curator_of(table, rho=math.inf):
 
 
 def fit_generator(kind, task):
-    return kind.from_cells(discover_cells(task.curator, task.rows, task.rng), task)
+    return fit_with_structure(
+        kind.from_cells, discover_cells(task.curator, task.rows, task.rng), task, ()
+    )
 
 
 def fit(table, kind="copula", *, seed=0, unit=None, curator=None, **spec):

@@ -29,7 +29,9 @@ def fitted(table, kind=AutoregressiveGenerator, rho=math.inf, broken=None, **set
     types = {name: type_of(dtype) for name, dtype in table.schema.items() if name != UNIT}
     curator = Curator(Dataset.of(Source.of(table, types)), Account("training", rho, 1e-9))
     spec = load_spec({"generator": settings})
-    return fit_generator(kind, Task(curator, table.height, spec, np.random.default_rng(0), broken))
+    return fit_generator(
+        kind, Task(curator, curator.table, table.height, spec, np.random.default_rng(0), broken)
+    )
 
 
 def drawn(generator, rows=20_000, **within):
@@ -150,6 +152,7 @@ def test_a_condition_that_the_columns_rule_out_together_is_refused(generator):
 
 
 def test_a_restored_generator_draws_the_same_and_a_damaged_one_is_refused(generator, rows):
+    generator = generator.inner
     state = dump(AutoregressiveGenerator, generator)
     assert drawn(load(AutoregressiveGenerator, state)).equals(rows)
     name = state.fields["network"]["weights"]

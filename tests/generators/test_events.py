@@ -56,7 +56,7 @@ def task_of(frame, rho=math.inf):
     types = {name: type_of(dtype) for name, dtype in frame.schema.items()}
     dataset = Dataset.of(Source.of(frame, types), Table.declared(types, SPEC))
     curator = Curator(dataset, Account("training", rho))
-    return Task(curator, frame.height, SPEC, np.random.default_rng(0))
+    return Task(curator, curator.table, frame.height, SPEC, np.random.default_rng(0))
 
 
 def fitted(frame, rho=math.inf, kept=1.0, kind="copula"):

@@ -138,17 +138,19 @@ class Recording:
                 exact = statistic(sealed._summary)
             event = curator.account.events[-1]
             if self.earlier:
-                answer = self._repeated(name, event, exact)
+                answer = self._repeated(name, event, exact, options.get("monotonic"))
             self.calls.append((event, exact, answer))
             return answer
 
         return listen
 
-    def _repeated(self, name, event, exact):
+    def _repeated(self, name, event, exact, is_monotonic):
         require(len(self.calls) < len(self.earlier.calls), f"one more mechanism ran: {event}")
         first_event, first_exact, answer = self.earlier.calls[len(self.calls)]
         require(event == first_event, f"another mechanism ran: {event}, not {first_event}")
         moved = _DISTANCES[name](first_exact, exact)
+        if is_monotonic:
+            moved = np.ptp(np.append(np.subtract(first_exact, exact, dtype=float), 0))
         bound = self.units * event.sensitivity * (1 + 1e-9)
         require(moved <= bound, f"a statistic moved by {moved:g}, over {bound:g}: {event}")
         self.moved_sides |= {event.side} if moved else set()

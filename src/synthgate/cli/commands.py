@@ -91,7 +91,7 @@ def run_fit(arguments: Namespace) -> int:
     if arguments.json:
         facts = {
             "model": arguments.output,
-            "generator": model.generator.name,
+            "generator": model.generator.method,
             **attributes(model, "theta_ref", "seed"),
             **attributes(paid, "dataset", "epsilon", "delta", "unit"),
             "not_modelled": dict(model.not_modelled),
@@ -105,7 +105,7 @@ def run_fit(arguments: Namespace) -> int:
         privacy = "without differential privacy: keep it as confidential as the real rows"
     else:
         privacy = f"at ε = {paid.epsilon:g}, δ = {paid.delta:g} for each {paid.unit}"
-    print_text(f"Saved the {model.generator.name} model to {arguments.output}, {privacy}.")
+    print_text(f"Saved the {model.generator.method} model to {arguments.output}, {privacy}.")
     for name, share in model.pooled.items():
         print_text(f"  {name}: {share:.1%} of rows are pooled; declaring its levels keeps them.")
     budget.print_charge(receipt)

@@ -1,6 +1,6 @@
 """A whole table as cells: encoding, and decoding under a condition."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -56,6 +56,34 @@ class Codec:
     @property
     def sizes(self) -> list[int]:
         return [cells.size for cells in self.cells.values()]
+
+    def select(self, names: Collection[str]) -> Self:
+        return replace(
+            self,
+            types={name: each for name, each in self.types.items() if name in names},
+            cells={part: each for part, each in self.cells.items() if part.column in names},
+            bounds={name: each for name, each in self.bounds.items() if name in names},
+        )
+
+    def joined(self, other: Self) -> Self:
+        """With other columns, as its last parts."""
+        return replace(
+            self,
+            types={**self.types, **other.types},
+            cells={**self.cells, **other.cells},
+            bounds={**self.bounds, **other.bounds},
+        )
+
+    def independent(
+        self, rows: int, rng: np.random.Generator, nulls: Mapping[ColumnPart, float] | None = None
+    ) -> pl.DataFrame:
+        """Rows in which no part depends on another. `nulls` has the mass of null, if it has any."""
+        codes = np.zeros((len(self.cells), rows), np.int32)
+        for row, (part, cells) in zip(codes, self.cells.items(), strict=True):
+            mass = np.append(cells.totals, [(nulls or {}).get(part, 0.0)] * cells.nullable)
+            if mass.any():
+                row[:] = rng.choice(mass.size, rows, p=mass / mass.sum())
+        return self.decode(codes, rng)
 
     def sentinels(self, column: str) -> tuple[Sentinel, ...]:
         return next(part.sentinels for part in self.cells if part.column == column)

@@ -137,6 +137,8 @@ def quoted(text: str) -> str:
 
 def name_text(name: str) -> str:
     """A column's name as an expression spells it."""
+    if re.fullmatch(r"[^\W\d][\w.]*", name) and name.lower() not in _KEYWORDS:
+        return name
     return '"' + given_name(name).replace('"', '""') + '"'
 
 

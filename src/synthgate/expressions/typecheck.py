@@ -73,6 +73,15 @@ def parse_condition(text: str, types: Types) -> Node:
         raise refusal(text, problem) from None
 
 
+def parse_value(text: str, types: Types) -> tuple[Node, ValueType]:
+    """The tree of an expression of any type, and that type."""
+    try:
+        typed = _infer_type(parse(text, types), types)
+    except ExpressionError as problem:
+        raise refusal(text, problem) from None
+    return typed.node, typed.type
+
+
 def _with_code_tests(node: Node, types: Types) -> Node:
     """The tree in which `income = 'N'` and `income is null` test the column of income's codes."""
     if not isinstance(node, Apply):

@@ -17,7 +17,9 @@ from synthgate.codec.table import Codec
 from synthgate.data.schema import Table
 from synthgate.data.types import Floats, Types
 from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.regions import Regions
+from synthgate.expressions.syntax import Node
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 from synthgate.spec.sections import ColumnName
@@ -28,6 +30,7 @@ Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 # Each is imported only when it is used.
 _GENERATORS = {
     "none": "interface:EmptyGenerator",
+    "structured": "structured:StructuredGenerator",
     "marginal": "marginal.generator:MarginalGenerator",
     "autoregressive": "autoregressive.generator:AutoregressiveGenerator",
     "copula": "copula.generator:CopulaGenerator",
@@ -39,16 +42,16 @@ class Task:
     """What a generator is asked to learn."""
 
     curator: Curator
-    """The training rows as values, with only the modelled columns. All its budget may be spent."""
+    """Of the training rows. All its budget may be spent."""
+    table: Table
+    """The columns to learn, where a remainder may stand in for one of the curator's."""
     rows: float
     """How many training rows there are: a noisy count in a private run."""
     spec: Spec
     rng: np.random.Generator
     broken: Broken | None = None
-
-    @property
-    def table(self) -> Table:
-        return self.curator.table
+    checks: tuple[Node, ...] = ()
+    """What every row of these columns is known to obey, whether it was declared or found."""
 
     @property
     def types(self) -> Types:
@@ -81,6 +84,15 @@ class Generator(ABC):
     @property
     def columns(self) -> tuple[str, ...]:
         return self.codec.columns
+
+    @property
+    def method(self) -> str:
+        """The name that users know it by."""
+        return self.name
+
+    def findings(self) -> list[Finding]:
+        """The structure that was found and is kept."""
+        return []
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
         """For each column counted with noise, a function from values to cells, and their rows."""

@@ -176,11 +176,11 @@ def _generator(generator: Json, types: Json, state: State) -> Json:
             for number, (part, parent) in enumerate(old["exclusions"])
         ]
         network = {key: key for key in ("embeddings", "hidden_biases", "weights", "biases")}
-        return new | {
-            "types": types,
-            "sums": [each | {"terms": dict(each["terms"])} for each in old["sums"]],
-            "network": network | {"sizes": sizes, "exclusions": exclusions},
-        }
+        new |= {"network": network | {"sizes": sizes, "exclusions": exclusions}}
+        if not remainders:
+            return new
+        around = {"inner": new, "relations": list(map(_formula, old["sums"])), "types": types}
+        return {key: new[key] for key in ("objective", "pooled")} | around | {"name": "structured"}
     factors, noise = (
         list(zip(old["scopes"], _numbered(key, state.arrays), strict=True))
         for key in ("factor", "noise")
@@ -191,6 +191,11 @@ def _generator(generator: Json, types: Json, state: State) -> Json:
         "uncertainty": {"units": old["units"], "members": members, "marginals": noise},
         "counts": _numbered("counts", state.arrays),
     }
+
+
+def _formula(old: Json) -> Json:
+    terms = dict(old["terms"])
+    return old | {"kind": "formula", "inputs": list(terms), "terms": terms}
 
 
 def _cells(part: Json, number: int) -> Json:

@@ -12,9 +12,10 @@ from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
 from synthgate.expressions.evaluation import Mask, any_of, is_false
-from synthgate.expressions.syntax import columns_of
+from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class
+from synthgate.generators.structured import fit_with_structure
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -47,8 +48,10 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     arrivals = None
     if learnt.columns:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
-        task = Task(curator.mapped(learnt), rows, spec, rng, broken)
-        generator, arrivals = _fit_generator(task, kept)
+        task = Task(
+            curator.mapped(learnt), learnt, rows, spec, rng, broken, _checks_on(learnt, rules)
+        )
+        generator, arrivals = _fit_generator(task, rules, kept)
     reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
@@ -87,6 +90,11 @@ def _with_public_levels(table: Table, rules: Rules, rows: float) -> Table:
     return table
 
 
+def _checks_on(table: Table, rules: Rules) -> tuple[Node, ...]:
+    nodes = (clause.node for clause in clauses_of(rules.checks))
+    return tuple(node for node in nodes if table.columns.keys() >= set(columns_of(node)))
+
+
 def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
     """Rows that break a rule, apart from equations, which no generator can meet."""
     have = set(frame.columns).issuperset
@@ -97,13 +105,16 @@ def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
     return any_of(masks, frame.height)
 
 
-def _fit_generator(task: Task, kept: float) -> tuple[Generator, ArrivalProcess | None]:
+def _fit_generator(
+    task: Task, rules: Rules, kept: float
+) -> tuple[Generator, ArrivalProcess | None]:
     name = generator_name(task.spec, task.curator.is_private)
     logger.info("Fitting the %s generator to %d columns", name, len(task.types))
     has_events = task.curator.table.order is not None
     own = generator_task(task) if has_events else task
+    fixed = {*rules.in_tables, *task.spec.reweight.names, *filter(None, [task.table.order])}
     cells = discover_cells(own.curator, own.rows, own.rng)
-    generator = generator_class(name).from_cells(cells, own)
+    generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed)
     return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None
 
 

@@ -18,6 +18,7 @@ from synthgate.data.arguments import whole_number
 from synthgate.data.parsing import companions, merge_codes
 from synthgate.data.schema import roll_up
 from synthgate.data.source import Origin, Source, partition_rows
+from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.io.cluster import cluster_runner, write_partitions
@@ -63,11 +64,21 @@ class Model(Recipe):
 
     def __repr__(self) -> str:
         columns = len(self.types) - len(companions(self.types))
-        return f"<Model: {self.generator.name}, {columns} columns, ε = {self.provenance.epsilon:g}>"
+        return (
+            f"<Model: {self.generator.method}, {columns} columns, ε = {self.provenance.epsilon:g}>"
+        )
 
     @property
     def pooled(self) -> Mapping[str, float]:
         return {given_name(name): share for name, share in self.generator.pooled.items()}
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The structure that was found in the real rows, and that samples keep."""
+        return [
+            replace(each, rule=given_name(each.rule), columns=tuple(map(given_name, each.columns)))
+            for each in self.generator.findings()
+        ]
 
     @property
     def objective(self) -> Objective:

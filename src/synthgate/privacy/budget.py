@@ -41,6 +41,10 @@ class Shares:
     level_counts: float = 0.07
     recount: float = 0.02
     bin_round: float = 0.035
+    question: float = 0.015
+    """The most for one question about structure, of the ρ left once the cells are found."""
+    structure: float = 0.3
+    """No search for structure starts a new candidate once the searches have spent this."""
     least_for_marginals: float = 0.1
     selection: float = 0.15
 

@@ -25,6 +25,7 @@ from synthgate.privacy.units import Coins
 from synthgate.spec.sections import PrivacySpec
 
 S = TypeVar("S")
+T = TypeVar("T")
 Transform = Callable[[pl.DataFrame], pl.DataFrame]
 
 # Shares of a budget that add up to one may exceed it by rounding; the noise has this in hand.
@@ -61,6 +62,10 @@ class Sealed(Generic[S]):
 
     def __init__(self, summary: S) -> None:
         self._summary = summary
+
+    def map(self, function: Callable[[S], T]) -> "Sealed[T]":
+        """Another summary, as closed as this one. It is free, and saves computing it again."""
+        return Sealed(function(self._summary))
 
 
 @dataclass(frozen=True)
@@ -244,12 +249,16 @@ class Curator:
         sensitivity: int,
         rho: float,
         purpose: str,
+        monotonic: bool = False,
     ) -> int:
-        """The index of a high score. One row moves each score by at most `sensitivity`."""
+        """The index of a high score. One row moves each score by at most `sensitivity`.
+
+        They are `monotonic` if one more unit never raises one of them while it lowers another.
+        """
         exact = np.asarray(scores(sealed._summary), dtype=np.float64)
         if not self.is_private:
             return int(exact.argmax())
-        scale = noise.selection_scale(sensitivity * self.max_rows, rho)
+        scale = noise.selection_scale(sensitivity * self.max_rows, rho, monotonic)
         self._charge(purpose, "exponential", sensitivity, scale, rho=rho)
         return noise.noisy_argmax(np.floor(exact).astype(np.int64), scale)
 

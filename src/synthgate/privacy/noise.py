@@ -23,9 +23,12 @@ def gaussian_sigma(sensitivity: float, rho: float) -> float:
     return _ROUND_UP * sensitivity / math.sqrt(2 * rho)
 
 
-def selection_scale(sensitivity: float, rho: float) -> float:
-    """The exponential mechanism has scale 2Δ/ε and is ε²/8-zCDP (Cesar and Rogers 2021)."""
-    return _ROUND_UP * 2 * sensitivity / math.sqrt(8 * rho)
+def selection_scale(sensitivity: float, rho: float, monotonic: bool = False) -> float:
+    """The exponential mechanism has scale 2Δ/ε and is ε²/8-zCDP (Cesar and Rogers 2021).
+
+    Half the scale is enough if a row moves all scores the same way (Durfee and Rogers 2019).
+    """
+    return _ROUND_UP * (1 if monotonic else 2) * sensitivity / math.sqrt(8 * rho)
 
 
 def laplace_scale(sensitivity: float, epsilon: float) -> float:

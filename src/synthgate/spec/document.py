@@ -27,6 +27,7 @@ class Spec(Section):
     columns: dict[ColumnName, ColumnSpec] = {}
     privacy: sections.PrivacySpec = sections.PrivacySpec()
     generator: sections.GeneratorSpec = sections.GeneratorSpec()
+    structure: sections.StructureSpec = sections.StructureSpec()
     rules: sections.RulesSpec = sections.RulesSpec()
     reweight: sections.ReweightSpec = sections.ReweightSpec()
     evaluation: sections.EvaluationSpec = sections.EvaluationSpec()

@@ -1,6 +1,7 @@
 """The tables of a spec, apart from those of its `policy`."""
 
 import io
+from collections.abc import Iterable
 from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -159,6 +160,17 @@ class PrivacySpec(Section):
     @property
     def unit_column(self) -> str | None:
         return None if self.unit == "row" else self.unit
+
+
+class StructureSpec(Section):
+    """`[structure]`: the relations between columns that a fit finds by itself."""
+
+    find: bool = True
+    off: tuple[str, ...] = ()
+    """Findings as they are listed, or columns that no finding may involve."""
+
+    def turns_off(self, names: Iterable[str]) -> bool:
+        return not {given_name(name) for name in names}.isdisjoint(map(given_name, self.off))
 
 
 class GeneratorSpec(Section):

@@ -123,7 +123,7 @@ def _engine(plan: ReleasePlan, candidate: Candidate | None) -> Engine:
         return Engine(generator=generator, seeds={"resample": seed}, versions=versions)
     model, weights = candidate.model, candidate.weights
     return Engine(
-        generator=model.generator.name,
+        generator=model.generator.method,
         theta_ref=model.theta_ref,
         objective=model.objective,
         repairs=candidate.counts.repairs,

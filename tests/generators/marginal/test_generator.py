@@ -39,7 +39,7 @@ def task_of(table, rho=RHO, **spec):
     )
     spec = load_spec(spec)
     curator = curator.mapped(Table.declared(types_of(table), spec))
-    return Task(curator, table.height, spec, np.random.default_rng(0))
+    return Task(curator, curator.table, table.height, spec, np.random.default_rng(0))
 
 
 def fit(table, rho=RHO, **spec):

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+import polars as pl
+
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.discovery.cells.exact.sample import OpenSample
@@ -34,3 +37,12 @@ class DiscoveredCells:
         if not isinstance(self.sample, SealedSample):
             raise AssertionError("a run without noise has no noisy counts")
         return self.sample
+
+    def independent(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
+        """Rows with each column's own distribution, and no ties: as public as the cells."""
+        if isinstance(self.sample, OpenSample):
+            total = self.sample.frame.height
+            nulls = {part: total - cells.mass.sum() for part, cells in self.codec.cells.items()}
+        else:
+            nulls = {part: each.tally.counts[-1] for part, each in self.noisy.items()}
+        return self.codec.independent(rows, rng, {p: max(n, 0.0) for p, n in nulls.items()})

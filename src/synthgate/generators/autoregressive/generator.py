@@ -1,7 +1,6 @@
-"""The autoregressive generator: sums, exclusions and the network, put together."""
+"""The autoregressive generator: exclusions and the network, put together."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self
 
@@ -13,9 +12,9 @@ from pydantic import Field
 from synthgate.codec.cells import Codes, LevelCells
 from synthgate.codec.numerics import accept_by_weight
 from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
-from synthgate.data.types import ColumnType, Floats
+from synthgate.data.types import Floats
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.expressions.regions import Region, Regions, contains
+from synthgate.expressions.regions import Regions, contains
 from synthgate.generators.autoregressive.network import (
     ROWS_AT_ONCE,
     TRIAL_ROWS,
@@ -24,11 +23,9 @@ from synthgate.generators.autoregressive.network import (
     Singles,
     find_exclusions,
 )
-from synthgate.generators.autoregressive.sums import Sum, add_sums, with_remainders
 from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
 from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
-from synthgate.spec.sections import ColumnName
 
 logger = logging.getLogger(__name__)
 
@@ -47,19 +44,12 @@ _ROWS_A_DIRECTION = 50
 
 @dataclass(frozen=True, kw_only=True)
 class AutoregressiveGenerator(Generator):
-    """Where a column is one of `sums`, the codec holds the remainder, and `types` its own type."""
-
     name: ClassVar[str] = "autoregressive"
 
-    types: Mapping[ColumnName, ColumnType]
-    sums: tuple[Sum, ...]
     network: Network
     effective_rows: Annotated[float, Field(ge=1)]
 
     def __post_init__(self) -> None:
-        ordered = {name for name in self.columns if self.types[name].is_ordered}
-        if not all(ordered.issuperset([each.column, *each.terms]) for each in self.sums):
-            raise ValueError("a sum needs ordered columns that were learnt")
         if self.network.sizes != self.codec.sizes:
             raise ValueError("the network does not match the cells")
         if not all((np.abs(array) < _MAX_WEIGHT).all() for array in self.network.arrays):
@@ -69,7 +59,6 @@ class AutoregressiveGenerator(Generator):
     def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
         settings, rng = task.spec.generator, task.rng
         logger.info("Fitting a network to %s rows", f"{cells.open.frame.height:,}")
-        cells, sums = with_remainders(cells, task.table, rng)
         sample = cells.open
         # The target comes last, so that the network learns to predict it from all the rest.
         parts = sorted(cells.codec.cells.items(), key=lambda p: p[0].column == settings.target)
@@ -82,7 +71,7 @@ class AutoregressiveGenerator(Generator):
 
         def breaks(drawn: Codes) -> NDArray[np.bool_]:
             assert task.broken is not None
-            return task.broken(add_sums(codec.decode(drawn, rng), sums, task.types))
+            return task.broken(codec.decode(drawn, rng))
 
         broken = breaks if task.broken else None
         trainer = Trainer(parameters, emphasis, settings.penalty, broken, rng)
@@ -91,8 +80,6 @@ class AutoregressiveGenerator(Generator):
             codec=codec,
             objective=Objective("kl", loss, settings.penalty, share),
             pooled=cells.pooled,
-            types=task.types,
-            sums=sums,
             network=network,
             effective_rows=sample.effective_rows,
         )
@@ -101,8 +88,7 @@ class AutoregressiveGenerator(Generator):
         self, rows: int, rng: np.random.Generator, within: Regions | None = None
     ) -> pl.DataFrame:
         if not within:
-            frame = self.codec.decode(self.network.draw(rows, rng), rng)
-            return add_sums(frame, self.sums, self.types)
+            return self.codec.decode(self.network.draw(rows, rng), rng)
         condition, sampler = self._sampler_within(within, rows, rng)
         if sampler is None:
             raise impossible_condition(within)
@@ -132,13 +118,7 @@ class AutoregressiveGenerator(Generator):
     def _sampler_within(
         self, within: Regions, rows: int, rng: np.random.Generator
     ) -> tuple[Condition, ImportanceSampler | None]:
-        # Of a sum, the remainder's cells can tell only whether it is null.
-        of_remainders = {
-            each.column: Region(region.null, ((-np.inf, np.inf),) * bool(region.intervals))
-            for each in self.sums
-            if (region := within.get(each.column))
-        }
-        condition = self.codec.given({**within, **of_remainders})
+        condition = self.codec.given(within)
 
         def meets(codes: Codes) -> NDArray[np.bool_]:
             return self._decode_within(codes, condition, within, rng)[1]
@@ -149,7 +129,7 @@ class AutoregressiveGenerator(Generator):
         self, codes: Codes, condition: Condition, within: Regions, rng: np.random.Generator
     ) -> tuple[pl.DataFrame, NDArray[np.bool_]]:
         """The rows of `codes`, and which of them meet the whole condition."""
-        frame = add_sums(condition.rows(codes, rng), self.sums, self.types)
+        frame = condition.rows(codes, rng)
         return frame, contains(within, frame)
 
 

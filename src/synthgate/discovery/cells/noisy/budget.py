@@ -33,8 +33,8 @@ class DiscoveryBudget:
 
 
 def value_delta(delta: float, unknown: int) -> float:
-    """The δ of one search for common values: each variable has at most three."""
-    return delta / (3 * max(unknown, 1))
+    """The δ of one search for common values: each variable has at most three, and some is kept."""
+    return delta / (3 * unknown + 1)
 
 
 def rows_to_discover_level(

@@ -47,7 +47,13 @@ Search = LevelSearch | NumberSearch
 
 
 def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
-    noisy = _search(sample, variables_of(table))
+    variables = variables_of(table)
+    budget = DiscoveryBudget(sample.curator, len(variables), sample.rows)
+    results = _search(sample, variables, budget)
+    unfound = [v.part.column for v, each in results.items() if _is_lost(v, each, sample.rows)]
+    if unfound:
+        raise InputError(too_few_rows({"bounds": unfound}))
+    noisy = _with_whole_sentinels(sample, results, budget)
     cells = {part: each.cells for part, each in noisy.items()}
     pooled = {
         part.column: min(float(each.mass[each.levels.index(POOLED)]) / sample.rows, 1.0)
@@ -68,8 +74,18 @@ def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
     return DiscoveredCells(codec, sample, pooled, hidden, noisy)
 
 
-def _search(sample: SealedSample, variables: list[Variable]) -> dict[ColumnPart, NoisyCells]:
-    budget = DiscoveryBudget(sample.curator, len(variables), sample.rows)
+def noisy_new_cells(sample: SealedSample, table: Table, others: int) -> DiscoveredCells:
+    """Cells for more numbers or levels, at the price that each of so many `others` paid."""
+    budget = DiscoveryBudget(sample.curator, 3 * others, sample.rows)
+    results = _search(sample, variables_of(table), budget)
+    noisy = {v.part: each for v, each in results.items() if not _is_lost(v, each, sample.rows)}
+    codec = Codec(table.types, {part: each.cells for part, each in noisy.items()})
+    return DiscoveredCells(codec, sample, {}, {}, noisy)
+
+
+def _search(
+    sample: SealedSample, variables: list[Variable], budget: DiscoveryBudget
+) -> dict[Variable, NoisyCells]:
     found = _common_values(sample, [v for v in variables if v.has_unknown_values], budget)
     searches = [
         NumberSearch(variable, found.get(variable, {}), sample.rows)
@@ -82,11 +98,7 @@ def _search(sample: SealedSample, variables: list[Variable]) -> dict[ColumnPart,
     _count_levels(sample, listed, budget)
     _recount(sample, [search for search in listed if isinstance(search, LevelSearch)], budget)
     _refine(sample, binned, budget)
-    results = {search.variable: search.result() for search in searches}
-    unfound = [v.part.column for v, each in results.items() if _is_lost(v, each, sample.rows)]
-    if unfound:
-        raise InputError(too_few_rows({"bounds": unfound}))
-    return _with_whole_sentinels(sample, results, budget)
+    return {search.variable: search.result() for search in searches}
 
 
 def _common_values(
@@ -188,7 +200,7 @@ def _with_whole_sentinels(
     """Sentinel dates are kept whole: on their column's parts, and out of its weekday and clock."""
     days = [v for v, result in results.items() if v.part.role == "day" and result.sentinels]
     # Each day variable has left the δ of a third search unspent.
-    delta = sample.curator.delta_left / max(len(days), 1)
+    delta = sample.curator.delta_left / (len(days) + 1)
     most = sample.curator.rho_left / (4 * len(days) + 1)
     rho = min(budget.each(SHARES.second_search, len(days)), most)
     found = {day.part.column: _sentinels(sample, day, results[day], rho, delta) for day in days}

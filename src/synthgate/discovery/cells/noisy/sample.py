@@ -6,7 +6,7 @@ Every count here is a histogram of a function of one row, so a row adds 1 to one
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats, without_infinities
-from synthgate.privacy.curator import Curator, Frequent, Sealed, sample_size
+from synthgate.privacy.curator import Curator, Frequent, Sealed, Transform, sample_size
 
 _MAX_TABLES = 25_000
 """The most marginals that are cached: a round number, not tuned."""
@@ -70,6 +70,10 @@ class SealedSample:
         columns = list(curator.table.columns)
         sealed = curator.sample(columns, rows, partial(_finite_rows, columns), operator.add)
         return cls(curator, sealed, sample_size(rows, len(columns)))
+
+    def mapped(self, transform: Transform) -> "SealedSample":
+        """The sample with rows changed or dropped, each by its own values alone."""
+        return replace(self, sealed=self.sealed.map(lambda rows: SampleRows(transform(rows.frame))))
 
     def frequent(
         self, keys: Callable[[pl.DataFrame], pl.Series], rho: float, delta: float, purpose: str

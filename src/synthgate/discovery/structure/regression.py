@@ -5,25 +5,23 @@ after the sum has cells of its own, as fine as the tie is tight.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synthgate.codec.cells import NumberCells, add_steps, exact_numbers, is_exact_as_floats
+from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats
 from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.magnitudes import magnitude
 from synthgate.data.schema import Table
-from synthgate.data.types import ColumnType, Floats, Types, to_numbers
+from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
-from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.spec.sections import ColumnName
-
-REMAINDER = ColumnType("float", "Float64")
+from synthgate.discovery.structure.formula import FIRST_SENTINEL, REMAINDER, Formula
+from synthgate.discovery.structure.search import StructureSearch
 
 _FIT_ROWS = 2000
 _LEAST_GAIN = 1.0
@@ -32,8 +30,6 @@ _NETWORK_BLUR = 1.5
 """In nats: what the network leaves unknown of the cell of a column that the others determine."""
 _ROUNDER_WINS_BY = 0.1
 _MAX_LOST_SPIKES = 0.02
-_FIRST_SENTINEL = 2.0**51
-"""This remainder, and those after it, stand for the column's sentinels."""
 
 _MAX_TERMS = 24
 _ROWS_A_TERM = 15
@@ -45,67 +41,14 @@ _KEPT = 0.7
 """The share of rows that each trimming keeps."""
 
 
-@dataclass(frozen=True)
-class Sum:
-    """column = origin + step·(round(Σ coefficient·term / step) + remainder), within low and high.
+def find_sums(search: StructureSearch) -> None:
+    """Of the columns in a sum, the one with the longest description is the total.
 
-    With a step of 0 it is Σ coefficient·term + remainder. A null term counts as 0, and the column
-    is null where the remainder is.
+    A column with sentinels can be a total, but no term.
     """
-
-    column: ColumnName
-    terms: Mapping[ColumnName, float]
-    step: float
-    origin: float
-    low: float
-    high: float
-    sentinels: tuple[float, ...] = ()
-
-    def __post_init__(self) -> None:
-        numbers = [self.step, self.origin, self.low, self.high, *self.terms.values()]
-        if not (self.terms and np.isfinite(numbers).all()):
-            raise ValueError("a sum needs terms, and finite numbers")
-
-    def remainder(self, numbers: Mapping[str, Floats]) -> Floats:
-        own = numbers[self.column]
-        left = np.rint((own - self.origin) / self.step) if self.step else own
-        left = left - self._total(numbers)
-        for index, sentinel in enumerate(self.sentinels):
-            left[own == sentinel] = _FIRST_SENTINEL + index
-        return left
-
-    def value(self, remainder: Floats, numbers: Mapping[str, Floats]) -> Floats:
-        total = remainder + self._total(numbers)
-        if self.step:
-            total = add_steps(np.full(total.size, self.origin), total, self.step)
-        total = total.clip(self.low, self.high)
-        for index, sentinel in enumerate(self.sentinels):
-            total[remainder == _FIRST_SENTINEL + index] = sentinel
-        return total
-
-    def _total(self, numbers: Mapping[str, Floats]) -> Floats:
-        total = np.sum([c * np.nan_to_num(numbers[name]) for name, c in self.terms.items()], axis=0)
-        return np.asarray(np.rint(total / self.step) if self.step else total)
-
-
-def add_sums(frame: pl.DataFrame, sums: tuple[Sum, ...], types: Types) -> pl.DataFrame:
-    """A frame with each remainder replaced by its column."""
-    columns = frame.to_dict()
-    for each in sums:
-        numbers = {name: to_numbers(columns[name]) for name in (each.column, *each.terms)}
-        total = each.value(numbers[each.column], numbers)
-        columns[each.column] = types[each.column].from_numbers(total)
-    return pl.DataFrame(columns)
-
-
-def with_remainders(
-    found: DiscoveredCells, table: Table, rng: np.random.Generator
-) -> tuple[DiscoveredCells, tuple[Sum, ...]]:
-    """The cells with remainders, as its last parts, in place of the columns that are sums.
-
-    Of the columns in a sum, the one with the longest description is the total. A column with
-    sentinels can be a total, but no term.
-    """
+    if search.sample.curator.is_private:
+        return
+    found, table, types, rng = search.cells, search.table, search.types, search.rng
     codec, limit = found.codec, cell_limit(len(found.codec.types))
     frame, units = found.open.frame, found.open.units
     own = dict(_candidates(codec, found.open, limit))
@@ -115,33 +58,26 @@ def with_remainders(
     plain = sum(not each for each in sentinels.values())
     rows = rng.permutation(units.size)[:_FIT_ROWS]
     matrix = np.array([numbers[name][rows] for name in names])
-    cells, columns, sums = dict(codec.cells), frame.to_dict(), []
     for index, name in enumerate(names):
-        parts = {part: each for part, each in cells.items() if part.column == name}
+        parts = {part: each for part, each in codec.cells.items() if part.column == name}
         longest = _longest_remainder(list(parts.values()), own[name])
-        if table.domain(name).levels is not None or longest < 0:
+        if table.domain(name).levels is not None or longest < 0 or not search.is_free(name):
             continue
         target = np.where(np.isin(matrix[index], sentinels[name]), np.nan, matrix[index])
         fitted = {names[i]: c for i, c in _sparse_fit(matrix[: min(index, plain)], target).items()}
         options = []
         for rank, terms in enumerate(_roundings(fitted, own, name)):
             each = _sum(name, terms, own[name], sentinels[name])
-            values = pl.Series(each.remainder(numbers), nan_to_null=True)
+            values = each.forward(frame, types)
             left = number_cells(values, REMAINDER, units, limit)
             options.append((_nats(left, own[name]) + _ROUNDER_WINS_BY * rank, each, values, left))
         if not options:
             continue
         nats, each, values, left = min(options, key=lambda option: option[0])
-        if nats < longest and _keeps_spikes(each, left, values, own[name], numbers, rng):
-            cells = {part: old for part, old in cells.items() if part not in parts}
-            cells[ColumnPart(name)], columns[name] = left, values
-            mass = left.mass[left.lows < _FIRST_SENTINEL]
+        if nats < longest and _keeps_spikes(each, left, values, own[name], search):
+            mass = left.mass[left.lows < FIRST_SENTINEL]
             is_exact = mass.max() > mass.sum() / 2
-            sums.append(_widen_limits(each, codec.types[name], table) if is_exact else each)
-    types = dict(codec.types) | {each.column: REMAINDER for each in sums}
-    codec = replace(codec, types=types, cells=cells)
-    changed = replace(found, codec=codec, sample=OpenSample(pl.DataFrame(columns), units))
-    return changed, tuple(sums)
+            search.accept(_widen_limits(each, types[name], table) if is_exact else each)
 
 
 def _candidates(codec: Codec, sample: OpenSample, limit: int) -> Iterator[tuple[str, NumberCells]]:
@@ -205,29 +141,42 @@ def _roundings(
 
 def _sum(
     name: str, terms: Mapping[str, float], cells: NumberCells, sentinels: tuple[float, ...]
-) -> Sum:
+) -> Formula:
     ordinary = ~np.isin(cells.lows, sentinels)
     low, high = float(cells.lows[ordinary][0]), float(cells.highs[ordinary][-1])
-    return Sum(name, terms, float(cells.step), low, low, high, sentinels)
+    return Formula(
+        column=name,
+        inputs=tuple(terms),
+        terms=terms,
+        step=float(cells.step),
+        origin=low,
+        low=low,
+        high=high,
+        sentinels=sentinels,
+    )
 
 
 def _keeps_spikes(
-    each: Sum,
+    each: Formula,
     left: NumberCells,
     remainder: pl.Series,
     own: NumberCells,
-    numbers: Mapping[str, Floats],
-    rng: np.random.Generator,
+    search: StructureSearch,
 ) -> bool:
     """Whether the column's large spikes survive drawing the remainder anew within its cells."""
-    redrawn = each.value(left.draw_numbers(left.encode(remainder), rng), numbers)
+    frame, rng = search.cells.open.frame, search.rng
+    drawn = frame.with_columns(
+        left.decode(left.encode(remainder), REMAINDER, rng).alias(each.column)
+    )
+    numbers = to_numbers(frame[each.column])
+    redrawn = to_numbers(each.backward(drawn, search.types, rng)[each.column])
     large = (own.lows == own.highs) & (own.mass > _MAX_LOST_SPIKES * own.mass.sum())
-    kept = np.isclose(redrawn, numbers[each.column], rtol=1e-12, atol=each.step / 2)
-    lost = np.isin(numbers[each.column], own.lows[large]) & ~kept
+    kept = np.isclose(redrawn, numbers, rtol=1e-12, atol=each.step / 2)
+    lost = np.isin(numbers, own.lows[large]) & ~kept
     return bool(lost.sum() <= _MAX_LOST_SPIKES * own.mass.sum())
 
 
-def _widen_limits(each: Sum, column_type: ColumnType, table: Table) -> Sum:
+def _widen_limits(each: Formula, column_type: ColumnType, table: Table) -> Formula:
     """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
     reach = 0 if column_type.kind == "time" else each.high - each.low
     low, high = each.low - reach, each.high + reach

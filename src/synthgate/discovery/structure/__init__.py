@@ -1,0 +1,1 @@
+"""Exact relations between a row's columns, which bins cannot hold."""

@@ -1,0 +1,85 @@
+"""One discovery of a table's structure, whichever generator follows."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.schema import Table
+from synthgate.data.types import Types
+from synthgate.discovery.cells.discover import discover_new_cells
+from synthgate.discovery.cells.exact.sample import OpenSample
+from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.regression import find_sums
+from synthgate.discovery.structure.relation import Relation, in_drawing_order
+from synthgate.discovery.structure.search import StructureSearch
+from synthgate.privacy.curator import Curator
+from synthgate.spec.sections import StructureSpec
+
+logger = logging.getLogger(__name__)
+
+_SEARCHES = (find_sums,)
+"""In order: a column goes to the first that can explain it."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    relations: tuple[Relation, ...]
+    """In drawing order."""
+    table: Table
+    """What the relations leave for a generator to learn."""
+    cells: DiscoveredCells
+    """Of that table."""
+
+
+def discover_structure(
+    cells: DiscoveredCells,
+    curator: Curator,
+    settings: StructureSpec,
+    fixed: Collection[str],
+    rng: np.random.Generator,
+) -> Structure:
+    """The relations among the curator's columns. None of them rewrites a `fixed` one."""
+    coded = {name for name, each in curator.table.types.items() if each.codes or each.code_of}
+    search = StructureSearch(cells, curator, settings, {*fixed, *coded}, rng)
+    if settings.find and len(curator.table.columns) > 1:
+        logger.info("Discovering relations between columns")
+        for find in _SEARCHES:
+            find(search)
+    return _with_remainders(cells, curator.table, in_drawing_order(search.relations), rng)
+
+
+def _with_remainders(
+    cells: DiscoveredCells, table: Table, relations: list[Relation], rng: np.random.Generator
+) -> Structure:
+    remainders = {each.column: left for each in relations if (left := each.remainder())}
+    codec, noisy, sample, new = cells.codec, dict(cells.noisy), cells.sample, None
+    if remainders:
+        forward = partial(_forward, [r for r in relations if r.column in remainders], table.types)
+        new = discover_new_cells(cells, Table(remainders), forward, rng)
+        # A relation whose remainder the noise hides is given up.
+        lost = remainders.keys() - new.codec.columns
+        relations = [each for each in relations if each.column not in lost]
+        remainders = {name: remainders[name] for name in new.codec.columns}
+    rewritten = {name for each in relations if not each.is_repair for name in each.outputs}
+    kept = {name: each for name, each in table.columns.items() if name not in rewritten}
+    codec = codec.select(kept)
+    noisy = {part: each for part, each in noisy.items() if part.column in kept}
+    if new:
+        codec, noisy = codec.joined(new.codec.select(remainders)), {**noisy, **new.noisy}
+        if isinstance(sample, OpenSample):
+            sample = replace(sample, frame=sample.frame.with_columns(new.open.frame))
+        else:
+            forward = partial(
+                _forward, [r for r in relations if r.column in remainders], table.types
+            )
+            sample = sample.mapped(forward)
+    cells = replace(cells, codec=codec, noisy=noisy, sample=sample)
+    return Structure(tuple(relations), replace(table, columns=kept | remainders), cells)
+
+
+def _forward(relations: Sequence[Relation], types: Types, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(each.forward(frame, types).alias(each.column) for each in relations)

@@ -1,0 +1,140 @@
+"""What the searches for relations share: the questions that they may ask, and what they found.
+
+Each column's own cells are known by now. They say what independent columns would do, at no cost,
+and a relation is what the real rows do far more often than that.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property, partial
+from graphlib import CycleError
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
+from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.relation import Relation, in_drawing_order
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator, Noisy, Sealed, Transform
+from synthgate.spec.sections import StructureSpec
+
+EVIDENT = 3.0
+"""A count is taken to be above zero from this many standard deviations."""
+
+# Round numbers, not tuned.
+_INDEPENDENT_ROWS = 4_000
+_GLANCE_ROWS = 3_000
+_ODDS = 5.0
+"""A choice errs by more than it was asked to with a chance of about exp(-5)."""
+
+
+class StructureSearch:
+    def __init__(
+        self,
+        cells: DiscoveredCells,
+        curator: Curator,
+        settings: StructureSpec,
+        fixed: Collection[str],
+        rng: np.random.Generator,
+    ) -> None:
+        """Relations may read the `fixed` columns, but must not rewrite them."""
+        self.cells, self.table, self.types = cells, curator.table, curator.table.types
+        self.settings, self.fixed, self.rng = settings, frozenset(fixed), rng
+        self.relations: list[Relation] = []
+        self.sample = cells.sealed if curator.is_private else _sealed(cells, curator)
+        self._curator, self._rho = curator, curator.rho_left
+
+    sample: SealedSample
+    """The rows as they are. Its curator adds no noise in a run without differential privacy."""
+
+    @cached_property
+    def glance(self) -> SealedSample:
+        """A few thousand of the rows, for scoring many candidates."""
+        rows = min(self.sample.rows, _GLANCE_ROWS * self._curator.max_rows)
+        return replace(self.sample.mapped(_thinning(rows / self.sample.rows)), rows=rows)
+
+    @cached_property
+    def independent(self) -> pl.DataFrame:
+        """Public rows with each column's own distribution, and no ties."""
+        return self.cells.independent(_INDEPENDENT_ROWS, self.rng)
+
+    @property
+    def can_afford(self) -> bool:
+        """Whether a search may take up another candidate."""
+        return self._curator.rho_left >= (1 - SHARES.structure) * self._rho
+
+    def choose(
+        self, scores: Sealed[Floats], among: NDArray[np.intp], within: float, purpose: str
+    ) -> int | None:
+        """One of the candidates `among` whose score is about `within` of the best, or None.
+
+        None scores 0. One more row must raise each score by 0 to 1, or lower each by 0 to 1.
+        """
+        scale = within / (math.log(among.size + 1) + _ODDS)
+        index = self._curator.select(
+            scores,
+            lambda exact: np.append(0, exact[among]),
+            sensitivity=1,
+            rho=self._price(2 * scale),
+            purpose=purpose,
+            monotonic=True,
+        )
+        return int(among[index - 1]) if index else None
+
+    def count(
+        self, counter: Callable[[pl.DataFrame], ArrayLike], sigma: float, purpose: str
+    ) -> Noisy:
+        """Counts of the sample, to one of which a row adds 1. The noise is `sigma` or more."""
+        return self._curator.measure(
+            self.sample.sealed,
+            lambda rows: counter(rows.frame),
+            sensitivity=1,
+            rho=self._price(sigma),
+            purpose=purpose,
+        )
+
+    def noise(self, sigma: float) -> float:
+        """The noise that `count` would add. It reads no row."""
+        return self._curator.sigma(1, self._price(sigma))
+
+    def _price(self, sigma: float) -> float:
+        return min((self._curator.max_rows / sigma) ** 2 / 2, SHARES.question * self._rho)
+
+    def is_free(self, name: str) -> bool:
+        """Whether a relation may still rewrite a column."""
+        return name not in self.fixed and all(name not in each.outputs for each in self.relations)
+
+    def allows(self, relation: Relation) -> bool:
+        """Whether the spec and the earlier relations leave room for it. It reads no row."""
+        try:
+            in_drawing_order([*self.relations, relation])
+        except CycleError:
+            return False
+        return all(map(self.is_free, relation.outputs)) and not self.is_off(relation)
+
+    def is_off(self, relation: Relation) -> bool:
+        rules = [finding.rule for finding in relation.findings(self.types)]
+        return self.settings.turns_off([*rules, *relation.outputs, *relation.inputs])
+
+    def accept(self, relation: Relation) -> bool:
+        if is_allowed := self.allows(relation):
+            self.relations.append(relation)
+        return is_allowed
+
+
+def _sealed(cells: DiscoveredCells, curator: Curator) -> SealedSample:
+    frame = cells.open.frame
+    return SealedSample(curator, Sealed(SampleRows(frame)), frame.height)
+
+
+def _thinning(rate: float) -> Transform:
+    return partial(_by_hash, int(rate * 2**32)) if rate < 1 else pl.DataFrame.clone
+
+
+def _by_hash(below: int, frame: pl.DataFrame) -> pl.DataFrame:
+    """Whether a row is kept follows from its own values."""
+    return frame.filter(frame.hash_rows() % 2**32 < below)
