@@ -151,10 +151,10 @@ def test_a_condition_that_the_columns_rule_out_together_is_refused(generator):
         )
 
 
-def test_a_restored_generator_draws_the_same_and_a_damaged_one_is_refused(generator, rows):
+def test_a_restored_generator_draws_the_same_and_a_damaged_one_is_refused(generator):
     generator = generator.inner
     state = dump(AutoregressiveGenerator, generator)
-    assert drawn(load(AutoregressiveGenerator, state)).equals(rows)
+    assert drawn(load(AutoregressiveGenerator, state)).equals(drawn(generator))
     name = state.fields["network"]["weights"]
     for factor, message in [(np.nan, "finite"), (1e9, "out of range")]:
         damaged = State(state.fields, state.arrays | {name: state.arrays[name] * factor})
