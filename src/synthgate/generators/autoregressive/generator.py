@@ -14,6 +14,7 @@ from synthgate.codec.numerics import accept_by_weight
 from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.exclusions import find_exclusions
 from synthgate.expressions.regions import Regions, contains
 from synthgate.generators.autoregressive.network import (
     ROWS_AT_ONCE,
@@ -21,7 +22,6 @@ from synthgate.generators.autoregressive.network import (
     ImportanceSampler,
     Network,
     Singles,
-    find_exclusions,
 )
 from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
 from synthgate.generators.copula.pair_fit import groups_of

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Codes
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
-from synthgate.discovery.cells.exact.sample import Units, units_in_groups
-from synthgate.limits import FEWEST_UNITS
+from synthgate.discovery.structure.exclusions import Exclusion
 
 Singles = NDArray[np.float32]
 
@@ -28,12 +27,6 @@ _FAINTEST = -60.0
 """A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
 
-_MAX_PARENTS = 3
-_SURPRISING_UNITS = 8
-"""An absence is believed if independence would have put this many units there: odds of e⁻⁸."""
-_LEAST_SHARE = 0.002
-"""An exclusion is not worth its time if independence would break it in fewer rows than this."""
-
 TRIAL_ROWS = 4096
 _MAX_TRIAL_ROWS = 1 << 18
 _ROUNDS = 6
@@ -42,20 +35,6 @@ _EFFICIENT = 0.2
 """The share of rows accepted at which further tilting is not worth its time."""
 _NEGLIGIBLE = 1e-12
 """A cell less likely than this is excluded, or as good as."""
-
-
-@dataclass(frozen=True, eq=False)
-class Exclusion:
-    """Cells of a part that never go with certain cells of an earlier one."""
-
-    part: int
-    parent: int
-    table: Array[NDArray[np.bool_]]
-    """By the part's cell and the parent's."""
-
-    @cached_property
-    def logits(self) -> Singles:
-        return self.table * _EXCLUDED
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +67,12 @@ class Network:
         return [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
 
     @cached_property
-    def _exclusions_by_part(self) -> list[list[Exclusion]]:
-        return [[e for e in self.exclusions if e.part == part] for part in range(len(self.sizes))]
+    def _exclusions_by_part(self) -> list[list[tuple[int, Singles]]]:
+        """Each parent, and what its cells add to the logits."""
+        return [
+            [(each.parent, each.table * _EXCLUDED) for each in self.exclusions if each.part == part]
+            for part in range(len(self.sizes))
+        ]
 
     def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
         """For each part: the hidden layer by row, and the probabilities by cell and row."""
@@ -109,8 +92,8 @@ class Network:
             np.maximum(hidden, 0, out=hidden)
             logits = self.weights[span] @ hidden.T
             logits += self.biases[span, None]
-            for exclusion in self._exclusions_by_part[part]:
-                logits += exclusion.logits.take(codes[exclusion.parent], axis=1)
+            for parent, excluded in self._exclusions_by_part[part]:
+                logits += excluded.take(codes[parent], axis=1)
             logits -= logits.max(axis=0)
             yield hidden, logits
             context += self.embeddings[span].take(codes[part], axis=0)
@@ -145,39 +128,6 @@ def _draw_cells(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.u
         row += previous
     marks = (1 - rng.random(weights.shape[1], np.float32)) * weights[-1]
     return (weights[:-1] < marks).sum(axis=0, dtype=np.uint16)
-
-
-def find_exclusions(codes: Codes, sizes: list[int], units: Units) -> list[Exclusion]:
-    """Cells that never occur together, so that columns which determine each other still do."""
-    found = []
-    for part, size in enumerate(sizes):
-        candidates = []
-        for parent in range(part):
-            pairs = codes[part] * sizes[parent] + codes[parent]
-            # Rows are quicker to count than units, and rule out nearly every pair.
-            counts = np.bincount(pairs, minlength=size * sizes[parent]).reshape(size, -1)
-            if counts.all() or not (_absent(counts).any() or _absent(counts.T).any()):
-                continue
-            counts = units_in_groups(pairs, units, counts.size).reshape(size, -1)
-            table = _absent(counts) | _absent(counts.T).T
-            share = counts.sum(axis=1) @ table @ counts.sum(axis=0) / counts.sum() ** 2
-            if share > _LEAST_SHARE:
-                candidates.append((-share, parent, table))
-        best = sorted(candidates, key=lambda candidate: candidate[:2])[:_MAX_PARENTS]
-        found += [Exclusion(part, parent, table) for _, parent, table in best]
-    return found
-
-
-def _absent(counts: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """The empty cells of each row that has no rare cell.
-
-    Where nothing is seen rarely, next to nothing is still unseen (Good 1953). It also means that
-    no exclusion, nor a gap in one, is owed to a few units.
-    """
-    empty = counts == 0
-    settled = (empty | (counts >= FEWEST_UNITS)).all(axis=1)
-    expected = counts.sum(axis=1) * (empty @ counts.sum(axis=0)) / counts.sum()
-    return np.asarray(empty & (settled & (expected >= _SURPRISING_UNITS))[:, None])
 
 
 @dataclass(frozen=True)

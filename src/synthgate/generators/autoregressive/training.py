@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
-from synthgate.generators.autoregressive.network import Exclusion, Network, Singles, blocks
+from synthgate.discovery.structure.exclusions import Exclusion
+from synthgate.generators.autoregressive.network import Network, Singles, blocks
 
 _WIDTH = 128
 _MANY_PARTS = 40
