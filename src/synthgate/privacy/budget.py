@@ -46,6 +46,8 @@ class Shares:
     structure: float = 0.3
     """No search for structure starts a new candidate once the searches have spent this."""
     least_for_marginals: float = 0.1
+    correlations: float = 0.3
+    """The most for measuring all correlations at once."""
     selection: float = 0.15
 
     gate: dict[str, int] = field(

@@ -133,6 +133,10 @@ class Curator:
         """The same rows, with the noise that this account pays for."""
         return replace(self, account=account)
 
+    def reserving(self, rho: float) -> Self:
+        """A curator that charges the same list of events, but cannot spend the last `rho`."""
+        return self.spending(replace(self.account, rho=self.account.rho - rho))
+
     def split(self, coins: Coins, share: float) -> tuple[Self, Self]:
         """Curators of the training and of the held-out units, which may each spend in full."""
         training, holdout = units.split(self._dataset.map(Source.cached), coins, share)

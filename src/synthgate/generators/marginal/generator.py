@@ -11,20 +11,34 @@ import polars as pl
 
 from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.contingency import Scope, count
+from synthgate.codec.features import features_of
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array, Pairs
 from synthgate.codec.table import Codec, Condition, impossible_condition
 from synthgate.data.binning import POOLED
 from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.expressions.regions import Regions
 from synthgate.generators.interface import Broken, Generator, Objective, Task
+from synthgate.generators.marginal.correlations import (
+    commonest,
+    correlation_budget,
+    feature_room,
+    measure_gaps,
+)
 from synthgate.generators.marginal.field import MarkovField
 from synthgate.generators.marginal.marginals import Axis, MarginalFit, fit_to, rake
 from synthgate.generators.marginal.selection import Schedule, Selection
+from synthgate.generators.marginal.tilts import Tilt, TiltedSampler, check_tilts, fit_tilts
 
 _UNSEEN_SIGMAS = 1.5
 _PROBES = 20_000
+# These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
+_PAIRS_PER_MARGINAL = 1.5
+"""With no more pairs of variables than this, the marginals cover the ties."""
+_LEAST_GAP = 0.025
+"""Smaller errors in correlations are not worth the slower draws."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +135,8 @@ class MarginalGenerator(Generator):
     uncertainty: ParameterUncertainty
     counts: list[Array[Floats]]
     """For each variable, the measured rows in each cell."""
+    tilts: tuple[Tilt, ...] = ()
+    """One for each variable, or none if the field needs no more ties."""
 
     def __post_init__(self) -> None:
         factors, sizes = self.field.factors, self.codec.sizes
@@ -134,6 +150,8 @@ class MarginalGenerator(Generator):
         shapes += [cells.mass.shape for cells in self.codec.cells.values()] + [(n,) for n in sizes]
         if [table.shape for table in tables] != shapes:
             raise ValueError("the counts or their variances do not match the cells")
+        if self.tilts:
+            check_tilts(self.tilts, self.field)
         if not self.pooled:
             # From the field, which has seen more measurements than discovery had.
             object.__setattr__(self, "pooled", dict(self._pooled_shares()))
@@ -147,12 +165,20 @@ class MarginalGenerator(Generator):
         axes = dict(sorted(axes.items(), key=lambda item: item[1].cells.size))
         codec = replace(cells.codec, cells={part: axis.cells for part, axis in axes.items()})
         fit = MarginalFit(list(axes.values()))
-        Selection(sample, codec, schedule, settings.target, task.rng).improve(fit)
+        reserve = 0.0
+        if math.comb(len(axes), 2) > _PAIRS_PER_MARGINAL * schedule.marginals:
+            reserve = correlation_budget(sample, _features(codec, fit))
+        # Fewer marginals are measured, each as well as before.
+        marginals = round(schedule.marginals * (1 - reserve / sample.curator.rho_left))
+        rest = replace(sample, curator=sample.curator.reserving(reserve))
+        schedule = replace(schedule, marginals=marginals)
+        Selection(rest, codec, schedule, settings.target, task.rng).improve(fit)
+        tilts = _weak_ties(replace(sample, rows=fit.rows), codec, fit, task.rng) if reserve else ()
         broken = 0.0
         if task.broken is not None:
             fit.field = _apply_penalty(codec, fit.field, task.broken, settings.penalty, task.rng)
-            drawn = codec.decode(fit.field.draw(_PROBES, task.rng), task.rng)
-            broken = float(task.broken(drawn).mean())
+            codes = _sampler(tilts, fit.field, fit.field).draw(_PROBES, task.rng)
+            broken = float(task.broken(codec.decode(codes, task.rng)).mean())
         return cls(
             codec=codec,
             objective=Objective("kl", fit.divergence(), settings.penalty, broken),
@@ -160,6 +186,7 @@ class MarginalGenerator(Generator):
             field=fit.field,
             uncertainty=ParameterUncertainty.of(fit, sample.curator.max_rows),
             counts=[task.rows * shares for shares in fit.shares],
+            tilts=tilts,
         )
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
@@ -176,19 +203,30 @@ class MarginalGenerator(Generator):
         field = self._given(condition)
         if field.log_mass == -math.inf:
             raise impossible_condition(condition.within)
-        return condition.draw(rows, rng, partial(field.draw, rng=rng))
+        sampler = _sampler(self.tilts, self.field, field)
+        return condition.draw(rows, rng, partial(sampler.draw, rng=rng))
 
     def probability(self, within: Regions, rng: np.random.Generator) -> float:
         condition = self.codec.given(within)
         field = self._given(condition)
         chance = math.exp(field.log_mass - self.field.log_mass)
-        if not chance or all(ColumnPart(name) in self.codec.cells for name in within):
+        if not chance:
             return chance
-        return chance * condition.share_met(field.draw(_PROBES, rng), rng)
+        if self.tilts:
+            _, weights = TiltedSampler(self.tilts, self.field, field).weighted(_PROBES, rng)
+            chance = min(chance * float(weights.mean()), 1.0)
+        if all(ColumnPart(name) in self.codec.cells for name in within):
+            return chance
+        codes = _sampler(self.tilts, self.field, field).draw(_PROBES, rng)
+        return chance * condition.share_met(codes, rng)
 
     def replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
-        drawn = (self.uncertainty.replicate(self.codec, self.field, rng) for _ in range(count))
-        return [replace(self, codec=codec, field=field) for codec, field in drawn]
+        return [self._replicate(rng) for _ in range(count)]
+
+    def _replicate(self, rng: np.random.Generator) -> Self:
+        codec, field = self.uncertainty.replicate(self.codec, self.field, rng)
+        tilts = tuple(tilt.replicate(rng) for tilt in self.tilts)
+        return replace(self, codec=codec, field=field, tilts=tilts)
 
     def _pooled_shares(self) -> Iterator[tuple[str, float]]:
         for variable, (part, cells) in enumerate(self.codec.cells.items()):
@@ -208,6 +246,29 @@ class MarginalGenerator(Generator):
 
 def _encode(part: ColumnPart, cells: Cells, values: pl.Series) -> Codes:
     return cells.encode(part.of(values))
+
+
+def _sampler(
+    tilts: tuple[Tilt, ...], field: MarkovField, given: MarkovField
+) -> MarkovField | TiltedSampler:
+    return TiltedSampler(tilts, field, given) if tilts else given
+
+
+def _features(codec: Codec, fit: MarginalFit) -> list[Floats]:
+    return list(map(features_of, codec.cells.values(), fit.shares))
+
+
+def _weak_ties(
+    sample: SealedSample, codec: Codec, fit: MarginalFit, rng: np.random.Generator
+) -> tuple[Tilt, ...]:
+    """Measure all correlations, and tilt the field by what it lacks of them."""
+    features = commonest(_features(codec, fit), feature_room(sample, sample.curator.rho_left))
+    if sum(len(each) > 0 for each in features) < 2:
+        return ()
+    gaps = measure_gaps(sample, codec, features, fit.field.draw(2 * _PROBES, rng))
+    if np.abs(gaps.estimates).max() < _LEAST_GAP:
+        return ()
+    return tuple(fit_tilts(fit.field, features, gaps, rng))
 
 
 def _apply_penalty(

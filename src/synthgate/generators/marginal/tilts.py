@@ -1,0 +1,235 @@
+"""Weak ties between all pairs of variables, for which a junction tree has no room.
+
+Variables are drawn one by one. The field's chance of each cell, given the variables before it, is
+multiplied by exp(offset + Σ slope × the cell's feature × an earlier feature) and scaled to add up
+to 1. What the field rules out therefore stays ruled out.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from synthgate.codec.cells import Codes
+from synthgate.codec.contingency import Scope, flat_codes
+from synthgate.codec.numerics import accept_by_weight, ratio
+from synthgate.codec.stored import Array
+from synthgate.data.types import Floats
+from synthgate.generators.marginal.correlations import Gaps
+from synthgate.generators.marginal.field import MarkovField, junction_tree
+
+Singles = NDArray[np.float32]
+
+_ROWS_AT_ONCE = 8192
+_MAX_EXPONENT = 30
+_MAX_PARAMETER = 1e9
+"""Products of such numbers stay finite in single precision."""
+# These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
+_FITTING_ROWS = 12_000
+_RIDGE = 0.05
+"""A feature with less than this share of its variance left by the field hardly moves."""
+_EVALUATIONS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Tilt:
+    variable: int
+    features: Array[Floats]
+    """A row for each feature, and a column for each cell."""
+    slopes: Array[Floats]
+    """A row for each feature, and a column for each feature of the variables drawn before."""
+    offsets: Array[Floats]
+    deviation: float = 0.0
+    """The standard error of a slope."""
+
+    def factors(self, earlier: Singles) -> Singles:
+        """For each cell and each drawn row, what multiplies the field's chance."""
+        exponents = np.dot(self.features.T.astype("f"), self.slopes.astype("f") @ earlier)
+        exponents += self.offsets.astype("f")[:, None]
+        factors: Singles = np.exp(exponents.clip(-_MAX_EXPONENT, _MAX_EXPONENT, out=exponents))
+        return factors
+
+    def replicate(self, rng: np.random.Generator) -> Self:
+        """With errors in the slopes, and offsets that take out the mean of their exponential."""
+        variances = self.deviation**2 * self.slopes.shape[1] * (self.features**2).sum(axis=0)
+        slopes = rng.normal(self.slopes, self.deviation)
+        return replace(self, slopes=slopes, offsets=self.offsets - variances / 2)
+
+
+def check_tilts(tilts: Sequence[Tilt], field: MarkovField) -> None:
+    if [tilt.variable for tilt in tilts] != [variable for variable, _ in _drawing_order(field)]:
+        raise ValueError("each variable needs a tilt, in the order of drawing")
+    earlier = 0
+    for tilt in tilts:
+        arrays = tilt.features, tilt.slopes, tilt.offsets
+        own, cells = tilt.features.size // field.sizes[tilt.variable], field.sizes[tilt.variable]
+        if [each.shape for each in arrays] != [(own, cells), (own, earlier), (cells,)]:
+            raise ValueError("a tilt does not match the cells or the features before it")
+        steepest = max(np.abs(each).max(initial=0) for each in arrays)
+        if steepest > _MAX_PARAMETER or not 0 <= tilt.deviation <= 1:
+            raise ValueError("a tilt is too steep, or its error is out of range")
+        earlier += own
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """The field's distribution of one variable, given those before it."""
+
+    variable: int
+    parents: Scope
+    sizes: list[int]
+    table: Singles
+    """A row for each cell, and a column for each combination of the parents' cells."""
+
+    @classmethod
+    def all_of(cls, field: MarkovField) -> Iterator[Self]:
+        for variable, parents in _drawing_order(field):
+            scope = tuple(sorted((variable, *parents)))
+            joint = np.moveaxis(field.marginal(scope), scope.index(variable), 0)
+            joint = joint.reshape(len(joint), -1)
+            table = ratio(joint, joint.sum(axis=0)).astype("f", order="C")
+            yield cls(variable, parents, field.sizes, table)
+
+    def chances(self, codes: Codes) -> Singles:
+        return self.table.take(flat_codes(codes, self.parents, self.sizes), axis=1)
+
+
+def _drawing_order(field: MarkovField) -> Iterator[tuple[int, Scope]]:
+    """Each variable, with those before it on which the field makes it depend."""
+    for clique in junction_tree(field.factors, field.sizes):
+        known = set(clique.separator)
+        for variable in sorted(set(clique.scope) - known):
+            yield variable, tuple(sorted(known))
+            known.add(variable)
+
+
+class PartialRows:
+    """Rows whose first variables are drawn, with those variables' features."""
+
+    def __init__(self, rows: int, features: Sequence[Floats]) -> None:
+        self.codes = np.zeros((len(features), rows), np.int32)
+        self._values = np.empty((sum(map(len, features)), rows), np.float32)
+        self.earlier = self._values[:0]
+
+    def extend(self, variable: int, features: Floats, weights: Singles, places: Floats) -> None:
+        """Give each row the cell at its place, from 0 to 1, in `weights`, which are overwritten."""
+        for cell in range(1, len(weights)):
+            weights[cell] += weights[cell - 1]  # Several times as fast as `cumsum` on this axis.
+        # Rounding to single precision must not lift a bar to the total.
+        bars = (places * (1 - 2e-7) * weights[-1]).astype("f")
+        self.codes[variable] = cells = (weights[:-1] <= bars).sum(axis=0, dtype=np.int32)
+        start = len(self.earlier)
+        self.earlier = self._values[: start + len(features)]
+        self.earlier[start:] = features.take(cells, axis=1)
+
+
+class TiltedSampler:
+    """Draws from a tilted field. `given` is the field under a condition, or the field itself."""
+
+    def __init__(self, tilts: Sequence[Tilt], field: MarkovField, given: MarkovField) -> None:
+        self._tilts = tilts
+        self._free = list(Conditional.all_of(field))
+        self._given = self._free if given is field else list(Conditional.all_of(given))
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Codes:
+        """Independent codes: so many, or under a condition those that rejection leaves."""
+        if self._given is self._free:
+            return self.weighted(rows, rng)[0]
+        # The largest weight among a few rows would be too low a bar.
+        codes, weights = self.weighted(max(rows, _ROWS_AT_ONCE), rng)
+        return codes[:, accept_by_weight(weights, rng)]
+
+    def weighted(self, rows: int, rng: np.random.Generator) -> tuple[Codes, Floats]:
+        """Codes that meet the condition, and their importance weights.
+
+        The mean weight is the condition's chance with the tilts over its chance without them.
+        """
+        counts = np.diff([0, *range(_ROWS_AT_ONCE, rows, _ROWS_AT_ONCE), rows])
+        codes, weights = zip(*(self._batch(count, rng) for count in counts), strict=True)
+        return np.hstack(codes), np.concatenate(weights)
+
+    def _batch(self, count: int, rng: np.random.Generator) -> tuple[Codes, Floats]:
+        rows, weights = PartialRows(count, [tilt.features for tilt in self._tilts]), np.ones(count)
+        for tilt, free, given in zip(self._tilts, self._free, self._given, strict=True):
+            factors = tilt.factors(rows.earlier)
+            chances = given.chances(rows.codes) * factors
+            if given is not free:
+                weights *= chances.sum(axis=0) / (free.chances(rows.codes) * factors).sum(axis=0)
+            rows.extend(tilt.variable, tilt.features, chances, rng.random(count))
+        return rows.codes, weights
+
+
+def fit_tilts(
+    field: MarkovField, features: Sequence[Floats], gaps: Gaps, rng: np.random.Generator
+) -> list[Tilt]:
+    """Tilts that add `gaps` to the field's correlations, and keep each variable's shares.
+
+    Rows are drawn with and without the tilts from the same random numbers, so that most of their
+    sampling error cancels, and gaps of zero give no tilt.
+    """
+    plain, tilted = PartialRows(_FITTING_ROWS, features), PartialRows(_FITTING_ROWS, features)
+    owners = np.repeat(np.arange(len(features)), [len(each) for each in features])
+    before = np.empty(0, np.intp)
+    tilts = []
+    for conditional in Conditional.all_of(field):
+        variable, own = conditional.variable, features[conditional.variable]
+        untilted, chances = conditional.chances(plain.codes), conditional.chances(tilted.codes)
+        products, shares = _moments(own, untilted, plain.earlier)
+        products += gaps.estimates[owners == variable][:, before]
+        tilts.append(_match(variable, own, chances, tilted.earlier, products, shares))
+        places = rng.random(_FITTING_ROWS)
+        plain.extend(variable, own, untilted, places)
+        tilted.extend(variable, own, chances * tilts[-1].factors(tilted.earlier), places)
+        before = np.r_[before, np.flatnonzero(owners == variable)]
+    return [replace(tilt, deviation=min(gaps.deviation, 1.0)) for tilt in tilts]
+
+
+def _moments(features: Floats, chances: Singles, earlier: Singles) -> tuple[Floats, Floats]:
+    """The mean product of each feature with each earlier one, and the share of each cell."""
+    products = (features.astype("f") @ chances) @ earlier.T / chances.shape[1]
+    return products.astype(np.float64), chances.mean(axis=1).astype(np.float64)
+
+
+def _match(
+    variable: int,
+    features: Floats,
+    chances: Singles,
+    earlier: Singles,
+    products: Floats,
+    shares: Floats,
+) -> Tilt:
+    """The tilt nearest to the field with these moments: a multinomial logit with a ridge."""
+    targets = np.r_[products.ravel(), shares]
+    ridges = _RIDGE * np.r_[np.ones(products.size), shares + 1e-6]
+    # The search runs along axes, and in units, in which the loss curves about equally.
+    rows = chances.shape[1]
+    cells = np.diag(chances.mean(axis=1)) - chances @ chances.T / rows
+    own, own_axes = np.linalg.eigh(features @ cells @ features.T)
+    other, other_axes = np.linalg.eigh(earlier @ earlier.T / np.float64(rows))
+    units = (np.r_[np.outer(own, other).ravel(), cells.diagonal()].clip(0) + ridges) ** -0.5
+
+    def turned(vector: Floats, left: Floats, right: Floats) -> Floats:
+        slopes, offsets = np.split(vector, [products.size])
+        return np.r_[(left @ slopes.reshape(products.shape) @ right.T).ravel(), offsets]
+
+    def tilt_of(parameters: Floats) -> Tilt:
+        slopes, offsets = np.split(parameters, [products.size])
+        return Tilt(variable, features, slopes.reshape(products.shape), offsets)
+
+    def loss(scaled: Floats) -> tuple[float, Floats]:
+        parameters = turned(scaled * units, own_axes, other_axes)
+        moved = chances * tilt_of(parameters).factors(earlier)
+        totals = moved.sum(axis=0)
+        now = np.concatenate(_moments(features, moved / totals, earlier), axis=None)
+        value = np.log(totals).mean(dtype=float) + parameters @ (ridges * parameters / 2 - targets)
+        return value, turned(now - targets + ridges * parameters, own_axes.T, other_axes.T) * units
+
+    # L-BFGS starts with a step of length 1, which this makes a Newton step.
+    start = np.zeros(len(units))
+    units *= np.linalg.norm(loss(start)[1])
+    options = {"maxfun": _EVALUATIONS, "gtol": 0, "ftol": 1e-6}
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
+    return tilt_of(turned(best * units, own_axes, other_axes))
