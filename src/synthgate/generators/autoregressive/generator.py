@@ -21,8 +21,8 @@ from synthgate.generators.autoregressive.network import (
     TRIAL_ROWS,
     ImportanceSampler,
     Network,
-    Singles,
 )
+from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
 from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
@@ -65,8 +65,8 @@ class AutoregressiveGenerator(Generator):
         codec = _group_rare_levels(replace(cells.codec, cells=dict(parts)), sample.frame)
         codes = codec.encode(sample.frame)
         exclusions = find_exclusions(codes, codec.sizes, sample.units)
-        parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng)
         is_target = [part.column == settings.target for part in codec.cells]
+        parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng, sum(is_target))
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
 
         def breaks(drawn: Codes) -> NDArray[np.bool_]:
@@ -180,17 +180,23 @@ def _replicate_networks(
     weights = np.repeat(network.weights[None], count, axis=0)
     biases = np.repeat(network.biases[None], count, axis=0)
     codes = network.draw(ROWS_AT_ONCE, rng)
+    all_chances = []
     for span, (hidden, chances) in zip(network.spans, network.walk(codes), strict=True):
+        all_chances.append(chances)
         directions = _whitening(hidden, int(rows // _ROWS_A_DIRECTION))
         # Single cells have too few rows for their ties to earlier parts to be learnt one by one.
         groups = groups_of(chances.mean(axis=1, dtype=np.float64))
         grouped = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float32) @ chances
         spread = _spread(grouped, rows, 4 * len(directions))[:, None]
-        ties = (rng.standard_normal((count, len(grouped), len(directions))) * spread) @ directions
+        moves = (rng.standard_normal((count, len(grouped), len(directions))) * spread) @ directions
         own = rng.standard_normal((count, len(chances))) * _spread(chances, rows, 1)
-        weights[:, span] += ties[:, groups]
-        biases[:, span] += own - (ties @ hidden.mean(axis=0))[:, groups]
-    return [replace(network, weights=w, biases=b) for w, b in zip(weights, biases, strict=True)]
+        weights[:, span] += moves[:, groups]
+        biases[:, span] += own - (moves @ hidden.mean(axis=0))[:, groups]
+    ties = network.ties and network.ties.replicates(codes, all_chances, rows, count, rng)
+    return [
+        replace(network, weights=w, biases=b, ties=t)
+        for w, b, t in zip(weights, biases, ties or [None] * count, strict=True)
+    ]
 
 
 def _spread(chances: Singles, rows: float, prior: float) -> Floats:

@@ -3,6 +3,8 @@
 This is NADE (Larochelle and Murray 2011) with a softmax and a hidden bias for each part:
 
     P(cell of part j | earlier cells) = softmax(W_j · relu(c_j + Σ_{i<j} E_i[cell of i]) + b_j)
+
+Skip connections (`Ties`) add to the logits.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -18,14 +20,15 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.discovery.structure.exclusions import Exclusion
-
-Singles = NDArray[np.float32]
+from synthgate.generators.autoregressive.ties import Singles, Ties, spans_of
 
 _EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
 _FAINTEST = -60.0
 """A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
+"""Up to the first whose square holds the rows of a block."""
 
 TRIAL_ROWS = 4096
 _MAX_TRIAL_ROWS = 1 << 18
@@ -47,12 +50,15 @@ class Network:
     weights: Array[Singles]
     biases: Array[Singles]
     exclusions: list[Exclusion]
+    ties: Ties | None = None
 
     def __post_init__(self) -> None:
         cells, width = sum(self.sizes), self.weights.shape[-1]
         shapes = [(cells, width), (len(self.sizes), width), (cells, width), (cells,)]
-        if [array.shape for array in self.arrays] != shapes:
+        if [array.shape for array in self.arrays[:4]] != shapes:
             raise ValueError("the weights do not match the cells")
+        if self.ties and [each.shape[1] for each in self.ties.features] != self.sizes:
+            raise ValueError("the features do not match the cells")
         for each in self.exclusions:
             shape = self.sizes[each.part], self.sizes[each.parent]
             if not 0 <= each.parent < each.part or each.table.shape != shape:
@@ -60,11 +66,12 @@ class Network:
 
     @property
     def arrays(self) -> list[Singles]:
-        return [self.embeddings, self.hidden_biases, self.weights, self.biases]
+        ties = [self.ties.weights, *self.ties.features] if self.ties else []
+        return [self.embeddings, self.hidden_biases, self.weights, self.biases, *ties]
 
     @cached_property
     def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
+        return spans_of(self.sizes)
 
     @cached_property
     def _exclusions_by_part(self) -> list[list[tuple[int, Singles]]]:
@@ -87,16 +94,23 @@ class Network:
         A part's codes are read only after it is yielded, so the caller may draw them meanwhile.
         """
         context = np.zeros((codes.shape[1], self.weights.shape[1]), np.float32)
+        ties = self.ties
+        inputs = np.empty((len(ties.weights) if ties else 0, codes.shape[1]), np.float32)
         for part, span in enumerate(self.spans):
             hidden = context + self.hidden_biases[part]
             np.maximum(hidden, 0, out=hidden)
             logits = self.weights[span] @ hidden.T
             logits += self.biases[span, None]
+            if ties:
+                features, own = ties.features[part], ties.spans[part]
+                logits += np.dot(features.T, ties.weights[own, : own.start] @ inputs[: own.start])
             for parent, excluded in self._exclusions_by_part[part]:
                 logits += excluded.take(codes[parent], axis=1)
             logits -= logits.max(axis=0)
             yield hidden, logits
             context += self.embeddings[span].take(codes[part], axis=0)
+            if ties:
+                inputs[own] = features.take(codes[part], axis=1)
 
     def negative_log_likelihood(self, codes: Codes) -> float:
         """The rows' mean negative log-likelihood, in nats."""
@@ -110,8 +124,9 @@ class Network:
     def draw(self, rows: int, rng: np.random.Generator) -> Codes:
         codes = np.empty((len(self.sizes), rows), np.int32)
         for block in blocks(codes):
+            uniforms = _balanced_uniforms(block.shape[1], rng)
             for part, (_, logits) in enumerate(self._logits(block)):
-                block[part] = _draw_cells(np.exp(logits, out=logits), rng)
+                block[part] = _draw_cells(np.exp(logits, out=logits), next(uniforms))
         return codes
 
 
@@ -121,13 +136,27 @@ def blocks(codes: NDArray[Any]) -> Iterator[NDArray[Any]]:
         yield codes[:, start : start + ROWS_AT_ONCE]
 
 
-def _draw_cells(weights: NDArray[Any], rng: np.random.Generator) -> NDArray[np.uint16]:
+def _balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
+    """For one part after another, a number in (0, 1] for each row.
+
+    A row's numbers are independent and uniform, but over the rows each two parts fill the square
+    evenly: the rows are a random subset of a randomised orthogonal array of strength 2. Chance then
+    moves a sample's shares and ties less than it would between independent rows.
+    """
+    side = next(prime for prime in _PRIMES if prime**2 >= rows)
+    while True:
+        first, step = np.divmod(rng.permutation(side**2)[:rows], side)
+        for slope in range(side):
+            strata = rng.permutation(side)[(first + slope * step) % side]
+            yield ((strata + 1 - rng.random(rows)) / side).astype(np.float32)
+
+
+def _draw_cells(weights: NDArray[Any], uniforms: Singles) -> NDArray[np.uint16]:
     """One cell for each column of `weights`, which is overwritten by its running sums."""
     # Row by row, since NumPy's cumsum down the first axis is several times slower.
     for previous, row in pairwise(weights):
         row += previous
-    marks = (1 - rng.random(weights.shape[1], np.float32)) * weights[-1]
-    return (weights[:-1] < marks).sum(axis=0, dtype=np.uint16)
+    return (weights[:-1] < uniforms * weights[-1]).sum(axis=0, dtype=np.uint16)
 
 
 @dataclass(frozen=True)
@@ -184,7 +213,7 @@ class ImportanceSampler:
             weight = np.ones(block.shape[1])
             for part, (_, chances) in enumerate(self.network.walk(block)):
                 proposal = self._proposal(part, chances)
-                block[part] = _draw_cells(proposal, rng)
+                block[part] = _draw_cells(proposal, 1 - rng.random(weight.size, np.float32))
                 weight *= proposal[-1] / np.maximum(self.tilts[part][block[part]], 1e-30)
             weights.append(weight)
         return codes, np.concatenate(weights)

@@ -7,6 +7,7 @@ shared with its neighbours. One prior over all terms then makes the network smoo
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +16,12 @@ from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
 from synthgate.discovery.structure.exclusions import Exclusion
-from synthgate.generators.autoregressive.network import Network, Singles, blocks
+from synthgate.generators.autoregressive.network import Network, blocks
+from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
 
 _WIDTH = 128
-_MANY_PARTS = 40
+_FEW_ROWS = 10_000
+"""Below this, half the width fits held-out rows as well."""
 
 # A term's scale says how large the prior lets it be. They were chosen by held-out likelihood.
 _LEVEL_SCALE = 0.5
@@ -46,10 +49,11 @@ _INDIFFERENCE = 0.15
 _MAX_WORK = 4e11
 """Rows seen × cells × hidden units: a minute or two on one core."""
 _PENALTY_EVERY = 4
+_MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 
 
 class Parameters:
-    """The network as one vector: the terms of E and of W, which have the prior, then the biases."""
+    """The network as one vector: the terms of E and of W, then the ties, then the biases."""
 
     def __init__(
         self,
@@ -57,17 +61,18 @@ class Parameters:
         cells: Sequence[Cells],
         exclusions: list[Exclusion],
         rng: np.random.Generator,
+        targets: int = 0,
     ) -> None:
         self._sizes = [each.size for each in cells]
         self._exclusions = exclusions
         self._own = np.concatenate([_own_scales(each) for each in cells])[:, None]
-        self._width = _WIDTH if len(cells) <= _MANY_PARTS else 2 * _WIDTH
+        self._width = _WIDTH // 2 if codes.shape[1] < _FEW_ROWS else _WIDTH
         self._shared: list[tuple[slice, slice, Singles]] = []
         """The cells of each ordered part, its shared terms, and the basis from terms to cells."""
-        start, terms, log_shares = 0, len(self._own), []
+        start, terms, all_shares = 0, len(self._own), []
         for each, row in zip(cells, codes, strict=True):
             shares = (np.bincount(row, minlength=each.size) + 0.01) / row.size
-            log_shares.append(np.log(shares))
+            all_shares.append(shares)
             if isinstance(each, NumberCells) and each.filled > 2:
                 basis = _smooth_basis(shares, each.filled)
                 spans = slice(start, start + each.size), slice(terms, terms + basis.shape[1])
@@ -75,25 +80,29 @@ class Parameters:
                 terms += basis.shape[1]
             start += each.size
         self._terms = 2 * terms * self._width
-        self.values = np.zeros(self._terms + len(cells) * self._width + start, np.float32)
-        tables, _, biases = self._split(self.values)
+        self._ties = Ties.between(cells, all_shares)
+        self.tie_prior = TiePrior.of(self._ties, codes, targets, rng)
+        others = self._ties.weights.size + len(cells) * self._width + start
+        self.values = np.zeros(self._terms + others, np.float32)
+        tables, _, _, biases = self._split(self.values)
         tables[0] = rng.normal(0, 0.04, tables[0].shape)
-        biases[:] = np.concatenate(log_shares)
+        biases[:] = np.log(np.concatenate(all_shares))
 
     def network(self, values: Singles) -> Network:
-        tables, hidden_biases, biases = self._split(values)
+        tables, ties, hidden_biases, biases = self._split(values)
         both = tables[:, : len(self._own)] * self._own
         for cells, terms, basis in self._shared:
             both[:, cells] += basis @ tables[:, terms]
         both[1] *= _OUTPUT_SCALE
-        return Network(self._sizes, both[0], hidden_biases, both[1], biases, self._exclusions)
+        arrays = both[0], hidden_biases, both[1], biases
+        return Network(self._sizes, *arrays, self._exclusions, replace(self._ties, weights=ties))
 
     def gradient(self, network: Network, codes: Codes, weights: Singles) -> Singles:
         """Of the negative log-likelihood, summed with `weights` by part and row."""
         gradient = np.empty_like(self.values)
-        tables, hidden_biases, biases = self._split(gradient)
+        tables, ties, hidden_biases, biases = self._split(gradient)
         rows, ones = np.arange(codes.shape[1]), np.ones(codes.shape[1], np.float32)
-        slopes = []
+        slopes, all_errors = [], []
         for part, (hidden, errors) in enumerate(network.walk(codes)):
             span = network.spans[part]
             errors[codes[part], rows] -= 1
@@ -104,6 +113,8 @@ class Parameters:
             slope *= hidden > 0
             np.matmul(ones, slope, out=hidden_biases[part])
             slopes.append(slope)
+            all_errors.append(errors)
+        ties[:] = self._ties.gradient(codes, all_errors)
         later = np.zeros_like(slopes[0])
         for part, span in reversed(list(enumerate(network.spans))):
             marks = np.zeros((self._sizes[part], rows.size), np.float32)
@@ -116,18 +127,26 @@ class Parameters:
         tables[:, : len(self._own)] *= self._own
         return gradient
 
-    def add_prior(self, gradient: Singles, precision: float) -> None:
-        """Add the gradient of ½·precision·log(1 + ‖term‖²), summed over the terms.
+    def add_prior(self, gradient: Singles, precision: float, batch: int) -> None:
+        """Add the gradient of ½·precision·log(1 + ‖term‖²) for each term, and the ties' prior's.
 
         Its heavy tails hold weak terms near 0 and leave alone those that a tight tie needs.
         """
-        terms = self._split(self.values)[0]
+        terms, ties, _, _ = self._split(self.values)
         pull = precision / (1 + np.einsum("tch,tch->tc", terms, terms))
-        self._split(gradient)[0][...] += terms * pull[:, :, None]
+        for_terms, for_ties, _, _ = self._split(gradient)
+        for_terms += terms * pull[:, :, None]
+        for_ties += self.tie_prior.gradient(ties, batch)
 
-    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles]:
-        tables, hidden_biases, biases = np.split(values, [self._terms, -len(self._own)])
-        return tables.reshape(2, -1, self._width), hidden_biases.reshape(-1, self._width), biases
+    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles, Singles]:
+        ends = [self._terms, self._terms + self._ties.weights.size, -len(self._own)]
+        tables, ties, hidden_biases, biases = np.split(values, ends)
+        return (
+            tables.reshape(2, -1, self._width),
+            ties.reshape(self._ties.weights.shape),
+            hidden_biases.reshape(-1, self._width),
+            biases,
+        )
 
 
 def _own_scales(cells: Cells) -> Singles:
@@ -169,7 +188,7 @@ class Trainer:
     def train(self, codes: Codes, units: Units) -> tuple[Network, float, float]:
         """The network, its negative log-likelihood a row on units held out of descent, and R."""
         network, loss = self._early_stopping(codes, units)
-        exact = _calibrate(network, codes)
+        exact = _calibrate(self._match_ties(network, codes), codes)
         if self.broken is None:
             return exact, loss, 0.0
         # Where the real rows themselves break a rule, calibration undoes the penalty's work.
@@ -206,12 +225,12 @@ class Trainer:
         steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
         weights = np.repeat(self.emphasis[:, None], batch, axis=1)
         # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
-        precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 4)
+        precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 3)
         adam, average = _Adam(values), values.copy()
         for step, block in zip(range(1, steps + 1), _batches(codes, batch, self.rng), strict=False):
             network = parameters.network(values)
             gradient = parameters.gradient(network, block, weights)
-            parameters.add_prior(gradient, precision * batch / rows)
+            parameters.add_prior(gradient, precision * batch / rows, batch)
             if self.broken and self.penalty and step % _PENALTY_EVERY == 0:
                 # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
                 drawn = network.draw(batch, self.rng)
@@ -223,6 +242,29 @@ class Trainer:
             average += (values - average) * max(0.01, 8 / (step + 8))
             if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
                 yield parameters.network(average.copy())
+
+    def _match_ties(self, network: Network, codes: Codes) -> Network:
+        """The ties and biases fitted to all the rows, with the hidden layer left as it is.
+
+        In a small table the hidden layer overfits, and ends the descent, before they have settled.
+        """
+        ties, rows = network.ties, codes.shape[1]
+        if ties is None or rows > _MATCHING_STEPS * _MATCHING_BATCH:
+            return network
+        values = np.append(ties.weights, network.biases)
+        weights, biases = np.split(values, [ties.weights.size])
+        ties = replace(ties, weights=weights.reshape(ties.weights.shape))
+        network = replace(network, ties=ties, biases=biases)
+        adam, batch = _Adam(values), rows // math.ceil(rows / _MATCHING_BATCH)
+        for step, block in enumerate(islice(_batches(codes, batch, self.rng), _MATCHING_STEPS), 1):
+            errors = [chances for _, chances in network.walk(block)]
+            for each, row in zip(errors, block, strict=True):
+                each[row, np.arange(batch)] -= 1
+            for_ties = ties.gradient(block, errors)
+            for_ties += self.parameters.tie_prior.gradient(ties.weights, batch)
+            gradient = np.concatenate([for_ties.ravel(), *(each.sum(axis=1) for each in errors)])
+            adam.step(step, gradient, _MATCHING_RATE * min(step / 5, 1.02 - step / _MATCHING_STEPS))
+        return network
 
 
 def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Codes]:
