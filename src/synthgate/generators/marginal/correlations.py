@@ -18,7 +18,7 @@ from synthgate.privacy.budget import SHARES
 MAX_FEATURES = 150
 """Their 11,000 pairs take OpenDP about a fifth of a second."""
 # These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
-_ENOUGH = 0.012
+_ENOUGH = 0.016
 """No budget goes to making the noise in a correlation smaller than this."""
 _USELESS = 0.09
 """With more noise than this, features are left out."""
@@ -38,7 +38,7 @@ class Gaps:
 
     estimates: Floats
     deviation: float
-    """The error that is left in a typical one."""
+    """The standard error of a typical one, from the noise and the sampling of rows."""
 
 
 def correlation_budget(sample: SealedSample, features: Sequence[Floats]) -> float:
@@ -75,7 +75,7 @@ def measure_gaps(
     noisy = sample.curator.measure(
         sample.sealed,
         lambda rows: products.sums(codec.encode(rows.frame)),
-        sensitivity=_STEPS * products.bound,
+        sensitivity=products.sensitivity,
         rho=sample.curator.rho_left,
         purpose="correlations",
     )
@@ -90,7 +90,9 @@ def measure_gaps(
     sigmas = np.sqrt((noisy.sigma / sample.rows / unit) ** 2 + variances / count)
     # Where rare flags come together, a few rows make a wide gap.
     scales = np.sqrt(np.maximum(variances, 1))
-    return _denoise(gaps / unit, sigmas, scales, (values @ values.T)[pairs] / count, pairs)
+    model = (values @ values.T)[pairs] / count
+    estimates, variance = _denoise(gaps / unit, sigmas, scales, model, pairs)
+    return Gaps(estimates, math.sqrt(variance + sample.curator.max_rows / sample.rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,10 @@ class ClippedProducts:
     def of(cls, features: Sequence[Floats], drawn: Codes) -> Self:
         whole = [np.rint(_STEPS * each) for each in features]
         return cls(whole, float(np.quantile(_lengths(whole, drawn), _UNCLIPPED)))
+
+    @property
+    def sensitivity(self) -> float:
+        return _STEPS * self.bound
 
     @property
     def pairs(self) -> NDArray[np.bool_]:
@@ -138,7 +144,7 @@ def _lengths(features: Sequence[Floats], codes: Codes) -> Floats:
 
 def _denoise(
     noisy: Floats, sigmas: Floats, scales: Floats, model: Floats, pairs: NDArray[np.bool_]
-) -> Gaps:
+) -> tuple[Floats, float]:
     """Shrink the gaps toward what the field's correlations, and paths of two ties, predict.
 
     A field's ties are all somewhat too weak, and if it misses a with b, it also misses a with
@@ -157,7 +163,7 @@ def _denoise(
     # A standard normal prior on each coefficient keeps a term that is all but zero from counting.
     expected = terms @ np.linalg.solve(scaled.T @ scaled + np.eye(3), scaled.T @ (noisy / sigmas))
     rest, variance = _shrink(noisy - expected, sigmas, scales)
-    return Gaps(matrix(expected + rest), math.sqrt(variance))
+    return matrix(expected + rest), variance
 
 
 def _shrink(noisy: Floats, sigmas: Floats, scales: Floats) -> tuple[Floats, float]:

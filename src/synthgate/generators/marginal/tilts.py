@@ -30,7 +30,6 @@ _MAX_PARAMETER = 1e9
 # These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
 _FITTING_ROWS = 12_000
 _RIDGE = 0.05
-"""A feature with less than this share of its variance left by the field hardly moves."""
 _EVALUATIONS = 8
 
 
@@ -202,34 +201,41 @@ def _match(
     shares: Floats,
 ) -> Tilt:
     """The tilt nearest to the field with these moments: a multinomial logit with a ridge."""
-    targets = np.r_[products.ravel(), shares]
-    ridges = _RIDGE * np.r_[np.ones(products.size), shares + 1e-6]
+    rows, single = chances.shape[1], features.astype("f")
+    # A product that hardly varies in the field could be moved only by filling all but empty cells.
+    variances = (single**2 @ chances - (single @ chances) ** 2) @ earlier.T**2 / rows
+    slope_ridges, offset_ridges = _RIDGE / variances.clip(_RIDGE, 1) ** 2, _RIDGE * (shares + 1e-6)
+    targets, ridges = _joined(products, shares), _joined(slope_ridges, offset_ridges)
+
     # The search runs along axes, and in units, in which the loss curves about equally.
-    rows = chances.shape[1]
     cells = np.diag(chances.mean(axis=1)) - chances @ chances.T / rows
     own, own_axes = np.linalg.eigh(features @ cells @ features.T)
     other, other_axes = np.linalg.eigh(earlier @ earlier.T / np.float64(rows))
-    units = (np.r_[np.outer(own, other).ravel(), cells.diagonal()].clip(0) + ridges) ** -0.5
+    curves = np.outer(own, other) + own_axes.T**2 @ slope_ridges @ other_axes**2
+    units = _joined(curves, cells.diagonal().clip(0) + offset_ridges) ** -0.5
 
-    def turned(vector: Floats, left: Floats, right: Floats) -> Floats:
-        slopes, offsets = np.split(vector, [products.size])
-        return np.r_[(left @ slopes.reshape(products.shape) @ right.T).ravel(), offsets]
+    def parts(vector: Floats) -> tuple[Floats, Floats]:
+        return vector[: products.size].reshape(products.shape), vector[products.size :]
 
-    def tilt_of(parameters: Floats) -> Tilt:
-        slopes, offsets = np.split(parameters, [products.size])
-        return Tilt(variable, features, slopes.reshape(products.shape), offsets)
+    def tilt_at(point: Floats) -> Tilt:
+        slopes, offsets = parts(point * units)
+        return Tilt(variable, features, own_axes @ slopes @ other_axes.T, offsets)
 
-    def loss(scaled: Floats) -> tuple[float, Floats]:
-        parameters = turned(scaled * units, own_axes, other_axes)
-        moved = chances * tilt_of(parameters).factors(earlier)
+    def loss(point: Floats) -> tuple[float, Floats]:
+        tilt = tilt_at(point)
+        parameters, moved = _joined(tilt.slopes, tilt.offsets), chances * tilt.factors(earlier)
         totals = moved.sum(axis=0)
-        now = np.concatenate(_moments(features, moved / totals, earlier), axis=None)
         value = np.log(totals).mean(dtype=float) + parameters @ (ridges * parameters / 2 - targets)
-        return value, turned(now - targets + ridges * parameters, own_axes.T, other_axes.T) * units
+        moments = _joined(*_moments(features, moved / totals, earlier))
+        by_slopes, by_offsets = parts(moments - targets + ridges * parameters)
+        return value, _joined(own_axes.T @ by_slopes @ other_axes, by_offsets) * units
 
     # L-BFGS starts with a step of length 1, which this makes a Newton step.
     start = np.zeros(len(units))
     units *= np.linalg.norm(loss(start)[1])
     options = {"maxfun": _EVALUATIONS, "gtol": 0, "ftol": 1e-6}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
-    return tilt_of(turned(best * units, own_axes, other_axes))
+    return tilt_at(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _joined(slopes: Floats, offsets: Floats) -> Floats:
+    return np.concatenate([slopes.ravel(), offsets], dtype=np.float64)
