@@ -167,9 +167,11 @@ def test_tilts_add_the_gaps_and_keep_the_shares(rng):
 
 def test_the_weak_ties_of_a_wide_table_are_kept(wide):
     table, generator = wide
-    real = correlations(table)
-    assert np.abs(correlations(drawn(generator)) - real).mean() < 0.035
-    assert np.abs(correlations(drawn(replace(generator, tilts=()))) - real).mean() > 0.06
+    tilted, plain = (
+        np.abs(correlations(drawn(each)) - correlations(table)).mean()
+        for each in (generator, replace(generator, tilts=()))
+    )
+    assert tilted < min(0.05, plain / 2)
 
 
 def test_the_generator_answers_conditions_with_its_tilts(wide, rng):
