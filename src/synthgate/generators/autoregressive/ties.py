@@ -20,7 +20,7 @@ from synthgate.data.types import Floats
 
 Singles = NDArray[np.float32]
 
-_MAX_LEVELS, _MAX_FEATURES = 50, 600
+_MAX_LEVELS, _MAX_FEATURES = 50, 800
 """The commonest levels of a part have a feature each, as far as a wide table can afford."""
 _VARIANCE_FLOOR = 0.03
 """Features are standardised as if they had this much more variance. A rare level then takes steps
@@ -52,8 +52,9 @@ class Ties:
     @classmethod
     def between(cls, cells: Sequence[Cells], shares: Sequence[Floats]) -> "Ties":
         """Weights of 0, between the features of parts whose cells have these shares."""
-        most = int(np.clip(_MAX_FEATURES // len(cells), 2, _MAX_LEVELS))
-        features = [_features(*each, most) for each in zip(cells, shares, strict=True)]
+        features = [_features(*each) for each in zip(cells, shares, strict=True)]
+        while sum(map(len, features)) > _MAX_FEATURES and (most := max(map(len, features))) > 1:
+            features = [each[: most - 1] for each in features]
         return cls(features, np.zeros((sum(map(len, features)),) * 2, np.float32))
 
     @cached_property
@@ -139,13 +140,13 @@ def _inverse_root(covariance: Floats, rows: float) -> Singles:
     return np.linalg.inv(np.linalg.cholesky(covariance + ridge)).astype(np.float32)
 
 
-def _features(cells: Cells, shares: Floats, most: int) -> Singles:
+def _features(cells: Cells, shares: Floats) -> Singles:
     """A number's rank, its value and whether it is null; or marks of the commonest levels."""
     if isinstance(cells, NumberCells) and cells.filled > 2:
         lines, marked = _lines(cells, shares[: cells.filled]), np.arange(cells.filled, cells.size)
     else:
         # Of two cells, one says all.
-        count = cells.size - 1 if cells.size <= 2 else most
+        count = cells.size - 1 if cells.size <= 2 else _MAX_LEVELS
         lines, marked = np.empty((0, cells.filled)), (-shares).argsort(kind="stable")[:count]
     marks = (marked[:, None] == np.arange(cells.size)) - shares[marked, None]
     features = np.vstack([np.pad(lines, ((0, 0), (0, cells.nullable))), marks])

@@ -20,8 +20,8 @@ from synthgate.generators.autoregressive.network import Network, blocks
 from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
 
 _WIDTH = 128
-_FEW_ROWS = 10_000
-"""Below this, half the width fits held-out rows as well."""
+_FEW_ROWS = 50_000
+"""Below this, half the width did as well, on Adult and twenty smaller tables."""
 
 # A term's scale says how large the prior lets it be. They were chosen by held-out likelihood.
 _LEVEL_SCALE = 0.5
@@ -46,8 +46,8 @@ _OVERFIT_COST = 8.0
 and twice that once it reaches a nat for so many parts."""
 _INDIFFERENCE = 0.15
 """Of scores this close, the later is taken: an early network has not yet told real ties apart."""
-_MAX_WORK = 4e11
-"""Rows seen × cells × hidden units: a minute or two on one core."""
+_MAX_WORK = 2.5e11
+"""Rows seen × cells × hidden units: about a minute on one core."""
 _PENALTY_EVERY = 4
 _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 
