@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer
 
+from synthgate.codec.heaps import Heaps
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array, dump_fields
 from synthgate.data.binning import POOLED
@@ -43,13 +44,16 @@ def is_exact_as_floats(values: pl.Series, column_type: ColumnType) -> bool:
     return column_type.from_numbers(to_numbers(values)).equals(values)
 
 
+def decimals_of(step: float) -> int:
+    return len(np.format_float_positional(step, 12, fractional=False).partition(".")[2])
+
+
 def add_steps(numbers: Numbers, steps: Numbers, step: float) -> Numbers:
     """The numbers so many steps up, free of the error that adding binary fractions leaves."""
     if numbers.dtype.kind != "f":
         return numbers + steps.astype(numbers.dtype) * numbers.dtype.type(step)
     values = numbers + steps * step
-    decimals = np.format_float_positional(step, 12, fractional=False).partition(".")[2]
-    tidy = np.round(values, len(decimals))
+    tidy = np.round(values, decimals_of(step))
     return np.where(np.abs(tidy - values) < 1e-3 * step, tidy, values)
 
 
@@ -100,6 +104,8 @@ class LevelCells(_Members):
     """Levels as text. Others count as POOLED if it is a level, else as null, else as the first."""
 
     levels: tuple[str, ...]
+    is_ordered: bool = False
+    """Whether the levels are in their declared order, in which neighbours may be alike."""
     kind: Literal["levels"] = "levels"
 
     def __post_init__(self) -> None:
@@ -150,6 +156,8 @@ class NumberCells(_Members):
     lows: Array[Numbers]
     highs: Array[Numbers]
     step: float
+    heaps: Heaps | None = None
+    """With them, the values of a piece are drawn by their weights, if it has any."""
     kind: Literal["numbers"] = "numbers"
 
     def __post_init__(self) -> None:
@@ -228,7 +236,17 @@ class NumberCells(_Members):
         if not self.step:
             return np.clip(lows * (1 - place) + highs * place, lows, highs)
         steps = np.floor(place * self.widths[pieces])
-        return np.clip(add_steps(lows, steps, self.step), lows, highs)
+        numbers = add_steps(lows, steps, self.step)
+        if self.heaps:
+            heaped = self._is_heaped[pieces]
+            ticks = self.heaps.draw(self.lows, self.highs, pieces[heaped], rng)
+            numbers[heaped] = add_steps(np.zeros_like(numbers[heaped]), ticks, self.heaps.unit)
+        return np.clip(numbers, lows, highs)
+
+    @cached_property
+    def _is_heaped(self) -> NDArray[np.bool_]:
+        assert self.heaps
+        return np.asarray((self.lows < self.highs) & self.heaps.weigh(self.lows, self.highs).any(1))
 
     @cached_property
     def widths(self) -> Floats:
@@ -271,8 +289,12 @@ class NumberCells(_Members):
         last = np.where(highs <= high, widths - 1, np.rint((high - lows) / self.step))
         last -= add_steps(lows, last, self.step) > high
         kept = first <= last
-        ends = (add_steps(lows[kept], steps[kept], self.step) for steps in (first, last))
-        return pieces[kept], next(ends), next(ends), ((last - first + 1) / widths)[kept]
+        ends = [add_steps(lows[kept], steps[kept], self.step) for steps in (first, last)]
+        pieces, share = pieces[kept], ((last - first + 1) / widths)[kept]
+        if self.heaps:
+            left, whole = self.heaps.weigh(*ends), self.heaps.weigh(lows[kept], highs[kept])
+            np.divide(left.sum(1), whole.sum(1), out=share, where=self._is_heaped[pieces])
+        return pieces, ends[0], ends[1], share
 
 
 Cells = Annotated[

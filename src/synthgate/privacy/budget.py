@@ -35,12 +35,19 @@ class Shares:
     combinations: float = 0.15
     events: float = 0.15
 
+    small_numbers: float = 0.015
     first_search: float = 0.06
     second_search: float = 0.06
     last_search: float = 0.15
+    peaks: float = 0.015
+    few_values: float = 0.12
+    other_levels: float = 0.12
     level_counts: float = 0.07
     recount: float = 0.02
     bin_round: float = 0.035
+    limits: float = 0.04
+    grid_choices: float = 0.02
+    grid_counts: float = 0.03
     question: float = 0.015
     """The most for one question about structure, of the ρ left once the cells are found."""
     structure: float = 0.3

@@ -11,18 +11,22 @@ from synthgate.codec.cells import (
     LevelCells,
     NumberCells,
     Numbers,
+    decimals_of,
     exact_numbers,
     is_exact_as_floats,
 )
 from synthgate.codec.declared import DeclaredColumn, calendar_bounds, declared_columns
+from synthgate.codec.heaps import Heaps
 from synthgate.codec.parts import ColumnPart, Sentinel, calendar_parts
 from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.magnitudes import far_values
 from synthgate.data.schema import Table
 from synthgate.data.types import ColumnType, Floats, to_numbers, without_infinities
+from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calendar_scores
 from synthgate.discovery.cells.exact.pieces import Grid, pieces_of
 from synthgate.discovery.cells.exact.sample import OpenSample, Units, units_in_groups
+from synthgate.discovery.cells.heaping import HeapSearch, class_counts
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
@@ -140,16 +144,20 @@ def _without_nulls(
 
 
 def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> LevelCells:
-    """Levels by falling count, and then the pooled level if any are too rare."""
+    """Levels as declared, or by falling count and then the pooled level if any are too rare."""
     fewest = 1 if column.levels is not None or column.type.kind == "boolean" else FEWEST_UNITS
     rows = pl.DataFrame({"level": values.cast(pl.String), "unit": units}).drop_nulls()
     counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
     common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
     common = common.sort(["rows", "level"], descending=[True, False])
+    is_ordered = column.levels is not None and column.type.kind == "text"
+    if is_ordered:
+        common = common.sort(pl.col("level").cast(pl.Enum(column.levels)))
     levels, mass = common["level"].to_list(), common["rows"].to_list()
     if rest := rows.height - sum(mass):
         levels, mass = [*levels, POOLED], [*mass, rest]
-    return replace(LevelCells.of(tuple(levels), values.has_nulls()), mass=np.array(mass, float))
+    cells = LevelCells.of(tuple(levels), values.has_nulls())
+    return replace(cells, mass=np.array(mass, float), is_ordered=is_ordered)
 
 
 def _ordered_parts(
@@ -170,9 +178,53 @@ def _ordered_parts(
     return {
         part: _spikes(part.of(values))
         if part.role == "weekday"
-        else number_cells(part.of(values), part.type(column.type), units, most)
+        else _shaped_cells(part.of(values), part.type(column.type), units, most)
         for part in calendar_parts(column.name, column.type, sentinels)
     }
+
+
+def _shaped_cells(
+    values: pl.Series, column_type: ColumnType, units: Units, limit: int
+) -> NumberCells:
+    """With the calendar or the heaping of the values between the spikes."""
+    cells = number_cells(values, column_type, units, limit)
+    numbers, null = exact_numbers(values)
+    numbers, units = numbers[~null], units[~null]
+    if column_type.kind == "date":
+        return _on_calendar(cells, numbers)
+    return replace(cells, heaps=_heaps(cells, numbers, units, column_type))
+
+
+def _on_calendar(cells: NumberCells, days: Floats) -> NumberCells:
+    # A tail may have pieces of one day, which no row need have.
+    search = CalendarSearch(cells, (cells.lows < cells.highs) | (cells.mass < FEWEST_UNITS))
+    days = search.loose(days)
+    chosen = int(calendar_scores(days, days.size).argmax())
+    if chosen == len(CALENDARS) or days.size < FEWEST_UNITS or not search.is_possible:
+        return cells
+    shaped = search.on(CALENDARS[chosen])
+    if (~CALENDARS[chosen].holds(days)).sum() >= FEWEST_UNITS or not shaped.weights.any():
+        return cells
+    return shaped.applied(cells, np.arange(cells.mass.size))[0]
+
+
+def _heaps(
+    cells: NumberCells, numbers: Numbers, units: Units, column_type: ColumnType
+) -> Heaps | None:
+    unit = cells.step and 10.0 ** -decimals_of(cells.step)
+    is_time = column_type.kind in ("time", "duration")
+    search = HeapSearch(cells, unit, cells.lows < cells.highs, is_time)
+    if not search.candidates:
+        return None
+    ticks, is_loose = search.loose_ticks(numbers)
+    # One row of each unit, so that a heap needs as many units as a spike does.
+    ticks = ticks[np.unique(units[is_loose], return_index=True)[1]]
+    chosen = int(search.scores(ticks, ticks.size, 1.0).argmax())
+    if chosen == len(search.candidates):
+        return None
+    family = search.family(search.candidates[chosen])
+    pieces = np.arange(cells.mass.size)
+    return search.fit(family, class_counts(family, ticks), FEWEST_UNITS / 3, pieces)
 
 
 def _uniform_cells(column: DeclaredColumn, values: pl.Series) -> NumberCells:

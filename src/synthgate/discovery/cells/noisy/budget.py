@@ -19,7 +19,7 @@ class DiscoveryBudget:
     """The ρ that one variable gets at each step of discovery. What is left goes to marginals."""
 
     def __init__(self, curator: Curator, variables: int, rows: float) -> None:
-        self.rho, self._variables = curator.rho_left, variables
+        self._curator, self.rho, self._variables = curator, curator.rho_left, variables
         # With few rows, finding values matters more than their ties: shares grow by this.
         noise = curator.sigma(math.sqrt(variables), self.rho)
         self._scarcity = min(max(600 * noise / rows, 1.0), _MAX_SCARCITY)
@@ -28,13 +28,17 @@ class DiscoveryBudget:
         """A step's share divided among the variables in it, up to thrice an even part of it."""
         return self.rho * share * self._scarcity / max(among, self._variables / 3)
 
+    def part(self, share: float, among: float) -> float:
+        """An even part of a share that does not grow, and shrinks once half of ρ is spent."""
+        return min(self.rho, 2 * self._curator.rho_left) * share / max(among, 1)
+
     def last_search(self, among: int) -> float:
         return self.rho * SHARES.last_search / max(among, 1)
 
 
 def value_delta(delta: float, unknown: int) -> float:
-    """The δ of one search for common values: each variable has at most three, and some is kept."""
-    return delta / (3 * unknown + 1)
+    """The δ of one search for common values: each variable has at most four, and some is kept."""
+    return delta / (4 * unknown + 1)
 
 
 def rows_to_discover_level(

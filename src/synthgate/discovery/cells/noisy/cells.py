@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,8 @@ from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
-from synthgate.discovery.cells.noisy.histogram import NoisyCounts
+from synthgate.discovery.cells.noisy.few_values import PEAK_SENSITIVITY, are_apart, rows_in_peaks
+from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
 from synthgate.discovery.cells.noisy.searches import (
     EVIDENT,
@@ -25,7 +27,8 @@ from synthgate.discovery.cells.noisy.searches import (
     NoisyCells,
     NumberSearch,
 )
-from synthgate.discovery.cells.noisy.variables import Variable, variables_of
+from synthgate.discovery.cells.noisy.shapes import with_shapes
+from synthgate.discovery.cells.noisy.variables import SMALL, Variable, variables_of
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
@@ -34,8 +37,18 @@ logger = logging.getLogger(__name__)
 
 _TOLERABLE = 0.04
 """A share of rows in rare levels that is not worth a last search."""
-_MIN_BIN_ROUNDS, _MAX_BIN_ROUNDS = 3, 7
+_MAX_BIN_ROUNDS = 7
+_FEWEST_SEARCHES = 3
+"""The budget for numbers with few values is divided as if there were at least so many."""
+_PEAK_SIGMA, _FINEST_SEARCH = 0.02, 0.0005
+"""The noise, as a share of the rows, below which no more ρ is spent on these two steps."""
+_PEAKED = 0.35
+"""Of the unexplained rows."""
+_OTHERS_SIGMAS = 16
+"""A threshold is about 6 σ, so this finds a level that has half of the others' rows."""
 _RECOUNTS = 2
+_SURE = 4.0
+"""In standard deviations: a second value with fewer rows may be lost, or far from its share."""
 _NOTABLE = 0.015
 """A share of rows that must not go missing unsaid."""
 _LONE_DAYS = 31
@@ -86,9 +99,12 @@ def noisy_new_cells(sample: SealedSample, table: Table, others: int) -> Discover
 def _search(
     sample: SealedSample, variables: list[Variable], budget: DiscoveryBudget
 ) -> dict[Variable, NoisyCells]:
-    found = _common_values(sample, [v for v in variables if v.has_unknown_values], budget)
+    unknown = [variable for variable in variables if variable.has_unknown_values]
+    small = _small_numbers(sample, unknown, budget)
+    delta = value_delta(sample.curator.delta_left, len(unknown))
+    found, peaked = _common_values(sample, unknown, small, delta, budget)
     searches = [
-        NumberSearch(variable, found.get(variable, {}), sample.rows)
+        NumberSearch(variable, found.get(variable, {}), sample.rows, variable in small)
         if variable.type.is_ordered
         else LevelSearch(variable, found.get(variable, {}))
         for variable in variables
@@ -98,14 +114,44 @@ def _search(
     _count_levels(sample, listed, budget)
     _recount(sample, [search for search in listed if isinstance(search, LevelSearch)], budget)
     _refine(sample, binned, budget)
-    return {search.variable: search.result() for search in searches}
+    _recount_constants(sample, searches, budget)
+    _name_others(sample, [s for s in listed if isinstance(s, LevelSearch)], delta, budget)
+    results = {search.variable: search.result() for search in searches}
+    shaped = {s.variable: results[s.variable] for s in binned if not s.is_small}
+    shaped = {v: each for v, each in shaped.items() if v.part.role != "weekday"}
+    return results | with_shapes(sample, shaped, peaked, budget)
+
+
+def _small_numbers(
+    sample: SealedSample, variables: Sequence[Variable], budget: DiscoveryBudget
+) -> set[Variable]:
+    """Those with too few rows outside 0 to SMALL for a search to find a value among them."""
+    whole = [variable for variable in variables if variable.may_be_small]
+    if not whole:
+        return set()
+
+    def outside(variable: Variable, frame: pl.DataFrame) -> Counts:
+        return np.array([(~variable.keys(frame).is_between(0, SMALL - 1)).sum()], np.int64)
+
+    rho = budget.each(SHARES.small_numbers, len(variables))
+    counts, sigma = sample.histograms([partial(outside, v) for v in whole], rho, "small numbers")
+    return {
+        v for v, rows in zip(whole, counts, strict=True) if rows < min(2 * sigma, sample.rows / 4)
+    }
 
 
 def _common_values(
-    sample: SealedSample, variables: Sequence[Variable], budget: DiscoveryBudget
-) -> dict[Variable, Found]:
-    """Search all variables, and then at lower thresholds those with rows left unexplained."""
-    delta = value_delta(sample.curator.delta_left, len(variables))
+    sample: SealedSample,
+    unknown: Sequence[Variable],
+    small: set[Variable],
+    delta: float,
+    budget: DiscoveryBudget,
+) -> tuple[dict[Variable, Found], list[Variable]]:
+    """Search the variables, and then at lower thresholds those with rows left unexplained.
+
+    With what was found come the numbers whose other values mostly stand in peaks.
+    """
+    variables = [variable for variable in unknown if variable not in small]
     found: dict[Variable, Found] = {variable: {} for variable in variables}
 
     def search(among: Sequence[Variable], rho: float) -> None:
@@ -117,13 +163,52 @@ def _common_values(
                 pooled = 1 / (1 / variance + frequent.sigma**-2)
                 known[key] = pooled * (old / variance + count / frequent.sigma**2), pooled
 
-    search(variables, budget.each(SHARES.first_search, len(variables)))
+    search(variables, budget.each(SHARES.first_search, len(unknown)))
     again = [v for v in variables if _may_hide_more(v, found[v], sample.rows)]
-    search(again, budget.each(SHARES.second_search, len(again)))
+    search(again, budget.each(SHARES.second_search, len(again) + len(small)))
     texts = [v for v in again if not v.type.is_ordered]
     texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
     search(texts, budget.last_search(len(texts)))
-    return {variable: _worth_keeping(variable, found[variable], sample.rows) for variable in found}
+    numbers = {v: found[v] for v in variables if v.type.is_ordered and v.part.role != "day"}
+    most = budget.part(SHARES.few_values, _FEWEST_SEARCHES)
+    peaked = _with_peaks(sample, numbers, sample.curator.threshold(most, delta), budget)
+    few = [v for v in numbers if v in peaked or _has_values_apart(v, found[v], sample.rows)]
+    most = min(most, budget.part(SHARES.few_values, len(few)))
+    search(few, sample.rho_for(_FINEST_SEARCH * sample.rows, most))
+    return {v: _worth_keeping(v, found[v], sample.rows) for v in found}, peaked
+
+
+def _with_peaks(
+    sample: SealedSample, found: dict[Variable, Found], threshold: float, budget: DiscoveryBudget
+) -> list[Variable]:
+    """Those with many rows in unfound values that a search at this threshold might well find."""
+    if not found:
+        return []
+    least = int(threshold / 3)
+    known = {v: [key for key in each if key is not None] for v, each in found.items()}
+    most = budget.part(SHARES.peaks, 1)
+    sensitivity = PEAK_SENSITIVITY * math.sqrt(len(found))
+    peaks = sample.curator.measure(
+        sample.sealed,
+        lambda rows: [rows_in_peaks(v, known[v], least, rows.frame) for v in found],
+        sensitivity=sensitivity,
+        rho=sample.rho_for(_PEAK_SIGMA * sample.rows / sensitivity, most),
+        purpose="numbers with few values",
+    )
+    least_rows = max(EVIDENT * peaks.sigma, _TOLERABLE * sample.rows)
+    return [
+        variable
+        for variable, rows in zip(found, peaks.values, strict=True)
+        if rows > max(least_rows, _PEAKED * _unexplained(found[variable], sample.rows))
+    ]
+
+
+def _has_values_apart(variable: Variable, found: Found, rows: float) -> bool:
+    """Whether values that stand apart hold most of the rows, and leave a notable share."""
+    values = np.array([key for key in found if key is not None], float)
+    filled = rows - found.get(None, (0, 0))[0]
+    is_most = _NOTABLE * rows < _unexplained(found, rows) < filled / 2
+    return is_most and are_apart(values, variable.grid)
 
 
 def _unexplained(found: Found, rows: float) -> float:
@@ -165,13 +250,46 @@ def _recount(sample: SealedSample, searches: list[LevelSearch], budget: Discover
         _measure(sample, searches, rho, "levels that may be too rare to publish")
 
 
+def _recount_constants(
+    sample: SealedSample, searches: list[Search], budget: DiscoveryBudget
+) -> None:
+    """Count again where only one value shows: few columns are constant, but many flags are rare."""
+    searches = [search for search in searches if not search.rarer.exceeds(_SURE).any()]
+    rho = min(budget.rho * SHARES.recount, sample.curator.rho_left / 4) / max(len(searches), 1)
+    for search in searches:
+        if isinstance(search, NumberSearch):
+            search.plan(sample.curator.sigma(1, rho))
+    _measure(sample, searches, rho, "rare values of columns that seem constant")
+
+
+def _name_others(
+    sample: SealedSample, searches: list[LevelSearch], delta: float, budget: DiscoveryBudget
+) -> None:
+    """Search where the other levels clearly have rows, at a threshold that one of them could pass.
+
+    They must be notable, or be all that keeps the column from being constant.
+    """
+    wanted = {}
+    for search in searches:
+        rows = float(search.others.counts[0])
+        is_notable = rows >= _NOTABLE * sample.rows or search.size <= 3
+        if search.variable.levels is None and search.others.exceeds(CLEAR)[0] and is_notable:
+            wanted[search] = rows
+    most = budget.part(SHARES.other_levels, 2)
+    wanted = {s: rows for s, rows in wanted.items() if rows > sample.curator.threshold(most, delta)}
+    for search, rows in wanted.items():
+        rho = sample.rho_for(rows / _OTHERS_SIGMAS, min(most, 2 * most / len(wanted)))
+        variable = search.variable
+        search.add(sample.frequent(variable.keys, rho, delta, f"levels of {variable.part.column}"))
+
+
 def _refine(sample: SealedSample, searches: list[NumberSearch], budget: DiscoveryBudget) -> None:
     """Measure and re-cut the bins until they settle, or their share of the budget is gone."""
     rho = budget.each(SHARES.bin_round, len(searches))
     sigma = sample.curator.sigma(1, rho)
     left = sample.curator.rho_left - SHARES.least_for_marginals * budget.rho
-    for done in range(_MAX_BIN_ROUNDS):
-        searches = [search for search in searches if search.plan(sigma) or done < _MIN_BIN_ROUNDS]
+    for _ in range(_MAX_BIN_ROUNDS):
+        searches = [search for search in searches if search.plan(sigma)]
         left -= rho * len(searches)
         if left >= 0:
             _measure(sample, searches, rho, "bounds and bins")

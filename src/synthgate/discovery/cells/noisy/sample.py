@@ -75,6 +75,10 @@ class SealedSample:
         """The sample with rows changed or dropped, each by its own values alone."""
         return replace(self, sealed=self.sealed.map(lambda rows: SampleRows(transform(rows.frame))))
 
+    def rho_for(self, sigma: float, most: float) -> float:
+        """The ρ at which a count has noise `sigma`, or `most` if that is less."""
+        return min((self.curator.sigma(1, 1.0) / max(sigma, 1)) ** 2, most)
+
     def frequent(
         self, keys: Callable[[pl.DataFrame], pl.Series], rho: float, delta: float, purpose: str
     ) -> Frequent:

@@ -20,13 +20,14 @@ from synthgate.discovery.cells.noisy.pieces import (
     trim_tails,
 )
 from synthgate.discovery.cells.noisy.sample import Counts
-from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.discovery.cells.noisy.variables import SMALL, Variable
+from synthgate.privacy.curator import Frequent
 
 EVIDENT = 3.5
 """A count is taken to be above zero from this many standard deviations."""
 _EVIDENT_UNFOUND = 4.7
 """The same for a usual sentinel: there are many, and a false one would be far from any real row."""
-_SEARCH_ROUNDS = 4
+_SMALL_ROUNDS, _MIN_ROUNDS, _SEARCH_ROUNDS = 2, 3, 4
 _MOSTLY, _MOST_CODES = 0.9, 20
 
 Found = dict[Any, tuple[float, float]]
@@ -67,11 +68,30 @@ class LevelSearch:
     def update(self, noisy: Floats, sigma: float) -> None:
         self._tally = self._tally.updated(noisy, sigma)
 
+    @property
+    def others(self) -> NoisyCounts:
+        return self._tally[-1:]
+
+    def add(self, frequent: Frequent) -> None:
+        """Take the levels that a later search found out of the others."""
+        known = (None, POOLED, *self._levels)
+        new = {level: rows for level, rows in frequent.counts.items() if level not in known}
+        tally = NoisyCounts(np.array([*new.values()]), np.full(len(new), frequent.sigma**2))
+        left = self.others.joined(replace(tally, counts=-tally.counts))
+        left = left.summed(np.zeros(len(new) + 1, int))
+        self._tally = self._tally[:-1].joined(tally).joined(left)
+        self._levels, self.size = (*self._levels, *map(str, new)), self.size + len(new)
+
     def is_in_doubt(self, least_rows: float) -> bool:
         """Whether so many rows or more seem to have other levels, but the noise could be all."""
-        others = self._tally[-1:]
-        seems_so = others.exceeds(1)[0] and others.counts[0] >= least_rows
-        return bool(self.variable.levels is None and seems_so and not others.exceeds(EVIDENT)[0])
+        seems_so = _is_in_doubt(self.others)[0] and self.others.counts[0] >= least_rows
+        return bool(self.variable.levels is None and seems_so)
+
+    @property
+    def rarer(self) -> NoisyCounts:
+        """The counts of all levels but the commonest."""
+        tally = self._tally[1:] if self.variable.levels is None else self._tally[1:-1]
+        return tally[np.argsort(-tally.counts)[1:]]
 
     def result(self) -> NoisyCells:
         null, tally, levels = self._tally[:1], self._tally[1:], [*self._levels, POOLED]
@@ -83,8 +103,10 @@ class LevelSearch:
             tally, levels = tally[:-1], levels[:-1]
         if is_declared and _is_empty(tally, nullable):
             tally = tally[:0]
-        order = np.argsort(-tally.counts, kind="stable")
+        is_ordered = self.variable.has_order
+        order = np.argsort(-tally.counts * (not is_ordered), kind="stable")
         cells = LevelCells.of(tuple(levels[index] for index in order), nullable)
+        cells = replace(cells, is_ordered=is_ordered)
         cells = replace(cells, mass=_mass(tally.counts[order], is_declared))
         tally = tally[order].joined(null) if nullable else tally[order]
         return NoisyCells(cells, tally, np.full(len(order), -1), hidden=hidden)
@@ -93,11 +115,11 @@ class LevelSearch:
 class NumberSearch:
     """Counts of null, of single values, and of the other values in bins."""
 
-    def __init__(self, variable: Variable, found: Found, rows: float) -> None:
-        self.variable = variable
+    def __init__(self, variable: Variable, found: Found, rows: float, is_small: bool) -> None:
+        self.variable, self.is_small = variable, is_small
         low, high = variable.limits
         # Values gather at zero and, once clipped, at the bounds: these need no discovery.
-        likely = {0, *(variable.limits if variable.is_bounded else ())}
+        likely = {0, int(is_small), *(variable.limits if variable.is_bounded else ())}
         known = {key for key in found if key is not None}
         usual = {x for x in variable.usual_sentinels if low <= x <= high} - known - likely
         if variable.levels is not None:
@@ -113,10 +135,11 @@ class NumberSearch:
         ordinary = points[~sentinels_among(points, self._tally.counts[1:][self._is_known], None)]
         outer = np.r_[points[:1], points[-1:], ordinary[:1], ordinary[-1:]][: 4 * variable.grid]
         self._pins = np.unique(np.add.outer(outer, [0, 1]))
+        edges = np.r_[self._pins, np.arange(SMALL * is_small).clip(low, min(high, SMALL))]
         if variable.is_bounded:
-            self._histogram = Histogram.between(low, high + variable.grid, self._others, self._pins)
+            self._histogram = Histogram.between(low, high + variable.grid, self._others, edges)
         else:
-            self._histogram = Histogram.over_octaves(low, high, variable.grid, self._pins)
+            self._histogram = Histogram.over_octaves(low, high, variable.grid, edges)
         self._parts = np.ones(len(self._histogram.edges) + 1, np.intp)
         self._edges = self._histogram.edges
 
@@ -129,9 +152,24 @@ class NumberSearch:
         least_width = 7 if self.variable.part.role == "day" else self.variable.grid
         self._parts = self._histogram.parts(sigma, least_width)
         self._edges = self._histogram.cut(self._parts, self.variable.grid)
+        if self.is_small:
+            # Whether there is a third value decides between a flag and a count.
+            bins = self._histogram.tally
+            is_open = _is_in_doubt(bins).any() and not bins.exceeds(EVIDENT).any()
+            return self._rounds < _SMALL_ROUNDS or bool(is_open)
+        if self._rounds < _MIN_ROUNDS:
+            return True
         if not self._histogram.is_located:
             return self._others > EVIDENT * sigma
         return bool(self._parts.max() >= 4)
+
+    @property
+    def rarer(self) -> NoisyCounts:
+        """The counts of all single values and bins but the fullest."""
+        tally = self._tally[1:][~self._is_guess]
+        if self.variable.levels is None:
+            tally = tally.joined(self._histogram.tally)
+        return tally[np.argsort(-tally.counts)[1:]]
 
     def count(self, frame: pl.DataFrame) -> Counts:
         positions, null = self.variable.positions(self.variable.part.values(frame))
@@ -147,10 +185,15 @@ class NumberSearch:
         singles, bins = np.split(noisy, [len(self._tally.counts)])
         self._tally = self._tally.updated(singles, sigma)
         self._rounds += 1
+        if self.is_small:
+            # Its tails start beside the 0 and the 1, as they do beside spikes that were found.
+            shown = self._tally[1:].exceeds(EVIDENT) & ~self._is_guess
+            self._pins = np.unique(np.add.outer(self._spikes[shown].astype(float), [0, 1]))
         # While many rows are still to be located, the octaves must stay to be counted again.
         may_search = self._rounds < _SEARCH_ROUNDS
         is_searching = not self._histogram.is_located and self._others > 2 * EVIDENT * sigma
-        pins = self._pins[:0] if is_searching and may_search else self._pins
+        is_free = is_searching and may_search and not self.is_small
+        pins = self._pins[:0] if is_free else self._pins
         self._histogram = self._histogram.measured(
             self._parts, self.variable.grid, bins, sigma, pins, may_search
         )
@@ -220,6 +263,10 @@ class NumberSearch:
 
 def _found_counts(keys: list, found: Found) -> NoisyCounts:
     return NoisyCounts(*np.array([found.get(key, (0.0, np.inf)) for key in keys]).T)
+
+
+def _is_in_doubt(tally: NoisyCounts) -> NDArray[np.bool_]:
+    return tally.exceeds(1) & ~tally.exceeds(EVIDENT)
 
 
 def _at_most(tally: NoisyCounts) -> float:

@@ -16,6 +16,8 @@ _YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _DAYS_OF_NANOSECONDS = (-106_750, 106_749)
 _SHORT_GRID = 128
 """Between bounds with fewer positions than this, no search for spikes is needed."""
+SMALL = 16
+"""Flags, ratings and most counts are whole numbers from 0 up to this, and not including it."""
 _HOUR = 3600
 _USUAL_DATES = "0001-01-01 1753-01-01 1899-12-30 1900-01-01 2099-12-31 2999-12-31 9999-12-31"
 _USUAL_DAYS = np.array(_USUAL_DATES.split(), "datetime64[D]").astype(int).tolist()
@@ -47,6 +49,15 @@ class Variable:
         """Whether its levels or spikes are too many to list, so that they must be discovered."""
         is_short = self.is_bounded and self.grid and self.limits[1] - self.limits[0] < _SHORT_GRID
         return self.levels is None and not is_short
+
+    @property
+    def has_order(self) -> bool:
+        """Whether its levels are declared text, whose order is kept."""
+        return self.levels is not None and self.type.kind == "text"
+
+    @property
+    def may_be_small(self) -> bool:
+        return self.has_unknown_values and self.type.dtype.is_numeric() and self.type.step == 1
 
     @property
     def usual_sentinels(self) -> list[float]:

@@ -1,0 +1,227 @@
+"""What bins leave open of a number: its limits, grid, heaping, calendar, and if it has few values.
+
+Each choice is among counts of rows, plus whole numbers that follow from released values. So a row
+moves each score by at most 1, and all of them the same way.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from synthgate.codec.cells import NumberCells, add_steps, exact_numbers
+from synthgate.codec.heaps import Heaps, Subgrid, ticks_of
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calendar_scores
+from synthgate.discovery.cells.heaping import HeapSearch, class_counts
+from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
+from synthgate.discovery.cells.noisy.few_values import are_apart, nearest_spikes
+from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts, sums_by
+from synthgate.discovery.cells.noisy.limits import LimitSearch
+from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
+from synthgate.discovery.cells.noisy.searches import NoisyCells
+from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.discovery.cells.reshaping import Reshaped
+from synthgate.privacy.budget import SHARES
+
+_CHOICE_SIGMA, _COUNT_SIGMA, _LIMIT_SIGMA = 0.01, 0.004, 0.002
+"""The noise, as a share of the rows, below which no more ρ is spent on a question."""
+_FEWEST_LIMITS = 4
+"""The budget for limits is divided as if there were at least so many."""
+_NEARLY_ALL, _MOST = 0.9, 0.5
+"""The share of rows in known values from which they alone are written; the same, given peaks."""
+
+
+def with_shapes(
+    sample: SealedSample,
+    results: Mapping[Variable, NoisyCells],
+    peaked: Collection[Variable],
+    budget: DiscoveryBudget,
+) -> dict[Variable, NoisyCells]:
+    """Of numbers in bins. Most of the values of those that are `peaked` stand apart."""
+    shapes = [_Shape(sample, variable, result) for variable, result in results.items()]
+    shapes = [shape for shape in shapes if shape.is_loose.any()]
+    ends = [
+        (each, side) for each in shapes for side in (1, -1) if each.limit(side).candidates[0].size
+    ]
+    for shape, side in ends:
+        shape.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
+    choosing = budget.part(SHARES.grid_choices, max(len(shapes), 2))
+    counting = budget.part(SHARES.grid_counts, max(len(shapes) / 2, 2))
+    for shape in shapes:
+        if shape.variable.type.kind == "date":
+            shape.find_calendar(choosing, counting)
+            continue
+        if not shape.has_few_values(_NEARLY_ALL):
+            shape.find_heaps(choosing, counting)
+        # A few values may well crowd on some odd subgrid, but not on a round one.
+        heaps, step = shape.cells.heaps, shape.cells.step
+        is_heaped = step > shape.variable.type.step or (
+            heaps and any(map(_is_round, heaps.subgrids))
+        )
+        is_peaked = shape.variable in peaked and not is_heaped
+        if shape.has_few_values(_MOST if is_peaked else _NEARLY_ALL):
+            shape.keep_to_spikes()
+    return {shape.variable: shape.result for shape in shapes}
+
+
+def _is_round(subgrid: Subgrid) -> bool:
+    return subgrid.period % 5 == 0 and subgrid.offset in (0, subgrid.period - 1)
+
+
+@dataclass
+class _Shape:
+    sample: SealedSample
+    variable: Variable
+    result: NoisyCells
+
+    @property
+    def cells(self) -> NumberCells:
+        assert isinstance(self.result.cells, NumberCells)
+        return self.result.cells
+
+    @property
+    def is_loose(self) -> NDArray[np.bool_]:
+        return self.result.bins >= 0
+
+    @property
+    def is_ordinary(self) -> NDArray[np.bool_]:
+        return ~np.isin(np.arange(self.cells.filled), self.result.sentinels)
+
+    @property
+    def _bins(self) -> NDArray[np.intp]:
+        """With one for each spike."""
+        bins = self.result.bins
+        return np.where(self.is_loose, bins, bins.max() + 1 + np.arange(bins.size))
+
+    @property
+    def _is_time(self) -> bool:
+        return self.variable.type.kind in ("time", "duration")
+
+    def limit(self, side: int) -> LimitSearch:
+        return LimitSearch(self.cells, self.is_loose, self.is_ordinary, side, self._is_time)
+
+    def find_limit(self, side: int, most: float) -> None:
+        search = self.limit(side)
+        limits, _ = search.candidates
+        if limits.size:
+            rho = self.sample.rho_for(_LIMIT_SIGMA * self.cells.mass.sum(), most)
+            chosen = self._choose(search.scores, rho, "limits")
+            if chosen < limits.size:
+                self._reshape(search.within(limits[chosen]))
+
+    def find_calendar(self, choosing: float, counting: float) -> None:
+        search, rows = (
+            CalendarSearch(self.cells, self.is_loose),
+            self.cells.mass[self.is_loose].sum(),
+        )
+        rho = self.sample.rho_for(_CHOICE_SIGMA * rows, choosing)
+        if not search.is_possible or rows < 10 * self.sample.curator.sigma(1, rho):
+            return
+        chosen = self._choose(lambda x, _: calendar_scores(search.loose(x), rows), rho, "calendar")
+        if chosen == len(CALENDARS):
+            return
+        calendar = CALENDARS[chosen]
+        rho = self.sample.rho_for(_COUNT_SIGMA * rows, counting)
+        off, sigma = self._count(
+            lambda days: np.array([(~calendar.holds(search.loose(days))).sum()]), rho, "calendar"
+        )
+        if off[0] < CLEAR * sigma:
+            self._reshape(search.on(calendar))
+
+    def find_heaps(self, choosing: float, counting: float) -> None:
+        search = HeapSearch(self.cells, self.variable.type.step, self.is_loose, self._is_time)
+        rho = self.sample.rho_for(_CHOICE_SIGMA * search.rows, choosing)
+        if search.rows < 6 * self.sample.curator.sigma(1, rho) or not search.candidates:
+            return
+        chosen = self._choose(
+            lambda x, scale: search.scores(search.loose_ticks(x)[0], search.rows, scale),
+            rho,
+            "grid",
+        )
+        if chosen == len(search.candidates):
+            return
+        family = search.family(search.candidates[chosen])
+        rho = self.sample.rho_for(_COUNT_SIGMA * search.rows, counting)
+        counts, sigma = self._count(
+            lambda numbers: class_counts(family, search.loose_ticks(numbers)[0]), rho, "grid"
+        )
+        if heaps := search.fit(family, counts, sigma, self._bins):
+            self._heap(heaps)
+
+    def _heap(self, heaps: Heaps) -> None:
+        """Weigh the pieces, and put them on the coarsest grid that holds all ordinary values."""
+        cells, is_loose, unit = self.cells, self.is_loose, heaps.unit
+        weights = np.where(is_loose, heaps.weigh(cells.lows, cells.highs).sum(axis=1), 1)
+        periods, offsets, spans = np.transpose(heaps.subgrids)
+        spikes = ticks_of(cells.lows[self.is_ordinary & ~is_loose], unit)
+        stride = (
+            math.gcd(*periods, *(np.r_[offsets, spikes] - offsets[0])) if spans.max() == 1 else 1
+        )
+        grid = Subgrid(stride, offsets[0] % stride)
+        first, last = ticks_of(cells.lows, unit), ticks_of(cells.highs, unit)
+        moves = grid.member(grid.rank(first)) - first, grid.member(grid.rank(last + 1) - 1) - last
+        lows, highs = (
+            np.where(is_loose, add_steps(ends, move, unit), ends)
+            for ends, move in zip((cells.lows, cells.highs), moves, strict=True)
+        )
+        self._reshape(Reshaped(np.arange(lows.size), lows, highs, weights / cells.widths))
+        step = add_steps(np.zeros(1), np.array([stride]), unit).item()
+        cells = replace(self.cells, step=step, heaps=None if heaps.subgrids == (grid,) else heaps)
+        self.result = replace(self.result, cells=cells)
+
+    def has_few_values(self, share: float) -> bool:
+        cells, is_spike = self.cells, self.is_ordinary & ~self.is_loose
+        is_most = cells.mass[is_spike].sum() >= share * cells.mass[self.is_ordinary].sum()
+        return is_most and are_apart(cells.lows[is_spike].astype(float), cells.step)
+
+    def keep_to_spikes(self) -> None:
+        cells, tally = self.cells, self.result.tally
+        targets = nearest_spikes(cells, self.is_loose, self.is_ordinary)
+        kept, targets = np.unique(targets, return_inverse=True)
+        new = NumberCells.of(cells.lows[kept], cells.highs[kept], cells.step, cells.nullable)
+        new = replace(new, mass=sums_by(targets, cells.mass), heaps=cells.heaps)
+        self._replace(new, kept, tally.summed(np.r_[targets, kept.size][: tally.counts.size]))
+
+    def _reshape(self, reshaped: Reshaped) -> None:
+        if not (reshaped.weights[self.is_loose[reshaped.owners]] > 0).any() and self.is_loose.all():
+            return
+        old, tally = self.cells, self.result.tally
+        cells, owners = reshaped.applied(old, self._bins)
+        cells = replace(cells, cell=np.arange(owners.size))
+        # The pieces of an owner divide its variance, and that of any owner before it that is gone.
+        heirs = np.searchsorted(owners, np.arange(old.filled)).clip(max=owners.size - 1)
+        variances = sums_by(owners[heirs], tally.variances[: old.filled])[owners]
+        own = NoisyCounts(cells.mass, variances / np.bincount(owners)[owners])
+        self._replace(cells, owners, own.joined(tally[old.filled :]))
+
+    def _replace(self, cells: NumberCells, owners: NDArray[np.intp], tally: NoisyCounts) -> None:
+        old = self.result
+        far = tuple(np.flatnonzero(np.isin(owners, old.sentinels)).tolist())
+        self.result = replace(old, cells=cells, tally=tally, bins=old.bins[owners], sentinels=far)
+
+    def _numbers(self, frame: pl.DataFrame) -> Floats:
+        numbers, null = exact_numbers(self.variable.part.values(frame))
+        return numbers[~null].astype(float)
+
+    def _choose(self, scores: Callable[[Floats, float], Floats], rho: float, what: str) -> int:
+        """`scores` takes the rows' numbers, and the scale of the choice's noise."""
+        curator = self.sample.curator
+        scale = curator.sigma(1, rho) / 2
+        return curator.select(
+            self.sample.sealed,
+            lambda rows: scores(self._numbers(rows.frame), scale),
+            sensitivity=1,
+            rho=rho,
+            purpose=f"{what} of {self.variable.part.column}",
+            monotonic=True,
+        )
+
+    def _count(
+        self, counts: Callable[[Floats], Counts], rho: float, what: str
+    ) -> tuple[Floats, float]:
+        purpose = f"{what} of {self.variable.part.column}"
+        return self.sample.histograms([lambda frame: counts(self._numbers(frame))], rho, purpose)
