@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Domain, Table
-from synthgate.data.types import ColumnType, to_numbers
+from synthgate.data.types import CATEGORICAL, ColumnType, to_numbers
 from synthgate.errors import InputError
 from synthgate.spec.sections import Value
 
@@ -105,6 +105,16 @@ def declared_columns(table: Table) -> list[DeclaredColumn]:
         bounds = declared_bounds(name, column_type, domain)
         columns.append(DeclaredColumn(name, column_type, domain.nullable, levels, bounds))
     return columns
+
+
+def with_declared_order(table: Table) -> dict[str, ColumnType]:
+    """The table's types, in which categories have the order of their declared levels."""
+    types = table.types
+    for name, own in table.types.items():
+        if own.kind == "text" and own.storage in CATEGORICAL and not own.code_of:
+            levels = declared_levels(name, own, table.domain(name))
+            types[name] = own if levels is None else replace(own, levels=tuple(levels))
+    return types
 
 
 def calendar_bounds(columns: Iterable[DeclaredColumn]) -> dict[str, tuple[float, float]]:

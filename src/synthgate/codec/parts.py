@@ -89,6 +89,25 @@ def on_weekdays(days: Floats, weekdays: Floats, cells: NumberCells, place: Float
     return np.where((choices > 0) & ~np.isnan(days), moved, days)
 
 
+def off_empty_weekdays(days: Floats, weekdays: NumberCells, cells: NumberCells) -> Floats:
+    """Each day whose weekday never occurs, moved to the nearest that does within the days' range.
+
+    A piece of less than a week may lack the weekday that was drawn.
+    """
+    week = np.arange(7)
+    occurs = ((weekdays.lows[:, None] <= week) & (week <= weekdays.highs[:, None])).any(axis=0)
+    if occurs.all() or not cells.filled:
+        return days
+    days, known = days.copy(), np.flatnonzero(~np.isnan(days))
+    left = known[~occurs[(days[known] + _THURSDAY).astype(int) % 7]]
+    for move in sorted(range(-6, 7), key=abs)[1:]:
+        moved = days[left] + move
+        fits = occurs[(moved + _THURSDAY).astype(int) % 7]
+        fits &= (cells.lows[0] <= moved) & (moved <= cells.highs[-1])
+        days[left[fits]], left = moved[fits], left[~fits]
+    return days
+
+
 def join_parts(days: Floats, clock: Floats | None, column_type: ColumnType) -> pl.Series:
     """Dates or timestamps from local days and seconds since midnight."""
     dates = ColumnType("date", "Date").from_numbers(days)

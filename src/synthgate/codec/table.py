@@ -14,6 +14,7 @@ from synthgate.codec.parts import (
     Sentinel,
     enclosing_regions,
     join_parts,
+    off_empty_weekdays,
     on_weekdays,
     sentinel_ticks,
 )
@@ -35,6 +36,8 @@ class Codec:
     cells: Pairs[ColumnPart, Cells]
     bounds: Mapping[ColumnName, tuple[float, float]] = field(default_factory=dict)
     """Limits, on the number line, for timestamps that are put together from parts."""
+    unlisted: tuple[ColumnName, ...] = ()
+    """The columns whose cells yield no finding, as the spec turned it off or gave their levels."""
 
     def __post_init__(self) -> None:
         for part, cells in self.cells.items():
@@ -175,7 +178,10 @@ class Condition:
         ticks = sentinel_ticks(days, self.codec.sentinels(name), rng)
         days[ticks.is_not_null().to_numpy()] = np.nan
         if weekdays is not None:
+            possible = self.codec.cells[ColumnPart(name, "weekday")]
+            assert isinstance(possible, NumberCells)
             days = on_weekdays(days, weekdays, day_cells, rng.random(days.size))
+            days = off_empty_weekdays(days, possible, day_cells)
         moments = ticks.fill_null(join_parts(days, clock, column_type).to_physical())
         if name in self.codec.bounds:
             ends = column_type.from_numbers(np.array(self.codec.bounds[name]))

@@ -35,6 +35,7 @@ Floats = NDArray[np.float64]
 TimeUnit = Literal["ms", "us", "ns"]
 
 NUMBERS = ("integer", "float", "decimal")
+CATEGORICAL = ("Categorical", "Enum")
 MOMENTS = ("date", "datetime", "time")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_PER_DAY = 86_400
@@ -116,6 +117,8 @@ class ColumnType:
     """The words that stand among its numbers or dates. See `synthgate.data.parsing`."""
     code_of: ColumnName | None = None
     """For the companion that holds such words, the name of their column."""
+    levels: tuple[str, ...] = ()
+    """The declared order of stored categories, in which they are given back."""
     is_settled: Annotated[bool, Field(exclude=True)] = field(
         default=False, compare=False, repr=False
     )

@@ -7,10 +7,8 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.source import Origin
-from synthgate.data.types import MOMENTS, ColumnType, Types
+from synthgate.data.types import CATEGORICAL, MOMENTS, ColumnType, Types
 from synthgate.io.registry import Batch, OutputColumn, batch_of
-
-_CATEGORICAL = ("Categorical", "Enum")
 
 
 def to_input_form(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
@@ -41,7 +39,7 @@ def as_stored(values: pl.Series, column: ColumnType) -> pl.Series:
         return values.cast(pl.Decimal(column.precision, column.decimals or 0))
     is_converted = column.storage != type(values.dtype).__name__
     if column.kind in MOMENTS and column.spelling.format and is_converted:
-        coding = pl.String if column.storage in _CATEGORICAL else getattr(pl, column.storage)
+        coding = pl.String if column.storage in CATEGORICAL else getattr(pl, column.storage)
         return column.spell(values).cast(coding)
     return values.cast(pl.Null) if column.storage == "Null" and not values.count() else values
 
@@ -63,20 +61,33 @@ def _objects(values: pl.Series, column: ColumnType) -> list[Any]:
     return [code if value is None else value for value, code in pairs]
 
 
+def _categories(values: pl.Series, column: ColumnType) -> pl.Series:
+    """The declared levels in their order, and then any others that are present."""
+    present = values.cast(pl.String).drop_nulls().unique().sort()
+    return pl.Series(column.levels, dtype=pl.String).append(present).unique(maintain_order=True)
+
+
 def _with_levels(values: pl.Series, column: ColumnType) -> pl.Series:
     if column.storage == "Enum":
-        return values.cast(pl.Enum(values.cast(pl.String).drop_nulls().unique().sort()))
+        return values.cast(pl.Enum(_categories(values, column)))
     return values.cast(pl.Categorical) if column.storage == "Categorical" else values
 
 
 def to_arrow(batch: Batch) -> Any:
-    """An Arrow table with no metadata, whose categories are those present."""
+    """An Arrow table with no metadata, whose categories are those declared or present."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     arrays = []
     for column in batch:
         array = as_stored(column.values, column.type).rechunk().to_arrow()
-        arrays.append(array.dictionary_encode() if column.type.storage in _CATEGORICAL else array)
+        if column.type.levels:
+            levels = _categories(column.values, column.type).to_arrow()
+            places = pc.index_in(array, levels)
+            array = pa.DictionaryArray.from_arrays(places, levels, ordered=True)
+        elif column.type.storage in CATEGORICAL:
+            array = array.dictionary_encode()
+        arrays.append(array)
     return pa.table(arrays, names=[column.name for column in batch])
 
 
@@ -91,7 +102,7 @@ def _to_arrow_as_given(batch: Batch, origin: Origin) -> Any:
         if given in ("string", "string_view") and target == pa.large_string():
             target = pa.type_for_alias(given)
         elif given.startswith("dictionary<values=string") and pa.types.is_dictionary(target):
-            target = pa.dictionary(pa.int32(), pa.string())
+            target = pa.dictionary(pa.int32(), pa.string(), target.ordered)
         elif given.startswith("timestamp[s") and pa.types.is_timestamp(target):
             target = pa.timestamp("s", target.tz)
         elif is_temporal and pa.types.is_temporal(target):
@@ -152,6 +163,9 @@ def _to_series(output: OutputColumn, origin: Origin) -> Any:
         column = pd.Series(values.to_list(), dtype="boolean")
     else:
         column = values.to_pandas(date_as_object=True)
+    if given == "category" and output.type.levels:
+        levels = _categories(values, output.type).to_list()
+        return column.astype(pd.CategoricalDtype(levels, ordered=True))
     is_same_kind = (
         (given.startswith("Float") and dtype.is_float())
         or (given.startswith("str") and dtype == pl.String)

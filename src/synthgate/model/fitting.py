@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from synthgate.codec.declared import with_declared_order
 from synthgate.column_names import given_name, given_names
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
@@ -56,7 +57,9 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
         logger.warning("Not modelled, and filled with fresh values: %s.", given_name(listed))
-    recipe = Recipe(types, generator, placeholders, rules, {}, table.order, arrivals)
+    recipe = Recipe(
+        with_declared_order(table), generator, placeholders, rules, {}, table.order, arrivals
+    )
     return Model(
         **vars(_with_repairs(recipe, table, rng)),
         origin=origin,
@@ -113,7 +116,7 @@ def _fit_generator(
     has_events = task.curator.table.order is not None
     own = generator_task(task) if has_events else task
     fixed = {*rules.in_tables, *task.spec.reweight.names, *filter(None, [task.table.order])}
-    cells = discover_cells(own.curator, own.rows, own.rng)
+    cells = discover_cells(own.curator, own.rows, own.rng, task.spec.structure)
     generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed)
     return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None
 

@@ -47,7 +47,7 @@ class Shares:
     bin_round: float = 0.035
     limits: float = 0.04
     grid_choices: float = 0.02
-    grid_counts: float = 0.03
+    grid_counts: float = 0.06
     question: float = 0.015
     """The most for one question about structure, of the ρ left once the cells are found."""
     structure: float = 0.3

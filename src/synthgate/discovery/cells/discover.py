@@ -2,26 +2,45 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from synthgate.codec.cells import Cells
+from synthgate.codec.parts import ColumnPart
 from synthgate.data.schema import Table
+from synthgate.data.types import Types
 from synthgate.discovery.cells.exact.cells import exact_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
+from synthgate.discovery.cells.findings import part_findings
 from synthgate.discovery.cells.noisy.cells import noisy_cells, noisy_new_cells
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.privacy.curator import Curator, Transform
+from synthgate.spec.sections import StructureSpec
 
 logger = logging.getLogger(__name__)
 
 
-def discover_cells(curator: Curator, rows: float, rng: np.random.Generator) -> DiscoveredCells:
+def discover_cells(
+    curator: Curator, rows: float, rng: np.random.Generator, settings: StructureSpec | None = None
+) -> DiscoveredCells:
     """The cells of every column of the curator's table. `rows` is their number, as it counted."""
     logger.info("Discovering levels, bounds and bins")
+    table = curator.table
+    is_off = partial(_is_off, settings or StructureSpec(), table.types)
     if curator.is_private:
-        return noisy_cells(SealedSample.take(curator, rows), curator.table)
-    return exact_cells(OpenSample.take(curator, rng), curator.table, rng)
+        found = noisy_cells(SealedSample.take(curator, rows), table, is_off)
+    else:
+        found = exact_cells(OpenSample.take(curator, rng), table, rng, is_off)
+    off = {part.column for part, cells in found.codec.cells.items() if is_off(part, cells)}
+    declared = {name for name, column in table.columns.items() if column.domain.levels}
+    return replace(found, codec=replace(found.codec, unlisted=tuple(sorted(off | declared))))
+
+
+def _is_off(settings: StructureSpec, types: Types, part: ColumnPart, cells: Cells) -> bool:
+    findings = part_findings(part, cells, types[part.column]) if settings.off else []
+    return not settings.find or settings.turns_off([part.column, *(f.rule for f in findings)])
 
 
 def discover_new_cells(

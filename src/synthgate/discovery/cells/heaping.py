@@ -157,6 +157,11 @@ def class_counts(family: list[Subgrid], ticks: Ticks) -> Ticks:
     return np.bincount(classes, minlength=len(family))
 
 
+def is_round(subgrid: Subgrid) -> bool:
+    """Whether it holds round values, or those just below them."""
+    return subgrid.period % 5 == 0 and subgrid.offset in (0, subgrid.period - 1)
+
+
 def _is_inside(inner: Subgrid, outer: Subgrid) -> bool:
     start = (inner.offset - outer.offset) % outer.period
     fits = inner.period % outer.period == 0 and start + inner.span <= outer.span

@@ -1,16 +1,24 @@
 """What discovery hands to a generator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
+from synthgate.codec.cells import Cells
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.noisy.searches import NoisyCells
+
+IsOff = Callable[[ColumnPart, Cells], bool]
+"""Whether the spec turns off a finding of these cells, so that plain bins must do."""
+
+
+def never_off(_part: ColumnPart, _cells: Cells) -> bool:
+    return False
 
 
 @dataclass(frozen=True)

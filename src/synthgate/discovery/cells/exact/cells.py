@@ -27,7 +27,7 @@ from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calen
 from synthgate.discovery.cells.exact.pieces import Grid, pieces_of
 from synthgate.discovery.cells.exact.sample import OpenSample, Units, units_in_groups
 from synthgate.discovery.cells.heaping import HeapSearch, class_counts
-from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
 
@@ -38,7 +38,9 @@ _CODES_A_CELL = 3
 """A column whose values are all common may pass the limit this many times, to get a cell each."""
 
 
-def exact_cells(sample: OpenSample, table: Table, rng: np.random.Generator) -> DiscoveredCells:
+def exact_cells(
+    sample: OpenSample, table: Table, rng: np.random.Generator, is_off: IsOff = never_off
+) -> DiscoveredCells:
     declared = declared_columns(table)
     types, bounds = table.types, calendar_bounds(declared)
     cells: dict[ColumnPart, Cells] = {}
@@ -51,7 +53,7 @@ def exact_cells(sample: OpenSample, table: Table, rng: np.random.Generator) -> D
         if not is_nullable:
             known, units = _without_nulls(column, values, units)
         if column.type.is_ordered:
-            parts = _ordered_parts(column, known, units, cell_limit(len(types)))
+            parts = _ordered_parts(column, known, units, cell_limit(len(types)), is_off)
         else:
             levels = _level_cells(column, known, units)
             if POOLED in levels.levels:
@@ -161,7 +163,7 @@ def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> Lev
 
 
 def _ordered_parts(
-    column: DeclaredColumn, values: pl.Series, units: Units, most: int
+    column: DeclaredColumn, values: pl.Series, units: Units, most: int, is_off: IsOff
 ) -> dict[ColumnPart, Cells]:
     whole = ColumnPart(column.name)
     if column.levels is not None:
@@ -178,21 +180,24 @@ def _ordered_parts(
     return {
         part: _spikes(part.of(values))
         if part.role == "weekday"
-        else _shaped_cells(part.of(values), part.type(column.type), units, most)
+        else _shaped_cells(part, values, part.type(column.type), units, most, is_off)
         for part in calendar_parts(column.name, column.type, sentinels)
     }
 
 
 def _shaped_cells(
-    values: pl.Series, column_type: ColumnType, units: Units, limit: int
+    part: ColumnPart, column: pl.Series, own: ColumnType, units: Units, limit: int, is_off: IsOff
 ) -> NumberCells:
     """With the calendar or the heaping of the values between the spikes."""
-    cells = number_cells(values, column_type, units, limit)
+    values = part.of(column)
+    cells = number_cells(values, own, units, limit)
     numbers, null = exact_numbers(values)
     numbers, units = numbers[~null], units[~null]
-    if column_type.kind == "date":
-        return _on_calendar(cells, numbers)
-    return replace(cells, heaps=_heaps(cells, numbers, units, column_type))
+    if own.kind == "date":
+        shaped = _on_calendar(cells, numbers)
+    else:
+        shaped = replace(cells, heaps=_heaps(cells, numbers, units, own))
+    return cells if is_off(part, shaped) else shaped
 
 
 def _on_calendar(cells: NumberCells, days: Floats) -> NumberCells:
@@ -220,9 +225,11 @@ def _heaps(
     # One row of each unit, so that a heap needs as many units as a spike does.
     ticks = ticks[np.unique(units[is_loose], return_index=True)[1]]
     chosen = int(search.scores(ticks, ticks.size, 1.0).argmax())
-    if chosen == len(search.candidates):
+    # Narrow pieces leave little excess to a subgrid such as hhmm, though it holds every row.
+    whole = [each for each in search.candidates if each.span > 1 and each.holds(ticks).all()]
+    if not (subgrids := whole[-1:] or search.candidates[chosen : chosen + 1]):
         return None
-    family = search.family(search.candidates[chosen])
+    family = search.family(subgrids[0])
     pieces = np.arange(cells.mass.size)
     return search.fit(family, class_counts(family, ticks), FEWEST_UNITS / 3, pieces)
 

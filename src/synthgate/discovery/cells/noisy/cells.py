@@ -29,7 +29,7 @@ from synthgate.discovery.cells.noisy.searches import (
 )
 from synthgate.discovery.cells.noisy.shapes import with_shapes
 from synthgate.discovery.cells.noisy.variables import SMALL, Variable, variables_of
-from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
 
@@ -59,10 +59,10 @@ _USUAL_CLOCKS = np.array([0, SECONDS_PER_DAY - 1, SECONDS_PER_DAY - 1e-3, SECOND
 Search = LevelSearch | NumberSearch
 
 
-def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
+def noisy_cells(sample: SealedSample, table: Table, is_off: IsOff = never_off) -> DiscoveredCells:
     variables = variables_of(table)
     budget = DiscoveryBudget(sample.curator, len(variables), sample.rows)
-    results = _search(sample, variables, budget)
+    results = _search(sample, variables, budget, is_off)
     unfound = [v.part.column for v, each in results.items() if _is_lost(v, each, sample.rows)]
     if unfound:
         raise InputError(too_few_rows({"bounds": unfound}))
@@ -90,14 +90,14 @@ def noisy_cells(sample: SealedSample, table: Table) -> DiscoveredCells:
 def noisy_new_cells(sample: SealedSample, table: Table, others: int) -> DiscoveredCells:
     """Cells for more numbers or levels, at the price that each of so many `others` paid."""
     budget = DiscoveryBudget(sample.curator, 3 * others, sample.rows)
-    results = _search(sample, variables_of(table), budget)
+    results = _search(sample, variables_of(table), budget, never_off)
     noisy = {v.part: each for v, each in results.items() if not _is_lost(v, each, sample.rows)}
     codec = Codec(table.types, {part: each.cells for part, each in noisy.items()})
     return DiscoveredCells(codec, sample, {}, {}, noisy)
 
 
 def _search(
-    sample: SealedSample, variables: list[Variable], budget: DiscoveryBudget
+    sample: SealedSample, variables: list[Variable], budget: DiscoveryBudget, is_off: IsOff
 ) -> dict[Variable, NoisyCells]:
     unknown = [variable for variable in variables if variable.has_unknown_values]
     small = _small_numbers(sample, unknown, budget)
@@ -119,7 +119,9 @@ def _search(
     results = {search.variable: search.result() for search in searches}
     shaped = {s.variable: results[s.variable] for s in binned if not s.is_small}
     shaped = {v: each for v, each in shaped.items() if v.part.role != "weekday"}
-    return results | with_shapes(sample, shaped, peaked, budget)
+    shaped = {v: each for v, each in shaped.items() if not is_off(v.part, each.cells)}
+    shaped = with_shapes(sample, shaped, peaked, budget)
+    return results | {v: each for v, each in shaped.items() if not is_off(v.part, each.cells)}
 
 
 def _small_numbers(
@@ -190,7 +192,7 @@ def _with_peaks(
     sensitivity = PEAK_SENSITIVITY * math.sqrt(len(found))
     peaks = sample.curator.measure(
         sample.sealed,
-        lambda rows: [rows_in_peaks(v, known[v], least, rows.frame) for v in found],
+        lambda rows: np.array([rows_in_peaks(v, known[v], least, rows.frame) for v in found]),
         sensitivity=sensitivity,
         rho=sample.rho_for(_PEAK_SIGMA * sample.rows / sensitivity, most),
         purpose="numbers with few values",
@@ -280,7 +282,9 @@ def _name_others(
     for search, rows in wanted.items():
         rho = sample.rho_for(rows / _OTHERS_SIGMAS, min(most, 2 * most / len(wanted)))
         variable = search.variable
-        search.add(sample.frequent(variable.keys, rho, delta, f"levels of {variable.part.column}"))
+        search.add(
+            sample.frequent(variable.keys, rho, delta, f"other levels of {variable.part.column}")
+        )
 
 
 def _refine(sample: SealedSample, searches: list[NumberSearch], budget: DiscoveryBudget) -> None:

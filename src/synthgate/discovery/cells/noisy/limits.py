@@ -20,6 +20,7 @@ _SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600)
 _NATURAL = (0, 1, 100)
 # In units of the choice's noise: what speaks for a limit before any row is counted.
 _FOR_EACH_ROUNDING, _FOR_NATURAL, _FOR_SPIKE, _FOR_NONE = 0.7, 4.0, 3.0, 1.0
+_FOR_ONE_SIGN = 2.0
 _KEPT = 0.6
 """A stretch is cut off if its real rows are fewer than this share of the model's."""
 
@@ -50,7 +51,7 @@ class LimitSearch:
 
     @cached_property
     def candidates(self) -> tuple[Floats, Floats]:
-        """Round limits and what speaks for each. There are none if the values thin out slowly."""
+        """Round limits and what speaks for each. Values that thin out slowly have none but 0."""
         none = np.empty(0), np.empty(0)
         step, ordinary = self.cells.step, np.flatnonzero(self.is_ordinary)
         if not ordinary.size or not self.is_loose[ordinary[:: self.side][-1]]:
@@ -59,8 +60,11 @@ class LimitSearch:
         if np.abs(self._curve[0]).max() > (MAX_TICKS * step or 1e100):
             return none
         first, start, near, last, stop = self._quantiles(0.01, 0.9, 0.92, 0.99, 0.998)
-        if abs(end) <= step or last - near >= max(_STEEP * (last - first), 0):
+        if abs(end) <= step:
             return none
+        if last - near >= _STEEP * (last - first):
+            # A few rows of the other sign may be a fluke of the noise.
+            return (np.zeros(1), np.full(1, _FOR_ONE_SIGN)) if near < 0 < end else none
         spikes = self.side * self.cells.lows[self.is_ordinary & ~self.is_loose].astype(float)
         spike = spikes.max(initial=-np.inf)
         start = max(start, spike)
@@ -75,7 +79,7 @@ class LimitSearch:
         for limit in () if self.is_time else self.side * np.array(_NATURAL, float):
             bonus[limit] = bonus.get(limit, 0) + _FOR_NATURAL
         # Values may also stop just short of a round limit, as they do at 99 or 59.
-        for limit, worth in list(bonus.items()) if step else ():
+        for limit, worth in list(bonus.items()) if step >= 1 else ():
             below = add_steps(np.array([limit]), np.array([-1]), step).item()
             bonus[below] = max(bonus.get(below, 0), worth - 1)
         limits = np.array(sorted(limit for limit in bonus if start <= limit < end))

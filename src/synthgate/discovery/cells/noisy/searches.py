@@ -253,12 +253,16 @@ class NumberSearch:
 
     def _hidden_codes(self, spikes: NoisyCounts, null: NoisyCounts) -> float:
         """A few numbers that hold nearly all rows are codes, and a tail stands in for none."""
-        filled = self._rows - null.counts[0]
+        filled, bins = self._rows - null.counts[0], self._histogram.tally
+        if self.is_small:
+            is_single = np.r_[False, np.diff(self._histogram.edges) == 1, False]
+            is_single &= bins.exceeds(CLEAR)
+            spikes, bins = spikes.joined(bins[is_single]), bins[~is_single]
         is_code = 1 < len(spikes.counts) <= _MOST_CODES and spikes.counts.sum() > _MOSTLY * filled
         if not is_code or self.variable.levels is not None or self.variable.part.role != "value":
             return 0.0
         left = NoisyCounts(np.r_[filled, -spikes.counts], np.r_[null.variances, spikes.variances])
-        return _at_most(min(left, self._histogram.tally, key=lambda tally: tally.variances.sum()))
+        return _at_most(min(left, bins, key=lambda tally: tally.variances.sum()))
 
 
 def _found_counts(keys: list, found: Found) -> NoisyCounts:

@@ -16,7 +16,7 @@ from synthgate.codec.cells import NumberCells, add_steps, exact_numbers
 from synthgate.codec.heaps import Heaps, Subgrid, ticks_of
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calendar_scores
-from synthgate.discovery.cells.heaping import HeapSearch, class_counts
+from synthgate.discovery.cells.heaping import HeapSearch, class_counts, is_round
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.few_values import are_apart, nearest_spikes
 from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts, sums_by
@@ -50,7 +50,7 @@ def with_shapes(
     for shape, side in ends:
         shape.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
     choosing = budget.part(SHARES.grid_choices, max(len(shapes), 2))
-    counting = budget.part(SHARES.grid_counts, max(len(shapes) / 2, 2))
+    counting = budget.part(SHARES.grid_counts, max(len(shapes), 4))
     for shape in shapes:
         if shape.variable.type.kind == "date":
             shape.find_calendar(choosing, counting)
@@ -60,16 +60,12 @@ def with_shapes(
         # A few values may well crowd on some odd subgrid, but not on a round one.
         heaps, step = shape.cells.heaps, shape.cells.step
         is_heaped = step > shape.variable.type.step or (
-            heaps and any(map(_is_round, heaps.subgrids))
+            heaps and any(map(is_round, heaps.subgrids))
         )
         is_peaked = shape.variable in peaked and not is_heaped
         if shape.has_few_values(_MOST if is_peaked else _NEARLY_ALL):
             shape.keep_to_spikes()
     return {shape.variable: shape.result for shape in shapes}
-
-
-def _is_round(subgrid: Subgrid) -> bool:
-    return subgrid.period % 5 == 0 and subgrid.offset in (0, subgrid.period - 1)
 
 
 @dataclass
