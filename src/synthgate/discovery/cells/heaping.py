@@ -34,7 +34,8 @@ _DECIMAL = [digit * 10**power for power in range(8) for digit in (5, 10)]
 _SEXAGESIMAL = [5, 15, 30, 60, 300, 900, 1800, 3600]
 _NOTABLE = 0.03
 """The share of the rows that a subgrid must have in excess."""
-_HEAP_SIGMAS, _EMPTY_SIGMAS = 2.5, 3.0
+_CLEAR = 3.0
+"""Standard deviations for a class to differ from the one around it, or from having no rows."""
 _MOST_IGNORED = 0.1
 """The share of rows off a grid that may pass for noise."""
 _FIT_ROUNDS = 30
@@ -108,11 +109,11 @@ class HeapSearch:
 
     def _relatives(self, chosen: Subgrid) -> Iterator[Subgrid]:
         periods = _SEXAGESIMAL + _DECIMAL if self.is_time else _DECIMAL + _SEXAGESIMAL
-        # Beside prices that end in .99 are those that end in .00 and in .95.
-        below = chosen.offset - chosen.period
-        for offset in (below, 0, -5) if chosen.offset else (0,):
-            yield from (Subgrid(period, offset % period) for period in periods if period <= 1000)
-        yield from map(Subgrid, periods)
+        offsets = [chosen.offset and chosen.offset - chosen.period]
+        if chosen.offset and is_round(chosen):
+            offsets += [0, -5]  # Beside prices that end in .99 are those in .00 and in .95.
+        for offset in offsets:
+            yield from (Subgrid(n, offset % n) for n in periods if n <= 1000 or not offset)
 
     def fit(
         self, family: list[Subgrid], counts: Floats, sigma: float, bins: NDArray[np.intp]
@@ -135,7 +136,7 @@ class HeapSearch:
                 each[parents[index]] += each[index]
         if not kept:
             return None
-        if counts[0] < min(_EMPTY_SIGMAS * math.sqrt(noise[0]), _MOST_IGNORED * counts[kept].sum()):
+        if counts[0] < min(_CLEAR * math.sqrt(noise[0]), _MOST_IGNORED * counts[kept].sum()):
             counts[0] = 0
         family = [family[index] for index in (0, *kept)]
         whole = _class_weights(table[:, [0, *kept]], counts[[0, *kept]].clip(0))
@@ -184,7 +185,7 @@ def _stands_out(counts: Floats, noise: Floats, flat: Floats) -> bool:
         return False
     weights = np.array([1, -flat[0] / flat[1] if flat[1] else 0])
     deviation = math.sqrt(weights**2 @ (noise + counts.clip(0)))
-    return bool(weights @ counts.clip(0) > _HEAP_SIGMAS * deviation)
+    return bool(weights @ counts.clip(0) > _CLEAR * deviation)
 
 
 def _class_weights(table: Floats, counts: Floats) -> Floats:

@@ -44,8 +44,8 @@ _PEAK_SIGMA, _FINEST_SEARCH = 0.02, 0.0005
 """The noise, as a share of the rows, below which no more ρ is spent on these two steps."""
 _PEAKED = 0.35
 """Of the unexplained rows."""
-_OTHERS_SIGMAS = 16
-"""A threshold is about 6 σ, so this finds a level that has half of the others' rows."""
+_OTHERS_SIGMAS, _PAST_THRESHOLD = 14, 1.1
+"""A threshold is about 6 σ, so this finds a level with half of the rows that it may have."""
 _RECOUNTS = 2
 _SURE = 4.0
 """In standard deviations: a second value with fewer rows may be lost, or far from its share."""
@@ -271,14 +271,16 @@ def _name_others(
 
     They must be notable, or be all that keeps the column from being constant.
     """
-    wanted = {}
+    most, wanted = budget.part(SHARES.other_levels, 2), {}
     for search in searches:
-        rows = float(search.others.counts[0])
-        is_notable = rows >= _NOTABLE * sample.rows or search.size <= 3
-        if search.variable.levels is None and search.others.exceeds(CLEAR)[0] and is_notable:
-            wanted[search] = rows
-    most = budget.part(SHARES.other_levels, 2)
-    wanted = {s: rows for s, rows in wanted.items() if rows > sample.curator.threshold(most, delta)}
+        others, named = search.others, search.named.counts
+        # An unnamed level is hardly commoner than the rarest that has a name.
+        rows = min(others.counts[0], named.min(initial=math.inf))
+        is_notable = others.counts[0] >= _NOTABLE / 3 * sample.rows or named.size < 2
+        is_reachable = rows > _PAST_THRESHOLD * sample.curator.threshold(most, delta)
+        is_clear = search.variable.levels is None and others.exceeds(CLEAR)[0]
+        if is_clear and is_notable and is_reachable:
+            wanted[search] = float(rows)
     for search, rows in wanted.items():
         rho = sample.rho_for(rows / _OTHERS_SIGMAS, min(most, 2 * most / len(wanted)))
         variable = search.variable

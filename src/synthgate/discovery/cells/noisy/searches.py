@@ -69,6 +69,10 @@ class LevelSearch:
         self._tally = self._tally.updated(noisy, sigma)
 
     @property
+    def named(self) -> NoisyCounts:
+        return self._tally[1:-1]
+
+    @property
     def others(self) -> NoisyCounts:
         return self._tally[-1:]
 
@@ -90,7 +94,7 @@ class LevelSearch:
     @property
     def rarer(self) -> NoisyCounts:
         """The counts of all levels but the commonest."""
-        tally = self._tally[1:] if self.variable.levels is None else self._tally[1:-1]
+        tally = self._tally[1:] if self.variable.levels is None else self.named
         return tally[np.argsort(-tally.counts)[1:]]
 
     def result(self) -> NoisyCells:
