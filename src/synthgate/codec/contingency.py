@@ -36,6 +36,16 @@ def spread(table: Floats, scope: Scope, over: Scope) -> Floats:
     return table.reshape([table.shape[scope.index(v)] if v in scope else 1 for v in over])
 
 
+def rake(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
+    """The table scaled along each axis in turn toward that axis's margin."""
+    axes = tuple(range(table.ndim))
+    for _ in range(times):
+        for axis, margin in enumerate(margins):
+            now = np.maximum(project(table, axes, (axis,)), 1e-300)
+            table = table * spread(margin / now, (axis,), axes)
+    return table
+
+
 def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int32]:
     """Each row's place in the flattened table over `scope`."""
     flat = np.zeros(codes.shape[1], np.int32)

@@ -56,6 +56,7 @@ class Shares:
     correlations: float = 0.3
     """The most for measuring all correlations at once."""
     selection: float = 0.15
+    empty_sets: float = 0.06
 
     gate: dict[str, int] = field(
         default_factory=lambda: {

@@ -14,7 +14,8 @@ from synthgate.codec.numerics import accept_by_weight
 from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.structure.exclusions import find_exclusions
+from synthgate.discovery.structure.exclusions import exclusions_of_checks, find_exclusions
+from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.regions import Regions, contains
 from synthgate.generators.autoregressive.network import (
     ROWS_AT_ONCE,
@@ -48,6 +49,7 @@ class AutoregressiveGenerator(Generator):
 
     network: Network
     effective_rows: Annotated[float, Field(ge=1)]
+    found: tuple[Finding, ...] = ()
 
     def __post_init__(self) -> None:
         if self.network.sizes != self.codec.sizes:
@@ -63,8 +65,9 @@ class AutoregressiveGenerator(Generator):
         # The target comes last, so that the network learns to predict it from all the rest.
         parts = sorted(cells.codec.cells.items(), key=lambda p: p[0].column == settings.target)
         codec = _group_rare_levels(replace(cells.codec, cells=dict(parts)), sample.frame)
+        codec, exclusions, found = find_exclusions(codec, sample, task.spec.structure)
         codes = codec.encode(sample.frame)
-        exclusions = find_exclusions(codes, codec.sizes, sample.units)
+        exclusions += exclusions_of_checks(task.checks, codec, codes, rng)
         is_target = [part.column == settings.target for part in codec.cells]
         parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng, sum(is_target))
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
@@ -82,7 +85,11 @@ class AutoregressiveGenerator(Generator):
             pooled=cells.pooled,
             network=network,
             effective_rows=sample.effective_rows,
+            found=tuple(found),
         )
+
+    def findings(self) -> list[Finding]:
+        return list(self.found)
 
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None

@@ -99,8 +99,8 @@ class MarkovField:
     def _correct(self, host: int, scope: Scope, correction: Correction) -> None:
         current, old = self._project(host, scope), self.factors[scope]
         new = old * correction(scope, current)
-        self.factors[scope] = np.maximum(new / new.max(), _LEAST_FACTOR)
-        change = self.factors[scope] / old
+        self.factors[scope] = np.maximum(new / new.max(), _LEAST_FACTOR) * (old > 0)
+        change = ratio(self.factors[scope], old)
         mass = np.vdot(change, current)
         self.log_mass += math.log(mass)
         self._multiply(host, scope, change / mass)
@@ -197,6 +197,11 @@ def junction_tree(scopes: Iterable[Scope], sizes: Sequence[int]) -> list[Clique]
             members.append(clique)
             links.append((parent, tuple(sorted(separator))))
     return [Clique(tuple(sorted(scope)), *link) for scope, link in zip(members, links, strict=True)]
+
+
+def field_cells(scopes: Iterable[Scope], sizes: Sequence[int]) -> int:
+    """The size of a field with factors on these scopes."""
+    return sum(cells_of(clique.scope, sizes) for clique in junction_tree(scopes, sizes))
 
 
 def roots_of(scopes: Iterable[Scope], sizes: Sequence[int]) -> dict[int, int]:

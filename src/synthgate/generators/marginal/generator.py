@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
-from synthgate.codec.contingency import Scope, count
+from synthgate.codec.contingency import Scope, count, rake
 from synthgate.codec.features import features_of
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array, Pairs
@@ -19,6 +19,7 @@ from synthgate.data.binning import POOLED
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.regions import Regions
 from synthgate.generators.interface import Broken, Generator, Objective, Task
 from synthgate.generators.marginal.correlations import (
@@ -28,7 +29,7 @@ from synthgate.generators.marginal.correlations import (
     measure_gaps,
 )
 from synthgate.generators.marginal.field import MarkovField
-from synthgate.generators.marginal.marginals import Axis, MarginalFit, fit_to, rake
+from synthgate.generators.marginal.marginals import Axis, MarginalFit, fit_to
 from synthgate.generators.marginal.selection import Schedule, Selection
 from synthgate.generators.marginal.tilts import Tilt, TiltedSampler, check_tilts, fit_tilts
 
@@ -65,6 +66,8 @@ class ParameterUncertainty:
             finest = max(measurements, key=lambda measurement: measurement.noisy.size)
             noise = finest.sigma**2 * finest.noisy.size / np.prod(shape)
             marginals.setdefault(scope, np.full(shape, noise))
+        for scope, factor in fit.field.factors.items():
+            marginals.setdefault(scope, np.zeros(factor.shape))
         return cls(
             max(fit.rows / max_rows, 1.0),
             [axis.member_variances / fit.rows**2 for axis in fit.axes],
@@ -137,6 +140,7 @@ class MarginalGenerator(Generator):
     """For each variable, the measured rows in each cell."""
     tilts: tuple[Tilt, ...] = ()
     """One for each variable, or none if the field needs no more ties."""
+    found: tuple[Finding, ...] = ()
 
     def __post_init__(self) -> None:
         factors, sizes = self.field.factors, self.codec.sizes
@@ -172,7 +176,8 @@ class MarginalGenerator(Generator):
         marginals = round(schedule.marginals * (1 - reserve / sample.curator.rho_left))
         rest = replace(sample, curator=sample.curator.reserving(reserve))
         schedule = replace(schedule, marginals=marginals)
-        Selection(rest, codec, schedule, settings.target, task.rng).improve(fit)
+        found = Selection(rest, codec, schedule, task).improve(fit)
+        codec = fit.codec_like(codec)
         tilts = _weak_ties(replace(sample, rows=fit.rows), codec, fit, task.rng) if reserve else ()
         broken = 0.0
         if task.broken is not None:
@@ -184,10 +189,14 @@ class MarginalGenerator(Generator):
             objective=Objective("kl", fit.divergence(), settings.penalty, broken),
             hidden=cells.hidden,
             field=fit.field,
+            found=tuple(found),
             uncertainty=ParameterUncertainty.of(fit, sample.curator.max_rows),
             counts=[task.rows * shares for shares in fit.shares],
             tilts=tilts,
         )
+
+    def findings(self) -> list[Finding]:
+        return list(self.found)
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
         return {

@@ -8,13 +8,15 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.codec.cells import Cells, LevelCells
-from synthgate.codec.contingency import Scope, project, spread
+from synthgate.codec.cells import Cells, LevelCells, NumberCells
+from synthgate.codec.contingency import Scope, project, rake, spread
+from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
 from synthgate.discovery.cells.noisy.searches import NoisyCells
-from synthgate.generators.marginal.field import MarkovField
+from synthgate.discovery.structure.blocks import Marks, cut_at
+from synthgate.generators.marginal.field import MAX_MODEL_CELLS, MarkovField, field_cells
 from synthgate.metrics.distances import kullback_leibler
 
 RESOLUTIONS = (None, 8, 5)
@@ -26,6 +28,9 @@ _NUMBER_CELLS = 16
 _ROWS_TO_DOUBLE = 5_000
 """From this many σ of rows, numbers get twice the cells."""
 _SLOPE_KEPT = 0.7
+_LONG_TAIL = 0.3
+"""An end cell that spans this share of a number's range is cut again, at these shares of it."""
+_TAIL_SHARES = np.array([1 / 4, 1 / 16])
 
 _SLACK = 0.02
 """In σ: cells with fewer rows are hardly corrected."""
@@ -57,7 +62,8 @@ class Axis:
     cells: Cells
     tally: NoisyCounts
     """What discovery counted in each cell."""
-    member_variances: Floats
+    noisy: NoisyCells
+    """What it counted of each level or piece."""
     groupings: tuple[Grouping, ...]
     """One for each resolution."""
 
@@ -71,7 +77,18 @@ class Axis:
         starts = np.diff(runs(cells.mass, most, least), prepend=-1) > 0
         # A sentinel has its own ties to other columns, however few its rows.
         starts |= np.isin(np.arange(starts.size), np.add.outer(noisy.sentinels, (0, 1)))
-        grouped = replace(cells, cell=starts.cumsum() - 1)
+        if isinstance(cells, NumberCells) and cells.filled:
+            starts |= _tail_starts(cells, starts, least)
+        return cls.on(replace(cells, cell=starts.cumsum() - 1), noisy)
+
+    @property
+    def member_variances(self) -> Floats:
+        return self.noisy.tally.variances[: self.noisy.cells.filled]
+
+    @classmethod
+    def on(cls, grouped: Cells, noisy: NoisyCells) -> "Axis":
+        """With these cells, which merge those of `noisy`."""
+        cells, is_levels = noisy.cells, isinstance(noisy.cells, LevelCells)
         tally = noisy.tally.summed(_with_null(grouped.cell, cells.nullable))
         guesses = np.r_[_shape_variances(grouped, noisy.bins), [0.0] * cells.nullable]
         tally = replace(tally, variances=tally.variances + guesses)
@@ -82,7 +99,23 @@ class Axis:
             else each_alone
             for groups in RESOLUTIONS
         )
-        return cls(grouped, tally, noisy.tally.variances[: cells.filled], groupings)
+        return cls(grouped, tally, noisy, groupings)
+
+
+def _tail_starts(cells: NumberCells, starts: Marks, least: float) -> Marks:
+    """Finer cells toward the end of a long tail, where the rows of a rare outcome may all lie."""
+    added, edges = np.zeros(starts.size, bool), np.flatnonzero(starts)
+    lows, highs = cells.lows / 2, cells.highs / 2
+    ends = np.arange(np.r_[edges, starts.size][1]), np.arange(edges[-1], starts.size)[::-1]
+    for is_low, members in zip((True, False), ends, strict=True):
+        if highs[members].max() - lows[members].min() < _LONG_TAIL * (highs[-1] - lows[0]):
+            continue
+        outward = cells.mass[members].cumsum()
+        for rows in outward[-1] * _TAIL_SHARES:
+            place = np.abs(outward - rows).argmin()
+            if least <= outward[place] <= outward[-1] / 2:
+                added[members[place] + is_low] = True
+    return added
 
 
 def runs(mass: Floats, groups: int, least: float = 0.0) -> NDArray[np.intp]:
@@ -163,6 +196,8 @@ class MarginalFit:
     def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes = axes
         self.measurements: dict[Scope, list[Measurement]] = {}
+        self._held: dict[Scope, list[tuple[Marks, float]]] = {}
+        """Sets of a factor's cells, each with the share of rows that it was counted to hold."""
         self.rows = self._total()
         self.margins = [self._combine_margins(variable) for variable in range(len(axes))]
         """The best estimate of each variable's counts, from all that measured it."""
@@ -192,6 +227,61 @@ class MarginalFit:
                 measurements[:] = (self._match_margins(each, each.target) for each in measurements)
         self.field.sweep(partial(self._correction, 1.0, smooth=True), 2)
 
+    def exclude(self, sets: Sequence[tuple[Scope, Marks]]) -> list[bool]:
+        """Give each set of cells no mass, and say which: none may leave a variable's cell empty."""
+        if not sets:
+            return []
+        factors = dict(self.field.factors)
+        for scope, marks in sets:
+            host = self._factor_over(scope)
+            factors[host] = factors.get(host, 1.0) * ~spread(marks, scope, host)
+        field = MarkovField(self.field.sizes, factors)
+        margins = (field.marginal((variable,)) for variable in range(len(self.axes)))
+        if np.isfinite(field.log_mass) and all(margin.all() for margin in margins):
+            self.field = field
+            field.sweep(partial(self._correction, 0.0), _FINAL_SWEEPS)
+            return [True] * len(sets)
+        half = len(sets) // 2
+        return self.exclude(sets[:half]) + self.exclude(sets[half:]) if half else [False]
+
+    def hold(self, scope: Scope, marks: Marks, rows: float) -> None:
+        """Keep so many rows in a set of cells within a measured marginal. Splits come first."""
+        host = self._factor_over(scope)
+        marks = np.broadcast_to(spread(marks, scope, host), self.field.factors[host].shape)
+        self._held.setdefault(host, []).append((marks, min(rows / self.rows, 0.5)))
+
+    def _factor_over(self, scope: Scope) -> Scope:
+        return min((s for s in self.field.factors if {*scope} <= {*s}), key=len, default=scope)
+
+    def split(self, variable: int, member: int) -> bool:
+        """Let a cell start at this member, and say whether the field has room for that."""
+        old = self.axes[variable].cells
+        new = Axis.on(cut_at(old, member), self.axes[variable].noisy)
+        sizes = [new.cells.size if v == variable else n for v, n in enumerate(self.field.sizes)]
+        if field_cells(self.field.factors, sizes) > MAX_MODEL_CELLS:
+            return False
+        parents = old.cell[new.cells.starts[:-1]]
+        self.axes = [new if v == variable else axis for v, axis in enumerate(self.axes)]
+        factors = dict(self.field.factors)
+        for scope in filter(lambda scope: variable in scope, self.field.factors):
+            axis = scope.index(variable)
+            factors[scope] = factors[scope].take(_with_null(parents, old.nullable), axis)
+            for index, each in enumerate(self.measurements.get(scope, ())):
+                groupings = list(each.query.groupings)
+                groupings[axis] = Grouping(groupings[axis].groups[parents], old.nullable)
+                query = Query(scope, tuple(groupings))
+                self.measurements[scope][index] = replace(each, query=query)
+        self.field = MarkovField(sizes, factors)
+        self.margins[variable] = self._combine_margins(variable)
+        self.shares[variable] = shares_of(self.margins[variable])
+        self.field.sweep(partial(self._correction, 0.0))
+        return True
+
+    def codec_like(self, codec: Codec) -> Codec:
+        """The codec with each variable's present cells."""
+        cells = (axis.cells for axis in self.axes)
+        return replace(codec, cells=dict(zip(codec.cells, cells, strict=True)))
+
     def finish(self) -> None:
         """Shortening steps settle on a compromise between targets that noise has set at odds."""
         for sweep in range(_FINAL_SWEEPS):
@@ -219,10 +309,13 @@ class MarginalFit:
         if len(scope) == 1:
             return self.shares[scope[0]] / np.maximum(current, 1e-300)
         change = np.ones(current.shape)
-        for each in self.measurements[scope] if step else ():
+        for each in self.measurements.get(scope, ()) if step else ():
             if smooth and each.target.size < current.size:
                 change *= np.exp(each.query.smooth(np.log(self._ratios(each, current * change, 1))))
             change *= each.query.fine(self._ratios(each, current * change, _SLACK) ** step)
+        for marks, share in self._held.get(scope, ()):
+            now = current * change
+            change[marks] *= share / (1 - share) * now[~marks].sum() / max(now[marks].sum(), 1e-12)
         return change
 
     def _ratios(self, measurement: Measurement, current: Floats, sigmas: float) -> Floats:
@@ -282,16 +375,6 @@ def shift_to_margins(table: Floats, margins: Sequence[Floats], sigma: float) -> 
             gap = margin - project(table, axes, (axis,))
             steps = spread(gap / project(variances, axes, (axis,)), (axis,), axes)
             table = np.clip(table + steps * variances, table / 3, table * 3)
-    return table
-
-
-def rake(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
-    """The table scaled along each axis in turn toward that axis's margin."""
-    axes = tuple(range(table.ndim))
-    for _ in range(times):
-        for axis, margin in enumerate(margins):
-            now = np.maximum(project(table, axes, (axis,)), 1e-300)
-            table = table * spread(margin / now, (axis,), axes)
     return table
 
 

@@ -6,25 +6,30 @@ The marginals that may be measured next follow from released values alone.
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import combinations, groupby
+from itertools import combinations, compress, groupby
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, cells_of, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
+from synthgate.discovery.structure.blocks import Marks
+from synthgate.discovery.structure.broken_cells import broken_cells
+from synthgate.discovery.structure.relation import Finding
+from synthgate.generators.interface import Task
+from synthgate.generators.marginal.empty_sets import EmptySets
 from synthgate.generators.marginal.field import (
     MAX_MODEL_CELLS,
-    junction_tree,
+    field_cells,
     neighbours_of,
     roots_of,
 )
 from synthgate.generators.marginal.marginals import Axis, MarginalFit, Query
-from synthgate.metrics.distances import total_variation
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 
@@ -83,15 +88,35 @@ class Selection:
     sample: SealedSample
     codec: Codec
     schedule: Schedule
-    target: str | None
-    rng: np.random.Generator
+    task: Task
+    reserve: float = 0.0
+    """The ρ that is not for marginals."""
 
-    def improve(self, fit: MarginalFit) -> None:
-        """Spend what is left of the budget."""
-        candidates = CandidateMarginals(fit.axes)
-        size = math.ceil(self.schedule.marginals / _BATCHES)
+    def improve(self, fit: MarginalFit) -> list[Finding]:
+        """Spend what is left of the budget, and list the exclusions. Cells may be split."""
+        candidates, settings = CandidateMarginals(fit.axes), self.task.spec.structure
+        broken = broken_cells(self.task.checks, self.codec, fit.shares, 3, self.task.rng)
+        sets = [(scope, marks) for scope, marks in broken.items() if candidates.admit(scope)]
+        sets = list(compress(sets, fit.exclude(sets)))
+        # No measurement could move the field toward these rows, so they would be chosen for ever.
+        sample = self.sample.mapped(partial(_outside, self.codec, sets)) if sets else self.sample
+        reserve = SHARES.empty_sets * sample.curator.rho_left * settings.find
         logger.info("Measuring about %d marginals", self.schedule.marginals)
-        while self._marginals_left >= _LEAST_LEFT and (queries := candidates.queries(self.rng)):
+        replace(self, sample=sample, reserve=reserve)._spend(fit, candidates)
+        found = []
+        if reserve:
+            found = EmptySets(sample, self.codec, fit, self.schedule.sigma, settings).settle()
+        if (left := sample.curator.rho_left) > 0.9 * reserve > 0:
+            schedule = replace(self.schedule, rho=min(self.schedule.rho, left))
+            replace(self, sample=sample, schedule=schedule)._spend(fit, candidates)
+        fit.finish()
+        return found
+
+    def _spend(self, fit: MarginalFit, candidates: "CandidateMarginals") -> None:
+        size = math.ceil(self.schedule.marginals / _BATCHES)
+        while self._marginals_left >= _LEAST_LEFT and (
+            queries := candidates.queries(self.task.rng)
+        ):
             batch = []
             for query in self._choices(queries, fit):
                 if candidates.admit(query.scope):
@@ -99,19 +124,22 @@ class Selection:
                 if len(batch) == size:
                     break
             fit.add(batch)
-        fit.finish()
+
+    @property
+    def _target(self) -> str | None:
+        return self.task.spec.generator.target
 
     @property
     def _marginals_left(self) -> float:
-        return self.sample.curator.rho_left / self.schedule.rho
+        return (self.sample.curator.rho_left - self.reserve) / self.schedule.rho
 
     def _choices(self, queries: Sequence[Query], fit: MarginalFit) -> Iterator[Query]:
         """Queries with no variable in common, each chosen by the exponential mechanism."""
         drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / len(queries)), 4_000, 100_000))
-        codes = fit.field.draw(drawn, self.rng)
+        codes = fit.field.draw(drawn, self.task.rng)
         gains = Gains(self.codec, queries, codes, fit.rows / drawn, self.schedule.sigma)
         members = np.array([(query.scope * MAX_ORDER)[:MAX_ORDER] for query in queries])
-        is_target = np.array([part.column == self.target for part in self.codec.cells])
+        is_target = np.array([part.column == self._target for part in self.codec.cells])
         weights = np.where(is_target[members].any(axis=1) | ~is_target.any(), 1.0, _OFF_TARGET)
         places = np.arange(len(queries))
         while len(places) and self._marginals_left >= _LEAST_LEFT:
@@ -135,13 +163,15 @@ class Selection:
         price = float(np.clip((cells / _TYPICAL_CELLS) ** (2 / 3), _CHEAPEST, 2.0))
         parts = list(self.codec.cells)
         names = [parts[variable].column for variable in query.scope]
-        price *= (1 - SHARES.selection) * (_TARGET_PRICE if self.target in names else 1)
+        price *= (1 - SHARES.selection) * (_TARGET_PRICE if self._target in names else 1)
         is_last = self._marginals_left - price < _LEAST_LEFT
         noisy = self.sample.curator.measure(
             self.sample.sealed,
             lambda rows: query.coarse(rows.table(self.codec, query.scope)),
             sensitivity=1,
-            rho=self.sample.curator.rho_left if is_last else price * self.schedule.rho,
+            rho=self.sample.curator.rho_left - self.reserve
+            if is_last
+            else price * self.schedule.rho,
             purpose=f"marginal of {', '.join(names)}",
         )
         return noisy.values, noisy.sigma
@@ -149,9 +179,10 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Gains:
-    """For each query, the error that measuring it could remove: Σ max(|real - model| - noise, 0).
+    """For each query, the error that measuring it could remove: Σ w·max(|real - model| - noise, 0).
 
-    That is twice the total variation from `real` to the nearest table within the noise of `model`.
+    The weight w ≤ 1 is σ over the cell's standard deviation, sampling included. Without it, chance
+    differences between full cells would outweigh all the rows of a rare outcome.
     A row moves one cell of `real` by 1, so it moves a gain by at most 1.
     """
 
@@ -174,9 +205,9 @@ class Gains:
             both = np.stack(tables, axis=-1)
             for query in queries:
                 real, model = query.coarse(both).reshape(-1, 2).T
-                noise = _NOISE_DEVIATIONS * np.sqrt(self.sigma**2 + self.scale * model)
-                nearest = np.minimum(np.maximum(real, model - noise), model + noise)
-                yield 2 * total_variation(real, nearest)
+                deviations = np.sqrt(self.sigma**2 + (1 + self.scale) * model)
+                errors = np.maximum(np.abs(real - model) - _NOISE_DEVIATIONS * deviations, 0)
+                yield float(np.sum(errors * (self.sigma / deviations)))
 
 
 class CandidateMarginals:
@@ -233,8 +264,7 @@ class CandidateMarginals:
     def _fits(self, scope: Scope) -> bool:
         if scope in self._admitted:
             return True
-        cliques = junction_tree([*self._admitted, scope], self._sizes)
-        if sum(cells_of(clique.scope, self._sizes) for clique in cliques) > self._room:
+        if field_cells([*self._admitted, scope], self._sizes) > self._room:
             self._refused.add(scope)
         return scope not in self._refused
 
@@ -246,6 +276,16 @@ class CandidateMarginals:
             if finer > FEW_CELLS and math.prod(query.shape) < finer:
                 queries.append(query)
         return queries
+
+
+def _outside(
+    codec: Codec, sets: Sequence[tuple[Scope, Marks]], frame: pl.DataFrame
+) -> pl.DataFrame:
+    """The rows in none of the sets of cells. Whether a row is kept follows from its own values."""
+    codes = codec.encode(frame)
+    return frame.filter(
+        ~np.any([marks[tuple(codes[list(scope)])] for scope, marks in sets], axis=0)
+    )
 
 
 def _at_most(most: int, scopes: list[Scope], rng: np.random.Generator) -> list[Scope]:

@@ -9,7 +9,7 @@ from synthgate.codec.contingency import project, spread
 from synthgate.data.types import Floats
 
 _SPACING = 0.3
-_LOG_GRID = _SPACING * np.arange(-10, 18)
+_LOG_GRID = _SPACING * np.arange(-10, 24)
 # The mixture's components: an empty cell, a cell that is as expected, and the grid.
 _RATIOS = np.r_[0.003, 1.0, np.exp(_LOG_GRID)]
 _SPREADS = np.r_[0.003, 0.03, _SPACING / 2 * np.exp(_LOG_GRID)]
