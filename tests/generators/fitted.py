@@ -23,7 +23,7 @@ def curator_of(table, rho=math.inf):
 
 def fit_generator(kind, task):
     return fit_with_structure(
-        kind.from_cells, discover_cells(task.curator, task.rows, task.rng), task, ()
+        kind.from_cells, discover_cells(task.curator, task.rows, task.rng), task
     )
 
 

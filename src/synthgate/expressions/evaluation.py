@@ -163,7 +163,9 @@ class _Compiler:
             dtype = pl.Int128 if type(node.value) is int else None
             return _Compiled(pl.lit(node.value, dtype), isinstance(node.value, float))
         if node.op in CALENDAR:
-            return _Compiled(getattr(pl.col(columns_of(node)).dt, node.op.removesuffix("()"))())
+            part = getattr(pl.col(columns_of(node)).dt, node.op.removesuffix("()"))()
+            is_date = node.op == "date()"
+            return _Compiled(part.to_physical().cast(pl.Int128) * DAY_NS if is_date else part)
         args = [self.compile(arg) for arg in node.args]
         if node.op in _USING_TWICE:
             args = [replace(arg, expr=pl.lit(self.evaluate(arg.expr))) for arg in args]

@@ -58,7 +58,7 @@ _SIGNATURES: dict[str, dict[tuple[ValueType, ...], ValueType]] = {
     **{f"{name}()": {(_N,): _N} for name in ("floor", "ceil", "sqrt", "log", "exp")},
     **{f"{name}()": {(s, s): s for s in (_N, _D, "instant", "clock")} for name in ("min", "max")},
 }
-CALENDAR = ("year()", "month()", "day()", "weekday()", "hour()", "minute()")
+CALENDAR = ("year()", "month()", "day()", "weekday()", "hour()", "minute()", "date()")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ON_ONE_UNIT = (*COMPARISONS, "+", "%", "min()", "max()")
 _KEEPING_UNIT = ("neg", "abs()", "round()", "floor()", "ceil()")
@@ -71,15 +71,6 @@ def parse_condition(text: str, types: Types) -> Node:
         return _require_boolean(_infer_type(tree, types)).node
     except ExpressionError as problem:
         raise refusal(text, problem) from None
-
-
-def parse_value(text: str, types: Types) -> tuple[Node, ValueType]:
-    """The tree of an expression of any type, and that type."""
-    try:
-        typed = _infer_type(parse(text, types), types)
-    except ExpressionError as problem:
-        raise refusal(text, problem) from None
-    return typed.node, typed.type
 
 
 def _with_code_tests(node: Node, types: Types) -> Node:
@@ -242,6 +233,8 @@ def _type_function(op: str, args: list[_Typed]) -> _Typed:
         has_part = only.type in having_part and not (only.in_days and "clock" in having_part)
         if len(args) > 1 or not isinstance(only.node, ColumnRef) or not has_part:
             raise ExpressionError(f"{op} needs one column of dates or times that has that part")
+        if op == "date()":
+            return _Typed(_node_of(op, args), "instant", in_days=True)
         return _Typed(_node_of(op, args), "number")
     if op not in _SIGNATURES:
         known = ", ".join(name for name in (*_SIGNATURES, *CALENDAR) if name.endswith("()"))

@@ -16,7 +16,7 @@ from synthgate.discovery.structure.discover import Structure, discover_structure
 from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
 from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.regions import Regions, contains, intersection
-from synthgate.expressions.syntax import columns_of
+from synthgate.expressions.syntax import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.interface import Generator, NamedGenerator, Task
 from synthgate.spec.sections import ColumnName
@@ -102,10 +102,13 @@ def fit_with_structure(
     fit: Callable[[DiscoveredCells, Task], Generator],
     cells: DiscoveredCells,
     task: Task,
-    fixed: Collection[str],
+    fixed: Collection[str] = (),
+    declared: Mapping[str, Node] | None = None,
 ) -> Generator:
     """Find the relations between the columns, and `fit` a generator to what they leave."""
-    structure = discover_structure(cells, task.curator, task.spec.structure, fixed, task.rng)
+    structure = discover_structure(
+        cells, task.curator, task.spec.structure, fixed, declared or {}, task.rng
+    )
     if not structure.relations:
         return fit(cells, task)
     inner = fit(structure.cells, _task_of_remainders(task, structure))

@@ -15,8 +15,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.stored import State
-from synthgate.data.types import Spelling
+from synthgate.codec.stored import State, adapter
+from synthgate.data.types import ColumnType, Spelling
+from synthgate.discovery.structure.equation_text import linear_rule
+from synthgate.discovery.structure.numbers import stored_values
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, atomic_file
@@ -179,7 +181,11 @@ def _generator(generator: Json, types: Json, state: State) -> Json:
         new |= {"network": network | {"sizes": sizes, "exclusions": exclusions}}
         if not remainders:
             return new
-        around = {"inner": new, "relations": list(map(_formula, old["sums"])), "types": types}
+        around = {
+            "inner": new,
+            "relations": [_equation(each, types) for each in old["sums"]],
+            "types": types,
+        }
         return {key: new[key] for key in ("objective", "pooled")} | around | {"name": "structured"}
     factors, noise = (
         list(zip(old["scopes"], _numbered(key, state.arrays), strict=True))
@@ -193,9 +199,18 @@ def _generator(generator: Json, types: Json, state: State) -> Json:
     }
 
 
-def _formula(old: Json) -> Json:
-    terms = dict(old["terms"])
-    return old | {"kind": "formula", "inputs": list(terms), "terms": terms}
+def _equation(old: Json, types: Json) -> Json:
+    """A sum, whose remainder counted from its origin. Its sentinels were on the number line."""
+    known, terms = adapter(dict[str, ColumnType]).validate_python(types), dict(old["terms"])
+    name = old["column"]
+    sentinels = known[name].from_numbers(np.array(old.get("sentinels", ())))
+    return old | {
+        "kind": "equation",
+        "inputs": list(terms),
+        "rule": linear_rule(name, terms, old["origin"] if old["step"] else 0, known),
+        "sentinels": {name: stored_values(sentinels)},
+        "nulls_as_zero": True,
+    }
 
 
 def _cells(part: Json, number: int) -> Json:

@@ -95,7 +95,11 @@ def _with_public_levels(table: Table, rules: Rules, rows: float) -> Table:
 
 def _checks_on(table: Table, rules: Rules) -> tuple[Node, ...]:
     nodes = (clause.node for clause in clauses_of(rules.checks))
-    return tuple(node for node in nodes if table.columns.keys() >= set(columns_of(node)))
+    return tuple(node for node in nodes if _is_on(table, node))
+
+
+def _is_on(table: Table, node: Node) -> bool:
+    return table.columns.keys() >= set(columns_of(node))
 
 
 def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
@@ -116,8 +120,9 @@ def _fit_generator(
     has_events = task.curator.table.order is not None
     own = generator_task(task) if has_events else task
     fixed = {*rules.in_tables, *task.spec.reweight.names, *filter(None, [task.table.order])}
+    checks = {text: node for text, node in rules.checks.items() if _is_on(task.table, node)}
     cells = discover_cells(own.curator, own.rows, own.rng, task.spec.structure)
-    generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed)
+    generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed, checks)
     return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None
 
 

@@ -78,6 +78,7 @@ class Model(Recipe):
         return [
             replace(each, rule=given_name(each.rule), columns=tuple(map(given_name, each.columns)))
             for each in self.generator.findings()
+            if each.rule not in self.rules.checks
         ]
 
     @property

@@ -20,7 +20,8 @@ from synthgate.expressions.evaluation import (
     stored_as,
     values_of,
 )
-from synthgate.expressions.syntax import Apply, ColumnRef, Constant, Node, columns_of, joined, walk
+from synthgate.expressions.solving import solved_for
+from synthgate.expressions.syntax import Apply, ColumnRef, Constant, Node, columns_of, joined
 from synthgate.rules.ruleset import overwrite_rows
 
 # Round numbers, not tuned. The column that the user wrote alone is derived unless another would
@@ -55,30 +56,6 @@ class RuleClause:
         """The columns that can change without changing whether the clause applies."""
         guarding = columns_of(self.guard)
         return [name for name in columns_of(self.body) if name not in guarding]
-
-    def solved_for(self, name: str) -> Node | None:
-        """What a column must equal, if the body is an equation in which it appears once."""
-        body, unknown = self.body, ColumnRef(name)
-        if body in (unknown, Apply("not", (unknown,))):
-            return Constant(body == unknown, "boolean")
-        if not isinstance(body, Apply) or body.op != "=" or list(walk(body)).count(unknown) != 1:
-            return None
-        side, value = sorted(body.args, key=lambda arg: name not in columns_of(arg))
-        while isinstance(side, Apply):
-            others = [arg for arg in side.args if name not in columns_of(arg)]
-            (inner,) = (arg for arg in side.args if name in columns_of(arg))
-            if side.op == "+":
-                value = Apply("+", (value, *(Apply("neg", (other,)) for other in others)))
-            elif side.op == "neg":
-                value = Apply("neg", (value,))
-            elif side.op == "*":
-                value = Apply("/", (value, *others))
-            elif side.op == "/":
-                value = Apply("*" if inner is side.args[0] else "/", (*others, value))
-            else:
-                return None
-            side = inner
-        return value
 
 
 def clauses_of(checks: Mapping[str, Node]) -> list[RuleClause]:
@@ -115,7 +92,7 @@ class Repair:
         old = frame[name]
         if body == Apply("null", (ColumnRef(name),)):
             return pl.DataFrame({name: old.clear(frame.height)})
-        if solution := self.clause.solved_for(name):
+        if solution := solved_for(body, name):
             derived = stored_as(values_of(solution, frame, types), types[name])
             return pl.DataFrame({name: derived.zip_with(derived.is_not_null(), old)})
         # Other rows to which the clause applies show what its values are like.
@@ -155,7 +132,7 @@ def _options(
     if isinstance(body, Apply) and body.op == "null":
         return [(name,) for name in clause.consequences if body.args == (ColumnRef(name),)]
     free = [name for name in clause.consequences if name not in fixed]
-    if solvable := [name for name in free if clause.solved_for(name)]:
+    if solvable := [name for name in free if solved_for(body, name)]:
         trials = {name: _try_derivation(Repair(clause, (name,)), pilot, types) for name in solvable}
         fewest = min(broken for broken, _ in trials.values())
         working = [name for name in solvable if trials[name][0] <= fewest + _SLACK]

@@ -1,7 +1,7 @@
 """One discovery of a table's structure, whichever generator follows."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,15 +13,18 @@ from synthgate.data.types import Types
 from synthgate.discovery.cells.discover import discover_new_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.discovery.cells.result import DiscoveredCells
+from synthgate.discovery.structure.equation_search import derive_declared, find_equations
+from synthgate.discovery.structure.orders import find_orders, keep_declared_orders
 from synthgate.discovery.structure.regression import find_sums
 from synthgate.discovery.structure.relation import Relation, in_drawing_order
 from synthgate.discovery.structure.search import StructureSearch
+from synthgate.expressions.syntax import Node
 from synthgate.privacy.curator import Curator
 from synthgate.spec.sections import StructureSpec
 
 logger = logging.getLogger(__name__)
 
-_SEARCHES = (find_sums,)
+_SEARCHES = (find_equations, find_sums)
 """In order: a column goes to the first that can explain it."""
 
 
@@ -40,15 +43,24 @@ def discover_structure(
     curator: Curator,
     settings: StructureSpec,
     fixed: Collection[str],
+    declared: Mapping[str, Node],
     rng: np.random.Generator,
 ) -> Structure:
-    """The relations among the curator's columns. None of them rewrites a `fixed` one."""
+    """The relations among the curator's columns. None of them rewrites a `fixed` one.
+
+    Those among the `declared` checks are taken on trust.
+    """
     coded = {name for name, each in curator.table.types.items() if each.codes or each.code_of}
     search = StructureSearch(cells, curator, settings, {*fixed, *coded}, rng)
-    if settings.find and len(curator.table.columns) > 1:
+    derive_declared(search, declared)
+    if is_on := settings.find and len(curator.table.columns) > 1:
         logger.info("Discovering relations between columns")
         for find in _SEARCHES:
             find(search)
+    # An order leaves its column to the generator, so it must not keep a better relation from it.
+    keep_declared_orders(search, declared)
+    if is_on:
+        find_orders(search)
     return _with_remainders(cells, curator.table, in_drawing_order(search.relations), rng)
 
 

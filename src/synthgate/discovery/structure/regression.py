@@ -1,4 +1,4 @@
-"""Columns that are nearly a weighted sum of others, which are learnt as what is left over.
+"""Without noise: columns that are nearly a weighted sum of any others, found by regression.
 
 Cells are too coarse to keep `total = net + tax`, or `end = start + a few minutes`. The remainder
 after the sum has cells of its own, as fine as the tie is tight.
@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synthgate.codec.cells import NumberCells, exact_numbers, is_exact_as_floats
-from synthgate.codec.declared import declared_bounds, storable_range
+from synthgate.codec.cells import NumberCells, is_exact_as_floats
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.magnitudes import magnitude
-from synthgate.data.schema import Table
-from synthgate.data.types import ColumnType, Floats, to_numbers
+from synthgate.data.types import Floats, Types, to_numbers, type_of
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
-from synthgate.discovery.structure.formula import FIRST_SENTINEL, REMAINDER, Formula
+from synthgate.discovery.structure.equation import Equation
+from synthgate.discovery.structure.equation_text import linear_rule
+from synthgate.discovery.structure.numbers import entropy, number_columns, stored_values, value_nats
 from synthgate.discovery.structure.search import StructureSearch
 
 _FIT_ROWS = 2000
@@ -54,7 +54,8 @@ def find_sums(search: StructureSearch) -> None:
     own = dict(_candidates(codec, found.open, limit))
     numbers = {name: to_numbers(frame[name]) for name in own}
     sentinels = {name: _sentinels(numbers[name], units) for name in own}
-    names = sorted(own, key=lambda name: (bool(sentinels[name]), _nats(own[name], own[name])))
+    names = sorted(own, key=lambda name: (bool(sentinels[name]), value_nats(own[name], own[name])))
+    limits = {each.name: each.limits for each in number_columns(search)}
     plain = sum(not each for each in sentinels.values())
     rows = rng.permutation(units.size)[:_FIT_ROWS]
     matrix = np.array([numbers[name][rows] for name in names])
@@ -64,20 +65,39 @@ def find_sums(search: StructureSearch) -> None:
         if table.domain(name).levels is not None or longest < 0 or not search.is_free(name):
             continue
         target = np.where(np.isin(matrix[index], sentinels[name]), np.nan, matrix[index])
-        fitted = {names[i]: c for i, c in _sparse_fit(matrix[: min(index, plain)], target).items()}
+        usable = [i for i in range(min(index, plain)) if search.can_rewrite(name, [names[i]])]
+        fitted = {names[usable[i]]: c for i, c in _sparse_fit(matrix[usable], target).items()}
         options = []
         for rank, terms in enumerate(_roundings(fitted, own, name)):
-            each = _sum(name, terms, own[name], sentinels[name])
+            each = _sum(
+                name,
+                terms,
+                own[name],
+                frame[name].filter(np.isin(numbers[name], sentinels[name])),
+                types,
+            )
             values = each.forward(frame, types)
-            left = number_cells(values, REMAINDER, units, limit)
-            options.append((_nats(left, own[name]) + _ROUNDER_WINS_BY * rank, each, values, left))
+            left = number_cells(values, type_of(values.dtype), units, limit)
+            options.append(
+                (value_nats(left, own[name]) + _ROUNDER_WINS_BY * rank, each, values, left)
+            )
         if not options:
             continue
         nats, each, values, left = min(options, key=lambda option: option[0])
         if nats < longest and _keeps_spikes(each, left, values, own[name], search):
-            mass = left.mass[left.lows < FIRST_SENTINEL]
-            is_exact = mass.max() > mass.sum() / 2
-            search.accept(_widen_limits(each, types[name], table) if is_exact else each)
+            misses = each.differences(frame, types)[1]
+            misses = misses[~np.isnan(misses)]
+            sign = 1 if misses.min() >= 0 else -1 if misses.max() <= 0 else 0
+            each = replace(
+                each, sign=sign, share=float(np.floor(1000 * np.mean(misses == 0)) / 1000)
+            )
+            # A value that was clipped would break a sum that mostly holds, or a gap's sign.
+            low, high = (
+                limits[name]
+                if (each.share > 0.5 or sign) and name in limits
+                else (each.low, each.high)
+            )
+            search.accept(replace(each, low=low, high=high))
 
 
 def _candidates(codec: Codec, sample: OpenSample, limit: int) -> Iterator[tuple[str, NumberCells]]:
@@ -102,22 +122,10 @@ def _sentinels(numbers: Floats, units: Units) -> tuple[float, ...]:
     return tuple(np.unique(numbers[present][is_sentinel]).tolist())
 
 
-def _nats(cells: NumberCells, column: NumberCells) -> float:
-    """The entropy of the values, taking continuous ones to a billionth of the column's range."""
-    resolution = 1e-9 * (float(column.highs[-1]) - float(column.lows[0]))
-    values = cells.widths if cells.step else np.maximum(cells.widths / resolution, 1)
-    return _entropy(cells.mass) + float(cells.mass @ np.log(values) / cells.mass.sum())
-
-
-def _entropy(mass: Floats) -> float:
-    shares = mass[mass > 0] / mass.sum()
-    return float(-shares @ np.log(shares))
-
-
 def _longest_remainder(parts: list[Any], column: NumberCells) -> float:
     """The entropy below which a remainder does better than the column's own parts."""
-    whole = sum(_nats(cells, column) for cells in parts)
-    within_cells = whole - sum(_entropy(cells.totals) for cells in parts)
+    whole = sum(value_nats(cells, column) for cells in parts)
+    within_cells = whole - sum(entropy(cells.totals) for cells in parts)
     return min(whole - _LEAST_GAIN, within_cells + _NETWORK_BLUR)
 
 
@@ -131,7 +139,7 @@ def _roundings(
         {name: float(np.sign(round(c))) for name, c in fitted.items()},
         {name: float(round(c)) for name, c in fitted.items()},
         {name: round(c / ratios[name]) * ratios[name] for name, c in fitted.items()},
-        fitted,
+        {name: float(f"{c:.4g}") for name, c in fitted.items()},
     ):
         terms = {name: c for name, c in option.items() if c}
         if terms and terms not in options:
@@ -140,24 +148,25 @@ def _roundings(
 
 
 def _sum(
-    name: str, terms: Mapping[str, float], cells: NumberCells, sentinels: tuple[float, ...]
-) -> Formula:
-    ordinary = ~np.isin(cells.lows, sentinels)
+    name: str, terms: Mapping[str, float], cells: NumberCells, sentinels: pl.Series, types: Types
+) -> Equation:
+    ordinary = ~np.isin(cells.lows, to_numbers(sentinels))
     low, high = float(cells.lows[ordinary][0]), float(cells.highs[ordinary][-1])
-    return Formula(
+    return Equation(
         column=name,
         inputs=tuple(terms),
-        terms=terms,
+        rule=linear_rule(name, terms, 0, types),
         step=float(cells.step),
-        origin=low,
+        origin=round(low % cells.step, 9) % cells.step if cells.step else 0.0,
         low=low,
         high=high,
-        sentinels=sentinels,
+        sentinels={name: stored_values(sentinels)},
+        nulls_as_zero=True,
     )
 
 
 def _keeps_spikes(
-    each: Formula,
+    each: Equation,
     left: NumberCells,
     remainder: pl.Series,
     own: NumberCells,
@@ -166,7 +175,7 @@ def _keeps_spikes(
     """Whether the column's large spikes survive drawing the remainder anew within its cells."""
     frame, rng = search.cells.open.frame, search.rng
     drawn = frame.with_columns(
-        left.decode(left.encode(remainder), REMAINDER, rng).alias(each.column)
+        left.decode(left.encode(remainder), type_of(remainder.dtype), rng).alias(each.column)
     )
     numbers = to_numbers(frame[each.column])
     redrawn = to_numbers(each.backward(drawn, search.types, rng)[each.column])
@@ -174,21 +183,6 @@ def _keeps_spikes(
     kept = np.isclose(redrawn, numbers, rtol=1e-12, atol=each.step / 2)
     lost = np.isin(numbers, own.lows[large]) & ~kept
     return bool(lost.sum() <= _MAX_LOST_SPIKES * own.mass.sum())
-
-
-def _widen_limits(each: Formula, column_type: ColumnType, table: Table) -> Formula:
-    """Limits that an exact sum will hardly reach: a value clipped to them would break it."""
-    reach = 0 if column_type.kind == "time" else each.high - each.low
-    low, high = each.low - reach, each.high + reach
-    if each.low >= 0:
-        low = max(low, each.low % each.step if each.step else 0)
-    ends = declared_bounds(each.column, column_type, table.domain(each.column))
-    if ends is None and column_type.kind == "integer":
-        ends = storable_range(column_type)
-    if ends is not None:
-        least, most = exact_numbers(ends)[0].tolist()
-        low, high = max(low, least), min(high, most)
-    return replace(each, low=float(low), high=float(high))
 
 
 def _sparse_fit(terms: Floats, target: Floats) -> dict[int, float]:

@@ -22,7 +22,8 @@ from synthgate.expressions.regions import Regions
 from synthgate.spec.sections import ColumnName
 
 _KINDS = {
-    "formula": "formula:Formula",
+    "equation": "equation:Equation",
+    "order": "orders:Order",
 }
 
 

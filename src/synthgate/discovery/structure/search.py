@@ -5,10 +5,9 @@ and a relation is what the real rows do far more often than that.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from graphlib import CycleError
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.structure.relation import Relation, in_drawing_order
+from synthgate.discovery.structure.relation import Relation
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Noisy, Sealed, Transform
 from synthgate.spec.sections import StructureSpec
@@ -54,7 +53,10 @@ class StructureSearch:
     @cached_property
     def glance(self) -> SealedSample:
         """A few thousand of the rows, for scoring many candidates."""
-        rows = min(self.sample.rows, _GLANCE_ROWS * self._curator.max_rows)
+        return self.thinned(_GLANCE_ROWS)
+
+    def thinned(self, units: int) -> SealedSample:
+        rows = min(self.sample.rows, units * self._curator.max_rows)
         return replace(self.sample.mapped(_thinning(rows / self.sample.rows)), rows=rows)
 
     @cached_property
@@ -108,13 +110,20 @@ class StructureSearch:
         """Whether a relation may still rewrite a column."""
         return name not in self.fixed and all(name not in each.outputs for each in self.relations)
 
+    def can_rewrite(self, name: str, inputs: Collection[str]) -> bool:
+        """Whether a column is free, and none of these is made from it."""
+        return self.is_free(name) and _is_acyclic(self.relations, (name,), inputs)
+
+    def has_room_for(self, relation: Relation, others: Sequence[Relation] | None = None) -> bool:
+        """Whether it fits in with the relations so far, or with these `others`."""
+        others = self.relations if others is None else others
+        taken = self.fixed.union(*(each.outputs for each in others))
+        outputs = relation.outputs
+        return taken.isdisjoint(outputs) and _is_acyclic(others, outputs, relation.inputs)
+
     def allows(self, relation: Relation) -> bool:
         """Whether the spec and the earlier relations leave room for it. It reads no row."""
-        try:
-            in_drawing_order([*self.relations, relation])
-        except CycleError:
-            return False
-        return all(map(self.is_free, relation.outputs)) and not self.is_off(relation)
+        return self.has_room_for(relation) and not self.is_off(relation)
 
     def is_off(self, relation: Relation) -> bool:
         rules = [finding.rule for finding in relation.findings(self.types)]
@@ -124,6 +133,18 @@ class StructureSearch:
         if is_allowed := self.allows(relation):
             self.relations.append(relation)
         return is_allowed
+
+
+def _is_acyclic(
+    relations: Sequence[Relation], outputs: Collection[str], inputs: Collection[str]
+) -> bool:
+    """Whether none of the inputs is made from the outputs, directly or through other columns."""
+    sources = {name: each.inputs for each in relations for name in each.outputs}
+    reached, frontier = set(inputs), set(inputs)
+    while frontier:
+        frontier = {source for name in frontier for source in sources.get(name, ())} - reached
+        reached |= frontier
+    return reached.isdisjoint(outputs)
 
 
 def _sealed(cells: DiscoveredCells, curator: Curator) -> SealedSample:
