@@ -22,6 +22,7 @@ from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, nam
 # Round numbers, not tuned.
 _FEWEST_ROWS = 100
 _MOST_FAILURES = 3
+_MOST_ROWS = 20_000
 _SCORED_VALUES = 3e6
 """Rows times shapes."""
 _FEW_VALUES = 12
@@ -56,7 +57,8 @@ def find_equations(search: StructureSearch) -> None:
     shapes = plausible_shapes(columns) if search.sample.rows >= _FEWEST_ROWS else []
     if not shapes:
         return
-    sample = search.thinned(int(np.clip(_SCORED_VALUES / len(shapes), 3_000, 20_000)))
+    _find_days(search, shapes)
+    sample = search.thinned(int(np.clip(_SCORED_VALUES / len(shapes), 3_000, _MOST_ROWS)))
     within = min(sample.rows / 4, 20 * search.noise(_NOISE) or _FEWEST_ROWS)
     rows = sample.rows * np.array([shape.filled for shape in shapes])
     bars = rows * [shape.bar + _RANK_COST * _complexity(shape) for shape in shapes]
@@ -82,6 +84,32 @@ def find_equations(search: StructureSearch) -> None:
             is_open &= [not shape.columns <= other.columns for other in shapes]
         else:
             failures += 1
+
+
+def _find_days(search: StructureSearch, shapes: Sequence[Shape]) -> None:
+    """A date that is a timestamp's day. No window can tell which of two close timestamps it is."""
+    by_date: dict[NumberColumn, list[tuple[Equation, Shape]]] = {}
+    for shape in shapes:
+        kinds = {term.column.type.kind: term.column for term in shape.terms if term.is_moment}
+        if len(shape.terms) == 2 and kinds.keys() == {"date", "datetime"}:
+            day, moment = (name_text(kinds[kind].name) for kind in ("date", "datetime"))
+            equation = _equation(f"{day} = date({moment})", kinds["date"], shape)
+            by_date.setdefault(kinds["date"], []).append((equation, shape))
+    for date, options in by_date.items():
+        versions = [
+            each for each, _ in options if search.allows(each) and date.domain.levels is None
+        ]
+        sample = search.thinned(_MOST_ROWS)
+        rows = sample.rows * min(shape.filled for _, shape in options)
+        if versions and search.can_afford:
+            scores = sample.sealed.map(
+                partial(_equal_rows, versions, np.array(0.8 * rows), search.types)
+            )
+            best = search.choose(scores, np.arange(len(versions)), rows / 20, "form of an equation")
+            if best is not None and (
+                found := _confirmed(search, versions[best], date, is_gap=False)
+            ):
+                search.accept(found)
 
 
 def _complexity(shape: Shape) -> int:
@@ -172,10 +200,12 @@ def _best_equation(search: StructureSearch, fitted: FittedShape) -> Equation | N
     scores = fitted.sample.sealed.map(partial(_equal_rows, versions, bars, search.types))
     among = np.arange(len(versions))
     best = search.choose(scores, among, 0.1 * rows, "form of an equation") if versions else None
-    if best is not None and (exact := _confirmed(search, versions[best], columns, is_gap=False)):
-        return exact
+    if best is not None:
+        version = versions[best]
+        if exact := _confirmed(search, version, columns[version.column], is_gap=False):
+            return exact
     gap = _as_gap(search, fitted)
-    return gap and _confirmed(search, gap, columns, is_gap=True)
+    return gap and _confirmed(search, gap, columns[gap.column], is_gap=True)
 
 
 def _rules(fitted: FittedShape, target: NumberColumn, types: Types) -> Iterator[str]:
@@ -184,8 +214,6 @@ def _rules(fitted: FittedShape, target: NumberColumn, types: Types) -> Iterator[
     left = name_text(target.name)
     dated = [term for term in terms if term.column.type.kind in ("date", "datetime")]
     names = [name_text(term.column.name) for term in dated if term.column is not target]
-    if target.type.kind == "date" and len(terms) == len(dated) == 2:
-        yield f"{left} = date({names[0]})"
     if len(names) == 2 and abs(fitted.shape.weights[-1]) > 3e7:
         end, start = names
         years = f"{left} = year({end}) - year({start})"
@@ -223,6 +251,11 @@ def _tolerance(target: NumberColumn, shape: Shape) -> float:
     )
     size = float(np.abs(target.present).max())
     rounding = shape.rounding / abs(weight) * (size if own.is_log else 1 / target.unit)
+    others = max(
+        t.step * abs(w) for t, w in zip(shape.terms, shape.weights, strict=True) if t is not own
+    )
+    # Inputs that are far finer than the column tip hardly any row to its next step.
+    rounding *= shape.is_free or others > shape.rounding / 20
     rounding = min(1.01 * rounding, _MOST_ROUNDING * target.spread)
     if target.type.dtype.is_temporal():
         return max(rounding, 1e-5 * (not target.type.step))
@@ -292,12 +325,11 @@ def _is_heaped(column: NumberColumn, rng: np.random.Generator) -> bool:
 def _confirmed(
     search: StructureSearch,
     equation: Equation,
-    columns: Mapping[str, NumberColumn],
+    target: NumberColumn,
     *,
     is_gap: bool,
 ) -> Equation | None:
     """The equation with what it leaves to a generator, if a count of all rows bears it out."""
-    target = columns[equation.column]
     counts, sigma = _count(search, equation, target)
     applies, holds = counts[:_OWN_NULL].sum(), counts[:_NEAR_ABOVE].sum()
     above, below = counts[[_NEAR_ABOVE, _FAR_ABOVE]].sum(), counts[[_NEAR_BELOW, _FAR_BELOW]].sum()
@@ -318,7 +350,7 @@ def _confirmed(
     if not _is_evident(above + below, 2 * sigma):
         is_rounded = _is_evident(counts[_ROUNDED], sigma)
         return replace(equation, share=_share(counts[_EQUAL], applies) if is_rounded else 1.0)
-    if sigma and len(columns) == 2 and np.unique(target.present).size <= _FEW_VALUES:
+    if sigma and len(equation.inputs) == 1 and np.unique(target.present).size <= _FEW_VALUES:
         return None
     has_above, has_below = (_is_evident(each, 2**0.5 * sigma) for each in (above, below))
     step, origin = target.grid

@@ -6,7 +6,7 @@ after the sum has cells of its own, as fine as the tie is tight.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -87,7 +87,7 @@ def find_sums(search: StructureSearch) -> None:
         if nats < longest and _keeps_spikes(each, left, values, own[name], search):
             misses = each.differences(frame, types)[1]
             misses = misses[~np.isnan(misses)]
-            sign = 1 if misses.min() >= 0 else -1 if misses.max() <= 0 else 0
+            sign: Literal[-1, 0, 1] = 1 if misses.min() >= 0 else -1 if misses.max() <= 0 else 0
             each = replace(
                 each, sign=sign, share=float(np.floor(1000 * np.mean(misses == 0)) / 1000)
             )

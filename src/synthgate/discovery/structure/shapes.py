@@ -139,7 +139,7 @@ class Term:
 
     @cached_property
     def is_fine(self) -> bool:
-        return np.count_nonzero(np.diff(self.drawn)) >= _FEW_VALUES
+        return np.unique(self.drawn).size > _FEW_VALUES
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +159,11 @@ class Shape:
     @cached_property
     def scale(self) -> float:
         """The spread of the narrowest term, or more if the terms were rounded to other grids."""
-        narrowest = min(t.spread * abs(w) for t, w in zip(self.terms, self.weights, strict=True))
-        return max(narrowest, self.rounding / 2 / _WINDOW)
+        return max(self.narrowest, self.rounding / 2 / _WINDOW)
+
+    @cached_property
+    def narrowest(self) -> float:
+        return min(t.spread * abs(w) for t, w in zip(self.terms, self.weights, strict=True))
 
     @cached_property
     def rounding(self) -> float:
@@ -241,6 +244,8 @@ def plausible_shapes(columns: Sequence[NumberColumn]) -> list[Shape]:
     )
     most = max(_SHAPES, _SHAPES_A_COLUMN * len(columns))
     shapes = (shape for family in families for shape in islice(family, most))
+    # A term that varies by less than another's rounding would fit anywhere.
+    shapes = (shape for shape in shapes if shape.narrowest > shape.rounding / 2)
     return [shape for shape in shapes if shape.bar < (1 + _MOST_CONCENTRATED) / 2]
 
 
