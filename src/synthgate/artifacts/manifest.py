@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from synthgate.artifacts.attestation import PAYLOAD_TYPE, PREDICATE_TYPE
 from synthgate.artifacts.findings import Findings, Record
+from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.interface import Objective
 from synthgate.privacy.events import PrivacyEvent
 
@@ -50,6 +51,8 @@ class Engine(Record):
     """`external` for another tool's table, and null if the run stopped before fitting."""
     theta_ref: str | None = None
     objective: Objective | None = None
+    structure: list[Finding] = []
+    """What the fit found in the real rows by itself, and made the synthetic rows obey."""
     repairs: dict[str, int] = {}
     rejections: dict[str, int] = {}
     n_eff_weights: float | None = None

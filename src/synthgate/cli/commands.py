@@ -7,7 +7,7 @@ import logging
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from synthgate.cli.output import Exit, print_json, print_text, print_verbatim
+from synthgate.cli.output import Exit, print_json, print_message, print_text, print_verbatim
 
 if TYPE_CHECKING:
     from synthgate.spec import Spec
@@ -83,6 +83,7 @@ def run_evaluate(arguments: Namespace) -> int:
 
 def run_fit(arguments: Namespace) -> int:
     from synthgate.cli import budget
+    from synthgate.cli.summary import print_structure
     from synthgate.workflow.fit import fit_on_record
 
     settings = _run_settings(arguments) | {"force": arguments.force}
@@ -97,6 +98,7 @@ def run_fit(arguments: Namespace) -> int:
             "not_modelled": dict(model.not_modelled),
             "pooled": dict(model.pooled),
             "hidden": dict(model.generator.hidden),
+            "structure": model.findings,
             "ledger": budget.charge_of(receipt),
         }
         print_json(facts)
@@ -108,23 +110,29 @@ def run_fit(arguments: Namespace) -> int:
     print_text(f"Saved the {model.generator.method} model to {arguments.output}, {privacy}.")
     for name, share in model.pooled.items():
         print_text(f"  {name}: {share:.1%} of rows are pooled; declaring its levels keeps them.")
+    print_structure(model.findings, "--json lists them all.")
     budget.print_charge(receipt)
     return Exit.PASS
 
 
 def run_init(arguments: Namespace) -> int:
+    from synthgate.artifacts.report.wording import offer_text
     from synthgate.storage import atomic_file, check_output
+    from synthgate.workflow.exact_structure import findings_in_file
     from synthgate.workflow.starter_spec import starter_spec
 
     spec, output = spec_of(arguments), arguments.output
     if output in (None, "-"):
         print_verbatim(starter_spec(arguments.real, spec))
-        return Exit.PASS
-    check_output(output, force=arguments.force, inputs=[arguments.real, *spec.files])
-    text = starter_spec(arguments.real, spec)
-    with atomic_file(output, force=arguments.force) as draft:
-        draft.write_text(text, encoding="utf-8")
-    print_text(f"Wrote {output}. Edit it, then pass it with --spec.")
+    else:
+        check_output(output, force=arguments.force, inputs=[arguments.real, *spec.files])
+        text = starter_spec(arguments.real, spec)
+        with atomic_file(output, force=arguments.force) as draft:
+            draft.write_text(text, encoding="utf-8")
+        print_text(f"Wrote {output}. Edit it, then pass it with --spec.")
+    # On standard error, since a spec is public and may be what standard output is saved as.
+    if findings := findings_in_file(arguments.real, spec):
+        print_message(f"\nExact and confidential, and so not in the spec. {offer_text(findings)}")
     return Exit.PASS
 
 

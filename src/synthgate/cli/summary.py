@@ -1,12 +1,21 @@
 """The closing summary of a release, a dry run or an evaluation."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from synthgate.artifacts.findings import Assessment, Findings
-from synthgate.artifacts.report.wording import RESULTS, meaning, not_kept, number, promise
+from synthgate.artifacts.report.wording import (
+    RESULTS,
+    meaning,
+    not_kept,
+    number,
+    offer_text,
+    promise,
+)
 from synthgate.cli.budget import print_charge
 from synthgate.cli.output import print_table, print_text
+from synthgate.discovery.structure.relation import Finding
 from synthgate.gate.verdict import Contract
 from synthgate.storage.home import REPORT_FILE
 
@@ -14,12 +23,15 @@ if TYPE_CHECKING:
     from synthgate.workflow.dry_run import Forecast
     from synthgate.workflow.release import Release
 
+_LISTED = 12
+
 
 def print_release(release: "Release") -> None:
     manifest = release.manifest
     _print_verdict(manifest)
     print_text(f"Privacy   {promise(manifest)}")
     print_charge(release.standing)
+    print_structure(manifest.engine.structure, "The report lists them all.")
     if manifest.engine.generator is not None:
         print_text("Not kept  " + "\n          ".join(not_kept(manifest)))
     print_text(f"Report    {release.folder / REPORT_FILE}")
@@ -30,6 +42,14 @@ def print_release(release: "Release") -> None:
         print_text(f"Model     {release.model_path} (kept: sampling it costs nothing more)")
     if release.last_pass is not None:
         print_text(f"Fall back {release.last_pass} (the last release that passed)")
+
+
+def print_structure(findings: Sequence[Finding], where_else: str) -> None:
+    lines = [str(each) for each in findings[:_LISTED]]
+    if (more := len(findings) - _LISTED) > 0:
+        lines.append(f"and {more} more. {where_else}")
+    if lines:
+        print_text("Found     " + "\n          ".join(lines))
 
 
 def print_forecast(forecast: "Forecast") -> None:
@@ -50,6 +70,8 @@ def print_forecast(forecast: "Forecast") -> None:
             f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
             "training rows that it takes to be learnt. Declaring its levels would keep them."
         )
+    if forecast.structure:
+        print_text("\n" + offer_text(forecast.structure))
     print_text("\nA generator as good as the real rows themselves would score:")
     rows = [
         [each.name, _interval_text(each.interval), number(each.tolerance), RESULTS[each.result]]

@@ -16,6 +16,7 @@ from synthgate.codec.stored import adapter, dump_fields, stored_as
 from synthgate.codec.table import Codec
 from synthgate.data.schema import Table
 from synthgate.data.types import Floats, Types
+from synthgate.discovery.cells.findings import findings_of
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.regions import Regions
@@ -92,7 +93,7 @@ class Generator(ABC):
 
     def findings(self) -> list[Finding]:
         """The structure that was found and is kept."""
-        return []
+        return findings_of(self.codec)
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
         """For each column counted with noise, a function from values to cells, and their rows."""

@@ -13,7 +13,7 @@ from synthgate.codec.table import Codec, draw_until
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.discover import Structure, discover_structure
-from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
+from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation, all_findings
 from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.regions import Regions, contains, intersection
 from synthgate.expressions.syntax import Node, columns_of
@@ -54,10 +54,7 @@ class StructuredGenerator(Generator):
         return tuple(self.types)
 
     def findings(self) -> list[Finding]:
-        own = [finding for each in self.relations for finding in each.findings(self.types)]
-        # What the inner generator found of a remainder would read as if it held of the column.
-        replaced = _outputs([each for each in self.relations if not each.is_repair])
-        return own + [each for each in self.inner.findings() if replaced.isdisjoint(each.columns)]
+        return all_findings(self.relations, self.types, self.inner.findings())
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
         rewritten = _outputs(self.relations)

@@ -75,11 +75,8 @@ class Model(Recipe):
     @property
     def findings(self) -> list[Finding]:
         """The structure that was found in the real rows, and that samples keep."""
-        return [
-            replace(each, rule=given_name(each.rule), columns=tuple(map(given_name, each.columns)))
-            for each in self.generator.findings()
-            if each.rule not in self.rules.checks
-        ]
+        found = self.generator.findings()
+        return [each.with_given_names() for each in found if each.rule not in self.rules.checks]
 
     @property
     def objective(self) -> Objective:

@@ -17,6 +17,7 @@ from synthgate.column_names import given_names
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
+from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import BudgetExceededError
 from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Outcome, judge
@@ -27,6 +28,7 @@ from synthgate.privacy.units import Coins
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.checks.run import Preview, preview_run
+from synthgate.workflow.exact_structure import exact_findings
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
 from synthgate.workflow.spending import require_a_chance
@@ -74,6 +76,8 @@ class Forecast:
     refusal: str | None
     """Why it is not `affordable`."""
     standing: BudgetBalance
+    structure: tuple[Finding, ...] = ()
+    """What the exact rows obey. A private run finds only what stands out from its noise."""
     confidential: bool = True
 
     @property
@@ -118,6 +122,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         _expectations(plan, preview, stand_in),
         refusal,
         balance,
+        tuple(exact_findings(real, preview.table, plan.real.spec) if plan.proposed.fits else ()),
     )
 
 

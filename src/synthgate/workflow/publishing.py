@@ -126,6 +126,7 @@ def _engine(plan: ReleasePlan, candidate: Candidate | None) -> Engine:
         generator=model.generator.method,
         theta_ref=model.theta_ref,
         objective=model.objective,
+        structure=model.findings,
         repairs=candidate.counts.repairs,
         rejections=candidate.counts.rejections,
         n_eff_weights=weights.n_eff_weights if weights else None,

@@ -28,6 +28,10 @@ version = 2
 # mmd = {limits.mmd:g}       # all columns together
 # covg = {limits.covg:g}       # least share of real rows whose level or bin is reached
 
+[structure]
+# find = true           # sums, orders, lookups and grids are found in the rows, and kept
+# off = []              # findings to leave alone, or columns that none may involve
+
 [rules]
 # checks = ["start <= end"]
 """

@@ -1,9 +1,12 @@
 """Plain words for a result, shared by the page and the command line's summary."""
 
 import math
+from collections.abc import Sequence
 
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.manifest import Manifest
+from synthgate.discovery.structure.relation import Finding
+from synthgate.spec.document import toml_value
 
 RESULTS = {
     "pass": "pass",
@@ -85,6 +88,24 @@ def not_kept(manifest: Manifest) -> list[str]:
         )
     lines.append("One person's history across rows is not kept: rows are judged one at a time.")
     return lines
+
+
+def offer_text(findings: Sequence[Finding]) -> str:
+    """Exact findings, with those that every row obeys as rules that are ready to paste."""
+    lines = [
+        "The real rows have this structure. A run finds what the noise lets it see, and `off`",
+        "under [structure] turns a finding off. A declared rule always holds, but a spec is",
+        "public: declare only what you know to be true without looking at the rows.",
+        "",
+        "[rules]",
+        "checks = [",
+    ]
+    for each in findings:
+        is_rule = each.is_check and each.share == 1
+        lines.append(
+            f"    {toml_value(each.rule)}," if is_rule else f"    # {toml_value(str(each))[1:-1]}"
+        )
+    return "\n".join([*lines, "]"])
 
 
 def _listed(names: list[str]) -> str:

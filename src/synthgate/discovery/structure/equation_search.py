@@ -61,7 +61,8 @@ def find_equations(search: StructureSearch) -> None:
     sample = search.thinned(int(np.clip(_SCORED_VALUES / len(shapes), 3_000, _MOST_ROWS)))
     within = min(sample.rows / 4, 20 * search.noise(_NOISE) or _FEWEST_ROWS)
     rows = sample.rows * np.array([shape.filled for shape in shapes])
-    bars = rows * [shape.bar + _RANK_COST * _complexity(shape) for shape in shapes]
+    bars = rows * [shape.bar for shape in shapes]
+    bars += np.minimum(_RANK_COST * rows, within / 5) * list(map(_complexity, shapes))
     # A shape that few rows have must clear the noise too.
     bars = np.maximum(bars, rows * [shape.chance for shape in shapes] + within)
     scores = sample.sealed.map(lambda kept: fitting_rows(shapes, kept.frame) - bars)

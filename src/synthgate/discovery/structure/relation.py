@@ -6,7 +6,7 @@ the relation leaves open of a column, such as the gap to another, or nothing if 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar
@@ -16,6 +16,7 @@ import polars as pl
 from pydantic import SerializationInfo, ValidationInfo
 
 from synthgate.codec.stored import adapter, dump_fields, stored_as
+from synthgate.column_names import given_name
 from synthgate.data.schema import Column
 from synthgate.data.types import Types
 from synthgate.expressions.regions import Regions
@@ -38,6 +39,14 @@ class Finding:
     """Of the rows that it applies to. It is 1 unless exceptions stand out from the noise."""
     is_check: bool = True
     """Whether `rule` is a condition on a row. If not, it says in words what is kept."""
+
+    def with_given_names(self) -> "Finding":
+        return replace(
+            self, rule=given_name(self.rule), columns=tuple(map(given_name, self.columns))
+        )
+
+    def __str__(self) -> str:
+        return self.rule if self.share == 1 else f"{self.rule} (in {self.share:.1%} of rows)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +102,17 @@ def in_drawing_order(relations: Sequence[Relation]) -> list[Relation]:
         for n, each in enumerate(relations)
     }
     return [relations[n] for n in TopologicalSorter(needs).static_order()]
+
+
+def all_findings(
+    relations: Sequence[Relation], types: Types, others: Sequence[Finding]
+) -> list[Finding]:
+    """Those of the relations, and `others` about the columns that they leave as they are."""
+    replaced = {name for each in relations if not each.is_repair for name in each.outputs}
+    found = [finding for each in relations for finding in each.findings(types)]
+    # What holds of a remainder would read as if it held of its column.
+    found += [each for each in others if replaced.isdisjoint(each.columns)]
+    return list({each.rule: each for each in found}.values())
 
 
 def _dump(relation: Relation, info: SerializationInfo[Any]) -> dict[str, Any]:

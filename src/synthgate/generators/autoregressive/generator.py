@@ -89,7 +89,7 @@ class AutoregressiveGenerator(Generator):
         )
 
     def findings(self) -> list[Finding]:
-        return list(self.found)
+        return [*self.found, *super().findings()]
 
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None

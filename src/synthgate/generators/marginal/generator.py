@@ -196,7 +196,7 @@ class MarginalGenerator(Generator):
         )
 
     def findings(self) -> list[Finding]:
-        return list(self.found)
+        return [*self.found, *super().findings()]
 
     def measured(self) -> Mapping[str, tuple[Callable[[pl.Series], Codes], Floats]]:
         return {
