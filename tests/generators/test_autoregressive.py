@@ -78,7 +78,7 @@ def test_the_gradient_matches_finite_differences():
     points = np.arange(8)
     cells = [NumberCells.of(points, points, 1, True), LevelCells.of(("a", "b", "c"), False)] * 2
     codes = np.array([rng.integers(each.size, size=50) for each in cells])
-    parameters = Parameters(codes, cells, [], rng)
+    parameters = Parameters(codes, cells, [], 50, rng)
     values = rng.normal(0, 0.03, parameters.values.size).astype(np.float32)
     weights = np.full(codes.shape, 1 / 50, np.float32)
     gradient = parameters.gradient(parameters.network(values), codes, weights)

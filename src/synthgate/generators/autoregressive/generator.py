@@ -68,8 +68,9 @@ class AutoregressiveGenerator(Generator):
         codec, exclusions, found = find_exclusions(codec, sample, task.spec.structure)
         codes = codec.encode(sample.frame)
         exclusions += exclusions_of_checks(task.checks, codec, codes, rng)
+        all_cells = list(codec.cells.values())
+        parameters = Parameters(codes, all_cells, exclusions, sample.effective_rows, rng)
         is_target = [part.column == settings.target for part in codec.cells]
-        parameters = Parameters(codes, list(codec.cells.values()), exclusions, rng, sum(is_target))
         emphasis = np.where(is_target, _TARGET_EMPHASIS, 1).astype(np.float32)
 
         def breaks(drawn: Codes) -> NDArray[np.bool_]:

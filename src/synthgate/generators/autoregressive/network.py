@@ -66,7 +66,7 @@ class Network:
 
     @property
     def arrays(self) -> list[Singles]:
-        ties = [self.ties.weights, *self.ties.features] if self.ties else []
+        ties = [self.ties.weights] if self.ties else []
         return [self.embeddings, self.hidden_biases, self.weights, self.biases, *ties]
 
     @cached_property

@@ -17,6 +17,7 @@ from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.codec.numerics import ratio
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
+from synthgate.limits import FEWEST_UNITS
 
 Singles = NDArray[np.float32]
 
@@ -26,14 +27,14 @@ _VARIANCE_FLOOR = 0.03
 """Features are standardised as if they had this much more variance. A rare level then takes steps
 of a sound size, and a coincidence between a few rows weighs little against the prior."""
 
-# Chosen by held-out likelihood, lost ties and membership on eight tables of 1,600 to 6,300 rows.
 _CHANCE = 2.5
-"""A correlation of fewer standard errors than this may be chance."""
-_PULL = 1.0
-"""The most that the prior then moves a weight, in standard errors."""
+"""A correlation of fewer standard errors than this may be chance. It was chosen by held-out
+likelihood, lost ties and membership, on eight tables of 1,600 to 6,300 rows."""
 _JUDGED_ROWS = 16_000
 _FEW_FEATURES = 3
 _RIDGE_ROWS = 20
+_MAX_FEATURE = 20
+"""Above any that a fit gives: 2 over the root of the floor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +45,15 @@ class Ties:
     """By the later feature and the earlier one, with the features of all parts stacked in order."""
 
     def __post_init__(self) -> None:
-        if any(each.ndim != 2 for each in self.features):
-            raise ValueError("features must be tables")
+        if not all(f.ndim == 2 and (np.abs(f) < _MAX_FEATURE).all() for f in self.features):
+            raise ValueError("a feature is out of range")
         if self.weights.shape != (sum(map(len, self.features)),) * 2:
             raise ValueError("the ties do not match the features")
 
     @classmethod
-    def between(cls, cells: Sequence[Cells], shares: Sequence[Floats]) -> "Ties":
-        """Weights of 0, between the features of parts whose cells have these shares."""
-        features = [_features(*each) for each in zip(cells, shares, strict=True)]
+    def between(cls, cells: Sequence[Cells], shares: Sequence[Floats], rows: int) -> "Ties":
+        """Weights of 0, between the features of parts whose cells have these shares of the rows."""
+        features = [_features(*each, rows) for each in zip(cells, shares, strict=True)]
         while sum(map(len, features)) > _MAX_FEATURES and (most := max(map(len, features))) > 1:
             features = [each[: most - 1] for each in features]
         return cls(features, np.zeros((sum(map(len, features)),) * 2, np.float32))
@@ -92,7 +93,7 @@ class Ties:
         # Being triangular, one factor whitens the inputs of every part.
         noise = noise @ _inverse_root(inputs @ inputs.T / codes.shape[1], rows)
         for span, features, each in zip(self.spans, self.features, chances, strict=True):
-            means = (features @ each).astype(np.float64)
+            means = features @ each.astype(np.float64)
             squares = features * each.sum(axis=1, dtype=np.float64) @ features.T
             information = (squares - means @ means.T) / codes.shape[1]
             noise[:, span] = _inverse_root(information, rows).T @ noise[:, span]
@@ -108,22 +109,21 @@ class TiePrior:
     """
 
     pulls: Singles
-    rows: int
+    """For each weight, the most that the prior moves it, in standard errors."""
+    rows: float
+    """How many independent rows the table is worth."""
 
     @classmethod
-    def of(cls, ties: Ties, codes: Codes, targets: int, rng: np.random.Generator) -> "TiePrior":
-        """The last `targets` parts matter most, and none of their weights is held."""
+    def of(cls, ties: Ties, codes: Codes, rows: float, rng: np.random.Generator) -> "TiePrior":
         inputs = ties.inputs(codes[:, rng.permutation(codes.shape[1])[:_JUDGED_ROWS]])
-        scores = np.abs(inputs @ inputs.T) / inputs.shape[1] ** 0.5
+        judged = inputs.shape[1]
+        scores = np.abs(inputs @ inputs.T) * (min(rows, judged) ** 0.5 / judged)
         # A slope needs a number's rank and its value, so a part's few features are judged as one.
         for span in ties.spans:
             if 1 < span.stop - span.start <= _FEW_FEATURES:
                 scores[span] = scores[span].max(axis=0)
                 scores[:, span] = scores[:, span].max(axis=1, keepdims=True)
-        pulls = _PULL / (1 + (scores / _CHANCE) ** 6)
-        if targets:
-            pulls[ties.spans[-targets].start :] = 0
-        return cls(pulls, codes.shape[1])
+        return cls(1 / (1 + (scores / _CHANCE) ** 6), rows)
 
     def gradient(self, weights: Singles, batch: int) -> Singles:
         """The share of its negative logarithm's gradient that falls to so many rows."""
@@ -140,14 +140,15 @@ def _inverse_root(covariance: Floats, rows: float) -> Singles:
     return np.linalg.inv(np.linalg.cholesky(covariance + ridge)).astype(np.float32)
 
 
-def _features(cells: Cells, shares: Floats) -> Singles:
+def _features(cells: Cells, shares: Floats, rows: int) -> Singles:
     """A number's rank, its value and whether it is null; or marks of the commonest levels."""
     if isinstance(cells, NumberCells) and cells.filled > 2:
         lines, marked = _lines(cells, shares[: cells.filled]), np.arange(cells.filled, cells.size)
     else:
-        # Of two cells, one says all.
-        count = cells.size - 1 if cells.size <= 2 else _MAX_LEVELS
-        lines, marked = np.empty((0, cells.filled)), (-shares).argsort(kind="stable")[:count]
+        # Of two cells, the rarer says all.
+        wanted = slice(1, 2) if cells.size <= 2 else slice(_MAX_LEVELS)
+        lines, marked = np.empty((0, cells.filled)), (-shares).argsort(kind="stable")[wanted]
+    marked = marked[np.rint(shares[marked] * rows) >= FEWEST_UNITS]
     marks = (marked[:, None] == np.arange(cells.size)) - shares[marked, None]
     features = np.vstack([np.pad(lines, ((0, 0), (0, cells.nullable))), marks])
     features /= np.sqrt(features**2 @ shares + _VARIANCE_FLOOR)[:, None]

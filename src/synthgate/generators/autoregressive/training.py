@@ -50,6 +50,7 @@ _MAX_WORK = 2.5e11
 """Rows seen × cells × hidden units: about a minute on one core."""
 _PENALTY_EVERY = 4
 _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
+"""Enough for slopes to settle, on eight tables of 1,600 to 6,300 rows."""
 
 
 class Parameters:
@@ -60,8 +61,8 @@ class Parameters:
         codes: Codes,
         cells: Sequence[Cells],
         exclusions: list[Exclusion],
+        effective_rows: float,
         rng: np.random.Generator,
-        targets: int = 0,
     ) -> None:
         self._sizes = [each.size for each in cells]
         self._exclusions = exclusions
@@ -80,8 +81,8 @@ class Parameters:
                 terms += basis.shape[1]
             start += each.size
         self._terms = 2 * terms * self._width
-        self._ties = Ties.between(cells, all_shares)
-        self.tie_prior = TiePrior.of(self._ties, codes, targets, rng)
+        self._ties = Ties.between(cells, all_shares, codes.shape[1])
+        self.tie_prior = TiePrior.of(self._ties, codes, effective_rows, rng)
         others = self._ties.weights.size + len(cells) * self._width + start
         self.values = np.zeros(self._terms + others, np.float32)
         tables, _, _, biases = self._split(self.values)
@@ -247,6 +248,7 @@ class Trainer:
         """The ties and biases fitted to all the rows, with the hidden layer left as it is.
 
         In a small table the hidden layer overfits, and ends the descent, before they have settled.
+        A large one has had steps enough, and so few more would only add noise.
         """
         ties, rows = network.ties, codes.shape[1]
         if ties is None or rows > _MATCHING_STEPS * _MATCHING_BATCH:
@@ -256,14 +258,17 @@ class Trainer:
         ties = replace(ties, weights=weights.reshape(ties.weights.shape))
         network = replace(network, ties=ties, biases=biases)
         adam, batch = _Adam(values), rows // math.ceil(rows / _MATCHING_BATCH)
+        # Steps of about a standard error reach what the descent left, and add little noise.
+        rate = min(_MATCHING_RATE, rows**-0.5)
         for step, block in enumerate(islice(_batches(codes, batch, self.rng), _MATCHING_STEPS), 1):
             errors = [chances for _, chances in network.walk(block)]
-            for each, row in zip(errors, block, strict=True):
+            for each, row, emphasis in zip(errors, block, self.emphasis, strict=True):
                 each[row, np.arange(batch)] -= 1
+                each *= emphasis
             for_ties = ties.gradient(block, errors)
             for_ties += self.parameters.tie_prior.gradient(ties.weights, batch)
             gradient = np.concatenate([for_ties.ravel(), *(each.sum(axis=1) for each in errors)])
-            adam.step(step, gradient, _MATCHING_RATE * min(step / 5, 1.02 - step / _MATCHING_STEPS))
+            adam.step(step, gradient, rate * min(step / 5, 1.02 - step / _MATCHING_STEPS))
         return network
 
 
