@@ -25,6 +25,11 @@ from synthgate.spec.sections import ColumnName
 _KINDS = {
     "equation": "equation:Equation",
     "order": "orders:Order",
+    "lookup": "lookup:Lookup",
+    "calendar": "calendar:CalendarNumber",
+    "one-hot": "one_hot:OneHot",
+    "placement": "placement:Placement",
+    "grouping": "grouping:Grouping",
 }
 
 

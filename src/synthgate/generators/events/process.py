@@ -37,6 +37,7 @@ from synthgate.generators.events.irregular import Irregular, IrregularClock
 from synthgate.generators.events.regular import Regular, RegularClock, find_fixed_step
 from synthgate.generators.events.times import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
+from synthgate.generators.structured import StructuredGenerator
 from synthgate.privacy.budget import SHARES
 from synthgate.spec.sections import ColumnName
 
@@ -240,7 +241,7 @@ class Timeline:
             frame = self._rows_near(start + places[chosen], rng)
             own = self._axis.local(self._axis.micros(frame[self._axis.column]))
             order = _match_rows(own, places[chosen], hour_of_week(local[chosen]), span)
-            frames.append(self._move_times(frame[order], instants[chosen]))
+            frames.append(self._derive_again(self._move_times(frame[order], instants[chosen]), rng))
         return frames
 
     def _rows_near(self, local: Micros, rng: np.random.Generator) -> pl.DataFrame:
@@ -273,6 +274,18 @@ class Timeline:
             shifted = replace(axis, column=name).values(micros * moves.to_numpy(), column_type)
             moved.append(shifted.zip_with(moves, values).alias(name))
         return frame.with_columns(moved)
+
+    def _derive_again(self, frame: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+        """The rows with whatever follows wholly from a time that has moved, such as its weekday."""
+        if isinstance(generator := self._generator, StructuredGenerator):
+            moved = set(self._process.types)
+            for each in generator.relations:
+                if each.remainder() is None and not moved.isdisjoint(each.inputs):
+                    derived = each.backward(frame, generator.types, rng)
+                    # Every event needs its row, so a relation that would drop some is left out.
+                    frame = derived if derived.height == frame.height else frame
+                    moved.update(each.outputs)
+        return frame
 
 
 def _match_rows(row_times: Micros, event_places: Micros, event_hours: Micros, span: int) -> Micros:

@@ -1,0 +1,210 @@
+"""What the searches for relations with a category share: the keys, and the questions about them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from synthgate.codec.cells import Cells, LevelCells
+from synthgate.codec.parts import ColumnPart
+from synthgate.data.binning import POOLED
+from synthgate.data.types import Floats, to_numbers
+from synthgate.discovery.cells.exact.sample import units_in_groups
+from synthgate.discovery.structure.keys import Indices, Key, bands_key
+from synthgate.discovery.structure.search import StructureSearch
+from synthgate.limits import FEWEST_UNITS
+from synthgate.privacy.curator import Noisy
+
+Coder = Callable[[pl.DataFrame], Indices]
+Coded = Callable[[Coder], Indices]
+"""Applies a coder to the rows at hand, and remembers the result."""
+
+# Round numbers, not tuned. They bound the time of a search.
+_MOST_CANDIDATES = 1_500
+_MOST_CODES_SCORED = 2e7
+_MOST_NOISY_CELLS, _MOST_EXACT_CELLS = 40_000, 2_000_000
+_MOST_FAILURES = 3
+_MARGINALS_A_COLUMN = 2.3
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    key: Key
+    mass: Floats
+    """The rows expected at each of the key's codes."""
+
+
+def members_of(search: StructureSearch, name: str) -> tuple[Cells, Floats] | None:
+    """A column's cells with one level or piece to a cell, and the rows in each, null's last."""
+    cells = search.cells.codec.cells.get(ColumnPart(name))
+    if cells is None or not cells.filled:
+        return None
+    if not isinstance(cells, LevelCells):
+        largest = max(abs(float(cells.lows[0])), abs(float(cells.highs[-1])))
+        if largest > 2**50 * (cells.step or 1):
+            return None
+    noisy = search.cells.noisy.get(ColumnPart(name))
+    nulls = noisy.tally.counts[-1] if noisy else search.sample.rows - cells.mass.sum()
+    mass = np.append(cells.mass, [max(nulls, 0.0)] * cells.nullable)
+    return replace(cells, cell=np.arange(cells.mass.size)), mass
+
+
+def is_single(cells: Cells) -> np.ndarray:
+    """Which members are one value each."""
+    if isinstance(cells, LevelCells):
+        return np.array(cells.levels, object) != POOLED
+    return np.asarray(cells.lows == cells.highs)
+
+
+def categories_of(search: StructureSearch) -> Iterator[Category]:
+    """The columns whose common levels or spikes hold most of their values."""
+    for name, column_type in search.types.items():
+        if search.settings.turns_off([name]) or not (found := members_of(search, name)):
+            continue
+        cells, nulls = found[0], found[1][found[0].filled :].sum()
+        common = is_single(cells) & (cells.mass >= max(FEWEST_UNITS, 2 * search.noise(1)))
+        if common.sum() < 2 or cells.mass[common].sum() < cells.mass.sum() / 2:
+            continue
+        if isinstance(cells, LevelCells):
+            key = Key(name, levels=tuple(np.array(cells.levels, object)[common]))
+        else:
+            points = to_numbers(column_type.from_numbers(cells.lows[common]))
+            if (np.diff(points) <= 0).any():
+                continue
+            key = Key(name, lows=points, highs=points.copy())
+        yield Category(key, np.r_[nulls, cells.mass[common], cells.mass[~common].sum()])
+
+
+def expected(search: StructureSearch, key: Key) -> Category:
+    """The key with the masses that the public rows give it."""
+    rows = search.independent
+    shares = np.bincount(key.codes(rows), minlength=key.size) / rows.height
+    return Category(key, shares * search.sample.rows)
+
+
+def quantile_bins(search: StructureSearch, name: str, bins: int) -> Category | None:
+    """An ordered column in about so many bins of equal mass."""
+    if not search.types[name].is_ordered or search.settings.turns_off([name]):
+        return None
+    numbers = np.sort(to_numbers(search.independent[name].drop_nulls()))
+    if not numbers.size:
+        return None
+    cuts = np.unique(numbers[np.arange(bins) * numbers.size // bins])[1:]
+    return expected(search, bands_key(name, cuts)) if cuts.size else None
+
+
+def is_open(search: StructureSearch, name: str) -> bool:
+    return search.is_free(name) and not search.settings.turns_off([name])
+
+
+def resolution(search: StructureSearch) -> float:
+    """The lead, in rows, that a choice can see at a quarter of the price of a question."""
+    return max(10 * search.noise(1), 0.005 * search.sample.rows, 2.0 * FEWEST_UNITS)
+
+
+def marginal_price(search: StructureSearch) -> float:
+    """About the ρ of one of the marginals that a generator would measure."""
+    return search.sample.curator.rho_left / (_MARGINALS_A_COLUMN * max(len(search.types), 4))
+
+
+def most_cells(search: StructureSearch) -> int:
+    return _MOST_NOISY_CELLS if search.sample.curator.is_private else _MOST_EXACT_CELLS
+
+
+def histogram(
+    search: StructureSearch, coder: Coder, size: int, sigma: float, price: float, purpose: str
+) -> Noisy:
+    """The rows at each code, with noise of `sigma`, or of what the ρ `price` buys if that is more.
+
+    A row has one code, so the sensitivity is 1. Without noise, too few units count as none.
+    """
+    curator = search.sample.curator
+    if not curator.is_private:
+        sample = search.cells.open
+        codes = coder(sample.frame)
+        is_shared = units_in_groups(codes, sample.units, size) >= FEWEST_UNITS
+        return Noisy(np.bincount(codes, minlength=size) * is_shared.astype(float), 0.0)
+    return curator.measure(
+        search.sample.sealed,
+        lambda rows: np.bincount(coder(rows.frame), minlength=size),
+        sensitivity=1,
+        rho=min((curator.max_rows / sigma) ** 2 / 2, price),
+        purpose=purpose,
+    )
+
+
+class Candidate(Protocol):
+    """A relation that may hold. Everything about it is public, but for `misfits`."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
+
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+
+    @property
+    def credit(self) -> float:
+        """Its score if no row breaks it: a part of the rows that would by chance."""
+
+    def misfits(self, coded: Coded) -> int:
+        """The rows that break the best relation of its form. One more row adds 0 or 1."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+def take_up(
+    search: StructureSearch, candidates: list[C], attempt: Callable[[C], bool], purpose: str
+) -> None:
+    """`attempt` the likeliest candidates in turn, until none is likely or several have failed.
+
+    Of too many, those whose columns stand closest together in the table are tried.
+    """
+    places = {name: place for place, name in enumerate(search.types)}
+
+    def reach(each: C) -> int:
+        own = [places[name] for name in (*each.inputs, *each.outputs)]
+        return (max(own) - min(own)) // len(own)
+
+    candidates = sorted(candidates, key=reach)[:_MOST_CANDIDATES]
+    is_long = len(candidates) * search.sample.rows > _MOST_CODES_SCORED
+    sample = search.glance if is_long else search.sample
+    share = sample.rows / search.sample.rows
+    within = max(resolution(search) * share, 10 * search.noise(1))
+    candidates = [each for each in candidates if each.credit * share >= within / 3]
+
+    def score(frame: pl.DataFrame) -> Floats:
+        coded = cache(partial(_apply, frame))
+        return np.array([each.credit * share - each.misfits(coded) for each in candidates])
+
+    scores = sample.sealed.map(lambda rows: score(rows.frame))
+    among = list(range(len(candidates)))
+    failures = _MOST_FAILURES * (1 if sample.curator.is_private else 10)
+    while failures and search.can_afford:
+        among = [index for index in among if _is_possible(search, candidates[index])]
+        index = search.choose(scores, np.array(among), within, purpose) if among else None
+        if index is None:
+            return
+        among.remove(index)
+        failures -= not attempt(candidates[index])
+
+
+def misfits_of(
+    search: StructureSearch, candidate: Candidate, sigma: float, purpose: str
+) -> tuple[float, float]:
+    """Their number among all rows, and its noise, which is `sigma` or more."""
+    sigma = max(sigma, math.sqrt(2) * search.noise(1), 1.0)
+    noisy = search.count(lambda frame: [candidate.misfits(partial(_apply, frame))], sigma, purpose)
+    return max(float(noisy.values[0]), 0.0), noisy.sigma
+
+
+def _apply(frame: pl.DataFrame, coder: Coder) -> Indices:
+    return coder(frame)
+
+
+def _is_possible(search: StructureSearch, candidate: Candidate) -> bool:
+    return all(search.can_rewrite(name, candidate.inputs) for name in candidate.outputs)

@@ -1,0 +1,273 @@
+"""The search for columns that a category decides: a code, a calendar part, a band or two codes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from synthgate.codec.cells import Cells
+from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.denoise import nonnegative
+from synthgate.discovery.structure.bands import (
+    MOST_BANDS,
+    Order,
+    are_clusters,
+    find_cuts,
+    order_along,
+)
+from synthgate.discovery.structure.calendar import calendar_categories
+from synthgate.discovery.structure.categories import (
+    Category,
+    Coded,
+    categories_of,
+    expected,
+    histogram,
+    is_open,
+    is_single,
+    marginal_price,
+    members_of,
+    misfits_of,
+    most_cells,
+    quantile_bins,
+    resolution,
+    take_up,
+)
+from synthgate.discovery.structure.keys import Indices, Key, joint_codes
+from synthgate.discovery.structure.lookup import Lookup
+from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.limits import FEWEST_UNITS
+
+# Round numbers, not tuned.
+_LIKELY, _TOLERATED = 0.2, 0.04
+"""Of the rows that chance would misfit: a candidate with fewer is looked at, and is accepted."""
+_MOST_UNKNOWN = 0.05
+"""With more of the rows on lines that are not known, a generator learns the column too."""
+_MOST_RARE = 0.12
+_ROWS_A_LINE = 30
+_BINS = 64
+_FEWEST_VALUES_OF_A_PAIR = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Target:
+    name: str
+    values: Cells
+    mass: Floats
+
+    def codes(self, frame: pl.DataFrame) -> Indices:
+        return self.values.encode(frame[self.name]).astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    by: tuple[Category, ...]
+    target: _Target
+    chance: float
+    """The rows that would misfit if the columns were independent."""
+    credit: float = 0.0
+    blur: float = 0.0
+    """If the key is bins of a number, the rows that misfit because a cut lies inside a bin."""
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        return tuple(each.key for each in self.by)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(key.column for key in self.keys)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.target.name,)
+
+    def misfits(self, coded: Coded) -> int:
+        """The rows that lack their member's commonest value. Null is no member and no value."""
+        shape = [*(key.size for key in self.keys), self.target.values.size]
+        codes = coded(self.target.codes)
+        for axis, key in enumerate(self.keys):
+            codes = codes + coded(key.codes) * math.prod(shape[axis + 1 :])
+        table = np.bincount(codes, minlength=math.prod(shape)).reshape(shape)
+        table = table[(*[slice(1, -1)] * len(self.keys), slice(self.target.values.filled))]
+        return int(table.sum() - table.max(axis=-1).sum())
+
+
+def find_lookups(search: StructureSearch) -> None:
+    take_up(search, list(_candidates(search)), partial(_attempt, search), "choice of a lookup")
+
+
+def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
+    targets = list(_targets(search))
+    if not targets:
+        return
+    rows, within, limit = search.sample.rows, resolution(search), most_cells(search)
+    own = list(categories_of(search))
+    count = int(np.clip(rows / _ROWS_A_LINE, 2, _BINS))
+    binned = [quantile_bins(search, name, count) for name in search.types]
+    bins = [each for each in binned if each and each.key.size > count / 4]
+    texts = [each for each in own if each.key.levels]
+    pairs = [p for p in combinations(texts[:MOST_BANDS], 2) if _lines(p) * _ROWS_A_LINE < rows]
+    singles = [(each,) for each in (*own, *calendar_categories(search), *bins)]
+    sizes = np.array([each.values.size for each in targets])
+    filled = np.array([each.values.mass.sum() for each in targets])
+    largest = np.array([each.values.mass.max() for each in targets])
+    are_numbers = np.array([each.values.kind == "numbers" for each in targets])
+    are_bands = np.array([is_single(each.values).all() for each in targets]) & (sizes <= MOST_BANDS)
+    for by in (*singles, *pairs):
+        covered = math.prod(each.mass[1:-1].sum() / rows for each in by)
+        top = math.prod(each.mass[1:-1].max() / rows for each in by) * rows
+        lines, is_binned = _lines(by), by[0] in bins
+        chances = np.minimum(covered * (filled - largest), covered * rows - top)
+        fits = (chances >= 2 * within) & (lines * sizes <= limit)
+        # All the rows of a member have one value, so no value can be rarer than every member.
+        fits &= top * filled / rows <= 1.2 * largest + within
+        # Text is learnt better by itself than through a number of which many values are rare.
+        fits &= are_numbers | bool(by[0].key.levels) | (by[0].mass[-1] < _MOST_RARE * rows)
+        fits &= are_bands | (not is_binned)
+        fits &= (are_numbers & (sizes >= _FEWEST_VALUES_OF_A_PAIR)) | (len(by) == 1)
+        # The smaller key is the surer one; of two codings, the number keeps its order.
+        rank = (1 - math.log2(lines) / 20) * (0.8 if by[0].key.levels else 1) / len(by)
+        for index in np.flatnonzero(fits):
+            target, chance = targets[index], float(chances[index])
+            if all(each.key.column != target.name for each in by):
+                blur = is_binned * (target.values.filled - 1) * covered * rows / (lines - 2) / 4
+                credit = min(_LIKELY * chance, 8 * within) * rank + min(blur, _LIKELY * chance)
+                yield _Candidate(by, target, chance, credit, blur)
+
+
+def _lines(by: tuple[Category, ...]) -> int:
+    return math.prod(each.key.size for each in by)
+
+
+def _targets(search: StructureSearch) -> Iterator[_Target]:
+    for name in search.types:
+        if is_open(search, name) and (found := members_of(search, name)):
+            values, mass = found
+            if values.mass[is_single(values)].sum() >= values.mass.sum() / 2:
+                yield _Target(name, values, mass)
+
+
+def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
+    target, key = candidate.target, candidate.keys[0]
+    purpose = f"lookup of {target.name}"
+    misfits, noise = misfits_of(search, candidate, _TOLERATED / 3 * candidate.chance, purpose)
+    if misfits > _TOLERATED * candidate.chance + 2 * candidate.blur + 2 * noise:
+        return False
+    if candidate.blur:
+        finest = search.sample.curator.sigma(1, marginal_price(search))
+        count = int(np.clip(search.sample.rows / (10 * max(finest, 4)), 2, _BINS))
+        bins = quantile_bins(search, key.column, count) or candidate.by[0]
+        candidate = replace(candidate, by=(bins,))
+    table, sigma = _table(search, candidate)
+    is_known = table.sum(axis=1) > 0
+    is_numeric = len(candidate.by) == 1 and not key.levels and not key.part
+    has_gaps = candidate.by[0].mass[-1] >= FEWEST_UNITS or not is_known[1 : key.size - 1].all()
+    filled = target.values.filled
+    order = order_along(table[1:-1, :filled]) if is_numeric and filled <= MOST_BANDS else None
+    if order and (candidate.blur or has_gaps):
+        # A value that the noise hides would be lost.
+        if order.labels.size < filled or are_clusters(
+            search, key.column, target.mass[order.labels]
+        ):
+            return False
+        if banded := _as_bands(search, candidate, order, table[0]):
+            return search.accept(banded)
+    if candidate.blur:
+        return False
+    explained = table.sum(axis=0)[:filled]
+    varying = explained.sum() - explained.max()
+    if varying < resolution(search) or misfits > _TOLERATED * varying + 2 * noise:
+        return False
+    exceptions = misfits - (explained.sum() - table[:, :filled].max(axis=1).sum())
+    is_evident = exceptions >= max(EVIDENT * noise, FEWEST_UNITS)
+    return search.accept(_lookup(search, candidate, table, sigma, exceptions * is_evident))
+
+
+def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, float]:
+    """The rows of each line and value where they stand out from the noise, and that noise."""
+    keys, target, lines = candidate.keys, candidate.target, _lines(candidate.by)
+    size, mass = target.values.size, candidate.by[0].mass
+    smallest = mass[1:-1][mass[1:-1] > 0].min() if len(keys) == 1 else FEWEST_UNITS
+    noisy = histogram(
+        search,
+        lambda frame: joint_codes(keys, frame) * size + target.codes(frame),
+        lines * size,
+        smallest / (20 if candidate.blur else 8),
+        marginal_price(search),
+        f"lookup of {target.name}",
+    )
+    counts, sigma = noisy.values.reshape(lines, size), noisy.sigma
+    # The largest of n normal draws is near √(2 ln n).
+    is_evident = counts > (math.sqrt(2 * math.log(counts.size)) + 1) * sigma
+    if len(keys) == 1 and not candidate.blur:
+        # A member has rows, so its value need only stand clear of the others.
+        second, first = np.sort(counts[1:-1], axis=1)[:, -2:].T
+        is_clear = (first - second > sigma) & (first > mass[1:-1] / 2)
+        is_evident[1:-1] |= (counts[1:-1] == first[:, None]) & is_clear[:, None]
+    table = counts * is_evident
+    # No misfit was counted among null and the other values, which may well have any value.
+    inner = np.zeros([key.size for key in keys], bool)
+    inner[(slice(1, -1),) * len(keys)] = True
+    is_sure = inner.ravel()
+    if len(keys) == 1:
+        is_sure |= table.max(axis=1) >= 0.95 * mass - 2 * sigma
+    return table * is_sure[:, None], sigma
+
+
+def _as_bands(
+    search: StructureSearch, candidate: _Candidate, order: Order, of_null: Floats
+) -> Lookup | None:
+    target, labels = candidate.target, order.labels
+    found = find_cuts(search, candidate.keys[0], order, target.codes)
+    if found is None:
+        return None
+    category, blur = expected(search, found[0]), found[1]
+    banded = replace(candidate, by=(category,))
+    purpose = f"bands of {category.key.column}"
+    misfits, noise = misfits_of(search, banded, _TOLERATED / 3 * candidate.chance, purpose)
+    if misfits > _TOLERATED * candidate.chance + blur + 2 * noise:
+        return None
+    lines = np.zeros((category.key.size, of_null.size))
+    lines[0] = of_null
+    lines[np.arange(1, labels.size + 1), labels] = target.mass[labels]
+    is_evident = misfits - blur >= max(EVIDENT * noise, FEWEST_UNITS)
+    return _lookup(search, banded, lines, noise, misfits * is_evident)
+
+
+def _lookup(
+    search: StructureSearch, candidate: _Candidate, table: Floats, sigma: float, exceptions: float
+) -> Lookup:
+    target, rows = candidate.target, search.sample.rows
+    filled, mass = target.values.filled, candidate.by[0].mass
+    left = target.mass - table.sum(axis=0)
+    floors = np.maximum(EVIDENT * math.hypot(sigma, search.noise(1)), FEWEST_UNITS)
+    is_pair = len(candidate.by) > 1
+    unknown = rows if is_pair else float(mass[~table.any(axis=1)].sum())
+    # Nulls that the key does not decide are left to the generator, with their ties.
+    is_mixed = table[:, filled:].any(axis=1) & table[:, :filled].any(axis=1)
+    keeps_nulls = bool(is_mixed.any() or left[filled:].sum() > floors)
+    table[is_mixed, filled:] = 0
+    # What the known lines leave of the column's own distribution, evened out where it is faint.
+    left = nonnegative(left)
+    is_faint = left < (FEWEST_UNITS if not sigma else 0)
+    faint = max(left[is_faint].sum(), 1.0) * target.mass / target.mass.sum()
+    table = np.vstack([table, left * ~is_faint + faint * (is_faint.any() or not left.any())])
+    if keeps_nulls:
+        table[-1, filled:], table[-1, :filled] = 0, table[-1, :filled] + 1e-9 * target.mass[:filled]
+    lines, entries = np.nonzero(table)
+    order = np.lexsort((-table[lines, entries], lines))
+    return Lookup(
+        column=target.name,
+        inputs=candidate.inputs,
+        keys=candidate.keys,
+        values=target.values,
+        starts=np.searchsorted(lines, np.arange(len(table) + 1)),
+        entries=entries[order],
+        weights=table[lines, entries][order],
+        exceptions=min(exceptions / rows, 0.5),
+        repairs=keeps_nulls or unknown > _MOST_UNKNOWN * rows,
+        keeps_nulls=keeps_nulls,
+    )
