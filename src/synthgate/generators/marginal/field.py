@@ -98,7 +98,8 @@ class MarkovField:
 
     def _correct(self, host: int, scope: Scope, correction: Correction) -> None:
         current, old = self._project(host, scope), self.factors[scope]
-        new = old * correction(scope, current)
+        # A cell that another factor rules out would grow until all others are at the floor.
+        new = old * np.where(current > 0, correction(scope, current), 1)
         self.factors[scope] = np.maximum(new / new.max(), _LEAST_FACTOR) * (old > 0)
         change = ratio(self.factors[scope], old)
         mass = np.vdot(change, current)
