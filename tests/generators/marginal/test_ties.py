@@ -215,6 +215,10 @@ def test_tilts_are_stored(wide):
         (lambda tilt: {"variable": tilt.variable + 1}, "order of drawing"),
         (lambda tilt: {"slopes": tilt.slopes[:, 1:]}, "does not match"),
         (lambda tilt: {"offsets": tilt.offsets + 1e30}, "too steep"),
+        (
+            lambda tilt: {name: getattr(tilt, name)[[0] * 200] for name in ("features", "slopes")},
+            "too many",
+        ),
         (lambda _: {"deviation": math.nan}, "out of range"),
     ],
 )

@@ -18,7 +18,7 @@ from synthgate.codec.contingency import Scope, flat_codes
 from synthgate.codec.numerics import accept_by_weight, ratio
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
-from synthgate.generators.marginal.correlations import Gaps
+from synthgate.generators.marginal.correlations import MAX_FEATURES, Gaps
 from synthgate.generators.marginal.field import MarkovField, junction_tree
 
 Singles = NDArray[np.float32]
@@ -59,6 +59,7 @@ class Tilt:
 
 
 def check_tilts(tilts: Sequence[Tilt], field: MarkovField) -> None:
+    """Raises ValueError unless they can be drawn from. A model file is not trusted."""
     if [tilt.variable for tilt in tilts] != [variable for variable, _ in _drawing_order(field)]:
         raise ValueError("each variable needs a tilt, in the order of drawing")
     earlier = 0
@@ -71,6 +72,8 @@ def check_tilts(tilts: Sequence[Tilt], field: MarkovField) -> None:
         if steepest > _MAX_PARAMETER or not 0 <= tilt.deviation <= 1:
             raise ValueError("a tilt is too steep, or its error is out of range")
         earlier += own
+    if earlier > MAX_FEATURES:
+        raise ValueError("the tilts have too many features")
 
 
 @dataclass(frozen=True, eq=False)
