@@ -5,10 +5,12 @@ import polars as pl
 import pytest
 
 from synthgate.data.schema import Table
-from synthgate.data.types import type_of
+from synthgate.data.types import ColumnType, type_of
 from synthgate.errors import InputError
+from synthgate.expressions.typecheck import parse_condition
 from synthgate.model.checks import check_spec
 from synthgate.model.model import load_model
+from synthgate.rules.contradictions import require_consistent
 from synthgate.rules.ruleset import Rules, count_violations, domain_checks
 from synthgate.spec import load_spec
 from tests.generators.fitted import curator_of, fit
@@ -289,3 +291,17 @@ def test_values_outside_a_domain_are_counted_whatever_its_type_or_size(declared,
     table = Table.declared(types, load_spec({"columns": {"x": declared}}))
     broken = Rules(types, domain_checks(table, ["x"])).broken(frame)
     assert sum(broken.values()).tolist() == [0, 0, 1, 1]
+
+
+def test_a_contradiction_is_found_among_hundreds_of_rules():
+    types = {"kind": ColumnType("text"), "x": ColumnType("integer"), "y": ColumnType("integer")}
+    texts = [f"if kind = 'k{n}' then {'xy'[n % 2]} >= {n}" for n in range(299)]
+
+    def check(*more):
+        require_consistent({each: parse_condition(each, types) for each in (*texts, *more)}, types)
+
+    check("x <= y + 1000")
+    with pytest.raises(InputError, match=r"`if kind = 'k200' then x >= 200` and `if kind = 'k200'"):
+        check("if kind = 'k200' then x < 100")
+    with pytest.raises(InputError, match=r"x >= 298` and `x <= y` and `y < 298` together"):
+        check("x <= y", "y < 298")

@@ -29,6 +29,7 @@ from synthgate.expressions.syntax import (
 # Round limits on the work, not tuned. Past them an answer is coarser, but still covers every row.
 _MOST_BRANCHES = 64
 _MOST_STEPS = 500
+_MOST_CHOICES = 20_000  # looked at in all steps together
 _MOST_INEQUALITIES = 200  # each elimination can square their number
 _OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
@@ -162,10 +163,12 @@ def covering(formula: Formula) -> list[Regions]:
 def _branches(formulas: tuple[Formula, ...]) -> Iterator[Regions]:
     """Depth-first search. When its steps run out, what is left open counts as possible."""
     stack: list[tuple[Regions, list[Inequality], tuple[Formula, ...]]] = [({}, [], formulas)]
+    work = 0
     for _ in range(_MOST_STEPS):
-        if not stack:
-            return
+        if not stack or work > _MOST_CHOICES:
+            break
         box, inequalities, choices = _propagate(*stack.pop())
+        work += len(choices) + len(inequalities) ** 2 // 10
         if box is None or not _may_be_feasible(inequalities + _bounds(box, inequalities)):
             continue
         if not choices:
@@ -180,7 +183,12 @@ def _propagate(
     start: Regions, known: list[Inequality], formulas: tuple[Formula, ...]
 ) -> tuple[Regions | None, list[Inequality], list[AnyOf]]:
     """Take in all that involves no choice. The box is None if a column has no value left."""
-    box, inequalities, choices, pending = dict(start), list(known), [], list(formulas)
+    box, inequalities, pending = dict(start), list(known), list(formulas)
+    choices: list[AnyOf] = []
+
+    def is_open(part: Formula) -> bool:
+        return not (isinstance(part, Within) and regions.is_empty(_intersect(box, part)))
+
     while pending:
         formula = pending.pop()
         if isinstance(formula, AllOf):
@@ -193,11 +201,12 @@ def _propagate(
             box[formula.column] = _intersect(box, formula)
             if regions.is_empty(box[formula.column]):
                 return None, [], []
-
-    def is_open(part: Formula) -> bool:
-        return not (isinstance(part, Within) and regions.is_empty(_intersect(box, part)))
-
-    return box, inequalities, [AnyOf(tuple(filter(is_open, each.parts))) for each in choices]
+        if not pending:
+            # A choice with one way left is no choice.
+            choices = [AnyOf(tuple(filter(is_open, each.parts))) for each in choices]
+            pending = [each.parts[0] for each in choices if len(each.parts) == 1]
+            choices = [each for each in choices if len(each.parts) != 1]
+    return box, inequalities, choices
 
 
 def _intersect(box: Regions, within: Within) -> Region:

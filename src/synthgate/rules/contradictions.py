@@ -1,32 +1,67 @@
 """Refusing, by name, rules that no row can obey and conditions that the rules forbid."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from itertools import chain, zip_longest
 
 from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.expressions import regions
 from synthgate.expressions.branches import Formula, Within, is_possible, matching, obeying
 from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, quoted, walk
+from synthgate.graphs import reached
 from synthgate.rules.repairs import clauses_of
+
+_MOST_RELATED = 16
+"""Rules that are tried together with each `if`. A round number, not tuned."""
 
 
 def require_consistent(checks: Mapping[str, Node], types: Types) -> None:
     """Raise InputError if the rules leave no row, or none to which one of their `if`s applies."""
     formulas = {rule: obeying(node, types) for rule, node in checks.items()}
     not_null = _not_null(checks, types)
-    if conflict := _minimal_conflict(formulas, not_null):
+    if conflict := _minimal_conflict(formulas, list(not_null.values())):
         raise InputError(f"No row can obey {_rule_names(conflict)}; change or remove a rule.")
     guards = {(clause.rule, clause.guard) for clause in clauses_of(checks) if clause.guards}
+    index = _RuleIndex(checks, guards)
     for rule, guard in sorted(guards, key=lambda pair: pair[0]):
-        applying = [*not_null, matching(guard, types)]
-        related = {text: formulas[text] for text in _related_rules(checks, checks[rule])}
+        related = {text: formulas[text] for text in index.nearest(rule, guard)}
+        names = {name for text in related for name in index.columns[text]}
+        applying = [
+            *(not_null[name] for name in sorted(names & not_null.keys())),
+            matching(guard, types),
+        ]
         others = [formula for text, formula in related.items() if text != rule]
         if (conflict := _minimal_conflict(related, applying)) and is_possible([*applying, *others]):
             raise InputError(
                 f"No row to which the `if` of {quoted(rule)} applies can obey "
                 f"{_rule_names(conflict)}; change or remove a rule."
             )
+
+
+class _RuleIndex:
+    """Finds the few rules that are likeliest to clash with one, so that the cost stays linear."""
+
+    def __init__(self, checks: Mapping[str, Node], guards: Collection[tuple[str, Node]]) -> None:
+        self.columns = {rule: columns_of(node) for rule, node in checks.items()}
+        self._places = {rule: place for place, rule in enumerate(checks)}
+        guarded = {rule for rule, _ in guards}
+        self._by_guard, self._by_column = defaultdict(list), defaultdict(list)
+        for rule, guard in sorted(guards, key=lambda pair: self._places[pair[0]]):
+            self._by_guard[guard].append(rule)
+        for rule in sorted(checks, key=guarded.__contains__):
+            for name in self.columns[rule]:
+                self._by_column[name].append(rule)
+
+    def nearest(self, rule: str, guard: Node) -> list[str]:
+        """Itself, those with the same `if`, and then by shared columns, those without one first."""
+        found = list(dict.fromkeys([rule, *self._by_guard[guard][:_MOST_RELATED]]))
+        for known in found:
+            lists = (self._by_column[name][:_MOST_RELATED] for name in self.columns[known])
+            for other in chain.from_iterable(zip_longest(*lists)):
+                if other and other not in found and len(found) < _MOST_RELATED:
+                    found.append(other)
+        return sorted(found, key=self._places.__getitem__)
 
 
 def require_possible(text: str, condition: Node, checks: Mapping[str, Node], types: Types) -> None:
@@ -59,20 +94,21 @@ def _minimal_conflict(formulas: Mapping[str, Formula], given: list[Formula]) -> 
 
 def _related_rules(checks: Mapping[str, Node], start: Node) -> list[str]:
     """The rules that share a column with `start`, directly or through other rules."""
-    reached, columns = set(columns_of(start)), {r: set(columns_of(n)) for r, n in checks.items()}
-    while True:
-        rules = [rule for rule in checks if columns[rule] & reached]
-        wider = reached.union(*(columns[rule] for rule in rules))
-        if wider == reached:
-            return rules
-        reached = wider
+    columns, links = {rule: columns_of(node) for rule, node in checks.items()}, defaultdict(set)
+    for names in columns.values():
+        for name in names:
+            links[name].update(names)
+    near = reached(columns_of(start), links)
+    return [rule for rule in checks if not near.isdisjoint(columns[rule])]
 
 
-def _not_null(checks: Mapping[str, Node], types: Types) -> list[Formula]:
+def _not_null(checks: Mapping[str, Node], types: Types) -> dict[str, Formula]:
     """A null obeys `x > 5` and `x < 3` alike, but it is no way out unless a rule asks for null."""
     parts = [part for node in checks.values() for part in walk(node)]
     tests = Counter(part for part in parts if isinstance(part, Apply) and part.op == "null")
     tests -= Counter(p.args[0] for p in parts if isinstance(p, Apply) and p.op == "not")  # type: ignore[misc]
     asked = {test.args[0] for test in tests}
     columns = dict.fromkeys(part for part in parts if isinstance(part, ColumnRef))
-    return [Within(c.name, regions.present(types[c.name])) for c in columns if c not in asked]
+    return {
+        c.name: Within(c.name, regions.present(types[c.name])) for c in columns if c not in asked
+    }

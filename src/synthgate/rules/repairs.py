@@ -6,7 +6,7 @@ Rejecting on `if a then b` would thin out the rows where `a` holds, so `b`'s col
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ from synthgate.expressions.evaluation import (
 )
 from synthgate.expressions.solving import solved_for
 from synthgate.expressions.syntax import Apply, ColumnRef, Constant, Node, columns_of, joined
+from synthgate.graphs import reached
 from synthgate.rules.ruleset import overwrite_rows
 
 # Round numbers, not tuned. The column that the user wrote alone is derived unless another would
@@ -112,16 +113,22 @@ def choose_repair_targets(
     """
     options = {n: _options(clause, pilot, types, fixed) for n, clause in enumerate(clauses)}
     chosen: dict[int, tuple[str, ...]] = {}
-    order: list[int] = []
+    derived: set[tuple[str, ...]] = set()
+    # No repair may change what an earlier one read. Columns are ordered, as they are fewer.
+    sources: dict[str, set[str]] = {}
     for number in sorted(options, key=lambda n: len(options[n])):
-        derived = {chosen[n] for n in chosen if not clauses[n].guards}
+        clause = clauses[number]
         for targets in options[number]:
-            if targets in derived and not clauses[number].guards:
-                continue
-            if longer := _repair_order(chosen | {number: targets}, clauses):
-                chosen[number], order = targets, longer
+            reads = set(columns_of(clause.node)) - set(targets)
+            if (clause.guards or targets not in derived) and reached(reads, sources).isdisjoint(
+                targets
+            ):
+                chosen[number] = targets
+                derived |= set() if clause.guards else {targets}
+                sources |= {name: sources.get(name, set()) | reads for name in targets}
                 break
-    return {number: chosen[number] for number in order}
+    ranks = {name: rank for rank, name in enumerate(TopologicalSorter(sources).static_order())}
+    return dict(sorted(chosen.items(), key=lambda item: min(ranks[name] for name in item[1])))
 
 
 def _options(
@@ -154,13 +161,3 @@ def _try_derivation(repair: Repair, pilot: pl.DataFrame, types: Types) -> tuple[
     moved = float(np.abs(after[finite] - before[finite]).mean() / spread)
     stands_alone = ColumnRef(name) in getattr(repair.clause.body, "args", ())
     return broken, moved / _PREFERENCE if stands_alone else moved
-
-
-def _repair_order(targets: Mapping[int, tuple[str, ...]], clauses: list[RuleClause]) -> list[int]:
-    """An order in which no repair changes what an earlier one read; empty if there is none."""
-    reads = {n: set(columns_of(clauses[n].node)) - set(targets[n]) for n in targets}
-    earlier = {n: [m for m in targets if reads[n].intersection(targets[m])] for n in targets}
-    try:
-        return list(TopologicalSorter(earlier).static_order())
-    except CycleError:
-        return []

@@ -83,6 +83,9 @@ def find_equations(search: StructureSearch) -> None:
         equation = _best_equation(search, fit_shape(search, shape))
         if equation and search.accept(equation):
             is_open &= [not shape.columns <= other.columns for other in shapes]
+            # A column that is already explained is better left out, where its inputs will do.
+            is_worse = np.array([equation.column in other.columns for other in shapes])
+            scores = scores.map(partial(np.add, -within / 2 * is_worse))
         else:
             failures += 1
 

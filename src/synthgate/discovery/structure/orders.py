@@ -20,6 +20,7 @@ from synthgate.discovery.structure.numbers import NumberColumn, Stored, number_c
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.discovery.structure.search import EVIDENT, StructureSearch
 from synthgate.expressions.syntax import Apply, ColumnRef, Node, name_text
+from synthgate.graphs import reached
 from synthgate.spec.sections import ColumnName
 
 # Round numbers, not tuned.
@@ -240,11 +241,7 @@ def _is_settled(search: StructureSearch, low: NumberColumn, high: NumberColumn) 
                 larger.setdefault(small, set()).add(large)
         elif {low.name, high.name} <= {*each.outputs, *each.inputs}:
             return True
-    reached, frontier = set[str](), {low.name}
-    while frontier:
-        frontier = set().union(*(larger.get(name, ()) for name in frontier)) - reached
-        reached |= frontier
-    return high.name in reached
+    return high.name in reached([low.name], larger)
 
 
 def _add(

@@ -17,6 +17,7 @@ from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.relation import Relation
+from synthgate.graphs import reached
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Noisy, Sealed, Transform
 from synthgate.spec.sections import StructureSpec
@@ -140,11 +141,7 @@ def _is_acyclic(
 ) -> bool:
     """Whether none of the inputs is made from the outputs, directly or through other columns."""
     sources = {name: each.inputs for each in relations for name in each.outputs}
-    reached, frontier = set(inputs), set(inputs)
-    while frontier:
-        frontier = {source for name in frontier for source in sources.get(name, ())} - reached
-        reached |= frontier
-    return reached.isdisjoint(outputs)
+    return reached(inputs, sources).isdisjoint(outputs)
 
 
 def _sealed(cells: DiscoveredCells, curator: Curator) -> SealedSample:
