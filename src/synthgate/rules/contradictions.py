@@ -46,21 +46,24 @@ class _RuleIndex:
         self.columns = {rule: columns_of(node) for rule, node in checks.items()}
         self._places = {rule: place for place, rule in enumerate(checks)}
         guarded = {rule for rule, _ in guards}
-        self._by_guard, self._by_column = defaultdict(list), defaultdict(list)
+        self._by_guard: dict[Node, list[str]] = defaultdict(list)
+        self._plain: dict[str, list[str]] = defaultdict(list)
+        self._guarded: dict[str, list[str]] = defaultdict(list)
         for rule, guard in sorted(guards, key=lambda pair: self._places[pair[0]]):
             self._by_guard[guard].append(rule)
-        for rule in sorted(checks, key=guarded.__contains__):
+        for rule in checks:
             for name in self.columns[rule]:
-                self._by_column[name].append(rule)
+                (self._guarded if rule in guarded else self._plain)[name].append(rule)
 
     def nearest(self, rule: str, guard: Node) -> list[str]:
         """Itself, those with the same `if`, and then by shared columns, those without one first."""
         found = list(dict.fromkeys([rule, *self._by_guard[guard][:_MOST_RELATED]]))
-        for known in found:
-            lists = (self._by_column[name][:_MOST_RELATED] for name in self.columns[known])
-            for other in chain.from_iterable(zip_longest(*lists)):
-                if other and other not in found and len(found) < _MOST_RELATED:
-                    found.append(other)
+        for index in (self._plain, self._guarded):
+            for known in found:
+                lists = (index[name][:_MOST_RELATED] for name in self.columns[known])
+                for other in chain.from_iterable(zip_longest(*lists)):
+                    if other and other not in found and len(found) < _MOST_RELATED:
+                        found.append(other)
         return sorted(found, key=self._places.__getitem__)
 
 
