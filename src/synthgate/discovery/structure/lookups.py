@@ -153,7 +153,7 @@ def _targets(search: StructureSearch) -> Iterator[_Target]:
 def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     target, key = candidate.target, candidate.keys[0]
     purpose = f"lookup of {target.name}"
-    misfits, noise = misfits_of(search, candidate, _TOLERATED / 3 * candidate.chance, purpose)
+    misfits, noise = misfits_of(search, candidate, _sigma(search, candidate), purpose)
     if misfits > _TOLERATED * candidate.chance + 2 * candidate.blur + 2 * noise:
         return False
     if candidate.blur:
@@ -181,9 +181,22 @@ def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     varying = explained.sum() - explained.max()
     if varying < resolution(search) or misfits > _TOLERATED * varying + 2 * noise:
         return False
-    exceptions = misfits - (explained.sum() - table[:, :filled].max(axis=1).sum())
+    mixed = explained.sum() - table[:, :filled].max(axis=1).sum()
+    # A quantity with many values may nearly tell a name by chance, as a distance tells a route.
+    is_quantity = is_numeric and key.size > MOST_BANDS and target.values.kind == "levels"
+    if is_quantity and mixed > _TOLERATED / 8 * explained.sum():
+        return False
+    exceptions = misfits - mixed
     is_evident = exceptions >= max(EVIDENT * noise, FEWEST_UNITS)
     return search.accept(_lookup(search, candidate, table, sigma, exceptions * is_evident))
+
+
+def _sigma(search: StructureSearch, candidate: _Candidate) -> float:
+    """Enough to accept or reject it, and to see a few exceptions where that is cheap."""
+    cheap = search.sample.curator.sigma(1, marginal_price(search) / 5)
+    return candidate.chance * float(
+        np.clip(cheap / candidate.chance, _TOLERATED / 20, _TOLERATED / 3)
+    )
 
 
 def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, float]:
@@ -213,7 +226,7 @@ def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, floa
     inner[(slice(1, -1),) * len(keys)] = True
     is_sure = inner.ravel()
     if len(keys) == 1:
-        is_sure |= table.max(axis=1) >= 0.95 * mass - 2 * sigma
+        is_sure |= table.max(axis=1) >= 0.95 * np.maximum(mass - 2 * sigma, table.sum(axis=1))
     return table * is_sure[:, None], sigma
 
 
@@ -227,7 +240,7 @@ def _as_bands(
     category, blur = expected(search, found[0]), found[1]
     banded = replace(candidate, by=(category,))
     purpose = f"bands of {category.key.column}"
-    misfits, noise = misfits_of(search, banded, _TOLERATED / 3 * candidate.chance, purpose)
+    misfits, noise = misfits_of(search, banded, _sigma(search, banded), purpose)
     if misfits > _TOLERATED * candidate.chance + blur + 2 * noise:
         return None
     lines = np.zeros((category.key.size, of_null.size))
