@@ -158,6 +158,8 @@ class NumberCells(_Members):
     step: float
     heaps: Heaps | None = None
     """With them, the values of a piece are drawn by their weights, if it has any."""
+    moved: float = 0.0
+    """The share of the real values that lie between the pieces, if it stands out from the noise."""
     kind: Literal["numbers"] = "numbers"
 
     def __post_init__(self) -> None:
@@ -167,6 +169,8 @@ class NumberCells(_Members):
         finite = np.isfinite(self.lows).all() and np.isfinite(self.highs).all()
         if not (finite and 0 <= self.step < np.inf and (self.lows <= self.highs).all()):
             raise ValueError("pieces must be finite, with their ends in order")
+        if not 0 <= self.moved <= 1:
+            raise ValueError("a share must be from 0 to 1")
         if (self.lows[1:] < self.highs[:-1]).any():
             raise ValueError("pieces must be sorted and disjoint")
 

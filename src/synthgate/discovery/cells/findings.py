@@ -50,7 +50,8 @@ def part_findings(part: ColumnPart, cells: Cells, column_type: ColumnType) -> li
         texts = (
             _of_numbers(name, cells, column_type) if column_type.dtype.is_numeric() else iter(())
         )
-    return [Finding(rule, (part.column,), is_check=is_check) for rule, is_check in texts]
+    share = round(1 - cells.moved, 3)
+    return [Finding(rule, (part.column,), share, is_check) for rule, is_check in texts]
 
 
 def _of_numbers(name: str, cells: NumberCells, column_type: ColumnType) -> Iterator[Text]:
@@ -65,7 +66,7 @@ def _of_numbers(name: str, cells: NumberCells, column_type: ColumnType) -> Itera
     if cells.step > 1.5 * unit and cells.lows.size >= _FEWEST_VALUES:
         yield from _of_grid(name, cells)
     elif is_list:
-        yield f"{name} takes only {points.size} values", False
+        yield f"{name} keeps to {points.size} values", False
     if cells.heaps:
         yield from _of_heaps(name, cells)
     for top in (1, 100):

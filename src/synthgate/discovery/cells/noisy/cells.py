@@ -209,14 +209,16 @@ def _has_values_apart(variable: Variable, found: Found, rows: float) -> bool:
     """Whether values that stand apart hold most of the rows, and leave a notable share."""
     values = np.array([key for key in found if key is not None], float)
     filled = rows - found.get(None, (0, 0))[0]
-    is_most = _NOTABLE * rows < _unexplained(found, rows) < filled / 2
+    is_most = (
+        _NOTABLE * rows < _unexplained(found, rows, 1) and _unexplained(found, rows) < filled / 2
+    )
     return is_most and are_apart(values, variable.grid)
 
 
-def _unexplained(found: Found, rows: float) -> float:
-    """The rows whose value has not been found, less one standard deviation."""
+def _unexplained(found: Found, rows: float, deviations: float = -1) -> float:
+    """The rows whose value has not been found, plus so many standard deviations."""
     counts, variances = np.reshape(list(found.values()), (-1, 2)).T
-    return float(rows - counts.sum() - math.sqrt(variances.sum()))
+    return float(rows - counts.sum() + deviations * math.sqrt(variances.sum()))
 
 
 def _may_hide_more(variable: Variable, found: Found, rows: float) -> bool:

@@ -11,7 +11,7 @@ from synthgate.discovery.cells.noisy.variables import Variable
 PEAK_SENSITIVITY = 2
 """A row raises its own value's term by at most 1, and lowers its two neighbours' by as much."""
 _FEWEST_VALUES = 3
-_FARTHEST, _MOST_MOVED = 1.0, 0.04
+_FARTHEST, _MOST_MOVED = 1.0, 0.03
 """In standard deviations: how far a row may move to a known value, and all rows on average."""
 
 

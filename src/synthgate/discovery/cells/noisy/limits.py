@@ -15,13 +15,16 @@ from synthgate.discovery.cells.reshaping import Reshaped
 _STEEP = 0.16
 """The most of the 1st to 99th percentile that the 92nd to 99th may take at an abrupt end. It is
 0.07 of a uniform column's and 0.2 of a normal one's."""
+_FLAT = 0.6
+"""The 99th to 99.8th percentile over the 97th to 99th: 0.4 in a flat last bin, whose rows may all
+lie at its start, and 1.2 in a normal tail."""
 _MOST_CANDIDATES = 24
 _SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600)
 _NATURAL = (0, 1, 100)
 # In units of the choice's noise: what speaks for a limit before any row is counted.
 _FOR_EACH_ROUNDING, _FOR_NATURAL, _FOR_SPIKE, _FOR_NONE = 0.7, 4.0, 3.0, 1.0
 _FOR_ONE_SIGN = 2.0
-_KEPT = 0.6
+_KEPT_IF_STEEP, _KEPT = 0.6, 0.4
 """A stretch is cut off if its real rows are fewer than this share of the model's."""
 
 
@@ -50,6 +53,11 @@ class LimitSearch:
         return np.interp(shares, 1 - beyond / beyond[0], ends)
 
     @cached_property
+    def _is_steep(self) -> bool:
+        first, near, last = self._quantiles(0.01, 0.92, 0.99)
+        return bool(last - near < _STEEP * (last - first))
+
+    @cached_property
     def candidates(self) -> tuple[Floats, Floats]:
         """Round limits and what speaks for each. Values that thin out slowly have none but 0."""
         none = np.empty(0), np.empty(0)
@@ -59,10 +67,10 @@ class LimitSearch:
         end = self._curve[0][-1] - step / 2
         if np.abs(self._curve[0]).max() > (MAX_TICKS * step or 1e100):
             return none
-        first, start, near, last, stop = self._quantiles(0.01, 0.9, 0.92, 0.99, 0.998)
+        start, near, inner, last, stop = self._quantiles(0.9, 0.92, 0.97, 0.99, 0.998)
         if abs(end) <= step:
             return none
-        if last - near >= _STEEP * (last - first):
+        if not self._is_steep and stop - last >= _FLAT * (last - inner):
             # A few rows of the other sign may be a fluke of the noise.
             return (np.zeros(1), np.full(1, _FOR_ONE_SIGN)) if near < 0 < end else none
         spikes = self.side * self.cells.lows[self.is_ordinary & ~self.is_loose].astype(float)
@@ -92,7 +100,8 @@ class LimitSearch:
         values = self.side * numbers[~np.isin(numbers, self.cells.lows[~self.is_ordinary])]
         values = np.sort(values[values > limits[0]])
         real = values.size - np.searchsorted(values, limits, "right")
-        gains = np.interp(limits, *self._curve) * _KEPT + scale * np.r_[bonus, _FOR_NONE]
+        kept = _KEPT_IF_STEEP if self._is_steep else _KEPT
+        gains = np.interp(limits, *self._curve) * kept + scale * np.r_[bonus, _FOR_NONE]
         return np.asarray(np.rint(gains) - real)
 
     def within(self, limit: float) -> Reshaped:

@@ -16,7 +16,7 @@ from synthgate.codec.cells import NumberCells, add_steps, exact_numbers
 from synthgate.codec.heaps import Heaps, Subgrid, ticks_of
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calendar_scores
-from synthgate.discovery.cells.heaping import HeapSearch, class_counts, is_round
+from synthgate.discovery.cells.heaping import HeapSearch, class_counts
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.few_values import are_apart, nearest_spikes
 from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts, sums_by
@@ -31,8 +31,17 @@ _CHOICE_SIGMA, _COUNT_SIGMA, _LIMIT_SIGMA = 0.01, 0.004, 0.002
 """The noise, as a share of the rows, below which no more ρ is spent on a question."""
 _FEWEST_LIMITS = 4
 """The budget for limits is divided as if there were at least so many."""
+_FEW = 100
+"""Among more values, the many rare ones are better invented than moved to the common ones."""
+_DIGITS = 6
+"""To so many digits, a single-precision float is the decimal that it was read from."""
 _NEARLY_ALL, _MOST = 0.9, 0.5
 """The share of rows in known values from which they alone are written; the same, given peaks."""
+_FEWEST_SIGMAS = 6
+"""With fewer rows outside the spikes, no grid or calendar could win a choice."""
+
+Count = Callable[[float], None]
+"""Counts the rows on what was chosen, for at most this ρ, and keeps it if they bear it out."""
 
 
 def with_shapes(
@@ -49,21 +58,18 @@ def with_shapes(
     ]
     for shape, side in ends:
         shape.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
-    choosing = budget.part(SHARES.grid_choices, max(len(shapes), 2))
-    counting = budget.part(SHARES.grid_counts, max(len(shapes), 4))
+    rho = budget.part(SHARES.grid_choices, max(len(shapes), 2))
+    chosen = [
+        shape.choose_calendar(rho) if shape.variable.type.kind == "date" else shape.choose_grid(rho)
+        for shape in shapes
+        if not shape.has_few_values(shape.variable in peaked)
+    ]
+    counts = [count for count in chosen if count]
+    rho = budget.part(SHARES.grid_counts, max(len(counts), 4))
+    for count in counts:
+        count(rho)
     for shape in shapes:
-        if shape.variable.type.kind == "date":
-            shape.find_calendar(choosing, counting)
-            continue
-        if not shape.has_few_values(_NEARLY_ALL):
-            shape.find_heaps(choosing, counting)
-        # A few values may well crowd on some odd subgrid, but not on a round one.
-        heaps, step = shape.cells.heaps, shape.cells.step
-        is_heaped = step > shape.variable.type.step or (
-            heaps and any(map(is_round, heaps.subgrids))
-        )
-        is_peaked = shape.variable in peaked and not is_heaped
-        if shape.has_few_values(_MOST if is_peaked else _NEARLY_ALL):
+        if shape.has_few_values(shape.variable in peaked):
             shape.keep_to_spikes()
     return {shape.variable: shape.result for shape in shapes}
 
@@ -109,44 +115,70 @@ class _Shape:
             if chosen < limits.size:
                 self._reshape(search.within(limits[chosen]))
 
-    def find_calendar(self, choosing: float, counting: float) -> None:
-        search, rows = (
-            CalendarSearch(self.cells, self.is_loose),
-            self.cells.mass[self.is_loose].sum(),
-        )
-        rho = self.sample.rho_for(_CHOICE_SIGMA * rows, choosing)
-        if not search.is_possible or rows < 10 * self.sample.curator.sigma(1, rho):
-            return
+    def choose_calendar(self, most: float) -> Count | None:
+        search = CalendarSearch(self.cells, self.is_loose)
+        rows = self.cells.mass[self.is_loose].sum()
+        rho = self.sample.rho_for(_CHOICE_SIGMA * rows, most)
+        if not search.is_possible or rows < _FEWEST_SIGMAS * self.sample.curator.sigma(1, rho):
+            return None
         chosen = self._choose(lambda x, _: calendar_scores(search.loose(x), rows), rho, "calendar")
         if chosen == len(CALENDARS):
-            return
-        calendar = CALENDARS[chosen]
-        rho = self.sample.rho_for(_COUNT_SIGMA * rows, counting)
-        off, sigma = self._count(
-            lambda days: np.array([(~calendar.holds(search.loose(days))).sum()]), rho, "calendar"
-        )
-        if off[0] < CLEAR * sigma:
-            self._reshape(search.on(calendar))
+            return None
 
-    def find_heaps(self, choosing: float, counting: float) -> None:
-        search = HeapSearch(self.cells, self.variable.type.step, self.is_loose, self._is_time)
-        rho = self.sample.rho_for(_CHOICE_SIGMA * search.rows, choosing)
-        if search.rows < 6 * self.sample.curator.sigma(1, rho) or not search.candidates:
-            return
+        def rows_off(days: Floats) -> Counts:
+            return np.array([(~CALENDARS[chosen].holds(search.loose(days))).sum()])
+
+        def count(most: float) -> None:
+            rho = self.sample.rho_for(_COUNT_SIGMA * rows, most)
+            off, sigma = self._count(rows_off, rho, "calendar")
+            if off[0] < min(CLEAR * sigma, (1 - _NEARLY_ALL) * rows):
+                self._reshape(search.on(CALENDARS[chosen]))
+
+        return count
+
+    def choose_grid(self, most: float) -> Count | None:
+        shape = self if self.cells.step else self._in_digits()
+        search = HeapSearch(shape.cells, shape.cells.step, shape.is_loose, self._is_time)
+        rows = search.rows
+        rho = self.sample.rho_for(_CHOICE_SIGMA * rows, most)
+        if rows < _FEWEST_SIGMAS * self.sample.curator.sigma(1, rho) or not search.candidates:
+            return None
         chosen = self._choose(
-            lambda x, scale: search.scores(search.loose_ticks(x)[0], search.rows, scale),
-            rho,
-            "grid",
+            lambda x, scale: search.scores(search.loose_ticks(x)[0], rows, scale), rho, "grid"
         )
         if chosen == len(search.candidates):
-            return
+            return None
         family = search.family(search.candidates[chosen])
-        rho = self.sample.rho_for(_COUNT_SIGMA * search.rows, counting)
-        counts, sigma = self._count(
-            lambda numbers: class_counts(family, search.loose_ticks(numbers)[0]), rho, "grid"
+
+        def count(most: float) -> None:
+            rho = self.sample.rho_for(_COUNT_SIGMA * rows, most)
+            counts, sigma = self._count(
+                lambda numbers: class_counts(family, search.loose_ticks(numbers)[0]), rho, "grid"
+            )
+            if heaps := search.fit(family, counts, sigma, shape._bins):
+                self.result = shape.result
+                self._heap(heaps)
+
+        return count
+
+    def _in_digits(self) -> "_Shape":
+        """Continuous values to their first digits, in which some of them may still be round."""
+        cells, is_loose, shape = self.cells, self.is_loose, replace(self)
+        size = np.abs(np.r_[cells.lows[is_loose], cells.highs[is_loose]]).max()
+        if not (self.variable.type.dtype.is_float() and 1e-3 < size < 1e12):
+            return shape
+        unit = 10.0 ** (math.ceil(math.log10(size)) - _DIGITS)
+        first, last = ticks_of(cells.lows, unit), ticks_of(cells.highs, unit) - 1
+        first += np.isin(first, first[~is_loose])
+        lows, highs = (
+            np.where(is_loose, add_steps(np.zeros(ticks.size), ticks, unit), ends)
+            for ticks, ends in ((first, cells.lows), (last, cells.highs))
         )
-        if heaps := search.fit(family, counts, sigma, self._bins):
-            self._heap(heaps)
+        weights = ~is_loose | (first <= last)
+        if cells.mass[weights].sum() > _NEARLY_ALL * cells.mass.sum():
+            shape._reshape(Reshaped(np.arange(lows.size), lows, highs, weights.astype(float)))
+            shape.result = replace(shape.result, cells=replace(shape.cells, step=unit))
+        return shape
 
     def _heap(self, heaps: Heaps) -> None:
         """Weigh the pieces, and put them on the coarsest grid that holds all ordinary values."""
@@ -169,17 +201,32 @@ class _Shape:
         cells = replace(self.cells, step=step, heaps=None if heaps.subgrids == (grid,) else heaps)
         self.result = replace(self.result, cells=cells)
 
-    def has_few_values(self, share: float) -> bool:
+    def has_few_values(self, is_peaked: bool) -> bool:
+        """Whether the other rows are better moved to the spikes than given invented values."""
         cells, is_spike = self.cells, self.is_ordinary & ~self.is_loose
-        is_most = cells.mass[is_spike].sum() >= share * cells.mass[self.is_ordinary].sum()
-        return is_most and are_apart(cells.lows[is_spike].astype(float), cells.step)
+        values, known = cells.lows[is_spike].astype(float), cells.mass[is_spike]
+        if self.variable.part.role == "day" or not are_apart(values, cells.step):
+            return False
+        others = cells.mass[self.is_loose].sum()
+        share = known.sum() / (known.sum() + others)
+        if share >= _NEARLY_ALL or not is_peaked or share < _MOST:
+            return bool(share >= _NEARLY_ALL)
+        # Round spikes are heaps, and the values between them are as real as they are.
+        is_heaped = cells.step and np.mean(ticks_of(values, cells.step) % 5 == 0) > _MOST
+        # An unknown value is taken to have half the rows of the rarest known one.
+        return bool(not is_heaped and known.size + 2 * others / known.min() <= _FEW)
 
     def keep_to_spikes(self) -> None:
         cells, tally = self.cells, self.result.tally
         targets = nearest_spikes(cells, self.is_loose, self.is_ordinary)
         kept, targets = np.unique(targets, return_inverse=True)
         new = NumberCells.of(cells.lows[kept], cells.highs[kept], cells.step, cells.nullable)
-        new = replace(new, mass=sums_by(targets, cells.mass), heaps=cells.heaps)
+        mass = sums_by(targets, cells.mass)
+        moved = 1 - cells.mass[kept].sum() / mass.sum()
+        is_clear = moved * mass.sum() > CLEAR * math.sqrt(
+            np.delete(tally.variances[: cells.filled], kept).sum()
+        )
+        new = replace(new, mass=mass, heaps=cells.heaps, moved=float(moved * is_clear))
         self._replace(new, kept, tally.summed(np.r_[targets, kept.size][: tally.counts.size]))
 
     def _reshape(self, reshaped: Reshaped) -> None:
