@@ -94,9 +94,9 @@ def off_empty_weekdays(days: Floats, weekdays: NumberCells, cells: NumberCells) 
 
     A piece of less than a week may lack the weekday that was drawn.
     """
-    week = np.arange(7)
-    occurs = ((weekdays.lows[:, None] <= week) & (week <= weekdays.highs[:, None])).any(axis=0)
-    if occurs.all() or not cells.filled:
+    occurs = np.array([((weekdays.lows <= n) & (n <= weekdays.highs)).any() for n in range(7)])
+    # Where every piece is one day, such as the first of a month, those days are to be kept.
+    if occurs.all() or (cells.lows == cells.highs).all():
         return days
     days, known = days.copy(), np.flatnonzero(~np.isnan(days))
     left = known[~occurs[(days[known] + _THURSDAY).astype(int) % 7]]

@@ -13,7 +13,7 @@ from synthgate.discovery.cells.heaping import CLOCK, is_round
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.syntax import name_text
 
-_SHORT_LIST = 12
+_SHORT_LIST, _LONGEST_NUMBER = 12, 12
 _FEWEST_VALUES, _FEWEST_DATES = 3, 8
 _APART = 3
 """In steps of the type: the median gap from which values are a list, and not a run with holes."""
@@ -60,8 +60,8 @@ def _of_numbers(name: str, cells: NumberCells, column_type: ColumnType) -> Itera
     is_list = points.size >= _FEWEST_VALUES and np.median(gaps) >= _APART * (
         column_type.step or unit
     )
-    if is_list and points.size <= _SHORT_LIST:
-        yield f"{name} in ({', '.join(map(_number, points))})", True
+    if is_list and (listed := _short_list(points)):
+        yield f"{name} in {listed}", True
         return
     if cells.step > 1.5 * unit and cells.lows.size >= _FEWEST_VALUES:
         yield from _of_grid(name, cells)
@@ -85,8 +85,10 @@ def _of_grid(name: str, cells: NumberCells) -> Iterator[Text]:
     rests = cells.lows % (cells.step if cells.lows.dtype.kind == "f" else int(cells.step))
     rest = rests[rests.size // 2]
     rule, others = f"{name} % {step} = {_number(rest)}", cells.lows[rests != rest]
-    if others.size <= _SHORT_LIST:
-        yield rule + f" or {name} in ({', '.join(map(_number, others))})" * bool(others.size), True
+    if not others.size:
+        yield rule, True
+    elif listed := _short_list(others):
+        yield f"{rule} or {name} in {listed}", True
 
 
 def _of_heaps(name: str, cells: NumberCells) -> Iterator[Text]:
@@ -135,6 +137,12 @@ def _of_times(name: str, cells: NumberCells) -> Iterator[Text]:
 def _points(cells: NumberCells) -> Floats:
     """Its values, if each piece has only one."""
     return cells.lows if (cells.lows == cells.highs).all() else cells.lows[:0]
+
+
+def _short_list(values: Floats) -> str | None:
+    texts = [_number(value) for value in values[: _SHORT_LIST + 1]]
+    is_short = len(texts) <= _SHORT_LIST and max(map(len, texts)) <= _LONGEST_NUMBER
+    return f"({', '.join(texts)})" if is_short else None
 
 
 def _number(value: float) -> str:

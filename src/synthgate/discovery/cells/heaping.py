@@ -126,7 +126,7 @@ class HeapSearch:
         table = np.zeros((bins.max() + 1, len(family)))
         np.add.at(table, bins[self.is_loose], np.where(flat > 1e-9, flat, 0))
         counts, noise = counts.astype(float), np.full(len(family), sigma**2)
-        kept = []
+        kept: list[int] = []
         for index in range(len(family) - 1, 0, -1):
             both = [index, parents[index]]
             if _stands_out(counts[both], noise[both], table[:, both].sum(axis=0)):
@@ -139,7 +139,7 @@ class HeapSearch:
         if counts[0] < min(_CLEAR * math.sqrt(noise[0]), _MOST_IGNORED * counts[kept].sum()):
             counts[0] = 0
         family = [family[index] for index in (0, *kept)]
-        whole = _class_weights(table[:, [0, *kept]], counts[[0, *kept]].clip(0))
+        whole = _class_weights(table[:, np.r_[0, kept]], counts[[0, *kept]].clip(0))
         own = whole - np.r_[0, whole[[_parent(n, family) for n in range(1, len(family))]]]
         subgrids = tuple(each for each, weight in zip(family, own, strict=True) if weight > 0)
         return Heaps(self.unit, subgrids, tuple((own[own > 0] / own.max()).tolist()))

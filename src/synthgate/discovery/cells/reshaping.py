@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import NumberCells, Numbers
-from synthgate.codec.numerics import ratio
 from synthgate.data.types import Floats
 
 
@@ -27,8 +26,8 @@ class Reshaped(NamedTuple):
         kept = self.weights > 0
         owners = self.owners[kept]
         mass = cells.mass[owners] * self.weights[kept]
-        before = np.bincount(bins, cells.mass)
-        mass *= ratio(before, np.bincount(bins[owners], mass, before.size))[bins[owners]]
+        own = bins[owners]
+        mass *= np.bincount(bins, cells.mass)[own] / np.bincount(own, mass)[own]
         cell = np.unique(cells.cell[owners], return_inverse=True)[1]
         lows, highs = self.lows[kept], self.highs[kept]
         return replace(cells, lows=lows, highs=highs, cell=cell, mass=mass), owners

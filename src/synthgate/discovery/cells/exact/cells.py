@@ -152,14 +152,14 @@ def _level_cells(column: DeclaredColumn, values: pl.Series, units: Units) -> Lev
     counts = rows.group_by("level").agg(rows=pl.len(), units=pl.col("unit").n_unique())
     common = counts.filter(pl.col("units") >= fewest, pl.col("level") != POOLED)
     common = common.sort(["rows", "level"], descending=[True, False])
-    is_ordered = column.levels is not None and column.type.kind == "text"
-    if is_ordered:
-        common = common.sort(pl.col("level").cast(pl.Enum(column.levels)))
+    order = column.levels if column.type.kind == "text" else None
+    if order is not None:
+        common = common.sort(pl.col("level").cast(pl.Enum(order)))
     levels, mass = common["level"].to_list(), common["rows"].to_list()
     if rest := rows.height - sum(mass):
         levels, mass = [*levels, POOLED], [*mass, rest]
     cells = LevelCells.of(tuple(levels), values.has_nulls())
-    return replace(cells, mass=np.array(mass, float), is_ordered=is_ordered)
+    return replace(cells, mass=np.array(mass, float), is_ordered=order is not None)
 
 
 def _ordered_parts(
@@ -231,7 +231,7 @@ def _heaps(
         return None
     family = search.family(subgrids[0])
     pieces = np.arange(cells.mass.size)
-    return search.fit(family, class_counts(family, ticks), FEWEST_UNITS / 3, pieces)
+    return search.fit(family, class_counts(family, ticks).astype(float), FEWEST_UNITS / 3, pieces)
 
 
 def _uniform_cells(column: DeclaredColumn, values: pl.Series) -> NumberCells:

@@ -110,8 +110,8 @@ class LimitSearch:
         is_cut = self.is_loose & (self.side * outer.astype(float) > limit)
         cut = outer.copy()
         cut[is_cut] = self.side * limit + 0.0
-        lengths = [self.side * (end.astype(float) - inner) + cells.step for end in (cut, outer)]
-        weights = np.divide(*lengths, out=np.ones(owners.size), where=is_cut & (lengths[1] > 0))
+        left, whole = (self.side * (end.astype(float) - inner) + cells.step for end in (cut, outer))
+        weights = np.divide(left, whole, out=np.ones(owners.size), where=is_cut & (whole > 0))
         weights[is_cut & (self.side * inner.astype(float) > limit)] = 0
         lows, highs = (inner, cut)[:: self.side]
         return Reshaped(owners, lows, highs, weights)
