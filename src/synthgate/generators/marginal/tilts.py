@@ -5,13 +5,12 @@ multiplied by exp(offset + Σ slope × the cell's feature × an earlier feature)
 to 1. What the field rules out therefore stays ruled out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, flat_codes
@@ -30,7 +29,7 @@ _MAX_PARAMETER = 1e9
 # These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
 _FITTING_ROWS = 12_000
 _RIDGE = 0.05
-_EVALUATIONS = 8
+_STEPS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,11 +232,28 @@ def _match(
         by_slopes, by_offsets = parts(moments - targets + ridges * parameters)
         return value, _joined(own_axes.T @ by_slopes @ other_axes, by_offsets) * units
 
-    # L-BFGS starts with a step of length 1, which this makes a Newton step.
-    start = np.zeros(len(units))
-    units *= np.linalg.norm(loss(start)[1])
-    options = {"maxfun": _EVALUATIONS, "gtol": 0, "ftol": 1e-6}
-    return tilt_at(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+    return tilt_at(_minimise(loss, np.zeros(len(units))))
+
+
+def _minimise(loss: Callable[[Floats], tuple[float, Floats]], point: Floats) -> Floats:
+    """Gradient descent on a convex loss of curvature near 1, with Barzilai and Borwein's steps.
+
+    It needs a few steps, and importing SciPy's optimisers would take longer than all of them.
+    """
+    value, gradient = loss(point)
+    length = 1.0
+    for _ in range(_STEPS):
+        new_value, new_gradient = loss(point - length * gradient)
+        curved = gradient @ (gradient - new_gradient)
+        if not curved > 0:
+            break
+        next_length = length * float(gradient @ gradient / curved)
+        if new_value < value:
+            point, value, gradient = point - length * gradient, new_value, new_gradient
+            length = next_length
+        else:
+            length = min(next_length, length / 2)
+    return point
 
 
 def _joined(slopes: Floats, offsets: Floats) -> Floats:
