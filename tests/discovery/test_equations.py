@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from benchmarks.structure import independent_columns
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.typecheck import parse_condition
 
@@ -254,3 +255,9 @@ def test_a_saved_model_keeps_its_findings_and_meets_conditions_on_derived_column
 def test_a_derived_column_keeps_to_its_declared_bounds(fitted):
     rows = fitted(orders_table(), columns={"total": {"bounds": [0, 12_000]}}).sample(seed=0)
     assert rows["total"].max() <= 12_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_independent_columns_yield_no_relation(fitted, seed):
+    model = fitted(independent_columns(3_000, np.random.default_rng(seed)), privacy={"unit": "row"})
+    assert [each for each in model.findings if len(each.columns) > 1] == []

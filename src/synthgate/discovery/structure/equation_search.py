@@ -65,10 +65,16 @@ def find_equations(search: StructureSearch) -> None:
     bars += np.minimum(_RANK_COST * rows, within / 5) * list(map(_complexity, shapes))
     # A shape that few rows have must clear the noise too.
     bars = np.maximum(bars, rows * [shape.chance for shape in shapes] + within)
-    scores = sample.sealed.map(lambda kept: fitting_rows(shapes, kept.frame) - bars)
-    is_open = bars < rows
+    exact = sample.sealed.map(lambda kept: fitting_rows(shapes, kept.frame) - bars)
+    # A line through a date adds nothing to the one through the timestamp that it is the day of.
+    days = {each.column for each in search.relations if len(each.inputs) == 1}
+    is_open = (bars < rows) & [len(s.terms) > 2 or days.isdisjoint(s.columns) for s in shapes]
     failures = 0
     while failures < _MOST_FAILURES and search.can_afford and is_open.any():
+        # A column that is already explained is better left out, where its inputs will do.
+        derived = {name for each in search.relations for name in each.outputs}
+        uses = np.array([not derived.isdisjoint(shape.columns) for shape in shapes])
+        scores = exact.map(partial(np.add, -within / 2 * uses))
         best = search.choose(scores, np.flatnonzero(is_open), within, "choice of an equation")
         if best is None:
             return
@@ -83,9 +89,6 @@ def find_equations(search: StructureSearch) -> None:
         equation = _best_equation(search, fit_shape(search, shape))
         if equation and search.accept(equation):
             is_open &= [not shape.columns <= other.columns for other in shapes]
-            # A column that is already explained is better left out, where its inputs will do.
-            is_worse = np.array([equation.column in other.columns for other in shapes])
-            scores = scores.map(partial(np.add, -within / 2 * is_worse))
         else:
             failures += 1
 
@@ -261,10 +264,9 @@ def _tolerance(target: NumberColumn, shape: Shape) -> float:
     # Inputs that are far finer than the column tip hardly any row to its next step.
     rounding *= shape.is_free or others > shape.rounding / 20
     rounding = min(1.01 * rounding, _MOST_ROUNDING * target.spread)
-    if target.type.dtype.is_temporal():
-        return max(rounding, 1e-5 * (not target.type.step))
-    if target.type.step > 1e-5:
-        return rounding
+    # A coarse input cannot stand in for the digits of a fine column.
+    if target.type.dtype.is_temporal() or target.type.step > 1e-5:
+        return min(rounding, 2.01 * target.type.step) if target.type.step else 1e-5
     return rounding + 1e-4 * target.spread + 2e-6 * size
 
 
