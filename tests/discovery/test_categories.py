@@ -267,7 +267,7 @@ def test_a_saved_model_draws_the_same_rows(tmp_path):
     assert kinds >= {"lookup", "grouping", "placement", "one-hot", "calendar"}
     model.save(tmp_path / "model.sgm")
     assert (
-        sg.Model.load(tmp_path / "model.sgm").sample(500, seed=1).equals(model.sample(500, seed=1))
+        sg.load_model(tmp_path / "model.sgm").sample(500, seed=1).equals(model.sample(500, seed=1))
     )
 
 

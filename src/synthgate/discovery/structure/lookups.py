@@ -152,10 +152,9 @@ def _targets(search: StructureSearch) -> Iterator[_Target]:
 
 def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     target, key = candidate.target, candidate.keys[0]
-    purpose = f"lookup of {target.name}"
-    misfits, noise = misfits_of(search, candidate, _sigma(search, candidate), purpose)
-    if misfits > _TOLERATED * candidate.chance + 2 * candidate.blur + 2 * noise:
+    if not (counted := _misfits(search, candidate, 2 * candidate.blur)):
         return False
+    misfits, noise = counted
     if candidate.blur:
         finest = search.sample.curator.sigma(1, marginal_price(search))
         count = int(np.clip(search.sample.rows / (10 * max(finest, 4)), 2, _BINS))
@@ -191,12 +190,21 @@ def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     return search.accept(_lookup(search, candidate, table, sigma, exceptions * is_evident))
 
 
-def _sigma(search: StructureSearch, candidate: _Candidate) -> float:
-    """Enough to accept or reject it, and to see a few exceptions where that is cheap."""
-    cheap = search.sample.curator.sigma(1, marginal_price(search) / 5)
-    return candidate.chance * float(
-        np.clip(cheap / candidate.chance, _TOLERATED / 20, _TOLERATED / 3)
-    )
+def _misfits(
+    search: StructureSearch, candidate: _Candidate, blur: float
+) -> tuple[float, float] | None:
+    """Their number and its noise, unless they are too many. `blur` of them are no exceptions.
+
+    A rough count rejects most candidates. A closer one, if it is cheap, shows a few exceptions.
+    """
+    chance, purpose = candidate.chance, f"exceptions of {candidate.target.name}"
+    rough = _TOLERATED / 3 * chance
+    close = max(search.sample.curator.sigma(1, marginal_price(search) / 5), rough / 7)
+    for sigma in (rough, close) if close < rough / 2 else (rough,):
+        misfits, noise = misfits_of(search, candidate, sigma, purpose)
+        if misfits > _TOLERATED * chance + blur + 2 * noise:
+            return None
+    return misfits, noise
 
 
 def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, float]:
@@ -239,10 +247,9 @@ def _as_bands(
         return None
     category, blur = expected(search, found[0]), found[1]
     banded = replace(candidate, by=(category,))
-    purpose = f"bands of {category.key.column}"
-    misfits, noise = misfits_of(search, banded, _sigma(search, banded), purpose)
-    if misfits > _TOLERATED * candidate.chance + blur + 2 * noise:
+    if not (counted := _misfits(search, banded, blur)):
         return None
+    misfits, noise = counted
     lines = np.zeros((category.key.size, of_null.size))
     lines[0] = of_null
     lines[np.arange(1, labels.size + 1), labels] = target.mass[labels]
@@ -263,6 +270,9 @@ def _lookup(
     is_mixed = table[:, filled:].any(axis=1) & table[:, :filled].any(axis=1)
     keeps_nulls = bool(is_mixed.any() or left[filled:].sum() > floors)
     table[is_mixed, filled:] = 0
+    repairs = keeps_nulls or unknown > _MOST_UNKNOWN * rows
+    if exceptions and repairs:
+        left = _exceptional_values(search, candidate, table, exceptions)
     # What the known lines leave of the column's own distribution, evened out where it is faint.
     left = nonnegative(left)
     is_faint = left < (FEWEST_UNITS if not sigma else 0)
@@ -281,6 +291,21 @@ def _lookup(
         entries=entries[order],
         weights=table[lines, entries][order],
         exceptions=min(exceptions / rows, 0.5),
-        repairs=keeps_nulls or unknown > _MOST_UNKNOWN * rows,
+        repairs=repairs,
         keeps_nulls=keeps_nulls,
     )
+
+
+def _exceptional_values(
+    search: StructureSearch, candidate: _Candidate, table: Floats, rows: float
+) -> Floats:
+    """The rows of each value, among so many that do not follow their known line."""
+    target, is_exception = candidate.target, (table == 0) & table.any(axis=1, keepdims=True)
+    size = target.values.size
+
+    def codes(frame: pl.DataFrame) -> Indices:
+        own = target.codes(frame)
+        return np.where(is_exception[joint_codes(candidate.keys, frame), own], own, size)
+
+    price, purpose = marginal_price(search) / 2, f"exceptions of {target.name}"
+    return histogram(search, codes, size + 1, rows / 20, price, purpose).values[:size]
