@@ -106,7 +106,10 @@ def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
     rows, within, limit = search.sample.rows, resolution(search), most_cells(search)
     own = list(categories_of(search))
     count = int(np.clip(rows / _ROWS_A_LINE, 2, _BINS))
-    binned = [quantile_bins(search, name, count) for name in search.types]
+    few = {
+        each.key.column for each in own if each.key.size <= MOST_BANDS and each.mass[-1] < within
+    }
+    binned = [quantile_bins(search, name, count) for name in search.types if name not in few]
     bins = [each for each in binned if each and each.key.size > count / 4]
     texts = [each for each in own if each.key.levels]
     pairs = [p for p in combinations(texts[:MOST_BANDS], 2) if _lines(p) * _ROWS_A_LINE < rows]
@@ -166,7 +169,7 @@ def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     has_gaps = candidate.by[0].mass[-1] >= FEWEST_UNITS or not is_known[1 : key.size - 1].all()
     filled = target.values.filled
     order = order_along(table[1:-1, :filled]) if is_numeric and filled <= MOST_BANDS else None
-    if order and (candidate.blur or has_gaps):
+    if order and (candidate.blur or (has_gaps and key.size > 2 * filled)):
         # A value that the noise hides would be lost.
         if order.labels.size < filled or are_clusters(
             search, key.column, target.mass[order.labels]
@@ -179,6 +182,10 @@ def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
     explained = table.sum(axis=0)[:filled]
     varying = explained.sum() - explained.max()
     if varying < resolution(search) or misfits > _TOLERATED * varying + 2 * noise:
+        return False
+    # If rare values are drawn as common ones, what they decide would be drawn too seldom.
+    drawn = candidate.by[0].mass[is_known].sum() if is_numeric else 0.0
+    if drawn - table.sum() > _MOST_UNKNOWN * drawn + misfits + 2 * sigma * math.sqrt(key.size):
         return False
     mixed = explained.sum() - table[:, :filled].max(axis=1).sum()
     # A quantity with many values may nearly tell a name by chance, as a distance tells a route.
