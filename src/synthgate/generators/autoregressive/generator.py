@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -200,10 +201,10 @@ def _replicate_networks(
         own = rng.standard_normal((count, len(chances))) * _spread(chances, rows, 1)
         weights[:, span] += moves[:, groups]
         biases[:, span] += own - (moves @ hidden.mean(axis=0))[:, groups]
-    ties = network.ties and network.ties.replicates(codes, all_chances, rows, count, rng)
+    ties = network.ties.replicates(codes, all_chances, rows, count, rng) if network.ties else []
     return [
         replace(network, weights=w, biases=b, ties=t)
-        for w, b, t in zip(weights, biases, ties or [None] * count, strict=True)
+        for w, b, t in zip_longest(weights, biases, ties)
     ]
 
 

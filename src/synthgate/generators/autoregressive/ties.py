@@ -160,7 +160,7 @@ def _lines(cells: NumberCells, shares: Floats) -> Floats:
     shares = shares / shares.sum()
     middles = cells.lows / 2 + cells.highs / 2
     middles /= np.abs(middles).max()
-    values = ratio(np.bincount(cells.cell, cells.mass * middles), cells.totals)
+    values = ratio(np.bincount(cells.cell, cells.mass * middles).astype(float), cells.totals)
     lines = np.array([shares.cumsum() - shares / 2, values])
     lines -= (lines @ shares)[:, None]
     rank, value = ratio(lines, np.abs(lines).max(axis=1, keepdims=True))
