@@ -84,6 +84,10 @@ class _Candidate:
     def outputs(self) -> tuple[str, ...]:
         return (self.target.name,)
 
+    @property
+    def is_by_number(self) -> bool:
+        return not (self.keys[0].levels or self.keys[0].part)
+
     def misfits(self, coded: Coded) -> int:
         """The rows that lack their member's commonest value. Null is no member and no value."""
         shape = [*(key.size for key in self.keys), self.target.values.size]
@@ -104,7 +108,9 @@ def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
     if not targets:
         return
     rows, within, limit = search.sample.rows, resolution(search), most_cells(search)
-    own = list(categories_of(search))
+    # Fractions with many values are a quantity, whose cells would mix what each value decides.
+    fractions = {name for name, each in search.types.items() if each.step < 1 and each.is_ordered}
+    own = [c for c in categories_of(search) if c.key.size <= _BINS or c.key.column not in fractions]
     count = int(np.clip(rows / _ROWS_A_LINE, 2, _BINS))
     few = {
         each.key.column for each in own if each.key.size <= MOST_BANDS and each.mass[-1] < within
@@ -154,47 +160,61 @@ def _targets(search: StructureSearch) -> Iterator[_Target]:
 
 
 def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
-    target, key = candidate.target, candidate.keys[0]
+    target, name = candidate.target, candidate.inputs[0]
     if not (counted := _misfits(search, candidate, 2 * candidate.blur)):
         return False
-    misfits, noise = counted
     if candidate.blur:
         finest = search.sample.curator.sigma(1, marginal_price(search))
         count = int(np.clip(search.sample.rows / (10 * max(finest, 4)), 2, _BINS))
-        bins = quantile_bins(search, key.column, count) or candidate.by[0]
-        candidate = replace(candidate, by=(bins,))
+        candidate = replace(candidate, by=(quantile_bins(search, name, count) or candidate.by[0],))
     table, sigma = _table(search, candidate)
-    is_known = table.sum(axis=1) > 0
-    is_numeric = len(candidate.by) == 1 and not key.levels and not key.part
-    has_gaps = candidate.by[0].mass[-1] >= FEWEST_UNITS or not is_known[1 : key.size - 1].all()
-    filled = target.values.filled
-    order = order_along(table[1:-1, :filled]) if is_numeric and filled <= MOST_BANDS else None
-    if order and (candidate.blur or (has_gaps and key.size > 2 * filled)):
+    found = None
+    if order := _order_of_bands(candidate, table):
         # A value that the noise hides would be lost.
-        if order.labels.size < filled or are_clusters(
-            search, key.column, target.mass[order.labels]
-        ):
+        is_whole = order.labels.size == target.values.filled
+        if not is_whole or are_clusters(search, name, target.mass[order.labels]):
             return False
-        if banded := _as_bands(search, candidate, order, table[0]):
-            return search.accept(banded)
-    if candidate.blur:
-        return False
-    explained = table.sum(axis=0)[:filled]
+        found = _as_bands(search, candidate, order, table[0])
+    if not (found or candidate.blur):
+        found = _as_lookup(search, candidate, table, sigma, *counted)
+    return found is not None and search.accept(found)
+
+
+def _order_of_bands(candidate: _Candidate, table: Floats) -> Order | None:
+    """Bands are worth their cuts where a table would leave some of a number's values open."""
+    by, filled = candidate.by[0], candidate.target.values.filled
+    if not candidate.is_by_number or filled > MOST_BANDS:
+        return None
+    has_gaps = by.mass[-1] >= FEWEST_UNITS or not table[1:-1].sum(axis=1).all()
+    is_worth = candidate.blur or (has_gaps and by.key.size > 2 * filled)
+    return order_along(table[1:-1, :filled]) if is_worth else None
+
+
+def _as_lookup(
+    search: StructureSearch,
+    candidate: _Candidate,
+    table: Floats,
+    sigma: float,
+    misfits: float,
+    noise: float,
+) -> Lookup | None:
+    by, values = candidate.by[0], candidate.target.values
+    explained = table[:, : values.filled].sum(axis=0)
     varying = explained.sum() - explained.max()
+    mixed = explained.sum() - table[:, : values.filled].max(axis=1).sum()
     if varying < resolution(search) or misfits > _TOLERATED * varying + 2 * noise:
-        return False
-    # If rare values are drawn as common ones, what they decide would be drawn too seldom.
-    drawn = candidate.by[0].mass[is_known].sum() if is_numeric else 0.0
-    if drawn - table.sum() > _MOST_UNKNOWN * drawn + misfits + 2 * sigma * math.sqrt(key.size):
-        return False
-    mixed = explained.sum() - table[:, :filled].max(axis=1).sum()
-    # A quantity with many values may nearly tell a name by chance, as a distance tells a route.
-    is_quantity = is_numeric and key.size > MOST_BANDS and target.values.kind == "levels"
-    if is_quantity and mixed > _TOLERATED / 8 * explained.sum():
-        return False
-    exceptions = misfits - mixed
-    is_evident = exceptions >= max(EVIDENT * noise, FEWEST_UNITS)
-    return search.accept(_lookup(search, candidate, table, sigma, exceptions * is_evident))
+        return None
+    if candidate.is_by_number:
+        # If rare values are drawn as common ones, what they decide would be drawn too seldom.
+        drawn = by.mass[table.sum(axis=1) > 0].sum()
+        if (1 - _MOST_UNKNOWN) * drawn > table.sum() + misfits + 2 * sigma * math.sqrt(len(table)):
+            return None
+        # A quantity with many values may nearly tell a name by chance, as a distance does a route.
+        is_name = values.kind == "levels" and by.key.size > MOST_BANDS
+        if is_name and mixed > _TOLERATED / 8 * explained.sum():
+            return None
+    is_evident = misfits - mixed >= max(EVIDENT * noise, FEWEST_UNITS)
+    return _lookup(search, candidate, table, sigma, (misfits - mixed) * is_evident)
 
 
 def _misfits(
