@@ -117,7 +117,7 @@ def _search(
     _recount_constants(sample, searches, budget)
     _name_others(sample, [s for s in listed if isinstance(s, LevelSearch)], delta, budget)
     results = {search.variable: search.result() for search in searches}
-    shaped = {s.variable: results[s.variable] for s in binned if not s.is_small}
+    shaped = {s.variable: results[s.variable] for s in binned if s.has_wide_bins}
     shaped = {v: each for v, each in shaped.items() if v.part.role != "weekday"}
     shaped = {v: each for v, each in shaped.items() if not is_off(v.part, each.cells)}
     shaped = with_shapes(sample, shaped, peaked, budget)
@@ -175,8 +175,10 @@ def _common_values(
     most = budget.part(SHARES.few_values, _FEWEST_SEARCHES)
     peaked = _with_peaks(sample, numbers, sample.curator.threshold(most, delta), budget)
     few = [v for v in numbers if v in peaked or _has_values_apart(v, found[v], sample.rows)]
-    most = min(most, budget.part(SHARES.few_values, len(few)))
-    search(few, sample.rho_for(_FINEST_SEARCH * sample.rows, most))
+    # Half of ρ must be left for the counts of levels and bins, and for the ties.
+    spare = min(budget.part(SHARES.few_values, 1), sample.curator.rho_left - budget.rho / 2)
+    if few and spare > most / 4:
+        search(few, sample.rho_for(_FINEST_SEARCH * sample.rows, min(most, spare / len(few))))
     return {v: _worth_keeping(v, found[v], sample.rows) for v in found}, peaked
 
 

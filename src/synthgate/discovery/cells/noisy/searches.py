@@ -139,7 +139,7 @@ class NumberSearch:
         ordinary = points[~sentinels_among(points, self._tally.counts[1:][self._is_known], None)]
         outer = np.r_[points[:1], points[-1:], ordinary[:1], ordinary[-1:]][: 4 * variable.grid]
         self._pins = np.unique(np.add.outer(outer, [0, 1]))
-        edges = np.r_[self._pins, np.arange(SMALL * is_small).clip(low, min(high, SMALL))]
+        edges = np.r_[self._pins, np.arange((SMALL + 2) * is_small).clip(low, min(high, 2 * SMALL))]
         if variable.is_bounded:
             self._histogram = Histogram.between(low, high + variable.grid, self._others, edges)
         else:
@@ -150,6 +150,11 @@ class NumberSearch:
     @property
     def size(self) -> int:
         return len(self._tally.counts) + len(self._edges) + 1
+
+    @property
+    def has_wide_bins(self) -> bool:
+        """Small numbers are counted one by one, unless the noise hid some that are not small."""
+        return not self.is_small or self._histogram.edges[-1] > SMALL + 1
 
     def plan(self, sigma: float) -> bool:
         """Choose the next bins, and say whether they would tell much that is new."""
