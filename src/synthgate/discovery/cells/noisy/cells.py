@@ -273,24 +273,23 @@ def _name_others(
 ) -> None:
     """Search where the other levels clearly have rows, at a threshold that one of them could pass.
 
-    They must be notable, or be all that keeps the column from being constant.
+    The fewer their rows, the less it may cost, unless the column would be constant without them.
     """
-    most, wanted = budget.part(SHARES.other_levels, 2), {}
+    whole, wanted = budget.part(SHARES.other_levels, 1), {}
     for search in searches:
         others, named = search.others, search.named.counts
+        if search.variable.levels is not None or not others.exceeds(CLEAR)[0]:
+            continue
+        worth = min(others.counts[0] / (2 * _NOTABLE * sample.rows), 1) if named.size > 1 else 1
+        most = float(whole / 2 * worth)
         # An unnamed level is hardly commoner than the rarest that has a name.
-        rows = min(others.counts[0], named.min(initial=math.inf))
-        is_notable = others.counts[0] >= _NOTABLE / 3 * sample.rows or named.size < 2
-        is_reachable = rows > _PAST_THRESHOLD * sample.curator.threshold(most, delta)
-        is_clear = search.variable.levels is None and others.exceeds(CLEAR)[0]
-        if is_clear and is_notable and is_reachable:
-            wanted[search] = float(rows)
-    for search, rows in wanted.items():
-        rho = sample.rho_for(rows / _OTHERS_SIGMAS, min(most, 2 * most / len(wanted)))
-        variable = search.variable
-        search.add(
-            sample.frequent(variable.keys, rho, delta, f"other levels of {variable.part.column}")
-        )
+        rows = float(min(others.counts[0], named.min(initial=math.inf)))
+        if rows > _PAST_THRESHOLD * sample.curator.threshold(most, delta):
+            wanted[search] = sample.rho_for(rows / _OTHERS_SIGMAS, most)
+    for search, rho in wanted.items():
+        variable, rho = search.variable, rho * min(whole / sum(wanted.values()), 1)
+        purpose = f"other levels of {variable.part.column}"
+        search.add(sample.frequent(variable.keys, rho, delta, purpose))
 
 
 def _refine(sample: SealedSample, searches: list[NumberSearch], budget: DiscoveryBudget) -> None:
