@@ -1,5 +1,6 @@
 """Marginals, on cells merged to suit the noise, and the field that agrees with them best."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -35,6 +36,7 @@ _TAIL_SHARES = np.array([1 / 4, 1 / 16])
 _SLACK = 0.02
 """In σ: cells with fewer rows are hardly corrected."""
 _NUDGES = 8
+_OUTLIER_RAKES = 12
 _FINAL_SWEEPS = 8
 
 
@@ -225,6 +227,12 @@ class MarginalFit:
                 measurements[:] = map(self._denoise, measurements)
             elif variables.intersection(scope):
                 measurements[:] = (self._match_margins(each, each.target) for each in measurements)
+        wider = [s for s in self.measurements if any(len(b) > 1 and {*b} < {*s} for b in blank)]
+        if wider:
+            # Their targets were shrunk toward a field that knew less of the new marginals.
+            self.field.sweep(lambda s, now: self._correction(s in blank and s not in wider, s, now))
+            for scope in wider:
+                self.measurements[scope][:] = map(self._denoise, self.measurements[scope])
         self.field.sweep(partial(self._correction, 1.0, smooth=True), 2)
 
     def exclude(self, sets: Sequence[tuple[Scope, Marks]]) -> list[bool]:
@@ -328,6 +336,12 @@ class MarginalFit:
         query = measurement.query
         independent = reduce(np.multiply.outer, self.shares_on(query))
         expected = query.coarse(self.field.marginal(query.scope)) + 1e-3 * independent
+        expected = _around_outliers(
+            expected,
+            measurement.noisy / self.rows,
+            measurement.sigma / self.rows,
+            self.shares_on(query),
+        )
         counts = denoise(measurement.noisy, expected * self.rows, measurement.sigma)
         return self._match_margins(measurement, counts / self.rows)
 
@@ -360,6 +374,21 @@ class MarginalFit:
             sums += [(each.noisy.sum(), each.noisy.size * each.sigma**2) for each in measurements]
         totals, variances = np.array(sums).T
         return max(float(np.average(totals, weights=1 / variances)), 1.0)
+
+
+def _around_outliers(
+    expected: Floats, noisy: Floats, sigma: float, margins: Sequence[Floats]
+) -> Floats:
+    """A prior in which a faint cell that proves full takes its rows from the rest of its margins.
+
+    Most of a rare outcome may lie in one such cell, and the noise hides that the others are empty.
+    """
+    is_outlier = (expected < sigma) & (
+        noisy - expected > sigma * math.sqrt(1.5 + 2 * math.log(noisy.size))
+    )
+    for _ in range(_OUTLIER_RAKES * is_outlier.any()):
+        expected = rake(np.where(is_outlier, noisy, expected), margins, 1)
+    return expected
 
 
 def shift_to_margins(table: Floats, margins: Sequence[Floats], sigma: float) -> Floats:

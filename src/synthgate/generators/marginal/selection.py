@@ -48,6 +48,8 @@ _NOISE_DEVIATIONS = 1.3
 _OFF_TARGET = 0.7
 """The weight of a gain whose marginal lacks the target column."""
 _TARGET_PRICE = 2.0
+_MISSED_PRICE = 0.3
+"""Of a typical marginal's ρ, for one search for rows that the field lacks."""
 _MAX_COUNTED = 5e8
 """The most drawn rows times queries that one batch may count."""
 
@@ -114,9 +116,16 @@ class Selection:
 
     def _spend(self, fit: MarginalFit, candidates: "CandidateMarginals") -> None:
         size = math.ceil(self.schedule.marginals / _BATCHES)
+        has_looked = False
         while self._marginals_left >= _LEAST_LEFT and (
             queries := candidates.queries(self.task.rng)
         ):
+            if not has_looked and 2 <= self._marginals_left < self.schedule.marginals / 2:
+                query = self._missed(queries, fit)
+                has_looked = not (query and candidates.admit(query.scope))
+                if query and not has_looked:
+                    fit.add([(query, *self._measure(query, fit))])
+                continue
             batch = []
             for query in self._choices(queries, fit):
                 if candidates.admit(query.scope):
@@ -135,9 +144,7 @@ class Selection:
 
     def _choices(self, queries: Sequence[Query], fit: MarginalFit) -> Iterator[Query]:
         """Queries with no variable in common, each chosen by the exponential mechanism."""
-        drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / len(queries)), 4_000, 100_000))
-        codes = fit.field.draw(drawn, self.task.rng)
-        gains = Gains(self.codec, queries, codes, fit.rows / drawn, self.schedule.sigma)
+        gains = self._gains(queries, fit)
         members = np.array([(query.scope * MAX_ORDER)[:MAX_ORDER] for query in queries])
         is_target = np.array([part.column == self._target for part in self.codec.cells])
         weights = np.where(is_target[members].any(axis=1) | ~is_target.any(), 1.0, _OFF_TARGET)
@@ -155,6 +162,30 @@ class Selection:
             query = queries[places[index]]
             yield query
             places = places[~np.isin(members[places], query.scope).any(axis=1)]
+
+    def _missed(self, queries: Sequence[Query], fit: MarginalFit) -> Query | None:
+        """A pair with rows where the field has few, if any stands out: a rare outcome's tie.
+
+        Such rows are too few for `_choices`, but this score is monotonic and 0 for most pairs.
+        """
+        pairs = [q for q in queries if len(q.scope) == 2 and q.scope not in fit.measurements]
+        gains, curator = self._gains(pairs, fit), self.sample.curator
+        rho = _MISSED_PRICE * self.schedule.rho
+        bar = (math.log(len(pairs) + 1) + 2) * curator.sigma(1, rho) / 2
+        index = curator.select(
+            self.sample.sealed,
+            lambda rows: [bar, *gains.missed(rows)],
+            sensitivity=1,
+            rho=rho,
+            purpose="choice of a marginal with rows that the model lacks",
+            monotonic=True,
+        )
+        return pairs[index - 1] if index else None
+
+    def _gains(self, queries: Sequence[Query], fit: MarginalFit) -> "Gains":
+        drawn = int(np.clip(min(fit.rows, _MAX_COUNTED / (len(queries) or 1)), 4_000, 100_000))
+        codes = fit.field.draw(drawn, self.task.rng)
+        return Gains(self.codec, queries, codes, fit.rows / drawn, self.schedule.sigma)
 
     def _measure(self, query: Query, fit: MarginalFit) -> tuple[Floats, float]:
         """The total error Σ cells·σ is least if each marginal's ρ goes as cells^(2/3)."""
@@ -198,16 +229,25 @@ class Gains:
         gains = rows.cached_scores(self, lambda: np.array(list(self._each(rows))))
         return (weights * gains)[places]
 
+    def missed(self, rows: SampleRows) -> Iterator[float]:
+        """The rows beyond twice the model's. One more row raises each by 0 to 1."""
+        for real, model in self._tables(rows):
+            yield np.maximum(real - np.rint(2 * model + self.sigma / 2 + self.scale), 0).sum()
+
     def _each(self, rows: SampleRows) -> Iterator[float]:
+        for real, model in self._tables(rows):
+            deviations = np.sqrt(self.sigma**2 + (1 + self.scale) * model)
+            errors = np.maximum(np.abs(real - model) - _NOISE_DEVIATIONS * deviations, 0)
+            yield float(errors @ (self.sigma / deviations))
+
+    def _tables(self, rows: SampleRows) -> Iterator[Floats]:
+        """For each query, the real rows and the model's in each of its cells."""
         sizes = self.codec.sizes
         for scope, queries in groupby(self.queries, lambda query: query.scope):
             tables = rows.table(self.codec, scope), self.scale * count(self.drawn, scope, sizes)
             both = np.stack(tables, axis=-1)
             for query in queries:
-                real, model = query.coarse(both).reshape(-1, 2).T
-                deviations = np.sqrt(self.sigma**2 + (1 + self.scale) * model)
-                errors = np.maximum(np.abs(real - model) - _NOISE_DEVIATIONS * deviations, 0)
-                yield float(np.sum(errors * (self.sigma / deviations)))
+                yield query.coarse(both).reshape(-1, 2).T
 
 
 class CandidateMarginals:
