@@ -70,8 +70,7 @@ def _absent(counts: Floats, expected: Floats, ordered: int) -> Marks:
     def surprising(marks: Marks, expected: Floats) -> Marks:
         return np.asarray(marks & ((expected * marks).sum(axis=1) >= _SURPRISING_UNITS)[:, None])
 
-    empty = counts == 0
-    absent = surprising(empty & (empty | (counts >= FEWEST_UNITS)).all(axis=1)[:, None], expected)
+    absent = surprising(_settled(counts), expected)
     for inward in (slice(ordered), slice(ordered - 1, None, -1)) if ordered else ():
         so_far = counts[:, inward].cumsum(axis=1)
         beyond = so_far == 0
@@ -79,6 +78,11 @@ def _absent(counts: Floats, expected: Floats, ordered: int) -> Marks:
         is_sharp = so_far[np.arange(len(counts)), edge] >= FEWEST_UNITS
         absent[:, inward] |= surprising(beyond & is_sharp[:, None], expected[:, inward])
     return absent
+
+
+def _settled(counts: Floats) -> Marks:
+    empty = counts == 0
+    return np.asarray(empty & (empty | (counts >= FEWEST_UNITS)).all(axis=1)[:, None])
 
 
 def find_exclusions(
@@ -125,11 +129,12 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             counts = units_in_groups(flat, sample.units, counts.size).reshape(size, -1) * 1.0
             empty, expected = empty_cells(counts, 0, lines), by_chance(counts)
             if (share := expected[empty].sum() / counts.sum()) > _LEAST_SHARE:
-                candidates.append((-share, parent, empty, expected))
-        for _, parent, empty, expected in sorted(candidates, key=lambda c: c[:2])[:_MAX_PARENTS]:
-            pair = parts[part], parts[parent]
-            # Endless rows in every other cell keep each block within the empty ones.
-            blocks = list(blocks_among(empty, np.full(empty.shape, 1e12), expected, pair, codec))
+                candidates.append((-share, parent, empty, counts))
+        for _, parent, empty, counts in sorted(candidates, key=lambda c: c[:2])[:_MAX_PARENTS]:
+            pair, expected = (parts[part], parts[parent]), by_chance(counts)
+            # A block may also cross lines too short for their empty cells to surprise, but no more.
+            barred = 1e12 * ~(_settled(counts) | _settled(counts.T).T)
+            blocks = list(blocks_among(empty, barred, expected, pair, codec))
             if sets := named_sets(empty, blocks, pair, codec, settings):
                 yield _Pair(part, parent, expected, blocks, sets)
 

@@ -48,6 +48,7 @@ _NOISE_DEVIATIONS = 1.3
 _OFF_TARGET = 0.7
 """The weight of a gain whose marginal lacks the target column."""
 _TARGET_PRICE = 2.0
+_MISSED_LOOKS = 3
 _MISSED_PRICE = 0.3
 """Of a typical marginal's ρ, for one search for rows that the field lacks."""
 _MAX_COUNTED = 5e8
@@ -116,16 +117,13 @@ class Selection:
 
     def _spend(self, fit: MarginalFit, candidates: "CandidateMarginals") -> None:
         size = math.ceil(self.schedule.marginals / _BATCHES)
-        has_looked = False
-        while self._marginals_left >= _LEAST_LEFT and (
-            queries := candidates.queries(self.task.rng)
-        ):
-            if not has_looked and 2 <= self._marginals_left < self.schedule.marginals / 2:
+        looks, rng = _MISSED_LOOKS, self.task.rng
+        while self._marginals_left >= _LEAST_LEFT and (queries := candidates.queries(rng)):
+            while looks and 2 <= self._marginals_left < self.schedule.marginals / 2:
                 query = self._missed(queries, fit)
-                has_looked = not (query and candidates.admit(query.scope))
-                if query and not has_looked:
+                looks = looks - 1 if query else 0
+                if query and candidates.admit(query.scope):
                     fit.add([(query, *self._measure(query, fit))])
-                continue
             batch = []
             for query in self._choices(queries, fit):
                 if candidates.admit(query.scope):
@@ -169,8 +167,10 @@ class Selection:
         Such rows are too few for `_choices`, but this score is monotonic and 0 for most pairs.
         """
         pairs = [q for q in queries if len(q.scope) == 2 and q.scope not in fit.measurements]
+        pairs = [q for q in pairs if q.shape == tuple([fit.field.sizes[v] for v in q.scope])]
         gains, curator = self._gains(pairs, fit), self.sample.curator
         rho = _MISSED_PRICE * self.schedule.rho
+        # The selection's scale is σ/2, so noise passes this about once in eight times.
         bar = (math.log(len(pairs) + 1) + 2) * curator.sigma(1, rho) / 2
         index = curator.select(
             self.sample.sealed,
