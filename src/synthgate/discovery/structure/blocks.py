@@ -153,10 +153,10 @@ def blocks_among(
         for sides, part in zip((firsts, seconds), parts, strict=True)
     )
     is_corner = np.outer([side.is_cut for side in firsts], [side.is_cut for side in seconds])
-    plain = (
-        [1 if side.kind not in _NULL_TESTS else _PLAIN for side in own] for own in (firsts, seconds)
-    )
-    weights, costs = np.outer(*plain) * ~is_corner, _ROW_COST * counts * ~empty
+    plain = [
+        np.where([side.kind in _NULL_TESTS for side in own], _PLAIN, 1) for own in (firsts, seconds)
+    ]
+    weights, costs = np.outer(plain[0], plain[1]) * ~is_corner, _ROW_COST * counts * ~empty
     left, least = expected.copy(), _LEAST_COVER * expected[empty].sum()
     while True:
         scores = weights * (rows @ (left - costs) @ columns.T)

@@ -123,17 +123,21 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             flat = codes[part] * sizes[parent] + codes[parent]
             lines = ordered[part], ordered[parent]
             # Rows are quicker to count than units, and rule out nearly every pair.
-            counts = np.bincount(flat, minlength=size * sizes[parent]).reshape(size, -1) * 1.0
+            counts = (
+                np.bincount(flat, minlength=size * sizes[parent]).astype(float).reshape(size, -1)
+            )
             if counts.all() or not empty_cells(counts, 0, lines).any():
                 continue
-            counts = units_in_groups(flat, sample.units, counts.size).reshape(size, -1) * 1.0
+            counts = (
+                units_in_groups(flat, sample.units, counts.size).astype(float).reshape(size, -1)
+            )
             empty, expected = empty_cells(counts, 0, lines), by_chance(counts)
             if (share := expected[empty].sum() / counts.sum()) > _LEAST_SHARE:
                 candidates.append((-share, parent, empty, counts))
         for _, parent, empty, counts in sorted(candidates, key=lambda c: c[:2])[:_MAX_PARENTS]:
             pair, expected = (parts[part], parts[parent]), by_chance(counts)
             # A block may also cross lines too short for their empty cells to surprise, but no more.
-            barred = 1e12 * ~(_settled(counts) | _settled(counts.T).T)
+            barred = np.where(_settled(counts) | _settled(counts.T).T, 0.0, 1e12)
             blocks = list(blocks_among(empty, barred, expected, pair, codec))
             if sets := named_sets(empty, blocks, pair, codec, settings):
                 yield _Pair(part, parent, expected, blocks, sets)

@@ -242,7 +242,7 @@ class MarginalFit:
         factors = dict(self.field.factors)
         for scope, marks in sets:
             host = self._factor_over(scope)
-            factors[host] = factors.get(host, 1.0) * ~spread(marks, scope, host)
+            factors[host] = factors.get(host, 1.0) * spread(np.where(marks, 0.0, 1.0), scope, host)
         field = MarkovField(self.field.sizes, factors)
         margins = (field.marginal((variable,)) for variable in range(len(self.axes)))
         if np.isfinite(field.log_mass) and all(margin.all() for margin in margins):
@@ -255,7 +255,9 @@ class MarginalFit:
     def hold(self, scope: Scope, marks: Marks, rows: float) -> None:
         """Keep so many rows in a set of cells within a measured marginal. Splits come first."""
         host = self._factor_over(scope)
-        marks = np.broadcast_to(spread(marks, scope, host), self.field.factors[host].shape)
+        marks = (
+            spread(marks.astype(float), scope, host) * np.ones(self.field.factors[host].shape) > 0
+        )
         self._held.setdefault(host, []).append((marks, min(rows / self.rows, 0.5)))
 
     def _factor_over(self, scope: Scope) -> Scope:
