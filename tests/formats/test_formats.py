@@ -50,3 +50,11 @@ def test_a_monitor_resumes_from_its_checkpoint(stored, tmp_path):
     sg.watch(*files, checkpoint=work / "checkpoint.json")
     windows = [json.loads(line) for line in (work / "windows.jsonl").read_text().splitlines()]
     assert [window["end"] for window in windows] == [500, 1_000, 1_500, 2_000]
+
+
+def test_a_seed_still_gives_the_rows_that_version_1_drew(stored):
+    """The sums are those of the release that wrote the files."""
+    drawn = {"autoregressive": 12_503_570, "copula": 12_645_543, "marginal": 12_813_068}
+    for name, pay in drawn.items():
+        model = sg.load_model(stored.with_name("1") / f"{name}.model")
+        assert pl.concat(model.batches(300, seed=0))["pay"].sum() == pay

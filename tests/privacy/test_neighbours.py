@@ -157,7 +157,7 @@ def test_odd_rows_move_each_statistic_within_its_sensitivity_and_nothing_else(
     replay = replay_odd_rows(tmp_path, name, unit, side, columns)
     events = json.loads(replay.expected["manifest.synth.json"])["privacy"]["events"]
     assert len(events) == len(replay.first.calls)
-    assert len({event["mechanism"] for event in events}) == 4
+    assert len({event["mechanism"] for event in events}) >= 4
     assert sg.privacy_accounting(events, delta=1e-9).eps_total <= 10
 
 

@@ -108,7 +108,7 @@ class Generator(ABC):
     def draw(
         self, rows: int, rng: np.random.Generator, within: Regions | None = None
     ) -> pl.DataFrame:
-        """Independent rows of `columns`, given that each column in `within` is in its region.
+        """Rows in random order, given that each column in `within` is in its region.
 
         Raises InputError if the model gives that condition no probability.
         """

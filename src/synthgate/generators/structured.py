@@ -111,6 +111,12 @@ def fit_with_structure(
     inner = fit(structure.cells, _task_of_remainders(task, structure))
     rewritten = _outputs(structure.relations)
     pooled = {name: share for name, share in cells.pooled.items() if name in rewritten}
+    # A value that the noise hid in an input is missing from what is made of it too.
+    hidden = dict(cells.hidden)
+    for each in structure.relations:
+        for name in each.outputs:
+            if share := max(hidden.get(other, 0) for other in (name, *each.inputs)):
+                hidden[name] = share
     return StructuredGenerator(
         inner=inner,
         relations=structure.relations,
@@ -118,7 +124,7 @@ def fit_with_structure(
         objective=inner.objective,
         pooled={name: each for name, each in inner.pooled.items() if name not in rewritten}
         | pooled,
-        hidden=inner.hidden,
+        hidden=hidden,
     )
 
 
@@ -139,7 +145,10 @@ def _task_of_remainders(task: Task, structure: Structure) -> Task:
         return marks
 
     return replace(
-        task, table=structure.table, broken=broken and broken_once_whole, checks=tuple(checks)
+        task,
+        table=structure.table,
+        broken=broken and broken_once_whole,
+        checks=tuple(dict.fromkeys(checks)),
     )
 
 

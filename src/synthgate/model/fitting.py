@@ -53,6 +53,13 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
             curator.mapped(learnt), learnt, rows, spec, rng, broken, _checks_on(learnt, rules)
         )
         generator, arrivals = _fit_generator(task, rules, kept)
+    if generator.hidden:
+        logger.warning(
+            "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
+            ", ".join(
+                f"{n!r} (up to {share:.1%} of rows)" for n, share in generator.hidden.items()
+            ),
+        )
     reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
     if reasons:
         listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())

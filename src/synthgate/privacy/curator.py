@@ -263,7 +263,8 @@ class Curator:
         if not self.is_private:
             return int(exact.argmax())
         scale = noise.selection_scale(sensitivity * self.max_rows, rho, monotonic)
-        self._charge(purpose, "exponential", sensitivity, scale, rho=rho)
+        mechanism: Mechanism = "monotonic_exponential" if monotonic else "exponential"
+        self._charge(purpose, mechanism, sensitivity, scale, rho=rho)
         return noise.noisy_argmax(np.floor(exact).astype(np.int64), scale)
 
     def threshold(self, rho: float, delta: float) -> float:

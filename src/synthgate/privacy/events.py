@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Mechanism = Literal["discrete_gaussian", "thresholded_gaussian", "exponential", "discrete_laplace"]
+Mechanism = Literal[
+    "discrete_gaussian",
+    "thresholded_gaussian",
+    "exponential",
+    "monotonic_exponential",
+    "discrete_laplace",
+]
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,8 @@ def _step_of_event(event: Mapping[str, Any], place: str) -> Step:
             return Step(ratio**2 / 2, delta=delta, variance=scale**2, side=side)
         case "exponential":
             return Step((2 * ratio) ** 2 / 8, side=side)
+        case "monotonic_exponential":
+            return Step(ratio**2 / 8, side=side)
     raise InputError(f"{place} cannot be priced: no run records {given.get('mechanism')!r}.")
 
 

@@ -124,7 +124,9 @@ class Network:
     def draw(self, rows: int, rng: np.random.Generator) -> Codes:
         codes = np.empty((len(self.sizes), rows), np.int32)
         for block in blocks(codes):
-            uniforms = _balanced_uniforms(block.shape[1], rng)
+            # Models of format 1 have no ties, and a seed must give the rows that it always gave.
+            numbers = _balanced_uniforms if self.ties else _plain_uniforms
+            uniforms = numbers(block.shape[1], rng)
             for part, (_, logits) in enumerate(self._logits(block)):
                 block[part] = _draw_cells(np.exp(logits, out=logits), next(uniforms))
         return codes
@@ -134,6 +136,11 @@ def blocks(codes: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Views of few enough rows for their hidden layer to stay in the processor's cache."""
     for start in range(0, codes.shape[1], ROWS_AT_ONCE):
         yield codes[:, start : start + ROWS_AT_ONCE]
+
+
+def _plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
+    while True:
+        yield 1 - rng.random(rows, np.float32)
 
 
 def _balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:

@@ -1,6 +1,5 @@
 """Private discovery of each variable's levels, or of its bounds, spikes and bins."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +32,6 @@ from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
 
-logger = logging.getLogger(__name__)
 
 _TOLERABLE = 0.04
 """A share of rows in rare levels that is not worth a last search."""
@@ -78,11 +76,6 @@ def noisy_cells(sample: SealedSample, table: Table, is_off: IsOff = never_off) -
         for part, each in noisy.items()
         if each.hidden >= _NOTABLE * sample.rows
     }
-    if hidden:
-        logger.warning(
-            "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
-            ", ".join(f"{name!r} (up to {share:.1%} of rows)" for name, share in hidden.items()),
-        )
     codec = Codec(table.types, cells, calendar_bounds(declared_columns(table)))
     return DiscoveredCells(codec, sample, pooled, hidden, noisy)
 
