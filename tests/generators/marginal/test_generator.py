@@ -20,7 +20,7 @@ from synthgate.generators.interface import Task
 from synthgate.generators.marginal.generator import MarginalGenerator
 from synthgate.model.file import digest
 from synthgate.privacy import curator as curators
-from synthgate.privacy.curator import Account, Curator
+from synthgate.privacy.curator import Account, Curator, Sealed
 from synthgate.spec import load_spec
 from tests.generators import fitted as whole_model
 from tests.generators.fitted import fit_generator
@@ -239,6 +239,7 @@ def test_one_more_row_moves_no_statistic_past_its_stated_sensitivity(rng, row, m
     extra = pl.DataFrame([row], table.schema, orient="row")
     monkeypatch.setattr(Shadowed, "neighbour", pl.concat([extra, table]))
     monkeypatch.setattr(Shadowed, "checked", 0)
+    monkeypatch.setattr(Sealed, "map", lambda both, f: Sealed(tuple(map(f, both._summary))))
     curator = Shadowed(
         Dataset.of(Source.of(table, types_of(table))), Account("training", RHO, DELTA)
     )
@@ -305,7 +306,7 @@ def test_a_stored_generator_is_stored_the_same_again(rng):
 
 
 def test_a_damaged_state_is_refused(rng):
-    fields, arrays = dump(MarginalGenerator, fit(mixed(rng, 3000)))
+    fields, arrays = dump(MarginalGenerator, fit(mixed(rng, 3000), structure={"find": False}))
     (scope, name), *others = factors = fields["field"]["factors"]
     for stored, factor, message in [
         ([([*scope, 99], name), *others], arrays[name], "rising list"),

@@ -5,14 +5,15 @@ the whole set has the noise of one cell.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
@@ -29,6 +30,9 @@ _FIRM = 25.0
 """A set is excluded only if chance would put this many σ of rows there."""
 _EVIDENT = 2.0
 """Its count is taken to be above zero from this many σ."""
+_CLEAR = 0.1
+"""A cell is clearly empty below this share of what chance gives, if that is σ or more."""
+_PROBES = 20_000
 _MAX_SETS = 64
 _MAX_CUTS = 3
 _CUT_SHARE = 0.2
@@ -58,6 +62,7 @@ class EmptySets:
     sigma: float
     """Of a typical marginal."""
     settings: StructureSpec
+    rng: np.random.Generator
 
     def settle(self) -> list[Finding]:
         """Spend the rest of the budget on the sets, if there are any, and fit their counts."""
@@ -77,7 +82,10 @@ class EmptySets:
             purpose="rows in combinations that seem not to occur",
         )
         sigma, empty = noisy.sigma / _WHOLE, []
-        for each, count, firm in zip(sets, noisy.values / _WHOLE, is_firm, strict=True):
+        # The model's own rows show how much of a row each set loses to the sets that overlap it.
+        inside, weights = _weighed(sets, dict(enumerate(self.fit.field.draw(_PROBES, self.rng))))
+        each_row = [(weights[marked].sum() + _WHOLE) / (marked.sum() + 1) for marked in inside]
+        for each, count, firm in zip(sets, noisy.values / each_row, is_firm, strict=True):
             is_evident = count > _EVIDENT * sigma
             if firm and not is_evident:
                 empty.append(each)
@@ -85,7 +93,7 @@ class EmptySets:
                 rows = count if is_evident else min(each.rows, max(count, sigma / 2))
                 self.fit.hold(each.pair, each.marks, rows)
         kept = self.fit.exclude([(each.pair, each.marks) for each in empty])
-        return [each.finding for each, is_kept in zip(empty, kept, strict=True) if is_kept]
+        return list(dict.fromkeys(each.finding for each in compress(empty, kept)))
 
     @property
     def _noise(self) -> float:
@@ -118,10 +126,12 @@ class EmptySets:
     def _sets(self, pair: Scope, blocks: Sequence[Block]) -> Iterator[EmptySet]:
         """The blocks, and the other cells that seem empty."""
         empty, counts, expected = self._tables(pair)
-        for marks, finding in named_sets(
-            empty, blocks, self._parts(pair), self.codec, self.settings
-        ):
-            yield EmptySet(pair, marks, finding, counts[marks].sum(), expected[marks].sum())
+        named = named_sets(empty, blocks, self._parts(pair), self.codec, self.settings)
+        # Scattered cells are counted in two sets, since the real rows are mostly in the doubtful.
+        is_clear = (expected > self.sigma) & (counts < _CLEAR * expected)
+        for marks, finding in named:
+            for own in [marks] if finding.is_check else [marks & is_clear, marks & ~is_clear]:
+                yield EmptySet(pair, own, finding, counts[own].sum(), expected[own].sum())
 
     def _place_cuts(self, blocks: dict[Scope, list[Block]]) -> None:
         """Move the cuts of the largest blocks from a cell's edge to the best piece's."""
@@ -176,7 +186,14 @@ def _rows_in(codec: Codec, sets: Sequence[EmptySet], rows: SampleRows) -> NDArra
     parts = list(codec.cells.items())
     used = {variable for each in sets for variable in each.pair}
     codes = {v: parts[v][1].encode(parts[v][0].values(rows.frame)) for v in used}
+    inside, weights = _weighed(sets, codes)
+    return np.array([weights[marked].sum() for marked in inside], np.int64)
+
+
+def _weighed(
+    sets: Sequence[EmptySet], codes: Mapping[int, Codes]
+) -> tuple[Marks, NDArray[np.int64]]:
+    """For each set, the rows in it; and what each row counts for."""
     inside = np.array([each.marks[codes[each.pair[0]], codes[each.pair[1]]] for each in sets])
     weights = np.array([math.isqrt(_WHOLE**2 // max(m, 1)) for m in range(len(sets) + 1)])
-    by_row = weights[inside.sum(axis=0)]
-    return np.array([by_row[marked].sum() for marked in inside], np.int64)
+    return inside, weights[inside.sum(axis=0)]

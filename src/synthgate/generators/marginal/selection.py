@@ -108,7 +108,8 @@ class Selection:
         replace(self, sample=sample, reserve=reserve)._spend(fit, candidates)
         found = []
         if reserve:
-            found = EmptySets(sample, self.codec, fit, self.schedule.sigma, settings).settle()
+            sigma, rng = self.schedule.sigma, self.task.rng
+            found = EmptySets(sample, self.codec, fit, sigma, settings, rng).settle()
         if (left := sample.curator.rho_left) > 0.9 * reserve > 0:
             schedule = replace(self.schedule, rho=min(self.schedule.rho, left))
             replace(self, sample=sample, schedule=schedule)._spend(fit, candidates)
