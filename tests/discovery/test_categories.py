@@ -224,6 +224,7 @@ def test_bands_get_their_round_cut_points(options):
     assert (synthetic["rich"] == (synthetic["income"] > 50_000)).all()
     bands = np.searchsorted([18.5, 25, 30], synthetic["bmi"].to_numpy(), "right")
     assert synthetic["weight"].to_list() == np.array(list("abcd"))[bands].tolist()
+    assert model.sample(50, seed=0, where="weight = 'd' and rich")["bmi"].min() >= 30
     assert any("if 25 <= bmi < 30 then weight = 'c'" in rule for rule in rules(model))
 
 

@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_name
 from synthgate.data.types import Types, to_numbers
 from synthgate.discovery.structure.categories import (
     Category,
@@ -36,7 +35,7 @@ class CalendarNumber(Relation):
     part: Part
 
     def findings(self, types: Types) -> list[Finding]:
-        rule = given_name(f"{name_text(self.column)} = {self.part}({name_text(self.inputs[0])})")
+        rule = f"{name_text(self.column)} = {self.part}({name_text(self.inputs[0])})"
         return [Finding(rule, (self.column, *self.inputs), is_check=self.part in PARTS_IN_RULES)]
 
     def backward(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:

@@ -20,6 +20,8 @@ Part = Literal[
 ]
 
 PARTS_IN_RULES = ("year", "month", "day", "weekday", "hour", "minute")
+_FAR = 1e308
+"""It stands for no end, since a model file holds only finite numbers."""
 
 
 def calendar_part(values: pl.Series, part: Part) -> pl.Series:
@@ -76,14 +78,15 @@ class Key:
         if other:
             lows = np.nextafter(np.r_[-np.inf, self.highs[~members]], np.inf)
             highs = np.nextafter(np.r_[self.lows[~members], np.inf], -np.inf)
-        pairs = zip(lows.tolist(), highs.tolist(), strict=True)
-        return union([Region(null, tuple((low, high) for low, high in pairs if low <= high))])
+        is_real = (lows <= highs) & (lows < _FAR) & (highs > -_FAR)
+        ends = np.c_[lows, highs][is_real]
+        ends[np.abs(ends) >= _FAR] *= np.inf
+        return union([Region(null, tuple(map(tuple, ends.tolist())))])
 
 
 def bands_key(column: str, cuts: Floats) -> Key:
     """Each cut is the first value of a band. The outer bands have no end."""
-    most = np.finfo(float).max
-    return Key(column, lows=np.r_[-most, cuts], highs=np.r_[np.nextafter(cuts, -np.inf), most])
+    return Key(column, lows=np.r_[-_FAR, cuts], highs=np.r_[np.nextafter(cuts, -np.inf), _FAR])
 
 
 def joint_codes(keys: tuple[Key, ...], frame: pl.DataFrame) -> Indices:

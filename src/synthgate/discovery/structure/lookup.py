@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array
-from synthgate.column_names import given_name
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.discovery.structure.keys import PARTS_IN_RULES, Indices, Key, joint_codes
 from synthgate.discovery.structure.relation import Finding, Relation
@@ -100,7 +99,7 @@ class Lookup(Relation):
             rule = f"{keys} decide{'s' * (len(self.keys) == 1)} {name_text(self.column)}"
         known = self.weights[: self.starts[-2]]
         share = known[np.unique(self.starts[:-1])[:-1]].sum() / known.sum() - self.exceptions
-        return [Finding(given_name(rule), columns, round(float(share), 4), is_check=bool(clauses))]
+        return [Finding(rule, columns, round(float(share), 4), is_check=bool(clauses))]
 
     def _clauses(self, types: Types) -> list[str]:
         """A rule for each value, if they are few and the language can say them."""

@@ -10,7 +10,6 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_name
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.discovery.structure.categories import (
@@ -85,7 +84,7 @@ class OneHot(Relation):
             rule = f"{' + '.join(names)} {'<=' if self.has_none else '='} 1"
         else:
             rule = f"{'at most' if self.has_none else 'exactly'} one of {', '.join(names)} is set"
-        return [Finding(given_name(rule), self.outputs, is_check=is_sum)]
+        return [Finding(rule, self.outputs, is_check=is_sum)]
 
     def remainder(self) -> Column:
         levels = tuple(map(str, range(len(self.flags) + self.has_none)))

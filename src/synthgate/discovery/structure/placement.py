@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import NumberCells, add_steps
 from synthgate.codec.stored import Array
-from synthgate.column_names import given_name
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
 from synthgate.discovery.structure.categories import (
@@ -75,7 +74,7 @@ class Placement(Relation):
                 raise ValueError("a placement's edges and shares must rise through its codes")
 
     def findings(self, types: Types) -> list[Finding]:
-        rule = given_name(f"{self.key.text} sets the range of {name_text(self.column)}")
+        rule = f"{self.key.text} sets the range of {name_text(self.column)}"
         return [Finding(rule, (self.column, *self.inputs), is_check=False)]
 
     def remainder(self) -> Column:
