@@ -211,7 +211,7 @@ def _as_lookup(
             return None
         # A quantity with many values may nearly tell a name by chance, as a distance does a route.
         is_name = values.kind == "levels" and by.key.size > MOST_BANDS
-        if is_name and mixed > _TOLERATED / 8 * explained.sum():
+        if is_name and max(mixed, misfits - noise) > _TOLERATED / 8 * explained.sum():
             return None
     is_evident = misfits - mixed >= max(EVIDENT * noise, FEWEST_UNITS)
     return _lookup(search, candidate, table, sigma, (misfits - mixed) * is_evident)
