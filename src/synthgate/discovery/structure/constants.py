@@ -133,7 +133,7 @@ def _sum(slopes: dict[Term, float], constant: float) -> str:
 def _roundings(number: float, slack: float) -> list[float]:
     """The shortest numbers near one, or the inverses of such, for ever less slack."""
     found = [0.0] if abs(number) <= slack else []
-    for within in (slack, slack / 4, slack / 16) if number else ():
+    for within in (4 * slack, slack, slack / 4, slack / 16) if number else ():
         options = (
             float(f"{number**power:.{digits}g}") ** power
             for digits in range(1, 13)

@@ -32,7 +32,6 @@ from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
 
-
 _TOLERABLE = 0.04
 """A share of rows in rare levels that is not worth a last search."""
 _MAX_BIN_ROUNDS = 7
