@@ -14,11 +14,11 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.discovery.cells.discover import discover_cells
-from synthgate.discovery.structure.calendar import find_calendar_numbers
-from synthgate.discovery.structure.grouping import group_keys
-from synthgate.discovery.structure.lookups import find_lookups
-from synthgate.discovery.structure.one_hot import find_one_hot_sets
-from synthgate.discovery.structure.placement import find_placements
+from synthgate.discovery.structure.categories.calendar import find_calendar_numbers
+from synthgate.discovery.structure.categories.grouping import group_keys
+from synthgate.discovery.structure.categories.lookup_search import find_lookups
+from synthgate.discovery.structure.categories.one_hot import find_one_hot_sets
+from synthgate.discovery.structure.categories.placement import find_placements
 from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.typecheck import parse_condition

@@ -10,7 +10,7 @@ from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
-from synthgate.discovery.structure import shapes
+from synthgate.discovery.structure.numbers import shapes
 from synthgate.model.fitting import fit_model
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec

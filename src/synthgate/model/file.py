@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from synthgate.codec.stored import State, adapter
 from synthgate.data.types import ColumnType, Spelling
-from synthgate.discovery.structure.equation_text import linear_rule
-from synthgate.discovery.structure.numbers import stored_values
+from synthgate.discovery.structure.numbers.columns import stored_values
+from synthgate.discovery.structure.numbers.equation_text import linear_rule
 from synthgate.errors import InputError
 from synthgate.limits import MAX_MODEL_BYTES
 from synthgate.storage import PathLike, atomic_file

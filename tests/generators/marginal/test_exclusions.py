@@ -12,8 +12,8 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.noisy.sample import SampleRows
-from synthgate.discovery.structure.broken_cells import broken_cells
-from synthgate.discovery.structure.exclusions import empty_cells
+from synthgate.discovery.structure.exclusions.broken_cells import broken_cells
+from synthgate.discovery.structure.exclusions.empty_cells import empty_cells
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.marginal import empty_sets

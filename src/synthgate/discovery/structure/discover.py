@@ -13,14 +13,14 @@ from synthgate.data.types import Types
 from synthgate.discovery.cells.discover import discover_new_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.structure.calendar import find_calendar_numbers
-from synthgate.discovery.structure.equation_search import derive_declared, find_equations
-from synthgate.discovery.structure.grouping import group_keys
-from synthgate.discovery.structure.lookups import find_lookups
-from synthgate.discovery.structure.one_hot import find_one_hot_sets
-from synthgate.discovery.structure.orders import find_orders, keep_declared_orders
-from synthgate.discovery.structure.placement import find_placements
-from synthgate.discovery.structure.regression import find_sums
+from synthgate.discovery.structure.categories.calendar import find_calendar_numbers
+from synthgate.discovery.structure.categories.grouping import group_keys
+from synthgate.discovery.structure.categories.lookup_search import find_lookups
+from synthgate.discovery.structure.categories.one_hot import find_one_hot_sets
+from synthgate.discovery.structure.categories.placement import find_placements
+from synthgate.discovery.structure.numbers.equation_search import derive_declared, find_equations
+from synthgate.discovery.structure.numbers.order_search import find_orders, keep_declared_orders
+from synthgate.discovery.structure.numbers.regression import find_sums
 from synthgate.discovery.structure.relation import Relation, in_drawing_order
 from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.syntax import Node

@@ -23,13 +23,13 @@ from synthgate.expressions.regions import Regions
 from synthgate.spec.sections import ColumnName
 
 _KINDS = {
-    "equation": "equation:Equation",
-    "order": "orders:Order",
-    "lookup": "lookup:Lookup",
-    "calendar": "calendar:CalendarNumber",
-    "one-hot": "one_hot:OneHot",
-    "placement": "placement:Placement",
-    "grouping": "grouping:Grouping",
+    "equation": "numbers.equation:Equation",
+    "order": "numbers.order:Order",
+    "lookup": "categories.lookup:Lookup",
+    "calendar": "categories.calendar:CalendarNumber",
+    "one-hot": "categories.one_hot:OneHot",
+    "placement": "categories.placement:Placement",
+    "grouping": "categories.grouping:Grouping",
 }
 
 

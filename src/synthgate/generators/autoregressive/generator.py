@@ -15,7 +15,10 @@ from synthgate.codec.numerics import accept_by_weight
 from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.structure.exclusions import exclusions_of_checks, find_exclusions
+from synthgate.discovery.structure.exclusions.empty_cells import (
+    exclusions_of_checks,
+    find_exclusions,
+)
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.regions import Regions, contains
 from synthgate.generators.autoregressive.network import (

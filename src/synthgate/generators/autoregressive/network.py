@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Codes
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
-from synthgate.discovery.structure.exclusions import Exclusion
+from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.ties import Singles, Ties, spans_of
 
 _EXCLUDED = np.float32(-40)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
-from synthgate.discovery.structure.exclusions import Exclusion
+from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Network, blocks
 from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
 

@@ -19,8 +19,14 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
-from synthgate.discovery.structure.blocks import Block, Marks, Side, blocks_among, named_sets
-from synthgate.discovery.structure.exclusions import by_chance, empty_cells
+from synthgate.discovery.structure.exclusions.blocks import (
+    Block,
+    Marks,
+    Side,
+    blocks_among,
+    named_sets,
+)
+from synthgate.discovery.structure.exclusions.empty_cells import by_chance, empty_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.marginal.marginals import MarginalFit
 from synthgate.spec.sections import StructureSpec

@@ -16,7 +16,7 @@ from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
 from synthgate.discovery.cells.noisy.searches import NoisyCells
-from synthgate.discovery.structure.blocks import Marks, cut_at
+from synthgate.discovery.structure.exclusions.blocks import Marks, cut_at
 from synthgate.generators.marginal.field import MAX_MODEL_CELLS, MarkovField, field_cells
 from synthgate.metrics.distances import kullback_leibler
 

@@ -18,8 +18,8 @@ from synthgate.codec.contingency import Scope, cells_of, count
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
-from synthgate.discovery.structure.blocks import Marks
-from synthgate.discovery.structure.broken_cells import broken_cells
+from synthgate.discovery.structure.exclusions.blocks import Marks
+from synthgate.discovery.structure.exclusions.broken_cells import broken_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.interface import Task
 from synthgate.generators.marginal.empty_sets import EmptySets

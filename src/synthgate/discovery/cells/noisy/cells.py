@@ -16,6 +16,7 @@ from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
+from synthgate.discovery.cells.noisy.details import with_details
 from synthgate.discovery.cells.noisy.few_values import PEAK_SENSITIVITY, are_apart, rows_in_peaks
 from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
@@ -26,7 +27,6 @@ from synthgate.discovery.cells.noisy.searches import (
     NoisyCells,
     NumberSearch,
 )
-from synthgate.discovery.cells.noisy.shapes import with_shapes
 from synthgate.discovery.cells.noisy.variables import SMALL, Variable, variables_of
 from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.errors import InputError
@@ -112,7 +112,7 @@ def _search(
     shaped = {s.variable: results[s.variable] for s in binned if s.has_wide_bins}
     shaped = {v: each for v, each in shaped.items() if v.part.role != "weekday"}
     shaped = {v: each for v, each in shaped.items() if not is_off(v.part, each.cells)}
-    shaped = with_shapes(sample, shaped, peaked, budget)
+    shaped = with_details(sample, shaped, peaked, budget)
     return results | {v: each for v, each in shaped.items() if not is_off(v.part, each.cells)}
 
 

@@ -12,17 +12,17 @@ import polars as pl
 
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types
-from synthgate.discovery.structure.categories import (
+from synthgate.discovery.structure.categories.keys import Indices
+from synthgate.discovery.structure.categories.questions import (
     Coded,
+    attempt_likeliest,
     histogram,
     is_open,
     is_single,
     marginal_price,
     members_of,
     resolution,
-    take_up,
 )
-from synthgate.discovery.structure.keys import Indices
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.discovery.structure.search import EVIDENT, StructureSearch
 from synthgate.expressions.regions import Region, Regions, contains
@@ -108,7 +108,7 @@ class OneHot(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class _CandidateOneHot:
     flags: list[Flag]
     around: list[Flag]
     """With their neighbours, of which a choice cannot tell whether the rare ones belong."""
@@ -133,9 +133,9 @@ def find_one_hot_sets(search: StructureSearch) -> None:
             chance = _share_with_two(own[start:end]) * search.sample.rows
             if chance >= 2 * resolution(search):
                 run, around = order[start:end], order[max(start - _BESIDE, 0) : end + _BESIDE]
-                candidates[frozenset(run)] = _Candidate(run, around, _LIKELY * chance)
+                candidates[frozenset(run)] = _CandidateOneHot(run, around, _LIKELY * chance)
     attempt = partial(_attempt, search, shares)
-    take_up(search, list(candidates.values()), attempt, "choice of a one-hot set")
+    attempt_likeliest(search, list(candidates.values()), attempt, "choice of a one-hot set")
 
 
 def _flags(search: StructureSearch) -> Iterator[tuple[Flag, float]]:
@@ -167,7 +167,9 @@ def _share_with_two(shares: Floats) -> float:
     return float(1 - np.prod(1 - shares) * (1 + np.sum(shares / (1 - shares))))
 
 
-def _attempt(search: StructureSearch, shares: dict[Flag, float], candidate: _Candidate) -> bool:
+def _attempt(
+    search: StructureSearch, shares: dict[Flag, float], candidate: _CandidateOneHot
+) -> bool:
     """The flags around the run are counted with it, and then again without those that clash."""
     run, rows = candidate.flags, search.sample.rows
     room = 1.05 - sum(shares[flag] for flag in run)

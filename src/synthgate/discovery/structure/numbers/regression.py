@@ -18,9 +18,14 @@ from synthgate.data.magnitudes import magnitude
 from synthgate.data.types import Floats, Types, to_numbers, type_of
 from synthgate.discovery.cells.exact.cells import cell_limit, number_cells, sentinel_rows
 from synthgate.discovery.cells.exact.sample import OpenSample, Units
-from synthgate.discovery.structure.equation import Equation
-from synthgate.discovery.structure.equation_text import linear_rule
-from synthgate.discovery.structure.numbers import entropy, number_columns, stored_values, value_nats
+from synthgate.discovery.structure.numbers.columns import (
+    entropy,
+    number_columns,
+    stored_values,
+    value_nats,
+)
+from synthgate.discovery.structure.numbers.equation import Equation
+from synthgate.discovery.structure.numbers.equation_text import linear_rule
 from synthgate.discovery.structure.search import StructureSearch
 
 _FIT_ROWS = 2000

@@ -12,7 +12,7 @@ from synthgate.codec.cells import Cells
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array
 from synthgate.data.types import ColumnType, Floats, Types
-from synthgate.discovery.structure.keys import PARTS_IN_RULES, Indices, Key, joint_codes
+from synthgate.discovery.structure.categories.keys import PARTS_IN_RULES, Indices, Key, joint_codes
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.expressions.regions import Regions
 from synthgate.expressions.syntax import name_text, value_text

@@ -12,17 +12,20 @@ import polars as pl
 from synthgate.codec.cells import Cells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
-from synthgate.discovery.structure.bands import (
+from synthgate.discovery.structure.categories.bands import (
     MOST_BANDS,
-    Order,
+    Runs,
     are_clusters,
     find_cuts,
-    order_along,
+    runs_along,
 )
-from synthgate.discovery.structure.calendar import calendar_categories
-from synthgate.discovery.structure.categories import (
+from synthgate.discovery.structure.categories.calendar import calendar_categories
+from synthgate.discovery.structure.categories.keys import Indices, Key, joint_codes
+from synthgate.discovery.structure.categories.lookup import Lookup
+from synthgate.discovery.structure.categories.questions import (
     Category,
     Coded,
+    attempt_likeliest,
     categories_of,
     expected,
     histogram,
@@ -34,10 +37,7 @@ from synthgate.discovery.structure.categories import (
     most_cells,
     quantile_bins,
     resolution,
-    take_up,
 )
-from synthgate.discovery.structure.keys import Indices, Key, joint_codes
-from synthgate.discovery.structure.lookup import Lookup
 from synthgate.discovery.structure.search import EVIDENT, StructureSearch
 from synthgate.limits import FEWEST_UNITS
 
@@ -63,7 +63,7 @@ class _Target:
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class _CandidateLookup:
     by: tuple[Category, ...]
     target: _Target
     chance: float
@@ -100,10 +100,12 @@ class _Candidate:
 
 
 def find_lookups(search: StructureSearch) -> None:
-    take_up(search, list(_candidates(search)), partial(_attempt, search), "choice of a lookup")
+    attempt_likeliest(
+        search, list(_candidates(search)), partial(_attempt, search), "choice of a lookup"
+    )
 
 
-def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
+def _candidates(search: StructureSearch) -> Iterator[_CandidateLookup]:
     targets = list(_targets(search))
     if not targets:
         return
@@ -144,7 +146,7 @@ def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
             if all(each.key.column != target.name for each in by):
                 blur = is_binned * (target.values.filled - 1) * covered * rows / (lines - 2) / 4
                 credit = min(_LIKELY * chance, 8 * within) * rank + min(blur, _LIKELY * chance)
-                yield _Candidate(by, target, chance, credit, blur)
+                yield _CandidateLookup(by, target, chance, credit, blur)
 
 
 def _lines(by: tuple[Category, ...]) -> int:
@@ -159,7 +161,7 @@ def _targets(search: StructureSearch) -> Iterator[_Target]:
                 yield _Target(name, values, mass)
 
 
-def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
+def _attempt(search: StructureSearch, candidate: _CandidateLookup) -> bool:
     target, name = candidate.target, candidate.inputs[0]
     if not (counted := _misfits(search, candidate, 2 * candidate.blur)):
         return False
@@ -169,30 +171,30 @@ def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
         candidate = replace(candidate, by=(quantile_bins(search, name, count) or candidate.by[0],))
     table, sigma = _table(search, candidate)
     found = None
-    if order := _order_of_bands(candidate, table):
+    if runs := _runs_of_bands(candidate, table):
         # A value that the noise hides would be lost.
-        is_whole = order.labels.size == target.values.filled
-        if not is_whole or are_clusters(search, name, target.mass[order.labels]):
+        is_whole = runs.labels.size == target.values.filled
+        if not is_whole or are_clusters(search, name, target.mass[runs.labels]):
             return False
-        found = _as_bands(search, candidate, order, table[0])
+        found = _as_bands(search, candidate, runs, table[0])
     if not (found or candidate.blur):
         found = _as_lookup(search, candidate, table, sigma, *counted)
     return found is not None and search.accept(found)
 
 
-def _order_of_bands(candidate: _Candidate, table: Floats) -> Order | None:
+def _runs_of_bands(candidate: _CandidateLookup, table: Floats) -> Runs | None:
     """Bands are worth their cuts where a table would leave some of a number's values open."""
     by, filled = candidate.by[0], candidate.target.values.filled
     if not candidate.is_by_number or filled > MOST_BANDS:
         return None
     has_gaps = by.mass[-1] >= FEWEST_UNITS or not table[1:-1].sum(axis=1).all()
     is_worth = candidate.blur or (has_gaps and by.key.size > 2 * filled)
-    return order_along(table[1:-1, :filled]) if is_worth else None
+    return runs_along(table[1:-1, :filled]) if is_worth else None
 
 
 def _as_lookup(
     search: StructureSearch,
-    candidate: _Candidate,
+    candidate: _CandidateLookup,
     table: Floats,
     sigma: float,
     misfits: float,
@@ -218,7 +220,7 @@ def _as_lookup(
 
 
 def _misfits(
-    search: StructureSearch, candidate: _Candidate, blur: float
+    search: StructureSearch, candidate: _CandidateLookup, blur: float
 ) -> tuple[float, float] | None:
     """Their number and its noise, unless they are too many. `blur` of them are no exceptions.
 
@@ -234,7 +236,7 @@ def _misfits(
     return misfits, noise
 
 
-def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, float]:
+def _table(search: StructureSearch, candidate: _CandidateLookup) -> tuple[Floats, float]:
     """The rows of each line and value where they stand out from the noise, and that noise."""
     keys, target, lines = candidate.keys, candidate.target, _lines(candidate.by)
     size, mass = target.values.size, candidate.by[0].mass
@@ -266,10 +268,10 @@ def _table(search: StructureSearch, candidate: _Candidate) -> tuple[Floats, floa
 
 
 def _as_bands(
-    search: StructureSearch, candidate: _Candidate, order: Order, of_null: Floats
+    search: StructureSearch, candidate: _CandidateLookup, runs: Runs, of_null: Floats
 ) -> Lookup | None:
-    target, labels = candidate.target, order.labels
-    found = find_cuts(search, candidate.keys[0], order, target.codes)
+    target, labels = candidate.target, runs.labels
+    found = find_cuts(search, candidate.keys[0], runs, target.codes)
     if found is None:
         return None
     category, blur = expected(search, found[0]), found[1]
@@ -285,7 +287,11 @@ def _as_bands(
 
 
 def _lookup(
-    search: StructureSearch, candidate: _Candidate, table: Floats, sigma: float, exceptions: float
+    search: StructureSearch,
+    candidate: _CandidateLookup,
+    table: Floats,
+    sigma: float,
+    exceptions: float,
 ) -> Lookup:
     target, rows = candidate.target, search.sample.rows
     filled, mass = target.values.filled, candidate.by[0].mass
@@ -324,7 +330,7 @@ def _lookup(
 
 
 def _exceptional_values(
-    search: StructureSearch, candidate: _Candidate, table: Floats, rows: float
+    search: StructureSearch, candidate: _CandidateLookup, table: Floats, rows: float
 ) -> Floats:
     """The rows of each value, among so many that do not follow their known line."""
     target, is_exception = candidate.target, (table == 0) & table.any(axis=1, keepdims=True)

@@ -13,15 +13,15 @@ import numpy as np
 
 from synthgate.data.types import Floats, Types
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
-from synthgate.discovery.structure.equation_text import (
+from synthgate.discovery.structure.numbers.equation_text import (
     linear_rule,
     number_text,
     product_text,
     scaled_text,
     sum_text,
 )
+from synthgate.discovery.structure.numbers.shapes import Shape, Term
 from synthgate.discovery.structure.search import StructureSearch
-from synthgate.discovery.structure.shapes import Shape, Term
 from synthgate.expressions.syntax import name_text
 
 # Round numbers, not tuned.

@@ -9,7 +9,7 @@ import polars as pl
 from synthgate.codec.contingency import Scope, cells_of, rake
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
-from synthgate.discovery.structure.blocks import Marks
+from synthgate.discovery.structure.exclusions.blocks import Marks
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.syntax import Node, columns_of
 

@@ -12,8 +12,14 @@ from synthgate.codec.stored import Array
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import OpenSample, units_in_groups
-from synthgate.discovery.structure.blocks import Block, Marks, blocks_among, cut_at, named_sets
-from synthgate.discovery.structure.broken_cells import broken_cells
+from synthgate.discovery.structure.exclusions.blocks import (
+    Block,
+    Marks,
+    blocks_among,
+    cut_at,
+    named_sets,
+)
+from synthgate.discovery.structure.exclusions.broken_cells import broken_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.syntax import Node
 from synthgate.limits import FEWEST_UNITS

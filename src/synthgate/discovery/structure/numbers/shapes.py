@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import MOMENTS, SECONDS_PER_DAY, Floats
-from synthgate.discovery.structure.numbers import NumberColumn, spread_of
+from synthgate.discovery.structure.numbers.columns import NumberColumn, spread_of
 from synthgate.expressions.syntax import name_text
 
 T = TypeVar("T")

@@ -44,38 +44,40 @@ Count = Callable[[float], None]
 """Counts the rows on what was chosen, for at most this ρ, and keeps it if they bear it out."""
 
 
-def with_shapes(
+def with_details(
     sample: SealedSample,
     results: Mapping[Variable, NoisyCells],
     peaked: Collection[Variable],
     budget: DiscoveryBudget,
 ) -> dict[Variable, NoisyCells]:
     """Of numbers in bins. Most of the values of those that are `peaked` stand apart."""
-    shapes = [_Shape(sample, variable, result) for variable, result in results.items()]
-    shapes = [shape for shape in shapes if shape.is_loose.any()]
+    columns = [_Details(sample, variable, result) for variable, result in results.items()]
+    columns = [column for column in columns if column.is_loose.any()]
     ends = [
-        (each, side) for each in shapes for side in (1, -1) if each.limit(side).candidates[0].size
+        (each, side) for each in columns for side in (1, -1) if each.limit(side).candidates[0].size
     ]
-    for shape, side in ends:
-        shape.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
-    rho = budget.part(SHARES.grid_choices, max(len(shapes), 2))
+    for column, side in ends:
+        column.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
+    rho = budget.part(SHARES.grid_choices, max(len(columns), 2))
     chosen = [
-        shape.choose_calendar(rho) if shape.variable.type.kind == "date" else shape.choose_grid(rho)
-        for shape in shapes
-        if not shape.has_few_values(shape.variable in peaked)
+        column.choose_calendar(rho)
+        if column.variable.type.kind == "date"
+        else column.choose_grid(rho)
+        for column in columns
+        if not column.has_few_values(column.variable in peaked)
     ]
     counts = [count for count in chosen if count]
     rho = budget.part(SHARES.grid_counts, max(len(counts), 4))
     for count in counts:
         count(rho)
-    for shape in shapes:
-        if shape.has_few_values(shape.variable in peaked):
-            shape.keep_to_spikes()
-    return {shape.variable: shape.result for shape in shapes}
+    for column in columns:
+        if column.has_few_values(column.variable in peaked):
+            column.keep_to_spikes()
+    return {column.variable: column.result for column in columns}
 
 
 @dataclass
-class _Shape:
+class _Details:
     sample: SealedSample
     variable: Variable
     result: NoisyCells
@@ -137,8 +139,8 @@ class _Shape:
         return count
 
     def choose_grid(self, most: float) -> Count | None:
-        shape = self if self.cells.step else self._in_digits()
-        search = HeapSearch(shape.cells, shape.cells.step, shape.is_loose, self._is_time)
+        column = self if self.cells.step else self._in_digits()
+        search = HeapSearch(column.cells, column.cells.step, column.is_loose, self._is_time)
         rows = search.rows
         rho = self.sample.rho_for(_CHOICE_SIGMA * rows, most)
         if rows < _FEWEST_SIGMAS * self.sample.curator.sigma(1, rho) or not search.candidates:
@@ -155,18 +157,18 @@ class _Shape:
             counts, sigma = self._count(
                 lambda numbers: class_counts(family, search.loose_ticks(numbers)[0]), rho, "grid"
             )
-            if heaps := search.fit(family, counts, sigma, shape._bins):
-                self.result = shape.result
+            if heaps := search.fit(family, counts, sigma, column._bins):
+                self.result = column.result
                 self._heap(heaps)
 
         return count
 
-    def _in_digits(self) -> "_Shape":
+    def _in_digits(self) -> "_Details":
         """Continuous values to their first digits, in which some of them may still be round."""
-        cells, is_loose, shape = self.cells, self.is_loose, replace(self)
+        cells, is_loose, column = self.cells, self.is_loose, replace(self)
         size = np.abs(np.r_[cells.lows[is_loose], cells.highs[is_loose]]).max()
         if not (self.variable.type.dtype.is_float() and 1e-3 < size < 1e12):
-            return shape
+            return column
         unit = 10.0 ** (math.ceil(math.log10(size)) - _DIGITS)
         first, last = ticks_of(cells.lows, unit), ticks_of(cells.highs, unit) - 1
         first += np.isin(first, first[~is_loose])
@@ -176,9 +178,9 @@ class _Shape:
         )
         weights = ~is_loose | (first <= last)
         if cells.mass[weights].sum() > _NEARLY_ALL * cells.mass.sum():
-            shape._reshape(Reshaped(np.arange(lows.size), lows, highs, weights.astype(float)))
-            shape.result = replace(shape.result, cells=replace(shape.cells, step=unit))
-        return shape
+            column._reshape(Reshaped(np.arange(lows.size), lows, highs, weights.astype(float)))
+            column.result = replace(column.result, cells=replace(column.cells, step=unit))
+        return column
 
     def _heap(self, heaps: Heaps) -> None:
         """Weigh the pieces, and put them on the coarsest grid that holds all ordinary values."""

@@ -12,7 +12,7 @@ from synthgate.codec.cells import add_steps
 from synthgate.codec.table import Codec
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
-from synthgate.discovery.structure.numbers import Stored, as_stored, without
+from synthgate.discovery.structure.numbers.columns import Stored, as_stored, without
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.expressions.evaluation import number_line_unit, values_of
 from synthgate.expressions.regions import Region, Regions

@@ -19,9 +19,11 @@ from synthgate.codec.cells import NumberCells, add_steps
 from synthgate.codec.stored import Array
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
-from synthgate.discovery.structure.categories import (
+from synthgate.discovery.structure.categories.keys import Indices, Key
+from synthgate.discovery.structure.categories.questions import (
     Category,
     Coded,
+    attempt_likeliest,
     categories_of,
     histogram,
     is_open,
@@ -30,9 +32,7 @@ from synthgate.discovery.structure.categories import (
     misfits_of,
     most_cells,
     quantile_bins,
-    take_up,
 )
-from synthgate.discovery.structure.keys import Indices, Key
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.regions import Region, Regions
@@ -143,7 +143,7 @@ def _positions(key: Key, name: str, cells: NumberCells, frame: pl.DataFrame) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class _CandidatePlacement:
     by: Category
     bins: Key
     values: NumberCells
@@ -171,10 +171,12 @@ class _Candidate:
 
 
 def find_placements(search: StructureSearch) -> None:
-    take_up(search, list(_candidates(search)), partial(_attempt, search), "choice of a placement")
+    attempt_likeliest(
+        search, list(_candidates(search)), partial(_attempt, search), "choice of a placement"
+    )
 
 
-def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
+def _candidates(search: StructureSearch) -> Iterator[_CandidatePlacement]:
     """Only text and whole numbers of few values are taken for categories."""
     rows, least = search.sample.rows, max(4 * search.noise(1), 50)
     keys = []
@@ -197,10 +199,12 @@ def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
             if by.key.column != name:
                 windows = np.rint(widths * (bins.key.size - 2)).astype(np.intp)
                 # Cells nearly hold a few categories, so these must be the more distinct.
-                yield _Candidate(by, bins.key, values, windows, _LIKELY * chance**2 * filled)
+                yield _CandidatePlacement(
+                    by, bins.key, values, windows, _LIKELY * chance**2 * filled
+                )
 
 
-def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
+def _attempt(search: StructureSearch, candidate: _CandidatePlacement) -> bool:
     key, name, values = candidate.by.key, candidate.bins.column, candidate.values
     purpose = f"range of {name} by {key.column}"
     if misfits_of(search, candidate, candidate.credit / 8, purpose)[0] > 0.8 * candidate.credit:

@@ -9,15 +9,21 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import Types, to_numbers
-from synthgate.discovery.structure.categories import (
+from synthgate.discovery.structure.categories.keys import (
+    PARTS_IN_RULES,
+    Indices,
+    Key,
+    Part,
+    calendar_part,
+)
+from synthgate.discovery.structure.categories.questions import (
     Category,
     Coded,
+    attempt_likeliest,
     expected,
     is_open,
     misfits_of,
-    take_up,
 )
-from synthgate.discovery.structure.keys import PARTS_IN_RULES, Indices, Key, Part, calendar_part
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.discovery.structure.search import EVIDENT, StructureSearch
 from synthgate.expressions.syntax import name_text
@@ -44,7 +50,7 @@ class CalendarNumber(Relation):
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _CandidateCalendar:
     inputs: tuple[str]
     outputs: tuple[str]
     part: Part
@@ -62,7 +68,7 @@ class _Candidate:
 def find_calendar_numbers(search: StructureSearch) -> None:
     """These need no table, so they hold of rare values too, and of times beyond the real span."""
     candidates = list(_candidates(search))
-    take_up(search, candidates, partial(_attempt, search), "choice of a calendar part")
+    attempt_likeliest(search, candidates, partial(_attempt, search), "choice of a calendar part")
 
 
 def calendar_categories(search: StructureSearch) -> Iterator[Category]:
@@ -81,7 +87,7 @@ def _parts(search: StructureSearch) -> Iterator[tuple[str, Part, pl.Series]]:
                 yield name, part, values
 
 
-def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
+def _candidates(search: StructureSearch) -> Iterator[_CandidateCalendar]:
     """A part and a number with about the same quantiles."""
     parts = list(_parts(search))
     levels = [0.1, 0.5, 0.9]
@@ -98,7 +104,7 @@ def _candidates(search: StructureSearch) -> Iterator[_Candidate]:
         for (name, part, values), theirs in zip(parts, ours, strict=True):
             is_alike = np.abs(quantiles - theirs).max() <= 1 + 0.15 * np.ptp(theirs)
             if is_alike and _can_hold(search, column, values):
-                yield _Candidate((name,), (column,), part, float(credit))
+                yield _CandidateCalendar((name,), (column,), part, float(credit))
 
 
 def _can_hold(search: StructureSearch, name: str, values: pl.Series) -> bool:
@@ -108,7 +114,7 @@ def _can_hold(search: StructureSearch, name: str, values: pl.Series) -> bool:
     return is_undeclared and not (domain.nullable is False and values.has_nulls())
 
 
-def _attempt(search: StructureSearch, candidate: _Candidate) -> bool:
+def _attempt(search: StructureSearch, candidate: _CandidateCalendar) -> bool:
     name = candidate.outputs[0]
     misfits, noise = misfits_of(search, candidate, candidate.credit / 20, f"calendar part {name}")
     relation = CalendarNumber(column=name, inputs=candidate.inputs, part=candidate.part)

@@ -8,8 +8,8 @@ import numpy as np
 
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.discovery.cells.noisy.sample import SampleRows
-from synthgate.discovery.structure.categories import Coder, marginal_price
-from synthgate.discovery.structure.keys import Indices, Key, bands_key
+from synthgate.discovery.structure.categories.keys import Indices, Key, bands_key
+from synthgate.discovery.structure.categories.questions import Coder, marginal_price
 from synthgate.discovery.structure.search import StructureSearch
 from synthgate.privacy.noise import selection_scale
 
@@ -20,7 +20,7 @@ _FINEST = 3e-4
 """The share of the rows that it is not worth paying to place on the right side of a cut."""
 
 
-class Order(NamedTuple):
+class Runs(NamedTuple):
     """A column's values as they follow each other along a key, and each one's outermost members."""
 
     labels: Indices
@@ -28,7 +28,7 @@ class Order(NamedTuple):
     lasts: Indices
 
 
-def order_along(table: Floats) -> Order | None:
+def runs_along(table: Floats) -> Runs | None:
     """From the rows of each member and value, if every value that shows has one run of members."""
     is_held = table > 0
     labels = np.flatnonzero(is_held.any(axis=0))
@@ -37,7 +37,7 @@ def order_along(table: Floats) -> Order | None:
     order = np.argsort(firsts + lasts)
     labels, firsts, lasts = labels[order], firsts[order], lasts[order]
     overlaps = (lasts[:-1] > firsts[1:]) | (firsts[:-1] == lasts[1:])
-    return None if labels.size < 2 or overlaps.any() else Order(labels, firsts, lasts)
+    return None if labels.size < 2 or overlaps.any() else Runs(labels, firsts, lasts)
 
 
 def are_clusters(search: StructureSearch, name: str, mass: Floats) -> bool:
@@ -50,10 +50,10 @@ def are_clusters(search: StructureSearch, name: str, mass: Floats) -> bool:
 
 
 def find_cuts(
-    search: StructureSearch, key: Key, order: Order, codes: Coder
+    search: StructureSearch, key: Key, runs: Runs, codes: Coder
 ) -> tuple[Key, float] | None:
     """The bands, and the rows that noise may have put on the wrong side of a cut."""
-    (labels, firsts, lasts), filled = order, order.labels.size
+    (labels, firsts, lasts), filled = runs, runs.labels.size
     curator, name = search.sample.curator, key.column
     finest = (curator.max_rows / (_FINEST * search.sample.rows)) ** 2 / 8
     rho = min(2 * marginal_price(search) / filled, finest)

@@ -14,7 +14,7 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.data.binning import POOLED
 from synthgate.data.types import Floats, to_numbers
 from synthgate.discovery.cells.exact.sample import units_in_groups
-from synthgate.discovery.structure.keys import Indices, Key, bands_key
+from synthgate.discovery.structure.categories.keys import Indices, Key, bands_key
 from synthgate.discovery.structure.search import StructureSearch
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.curator import Noisy
@@ -137,7 +137,7 @@ def histogram(
     )
 
 
-class Candidate(Protocol):
+class CandidateRelation(Protocol):
     """A relation that may hold. Everything about it is public, but for `misfits`."""
 
     @property
@@ -154,10 +154,10 @@ class Candidate(Protocol):
         """The rows that break the best relation of its form. One more row adds 0 or 1."""
 
 
-C = TypeVar("C", bound=Candidate)
+C = TypeVar("C", bound=CandidateRelation)
 
 
-def take_up(
+def attempt_likeliest(
     search: StructureSearch, candidates: list[C], attempt: Callable[[C], bool], purpose: str
 ) -> None:
     """`attempt` the likeliest candidates in turn, until none is likely or several have failed.
@@ -194,7 +194,7 @@ def take_up(
 
 
 def misfits_of(
-    search: StructureSearch, candidate: Candidate, sigma: float, purpose: str
+    search: StructureSearch, candidate: CandidateRelation, sigma: float, purpose: str
 ) -> tuple[float, float]:
     """Their number among all rows, and its noise, which is `sigma` or more."""
     sigma = max(sigma, math.sqrt(2) * search.noise(1), 1.0)
@@ -206,5 +206,5 @@ def _apply(frame: pl.DataFrame, coder: Coder) -> Indices:
     return coder(frame)
 
 
-def _is_possible(search: StructureSearch, candidate: Candidate) -> bool:
+def _is_possible(search: StructureSearch, candidate: CandidateRelation) -> bool:
     return all(search.can_rewrite(name, candidate.inputs) for name in candidate.outputs)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from synthgate.data.types import Floats, Types, to_numbers
 from synthgate.discovery.cells.noisy.sample import SampleRows
-from synthgate.discovery.structure.constants import FittedShape, fit_shape, rules_for
-from synthgate.discovery.structure.equation import Equation
-from synthgate.discovery.structure.numbers import NumberColumn, number_columns
+from synthgate.discovery.structure.numbers.columns import NumberColumn, number_columns
+from synthgate.discovery.structure.numbers.constants import FittedShape, fit_shape, rules_for
+from synthgate.discovery.structure.numbers.equation import Equation
+from synthgate.discovery.structure.numbers.shapes import Shape, fitting_rows, plausible_shapes
 from synthgate.discovery.structure.search import EVIDENT, StructureSearch
-from synthgate.discovery.structure.shapes import Shape, fitting_rows, plausible_shapes
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.solving import solved_for
 from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, name_text

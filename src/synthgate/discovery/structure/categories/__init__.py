@@ -1,0 +1,1 @@
+"""Relations with a category: lookups, calendar parts, one-hot sets and placements."""

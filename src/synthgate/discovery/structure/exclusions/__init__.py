@@ -1,0 +1,1 @@
+"""Combinations of cells that no row has, which a generator itself leaves empty."""

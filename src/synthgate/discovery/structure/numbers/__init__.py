@@ -1,0 +1,1 @@
+"""Relations among numbers and times: equations and ordered pairs."""
