@@ -10,6 +10,7 @@ from synthgate.data.target import Target
 from synthgate.gate.panels import Panels
 from synthgate.gate.verdict import Contract, Verdict
 from synthgate.gate.waivers import Waiver, waivers_of
+from synthgate.metrics.request import Against
 from synthgate.timing.time_base import TimeBase, named_estimates
 from synthgate.uncertainty.estimate import Estimate, Method
 from synthgate.uncertainty.manifest import emit_uncertainty_manifest
@@ -127,7 +128,11 @@ class Findings(Record):
         default_factory=lambda fields: waivers_of(fields.get("contracts", ()))
     )
     """Each contract that the policy lowered to warn or info, or gave a looser tolerance."""
+    against: Against = "population"
+    """What the metrics compare the synthetic rows with: the whole real table, or its population."""
     metrics: dict[str, MetricRecord]
+    population: dict[str, MetricRecord] = {}
+    """Beside metrics against the table, the same against its population. None is judged."""
     disclosure: dict[str, MetricRecord]
     """Risks to training rows over those to held-out rows. Empty with differential privacy."""
     timing: Timing

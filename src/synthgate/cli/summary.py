@@ -104,7 +104,9 @@ def _print_verdict(findings: Findings) -> None:
     """The verdict, each interval against its tolerance, and what to do about those not met."""
     print_text(f"{findings.verdict.result.upper()}. {meaning(findings)}\n")
     if measured := [each for each in findings.contracts if "interval" in each.evidence]:
-        print_table(["contract", "95% interval", "limit", "result", ""], map(_row, measured))
+        print_table(
+            ["contract", "95% interval", "limit", "result", "worst in"], map(_row, measured)
+        )
         print_text()
     for waiver in findings.waivers:
         print_text(f"Waived: {waiver}")
@@ -128,5 +130,5 @@ def _row(contract: Contract) -> list[str]:
         _interval_text(evidence["interval"]),
         f"{'≥' if evidence['is_floor'] else '≤'} {number(contract.tolerance)}",
         RESULTS[contract.result] + waived,
-        (evidence["worst"] or "") if contract.is_unmet else "",
+        evidence["worst"] or "",
     ]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from synthgate.metrics.request import Against
 from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.uncertainty.weights import WeightSummary
@@ -63,7 +64,10 @@ class Evidence:
     skipped: Mapping[str, str] = field(default_factory=dict)
     is_release: bool = False
     held_out: bool = False
-    """Whether the metrics used real rows that the generator did not see."""
+    """Whether there are real rows that the generator did not see."""
+    against: Against = "population"
+    population: Mapping[str, Estimate] = field(default_factory=dict)
+    """Beside metrics against the table, the same against its population. None is judged."""
     spend: Spend | None = None
     disclosure: Mapping[str, Estimate] = field(default_factory=dict)
     time_base: TimeBase | None = None

@@ -33,12 +33,13 @@ def measure_exactly(
     table: Table,
     request: Request,
     metrics: Collection[str] = GATED_METRICS,
-    training: Source | None = None,
+    sides: tuple[Source, Source] | None = None,
     single: Sequence[str] = (),
 ) -> Estimates:
     """`metrics` and those that the spec needs, on rows with values of `table`'s types.
 
-    If `real` is held out, `training` has the rows that `utility_gap` learns its real model from.
+    `sides` are the training and the held-out rows, if there are any. Metrics that are judged only
+    on request then take the held-out ones.
     """
     spec, wanted = request.spec, wanted_metrics(metrics, request.spec)
     request = replace(request, spec=spec.overridden("evaluation", strata=strata_of(spec)))
@@ -47,13 +48,17 @@ def measure_exactly(
         given = list(map(Given, ("real", "synthetic", "held-out"), sources))
         return measure_tables(comparison_of(given, table, request, single), names)
 
+    unseen = sides[1] if sides else real
     plain = [name for name in wanted if name not in EVENT_METRICS]
-    apart = [name for name in plain if name == "utility_gap" and training]
-    measured = measure([name for name in plain if name not in apart], real, synthetic)
-    if training and apart:
-        measured |= measure(apart, training, synthetic, real)
+    apart = [name for name in plain if name == "utility_gap" and sides]
+    others = [name for name in plain if name not in (*GATED_METRICS, *apart) and unseen is not real]
+    measured = measure([name for name in plain if name not in (*apart, *others)], real, synthetic)
+    if others:
+        measured |= measure(others, unseen, synthetic)
+    if sides and apart:
+        measured |= measure(apart, sides[0], synthetic, unseen)
     if len(plain) < len(wanted):
-        measured |= event_metrics(real, synthetic, spec, seed=request.seed)
+        measured |= event_metrics(unseen, synthetic, spec, seed=request.seed)
     return measured
 
 

@@ -1,4 +1,4 @@
-"""The private gate: each scope through the noisy estimator, within the holdout's budget."""
+"""The private gate: each scope through the noisy estimator, within what is left of the budget."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric
 from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.reference import Reference
-from synthgate.metrics.request import Request
+from synthgate.metrics.request import Against, Request
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma
@@ -26,6 +26,8 @@ from synthgate.uncertainty.estimate import ErrorBudget, Estimate
 
 _CLEARLY = 4
 """Standard deviations of noise, beyond which a count is taken to be above zero."""
+_UNMET_NAMING = 5
+"""How many times more goes on naming the worst part of a contract that is not met."""
 # Where metrics are measured again on public rows: a round size, and about the σ of ε = 3.
 _REMEASURED_ROWS, _USUAL_SIGMA = 50_000, 7.0
 
@@ -45,7 +47,7 @@ def noisy_results(
     `synthetic` is the frozen table's modelled columns, or with `is_sample` a sample of them.
     """
     scopes = _measurable(scopes, synthetic)
-    unit_rho = real.rho_left / _total_weight(scopes)
+    unit_rho = real.rho_left / _total_weight(scopes, request.against)
     # Without noise the real rows may be read, and give the cells as they do in the exact gate.
     reference = Reference(synthetic, request, None if real.is_private else real.open().collect())
     groups = {
@@ -58,10 +60,13 @@ def noisy_results(
         if found := _scorers(scope, groups[scope.stratum], reference, sigma):
             scorers[scope] = found
     sealed = real.tabulate(partial(_sums, list(scorers.values())), _added)
+    # A statistic that does not apply leaves its share to the others.
+    weights = {scope: _whole_weight(scope, request.against) for scope in scorers}
+    unit_rho = real.rho_left / (sum(weights.values()) + _weight("naming"))
 
-    estimates, unmet = {}, {}
+    estimates, naming = {}, {}
     for place, (scope, own) in enumerate(scorers.items()):
-        metric, weight = gated_metric(scope.metric), _whole_weight(scope)
+        metric, weight = gated_metric(scope.metric), weights[scope]
         measurement = NoisyMeasurement(
             metric, own, real, sealed, place, scope.name, unit_rho, weight
         )
@@ -69,11 +74,15 @@ def noisy_results(
         if scope.is_floor:
             by_group |= _absent_strata(groups[scope.stratum], synthetic, request.seed)
         estimates[scope.name] = estimate = worst_of(by_group, is_floor=scope.is_floor)
-        if judge(estimate, scope.tolerance, is_floor=scope.is_floor, among=1) != "pass":
-            unmet[scope.name] = measurement
-    for name, measurement in unmet.items():
+        if any(len(scorer.targets) > 1 for scorer in own):
+            is_met = judge(estimate, scope.tolerance, is_floor=scope.is_floor, among=1) == "pass"
+            naming[scope.name] = measurement, 1 if is_met else _UNMET_NAMING
+        else:
+            naming[scope.name] = measurement, 0
+    rho = unit_rho * _weight("naming") / max(sum(weight for _, weight in naming.values()), 1)
+    for name, (measurement, weight) in naming.items():
         stratum = (estimates[name].target or Target()).stratum
-        target = measurement.worst_target(stratum, unit_rho * _weight("naming") / len(unmet))
+        target = measurement.worst_target(stratum, rho * weight)
         estimates[name] = replace(estimates[name], target=target)
     skipped = {s.name: NO_COLUMN for s in scopes if s not in scorers and s.column is None}
     return GateResults(estimates, skipped, remeasure=partial(_distances, scorers))
@@ -94,16 +103,21 @@ def remeasurer(reference: pl.DataFrame, scopes: Sequence[Scope], request: Reques
     return lambda frame: _distances(scorers(), frame)
 
 
-def rows_needed(scopes: Sequence[Scope], rho: float, max_rows: int) -> dict[Scope, int]:
-    """Held-out rows below which an interval is wider than its tolerance, even at distance zero."""
-    unit_rho, needed = rho / _total_weight(scopes), {}
+def rows_needed(
+    scopes: Sequence[Scope], rho: float, max_rows: int, against: Against
+) -> dict[Scope, int]:
+    """Real rows below which an interval is wider than its tolerance, even at distance zero."""
+    unit_rho, needed = rho / _total_weight(scopes, against), {}
     for scope in scopes:
         tolerance = 1 - scope.tolerance if scope.is_floor else scope.tolerance
         if (least_noise := gated_metric(scope.metric).least_noise) and tolerance:
             sensitivity, variance = least_noise(tolerance)
             sigma = gaussian_sigma(sensitivity * max_rows, unit_rho * _weight(scope.metric))
             # The positive root of z²·(v/m + σ²/m²) = tolerance².
-            a, b = (tolerance / coverage_factor()) ** 2, variance * max_rows
+            a, b = (
+                (tolerance / coverage_factor()) ** 2,
+                variance * max_rows * (against == "population"),
+            )
             needed[scope] = math.ceil((b + math.sqrt(b**2 + 4 * a * sigma**2)) / (2 * a))
     return needed
 
@@ -116,13 +130,15 @@ def _weight(statistic: str) -> int:
     return SHARES.gate.get(statistic, SHARES.other_metric)
 
 
-def _whole_weight(scope: Scope) -> int:
-    return _weight(scope.metric) + SHARES.gate.get(f"{scope.metric} check", 0)
+def _whole_weight(scope: Scope, against: Against) -> int:
+    """The check of MMD measures a variance, which a whole table has no need of."""
+    has_check = against == "population" or scope.metric != "mmd"
+    return _weight(scope.metric) + has_check * SHARES.gate.get(f"{scope.metric} check", 0)
 
 
-def _total_weight(scopes: Sequence[Scope]) -> int:
+def _total_weight(scopes: Sequence[Scope], against: Against) -> int:
     counts = _weight("rows") * len({scope.stratum for scope in scopes})
-    return counts + sum(map(_whole_weight, scopes)) + _weight("naming")
+    return counts + sum(_whole_weight(scope, against) for scope in scopes) + _weight("naming")
 
 
 def _groups(reference: Reference, column: str | None) -> list[Group]:

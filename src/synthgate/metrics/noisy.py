@@ -6,7 +6,7 @@ worst of any number of them, which is all that is released.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from synthgate.metrics.exact import complement
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.uncertainty.coverage import coverage_factor
-from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
+from synthgate.uncertainty.estimate import FIXED, Component, ErrorBudget, Estimate
 
 # Scores are multiplied by this before they are rounded down, so that rounding costs no budget.
 _FINENESS = 100
@@ -199,23 +199,34 @@ class NoisyMeasurement:
         group, statistics, reference = scorer.group, scorer.statistics, scorer.reference
         raw, n_eff = float(score.values) / group.rows, group.rows / self.curator.max_rows
         variance = max(each.variance(max(raw, tolerance)) for each in statistics)
-        u_sampling = math.sqrt(variance * (1 / n_eff + is_sample / reference.synthetic.height))
+        # The rows that stand for more than themselves: the real ones, and a sample of the synthetic.
+        sampled = (reference.request.against == "population") / n_eff
+        sampled += is_sample / reference.synthetic.height
+        u_sampling = math.sqrt(variance * sampled)
         u_dp = math.hypot(score.sigma, raw * group.rows_sigma) / group.rows
-        floor, u_random = _floor(scorer, n_eff), math.hypot(u_sampling, u_dp)
+        floor, u_random = (
+            _floor(scorer, 1 / sampled) if sampled else 0.0,
+            math.hypot(u_sampling, u_dp),
+        )
         rounding = max(each.rounding for each in statistics)
-        low = raw - floor - coverage_factor(1 - 0.05 / len(scorer.targets)) * u_random - rounding
+        rivals = len(scorer.targets) if sampled else 1
+        low = raw - floor - coverage_factor(1 - 0.05 / rivals) * u_random - rounding
         high = raw + coverage_factor() * u_random + rounding
         if (problem := statistics[0].problem) and low <= tolerance:
             return Estimate.invalid(problem, raw=raw)
         record = {"seed": reference.request.seed, "rng": "PCG64"}
-        budget = ErrorBudget(
-            sampling=Component("analytic", u_sampling, {"n_eff": n_eff}),
-            dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}),
-            # The bias lies between 0 and the floor: a rectangular distribution (GUM 4.3.7).
-            eval=Component(
-                "bootstrap", floor / math.sqrt(12), {"floor": floor, "B": _FLOOR_SAMPLES} | record
-            ),
-        )
+        budget = replace(FIXED, dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}))
+        if sampled:
+            budget = ErrorBudget(
+                sampling=Component("analytic", u_sampling, {"n_eff": n_eff}),
+                dp=budget.dp,
+                # The bias lies between 0 and the floor: a rectangular distribution (GUM 4.3.7).
+                eval=Component(
+                    "bootstrap",
+                    floor / math.sqrt(12),
+                    {"floor": floor, "B": _FLOOR_SAMPLES} | record,
+                ),
+            )
         estimate = Estimate.between(
             low,
             high,

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,9 @@ from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.spec import Spec
 from synthgate.uncertainty.weights import checked_weights
+
+Against = Literal["table", "population"]
+"""What the synthetic rows are compared with: the real rows, or whatever those were drawn from."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Given:
 class Request:
     spec: Spec
     seed: int
+    against: Against = "population"
 
     def rng(self, *purpose: object) -> np.random.Generator:
         """A stream for each purpose, so that no result depends on what else was asked for."""

@@ -18,7 +18,9 @@ class Shares:
     """Of the ρ that is left when the step starts, unless it says otherwise."""
 
     held_out_units: float = 0.2
-    """Of the units. Each side of the split has a whole budget."""
+    """Of the units, for the disclosure tests of a run without noise."""
+    judging: float = 0.12
+    """For the gate, when it judges against the rows that the model learns from."""
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
     row_count: float = 0.02
@@ -99,6 +101,10 @@ class BudgetPlan:
         """The ε of the row counts, which is all that a run spends if it stops after them."""
         return self.training.epsilon + self.holdout.epsilon
 
+    @property
+    def gate_rho(self) -> float:
+        return self.holdout.rho or SHARES.judging * self.training.rho
+
     @classmethod
     def exact(cls) -> Self:
         """For curators without noise."""
@@ -107,7 +113,7 @@ class BudgetPlan:
 
     @classmethod
     def of(cls, epsilon: float, delta: float, *, fits: bool, has_holdout: bool) -> Self:
-        """For a run that splits one table, is given a second one, or only gates a model."""
+        """For a run that reads one table, is given a second one, or only gates a model."""
         counting, thresholds = SHARES.row_count * epsilon, SHARES.thresholds * delta
         rho = zcdp_budget(epsilon - counting, delta - thresholds)
         if not fits:
@@ -119,6 +125,4 @@ class BudgetPlan:
             holdout = Account("holdout", gate_rho, 0.0, counting / 2)
             return cls(epsilon, delta, training, holdout, "zCDP, summed over the two tables")
         training = Account("training", rho, thresholds, counting)
-        holdout = Account("holdout", zcdp_budget(epsilon, delta))
-        composition = "zCDP on each side of a secret split, and the two sides in parallel"
-        return cls(epsilon, delta, training, holdout, composition)
+        return cls(epsilon, delta, training, Account("holdout", 0.0), "zCDP, summed")

@@ -78,6 +78,13 @@ class ErrorBudget:
         return math.sqrt(max(independent**2 + 2 * self.covariance, 0.0))
 
 
+FIXED = ErrorBudget(
+    model=Component.absent("the synthetic table is judged as it stands"),
+    sampling=Component.absent("both tables are whole"),
+)
+"""The budget of a distance between two tables, before any privacy noise."""
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A measured quantity.

@@ -1,4 +1,4 @@
-"""One attempt at a release, once it is paid for: split, count, fit, draw and measure."""
+"""One attempt at a release, once it is paid for: count, fit, draw and measure."""
 
 import logging
 import math
@@ -43,10 +43,11 @@ def run_attempt(
 ) -> Attempt:
     """`types` come from the checks, and `drawn` from a given model."""
     real, spec = plan.real, plan.real.spec
-    training, holdout = _curators(plan)
-    count, held_out = _count(training, holdout)
-    rows = count + held_out if plan.splits else count
-    if training.is_private and (shortfall := plan.too_few_rows(held_out)):
+    whole = real.released(real.curator).spending(real.budget.training)
+    training, holdout = _sides(plan, whole)
+    count, held_out = _count(training), _count(holdout)
+    rows = count + held_out if plan.splits else count or held_out
+    if training.is_private and (shortfall := plan.too_few_rows(held_out if holdout else rows)):
         log.warning("Stopping before the budget goes on a model: there are too few rows.")
         metrics = {scope.name: Estimate.invalid("too few rows") for scope in plan.scopes}
         evidence = plan.pipeline.evidence(None, held_out=True)
@@ -77,35 +78,28 @@ def run_attempt(
 
     held = holdout and aligned(holdout, is_other_file=not plan.splits)
     seen = None if training.is_private else aligned(training, is_other_file=values is None)
-    measured = plan.pipeline.measure(candidate, seen, held)
+    judged = held if plan.holdout else aligned(whole, is_other_file=values is None)
+    assert judged is not None
+    measured = plan.pipeline.measure(candidate, judged, seen, held)
     evidence = replace(measured.evidence, circumstances=_circumstances(candidate.model, rows))
     return Attempt(evidence, candidate, measured.panels)
 
 
-def _curators(plan: ReleasePlan) -> tuple[Curator, Curator | None]:
-    real, holdout = plan.real, None
-    training = real.released(real.curator)
+def _sides(plan: ReleasePlan, whole: Curator) -> tuple[Curator, Curator | None]:
+    """The curators of the rows that the model may learn from, and of any that it may not."""
+    real = plan.real
     if plan.holdout is not None:
-        holdout = real.released(real.curator_of(plan.holdout))
-    elif plan.splits:
-        training, holdout = training.split(real.coins(), SHARES.held_out_units)
-    return training.spending(real.budget.training), holdout and holdout.spending(
-        real.budget.holdout
-    )
+        return whole, real.released(real.curator_of(plan.holdout)).spending(real.budget.holdout)
+    if plan.splits:
+        return whole.split(real.coins(), SHARES.held_out_units)
+    return whole.reserving(real.budget.gate_rho) if whole.is_private else whole, None
 
 
-def _count(training: Curator, holdout: Curator | None) -> tuple[float, float]:
-    """The training and held-out rows. A side with no ε for counting goes by the other."""
-
-    def count(side: Curator | None) -> float | None:
-        if side is None or (side.is_private and not side.account.epsilon):
-            return None
-        return max(float(side.count(side.account.epsilon).values), 1.0)
-
-    fitted_on, held_out, share = count(training), count(holdout), SHARES.held_out_units
-    if fitted_on is None:
-        return held_out or 0.0, held_out or 0.0
-    return fitted_on, held_out or fitted_on * share / (1 - share)
+def _count(side: Curator | None) -> float:
+    """0 for a side that there is no ε to count."""
+    if side is None or (side.is_private and not side.account.epsilon):
+        return 0.0
+    return max(float(side.count(side.account.epsilon).values), 1.0)
 
 
 def _draw(

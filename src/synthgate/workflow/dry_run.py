@@ -98,7 +98,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     budget, preview = plan.real.budget, preview_run(plan.proposed)
     balance, refusal = charge.balance(), _refusal(plan, charge)
     rows, real, least = preview.rows, preview.sample, preview.rows_per_level
-    held_out = plan.holdout.summarise(len) if plan.holdout else round(rows * SHARES.held_out_units)
+    held_out = plan.holdout.summarise(len) if plan.holdout else rows
     stand_in = _pooled(preview, (least or 0) * real.height / (rows * plan.training_share))
     pooled = {
         values.name: share
@@ -184,8 +184,8 @@ def _rehearse(
     stand_in = sides(pooled)[0].open().select(table.columns)
     if not table.columns or not stand_in.summarise(len):
         return {}
-    holdout = sides(preview.sample)[1].spending(real.budget.holdout)
-    pipeline = replace(plan.pipeline, seed=seed, is_split=True)
+    holdout = sides(preview.sample)[1].spending(Account("rehearsal", real.budget.gate_rho))
+    pipeline = replace(plan.pipeline, seed=seed, is_split=True, against="population")
     return pipeline.gate(Candidate.of(stand_in, table, seed), holdout).estimates
 
 

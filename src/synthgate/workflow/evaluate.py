@@ -197,7 +197,7 @@ def _compare_tables(
         violations=violations,
         single=single_precision(syn, types_in(syn)),
     )
-    found = pipeline.measure(candidate, training, held)
+    found = pipeline.measure(candidate, held or training, training, held)
     circumstances = Circumstances(rows=(held or training).open().summarise(len))
     return replace(found, evidence=replace(found.evidence, circumstances=circumstances))
 

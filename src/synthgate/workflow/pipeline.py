@@ -20,8 +20,10 @@ from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.redaction import redacted, shared_strata
 from synthgate.gate.scopes import scopes_of, strata_of
+from synthgate.gate.whole_table import between_tables, to_population
 from synthgate.limits import FEWEST_UNITS, sample_rows
-from synthgate.metrics.request import Request
+from synthgate.metrics.request import Against, Request
+from synthgate.model.model import Model
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
@@ -53,16 +55,23 @@ class Pipeline:
     metrics: Collection[str] = GATED_METRICS
     is_split: bool = False
     """Rows that were held out by independent coins need no blocks, even in a stream of events."""
+    against: Against = "population"
 
     @property
     def request(self) -> Request:
         length = self.spec.evaluation.block_length or (1 if self.is_split else None)
-        return Request(self.spec.overridden("evaluation", block_length=length), self.seed)
+        return Request(
+            self.spec.overridden("evaluation", block_length=length), self.seed, self.against
+        )
 
     def gate(
-        self, candidate: Candidate, real: Curator, training: Curator | None = None
+        self,
+        candidate: Candidate,
+        real: Curator,
+        training: Curator | None = None,
+        holdout: Curator | None = None,
     ) -> GateResults:
-        """The metrics alone. `training` is for a `real` that is held out."""
+        """The metrics alone. Those that need unseen rows take `training` and `holdout`."""
         scopes, synthetic = scopes_of(self.spec), candidate.modelled
         if not synthetic.width:
             return GateResults()
@@ -77,9 +86,13 @@ class Pipeline:
             candidate.table,
             self.request,
             self.metrics,
-            training.open() if training else None,
+            (training.open(), holdout.open()) if training and holdout else None,
             candidate.single,
         )
+        if self.against == "table" and candidate.sample.height == candidate.rows:
+            measured = {
+                n: between_tables(e) if n in GATED_METRICS else e for n, e in measured.items()
+            }
         return exact_results(measured, scopes, self.spec)
 
     def evidence(self, candidate: Candidate | None, *, held_out: bool) -> Evidence:
@@ -88,6 +101,7 @@ class Pipeline:
             {},
             is_release=self.is_release,
             held_out=held_out,
+            against=self.against,
             time_base=self.time_base,
             weights=candidate.weights if candidate else None,
             repeat_deviation=candidate.repeat_deviation if candidate else None,
@@ -95,23 +109,19 @@ class Pipeline:
         )
 
     def measure(
-        self, candidate: Candidate, training: Curator | None, holdout: Curator | None
+        self, candidate: Candidate, real: Curator, training: Curator | None, holdout: Curator | None
     ) -> Measurements:
-        """Everything that the contracts and the report need."""
-        real = holdout or training
-        assert real is not None
-        log.info("Measuring against the %s rows", "held-out" if holdout else "real")
-        results = self.gate(candidate, real, holdout and training)
+        """Everything that the contracts and the report need. Fidelity is judged against `real`."""
+        log.info("Measuring against the %s rows", "held-out" if real is holdout else "real")
+        results = self.gate(candidate, real, training, holdout)
         evidence = self.evidence(candidate, held_out=holdout is not None)
         evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
         if not (results.estimates or results.measured):
             return Measurements(evidence)
         if real.is_private:
             assert results.remeasure is not None
-            metrics = self._with_budgets(results.estimates, candidate, results.remeasure)
-            return Measurements(
-                replace(evidence, metrics=metrics), panels=synthetic_panels(candidate.modelled)
-            )
+            evidence = self._completed(evidence, candidate, results.remeasure)
+            return Measurements(evidence, panels=synthetic_panels(candidate.modelled))
         assert training is not None
         return self._with_exact_tests(evidence, results.measured, candidate, training, holdout)
 
@@ -157,18 +167,37 @@ class Pipeline:
         # A release's budgets are published, so they are measured on public rows alone.
         reference = candidate.modelled if self.is_release else real.select(names)
         remeasure = remeasurer(reference, scopes_of(self.spec), self.request)
-        with_budgets = partial(self._with_budgets, candidate=candidate, remeasure=remeasure)
         shown = candidate.modelled if self.is_release else candidate.sample.select(names)
         return Measurements(
-            replace(evidence, metrics=with_budgets(metrics), disclosure=risks),
-            {} if self.is_release else with_budgets(measured),
+            self._completed(
+                replace(evidence, metrics=metrics, disclosure=risks), candidate, remeasure
+            ),
+            {}
+            if self.is_release
+            else self._with_budgets(measured, candidate, remeasure, candidate.model),
             compared_panels(
                 real, shown, measured.get("tv"), least_units=FEWEST_UNITS * self.is_release
             ),
         )
 
+    def _completed(
+        self, evidence: Evidence, candidate: Candidate, remeasure: Remeasure
+    ) -> Evidence:
+        complete = partial(self._with_budgets, candidate=candidate, remeasure=remeasure)
+        if self.against == "population":
+            return replace(evidence, metrics=complete(evidence.metrics, model=candidate.model))
+        # The table that is judged is fixed, so what another fit might have given has no say in it.
+        population = to_population(
+            evidence.metrics, candidate.modelled, remeasure, self.spec, self.seed
+        )
+        return replace(
+            evidence,
+            metrics=complete(evidence.metrics, model=None),
+            population=complete(population, model=candidate.model),
+        )
+
     def _with_budgets(
-        self, estimates: Estimates, candidate: Candidate, remeasure: Remeasure
+        self, estimates: Estimates, candidate: Candidate, remeasure: Remeasure, model: Model | None
     ) -> dict[str, Estimate]:
         sampled = candidate.sample.height / candidate.rows
         return complete_budgets(
@@ -178,7 +207,7 @@ class Pipeline:
             spec=self.spec,
             seed=self.seed,
             against_itself=self.is_release,
-            model=candidate.model,
+            model=model,
             u_time=self.time_base.u_T_arr if self.time_base else None,
             repaired=round(candidate.counts.repaired * sampled),
             rejected=round(candidate.counts.rejected * sampled),

@@ -21,6 +21,7 @@ from synthgate.gate.scopes import EXACT_METRICS, Scope, scopes_of, severity_of
 from synthgate.io.reading import TableLike
 from synthgate.io.registry import origin_format
 from synthgate.ledger.balance import ROW, unit_key
+from synthgate.metrics.request import Against
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.spec import Spec
@@ -49,7 +50,12 @@ class ReleasePlan:
 
     @property
     def splits(self) -> bool:
-        return self.fits and self.holdout is None
+        """Whether rows are held out of the fit, which only the disclosure tests need."""
+        return self.fits and self.holdout is None and not self.real.budget.has_noise
+
+    @property
+    def against(self) -> Against:
+        return "table" if self.holdout is None else "population"
 
     @property
     def training_share(self) -> float:
@@ -57,16 +63,24 @@ class ReleasePlan:
 
     @property
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.real.spec, self.real.seed, self.time_base, is_split=self.splits)
+        return Pipeline(
+            self.real.spec,
+            self.real.seed,
+            self.time_base,
+            is_split=self.splits,
+            against=self.against,
+        )
 
     @property
     def proposed(self) -> ProposedRun:
-        real = self.real
+        real, account = self.real, self.real.budget.training
+        if self.against == "table" and real.budget.has_noise:
+            account = replace(account, rho=account.rho - real.budget.gate_rho)
         return ProposedRun(
             real.source,
             real.curator,
             real.spec,
-            real.budget.training,
+            account,
             training_share=self.training_share,
             rows=self.rows,
             holdout=self.holdout,
@@ -85,24 +99,26 @@ class ReleasePlan:
         """Those that can be measured with privacy noise."""
         return [scope for scope in scopes_of(self.real.spec) if scope.is_gated]
 
-    def too_few_rows(self, held_out: float) -> str | None:
-        """Why no synthetic table could pass the private gate on that many held-out rows."""
-        needed = self.held_out_rows_needed()
-        if held_out >= needed:
+    def too_few_rows(self, judged: float) -> str | None:
+        """Why no synthetic table could pass the private gate on that many real rows."""
+        needed = self.rows_needed(self.against)
+        if judged >= needed:
             return None
-        scale, kind = (1 / SHARES.held_out_units, "") if self.splits else (1, "held-out ")
+        kind = "" if self.against == "table" else "held-out "
         return (
             f"So few rows cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
-            f"table under about {rounded_up(needed * scale):,} {kind}rows can pass, and about "
-            f"{rounded_up(_COMFORT * needed * scale):,} usually do. Use more rows, or wider "
-            "tolerances (--dry-run recommends some); a larger ε helps only a little."
+            f"table under about {rounded_up(needed):,} {kind}rows can pass, and about "
+            f"{rounded_up(_COMFORT * needed):,} usually do. Use more rows, a larger ε, or wider "
+            "tolerances."
         )
 
-    def held_out_rows_needed(self) -> int:
-        """Fewer held-out rows cannot pass the private gate, however good the synthetic ones."""
+    def rows_needed(self, against: Against) -> int:
+        """Fewer real rows cannot pass the private gate, however good the synthetic ones."""
         types = self.model.types if self.model else self.real.types
         has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
-        needed = rows_needed(self.scopes, self.real.budget.holdout.rho, self.real.max_rows or 1)
+        needed = rows_needed(
+            self.scopes, self.real.budget.gate_rho, self.real.max_rows or 1, against
+        )
         binding = (
             rows
             for scope, rows in needed.items()
@@ -169,7 +185,7 @@ def check_rows(plan: ReleasePlan) -> Types | None:
     real = plan.real
     # A synthetic table's own sampling error counts against it. Under a sixth of the held-out rows
     # that are needed, that error alone is about the tolerance, even for a column of coin flips.
-    needed = plan.held_out_rows_needed() if real.budget.has_noise else 0
+    needed = plan.rows_needed("population") if real.budget.has_noise else 0
     if plan.rows is not None and plan.rows < needed / 6:
         raise InputError(
             f"--rows {plan.rows} is too few to meet the tolerances: ask for about "

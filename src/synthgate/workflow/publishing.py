@@ -49,6 +49,8 @@ def manifest_of(
         verdict=decision.verdict,
         contracts=decision.contracts,
         metrics=metrics_of(evidence.metrics),
+        against=evidence.against,
+        population=metrics_of(evidence.population),
         disclosure=metrics_of(evidence.disclosure),
         timing=Timing.of(plan.time_base),
         panels=attempt.panels,

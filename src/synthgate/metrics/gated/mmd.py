@@ -46,6 +46,7 @@ class KernelMMD(Statistic):
         self._frequencies = frequencies.astype(np.float32)
         self.centre = self._features(few).mean(axis=0)
         self.witness_variance = 1.0
+        self.is_about_population = reference.request.against == "population"
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
         sums = np.zeros((rows.batches, self.features))
@@ -70,7 +71,9 @@ class KernelMMD(Statistic):
         return self.witness_variance
 
     def check_sums(self, frame: pl.DataFrame) -> Floats:
-        """Σ(φ − centre)(φ − centre)ᵀ."""
+        """Σ(φ − centre)(φ − centre)ᵀ, which only sampling error needs."""
+        if not self.is_about_population:
+            return np.empty(0)
         moments = np.zeros((self.features, self.features))
         for chunk in frame.iter_slices(_CHUNK):
             centred = self._features(chunk) - self.centre
@@ -90,6 +93,8 @@ def _measure_variance(groups: list[list[KernelMMD]], ask: NoisyQuery) -> None:
 
     The largest eigenvalue bounds m times any unit witness's variance.
     """
+    if not groups[0][0].is_about_population:
+        return
     noisy = ask(
         lambda _, moments: np.linalg.eigvalsh(moments[0])[-1],
         max(mmd.sensitivity(mmd.centre) for (mmd,) in groups) ** 2,
