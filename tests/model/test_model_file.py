@@ -164,6 +164,22 @@ def test_forged_content_is_refused_or_gives_a_model_that_samples(path):
     assert refused > 75
 
 
+def test_whole_numbers_that_are_stored_as_fractions_are_refused_or_harmless(tmp_path):
+    zips = np.random.default_rng(0).integers(0, 30, 2_000)
+    model = fit(pl.DataFrame({"zip": zips.astype(str), "state": (zips % 4).astype(str)}))
+    assert "zip decides state" in [each.rule for each in model.findings]
+    model.save(path := tmp_path / "model")
+    state, refused = model_file.read_state(path)[0], 0
+    for name, array in state.arrays.items():
+        forged = State(state.fields, state.arrays | {name: array * 1.0})
+        model_file.write_state(forged, path, force=True, confidential=False)
+        try:
+            assert len(load_model(path).sample(3, seed=0, where="state is not null")) == 3
+        except InputError:
+            refused += 1
+    assert refused >= 3
+
+
 def version_1(name):
     return Path(__file__).parents[1] / "formats" / "1" / f"{name}.model"
 

@@ -15,6 +15,7 @@ import synthgate as sg
 from synthgate.artifacts.signing import signing_key
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.noise import whole_scores
 from synthgate.privacy.units import Coins
 from synthgate.storage.home import ATTESTATION_FILE
 
@@ -136,6 +137,8 @@ class Recording:
             else:
                 sealed, statistic = arguments
                 exact = statistic(sealed._summary)
+            if name == "select":
+                exact = whole_scores(np.asarray(exact, float))
             event = curator.account.events[-1]
             if self.earlier:
                 answer = self._repeated(name, event, exact, options.get("monotonic"))

@@ -87,3 +87,14 @@ def test_a_sample_is_bounded_and_follows_the_seed_only_without_noise(monkeypatch
     assert abs(first.height - 1_000) < 7 * math.sqrt(10_000 * 0.1 * 0.9)
     assert first.equals(second) == math.isinf(rho)
     assert held.sample(["key"], 900)._summary.height == 10_000
+
+
+@pytest.mark.parametrize("bar", [0.1 * 3 * 10, 0.5 + 2**-50, 7.0])
+def test_rounding_never_widens_the_step_between_two_scores(bar, monkeypatch):
+    seen = []
+    monkeypatch.setattr(noise, "noisy_argmax", lambda scores, _scale: seen.append(scores))
+    held = curator()
+    counts = np.arange(100_000)
+    held.select(held.tabulate(len), lambda _: counts - bar, sensitivity=1, rho=0.1, purpose="any")
+    assert set(np.diff(seen[0])) <= {0, 1}
+    assert np.abs(seen[0] - (counts - bar)).max() < 0.51

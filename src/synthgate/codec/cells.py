@@ -68,6 +68,8 @@ class _Members:
     def _check(self, members: int) -> None:
         if not (self.cell.shape == self.mass.shape == (members,) and self.size):
             raise ValueError("cells need one cell and one mass a member")
+        if self.cell.dtype.kind not in "iu":
+            raise ValueError("cells must have whole numbers")
         if members and (self.cell[0] or not np.isin(np.diff(self.cell), (0, 1)).all()):
             raise ValueError("cells must be numbered in order")
         if not (np.isfinite(self.mass) & (self.mass >= 0)).all():

@@ -1,11 +1,15 @@
 """Ranks, levels and null flags as standardised numbers. Their correlations are a table's ties."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, Codes, LevelCells
 from synthgate.data.types import Floats
+
+F = TypeVar("F", np.float32, np.float64)
 
 COMMON = 0.015
 """A feature needs this share of the rows to differ from its commonest value. A round number."""
@@ -29,6 +33,6 @@ def features_of(cells: Cells, shares: Floats) -> Floats:
     return np.asarray(centred / np.sqrt(centred**2 @ shares)[:, None])
 
 
-def feature_values(features: Sequence[Floats], codes: Codes) -> Floats:
+def feature_values(features: Sequence[NDArray[F]], codes: Codes) -> NDArray[F]:
     """A row for each feature of each variable, and a column for each row of the table."""
     return np.vstack([each.take(row, axis=1) for each, row in zip(features, codes, strict=True)])

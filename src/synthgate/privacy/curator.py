@@ -265,7 +265,7 @@ class Curator:
         scale = noise.selection_scale(sensitivity * self.max_rows, rho, monotonic)
         mechanism: Mechanism = "monotonic_exponential" if monotonic else "exponential"
         self._charge(purpose, mechanism, sensitivity, scale, rho=rho)
-        return noise.noisy_argmax(np.floor(exact).astype(np.int64), scale)
+        return noise.noisy_argmax(noise.whole_scores(exact), scale)
 
     def threshold(self, rho: float, delta: float) -> float:
         """The noisy count that a key needs to be published by `frequent`. It reads no row.

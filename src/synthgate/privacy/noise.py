@@ -46,6 +46,15 @@ def add_laplace(value: int, scale: float) -> int:
     return int(make_laplace(_INTEGER_VECTORS, l1_distance(T="i64"), scale)([value])[0])
 
 
+def whole_scores(scores: NDArray[np.float64]) -> Integers:
+    """Integers that differ by at most Δ wherever the scores do, for a whole Δ.
+
+    Floats may put two scores a hair over Δ apart, which rounding would widen to Δ + 1. Shrinking
+    them first leaves room for errors of 10⁻⁷, and changes no whole score below five million.
+    """
+    return np.rint(scores * (1 - 1e-7)).astype(np.int64)
+
+
 def noisy_argmax(scores: Integers, scale: float) -> int:
     """An index drawn with probability proportional to exp(score / scale)."""
     measure = zero_concentrated_divergence()

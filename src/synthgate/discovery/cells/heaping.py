@@ -16,6 +16,7 @@ from synthgate.codec.cells import NumberCells, Numbers
 from synthgate.codec.heaps import MAX_TICKS, Heaps, Subgrid, Ticks, members_between, ticks_of
 from synthgate.codec.numerics import ratio
 from synthgate.data.types import Floats
+from synthgate.discovery.significance import CLEAR
 
 CLOCK = Subgrid(100, 0, 60)
 """Times of day written as hhmm."""
@@ -34,8 +35,6 @@ _DECIMAL = [digit * 10**power for power in range(8) for digit in (5, 10)]
 _SEXAGESIMAL = [5, 15, 30, 60, 300, 900, 1800, 3600]
 _NOTABLE = 0.03
 """The share of the rows that a subgrid must have in excess."""
-_CLEAR = 3.0
-"""Standard deviations for a class to differ from the one around it, or from having no rows."""
 _MOST_IGNORED = 0.1
 """The share of rows off a grid that may pass for noise."""
 _FIT_ROUNDS = 30
@@ -136,7 +135,7 @@ class HeapSearch:
                 each[parents[index]] += each[index]
         if not kept:
             return None
-        if counts[0] < min(_CLEAR * math.sqrt(noise[0]), _MOST_IGNORED * counts[kept].sum()):
+        if counts[0] < min(CLEAR * math.sqrt(noise[0]), _MOST_IGNORED * counts[kept].sum()):
             counts[0] = 0
         family = [family[index] for index in (0, *kept)]
         whole = _class_weights(table[:, np.r_[0, kept]], counts[[0, *kept]].clip(0))
@@ -185,7 +184,7 @@ def _stands_out(counts: Floats, noise: Floats, flat: Floats) -> bool:
         return False
     weights = np.array([1, -flat[0] / flat[1] if flat[1] else 0])
     deviation = math.sqrt(weights**2 @ (noise + counts.clip(0)))
-    return bool(weights @ counts.clip(0) > _CLEAR * deviation)
+    return bool(weights @ counts.clip(0) > CLEAR * deviation)
 
 
 def _class_weights(table: Floats, counts: Floats) -> Floats:

@@ -8,26 +8,32 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from synthgate.data.types import Floats
+from synthgate.discovery.cells.exact.sample import units_in_groups
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.relation import Relation
 from synthgate.graphs import reached
+from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Noisy, Sealed, Transform
 from synthgate.spec.sections import StructureSpec
 
-EVIDENT = 3.0
-"""A count is taken to be above zero from this many standard deviations."""
+T = TypeVar("T")
+Indices = NDArray[np.intp]
+Coder = Callable[[pl.DataFrame], Indices]
+"""Gives each row a code, from that row alone."""
 
 # Round numbers, not tuned.
 _INDEPENDENT_ROWS = 4_000
-_GLANCE_ROWS = 3_000
+MOST_FAILURES = 3
+"""A search ends once so many of the candidates that it chose have failed."""
 _ODDS = 5.0
 """A choice errs by more than it was asked to with a chance of about exp(-5)."""
 
@@ -51,12 +57,8 @@ class StructureSearch:
     sample: SealedSample
     """The rows as they are. Its curator adds no noise in a run without differential privacy."""
 
-    @cached_property
-    def glance(self) -> SealedSample:
-        """A few thousand of the rows, for scoring many candidates."""
-        return self.thinned(_GLANCE_ROWS)
-
     def thinned(self, units: int) -> SealedSample:
+        """About so many units' rows, for scoring many candidates."""
         rows = min(self.sample.rows, units * self._curator.max_rows)
         return replace(self.sample.mapped(_thinning(rows / self.sample.rows)), rows=rows)
 
@@ -88,24 +90,72 @@ class StructureSearch:
         )
         return int(among[index - 1]) if index else None
 
+    def attempt_best(
+        self,
+        scores: Sealed[Floats],
+        candidates: Sequence[T],
+        is_open: Callable[[T], bool],
+        attempt: Callable[[T], bool],
+        within: float,
+        purpose: str,
+        failures: int = MOST_FAILURES,
+    ) -> None:
+        """`choose` open candidates in turn and attempt each, until none scores or so many fail."""
+        among = list(range(len(candidates)))
+        while failures and self.can_afford:
+            among = [index for index in among if is_open(candidates[index])]
+            index = self.choose(scores, np.array(among), within, purpose) if among else None
+            if index is None:
+                return
+            among.remove(index)
+            failures -= not attempt(candidates[index])
+
     def count(
-        self, counter: Callable[[pl.DataFrame], ArrayLike], sigma: float, purpose: str
+        self,
+        counter: Callable[[pl.DataFrame], ArrayLike],
+        sigma: float,
+        purpose: str,
+        most: float | None = None,
     ) -> Noisy:
-        """Counts of the sample, to one of which a row adds 1. The noise is `sigma` or more."""
+        """Counts of the sample, to one of which a row adds 1.
+
+        The noise is `sigma`, or more if that would cost over `most`: by default, a question's ρ.
+        """
         return self._curator.measure(
             self.sample.sealed,
             lambda rows: counter(rows.frame),
             sensitivity=1,
-            rho=self._price(sigma),
+            rho=self._price(sigma, most),
             purpose=purpose,
         )
+
+    def histogram(self, coder: Coder, size: int, sigma: float, most: float, purpose: str) -> Noisy:
+        """A `count` that a model may hold: without noise, too few units at a code count as none."""
+
+        def counter(frame: pl.DataFrame) -> Indices:
+            codes = coder(frame)
+            return np.bincount(codes, minlength=size) * self._is_shared(codes, size)
+
+        return self.count(counter, sigma, purpose, most)
+
+    def has_support(self, marker: Callable[[pl.DataFrame], NDArray[np.bool_]]) -> bool:
+        """Whether the marked rows are of enough units to show. With noise, it reads no row."""
+        if self._curator.is_private:
+            return True
+        return bool(self._is_shared(marker(self.cells.open.frame).astype(np.intp), 2)[1])
+
+    def _is_shared(self, codes: Indices, size: int) -> NDArray[np.bool_]:
+        if self._curator.is_private:
+            return np.ones(size, bool)
+        return units_in_groups(codes, self.cells.open.units, size) >= FEWEST_UNITS
 
     def noise(self, sigma: float) -> float:
         """The noise that `count` would add. It reads no row."""
         return self._curator.sigma(1, self._price(sigma))
 
-    def _price(self, sigma: float) -> float:
-        return min((self._curator.max_rows / sigma) ** 2 / 2, SHARES.question * self._rho)
+    def _price(self, sigma: float, most: float | None = None) -> float:
+        most = SHARES.question * self._rho if most is None else most
+        return min((self._curator.max_rows / sigma) ** 2 / 2, most)
 
     def is_free(self, name: str) -> bool:
         """Whether a relation may still rewrite a column."""

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, Codes, NumberCells
+from synthgate.codec.features import feature_values
 from synthgate.codec.numerics import ratio
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
@@ -69,7 +70,7 @@ class Ties:
 
     def inputs(self, codes: Codes) -> Singles:
         """By feature and row."""
-        return np.vstack([f.take(row, axis=1) for f, row in zip(self.features, codes, strict=True)])
+        return feature_values(self.features, codes)
 
     def gradient(self, codes: Codes, errors: Sequence[Singles]) -> Singles:
         """For the weights, from each part's gradient for its logits, by cell and row."""

@@ -117,9 +117,7 @@ def generator_task(task: Task) -> Task:
     curator = task.curator
     if not curator.is_private:
         return task
-    # The smaller account shares the list of events, so the whole one sees what it spends.
-    account = replace(curator.account, rho=curator.account.rho - SHARES.events * curator.rho_left)
-    return replace(task, curator=replace(curator, account=account))
+    return replace(task, curator=curator.reserving(SHARES.events * curator.rho_left))
 
 
 def grid_counts(times: Times) -> Micros:

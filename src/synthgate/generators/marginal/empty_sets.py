@@ -19,6 +19,7 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
+from synthgate.discovery.significance import CREDIBLE
 from synthgate.discovery.structure.exclusions.blocks import (
     Block,
     Marks,
@@ -34,9 +35,7 @@ from synthgate.spec.sections import StructureSpec
 # Round numbers, not tuned.
 _FIRM = 25.0
 """A set is excluded only if chance would put this many σ of rows there."""
-_EVIDENT = 2.0
-"""Its count is taken to be above zero from this many σ."""
-_CLEAR = 0.1
+_CLEARLY_EMPTY = 0.1
 """A cell is clearly empty below this share of what chance gives, if that is σ or more."""
 _PROBES = 20_000
 _MAX_SETS = 64
@@ -92,7 +91,7 @@ class EmptySets:
         inside, weights = _weighed(sets, dict(enumerate(self.fit.field.draw(_PROBES, self.rng))))
         each_row = [(weights[marked].sum() + _WHOLE) / (marked.sum() + 1) for marked in inside]
         for each, count, firm in zip(sets, noisy.values / each_row, is_firm, strict=True):
-            is_evident = count > _EVIDENT * sigma
+            is_evident = count > CREDIBLE * sigma
             if firm and not is_evident:
                 empty.append(each)
             else:
@@ -134,7 +133,7 @@ class EmptySets:
         empty, counts, expected = self._tables(pair)
         named = named_sets(empty, blocks, self._parts(pair), self.codec, self.settings)
         # Scattered cells are counted in two sets, since the real rows are mostly in the doubtful.
-        is_clear = (expected > self.sigma) & (counts < _CLEAR * expected)
+        is_clear = (expected > self.sigma) & (counts < _CLEARLY_EMPTY * expected)
         for marks, finding in named:
             for own in [marks] if finding.is_check else [marks & is_clear, marks & ~is_clear]:
                 yield EmptySet(pair, own, finding, counts[own].sum(), expected[own].sum())

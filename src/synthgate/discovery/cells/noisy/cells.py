@@ -18,17 +18,12 @@ from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
 from synthgate.discovery.cells.noisy.details import with_details
 from synthgate.discovery.cells.noisy.few_values import PEAK_SENSITIVITY, are_apart, rows_in_peaks
-from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
-from synthgate.discovery.cells.noisy.searches import (
-    EVIDENT,
-    Found,
-    LevelSearch,
-    NoisyCells,
-    NumberSearch,
-)
+from synthgate.discovery.cells.noisy.searches import Found, LevelSearch, NoisyCells, NumberSearch
 from synthgate.discovery.cells.noisy.variables import SMALL, Variable, variables_of
 from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
+from synthgate.discovery.significance import CLEAR, EVIDENT
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
 

@@ -19,12 +19,13 @@ from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calen
 from synthgate.discovery.cells.heaping import HeapSearch, class_counts
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget
 from synthgate.discovery.cells.noisy.few_values import are_apart, nearest_spikes
-from synthgate.discovery.cells.noisy.histogram import CLEAR, NoisyCounts, sums_by
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
 from synthgate.discovery.cells.noisy.limits import LimitSearch
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
 from synthgate.discovery.cells.noisy.searches import NoisyCells
 from synthgate.discovery.cells.noisy.variables import Variable
 from synthgate.discovery.cells.reshaping import Reshaped
+from synthgate.discovery.significance import CLEAR
 from synthgate.privacy.budget import SHARES
 
 _CHOICE_SIGMA, _COUNT_SIGMA, _LIMIT_SIGMA = 0.01, 0.004, 0.002

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.data.types import Floats
+from synthgate.discovery.significance import CLEAR
 
 BINS = 64
 BIN_SIGMAS = 5.0
 """A bin is split into parts that are expected to hold this many σ of rows."""
 _OCTAVES = 2.0 ** np.r_[-1040:-40:40, -40:70, 70:1030:30, 1021]
 """Unusual sizes share a bin, which is cut into its octaves if it proves to hold rows."""
-CREDIBLE, CLEAR, _CLEAR_AMONG_MANY = 2.0, 3.0, 4.2
-"""Standard deviations for a bin to get values; to keep its edges; to do so among empty bins."""
+_CLEAR_AMONG_MANY = 4.2
+"""Standard deviations for a bin among empty ones to keep its edges."""
 _MANY_PARTS = 8
 _WIDE = 8
 """A bin is wide from this many times the median width."""

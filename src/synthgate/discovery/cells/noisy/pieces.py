@@ -11,14 +11,9 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Numbers
 from synthgate.data.magnitudes import far_values
 from synthgate.data.types import Floats
-from synthgate.discovery.cells.noisy.histogram import (
-    CLEAR,
-    CREDIBLE,
-    Histogram,
-    NoisyCounts,
-    sums_by,
-)
+from synthgate.discovery.cells.noisy.histogram import Histogram, NoisyCounts, sums_by
 from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.discovery.significance import CLEAR, CREDIBLE
 
 _WIDE = 4
 """An outermost bin says little of where its rows are from this many times the median width."""

@@ -11,7 +11,7 @@ from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.data.binning import POOLED, Levels
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
-from synthgate.discovery.cells.noisy.histogram import CLEAR, CREDIBLE, Histogram, NoisyCounts
+from synthgate.discovery.cells.noisy.histogram import Histogram, NoisyCounts
 from synthgate.discovery.cells.noisy.pieces import (
     NoisyPiece,
     pieces_of,
@@ -21,12 +21,11 @@ from synthgate.discovery.cells.noisy.pieces import (
 )
 from synthgate.discovery.cells.noisy.sample import Counts
 from synthgate.discovery.cells.noisy.variables import SMALL, Variable
+from synthgate.discovery.significance import CLEAR, CREDIBLE, EVIDENT
 from synthgate.privacy.curator import Frequent
 
-EVIDENT = 3.5
-"""A count is taken to be above zero from this many standard deviations."""
 _EVIDENT_UNFOUND = 4.7
-"""The same for a usual sentinel: there are many, and a false one would be far from any real row."""
+"""For a usual sentinel: there are many, and a false one would be far from any real row."""
 _SMALL_ROUNDS, _MIN_ROUNDS, _SEARCH_ROUNDS = 2, 3, 4
 _MOSTLY, _MOST_CODES = 0.9, 20
 

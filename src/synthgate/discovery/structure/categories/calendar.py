@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.types import Types, to_numbers
+from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.keys import (
     PARTS_IN_RULES,
-    Indices,
     Key,
     Part,
     calendar_part,
@@ -25,7 +25,7 @@ from synthgate.discovery.structure.categories.questions import (
     misfits_of,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.discovery.structure.search import Indices, StructureSearch
 from synthgate.expressions.syntax import name_text
 
 _OF_DATES: tuple[Part, ...] = ("year", "quarter", "month", "week", "ordinal_day", "day", "weekday")
@@ -118,4 +118,4 @@ def _attempt(search: StructureSearch, candidate: _CandidateCalendar) -> bool:
     name = candidate.outputs[0]
     misfits, noise = misfits_of(search, candidate, candidate.credit / 20, f"calendar part {name}")
     relation = CalendarNumber(column=name, inputs=candidate.inputs, part=candidate.part)
-    return misfits <= EVIDENT * noise and search.accept(relation)
+    return misfits <= CLEAR * noise and search.accept(relation)

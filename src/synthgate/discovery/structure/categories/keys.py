@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Levels
 from synthgate.data.types import Floats, to_numbers
+from synthgate.discovery.structure.search import Indices
 from synthgate.expressions.regions import Region, union
 from synthgate.expressions.syntax import name_text
 from synthgate.spec.sections import ColumnName
 
-Indices = NDArray[np.intp]
 Part = Literal[
     "year", "quarter", "month", "week", "ordinal_day", "day", "weekday", "hour", "minute"
 ]

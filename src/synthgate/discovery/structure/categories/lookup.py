@@ -12,8 +12,9 @@ from synthgate.codec.cells import Cells
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array
 from synthgate.data.types import ColumnType, Floats, Types
-from synthgate.discovery.structure.categories.keys import PARTS_IN_RULES, Indices, Key, joint_codes
+from synthgate.discovery.structure.categories.keys import PARTS_IN_RULES, Key, joint_codes
 from synthgate.discovery.structure.relation import Finding, Relation
+from synthgate.discovery.structure.search import Indices
 from synthgate.expressions.regions import Regions
 from synthgate.expressions.syntax import name_text, value_text
 
@@ -53,6 +54,8 @@ class Lookup(Relation):
             raise ValueError("a lookup's lines must be in order, and the last must have entries")
         if not self.entries.shape == self.weights.shape == (self.starts[-1],):
             raise ValueError("a lookup needs one weight an entry")
+        if self.entries.dtype.kind != "i":
+            raise ValueError("a lookup's entries must be whole numbers")
         is_valid = np.isin(self.entries, np.arange(self.values.size)) & (self.weights > 0)
         if not (is_valid.all() and 0 <= self.exceptions < 1 and self.repairs >= self.keeps_nulls):
             raise ValueError("a lookup's entries must be cells, with weights and a share in range")

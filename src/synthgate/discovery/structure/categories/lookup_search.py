@@ -12,6 +12,7 @@ import polars as pl
 from synthgate.codec.cells import Cells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import nonnegative
+from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.bands import (
     MOST_BANDS,
     Runs,
@@ -20,7 +21,7 @@ from synthgate.discovery.structure.categories.bands import (
     runs_along,
 )
 from synthgate.discovery.structure.categories.calendar import calendar_categories
-from synthgate.discovery.structure.categories.keys import Indices, Key, joint_codes
+from synthgate.discovery.structure.categories.keys import Key, joint_codes
 from synthgate.discovery.structure.categories.lookup import Lookup
 from synthgate.discovery.structure.categories.questions import (
     Category,
@@ -28,7 +29,6 @@ from synthgate.discovery.structure.categories.questions import (
     attempt_likeliest,
     categories_of,
     expected,
-    histogram,
     is_open,
     is_single,
     marginal_price,
@@ -38,7 +38,7 @@ from synthgate.discovery.structure.categories.questions import (
     quantile_bins,
     resolution,
 )
-from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.discovery.structure.search import Indices, StructureSearch
 from synthgate.limits import FEWEST_UNITS
 
 # Round numbers, not tuned.
@@ -215,7 +215,7 @@ def _as_lookup(
         is_name = values.kind == "levels" and by.key.size > MOST_BANDS
         if is_name and max(mixed, misfits - noise) > _TOLERATED / 8 * explained.sum():
             return None
-    is_evident = misfits - mixed >= max(EVIDENT * noise, FEWEST_UNITS)
+    is_evident = misfits - mixed >= max(CLEAR * noise, FEWEST_UNITS)
     return _lookup(search, candidate, table, sigma, (misfits - mixed) * is_evident)
 
 
@@ -241,8 +241,7 @@ def _table(search: StructureSearch, candidate: _CandidateLookup) -> tuple[Floats
     keys, target, lines = candidate.keys, candidate.target, _lines(candidate.by)
     size, mass = target.values.size, candidate.by[0].mass
     smallest = mass[1:-1][mass[1:-1] > 0].min() if len(keys) == 1 else FEWEST_UNITS
-    noisy = histogram(
-        search,
+    noisy = search.histogram(
         lambda frame: joint_codes(keys, frame) * size + target.codes(frame),
         lines * size,
         smallest / (20 if candidate.blur else 8),
@@ -282,7 +281,7 @@ def _as_bands(
     lines = np.zeros((category.key.size, of_null.size))
     lines[0] = of_null
     lines[np.arange(1, labels.size + 1), labels] = target.mass[labels]
-    is_evident = misfits - blur >= max(EVIDENT * noise, FEWEST_UNITS)
+    is_evident = misfits - blur >= max(CLEAR * noise, FEWEST_UNITS)
     return _lookup(search, banded, lines, noise, misfits * is_evident)
 
 
@@ -296,7 +295,7 @@ def _lookup(
     target, rows = candidate.target, search.sample.rows
     filled, mass = target.values.filled, candidate.by[0].mass
     left = target.mass - table.sum(axis=0)
-    floors = np.maximum(EVIDENT * math.hypot(sigma, search.noise(1)), FEWEST_UNITS)
+    floors = np.maximum(CLEAR * math.hypot(sigma, search.noise(1)), FEWEST_UNITS)
     is_pair = len(candidate.by) > 1
     unknown = rows if is_pair else float(mass[~table.any(axis=1)].sum())
     # Nulls that the key does not decide are left to the generator, with their ties.
@@ -341,4 +340,4 @@ def _exceptional_values(
         return np.where(is_exception[joint_codes(candidate.keys, frame), own], own, size)
 
     price, purpose = marginal_price(search) / 2, f"exceptions of {target.name}"
-    return histogram(search, codes, size + 1, rows / 20, price, purpose).values[:size]
+    return search.histogram(codes, size + 1, rows / 20, price, purpose).values[:size]

@@ -12,11 +12,10 @@ import polars as pl
 
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types
-from synthgate.discovery.structure.categories.keys import Indices
+from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.questions import (
     Coded,
     attempt_likeliest,
-    histogram,
     is_open,
     is_single,
     marginal_price,
@@ -24,7 +23,7 @@ from synthgate.discovery.structure.categories.questions import (
     resolution,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.discovery.structure.search import Indices, StructureSearch
 from synthgate.expressions.regions import Region, Regions, contains
 from synthgate.expressions.syntax import name_text
 from synthgate.spec.sections import ColumnName
@@ -185,8 +184,8 @@ def _attempt(
         order = np.array(sorted(order, key=lambda index: flags[index] in run))
         coder = partial(_clash_codes, [flags[index] for index in order])
         sigma = max(min(own.min() / 10, 0.003) * rows, 1.0)
-        noisy = histogram(search, coder, own.size + 2, sigma, marginal_price(search), "one-hot set")
-        clashes, evident = noisy.values[np.argsort(order)], EVIDENT * noisy.sigma
+        noisy = search.histogram(coder, own.size + 2, sigma, marginal_price(search), "one-hot set")
+        clashes, evident = noisy.values[np.argsort(order)], CLEAR * noisy.sigma
         by_chance = own * np.minimum(own.sum() - own, 1) * rows
         is_stranger = clashes > by_chance / 3
         is_stranger |= (clashes > evident) & (not is_stranger.any())

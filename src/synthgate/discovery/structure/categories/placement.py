@@ -19,13 +19,12 @@ from synthgate.codec.cells import NumberCells, add_steps
 from synthgate.codec.stored import Array
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
-from synthgate.discovery.structure.categories.keys import Indices, Key
+from synthgate.discovery.structure.categories.keys import Key
 from synthgate.discovery.structure.categories.questions import (
     Category,
     Coded,
     attempt_likeliest,
     categories_of,
-    histogram,
     is_open,
     marginal_price,
     members_of,
@@ -34,7 +33,7 @@ from synthgate.discovery.structure.categories.questions import (
     quantile_bins,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import StructureSearch
+from synthgate.discovery.structure.search import Indices, StructureSearch
 from synthgate.expressions.regions import Region, Regions
 from synthgate.expressions.syntax import name_text
 
@@ -42,8 +41,8 @@ from synthgate.expressions.syntax import name_text
 _RANKS = 8
 _BINS, _WINDOW = 32, 4
 _ROUNDS = 4
-_CLEAR = 3.3
-"""In σ."""
+_FULL_BIN = 3.3
+"""In σ: among a category's bins, one with fewer rows may be noise."""
 _LIKELY = 0.3
 """Of the rows that would lie outside their category's window by chance, where that is all rows."""
 _REACHES = (1, 3)
@@ -213,7 +212,7 @@ def _attempt(search: StructureSearch, candidate: _CandidatePlacement) -> bool:
     finest = max(candidate.by.mass[1:-1].min() / 400, 2.0)
     for done in range(1, _ROUNDS + 1):
         coder = partial(_bin_codes, key, name, values, edges)
-        noisy = histogram(search, coder, edges.size, finest, price, purpose)
+        noisy = search.histogram(coder, edges.size, finest, price, purpose)
         counts, sigma = noisy.values[:-1], max(noisy.sigma, 3.0)
         if done < _ROUNDS:
             guesses = _likeliest_windows(counts, sigma) if done == 1 else edges[:0]
@@ -241,7 +240,7 @@ def _likeliest_windows(counts: Floats, sigma: float) -> Floats:
     """The ends of the fullest few bins, for categories too small to show in any one of them."""
     table = counts.reshape(-1, _BINS)
     starts = sliding_window_view(table, _WINDOW, axis=1).sum(axis=2).argmax(axis=1)
-    codes = np.flatnonzero(table.max(axis=1) < _CLEAR * sigma)
+    codes = np.flatnonzero(table.max(axis=1) < _FULL_BIN * sigma)
     return np.asarray(codes + np.add.outer((0, _WINDOW), starts[codes]) / _BINS).ravel()
 
 
@@ -257,7 +256,7 @@ def _recut(edges: Floats, counts: Floats, sigma: float, cells: NumberCells) -> F
     The last bin of a stretch is also cut where its rows would end if they were as dense as its
     neighbour's, and a little further out. The next count then shows where they do end.
     """
-    codes, is_clear = edges[:-1].astype(np.intp), counts >= _CLEAR * sigma
+    codes, is_clear = edges[:-1].astype(np.intp), counts >= _FULL_BIN * sigma
     line = np.repeat(_ends(cells), 2)[1:-1], np.c_[cells.lows, cells.highs + cells.step].ravel()
     line = line[0], np.maximum.accumulate(line[1].astype(float))
     lows, highs = (np.interp(each - codes, *line) for each in (edges[:-1], edges[1:]))
@@ -278,11 +277,11 @@ def _recut(edges: Floats, counts: Floats, sigma: float, cells: NumberCells) -> F
 
 def _shares_below(edges: Floats, counts: Floats, sigma: float) -> Floats:
     """A category with no clear bin is like the whole column."""
-    codes, is_clear = edges[:-1].astype(np.intp), counts >= _CLEAR * sigma
+    codes, is_clear = edges[:-1].astype(np.intp), counts >= _FULL_BIN * sigma
     is_beside = _neighbours(edges, is_clear.astype(float)).sum(axis=0) * (
         np.diff(edges) <= 1 / _BINS
     )
-    mass = counts * (counts >= np.choose(is_beside.astype(int), [_CLEAR, 2.2, 0]) * sigma)
+    mass = counts * (counts >= np.choose(is_beside.astype(int), [_FULL_BIN, 2.2, 0]) * sigma)
     mass = np.where(np.bincount(codes, mass)[codes] > 0, mass, np.diff(edges))
     return np.r_[0, (mass / np.bincount(codes, mass)[codes]).cumsum()]
 
@@ -302,7 +301,7 @@ def _with_decimals(search: StructureSearch, placement: Placement, by: Category) 
         return np.asarray(key.codes(frame) * (most + 1) + needed)
 
     sigma, purpose = by.mass[1:-1].min() / 30, f"decimals of {name} by {key.column}"
-    noisy = histogram(search, codes, key.size * (most + 1), sigma, marginal_price(search), purpose)
-    is_used = noisy.values.reshape(key.size, -1) > _CLEAR * noisy.sigma
+    noisy = search.histogram(codes, key.size * (most + 1), sigma, marginal_price(search), purpose)
+    is_used = noisy.values.reshape(key.size, -1) > _FULL_BIN * noisy.sigma
     # Where nothing stands out, this is the column's own number.
     return replace(placement, decimals=most - is_used[:, ::-1].argmax(axis=1))

@@ -13,13 +13,10 @@ from synthgate.codec.cells import Cells, LevelCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.data.binning import POOLED
 from synthgate.data.types import Floats, to_numbers
-from synthgate.discovery.cells.exact.sample import units_in_groups
-from synthgate.discovery.structure.categories.keys import Indices, Key, bands_key
-from synthgate.discovery.structure.search import StructureSearch
+from synthgate.discovery.structure.categories.keys import Key, bands_key
+from synthgate.discovery.structure.search import MOST_FAILURES, Coder, Indices, StructureSearch
 from synthgate.limits import FEWEST_UNITS
-from synthgate.privacy.curator import Noisy
 
-Coder = Callable[[pl.DataFrame], Indices]
 Coded = Callable[[Coder], Indices]
 """Applies a coder to the rows at hand, and remembers the result."""
 
@@ -27,7 +24,7 @@ Coded = Callable[[Coder], Indices]
 _MOST_CANDIDATES = 1_500
 _MOST_CODES_SCORED = 2e7
 _MOST_NOISY_CELLS, _MOST_EXACT_CELLS = 40_000, 2_000_000
-_MOST_FAILURES = 3
+_FEWER_UNITS = 3_000
 _MARGINALS_A_COLUMN = 2.3
 
 
@@ -115,28 +112,6 @@ def most_cells(search: StructureSearch) -> int:
     return _MOST_NOISY_CELLS if search.sample.curator.is_private else _MOST_EXACT_CELLS
 
 
-def histogram(
-    search: StructureSearch, coder: Coder, size: int, sigma: float, price: float, purpose: str
-) -> Noisy:
-    """The rows at each code, with noise of `sigma`, or of what the ρ `price` buys if that is more.
-
-    A row has one code, so the sensitivity is 1. Without noise, too few units count as none.
-    """
-    curator = search.sample.curator
-    if not curator.is_private:
-        sample = search.cells.open
-        codes = coder(sample.frame)
-        is_shared = units_in_groups(codes, sample.units, size) >= FEWEST_UNITS
-        return Noisy(np.bincount(codes, minlength=size) * is_shared.astype(float), 0.0)
-    return curator.measure(
-        search.sample.sealed,
-        lambda rows: np.bincount(coder(rows.frame), minlength=size),
-        sensitivity=1,
-        rho=min((curator.max_rows / sigma) ** 2 / 2, price),
-        purpose=purpose,
-    )
-
-
 class CandidateRelation(Protocol):
     """A relation that may hold. Everything about it is public, but for `misfits`."""
 
@@ -172,7 +147,7 @@ def attempt_likeliest(
 
     candidates = sorted(candidates, key=reach)[:_MOST_CANDIDATES]
     is_long = len(candidates) * search.sample.rows > _MOST_CODES_SCORED
-    sample = search.glance if is_long else search.sample
+    sample = search.thinned(_FEWER_UNITS) if is_long else search.sample
     share = sample.rows / search.sample.rows
     within = max(resolution(search) * share, 10 * search.noise(1))
     candidates = [each for each in candidates if each.credit * share >= within / 3]
@@ -182,15 +157,9 @@ def attempt_likeliest(
         return np.array([each.credit * share - each.misfits(coded) for each in candidates])
 
     scores = sample.sealed.map(lambda rows: score(rows.frame))
-    among = list(range(len(candidates)))
-    failures = _MOST_FAILURES * (1 if sample.curator.is_private else 10)
-    while failures and search.can_afford:
-        among = [index for index in among if _is_possible(search, candidates[index])]
-        index = search.choose(scores, np.array(among), within, purpose) if among else None
-        if index is None:
-            return
-        among.remove(index)
-        failures -= not attempt(candidates[index])
+    failures = MOST_FAILURES * (1 if sample.curator.is_private else 10)
+    is_possible = partial(_is_possible, search)
+    search.attempt_best(scores, candidates, is_possible, attempt, within, purpose, failures)
 
 
 def misfits_of(

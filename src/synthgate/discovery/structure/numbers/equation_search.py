@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from synthgate.data.types import Floats, Types, to_numbers
 from synthgate.discovery.cells.noisy.sample import SampleRows
+from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.numbers.columns import NumberColumn, number_columns
 from synthgate.discovery.structure.numbers.constants import FittedShape, fit_shape, rules_for
 from synthgate.discovery.structure.numbers.equation import Equation
 from synthgate.discovery.structure.numbers.shapes import Shape, fitting_rows, plausible_shapes
-from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.discovery.structure.search import MOST_FAILURES, StructureSearch
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.solving import solved_for
 from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, name_text
 
 # Round numbers, not tuned.
 _FEWEST_ROWS = 100
-_MOST_FAILURES = 3
 _MOST_ROWS = 20_000
 _SCORED_VALUES = 3e6
 """Rows times shapes."""
@@ -70,7 +70,7 @@ def find_equations(search: StructureSearch) -> None:
     days = {each.column for each in search.relations if len(each.inputs) == 1}
     is_open = (bars < rows) & [len(s.terms) > 2 or days.isdisjoint(s.columns) for s in shapes]
     failures = 0
-    while failures < _MOST_FAILURES and search.can_afford and is_open.any():
+    while failures < MOST_FAILURES and search.can_afford and is_open.any():
         # A column that is already explained is better left out, where its inputs will do.
         derived = {name for each in search.relations for name in each.outputs}
         uses = np.array([not derived.isdisjoint(shape.columns) for shape in shapes])
@@ -151,7 +151,12 @@ def derive_declared(search: StructureSearch, checks: Mapping[str, Node]) -> None
             if is_false(node, derived, search.types).mean() or not derived.height:
                 continue
             if target.is_nullable:
-                counts, sigma = _count(search, equation, target)
+                # Rules may be many. Those that the budget cannot reach get independent nulls.
+                counts, sigma = (
+                    _count(search, equation, target)
+                    if search.can_afford
+                    else (_classes(equation, target, search.types, search.independent) * 1.0, 0.0)
+                )
                 equation = _with_nulls(equation, target, counts, sigma)
             search.relations.append(equation)
             break
@@ -352,6 +357,12 @@ def _confirmed(
     )
     if not (is_exact or (is_close and is_gap)) or applies < max(_FEWEST_ROWS, 8 * sigma):
         return None
+    # The rows of one large unit could bear out constants that are that unit's own.
+    reach = equation.tolerance if is_exact else _NEAR * target.spread
+    if not search.has_support(
+        lambda rows: np.abs(equation.differences(rows, search.types)[1]) <= reach
+    ):
+        return None
     equation = _with_nulls(equation, target, counts, sigma)
     if not _is_evident(above + below, 2 * sigma):
         is_rounded = _is_evident(counts[_ROUNDED], sigma)
@@ -416,7 +427,7 @@ def _classes(
 
 
 def _is_evident(count: float, sigma: float) -> bool:
-    return bool(count > EVIDENT * sigma)
+    return bool(count > CLEAR * sigma)
 
 
 def _share(part: float, whole: float) -> float:

@@ -10,19 +10,22 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.types import NUMBERS, Floats
+from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.numbers.columns import (
     NumberColumn,
     number_columns,
 )
 from synthgate.discovery.structure.numbers.order import Bound, Order
-from synthgate.discovery.structure.search import EVIDENT, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.syntax import Apply, ColumnRef, Node
 from synthgate.graphs import reached
+
+_Pair = tuple[NumberColumn, NumberColumn, float]
+"""The smaller, the larger, and the share of rows that would break their order by chance."""
 
 # Round numbers, not tuned.
 _SCORED_ROWS = 20_000
 _MOST_PAIRS = 2_000
-_MOST_FAILURES = 3
 _NOISE = 40.0
 """In rows, of the count that confirms an order."""
 _LEAST_CHANCE, _FEWEST_ROWS = 0.015, 40
@@ -42,26 +45,23 @@ def find_orders(search: StructureSearch) -> None:
     bars = np.minimum(chances / 4, 0.02) * sample.rows
     bars = np.maximum(bars, np.minimum(chances * sample.rows / 4, 4 * sigma))
     scores = sample.sealed.map(lambda rows: bars - _broken_rows(pairs, rows.frame))
-    is_open, failures = np.ones(len(pairs), bool), 0
-    while failures < _MOST_FAILURES and search.can_afford:
-        is_open &= np.array([not _is_settled(search, low, high) for low, high, _ in pairs], bool)
-        within = max(5 * sigma, 0.01 * sample.rows)
-        among = np.flatnonzero(is_open)
-        best = search.choose(scores, among, within, "choice of an order") if among.size else None
-        if best is None:
-            return
-        (low, high, chance), is_open[best] = pairs[best], False
+
+    def attempt(pair: _Pair) -> bool:
+        low, high, chance = pair
         counter = partial(_comparisons, low, high)
         kept, equal, broken = search.count(counter, _NOISE, "rows that keep an order").values
         rows, by_chance = kept + equal + broken, chance * search.sample.rows
         ties = np.mean(low.values == high.values) * search.sample.rows
-        share = np.floor(1000 * (1 - broken / rows)) / 1000 if broken > EVIDENT * sigma else 1.0
-        is_strict = ties >= fewest and equal <= min(EVIDENT * sigma, _MOST_EXCEPTIONS * ties)
+        share = np.floor(1000 * (1 - broken / rows)) / 1000 if broken > CLEAR * sigma else 1.0
+        is_strict = ties >= fewest and equal <= min(CLEAR * sigma, _MOST_EXCEPTIONS * ties)
         is_firm = broken <= max(_MOST_EXCEPTIONS * by_chance, min(by_chance / 6, 2 * sigma))
-        if not (
-            is_firm and kept > fewest and _add(search, low, high, bool(is_strict), float(share))
-        ):
-            failures += 1
+        return is_firm and kept > fewest and _add(search, low, high, bool(is_strict), float(share))
+
+    def is_open(pair: _Pair) -> bool:
+        return not _is_settled(search, *pair[:2])
+
+    within = max(5 * sigma, 0.01 * sample.rows)
+    search.attempt_best(scores, pairs, is_open, attempt, within, "choice of an order")
 
 
 def keep_declared_orders(search: StructureSearch, checks: Mapping[str, Node]) -> None:
@@ -82,7 +82,7 @@ def _column_comparisons(node: Node) -> Iterator[tuple[str, str, bool]]:
             yield low.name, high.name, "=" not in node.op
 
 
-def _pairs(columns: Sequence[NumberColumn]) -> Iterator[tuple[NumberColumn, NumberColumn, float]]:
+def _pairs(columns: Sequence[NumberColumn]) -> Iterator[_Pair]:
     """Those whose distributions allow an order, with the share of rows that chance would break."""
     lines = {each: np.sort(each.present) for each in columns}
     ranks = np.linspace(0.02, 0.98, 25)
@@ -107,9 +107,7 @@ def _are_comparable(one: NumberColumn, other: NumberColumn) -> bool:
     return one.type.kind == other.type.kind or {one.type.kind, other.type.kind} <= set(NUMBERS)
 
 
-def _broken_rows(
-    pairs: Sequence[tuple[NumberColumn, NumberColumn, float]], frame: pl.DataFrame
-) -> Floats:
+def _broken_rows(pairs: Sequence[_Pair], frame: pl.DataFrame) -> Floats:
     values = {
         each: each.numbers(frame[each.name]) for each in {c for *two, _ in pairs for c in two}
     }
