@@ -21,9 +21,9 @@ def curator_of(table, rho=math.inf):
     )
 
 
-def fit_generator(kind, task):
+def fit_generator(kind, task, fixed=()):
     return fit_with_structure(
-        kind.from_cells, discover_cells(task.curator, task.rows, task.rng), task
+        kind.from_cells, discover_cells(task.curator, task.rows, task.rng), task, fixed
     )
 
 

@@ -25,12 +25,14 @@ ROWS = 5000
 WITHOUT_DP = [AutoregressiveGenerator, CopulaGenerator]
 
 
-def fitted(table, kind=AutoregressiveGenerator, rho=math.inf, broken=None, **settings):
+def fitted(table, kind=AutoregressiveGenerator, rho=math.inf, broken=None, fixed=(), **settings):
     types = {name: type_of(dtype) for name, dtype in table.schema.items() if name != UNIT}
     curator = Curator(Dataset.of(Source.of(table, types)), Account("training", rho, 1e-9))
     spec = load_spec({"generator": settings})
     return fit_generator(
-        kind, Task(curator, curator.table, table.height, spec, np.random.default_rng(0), broken)
+        kind,
+        Task(curator, curator.table, table.height, spec, np.random.default_rng(0), broken),
+        fixed,
     )
 
 
@@ -118,7 +120,7 @@ def test_levels_that_share_a_cell_keep_their_strongest_tie(orders, monkeypatch):
     monkeypatch.setattr(autoregressive, "_MAX_LEVELS", 40)
     monkeypatch.setattr(autoregressive, "_MAX_GROUPS", 10)
     pairs = orders.select("town", "region")
-    generator = fitted(pairs)
+    generator = fitted(pairs, fixed=pairs.columns)
     assert max(generator.codec.sizes) <= 40
     assert set(drawn(generator).rows()) == set(pairs.rows())
 

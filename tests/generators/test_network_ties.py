@@ -92,7 +92,8 @@ def test_repeated_rows_of_a_unit_do_not_make_a_chance_correlation_clear():
 def coins(parts):
     """Independent parts, each 1 with a chance of 0.3."""
     cells, biases = np.zeros((2 * parts, 1), np.float32), np.log(np.float32([0.7, 0.3] * parts))
-    return Network([2] * parts, cells, cells[:parts], cells, biases, [])
+    ties = Ties([np.zeros((1, 2), np.float32)] * parts, np.zeros((parts, parts), np.float32))
+    return Network([2] * parts, cells, cells[:parts], cells, biases, [], ties)
 
 
 @pytest.mark.parametrize(

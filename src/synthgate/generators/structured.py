@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.table import Codec, draw_until
+from synthgate.codec.table import Codec, draw_until, impossible_condition
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.discover import Structure, discover_structure
 from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation, all_findings
+from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.regions import Regions, contains, intersection
 from synthgate.expressions.syntax import Node, columns_of
@@ -81,7 +82,11 @@ class StructuredGenerator(Generator):
     def _attempt(
         self, rng: np.random.Generator, around: Regions, within: Regions, count: int
     ) -> pl.DataFrame:
-        drawn = self.inner.draw(count, rng, around or None)
+        try:
+            drawn = self.inner.draw(count, rng, around or None)
+        except InputError as error:
+            # The inner generator would name its own columns, and not those of the condition.
+            raise impossible_condition(within) from error
         frame = whole_rows(drawn, self.relations, self.types, rng).select(self.columns)
         return frame.filter(contains(within, frame)) if within else frame
 
