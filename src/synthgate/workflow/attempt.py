@@ -39,9 +39,13 @@ def draw_from_given_model(plan: ReleasePlan, scratch: Path) -> Candidate | None:
 
 
 def run_attempt(
-    plan: ReleasePlan, payment: Payment, types: Types | None, scratch: Path, drawn: Candidate | None
+    plan: ReleasePlan,
+    payment: Payment | None,
+    types: Types | None,
+    scratch: Path,
+    drawn: Candidate | None,
 ) -> Attempt:
-    """`types` come from the checks, and `drawn` from a given model."""
+    """`types` come from the checks, and `drawn` from a given model. A rehearsal pays nothing."""
     real, spec = plan.real, plan.real.spec
     whole = real.released(real.curator).spending(real.budget.training)
     training, holdout = _sides(plan, whole)
@@ -68,7 +72,8 @@ def run_attempt(
         model, values = discover_and_fit(
             training, real, payment, types, rows=count, share=plan.training_share
         )
-        payment.keep(model)
+        if payment is not None:
+            payment.keep(model)
         candidate = _draw(plan, model, values, rows, scratch)
         table = candidate.table
 

@@ -84,7 +84,7 @@ def fit_on_record(
 def discover_and_fit(
     curator: Curator,
     real: RealTable,
-    payment: Payment,
+    payment: Payment | None,
     types: Types | None,
     *,
     rows: float,
@@ -94,18 +94,18 @@ def discover_and_fit(
 
     `types` are those that the checks found, and `share` is the curator's share of the real rows.
     """
-    spec, seed, rows, paid = real.spec, real.seed, max(rows, 1.0), payment.receipt
+    spec, seed, rows, paid = real.spec, real.seed, max(rows, 1.0), real.budget
     log.info("Choosing the types of %d columns", len(real.types))
     values = discover_schema(curator, spec, rows=rows, seed=seed, types=types)
     log.info("Fitting the model%s", f" at ε = {paid.epsilon:g}" if curator.is_private else "")
     model = fit_model(values, spec, rows=rows, seed=seed, kept=share)
     provenance = Provenance(
-        paid.dataset,
+        payment.receipt.dataset if payment else None,
         paid.epsilon,
         paid.delta if curator.is_private else 0.0,
         given_name(spec.privacy.unit or ROW),
         curator.max_rows,
         tuple(curator.account.events),
-        payment.run,
+        payment.run if payment else None,
     )
     return replace(model, provenance=provenance), values

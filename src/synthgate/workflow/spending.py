@@ -36,6 +36,16 @@ def spend_of(
     )
 
 
+def expected_spend(charge: Charge, before: BudgetBalance) -> Spend:
+    """What a release would report, if it ran to its end and no other run spent meanwhile."""
+    epsilon, delta = charge.real.budget.epsilon, charge.real.budget.delta
+    entries = list(before.history)
+    append_entry(
+        entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit
+    )
+    return spend_of(charge, balance_of(entries, *before.datasets), epsilon, delta, uses_model=True)
+
+
 def require_a_chance(
     plan: ReleasePlan, charge: Charge, before: BudgetBalance, drawn: Candidate | None
 ) -> None:
@@ -43,12 +53,7 @@ def require_a_chance(
     budget, spec = plan.real.budget, plan.real.spec
     if not budget.has_noise:
         return
-    epsilon, delta, entries = budget.epsilon, budget.delta, list(before.history)
-    append_entry(
-        entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit
-    )
-    after = balance_of(entries, *before.datasets)
-    spend = spend_of(charge, after, epsilon, delta, uses_model=drawn is not None)
+    spend = expected_spend(charge, before)
     evidence = replace(plan.pipeline.evidence(drawn, held_out=True), spend=spend)
     # The time base is given, so one that is inconclusive now will stay so.
     settled = {c.name for c in timing_contracts(evidence, spec)}
