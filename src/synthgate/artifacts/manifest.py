@@ -72,11 +72,15 @@ class Privacy(Record):
     eps_total: float
     """Of every run on this data set so far, for each `unit`. Infinite if one protected another."""
     eps_charged: float | None = None
-    """The sum of ε over all units, which the cap binds, if that made `eps_total` infinite."""
+    """The total ε over all units, which the cap binds, if that made `eps_total` infinite."""
     delta_total: float
     eps_cap: float
     delta_cap: float
+    largest_epsilon: float | None = None
+    """The most that one more release with this spec and δ could have had, just after this one."""
     accountant: str
+    accountant_parameters: dict[str, float] = {}
+    """Under zCDP, the total is `epsilon_outside` plus the ε of `rho` at `conversion_delta`."""
     runs_without_dp: int
     """Runs on this data set, this one included, that no ε bounds."""
     composition: str

@@ -17,9 +17,10 @@ from synthgate.ledger.balance import (
     Entry,
     name_key,
 )
-from synthgate.ledger.ledger import ACCOUNTANT, Ledger
+from synthgate.ledger.ledger import Ledger
 
 _TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delta_left")
+_ACCOUNTANT = "adding ρ where a run has one (zCDP), and otherwise ε; δ is added (S402-7)"
 
 
 def run(arguments: Namespace) -> int:
@@ -50,7 +51,7 @@ def run(arguments: Namespace) -> int:
         shown = [ledger.recorded(str(name))]
     if arguments.json:
         datasets = [_as_dict(balance) for balance in shown]
-        print_json({"ledger": str(ledger.path), "accountant": ACCOUNTANT, "datasets": datasets})
+        print_json({"ledger": str(ledger.path), "accountant": _ACCOUNTANT, "datasets": datasets})
     else:
         _print_balances(ledger, shown)
     return Exit.PASS
@@ -100,7 +101,18 @@ def _change_asked(arguments: Namespace) -> str | None:
 
 def _as_dict(balance: BudgetBalance) -> dict[str, Any]:
     fields = attributes(balance, "dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
-    return fields | {"eps_total_by_unit": _by_unit(balance), "history": balance.history}
+    fields |= attributes(balance, "accountant", "accountant_parameters")
+    return fields | {
+        "largest_epsilon": balance.largest_epsilon(),
+        "eps_total_by_unit": _by_unit(balance),
+        "history": balance.history,
+    }
+
+
+def _next_run(balance: BudgetBalance) -> str:
+    delta = balance.next_delta
+    largest = delta and balance.largest_epsilon(delta)
+    return f"may have up to ε = {largest:g} at δ = {delta!r}" if largest else "would pass the cap"
 
 
 def _by_unit(balance: BudgetBalance) -> dict[str, float]:
@@ -118,11 +130,11 @@ def _print_balances(ledger: Ledger, shown: list[BudgetBalance]) -> None:
             f"{' + '.join(balance.datasets)}: "
             f"spent ε = {balance.eps_total:g} of {balance.eps_cap:g} and "
             f"δ = {balance.delta_total:g} of {balance.delta_cap:g}; "
-            f"ε = {balance.eps_left:g}, δ = {balance.delta_left:g} left"
+            f"one more run {_next_run(balance)}"
         )
         if unbounded := [unit for unit, total in _by_unit(balance).items() if math.isinf(total)]:
             print_text(
-                "  The runs protected different units, so that sum does not hold for each "
+                "  The runs protected different units, so that total does not hold for each "
                 f"{', nor for each '.join(unbounded)}. If they are the same people, see "
                 "--restate-unit."
             )
@@ -132,10 +144,10 @@ def _print_balances(ledger: Ledger, shown: list[BudgetBalance]) -> None:
                 "not bound what they disclosed."
             )
         if balance.history:
-            header = ("entry", "when", "what", "ε", "δ", "unit", "outcome", "details")
+            header = ("entry", "when", "what", "ε", "δ", "ρ", "unit", "outcome", "details")
             print_table(header, map(_history_row, balance.history))
         print_text()
-    print_text(f"Totals are by {ACCOUNTANT}. The ledger is {ledger.path}")
+    print_text(f"Totals come from {_ACCOUNTANT}.\nThe ledger is {ledger.path}")
 
 
 def _history_row(entry: Entry) -> tuple[str, ...]:
@@ -149,4 +161,5 @@ def _history_row(entry: Entry) -> tuple[str, ...]:
     unit = (entry.unit or UNKNOWN) if entry.is_counted else ""
     if entry.is_counted and entry.max_rows and unit != ROW:
         unit += f" (up to {entry.max_rows} rows)"
-    return str(entry.number), entry.at, entry.kind, *cost, unit, outcome, details
+    rho = f"{entry.rho:.3g}" if entry.rho else ""
+    return str(entry.number), entry.at, entry.kind, *cost, rho, unit, outcome, details

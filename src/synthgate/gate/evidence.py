@@ -41,7 +41,9 @@ class Spend:
     delta_cap: float
     accountant: str
     eps_charged: float | None = None
-    """The sum that the cap binds, if `eps_total` is infinite because runs protected other units."""
+    """What the cap binds, if `eps_total` is infinite because runs protected other units."""
+    largest_epsilon: float | None = None
+    """The most that one more release with this spec and δ may have: 0 if none, None if unknown."""
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import math
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -12,7 +13,9 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from synthgate.column_names import given_name
+from synthgate.privacy.cost import Cost, Total
 from synthgate.privacy.sums import as_decimal
+from synthgate.spec.sections import LARGEST_EPSILON, SMALLEST_DELTA, PrivacySpec
 
 Kind = Literal["release", "fit", "external", "cap", "naming"]
 GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
@@ -21,6 +24,7 @@ GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
 # Policy, not tuned.
 DEFAULT_EPS_CAP = 10.0
 DEFAULT_DELTA_CAP = 1e-6
+_DEFAULT_DELTA = PrivacySpec().delta
 
 STOPPED_EARLY = "stopped early"
 UNNAMED = "unnamed-"
@@ -57,6 +61,14 @@ class Entry:
     """Whether its table was several data sets, so that `columns` are not those of any one."""
     is_anonymous: bool = False
     """Whether its table is known to have come without a name."""
+    rho: float = 0.0
+    conversion_delta: float = 0.0
+    cohort: str | None = None
+    """None if its table may hold anyone."""
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.epsilon, self.delta, self.rho, self.conversion_delta)
 
     @property
     def is_spend(self) -> bool:
@@ -69,11 +81,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class BudgetBalance:
-    """One data set's history, and its totals by simple composition (S402-7).
-
-    Sums of ε and of δ stay valid when each run's budget is chosen after seeing earlier results,
-    which tighter theorems do not (Rogers, Roth, Ullman and Vadhan 2016).
-    """
+    """One data set's history, and its totals: those of its worst cohort, if it has any."""
 
     dataset: str
     history: tuple[Entry, ...]
@@ -84,19 +92,49 @@ class BudgetBalance:
     """The ledger's other data sets, if this table starts a new budget."""
     notes: tuple[str, ...] = ()
     """What the steward may not expect about where a table is charged."""
+    cohort: str | None = None
+    """The table's own, which its next run would be charged to."""
 
     @property
     def datasets(self) -> tuple[str, ...]:
         return self.dataset, *self.joined
 
     @property
+    def totals(self) -> dict[str | None, Total]:
+        """For the people of each cohort, and under None for those in none.
+
+        A run that named no cohort may hold anyone. So may one on several data sets: the steward's
+        word is about the cohorts of one.
+        """
+        costs: dict[str | None, list[Cost]] = {None: []}
+        for entry in self.history:
+            if entry.is_counted:
+                is_join = self.joined or len(entry.datasets) > 1
+                costs.setdefault(None if is_join else entry.cohort, []).append(entry.cost)
+        return {name: Total.of(own + costs[None] if name else own) for name, own in costs.items()}
+
+    @property
+    def cohorts(self) -> list[str]:
+        return [name for name in self.totals if name]
+
+    @property
     def eps_total(self) -> float:
-        """The sum over all units, which the cap binds. `eps_total_for` is what holds for one."""
-        return float(self._total("epsilon"))
+        """The total over all units, which the cap binds. `eps_total_for` is what holds for one."""
+        return float(self._worst.epsilon)
 
     @property
     def delta_total(self) -> float:
-        return float(self._total("delta"))
+        return float(self._delta)
+
+    @property
+    def accountant(self) -> str:
+        name = "zCDP composition" if self.accountant_parameters else "simple composition"
+        cohorts = len(self.cohorts)
+        return f"{name} (S402-7)" + f", for the worst of {cohorts} cohorts" * (cohorts > 1)
+
+    @property
+    def accountant_parameters(self) -> dict[str, float]:
+        return self._worst.parameters
 
     @property
     def eps_cap(self) -> float:
@@ -108,11 +146,12 @@ class BudgetBalance:
 
     @property
     def eps_left(self) -> float:
-        return _rounded_down(as_decimal(self.eps_cap) - self._total("epsilon"))
+        """The cap less the total. A run may have more than this: see `largest_epsilon`."""
+        return _rounded_down(as_decimal(self.eps_cap) - self._worst.epsilon)
 
     @property
     def delta_left(self) -> float:
-        return _rounded_down(as_decimal(self.delta_cap) - self._total("delta"))
+        return _rounded_down(as_decimal(self.delta_cap) - self._delta)
 
     @property
     def attempts(self) -> int:
@@ -153,17 +192,60 @@ class BudgetBalance:
         """
         return math.inf if self.other_units(unit) else self.eps_total
 
+    def after(self, cost: Cost, unit: str | None = None) -> "BudgetBalance":
+        """The balance as it would be after one more run on the table."""
+        run = Entry(0, "", "release", self.datasets, unit=unit, cohort=self.cohort, **asdict(cost))
+        return replace(self, history=(*self.history, run))
+
+    def cap_needed(self, cost: Cost) -> tuple[float, float]:
+        """The least cap on ε and on δ that has room for one more run."""
+        after = self.after(cost)
+        epsilon = max(total.filtered for total in after.totals.values())
+        return _rounded_up(epsilon), _rounded_up(after._delta)
+
     def has_room(self, epsilon: float, delta: float) -> bool:
-        return math.isinf(epsilon) or (epsilon <= self.eps_left and delta <= self.delta_left)
+        """Whether the cap allows one more release or fit with this budget."""
+        return self.allows(Cost.of_run(epsilon, delta))
+
+    def allows(self, cost: Cost, eps_limit: float = math.inf, delta_limit: float = 1.0) -> bool:
+        if math.isinf(cost.epsilon):
+            return True
+        epsilon, delta = self.cap_needed(cost)
+        return epsilon <= min(self.eps_cap, eps_limit) and delta <= min(self.delta_cap, delta_limit)
+
+    def largest_epsilon(
+        self, delta: float = _DEFAULT_DELTA, eps_limit: float = math.inf, delta_limit: float = 1.0
+    ) -> float:
+        """The largest ε, in hundredths, that one more run with this δ may have. 0 if none may.
+
+        The totals then stay within the cap, and within any limits that are given.
+        """
+
+        def is_refused(hundredths: int) -> bool:
+            return not self.allows(Cost.of_run(hundredths / 100, delta), eps_limit, delta_limit)
+
+        return bisect_left(range(1, 100 * LARGEST_EPSILON + 1), True, key=is_refused) / 100
+
+    @property
+    def next_delta(self) -> float:
+        """The default δ, or else all that is left for one more run on the table. 0 if none is."""
+        totals = self.after(Cost(0.0, 0.0)).totals
+        spent = totals[self.cohort].delta if self.cohort in totals else self._delta
+        left = _rounded_down(as_decimal(self.delta_cap) - spent)
+        return min(left, _DEFAULT_DELTA) if left >= SMALLEST_DELTA else 0.0
 
     @property
     def _caps(self) -> list[Entry | None]:
         latest = {name: e for e in self.history if e.kind == "cap" for name in e.datasets}
         return [latest.get(name) for name in self.datasets]
 
-    def _total(self, parameter: str) -> Fraction:
-        spends = (e for e in self.history if e.is_counted)
-        return sum((as_decimal(getattr(entry, parameter)) for entry in spends), Fraction())
+    @property
+    def _worst(self) -> Total:
+        return max(self.totals.values(), key=lambda total: total.epsilon)
+
+    @property
+    def _delta(self) -> Fraction:
+        return max(total.delta for total in self.totals.values())
 
 
 def balances(entries: Sequence[Entry]) -> list[BudgetBalance]:
@@ -202,6 +284,11 @@ def name_key(name: str) -> str:
     """A name without its letter case, spaces, underscores, hyphens and dots."""
     plain = unicodedata.normalize("NFKC", given_name(name)).casefold()
     return "".join(letter for letter in plain if not (letter.isspace() or letter in "_-."))
+
+
+def _rounded_up(exact: Fraction) -> float:
+    nearest = float(exact)
+    return math.nextafter(nearest, math.inf) if as_decimal(nearest) < exact else nearest
 
 
 def _rounded_down(exact: Fraction) -> float:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,12 +23,11 @@ from synthgate.ledger.balance import (
 from synthgate.ledger.file import editing_entries, read_entries
 from synthgate.ledger.identity import TableFacts, find_dataset, identify, merge
 from synthgate.ledger.messages import cap_refusal, unit_refusal, with_notes
+from synthgate.privacy.cost import Cost
 from synthgate.storage import PathLike, data_path
 from synthgate.storage.home import LEDGER_FILE, MODELS_FOLDER
 
 log = logging.getLogger(__name__)
-
-ACCOUNTANT = "simple composition (S402-7)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +38,18 @@ class Receipt(BudgetBalance):
     epsilon: float
     delta: float
 
+    @property
+    def cost(self) -> Cost:
+        return next(entry.cost for entry in self.history if entry.number == self.entry)
+
 
 class Ledger:
     """A table is identified by its declared `name`, or failing that by its `columns` and `unit`.
 
     A table that is more than one data set, such as a join, is charged to all of them. Its balance
     has all their runs, and the strictest of their caps. `model` is the spend behind a saved model
-    that the run uses, which counts whichever ledger it was made on.
+    that the run uses, which counts whichever ledger it was made on. `is_zcdp` says that the run
+    keeps to `Cost.of_run`, as ours do, so that its ρ is added rather than its ε.
     """
 
     def __init__(self, home: PathLike | None = None) -> None:
@@ -79,10 +83,11 @@ class Ledger:
         *,
         unit: str | None = None,
         model: Entry | None = None,
+        is_zcdp: bool = False,
     ) -> BudgetBalance:
         """Raise what `spend` would raise, but write nothing."""
         table = TableFacts(name, tuple(columns), unit, model)
-        return _checked_balance(read_entries(self.path), table, (epsilon, delta))
+        return _checked_balance(read_entries(self.path), table, _cost(epsilon, delta, is_zcdp))
 
     def spend(
         self,
@@ -96,19 +101,17 @@ class Ledger:
         unit: str | None = None,
         max_rows: int | None = None,
         model: Entry | None = None,
+        is_zcdp: bool = False,
     ) -> Receipt:
         """Check the cap and commit, in one step. An infinite ε is listed, but not counted.
 
         An `external` spend has already happened, so it is recorded even past the cap.
         """
-        table, epsilon = TableFacts(name, tuple(columns), unit, model), float(epsilon)
-        delta = 0.0 if epsilon == math.inf else float(delta)
-        _require_valid(epsilon, delta)
-        to_check = None if kind == "external" else (epsilon, delta)
+        table, cost = TableFacts(name, tuple(columns), unit, model), _cost(epsilon, delta, is_zcdp)
         with editing_entries(self.path) as entries:
-            before = _checked_balance(entries, table, to_check)
-            cost = {"epsilon": epsilon, "delta": delta, "max_rows": max_rows, "note": note}
-            append_entry(entries, kind, before.datasets, **cost, **_matching_fields(table, before))
+            before = _checked_balance(entries, table, None if kind == "external" else cost)
+            fields = asdict(cost) | _matching_fields(table, before)
+            append_entry(entries, kind, before.datasets, max_rows=max_rows, note=note, **fields)
             receipt = _receipt(entries, entries[-1])
         for message in before.notes:
             log.warning("%s", message)
@@ -147,7 +150,9 @@ class Ledger:
         with editing_entries(self.path) as entries:
             reserved = f"had reserved ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
             note = f"{_entry_of(entries, receipt).note} {reserved}".strip()
-            cost = {"epsilon": float(epsilon_used), "delta": 0.0}
+            # ε-DP gives ε²/2-zCDP (Bun and Steinke 2016).
+            rho = epsilon_used**2 / 2 if receipt.cost.rho else 0.0
+            cost = asdict(Cost(float(epsilon_used), 0.0, rho))
             entry = _finish_entry(entries, receipt, outcome=STOPPED_EARLY, note=note, **cost)
             return _receipt(entries, entry)
 
@@ -212,18 +217,22 @@ class Ledger:
             return balance_of(entries, *balance.datasets)
 
 
-def _checked_balance(
-    entries: list[Entry], table: TableFacts, cost: tuple[float, float] | None
-) -> BudgetBalance:
-    """The table's balance, with its notes. Refuses the ε and δ of `cost` if there is no room."""
+def _cost(epsilon: float, delta: float, is_zcdp: bool) -> Cost:
+    epsilon, delta = float(epsilon), 0.0 if epsilon == math.inf else float(delta)
+    _require_valid(epsilon, delta)
+    return Cost.of_run(epsilon, delta) if is_zcdp else Cost(epsilon, delta)
+
+
+def _checked_balance(entries: list[Entry], table: TableFacts, cost: Cost | None) -> BudgetBalance:
+    """The table's balance, with its notes. Refuses a `cost` for which there is no room."""
     recorded = list(entries)
     balance = identify(entries, table)
-    if cost is not None and math.isfinite(cost[0]):
+    if cost is not None and math.isfinite(cost.epsilon):
         for other in balance.other_units(table.unit) if table.unit else ():
             if other is not None and other != ROW:
                 raise BudgetExceededError(unit_refusal(recorded, table, balance, other))
-        if not balance.has_room(*cost):
-            raise BudgetExceededError(cap_refusal(recorded, table, balance, *cost))
+        if not balance.allows(cost):
+            raise BudgetExceededError(cap_refusal(recorded, table, balance, cost))
     return with_notes(recorded, table, balance)
 
 

@@ -14,7 +14,7 @@ from synthgate.ledger.balance import (
     is_unnamed,
 )
 from synthgate.ledger.identity import TableFacts, matching_datasets
-from synthgate.privacy.sums import exact_sum
+from synthgate.privacy.cost import Cost
 
 _MOST_LISTED = 5  # A round number, not tuned.
 
@@ -80,33 +80,44 @@ def unit_refusal(recorded: list[Entry], table: TableFacts, balance: BudgetBalanc
 
 
 def cap_refusal(
-    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, epsilon: float, delta: float
+    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, cost: Cost
 ) -> str:
-    eps_total = exact_sum([(balance.eps_total, 1), (epsilon, 1)])
-    delta_total = exact_sum([(balance.delta_total, 1), (delta, 1)])
-    smaller = []
-    if epsilon > balance.eps_left:
-        smaller.append(f"--epsilon {balance.eps_left:.15g}")
-    if delta > balance.delta_left:
-        smaller.append(f"--delta {balance.delta_left:.15g}")
+    epsilon, delta = balance.cap_needed(cost)
     raising = []
     for command, caps in _budget_commands(recorded, table, balance):
-        larger = f" --cap-epsilon {eps_total:.15g}" * (eps_total > caps.eps_cap)
-        larger += f" --cap-delta {delta_total:.15g}" * (delta_total > caps.delta_cap)
+        larger = f" --cap-epsilon {_in_full(epsilon)}" * (epsilon > caps.eps_cap)
+        larger += f" --cap-delta {_in_full(delta)}" * (delta > caps.delta_cap)
         raising += [command + larger] if larger else []
     model = shlex.quote(balance.last_model or "MODEL")
     choices = [
         f"sample a saved model again, which is free (synthgate sample {model} -o FILE --rows N)",
         f"raise the cap on the record ({' && '.join(raising)})",
     ]
-    if balance.eps_left and balance.delta_left:
-        choices.insert(0, f"ask for a smaller budget (at most {' '.join(smaller)})")
+    if smaller := _smaller_budget(balance, cost, is_delta_over=delta > balance.delta_cap):
+        choices.insert(0, f"ask for a smaller budget ({smaller})")
     return (
-        f"Spending ε = {epsilon:g}, δ = {delta:g} would pass the cap of data set "
-        f"{_quoted(balance.datasets)} (ε = {balance.eps_cap:g}, δ = {balance.delta_cap:g}), "
-        f"which has ε = {balance.eps_left:g}, δ = {balance.delta_left:g} left. Nothing was "
-        f"spent. You can {', or '.join(choices)}."
+        f"Spending ε = {cost.epsilon:g}, δ = {cost.delta:g} would take data set "
+        f"{_quoted(balance.datasets)} to ε = {epsilon:g}, δ = {delta:g}, and so pass the cap "
+        f"(ε = {balance.eps_cap:g}, δ = {balance.delta_cap:g}). Nothing was spent. "
+        f"You can {', or '.join(choices)}."
     )
+
+
+def _smaller_budget(balance: BudgetBalance, cost: Cost, *, is_delta_over: bool) -> str | None:
+    delta = balance.next_delta if is_delta_over else cost.delta
+    largest = balance.eps_left
+    if cost.rho:
+        largest = delta and balance.largest_epsilon(delta)
+    if not largest or (is_delta_over and not delta):
+        return None
+    options = [f"--delta {_in_full(delta)}"] * is_delta_over
+    options += [f"at most --epsilon {_in_full(largest)}"] * (largest < cost.epsilon)
+    return " and ".join(options)
+
+
+def _in_full(number: float) -> str:
+    """Digits that read back as the same number."""
+    return repr(number).removesuffix(".0")
 
 
 def _condition_to_restate(old: str | None, unit: str) -> str:

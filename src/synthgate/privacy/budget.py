@@ -9,8 +9,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Self
 
+from synthgate.privacy.cost import THRESHOLD_SHARE, Cost
 from synthgate.privacy.curator import Account
-from synthgate.privacy.zcdp import zcdp_budget
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Shares:
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
     row_count: float = 0.02
-    """Of ε. It is pure ε-DP, so a run that stops after it has spent no more."""
-    thresholds: float = 0.5
+    """The most, of ε and of ρ. It is pure ε-DP, so a run that stops after it has spent no more."""
+    thresholds: float = THRESHOLD_SHARE
     """Of δ. The rest turns ρ into ε."""
 
     types: float = 0.03
@@ -80,6 +80,8 @@ class Shares:
 
 
 SHARES = Shares()
+_FILE = "holdout file"
+"""Not the side `holdout`, which the accountants take to share no unit with `training`."""
 
 
 @dataclass(frozen=True)
@@ -114,15 +116,17 @@ class BudgetPlan:
     @classmethod
     def of(cls, epsilon: float, delta: float, *, fits: bool, has_holdout: bool) -> Self:
         """For a run that reads one table, is given a second one, or only gates a model."""
-        counting, thresholds = SHARES.row_count * epsilon, SHARES.thresholds * delta
-        rho = zcdp_budget(epsilon - counting, delta - thresholds)
+        cost, thresholds = Cost.of_run(epsilon, delta), SHARES.thresholds * delta
+        # ε-DP gives ε²/2-zCDP (Bun and Steinke 2016).
+        counting = min(SHARES.row_count * epsilon, math.sqrt(2 * SHARES.row_count * cost.rho))
+        rho = cost.rho - counting**2 / 2
         if not fits:
-            training, holdout = Account("training", 0.0), Account("holdout", rho, 0.0, counting)
-            return cls(epsilon, delta, training, holdout, "zCDP; the model's ε and δ are added")
+            training, holdout = Account("training", 0.0), Account(_FILE, rho, 0.0, counting)
+            return cls(epsilon, delta, training, holdout, "zCDP, with the model's cost added")
         if has_holdout:
             gate_rho = SHARES.holdout_file * rho
             training = Account("training", rho - gate_rho, thresholds, counting / 2)
-            holdout = Account("holdout", gate_rho, 0.0, counting / 2)
+            holdout = Account(_FILE, gate_rho, 0.0, counting / 2)
             return cls(epsilon, delta, training, holdout, "zCDP, summed over the two tables")
         training = Account("training", rho, thresholds, counting)
-        return cls(epsilon, delta, training, Account("holdout", 0.0), "zCDP, summed")
+        return cls(epsilon, delta, training, Account(_FILE, 0.0), "zCDP, summed")

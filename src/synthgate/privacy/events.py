@@ -24,6 +24,6 @@ class PrivacyEvent:
     """σ of Gaussian noise, or the scale of Laplace or Gumbel noise."""
     rho: float = 0.0
     epsilon: float = 0.0
-    """The cost of a pure ε-DP event, which is charged outside ρ."""
+    """The cost of a pure ε-DP event, which takes ε²/2 of the run's ρ."""
     delta: float = 0.0
     """The chance that a threshold lets through a level that one unit alone supports."""

@@ -144,11 +144,14 @@ class ColumnSpec(Section):
         return self
 
 
+LARGEST_EPSILON, SMALLEST_DELTA = 1_000, 1e-100
+
+
 class PrivacySpec(Section):
     """`[privacy]`: the budget of one run, and whom it protects."""
 
-    epsilon: Annotated[float, Field(ge=0.01, le=1_000)] = 3.0
-    delta: Annotated[float, Field(ge=1e-100, le=1e-2)] = 1e-9
+    epsilon: Annotated[float, Field(ge=0.01, le=LARGEST_EPSILON)] = 3.0
+    delta: Annotated[float, Field(ge=SMALLEST_DELTA, le=1e-2)] = 1e-9
     unit: ColumnName | None = None
     """The column that identifies a person or account, or `row` if each row is one."""
     unit_spelling: Literal["exact", "loose"] | None = None

@@ -1,6 +1,7 @@
 """One run's spend, and keeping what it bought. Once paid for, nothing here stops the run."""
 
 import logging
+import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,7 +38,14 @@ class Charge:
         return self.ledger.standing(*self._table, **self._options)
 
     def require_room(self) -> BudgetBalance:
-        return self.ledger.require_room(*self._table, *self._cost, **self._options)
+        return self.ledger.require_room(*self._table, *self._cost, is_zcdp=True, **self._options)
+
+    def largest_epsilon(self, balance: BudgetBalance) -> float:
+        """The most that one more release with this δ may have, under the cap and the spec."""
+        spec = self.real.spec
+        epsilon, delta = spec.tolerances.eps_total, spec.tolerances.delta_total
+        limits = math.inf if epsilon is None else epsilon, 1.0 if delta is None else delta
+        return balance.largest_epsilon(spec.privacy.delta, *limits)
 
     def require_models_folder(self) -> None:
         require_writable(self.ledger.models / f"RUN{MODEL_EXTENSION}")
@@ -45,7 +53,7 @@ class Charge:
     def pay(self, kind: Literal["release", "fit"]) -> "Payment":
         run, max_rows = secrets.token_hex(8), self.real.max_rows
         receipt = self.ledger.spend(
-            *self._table, *self._cost, kind, run, max_rows=max_rows, **self._options
+            *self._table, *self._cost, kind, run, max_rows=max_rows, is_zcdp=True, **self._options
         )
         return Payment(self.ledger, receipt, run)
 

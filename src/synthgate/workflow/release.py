@@ -160,9 +160,7 @@ def _carry_out(
                 payment.stop_early(plan.real.budget.counting)
             after, paid = payment.standing(), payment.receipt
             uses_model = attempt.candidate is not None
-            attempt = attempt.with_spend(
-                spend_of(charge, after, paid.epsilon, paid.delta, uses_model=uses_model)
-            )
+            attempt = attempt.with_spend(spend_of(charge, after, paid.cost, uses_model=uses_model))
             decision = assert_synth_contract(attempt.evidence, spec)
             given = spec.model_dump(mode="json", exclude_defaults=True)
             trace = Trace(id=payment.run, started=started, attempt=charged.attempts, spec=given)

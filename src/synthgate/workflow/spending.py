@@ -7,22 +7,21 @@ from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Spend
-from synthgate.ledger.balance import BudgetBalance, append_entry, balance_of
-from synthgate.ledger.ledger import ACCOUNTANT
-from synthgate.privacy.sums import exact_sum
+from synthgate.ledger.balance import BudgetBalance
+from synthgate.privacy.cost import Cost, Total
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
 
 
-def spend_of(
-    charge: Charge, after: BudgetBalance, epsilon: float, delta: float, *, uses_model: bool
-) -> Spend:
-    """For a run that the ledger charged ε and δ. If it `uses_model`, a given one's are added."""
-    private = charge.real.budget.has_noise
+def spend_of(charge: Charge, after: BudgetBalance, cost: Cost, *, uses_model: bool) -> Spend:
+    """For a run that the ledger charged `cost`. If it `uses_model`, a given one's is added."""
+    private, epsilon, delta = charge.real.budget.has_noise, cost.epsilon, cost.delta
     if charge.model is not None and uses_model and private:
-        epsilon = exact_sum([(epsilon, 1), (charge.model.provenance.epsilon, 1)])
-        delta = exact_sum([(delta, 1), (charge.model.provenance.delta, 1)])
+        paid = charge.model.provenance
+        recorded = (each.cost for each in after.history if each.rho and each.note == paid.run)
+        both = Total.of([cost, next(recorded, Cost(paid.epsilon, paid.delta))])
+        epsilon, delta = float(both.epsilon), float(both.delta)
     total = after.eps_total_for(charge.unit) if private else math.inf
     return Spend(
         epsilon,
@@ -31,19 +30,16 @@ def spend_of(
         after.delta_total,
         after.eps_cap,
         after.delta_cap,
-        ACCOUNTANT,
+        after.accountant,
         after.eps_total if private and math.isinf(total) else None,
+        charge.largest_epsilon(after),
     )
 
 
 def expected_spend(charge: Charge, before: BudgetBalance) -> Spend:
     """What a release would report, if it ran to its end and no other run spent meanwhile."""
-    epsilon, delta = charge.real.budget.epsilon, charge.real.budget.delta
-    entries = list(before.history)
-    append_entry(
-        entries, "release", before.datasets, epsilon=epsilon, delta=delta, unit=charge.unit
-    )
-    return spend_of(charge, balance_of(entries, *before.datasets), epsilon, delta, uses_model=True)
+    cost = Cost.of_run(charge.real.budget.epsilon, charge.real.budget.delta)
+    return spend_of(charge, before.after(cost, charge.unit), cost, uses_model=True)
 
 
 def require_a_chance(
@@ -61,24 +57,25 @@ def require_a_chance(
         if not contract.blocks or not (contract.result == "fail" or contract.name in settled):
             continue
         if contract.id == "C40-205":
-            raise BudgetExceededError(_past_own_budget(spend, before, plan))
+            raise BudgetExceededError(_past_own_budget(spend, before, charge))
         raise InputError(
             f"This release could not meet {contract.name} ({contract.id}), so nothing was spent. "
             f"{contract.finding} {contract.next_step or ''}".strip()
         )
 
 
-def _past_own_budget(spend: Spend, before: BudgetBalance, plan: ReleasePlan) -> str:
+def _past_own_budget(spend: Spend, before: BudgetBalance, charge: Charge) -> str:
     if spend.eps_charged is not None:
         return (
             f"The spec's budget (C40-205) cannot be shown to hold. {before.notes[-1]} Otherwise "
             "take eps_total and delta_total out of [tolerances]; the ledger's cap still binds."
         )
-    tolerances = plan.real.spec.tolerances
+    tolerances, largest = charge.real.spec.tolerances, charge.largest_epsilon(before)
     budget = tolerances.eps_total
     name = "eps_total" if budget is not None and spend.eps_total > budget else "delta_total"
+    smaller = f"ask for at most --epsilon {largest:g}, " if largest else ""
     return (
         f"This release would take {name} to {getattr(spend, name):g}, past the spec's "
-        f"{getattr(tolerances, name):g} (C40-205): spend less, or sample a saved model, which is "
-        "free."
+        f"{getattr(tolerances, name):g} (C40-205): {smaller}raise {name} under [tolerances], or "
+        "sample a saved model, which is free."
     )
