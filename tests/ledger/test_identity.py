@@ -186,6 +186,6 @@ def test_a_model_leads_to_its_data_set_under_any_later_name():
 
 
 def test_a_refused_run_does_not_record_its_model():
-    with pytest.raises(BudgetExceededError, match="ε = 8,"):
+    with pytest.raises(BudgetExceededError, match="at most --epsilon 8"):
         spend(9, A, model=model_of("there"))
     assert totals() == {}

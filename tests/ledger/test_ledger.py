@@ -75,7 +75,7 @@ def test_a_refusal_says_what_is_left_and_the_choices_and_spends_nothing(tmp_path
     Ledger().conclude(spend(9, name="census"), "fail", model_path=tmp_path / "kept.model")
     with pytest.raises(BudgetExceededError) as refusal:
         spend(3, name="census")
-    for part in ("ε = 1,", "--epsilon 1)", "kept.model", "budget census --cap-epsilon 12"):
+    for part in ("ε = 12,", "--epsilon 1)", "kept.model", "budget census --cap-epsilon 12"):
         assert part in str(refusal.value)
     assert Ledger().standing("census").eps_total == 9
 
@@ -378,7 +378,7 @@ def test_a_column_named_like_a_pattern_is_stored_and_matched_as_given(cli):
     assert [(each["columns"], each["unit"]) for each in stored] == [(["*", "^a$"], "*")] * 2
 
 
-@pytest.mark.parametrize("fields", ['{"epsilon": "much"}', '{"rho": 1}', '{"datasets": null}'])
+@pytest.mark.parametrize("fields", ['{"epsilon": "much"}', '{"sigma": 1}', '{"datasets": null}'])
 def test_an_entry_of_the_wrong_shape_is_refused_despite_its_checksum(fields):
     spend(3)
     with closing(sqlite3.connect(Ledger().path)) as database, database:

@@ -74,7 +74,7 @@ def test_a_rejected_release_keeps_its_spend_and_its_model_but_no_data(tmp_path):
     strict = {"tolerances": {"columns": {"sex": {"covg": 1.0}}}}
     first = sg.release(people(12_000), tmp_path / "one", spec=strict, seed=4)
     second = sg.release(people(12_000), tmp_path / "two", spec=strict, seed=4)
-    assert (files(first), first.verdict.passed, spent()) == (REJECTED, False, 6)
+    assert (files(first), first.verdict.passed, spent()) == (REJECTED, False, 4.35)
     assert not sg.verify(first.folder)
     assert sg.load_model(first.model_path).sample(5, seed=0).height == 5
     assert saved_manifest(second)["trace"]["attempt"] == 2

@@ -43,7 +43,7 @@ def during_the_gate(monkeypatch, mishap):
 def test_two_extracts_by_patient_share_one_total(tmp_path):
     sg.fit(patients("xy"), **PATIENT)
     release = sg.release(patients("vw"), tmp_path / "out", spec=LOOSE, **PATIENT)
-    assert (release.manifest.privacy.eps_total, spent()) == (6, [6])
+    assert (release.manifest.privacy.eps_total, spent()) == (4.35, [4.35])
 
 
 def test_a_release_by_patient_after_a_fit_by_row_claims_no_total(tmp_path):
@@ -53,13 +53,13 @@ def test_a_release_by_patient_after_a_fit_by_row_claims_no_total(tmp_path):
         sg.release(patients(), tmp_path / "out", spec=budgeted, **PATIENT)
     release = sg.release(patients(), tmp_path / "out", spec=LOOSE, **PATIENT)
     privacy = release.manifest.privacy
-    assert (privacy.epsilon, privacy.eps_total, privacy.eps_charged) == (3, math.inf, 6)
+    assert (privacy.epsilon, privacy.eps_total, privacy.eps_charged) == (3, math.inf, 4.35)
     results = [contract(release.manifest, name).result for name in ("budget", "cap")]
     assert (results, bool(sg.verify(release.folder))) == (["not_applicable", "pass"], True)
 
     sg.Ledger().restate_unit("unnamed-1", (), "row", "patient_id")
     privacy = sg.release(patients(), tmp_path / "next", spec=budgeted, **PATIENT).manifest.privacy
-    assert (privacy.eps_total, privacy.eps_charged) == (9, None)
+    assert (privacy.eps_total, privacy.eps_charged) == (5.42, None)
 
 
 def test_leaving_out_the_unit_column_does_not_drop_the_protection():
