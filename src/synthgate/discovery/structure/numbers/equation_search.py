@@ -155,7 +155,10 @@ def derive_declared(search: StructureSearch, checks: Mapping[str, Node]) -> None
                 counts, sigma = (
                     _count(search, equation, target)
                     if search.can_afford
-                    else (_classes(equation, target, search.types, search.independent) * 1.0, 0.0)
+                    else (
+                        _classes(equation, target, search.types, search.independent).astype(float),
+                        0.0,
+                    )
                 )
                 equation = _with_nulls(equation, target, counts, sigma)
             search.relations.append(equation)
