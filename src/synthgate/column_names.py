@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import polars as pl
 
+CODE_SUFFIX = " (code)"
+"""It names the companion that holds a column's codes."""
+
 _MARK = "\N{VARIATION SELECTOR-15}"
 _PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)
 _MARKED = re.compile(f"(?<=[*$]){_MARK}")

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synthgate.column_names import given_name
+from synthgate.column_names import CODE_SUFFIX, given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.declared_types import text_type
 from synthgate.data.source import Source
@@ -19,7 +19,6 @@ from synthgate.data.text.cells import is_null_word
 from synthgate.data.types import ColumnType, Types
 
 VALUE = "(value)"
-_SUFFIX = " (code)"
 _TEXT = text_type("text")
 
 
@@ -30,9 +29,9 @@ def with_companions(types: Types) -> dict[str, ColumnType]:
     for name, column in types.items():
         result[name] = column
         if column.codes and column.code_of is None and name not in accompanied:
-            own = given_name(name) + _SUFFIX
+            own = given_name(name) + CODE_SUFFIX
             while own in types or own in result:
-                own += _SUFFIX
+                own += CODE_SUFFIX
             result[own] = ColumnType("text", codes=column.codes, code_of=name, is_settled=True)
     return result
 

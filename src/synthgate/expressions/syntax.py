@@ -149,7 +149,7 @@ def value_text(value: object, column_type: ColumnType) -> str:
     if is_number and column_type.kind == "duration" and text not in column_type.codes:
         return text.removeprefix("+") + " seconds"
     if is_number and column_type.dtype.is_numeric():
-        return text.removeprefix("+")
+        return text.removeprefix("+").removesuffix(".0")
     return "'" + text.replace("'", "''") + "'"
 
 

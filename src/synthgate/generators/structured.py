@@ -13,7 +13,8 @@ from synthgate.codec.table import Codec, draw_until, impossible_condition
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.discover import Structure, discover_structure
-from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation, all_findings
+from synthgate.discovery.structure.listing import all_findings
+from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.regions import Regions, contains, intersection

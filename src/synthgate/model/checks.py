@@ -1,19 +1,25 @@
 """What is wrong with a spec for a table of these names and types. It reads no row."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 from synthgate.codec.declared import declared_bounds, declared_levels
+from synthgate.column_names import given_name
 from synthgate.data.event_time import check_event_column
 from synthgate.data.schema import Table
 from synthgate.data.types import NUMBERS, ColumnType, Types
 from synthgate.discovery.roles.identifiers import declared_kinds
+from synthgate.discovery.structure.listing import IN_WORDS
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.syntax import columns_of, parse, quoted
+from synthgate.expressions.syntax import Apply, columns_of, parse, quoted
 from synthgate.expressions.typecheck import unit_of
 from synthgate.rules.contradictions import require_consistent
 from synthgate.rules.ruleset import domain_checks, require_columns, rules_of
 from synthgate.sampling import placeholders
 from synthgate.spec import Spec
+from synthgate.spec.sections import columns_named
+
+_LISTED_SHARE = re.compile(r" \(in [0-9.]+% of rows\)$")
 
 
 def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
@@ -29,6 +35,7 @@ def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
         _check_column(name, stored, spec, name == table.unit)
     check_domains(table, table.modelled.columns)
     _check_rules(table, spec)
+    _check_findings_off([*types, *spec.drop], spec)
     _check_reweighting(types, spec, private)
     if table.order is not None:
         check_event_column(types, spec)
@@ -92,6 +99,21 @@ def _check_rules(table: Table, spec: Spec) -> None:
     checks = rules_of(spec, types).checks
     columns = dict.fromkeys(name for tree in checks.values() for name in columns_of(tree))
     require_consistent({**checks, **domain_checks(table, columns)}, types)
+
+
+def _check_findings_off(names: Collection[str], spec: Spec) -> None:
+    for entry in spec.structure.off:
+        named = columns_named(entry, names)
+        if given_name(entry) in map(given_name, names) or (named and IN_WORDS.search(entry)):
+            continue
+        try:
+            if not isinstance(parse(_LISTED_SHARE.sub("", entry), names), Apply) or not named:
+                raise InputError("Give a column's name, or a finding as it is listed.")
+        except InputError as error:
+            hint = "" if "Did you mean" in str(error) else suggestion(entry, names)
+            raise InputError(
+                f"{quoted(entry)} in structure.off is no column and no finding. {error}{hint}"
+            ) from None
 
 
 def _check_reweighting(types: Types, spec: Spec, private: bool) -> None:

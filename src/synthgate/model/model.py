@@ -18,6 +18,7 @@ from synthgate.data.arguments import whole_number
 from synthgate.data.parsing import companions, merge_codes
 from synthgate.data.schema import roll_up
 from synthgate.data.source import Origin, Source, partition_rows
+from synthgate.discovery.structure.listing import as_listed
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
@@ -75,7 +76,7 @@ class Model(Recipe):
     @property
     def findings(self) -> list[Finding]:
         """The structure that was found in the real rows, and that samples keep."""
-        found = self.generator.findings()
+        found = as_listed(self.generator.findings(), self.types)
         return [each.with_given_names() for each in found if each.rule not in self.rules.checks]
 
     @property

@@ -1,6 +1,7 @@
 """The tables of a spec, apart from those of its `policy`."""
 
 import io
+import re
 from collections.abc import Iterable
 from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from synthgate.column_names import given_name, safe_name
+from synthgate.column_names import CODE_SUFFIX, given_name, safe_name
 from synthgate.errors import suggestion
 from synthgate.limits import MAX_DECLARED_LEVELS
 
@@ -165,6 +166,14 @@ class PrivacySpec(Section):
         return None if self.unit == "row" else self.unit
 
 
+def columns_named(text: str, columns: Iterable[str]) -> set[str]:
+    """Those that stand in a finding's text, and not as a function or a quoted value."""
+    text = given_name(text).replace('""', '"')
+    return {
+        c for c in columns if re.search(rf"(?<![\w.']){re.escape(given_name(c))}(?![\w.'(])", text)
+    }
+
+
 class StructureSpec(Section):
     """`[structure]`: the relations between columns that a fit finds by itself."""
 
@@ -172,8 +181,16 @@ class StructureSpec(Section):
     off: tuple[str, ...] = ()
     """Findings as they are listed, or columns that no finding may involve."""
 
-    def turns_off(self, names: Iterable[str]) -> bool:
-        return not {given_name(name) for name in names}.isdisjoint(map(given_name, self.off))
+    def turns_off(self, columns: Iterable[str], rules: Iterable[str] = ()) -> bool:
+        """Whether an entry is one of these columns or rules, or names all of several columns.
+
+        Another run may find the same relation the other way round, or with other constants.
+        """
+        names, off = set(map(given_name, columns)), set(map(given_name, self.off))
+        listed = {name.removesuffix(CODE_SUFFIX) for name in names}
+        if not off.isdisjoint([*names, *listed, *map(given_name, rules)]):
+            return True
+        return len(listed) > 1 and any(listed == columns_named(entry, listed) for entry in off)
 
 
 class GeneratorSpec(Section):

@@ -17,7 +17,8 @@ from synthgate.discovery.cells.findings import findings_of
 from synthgate.discovery.schema import exact_schema
 from synthgate.discovery.structure.discover import discover_structure
 from synthgate.discovery.structure.exclusions.empty_cells import find_exclusions
-from synthgate.discovery.structure.relation import Finding, all_findings
+from synthgate.discovery.structure.listing import all_findings
+from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.typecheck import parse_condition

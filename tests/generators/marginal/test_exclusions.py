@@ -24,7 +24,7 @@ from tests.generators.fitted import fit
 from tests.privacy.replay import Reading, Recording, published
 from tests.privacy.test_neighbours import POLICY, SIDES
 
-RULE = "if age < 13 then spend = 0.0"
+RULE = "if age < 13 then spend = 0"
 INTEGER = ColumnType("integer", "Int64")
 
 

@@ -17,7 +17,7 @@ from synthgate.discovery.cells.noisy.cells import noisy_cells, noisy_new_cells
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.privacy.curator import Curator, Transform
-from synthgate.spec.sections import StructureSpec
+from synthgate.spec.sections import StructureSpec, columns_named
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,10 @@ def discover_cells(
 
 def _is_off(settings: StructureSpec, types: Types, part: ColumnPart, cells: Cells) -> bool:
     findings = part_findings(part, cells, types[part.column]) if settings.off else []
-    return not settings.find or settings.turns_off([part.column, *(f.rule for f in findings)])
+    # Under noise, a finding's values differ from run to run.
+    is_named = any(columns_named(entry, types) == {part.column} for entry in settings.off)
+    rules = (each.rule for each in findings)
+    return not settings.find or is_named or settings.turns_off([part.column], rules)
 
 
 def discover_new_cells(

@@ -109,17 +109,6 @@ def in_drawing_order(relations: Sequence[Relation]) -> list[Relation]:
     return [relations[n] for n in TopologicalSorter(needs).static_order()]
 
 
-def all_findings(
-    relations: Sequence[Relation], types: Types, others: Sequence[Finding]
-) -> list[Finding]:
-    """Those of the relations, and `others` about the columns that they leave as they are."""
-    replaced = {name for each in relations if not each.is_repair for name in each.outputs}
-    found = [finding for each in relations for finding in each.findings(types)]
-    # What holds of a remainder would read as if it held of its column.
-    found += [each for each in others if replaced.isdisjoint(each.columns)]
-    return list({each.rule: each for each in found}.values())
-
-
 def _dump(relation: Relation, info: SerializationInfo[Any]) -> dict[str, Any]:
     return {"kind": relation.kind, **dump_fields(relation, info)}
 

@@ -177,8 +177,8 @@ class StructureSearch:
         return self.has_room_for(relation) and not self.is_off(relation)
 
     def is_off(self, relation: Relation) -> bool:
-        rules = [finding.rule for finding in relation.findings(self.types)]
-        return self.settings.turns_off([*rules, *relation.outputs, *relation.inputs])
+        off, findings = self.settings.turns_off, relation.findings(self.types)
+        return off(relation.outputs + relation.inputs) or any(off(f.columns) for f in findings)
 
     def accept(self, relation: Relation) -> bool:
         if is_allowed := self.allows(relation):

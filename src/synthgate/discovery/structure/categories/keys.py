@@ -42,12 +42,16 @@ class Key:
     levels: tuple[str, ...] = ()
     lows: Array[Floats] = field(default_factory=lambda: np.empty(0))
     highs: Array[Floats] = field(default_factory=lambda: np.empty(0))
+    rounding: float = 0.0
+    """A real value this close to a member is one, since it is written as that."""
 
     def __post_init__(self) -> None:
         if self.lows.shape != self.highs.shape or self.lows.ndim != 1:
             raise ValueError("a key's intervals need two ends")
         if bool(self.levels) == bool(self.lows.size) or (self.lows[1:] <= self.highs[:-1]).any():
             raise ValueError("a key needs levels, or intervals in order")
+        if not 0 <= 2 * self.rounding < np.diff(self.lows).min(initial=np.inf):
+            raise ValueError("a key's rounding must keep its members apart")
 
     @property
     def size(self) -> int:
@@ -62,8 +66,8 @@ class Key:
         if self.levels:
             return Levels(self.levels).codes(values.cast(pl.String))
         numbers = to_numbers(calendar_part(values, self.part) if self.part else values)
-        codes = np.searchsorted(self.lows, numbers, "right")
-        is_member = (codes > 0) & (numbers <= self.highs[codes - 1])
+        codes = np.searchsorted(self.lows - self.rounding, numbers, "right")
+        is_member = (codes > 0) & (numbers <= self.highs[codes - 1] + self.rounding)
         return np.where(is_member, codes, np.where(np.isnan(numbers), 0, self.size - 1))
 
     def region(self, allowed: NDArray[np.bool_]) -> Region:

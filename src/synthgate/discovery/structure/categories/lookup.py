@@ -18,8 +18,8 @@ from synthgate.discovery.structure.search import Indices
 from synthgate.expressions.regions import Regions
 from synthgate.expressions.syntax import name_text, value_text
 
-_MOST_LISTED = 12
-"""A key with more members is described in words."""
+_MOST_LISTED, _LONGEST_RULE = 12, 90
+"""A key with more members, or a table that takes more characters, is described in words."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -96,34 +96,46 @@ class Lookup(Relation):
 
     def findings(self, types: Types) -> list[Finding]:
         columns, clauses = (self.column, *self.inputs), self._clauses(types)
-        rule = " and ".join(f"({each})" for each in clauses)
+        rule = clauses[0] if len(clauses) == 1 else " and ".join(f"({each})" for each in clauses)
         if not clauses:
             keys = " and ".join(key.text for key in self.keys)
+            if self._is_by_null:
+                keys = f"whether {name_text(self.inputs[0])} is null"
             rule = f"{keys} decide{'s' * (len(self.keys) == 1)} {name_text(self.column)}"
         known = self.weights[: self.starts[-2]]
         share = known[np.unique(self.starts[:-1])[:-1]].sum() / known.sum() - self.exceptions
         return [Finding(rule, columns, round(float(share), 4), is_check=bool(clauses))]
+
+    @property
+    def _is_by_null(self) -> bool:
+        """Whether the lines differ only between a null key and the others."""
+        null, *others = self.likeliest(np.arange(self.starts.size - 2)).tolist()
+        is_single = len(self.keys) == 1 and np.diff(self.starts)[:-1].max() == 1
+        return is_single and null >= 0 and len({*others} - {-1}) == 1 and null not in others
 
     def _clauses(self, types: Types) -> list[str]:
         """A rule for each value, if they are few and the language can say them."""
         key, column_type = self.keys[0], types[self.column]
         codes = np.arange(1, key.size - 1)
         is_plain = key.part in PARTS_IN_RULES if key.part else _is_plain(types[key.column])
-        if len(self.keys) > 1 or not (is_plain and _is_plain(column_type)):
+        if len(self.keys) > 1 or self._is_by_null or not (is_plain and _is_plain(column_type)):
             return []
         cells, sizes = self.likeliest(codes), np.diff(self.starts)[codes]
-        known = np.unique(cells[(cells >= 0) & (cells < self.values.filled)]).astype(np.int32)
+        filled = cells[(cells >= 0) & (cells < self.values.filled)]
+        known = np.array(list(dict.fromkeys(filled)), np.int32)
         are_spikes = self.values.kind == "levels" or (
             (self.values.lows == self.values.highs)[known].all()
         )
         if codes.size > _MOST_LISTED or sizes.max() > 1 or not are_spikes:
             return []
         values = self.values.decode(known, column_type, np.random.default_rng(0)).cast(pl.String)
-        return [
-            f"if {_condition(key, np.flatnonzero(cells == cell), types[key.column])} "
-            f"then {name_text(self.column)} = {_literal(value, column_type)}"
-            for cell, value in zip(known, values, strict=True)
-        ]
+        ifs = [_condition(key, np.flatnonzero(cells == cell), types[key.column]) for cell in known]
+        thens = [f"{name_text(self.column)} = {_literal(value, column_type)}" for value in values]
+        clauses = [f"if {given} then {then}" for given, then in zip(ifs, thens, strict=True)]
+        if (key.lows == key.highs).all():
+            return clauses if sum(map(len, clauses)) <= _LONGEST_RULE else []
+        # Bands leave no value out, and only a rule can say where they are cut.
+        return [f"{clauses[0]} else {thens[1]}"] if known.size == cells.size == 2 else clauses
 
 
 def _is_plain(column_type: ColumnType) -> bool:

@@ -50,6 +50,8 @@ _MOST_RARE = 0.12
 _ROWS_A_LINE = 30
 _BINS = 64
 _FEWEST_VALUES_OF_A_PAIR = 8
+_FEWEST_RANGES = 5
+"""So many bands can be kept as the ranges of a category instead."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,7 @@ class _CandidateLookup:
 
 def find_lookups(search: StructureSearch) -> None:
     attempt_likeliest(
-        search, list(_candidates(search)), partial(_attempt, search), "choice of a lookup"
+        search, list(_candidates(search)), partial(_attempt, search, set()), "choice of a lookup"
     )
 
 
@@ -161,8 +163,11 @@ def _targets(search: StructureSearch) -> Iterator[_Target]:
                 yield _Target(name, values, mass)
 
 
-def _attempt(search: StructureSearch, candidate: _CandidateLookup) -> bool:
+def _attempt(search: StructureSearch, unbanded: set[str], candidate: _CandidateLookup) -> bool:
+    """False for a failure. A number whose bands failed once is `unbanded`, and not tried again."""
     target, name = candidate.target, candidate.inputs[0]
+    if candidate.blur and name in unbanded:
+        return True
     if not (counted := _misfits(search, candidate, 2 * candidate.blur)):
         return False
     if candidate.blur:
@@ -176,7 +181,8 @@ def _attempt(search: StructureSearch, candidate: _CandidateLookup) -> bool:
         is_whole = runs.labels.size == target.values.filled
         if not is_whole or are_clusters(search, name, target.mass[runs.labels]):
             return False
-        found = _as_bands(search, candidate, runs, table[0])
+        if not (found := _as_bands(search, candidate, runs, table[0])):
+            unbanded.add(name)
     if not (found or candidate.blur):
         found = _as_lookup(search, candidate, table, sigma, *counted)
     return found is not None and search.accept(found)
@@ -278,6 +284,13 @@ def _as_bands(
     if not (counted := _misfits(search, banded, blur)):
         return None
     misfits, noise = counted
+    if noise and labels.size >= _FEWEST_RANGES:
+        # Ranges that hardly overlap pass for bands, and noisy cuts would then shift their shares.
+        misfits, noise = misfits_of(
+            search, banded, _TOLERATED / 16 * banded.chance, "overlap of bands"
+        )
+        if misfits > 2.5 * noise:
+            return None
     lines = np.zeros((category.key.size, of_null.size))
     lines[0] = of_null
     lines[np.arange(1, labels.size + 1), labels] = target.mass[labels]

@@ -72,7 +72,8 @@ def categories_of(search: StructureSearch) -> Iterator[Category]:
             points = to_numbers(column_type.from_numbers(cells.lows[common]))
             if (np.diff(points) <= 0).any():
                 continue
-            key = Key(name, lows=points, highs=points.copy())
+            rounding = 0.499 * min(column_type.step, np.diff(points).min())
+            key = Key(name, lows=points, highs=points.copy(), rounding=rounding)
         yield Category(key, np.r_[nulls, cells.mass[common], cells.mass[~common].sum()])
 
 

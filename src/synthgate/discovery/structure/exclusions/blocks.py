@@ -12,6 +12,7 @@ from synthgate.codec.cells import Cells, NumberCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
+from synthgate.discovery.structure.listing import never_together
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.syntax import name_text, value_text
 from synthgate.spec.sections import StructureSpec
@@ -121,16 +122,14 @@ def named_sets(
     """The cells of each block and the other `empty` ones, less those that the spec turns off."""
     sets = [(block.marks(codec), block.finding(codec)) for block in blocks]
     sets.append((empty & ~np.any([marks for marks, _ in sets], axis=0), _summary(parts)))
-    return [(m, f) for m, f in sets if m.any() and not settings.turns_off([f.rule, *f.columns])]
+    return [(m, f) for m, f in sets if m.any() and not settings.turns_off(f.columns, [f.rule])]
 
 
 def _summary(parts: tuple[ColumnPart, ColumnPart]) -> Finding:
-    """One line for empty cells that no short rule states."""
     names = [
         name_text(p.column) if p.role == "value" else f"the {p.role} of {p.column}" for p in parts
     ]
-    rule = f"some combinations of {' and '.join(sorted(names))} never occur"
-    return Finding(rule, tuple(dict.fromkeys(part.column for part in parts)), is_check=False)
+    return never_together(names, tuple(dict.fromkeys(part.column for part in parts)))
 
 
 def blocks_among(
@@ -156,7 +155,15 @@ def blocks_among(
     plain = [
         np.where([side.kind in _NULL_TESTS for side in own], _PLAIN, 1) for own in (firsts, seconds)
     ]
-    weights, costs = np.outer(plain[0], plain[1]) * ~is_corner, _ROW_COST * counts * ~empty
+    # `if a then x = 1` would mislead if the rows with `a` hardly have that value either.
+    is_vacuous = _are_rare(firsts, codec.cells[parts[0]], counts @ columns.T, expected @ columns.T)
+    is_vacuous |= _are_rare(
+        seconds, codec.cells[parts[1]], counts.T @ rows.T, expected.T @ rows.T
+    ).T
+    weights, costs = (
+        np.outer(plain[0], plain[1]) * ~(is_corner | is_vacuous),
+        _ROW_COST * counts * ~empty,
+    )
     left, least = expected.copy(), _LEAST_COVER * expected[empty].sum()
     while True:
         scores = weights * (rows @ (left - costs) @ columns.T)
@@ -167,6 +174,12 @@ def blocks_among(
             return
         left[marks] = 0
         yield block
+
+
+def _are_rare(sides: Sequence[Side], cells: Cells, counts: Floats, expected: Floats) -> Marks:
+    """For each side that leaves one value out, the other sides with which that value is rare."""
+    left_out = np.array([s.opposite().marks(cells) * (s.kind == "except") for s in sides], float)
+    return np.asarray(left_out @ counts < left_out @ expected / 2)
 
 
 def _sides(part: ColumnPart, codec: Codec) -> list[Side]:

@@ -1,7 +1,7 @@
 """What is public about each ordered column once its cells are known."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,10 @@ from synthgate.codec.declared import declared_bounds, storable_range
 from synthgate.codec.table import Codec
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
 from synthgate.data.schema import Domain
-from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
+from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, Types, to_numbers
+from synthgate.discovery.structure.relation import Finding
 from synthgate.discovery.structure.search import StructureSearch
+from synthgate.expressions.syntax import name_text, value_text
 
 Stored = int | float
 """A value as its column stores it: a date or a time in ticks, since floats would lose digits."""
@@ -147,3 +149,16 @@ def value_nats(cells: NumberCells, column: NumberCells) -> float:
 def entropy(mass: Floats) -> float:
     shares = mass[mass > 0] / mass.sum()
     return float(-shares @ np.log(shares))
+
+
+def unless_sentinels(
+    finding: Finding, sentinels: Mapping[str, Sequence[Stored]], types: Types
+) -> Finding:
+    """A check that passes the rows with a sentinel, in which no relation holds."""
+    tests = [
+        f"{name_text(name)} = {value_text(value, types[name])}"
+        for name in finding.columns
+        if finding.is_check and name in sentinels
+        for value in pl.Series(sentinels[name], strict=False).cast(types[name].dtype).cast(str)
+    ]
+    return replace(finding, rule=" or ".join([finding.rule, *tests]))

@@ -12,7 +12,12 @@ from synthgate.codec.cells import add_steps
 from synthgate.codec.table import Codec
 from synthgate.data.schema import Column, Domain
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
-from synthgate.discovery.structure.numbers.columns import Stored, as_stored, without
+from synthgate.discovery.structure.numbers.columns import (
+    Stored,
+    as_stored,
+    unless_sentinels,
+    without,
+)
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.expressions.evaluation import number_line_unit, values_of
 from synthgate.expressions.regions import Region, Regions
@@ -61,14 +66,18 @@ class Equation(Relation):
             raise ValueError("an equation needs finite numbers, and values to fall back on")
 
     def findings(self, types: Types) -> list[Finding]:
+        return [unless_sentinels(self._finding, self.sentinels, types)]
+
+    @property
+    def _finding(self) -> Finding:
         columns, (left, _, right) = (self.column, *self.inputs), self._sides
         if self.leaves == "difference" and self.share < 0.5:
             if self.sign:
-                return [Finding(f"{left} {'>=' if self.sign > 0 else '<='} {right}", columns)]
-            return [Finding(f"{left} is close to {right}", columns, is_check=False)]
+                return Finding(f"{left} {'>=' if self.sign > 0 else '<='} {right}", columns)
+            return Finding(f"{left} is close to {right}", columns, is_check=False)
         if self.leaves != "difference" and self.share < 1:
-            return [Finding(f"{self.rule}, but for rounding", columns, is_check=False)]
-        return [Finding(self.rule, columns, self.share)]
+            return Finding(f"{self.rule}, but for rounding", columns, is_check=False)
+        return Finding(self.rule, columns, self.share)
 
     def remainder(self) -> Column | None:
         if self.leaves == "nothing":

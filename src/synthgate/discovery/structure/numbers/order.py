@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats, Types, to_numbers
-from synthgate.discovery.structure.numbers.columns import Stored, without
+from synthgate.discovery.structure.numbers.columns import Stored, unless_sentinels, without
 from synthgate.discovery.structure.relation import Finding, Relation
 from synthgate.expressions.syntax import name_text
 from synthgate.spec.sections import ColumnName
@@ -53,7 +53,8 @@ class Order(Relation):
         return True
 
     def findings(self, types: Types) -> list[Finding]:
-        return [Finding(b.rule(self.column), (self.column, b.other), b.share) for b in self.bounds]
+        found = (Finding(b.rule(self.column), (self.column, b.other), b.share) for b in self.bounds)
+        return [unless_sentinels(each, self.sentinels, types) for each in found]
 
     def implied(self, types: Types) -> list[str]:
         plain = (b for b in self.bounds if self.sentinels.keys().isdisjoint((self.column, b.other)))
