@@ -224,7 +224,7 @@ class NoisyMeasurement:
                 eval=Component(
                     "bootstrap",
                     floor / math.sqrt(12),
-                    {"floor": floor, "B": _FLOOR_SAMPLES} | record,
+                    record | {"floor": floor, "B": _FLOOR_SAMPLES},
                 ),
             )
         estimate = Estimate.between(
