@@ -199,7 +199,7 @@ class NoisyMeasurement:
         group, statistics, reference = scorer.group, scorer.statistics, scorer.reference
         raw, n_eff = float(score.values) / group.rows, group.rows / self.curator.max_rows
         variance = max(each.variance(max(raw, tolerance)) for each in statistics)
-        # The rows that stand for more than themselves: the real ones, and a sample of the synthetic.
+        # Rows that stand for more than themselves: the real ones, or a sample of the synthetic.
         sampled = (reference.request.against == "population") / n_eff
         sampled += is_sample / reference.synthetic.height
         u_sampling = math.sqrt(variance * sampled)
