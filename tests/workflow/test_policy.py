@@ -1,7 +1,6 @@
 """Each contract can fail a real release alone, and its advice turns the verdict."""
 
 import re
-import tomllib
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,7 @@ import pytest
 import synthgate as sg
 from synthgate.workflow import candidate
 from synthgate.workflow import pipeline as flow
-from tests.support import COPULA, OPEN, contract, people, shuffled, unmet
+from tests.support import COPULA, OPEN, contract, people, shuffled
 
 CLOCK = {"offset": 0.5, "skew": 1e-4, "J": 0.01}
 PATH = {"ell": [0, 500, 1000], "n_eff": 1.5, "c_ref": [3e8, 2e8, 1e8]}
@@ -156,21 +155,3 @@ def test_declaring_the_pooled_levels_as_advised_turns_a_private_verdict(tmp_path
     )
     spec = {"columns": {"town": {"levels": towns}}}
     assert sg.release(real, tmp_path / "second", spec=spec).result == "pass"
-
-
-def test_recommended_tolerances_pass_fresh_rows_and_still_fail_shuffled_ones(tmp_path):
-    real = people(2_000)
-    text = sg.release(real, dry_run=True, **OPEN).recommended_spec
-    assert "private rows" in text
-    spec, holdout = tomllib.loads(text), people(400, 2)
-    assert sg.evaluate(holdout, people(1_600, 1)).result == "inconclusive"
-    assert sg.evaluate(holdout, people(1_600, 1), spec=spec).result == "pass"
-    assert "pair_tv" in unmet(
-        sg.evaluate(holdout, shuffled(people(1_600, 1)), spec=spec).assessment
-    )
-
-
-def test_a_nearly_spent_budget_advises_a_low_fidelity_release(tmp_path):
-    spec = {"tolerances": {"columns": {"sex": {"covg": 1.0}}}}
-    release = sg.release(people(9_000), tmp_path / "out", spec=spec, epsilon=8)
-    assert "Only ε = 2 is left" in contract(release.manifest, "covg[sex]").next_step

@@ -268,19 +268,6 @@ def test_a_run_that_cannot_succeed_is_refused_before_spending(tmp_path, spec, er
     assert not sg.Ledger().standings()
 
 
-def test_a_dry_run_forecasts_the_gate_and_leaves_nothing_behind(home):
-    rare = np.where(np.arange(2_000) < 300, (np.arange(2_000) // 15).astype(str), "common")
-    real = people(2_000).with_columns(code=pl.Series(rare).str.replace("^", "c"))
-    forecast = sg.release(real, dry_run=True, seed=0)
-    expected = {each.name: each for each in forecast.expected}
-    assert (forecast.epsilon, forecast.affordable, forecast.rows) == (3, True, 2_000)
-    assert forecast.pooled == {"code": 0.15}
-    assert "cannot settle" in forecast.shortfall
-    assert expected["w1"].result == "inconclusive"
-    assert expected["covg"].interval[0] < 0.85 < expected["covg"].interval[1]
-    assert not home.exists()
-
-
 def test_real_identifiers_hidden_in_another_tools_table_never_go_out(tmp_path):
     def with_notes(rows, seed, prefix=""):
         first = seed % 2 * 100_000

@@ -38,7 +38,7 @@ def run_release(arguments: Namespace) -> int:
         return Exit.PASS if result.affordable else Exit.FAIL
     if arguments.json:
         paths = {"folder": result.folder, "model": result.model_path, "last_pass": result.last_pass}
-        print_json(paths | charge | result.manifest.model_dump())
+        print_json(paths | charge | {"advice": result.advice} | result.manifest.model_dump())
     else:
         summary.print_release(result)
     return Exit.of(result.result)

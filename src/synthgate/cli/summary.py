@@ -1,6 +1,7 @@
 """The closing summary of a release, a dry run or an evaluation."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from synthgate.artifacts.report.wording import (
 from synthgate.cli.budget import print_charge
 from synthgate.cli.output import print_table, print_text
 from synthgate.discovery.structure.relation import Finding
+from synthgate.gate.advice import Gap, is_near_miss
 from synthgate.gate.verdict import Contract
 from synthgate.storage.home import REPORT_FILE
 
@@ -27,8 +29,13 @@ _LISTED = 12
 
 
 def print_release(release: "Release") -> None:
-    manifest = release.manifest
+    manifest, advice = release.manifest, release.advice
     _print_verdict(manifest)
+    # One step that can be typed stands in for the fidelity contracts' own, which the report has.
+    is_covered = advice is not None and advice.options is not None
+    _print_steps(
+        c for c in manifest.contracts if not (is_covered and Gap.of(c) and c.group == "fidelity")
+    )
     print_text(f"Privacy   {promise(manifest)}")
     print_charge(release.standing)
     print_structure(manifest.engine.structure, "The report lists them all.")
@@ -42,6 +49,17 @@ def print_release(release: "Release") -> None:
         print_text(f"Model     {release.model_path} (kept: sampling it costs nothing more)")
     if release.last_pass is not None:
         print_text(f"Fall back {release.last_pass} (the last release that passed)")
+    if advice is not None:
+        print_text(f"\nNext      {advice.text}")
+        print_text(
+            "Rehearse  --dry-run is free: it gives the chance of a pass, and tries other changes."
+        )
+    if is_near_miss([contract for contract in manifest.contracts if contract.blocks]):
+        print_text(
+            f"Or accept synthgate rejudge {shlex.quote(str(release.folder))} -o NEW --spec FILE\n"
+            "          This was a near miss. That command judges it by the wider [tolerances] in "
+            "FILE,\n          spends nothing, and records that they were chosen afterwards."
+        )
 
 
 def print_structure(findings: Sequence[Finding], where_else: str) -> None:
@@ -56,7 +74,8 @@ def print_forecast(forecast: "Forecast") -> None:
     print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
     print_text(
         f"It would spend ε = {number(forecast.epsilon)}, δ = {forecast.delta:g}; "
-        f"{forecast.dataset} has ε = {forecast.eps_left:g}, δ = {forecast.delta_left:g} left."
+        f"{forecast.dataset} has room for a run of up to "
+        f"ε = {forecast.standing.largest_epsilon(forecast.delta):g}."
         + ("" if forecast.affordable else f" The ledger would refuse it. {forecast.refusal}")
     )
     print_charge(forecast.standing)
@@ -72,17 +91,61 @@ def print_forecast(forecast: "Forecast") -> None:
         )
     if forecast.structure:
         print_text("\n" + offer_text(forecast.structure))
-    print_text("\nA generator as good as the real rows themselves would score:")
-    rows = [
-        [each.name, _interval_text(each.interval), number(each.tolerance), RESULTS[each.result]]
-        for each in forecast.expected
-    ]
-    print_table(["contract", "95% interval", "limit", "result"], rows)
-    print_text(f"\nTolerances that it would meet with a margin:\n\n{forecast.recommended_spec}")
+    _print_rehearsals(forecast)
+    _print_changes(forecast)
+
+
+def _print_rehearsals(forecast: "Forecast") -> None:
+    runs = forecast.rehearsals
+    if runs:
+        print_text(f"\nA typical one of {runs} rehearsal{'s' * (runs > 1)}, with throwaway noise:")
+        rows = [
+            [
+                each.name,
+                _interval_text(each.interval) if each.interval else "–",
+                "–" if each.tolerance is None else number(each.tolerance),
+                RESULTS[each.result],
+                f"{each.passes} of {runs}",
+                each.worst or "",
+            ]
+            for each in forecast.expected
+        ]
+        print_table(["contract", "95% interval", "limit", "result", "met in", "worst in"], rows)
+    print_text(f"\nChance of a pass: {_chance_text(forecast.chance)}.")
+
+
+def _print_changes(forecast: "Forecast") -> None:
+    if forecast.changes:
+        print_text("\nWith a change, the smallest first:")
+        rows = [[_chance_text(each.chance), each.text] for each in forecast.changes]
+        print_table(["chance", "change"], rows)
+    if any(each.options is None for each in forecast.changes):
+        print_text(
+            "Declarations were rehearsed with the real rows' own values. A spec is public, so do "
+            "not copy values from the rows: a rare one gives a person away."
+        )
+    if forecast.advice is not None:
+        print_text(f"\nNext      {forecast.advice.text}")
+    elif not forecast.is_likely and forecast.rehearsals and forecast.affordable:
+        print_text("\nNo option was found that raises the chance.")
+        for step in dict.fromkeys(each.next_step for each in forecast.expected):
+            if step and step not in (forecast.shortfall or ""):
+                print_text(step)
+    if forecast.widened and not (forecast.advice and forecast.advice.is_likely):
+        print_text(f"\nAs a last resort, wider tolerances:\n\n{forecast.recommended_spec}")
+
+
+def _chance_text(chance: float | None) -> str:
+    if chance is None:
+        return "not rehearsed"
+    if not 0.05 <= chance <= 0.95:
+        return "under 5%" if chance < 0.05 else "over 95%"
+    return f"about {round(20 * chance) * 5}%"
 
 
 def print_evaluation(found: Assessment) -> None:
     _print_verdict(found)
+    _print_steps(found.contracts)
     rows = [
         [name, "–", number(each.raw), each.problem]
         if each.problem
@@ -101,7 +164,7 @@ def _interval_text(interval: tuple[float, float]) -> str:
 
 
 def _print_verdict(findings: Findings) -> None:
-    """The verdict, each interval against its tolerance, and what to do about those not met."""
+    """The verdict, and each interval against its tolerance."""
     print_text(f"{findings.verdict.result.upper()}. {meaning(findings)}\n")
     if measured := [each for each in findings.contracts if "interval" in each.evidence]:
         print_table(
@@ -112,7 +175,10 @@ def _print_verdict(findings: Findings) -> None:
         print_text(f"Waived: {waiver}")
     if findings.waivers:
         print_text()
-    unmet = [contract for contract in findings.contracts if contract.is_unmet]
+
+
+def _print_steps(judged: Iterable[Contract]) -> None:
+    unmet = [contract for contract in judged if contract.is_unmet]
     for step, group in groupby(unmet, key=lambda contract: contract.next_step):
         contracts = list(group)
         names = ", ".join(contract.name for contract in contracts)

@@ -1,60 +1,80 @@
-"""A next step for each fidelity contract that is not met (flow M40-2 and its risk policy)."""
+"""How far a contract is from its tolerance, and a next step for each one of fidelity (M40-2)."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from synthgate.column_names import safe_name
 from synthgate.data.target import Target
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import Scope
+from synthgate.gate.verdict import Contract
 from synthgate.spec.document import toml_value
 from synthgate.uncertainty.estimate import Estimate
 
 # Round numbers, not tuned.
 _POOLED_ENOUGH_TO_BLAME = 0.02
-_HEADROOM = 1.25
+_HEADROOM = _NEAR_MISS = 1.25
 
 
-def next_step(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
+@dataclass(frozen=True)
+class Gap:
+    """A contract's interval and tolerance as distances, so that less is better for a floor too."""
+
+    best: float
+    raw: float
+    worst: float
+    limit: float
+
+    @classmethod
+    def of(cls, contract: Contract) -> "Gap | None":
+        """None if it has no interval."""
+        found = contract.evidence
+        if "interval" not in found:
+            return None
+        numbers = (*found["interval"], found["raw"], contract.tolerance)
+        *ends, raw, limit = (1 - each if found["is_floor"] else each for each in numbers)
+        return cls(min(ends), max(raw, 0.0), max(ends), limit)
+
+    @property
+    def margin(self) -> float:
+        return self.limit - self.worst
+
+    @property
+    def ratio(self) -> float:
+        """Over 1 if the contract is not met."""
+        return self.worst / max(self.limit, 1e-9)
+
+
+def is_near_miss(blocking: Sequence[Contract]) -> bool:
+    """Whether slightly wider tolerances of fidelity would have passed it."""
+    return bool(blocking) and all(
+        each.group == "fidelity" and (gap := Gap.of(each)) and gap.ratio <= _NEAR_MISS
+        for each in blocking
+    )
+
+
+def next_step(scope: Scope, contract: Contract, estimate: Estimate, evidence: Evidence) -> str:
+    """It names no ε: what the ledger has left is for the advice on the whole verdict."""
     if evidence.circumstances.shortfall is not None:
         return evidence.circumstances.shortfall
-    if estimate.problem is not None:
+    if (gap := Gap.of(contract)) is None:
         return "Remove the cause, or stop gating this metric; `synthgate evaluate` shows more."
-    ends = (*estimate.interval, scope.tolerance)
-    *distances, tolerance = (1 - end if scope.is_floor else end for end in ends)
-    best, worst = sorted(distances)
-    steps = []
-    if best >= tolerance or (best > tolerance / 2 and (best + worst) / 2 > tolerance):
-        steps.append(_closer_fit(scope, estimate, evidence))
-    if best < tolerance:
-        steps.append(_narrower_interval(best, worst, tolerance, estimate, evidence))
-    spend = evidence.spend
-    left = spend.eps_cap - (spend.eps_charged or spend.eps_total) if spend else math.inf
-    if evidence.is_private and spend and left < spend.epsilon:
-        steps.append(
-            f"Only ε = {max(left, 0):g} is left: make a low-fidelity "
-            "release with that ε and fewer columns (--drop), keep fewer rows per unit "
-            "(--max-rows), or wait for new data."
-        )
-    return " ".join(steps)
+    if evidence.against == "table" or gap.best >= gap.limit:
+        return _closer_fit(scope, estimate, evidence)
+    more_rows = _more_rows(gap, evidence)
+    if gap.best > gap.limit / 2 and (gap.best + gap.worst) / 2 > gap.limit:
+        return f"{_closer_fit(scope, estimate, evidence)} {more_rows}"
+    return more_rows
 
 
-def _narrower_interval(
-    best: float, worst: float, tolerance: float, estimate: Estimate, evidence: Evidence
-) -> str:
+def _more_rows(gap: Gap, evidence: Evidence) -> str:
     """Sampling error shrinks as 1/√rows and privacy noise faster, so this errs towards more."""
-    truth = (best + min(worst, tolerance)) / 2
-    factor = _HEADROOM * ((worst - truth) / (tolerance - truth)) ** 2
+    truth = (gap.best + gap.limit) / 2
+    factor = _HEADROOM * ((gap.worst - truth) / (gap.limit - truth)) ** 2
     rows = evidence.circumstances.rows
     amount = f"{rounded_up(rows * factor):,} real rows" if rows else f"{factor:.1f} times the rows"
-    step = f"About {amount} would settle it."
-    budget, spend = estimate.err_budget, evidence.spend
-    if evidence.is_private and spend and budget.dp.value:
-        sampling, noise = budget.sampling.value or 0.0, budget.dp.value
-        allowed = math.hypot(sampling, noise) - _HEADROOM * (worst - tolerance) / 1.96
-        if allowed > sampling:
-            epsilon = spend.epsilon * noise / math.sqrt(allowed**2 - sampling**2)
-            step += f" So might ε = {rounded_up(epsilon * 100) / 100:g}."
-    return step
+    return f"About {amount} would settle it."
 
 
 def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
@@ -71,20 +91,19 @@ def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
         )
     if generator == "foreign":
         return _mend_the_table(scope, part)
-    more = "a larger ε" if generator == "private" else "more rows"
     if stratum:
-        return f"Refit with `target = {toml_value(scope.stratum)}` under [generator], or {more}."
-    if len(names) == 2:
+        return f"Refit with `target = {toml_value(scope.stratum)}` under [generator]."
+    if len(names) > 1:
         return (
-            f"Refit with `target = {toml_value(names[0])}` under [generator], with {more}, or with "
-            f"--drop for {names[1]} if it can be derived from other columns."
+            f"Declare what ties {part} under [rules], refit with `target = "
+            f"{toml_value(names[0])}` under [generator], or leave one of them out with --drop."
         )
     if part:
         return (
-            f"Declare public `bounds` or `levels` under [columns.{column}] and refit, list "
-            f"it in `columns` under [reweight], or use {more}."
+            f"Declare public `bounds` or `levels` under [columns.{column}] and refit, or leave "
+            "it out with --drop."
         )
-    return f"Refit with fewer columns (--drop), declared levels and bounds, or {more}."
+    return "Refit with fewer columns (--drop), or with declared levels and bounds."
 
 
 def _mend_the_table(scope: Scope, part: str) -> str:

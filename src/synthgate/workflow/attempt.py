@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from synthgate.data.schema import Table
 from synthgate.data.types import Types
 from synthgate.gate.evidence import Circumstances, Evidence, Spend
 from synthgate.gate.panels import Panels
@@ -29,6 +30,10 @@ class Attempt:
     candidate: Candidate | None = None
     panels: Panels | None = None
 
+    @property
+    def table(self) -> Table | None:
+        return self.candidate.table if self.candidate else None
+
     def with_spend(self, spend: Spend) -> "Attempt":
         return replace(self, evidence=replace(self.evidence, spend=spend))
 
@@ -51,11 +56,12 @@ def run_attempt(
     training, holdout = _sides(plan, whole)
     count, held_out = _count(training), _count(holdout)
     rows = count + held_out if plan.splits else count or held_out
-    if training.is_private and (shortfall := plan.too_few_rows(held_out if holdout else rows)):
+    counted = held_out if holdout else rows
+    if training.is_private and (shortfall := plan.too_few_rows(counted)):
         log.warning("Stopping before the budget goes on a model: there are too few rows.")
         metrics = {scope.name: Estimate.invalid("too few rows") for scope in plan.scopes}
         evidence = plan.pipeline.evidence(None, held_out=True)
-        stopped = Circumstances("private", shortfall=shortfall)
+        stopped = Circumstances("private", rows=counted, shortfall=shortfall)
         return Attempt(replace(evidence, metrics=metrics, circumstances=stopped))
 
     values = None

@@ -1,60 +1,58 @@
-"""What this many rows can be expected to settle, and tolerances that they could meet.
+"""What a release would spend, its chance of a pass, and what would raise that.
 
 This reads real rows without noise: it is for the steward's eyes only.
 """
 
 import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections import Counter
+from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from synthgate.column_names import given_names
-from synthgate.data.binning import POOLED
-from synthgate.data.dataset import Dataset
-from synthgate.data.source import Source
 from synthgate.discovery.structure.relation import Finding
-from synthgate.errors import BudgetExceededError
-from synthgate.gate.scopes import Scope
-from synthgate.gate.verdict import Outcome, judge
+from synthgate.errors import BudgetExceededError, InputError
+from synthgate.gate.advice import Gap
+from synthgate.gate.verdict import Contract, Result
 from synthgate.ledger.balance import BudgetBalance
-from synthgate.privacy.budget import SHARES
-from synthgate.privacy.curator import Account, Curator, Noisy, Sealed
-from synthgate.privacy.units import Coins
-from synthgate.uncertainty.estimate import Estimate
-from synthgate.workflow.candidate import Candidate
+from synthgate.spec.policy import Tolerances
+from synthgate.workflow.advice import LIKELY, Advice
+from synthgate.workflow.changes import Search
 from synthgate.workflow.checks.run import Preview, preview_run
 from synthgate.workflow.exact_structure import exact_findings
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
+from synthgate.workflow.rehearsal import Rehearsals, rehearse
 from synthgate.workflow.spending import require_a_chance
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S")
-
-# Round numbers, not tuned.
-_VACUOUS, _QUANTILE, _MARGIN = 0.75, 0.95, 0.25
-_REHEARSALS, _FEWEST_REHEARSALS, _MANY_CELLS = 10, 3, 500_000
+_WITHIN = 0.1
+"""The standard uncertainty at which the chance is known well enough."""
+_MOST_RUNS, _WORK, _CELLS_A_PAIR = 20, 20_000_000, 500
+"""Larger tables get fewer rehearsals. A pair of columns takes about as long as that many cells."""
+_RISK, _WIDEST = 0.03, 2
+"""A wider tolerance is missed by that share of runs, and is at most that many times the default."""
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """How a generator as good as the real rows themselves would fare."""
+    """How one contract fared in the middle one of the rehearsals."""
 
     name: str
-    tolerance: float
-    interval: tuple[float, float]
-    result: Outcome
+    tolerance: float | None
+    interval: tuple[float, float] | None
+    result: Result
     recommended: float | None
-    """The 95th percentile of the judged end, real against real, plus a quarter as margin.
+    """A tolerance of fidelity that nearly every run would meet, and never a tighter one.
 
-    None if that is so wide that a gate set to it would judge nothing.
+    None if it would be too wide to tell good data from bad.
     """
+    worst: str | None
+    """The column or pair that was named most often."""
+    passes: int
+    next_step: str | None
 
 
 @dataclass(frozen=True)
@@ -76,36 +74,57 @@ class Forecast:
     refusal: str | None
     """Why it is not `affordable`."""
     standing: BudgetBalance
-    structure: tuple[Finding, ...] = ()
+    structure: tuple[Finding, ...]
     """What the exact rows obey. A private run finds only what stands out from its noise."""
+    chance: float
+    """That the release would be signed."""
+    rehearsals: int
+    changes: tuple[Advice, ...]
+    """What was tried to raise the chance, smallest first."""
+    advice: Advice | None
+    """The first of them that can be typed and makes a pass likely, or else the best."""
     confidential: bool = True
 
     @property
-    def recommended_spec(self) -> str:
-        """Tolerances as TOML, ready to paste."""
-        lines = [
-            f"{each.name} = {each.recommended:g}"
+    def is_likely(self) -> bool:
+        return self.chance >= LIKELY
+
+    @property
+    def widened(self) -> dict[str, float]:
+        return {
+            each.name: each.recommended
             for each in self.expected
-            if each.name.isidentifier() and each.recommended is not None
-        ]
-        note = (
-            "# Derived from private rows, outside any privacy budget: round them before publishing."
-        )
+            if each.name.isidentifier() and each.recommended and each.recommended != each.tolerance
+        }
+
+    @property
+    def recommended_spec(self) -> str:
+        """The tolerances that would have to be wider, as TOML."""
+        note = "# Derived from private rows, outside any privacy budget. Each line is a waiver."
+        lines = (f"{name} = {tolerance:g}" for name, tolerance in self.widened.items())
         return "\n".join([note, "[tolerances]", *lines])
 
 
 def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     budget, preview = plan.real.budget, preview_run(plan.proposed)
     balance, refusal = charge.balance(), _refusal(plan, charge)
-    rows, real, least = preview.rows, preview.sample, preview.rows_per_level
-    held_out = plan.holdout.summarise(len) if plan.holdout else rows
-    stand_in = _pooled(preview, (least or 0) * real.height / (rows * plan.training_share))
-    pooled = {
-        values.name: share
-        for values in stand_in
-        if values.dtype == pl.String and (share := float((values == POOLED).sum()) / real.height)
+    rows, real, problems = preview.rows, preview.sample, list(preview.problems)
+    judged = plan.holdout.summarise(len) if plan.holdout else rows
+    structure = exact_findings(real, preview.table, plan.real.spec) if plan.fits else []
+    most, done = _most_runs(rows, real.width), Rehearsals()
+    if not problems:
+        log.info("Rehearsing the release, up to %d times", most)
+        try:
+            done = rehearse(plan, charge, most=most, within=_WITHIN)
+        except InputError as error:
+            problems.append(f"The run would stop before it spends. {error}")
+    problems += {
+        f"A rehearsal stopped after the spend. {run.error}" for run in done.runs if run.error
     }
-    problems = [*preview.problems, plan.too_few_rows(held_out) if budget.has_noise else None]
+    problems += filter(None, [plan.too_few_rows(judged) if budget.has_noise else None])
+    chance, changes = 0.0 if refusal else round(done.chance.value, 2), []
+    if chance < LIKELY and done.runs and not refusal:
+        changes = Search(plan, charge, done, most).changes(real, structure)
     return Forecast(
         balance.dataset,
         budget.epsilon,
@@ -114,15 +133,19 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         balance.delta_left,
         refusal is None,
         rows,
-        held_out,
-        " ".join(filter(None, problems)) or None,
-        least,
-        given_names(pooled),
+        judged,
+        " ".join(problems) or None,
+        preview.rows_per_level,
+        given_names(_pooled(preview, plan.training_share)),
         given_names({name: each.reason for name, each in preview.table.placeholders.items()}),
-        _expectations(plan, preview, stand_in),
+        tuple(filter(None, (_expectation(name, done) for name in done.contracts))),
         refusal,
         balance,
-        tuple(exact_findings(real, preview.table, plan.real.spec) if plan.proposed.fits else ()),
+        tuple(structure),
+        chance,
+        len(done.runs),
+        tuple(changes),
+        _best(changes, chance),
     )
 
 
@@ -134,74 +157,64 @@ def _refusal(plan: ReleasePlan, charge: Charge) -> str | None:
     return None
 
 
-class _Rehearsal(Curator):
-    """Reports the noise that a private run would have, and adds none. It spends nothing."""
-
-    def measure(self, sealed: Sealed[S], statistic: Callable[[S], ArrayLike], **cost: Any) -> Noisy:
-        exact = Curator(self._dataset, Account("rehearsal", math.inf))
-        sigma = self.sigma(cost["sensitivity"], cost["rho"])
-        return Noisy(exact.measure(sealed, statistic, **cost).values, sigma)
-
-    def select(self, sealed: Sealed[S], scores: Callable[[S], ArrayLike], **cost: Any) -> int:
-        return Curator(self._dataset, Account("rehearsal", math.inf)).select(sealed, scores, **cost)
+def _most_runs(rows: int, columns: int) -> int:
+    work = columns * (rows + _CELLS_A_PAIR * columns / 2)
+    return int(min(max(_WORK / max(work, 1), 1), _MOST_RUNS))
 
 
-def _pooled(preview: Preview, least_rows: float) -> pl.DataFrame:
-    """The real rows with the levels that a generator could not learn pooled."""
-    columns = []
-    for values in preview.sample:
+def _pooled(preview: Preview, training_share: float) -> dict[str, float]:
+    real, shares = preview.sample, {}
+    least = (preview.rows_per_level or 0) * real.height / max(preview.rows * training_share, 1)
+    for values in real:
         if values.dtype == pl.String and not preview.table.domain(values.name).levels:
-            counts = values.alias("level").drop_nulls().value_counts()
-            values = values.replace(counts.filter(pl.col("count") < least_rows)["level"], POOLED)
-        columns.append(values)
-    return pl.DataFrame(columns)
+            counts = values.alias("level").drop_nulls().value_counts()["count"]
+            if rare := int(counts.filter(counts < least).sum()):
+                shares[values.name] = rare / real.height
+    return shares
 
 
-def _expectations(
-    plan: ReleasePlan, preview: Preview, pooled: pl.DataFrame
-) -> tuple[Expectation, ...]:
-    rehearsals = _FEWEST_REHEARSALS if pooled.height * pooled.width > _MANY_CELLS else _REHEARSALS
-    log.info("Rehearsing the gate on real rows")
-    runs = [_rehearse(plan, preview, pooled, plan.real.seed + run) for run in range(rehearsals)]
-    return tuple(
-        _expectation(scope, estimates)
-        for scope in plan.scopes
-        if (estimates := [run[scope.name] for run in runs if scope.name in run])
-    )
-
-
-def _rehearse(
-    plan: ReleasePlan, preview: Preview, pooled: pl.DataFrame, seed: int
-) -> dict[str, Estimate]:
-    """The gate on a split of the real rows, with the larger part in the synthetic table's place."""
-    real, table, share = plan.real, preview.table.modelled, SHARES.held_out_units
-
-    def sides(rows: pl.DataFrame) -> tuple[Curator, Curator]:
-        dataset = Dataset.of(Source.of(rows, table.types), table)
-        curator = _Rehearsal(dataset, max_rows=real.max_rows or 1)
-        return curator.split(Coins.seeded(seed), share)
-
-    stand_in = sides(pooled)[0].open().select(table.columns)
-    if not table.columns or not stand_in.summarise(len):
-        return {}
-    holdout = sides(preview.sample)[1].spending(Account("rehearsal", real.budget.gate_rho))
-    pipeline = replace(plan.pipeline, seed=seed, is_split=True, against="population")
-    return pipeline.gate(Candidate.of(stand_in, table, seed), holdout).estimates
-
-
-def _expectation(scope: Scope, estimates: list[Estimate]) -> Expectation:
-    def distance(estimate: Estimate) -> float:
-        return 1 - estimate.interval[0] if scope.is_floor else estimate.interval[1]
-
-    if invalid := [each for each in estimates if each.problem is not None]:
-        return Expectation(scope.name, scope.tolerance, invalid[0].interval, "inconclusive", None)
-    typical = sorted(estimates, key=distance)[len(estimates) // 2]
-    reach = (1 + _MARGIN) * float(np.quantile([distance(each) for each in estimates], _QUANTILE))
-    reach = math.ceil(100 * reach) / 100
+def _expectation(name: str, done: Rehearsals) -> Expectation | None:
+    """None for a contract that has no interval and always held."""
+    results = done.contracts[name]
+    if not any(Gap.of(each) or each.is_unmet for each in results):
+        return None
+    typical = sorted(results, key=_badness)[len(results) // 2]
     return Expectation(
-        scope.name,
-        scope.tolerance,
-        typical.interval,
-        judge(typical, scope.tolerance, is_floor=scope.is_floor, among=1),
-        round(1 - reach if scope.is_floor else reach, 2) if reach <= _VACUOUS else None,
+        name,
+        typical.tolerance,
+        typical.evidence.get("interval"),
+        typical.result,
+        _recommended(typical, done),
+        Counter(each.evidence.get("worst") for each in results).most_common(1)[0][0],
+        sum(each.result == "pass" for each in results),
+        typical.next_step,
     )
+
+
+def _badness(contract: Contract) -> tuple[bool, float]:
+    return contract.is_unmet, gap.worst if (gap := Gap.of(contract)) else math.inf
+
+
+def _recommended(contract: Contract, done: Rehearsals) -> float | None:
+    gap, margins = Gap.of(contract), done.margins(contract.name)
+    if contract.group != "fidelity" or gap is None or margins is None:
+        return None
+    lacking = margins.lacking(_RISK)
+    if lacking <= 0 or done.chance.value >= LIKELY or contract.severity != "block":
+        return contract.tolerance
+    is_floor, default = contract.evidence["is_floor"], getattr(Tolerances(), contract.name, None)
+    usual = gap.limit if default is None else 1 - default if is_floor else default
+    limit = math.ceil(100 * (gap.limit + lacking)) / 100
+    if limit > _WIDEST * max(usual, gap.limit):
+        return None
+    return round(1 - limit, 2) if is_floor else limit
+
+
+def _best(changes: list[Advice], chance: float) -> Advice | None:
+    """A change that was not rehearsed ranks just under those that are likely to pass."""
+
+    def promise(advice: Advice) -> float:
+        return LIKELY - 0.01 if advice.chance is None else min(advice.chance, LIKELY)
+
+    better = (each for each in changes if each.options and promise(each) > chance)
+    return max(better, key=promise, default=None)

@@ -108,9 +108,13 @@ class ReleasePlan:
         return (
             f"So few rows cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
             f"table under about {rounded_up(needed):,} {kind}rows can pass, and about "
-            f"{rounded_up(_COMFORT * needed):,} usually do. Use more rows, a larger ε, or wider "
-            "tolerances."
+            f"{self.rows_that_usually_pass:,} usually do. Use more rows, or a larger ε if the "
+            "ledger has room for one."
         )
+
+    @property
+    def rows_that_usually_pass(self) -> int:
+        return rounded_up(_COMFORT * self.rows_needed(self.against))
 
     def rows_needed(self, against: Against) -> int:
         """Fewer real rows cannot pass the private gate, however good the synthetic ones."""

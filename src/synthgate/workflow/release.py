@@ -23,6 +23,7 @@ from synthgate.model.model import Model, load_model
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_folder, record_real_tables, scratch_folder
 from synthgate.uncertainty.estimate import Estimates
+from synthgate.workflow.advice import Advice, Miss
 from synthgate.workflow.attempt import draw_from_given_model, run_attempt
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.dry_run import Forecast, forecast
@@ -52,6 +53,8 @@ class Release:
     """The data set's latest passing release before this one, to fall back on."""
     standing: BudgetBalance
     """Where the ledger charged it. This names other data sets, so it is not in the manifest."""
+    advice: Advice | None = None
+    """What to do next, if it was not signed."""
 
     @property
     def verdict(self) -> Verdict:
@@ -174,7 +177,10 @@ def _carry_out(
     passed = before.last_pass and before.last_pass.folder
     last_pass = Path(passed) if passed else None
     standing = replace(after, opens_beside=charged.opens_beside, notes=charged.notes)
-    return Release(folder, manifest, attempt.evidence, payment.model_path, last_pass, standing)
+    miss = Miss(plan, charge, after, attempt.evidence, decision.contracts, attempt.table)
+    advice = None if decision else miss.advice()
+    model_path = payment.model_path
+    return Release(folder, manifest, attempt.evidence, model_path, last_pass, standing, advice)
 
 
 def _write_somewhere(

@@ -28,5 +28,5 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         rivals = among * estimate.details.get("among", 1)
         contract = clause.measured(estimate, "", is_floor=scope.is_floor, among=rivals)
         if contract.is_unmet:
-            contract = replace(contract, next_step=next_step(scope, estimate, evidence))
+            contract = replace(contract, next_step=next_step(scope, contract, estimate, evidence))
         yield contract

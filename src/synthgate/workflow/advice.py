@@ -1,0 +1,229 @@
+"""One next step for a whole release that is not signed.
+
+It reads the spec, the ledger and what the manifest publishes, and never a real row.
+"""
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from synthgate.column_names import given_name, safe_name
+from synthgate.data.parsing import companions
+from synthgate.data.schema import Table
+from synthgate.errors import BudgetExceededError, InputError
+from synthgate.gate.advice import Gap, is_near_miss, rounded_up
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.verdict import Contract
+from synthgate.ledger.balance import DEFAULT_EPS_CAP, BudgetBalance
+from synthgate.model.checks import check_spec
+from synthgate.spec.document import toml_value
+from synthgate.workflow.payment import Charge
+from synthgate.workflow.plan import ReleasePlan
+from synthgate.workflow.real_table import check_column_names
+from synthgate.workflow.spending import require_a_chance
+
+# On public tables of 2,000 to 10,000 rows, the judged end of an interval falls about as 1/√ε.
+# The next run aims this far inside each tolerance, since fits vary. See benchmarks/advice.py.
+_HEADROOM = 1.25
+_UNKNOWN_RATIO = 1.2
+"""Taken for the next worst column, which is not published, and for a metric with no interval."""
+_MORE_ROWS, _ENOUGH_ROWS = 4, 40_000
+"""Drawing four times the rows halves their own sampling error, which is slight beyond this many."""
+LIKELY = 0.8
+"""The chance of a pass beyond which no change is looked for."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    options: dict[str, Any] | None = None
+    """Keywords of `release` that replace the last run's. None if no option would do."""
+    chance: float | None = None
+    """Of a pass, if a dry run rehearsed it."""
+
+    @property
+    def is_likely(self) -> bool:
+        return (self.chance or 0) >= LIKELY
+
+    @classmethod
+    def to_run_with(cls, options: dict[str, Any]) -> "Advice":
+        return cls(f"Run it with {_typed(options)}", options)
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A run that was not signed, and what it left of the budget."""
+
+    plan: ReleasePlan
+    charge: Charge
+    balance: BudgetBalance
+    evidence: Evidence
+    contracts: Sequence[Contract]
+    table: Table | None
+    """The synthetic one. There is none if the run stopped at the row count."""
+
+    @property
+    def blocking(self) -> list[Contract]:
+        """The worst first."""
+        return sorted((each for each in self.contracts if each.blocks), key=_ratio, reverse=True)
+
+    def advice(self) -> Advice:
+        groups = {each.group for each in self.blocking}
+        if self.evidence.circumstances.shortfall:
+            return self._for_too_few_rows()
+        if self.plan.fits and "privacy" in groups and not self.plan.real.budget.has_noise:
+            return Advice(
+                "Run it without --no-dp. Differential privacy then bounds the risk that "
+                "the disclosure tests could not rule out.",
+                {"no_dp": False},
+            )
+        if not self.plan.fits or groups != {"fidelity"} or self._needs_more_held_out_rows():
+            return Advice("No option of the run would get it signed. Take the steps above.")
+        return self._for_fidelity()
+
+    def _for_too_few_rows(self) -> Advice:
+        rows, most = self.evidence.circumstances.rows or 0, self.most_epsilon()
+        for epsilon in _ladder(most)[::-1]:
+            if rows >= changed(self.plan, epsilon=epsilon).rows_that_usually_pass:
+                return Advice.to_run_with({"epsilon": epsilon} | self.more_rows())
+        if most and rows >= 2 * changed(self.plan, epsilon=most).rows_needed(self.plan.against):
+            return Advice.to_run_with({"epsilon": most} | self.more_rows())
+        return Advice(f"{_nothing(most)} It needs more real rows, or wider tolerances.")
+
+    def _for_fidelity(self) -> Advice:
+        now, most = self.plan.real.budget.epsilon, self.most_epsilon()
+        reach = math.sqrt(most / now) if math.isfinite(now) else 1.0
+        drop: list[str] = []
+        for contract in self.blocking:
+            names = self.blamed(contract)
+            if not {*names} & {*drop} and _ratio(contract) * _HEADROOM > reach:
+                drop += [name for name in names if self.may_drop([*drop, name])][:1]
+        judged = [c for c in self.contracts if c.group == "fidelity" and c.severity == "block"]
+        kept = [c for c in judged if (c.blocks or Gap.of(c)) and not {*self.blamed(c)} & {*drop}]
+        ratio = max(map(_ratio, kept), default=0.0)
+        options = self.more_rows() | self.dropping(drop)
+        if math.isinf(now):
+            if drop or (options and is_near_miss(self.blocking)):
+                return Advice.to_run_with(options)
+            return Advice("No option of the run is likely to get it signed. Take the steps above.")
+        if ratio >= reach:
+            return Advice(f"{_nothing(most)} Take the steps above, or use more real rows.")
+        wanted = now * (max(ratio, _UNKNOWN_RATIO * bool(drop)) * _HEADROOM) ** 2
+        return Advice.to_run_with(options | {"epsilon": min(_round_up(wanted), most)})
+
+    def _needs_more_held_out_rows(self) -> bool:
+        """Whether sampling error alone, which no fit can lessen, spans a tolerance."""
+        if self.plan.holdout is None:
+            return False
+        return any(
+            2 * (self.evidence.metrics[each.name].err_budget.sampling.value or 0) > gap.limit
+            for each in self.blocking
+            if (gap := Gap.of(each))
+        )
+
+    def more_rows(self) -> dict[str, Any]:
+        """The option that draws more, unless enough are drawn already."""
+        real = self.evidence.circumstances.rows or 0
+        rows = int(min(rounded_up(_MORE_ROWS * real), _ENOUGH_ROWS, self.plan.most_rows))
+        return {"rows": rows} if rows > 1.5 * (self.plan.rows or real) else {}
+
+    def dropping(self, names: Sequence[str]) -> dict[str, Any]:
+        """The option that drops these too."""
+        return {"drop": [*map(given_name, (*self.plan.real.spec.drop, *names))]} if names else {}
+
+    def most_epsilon(self) -> float:
+        """The most that the ledger and the spec allow one more run, or 0."""
+        budget = self.plan.real.budget
+        if not budget.has_noise:
+            return 0.0
+        highest = min(
+            self.charge.largest_epsilon(self.balance), max(DEFAULT_EPS_CAP, 2 * budget.epsilon)
+        )
+        return next(filter(self._is_allowed, _ladder(highest)), 0.0)
+
+    def _is_allowed(self, epsilon: float) -> bool:
+        """By the spec's own contracts."""
+        plan = changed(self.plan, epsilon=epsilon)
+        try:
+            require_a_chance(plan, replace(self.charge, real=plan.real), self.balance, None)
+        except (BudgetExceededError, InputError):
+            return False
+        return True
+
+    def blamed(self, contract: Contract) -> list[str]:
+        """The columns of its worst part. First come those that other contracts name too."""
+        named = Counter(name for each in self.evidence.metrics for name in self._columns(each))
+        pooled = self.evidence.circumstances.pooled
+        return sorted(self._columns(contract.name), key=lambda n: (-named[n], -pooled.get(n, 0)))
+
+    def _columns(self, metric: str) -> list[str]:
+        estimate = self.evidence.metrics.get(metric)
+        if estimate is None or estimate.target is None or self.table is None:
+            return []
+        coded = companions(self.table.types)
+        return [coded.get(name, name) for name in map(safe_name, estimate.target.columns)]
+
+    def may_drop(self, names: Sequence[str]) -> bool:
+        """Whether the spec can do without them, and most of the table is left."""
+        real, table = self.plan.real, self.table
+        if table is None or 3 * len(names) > len(table.modelled.columns):
+            return False
+        spec, coded = real.spec.dropping(names), companions(table.types)
+        rest = table.select(name for name in table.columns if coded.get(name, name) not in names)
+        try:
+            check_column_names(spec, real.source.names)
+            check_spec(rest, spec, private=real.budget.has_noise)
+        except InputError:
+            return False
+        return True
+
+
+def changed(
+    plan: ReleasePlan,
+    *,
+    epsilon: float | None = None,
+    drop: Iterable[str] = (),
+    rows: int | None = None,
+) -> ReleasePlan:
+    """The plan as it would be with those options."""
+    real = plan.real
+    spec, budget = real.spec.overridden("privacy", epsilon=epsilon).dropping([*drop]), real.budget
+    if epsilon is not None:
+        has_holdout = plan.holdout is not None
+        budget = budget.of(epsilon, budget.delta, fits=plan.model is None, has_holdout=has_holdout)
+    return replace(plan, real=replace(real, spec=spec, budget=budget), rows=rows or plan.rows)
+
+
+def _typed(options: dict[str, Any]) -> str:
+    """Options as words of the command."""
+    words, in_spec = [], ""
+    if names := options.get("drop"):
+        joined = ",".join(names)
+        if joined.split(",") != [name.strip() for name in names] or not joined.isprintable():
+            in_spec = f"`drop = {toml_value(names)}` in the spec"
+        else:
+            words.append(f"--drop{'=' if joined.startswith('-') else ' '}{shlex.quote(joined)}")
+    words += [f"--{key} {options[key]:g}" for key in ("epsilon", "rows") if key in options]
+    return " and ".join(filter(None, [" ".join(words), in_spec]))
+
+
+def _nothing(most: float) -> str:
+    left = f"at most ε = {most:g} is" if most else "no ε is"
+    return f"No option is likely to get it signed: {left} left for one more run."
+
+
+def _ratio(contract: Contract) -> float:
+    return gap.ratio if (gap := Gap.of(contract)) else _UNKNOWN_RATIO
+
+
+def _round_up(epsilon: float) -> float:
+    return math.ceil(2 * epsilon) / 2 if epsilon > 1 else math.ceil(10 * epsilon) / 10
+
+
+def _ladder(highest: float) -> list[float]:
+    """Round values of ε, from the highest down."""
+    top = math.floor(10 * highest)
+    return [tenths / 10 for tenths in range(top, 0, -1) if tenths == top or tenths % 5 == 0]
