@@ -150,3 +150,8 @@ def test_under_noise_ranges_that_overlap_a_little_are_not_taken_for_bands():
     lat = (ward + rng.uniform(-0.015, 1.015, rows)).round(5)
     search = searched(pl.DataFrame({"ward": [f"w{n}" for n in ward], "lat": lat}), RHO)
     assert "ward" not in [each.column for each in search.relations]
+
+
+def test_no_finding_involves_a_column_whose_quantiles_a_release_would_map():
+    real = every_kind().select("net", "tax", "total", "part", "whole")
+    assert rules(fitted(real, reweight={"quantiles": ["total"]})) == ["part <= whole"]

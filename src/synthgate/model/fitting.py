@@ -41,6 +41,9 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     table, origin = curator.table, curator.origin
     types, placeholders = table.types, table.placeholders
     check_spec(table, spec, private=curator.is_private)  # noise may have changed the types
+    # Mapping a column's quantiles moves its values after the relations have read them.
+    off = spec.structure.model_copy(update={"off": (*spec.structure.off, *spec.reweight.quantiles)})
+    spec = spec.model_copy(update={"structure": off})
     rng, prefixes = np.random.default_rng(seed), table.prefixes
     rules = rules_of(spec, types)
     learnt = _with_public_levels(table, rules, rows).modelled
