@@ -134,7 +134,7 @@ def test_part_of_a_join_is_charged_to_each_table_that_it_draws_on():
 def test_a_join_is_held_to_the_stricter_cap_until_that_is_raised(cli, name):
     spend(4, A), spend(4, B)
     Ledger().set_cap(None, A, epsilon=20)
-    with pytest.raises(BudgetExceededError, match="ε = 2,") as refusal:
+    with pytest.raises(BudgetExceededError, match="at most --epsilon 2") as refusal:
         spend(3, JOIN, name)
     follow(cli, refusal.value, "--cap-epsilon 11", JOIN)
     assert spend(3, JOIN, name).eps_total == 11

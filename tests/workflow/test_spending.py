@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from dataclasses import replace
 
@@ -226,3 +227,33 @@ def test_a_fit_is_kept_in_whichever_place_can_still_be_written(tmp_path, monkeyp
         sg.fit(coins(), tmp_path / "model")
     path = sg.Ledger().standings()[0].last_model or tmp_path / "model"
     assert sg.load_model(path).sample(5).height == 5
+
+
+def test_a_release_at_the_advised_epsilon_is_accepted_and_its_events_confirm_it(tmp_path):
+    spec = {"tolerances": LOOSE["tolerances"] | {"eps_total": 4}}
+    given = {"model": sg.fit(coins()), "holdout": coins(seed=1), "spec": spec}
+    with pytest.raises(sg.BudgetExceededError, match="C40-205") as refusal:
+        sg.release(coins(), tmp_path / "out", **given)
+    advised = float(re.findall(r"--epsilon ([\d.]+)", str(refusal.value))[0])
+    with pytest.raises(sg.BudgetExceededError):
+        sg.release(coins(), tmp_path / "out", epsilon=advised + 0.01, **given)
+    privacy = sg.release(coins(), tmp_path / "out", epsilon=advised, **given).manifest.privacy
+    assert 3.99 < privacy.epsilon == privacy.eps_total <= 4
+    assert privacy.largest_epsilon < 0.3
+    confirmed = sg.privacy_accounting(privacy.events, delta=privacy.delta).eps_total
+    assert 3 < confirmed <= privacy.epsilon
+
+
+def test_a_cohort_reaches_the_manifest_and_the_report_and_its_file_is_no_other(tmp_path):
+    march, april = tmp_path / "march.csv", tmp_path / "april.csv"
+    coins().write_csv(march), coins(seed=1).write_csv(april)
+    sg.fit(march, spec={"cohort": "March"})
+    spec = LOOSE | {"cohort": "April"}
+    for real, holdout in ((march, None), (april, march)):
+        with pytest.raises(sg.BudgetExceededError, match="used as cohort 'March'"):
+            sg.release(real, tmp_path / "out", spec=spec, holdout=holdout)
+    privacy = sg.release(april, tmp_path / "out", spec=spec).manifest.privacy
+    assert (privacy.eps_total, privacy.cohort, privacy.cohorts) == (3, "April", 2)
+    assert 2.5 < sg.privacy_accounting(privacy.events, delta=1e-9).eps_total <= 3
+    report = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert ("word that nobody is in two" in report, "March" in report) == (True, False)

@@ -81,6 +81,10 @@ class Privacy(Record):
     accountant: str
     accountant_parameters: dict[str, float] = {}
     """Under zCDP, the total is `epsilon_outside` plus the ε of `rho` at `conversion_delta`."""
+    cohort: str | None = None
+    """The one that this run is charged to. None if it counts in all."""
+    cohorts: int = 0
+    """The totals are the worst cohort's, on the steward's word that nobody is in two."""
     runs_without_dp: int
     """Runs on this data set, this one included, that no ε bounds."""
     composition: str

@@ -18,6 +18,7 @@ from synthgate.ledger.balance import (
     name_key,
 )
 from synthgate.ledger.ledger import Ledger
+from synthgate.spec import Spec
 
 _TOTALS = ("eps_total", "delta_total", "eps_cap", "delta_cap", "eps_left", "delta_left")
 _ACCOUNTANT = "adding ρ where a run has one (zCDP), and otherwise ε; δ is added (S402-7)"
@@ -25,7 +26,8 @@ _ACCOUNTANT = "adding ρ where a run has one (zCDP), and otherwise ε; δ is add
 
 def run(arguments: Namespace) -> int:
     ledger = Ledger()
-    name, columns, unit = _table_facts(arguments)
+    spec = spec_of(arguments)
+    name, columns, unit = _table_facts(arguments, spec)
     change, note = _change_asked(arguments), arguments.note
     if name is None and not columns:
         if change or arguments.unit is not None:
@@ -44,11 +46,13 @@ def run(arguments: Namespace) -> int:
         shown = [ledger.set_cap(name, columns, *caps, note, unit=unit)]
     elif change == "spend":
         cost = arguments.spend_epsilon, arguments.spend_delta or 0.0
-        shown = [ledger.spend(name, columns, *cost, "external", note, unit=unit)]
+        shown = [
+            ledger.spend(name, columns, *cost, "external", note, unit=unit, cohort=spec.cohort)
+        ]
     elif columns:
-        shown = [ledger.standing(name, columns, unit=unit)]
+        shown = [ledger.standing(name, columns, unit=unit, cohort=spec.cohort)]
     else:
-        shown = [ledger.recorded(str(name))]
+        shown = [ledger.standing(ledger.recorded(str(name)).dataset, cohort=spec.cohort)]
     if arguments.json:
         datasets = [_as_dict(balance) for balance in shown]
         print_json({"ledger": str(ledger.path), "accountant": _ACCOUNTANT, "datasets": datasets})
@@ -67,8 +71,7 @@ def print_charge(balance: BudgetBalance) -> None:
         print_text("Ledger    " + "\n          ".join(balance.notes))
 
 
-def _table_facts(arguments: Namespace) -> tuple[str | None, list[str], str | None]:
-    spec = spec_of(arguments)
+def _table_facts(arguments: Namespace, spec: Spec) -> tuple[str | None, list[str], str | None]:
     name = spec.name if arguments.dataset is None else arguments.dataset
     unit = given_names(spec.privacy.unit) if arguments.unit is None else arguments.unit
     if unit is not None and not name_key(unit):
@@ -102,8 +105,10 @@ def _change_asked(arguments: Namespace) -> str | None:
 def _as_dict(balance: BudgetBalance) -> dict[str, Any]:
     fields = attributes(balance, "dataset", "joined", *_TOTALS, "attempts", "runs_without_dp")
     fields |= attributes(balance, "accountant", "accountant_parameters")
+    totals = balance.totals
     return fields | {
         "largest_epsilon": balance.largest_epsilon(),
+        "eps_total_by_cohort": {name: float(totals[name].epsilon) for name in balance.cohorts},
         "eps_total_by_unit": _by_unit(balance),
         "history": balance.history,
     }
@@ -112,7 +117,20 @@ def _as_dict(balance: BudgetBalance) -> dict[str, Any]:
 def _next_run(balance: BudgetBalance) -> str:
     delta = balance.next_delta
     largest = delta and balance.largest_epsilon(delta)
-    return f"may have up to ε = {largest:g} at δ = {delta!r}" if largest else "would pass the cap"
+    room = f"may have up to ε = {largest:g} at δ = {delta!r}" if largest else "would pass the cap"
+    if balance.cohort:
+        return f"one more run on cohort {balance.cohort} {room}"
+    return f"one more run {'that names no cohort ' * bool(balance.cohorts)}{room}"
+
+
+def _print_cohorts(balance: BudgetBalance) -> None:
+    print_text(
+        "  The total is the worst cohort's, on the steward's word that nobody is in two. Each "
+        "includes the runs that named none."
+    )
+    for name, total in balance.totals.items():
+        whom = f"Cohort {name}" if name else "Anyone else"
+        print_text(f"  {whom}: ε = {float(total.epsilon):g}, δ = {float(total.delta):g}")
 
 
 def _by_unit(balance: BudgetBalance) -> dict[str, float]:
@@ -130,8 +148,10 @@ def _print_balances(ledger: Ledger, shown: list[BudgetBalance]) -> None:
             f"{' + '.join(balance.datasets)}: "
             f"spent ε = {balance.eps_total:g} of {balance.eps_cap:g} and "
             f"δ = {balance.delta_total:g} of {balance.delta_cap:g}; "
-            f"one more run {_next_run(balance)}"
+            f"{_next_run(balance)}"
         )
+        if balance.cohorts:
+            _print_cohorts(balance)
         if unbounded := [unit for unit, total in _by_unit(balance).items() if math.isinf(total)]:
             print_text(
                 "  The runs protected different units, so that total does not hold for each "
@@ -157,7 +177,8 @@ def _history_row(entry: Entry) -> tuple[str, ...]:
     elif math.isinf(entry.epsilon):
         cost = "∞", ""
     outcome = entry.outcome or ("not finished" if entry.kind in ("release", "fit") else "")
-    details = "; ".join(filter(None, (entry.note, entry.folder, entry.model)))
+    cohort = entry.cohort and f"cohort {entry.cohort}"
+    details = "; ".join(filter(None, (cohort, entry.note, entry.folder, entry.model)))
     unit = (entry.unit or UNKNOWN) if entry.is_counted else ""
     if entry.is_counted and entry.max_rows and unit != ROW:
         unit += f" (up to {entry.max_rows} rows)"

@@ -65,6 +65,8 @@ class Entry:
     conversion_delta: float = 0.0
     cohort: str | None = None
     """None if its table may hold anyone."""
+    files: tuple[tuple[str, int], ...] = ()
+    """For a cohort, the path of each table that was read, and when it had last been written."""
 
     @property
     def cost(self) -> Cost:
@@ -129,8 +131,12 @@ class BudgetBalance:
     @property
     def accountant(self) -> str:
         name = "zCDP composition" if self.accountant_parameters else "simple composition"
-        cohorts = len(self.cohorts)
-        return f"{name} (S402-7)" + f", for the worst of {cohorts} cohorts" * (cohorts > 1)
+        if (cohorts := len(self.cohorts)) < 2:
+            return f"{name} (S402-7)"
+        return (
+            f"{name} (S402-7) for the worst of {cohorts} cohorts, on the steward's word that "
+            "nobody is in two"
+        )
 
     @property
     def accountant_parameters(self) -> dict[str, float]:
@@ -229,8 +235,8 @@ class BudgetBalance:
     @property
     def next_delta(self) -> float:
         """The default δ, or else all that is left for one more run on the table. 0 if none is."""
-        totals = self.after(Cost(0.0, 0.0)).totals
-        spent = totals[self.cohort].delta if self.cohort in totals else self._delta
+        totals, cohort = self.totals, self.cohort
+        spent = totals.get(cohort, totals[None]).delta if cohort else self._delta
         left = _rounded_down(as_decimal(self.delta_cap) - spent)
         return min(left, _DEFAULT_DELTA) if left >= SMALLEST_DELTA else 0.0
 

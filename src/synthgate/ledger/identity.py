@@ -18,6 +18,7 @@ from synthgate.ledger.balance import (
     is_unnamed,
     name_key,
 )
+from synthgate.ledger.cohorts import find_cohort
 
 # Unrelated tables share these names, so they link two runs only if both give them as the unit.
 _GENERIC = {"id", "uid", "uuid", "guid", "key", "code", "name", "number", "no", "ref", "index"}
@@ -32,6 +33,8 @@ class TableFacts:
     unit: GivenName | None = None
     model: Entry | None = None
     """The spend that paid for a saved model, under the data set's name then, if any."""
+    cohort: str | None = None
+    files: tuple[tuple[str, int], ...] = ()
 
 
 def identify(entries: list[Entry], table: TableFacts) -> BudgetBalance:
@@ -47,7 +50,8 @@ def identify(entries: list[Entry], table: TableFacts) -> BudgetBalance:
         names = _datasets_of_name(entries, table, name)
     if table.model is not None:
         names = _charge_model(entries, table, table.model, names)
-    return balance_of(entries, *(names or [_new_name(entries)]))
+    balance = balance_of(entries, *(names or [_new_name(entries)]))
+    return replace(balance, cohort=find_cohort(balance, table.cohort))
 
 
 def find_dataset(entries: list[Entry], name: str) -> BudgetBalance:
@@ -66,13 +70,19 @@ def matching_datasets(entries: list[Entry], table: TableFacts) -> list[str]:
 def merge(entries: list[Entry], old: str, new: str) -> None:
     """Move the history of `old` to `new`. The stricter of their caps holds."""
     sides = [balance_of(entries, name) for name in (old, new)]
+    note = f"took over the history of {old}"
+    # Nobody has given their word that a cohort of one shares no one with a cohort of the other.
+    if old != new and all(any(entry.cohort for entry in side.history) for side in sides):
+        note += ", whose runs now count in every cohort"
+        for entry in sides[0].history:
+            entries[entry.number - 1] = replace(entry, cohort=None)
     if not all(any(entry.is_spend for entry in side.history) for side in sides):
         # A name that has spent nothing stands for the other's people, so a default does not bind.
         sides = [side for side in sides if any(entry.kind == "cap" for entry in side.history)]
     for index, entry in enumerate(entries):
         names = dict.fromkeys(new if dataset == old else dataset for dataset in entry.datasets)
         entries[index] = replace(entry, datasets=tuple(names))
-    append_entry(entries, "naming", (new,), note=f"took over the history of {old}")
+    append_entry(entries, "naming", (new,), note=note)
     if sides:
         _keep_stricter_cap(entries, new, sides)
 

@@ -20,6 +20,7 @@ from synthgate.ledger.balance import (
     name_key,
     unit_key,
 )
+from synthgate.ledger.cohorts import file_stamps, find_cohort, require_own_people
 from synthgate.ledger.file import editing_entries, read_entries
 from synthgate.ledger.identity import TableFacts, find_dataset, identify, merge
 from synthgate.ledger.messages import cap_refusal, unit_refusal, with_notes
@@ -49,7 +50,8 @@ class Ledger:
     A table that is more than one data set, such as a join, is charged to all of them. Its balance
     has all their runs, and the strictest of their caps. `model` is the spend behind a saved model
     that the run uses, which counts whichever ledger it was made on. `is_zcdp` says that the run
-    keeps to `Cost.of_run`, as ours do, so that its ρ is added rather than its ε.
+    keeps to `Cost.of_run`, as ours do, so that its ρ is added rather than its ε. `tables` are
+    what a run on a `cohort` reads; of those that are files, the path and the time are recorded.
     """
 
     def __init__(self, home: PathLike | None = None) -> None:
@@ -66,8 +68,9 @@ class Ledger:
         *,
         unit: str | None = None,
         model: Entry | None = None,
+        cohort: str | None = None,
     ) -> BudgetBalance:
-        table = TableFacts(name, tuple(columns), unit, model)
+        table = TableFacts(name, tuple(columns), unit, model, cohort)
         return _checked_balance(read_entries(self.path), table, None)
 
     def recorded(self, name: str) -> BudgetBalance:
@@ -83,10 +86,12 @@ class Ledger:
         *,
         unit: str | None = None,
         model: Entry | None = None,
+        cohort: str | None = None,
+        tables: Iterable[object] = (),
         is_zcdp: bool = False,
     ) -> BudgetBalance:
         """Raise what `spend` would raise, but write nothing."""
-        table = TableFacts(name, tuple(columns), unit, model)
+        table = TableFacts(name, tuple(columns), unit, model, cohort, file_stamps(tables))
         return _checked_balance(read_entries(self.path), table, _cost(epsilon, delta, is_zcdp))
 
     def spend(
@@ -101,16 +106,21 @@ class Ledger:
         unit: str | None = None,
         max_rows: int | None = None,
         model: Entry | None = None,
+        cohort: str | None = None,
+        tables: Iterable[object] = (),
         is_zcdp: bool = False,
     ) -> Receipt:
         """Check the cap and commit, in one step. An infinite ε is listed, but not counted.
 
         An `external` spend has already happened, so it is recorded even past the cap.
         """
-        table, cost = TableFacts(name, tuple(columns), unit, model), _cost(epsilon, delta, is_zcdp)
+        table = TableFacts(name, tuple(columns), unit, model, cohort, file_stamps(tables))
+        cost = _cost(epsilon, delta, is_zcdp)
         with editing_entries(self.path) as entries:
             before = _checked_balance(entries, table, None if kind == "external" else cost)
             fields = asdict(cost) | _matching_fields(table, before)
+            if before.cohort:
+                fields |= {"cohort": before.cohort, "files": table.files}
             append_entry(entries, kind, before.datasets, max_rows=max_rows, note=note, **fields)
             receipt = _receipt(entries, entries[-1])
         for message in before.notes:
@@ -126,7 +136,7 @@ class Ledger:
     def updated(self, receipt: Receipt) -> BudgetBalance:
         """The balance of a spend's data sets now, whatever they have been renamed to."""
         entries = read_entries(self.path)
-        return balance_of(entries, *_entry_of(entries, receipt).datasets)
+        return _balance_for(entries, _entry_of(entries, receipt))
 
     def conclude(
         self,
@@ -231,6 +241,7 @@ def _checked_balance(entries: list[Entry], table: TableFacts, cost: Cost | None)
         for other in balance.other_units(table.unit) if table.unit else ():
             if other is not None and other != ROW:
                 raise BudgetExceededError(unit_refusal(recorded, table, balance, other))
+        require_own_people(balance, table.files, table.model)
         if not balance.allows(cost):
             raise BudgetExceededError(cap_refusal(recorded, table, balance, cost))
     return with_notes(recorded, table, balance)
@@ -273,8 +284,13 @@ def _finish_entry(entries: list[Entry], receipt: Receipt, **fields: Any) -> Entr
     return entries[entry.number - 1]
 
 
+def _balance_for(entries: list[Entry], entry: Entry) -> BudgetBalance:
+    balance = balance_of(entries, *entry.datasets)
+    return replace(balance, cohort=find_cohort(balance, entry.cohort))
+
+
 def _receipt(entries: list[Entry], entry: Entry) -> Receipt:
-    after = balance_of(entries, *entry.datasets)
+    after = _balance_for(entries, entry)
     return Receipt(**vars(after), entry=entry.number, epsilon=entry.epsilon, delta=entry.delta)
 
 

@@ -41,6 +41,13 @@ def with_notes(recorded: list[Entry], table: TableFacts, balance: BudgetBalance)
             f"This table may hold the people of {_quoted(balance.datasets)}, so each is charged "
             "and their totals are added. Data sets that have names of their own stay apart."
         )
+    if table.cohort and not balance.cohort:
+        notes.append("A cohort is of one data set, so this run counts in every cohort of each.")
+    elif balance.cohort and balance.cohorts and balance.cohort not in balance.cohorts:
+        notes.append(
+            f"Cohort {balance.cohort!r} starts a total of its own, on your word that nobody in it "
+            f"is in {_quoted(balance.cohorts[::-1])}."
+        )
     if any(entry.kind == "external" for entry in balance.history[len(past) :]):
         notes.append(
             "The model was paid for on another ledger. Its own ε is counted here; record that "

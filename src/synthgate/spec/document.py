@@ -22,6 +22,8 @@ class Spec(Section):
     version: Literal[1, 2] = 2
     name: str | None = Field(default=None, min_length=1)
     """The data set's name in the ledger."""
+    cohort: str | None = Field(default=None, min_length=1)
+    """The steward's word that nobody in this table is in another cohort of the data set."""
     drop: tuple[ColumnName, ...] = ()
     input: sections.InputSpec = sections.InputSpec()
     columns: dict[ColumnName, ColumnSpec] = {}

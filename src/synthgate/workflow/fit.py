@@ -63,7 +63,7 @@ def fit_on_record(
     if output is not None:
         check_output(output, force=force, inputs=[real, *spec.files], home=home)
     table = open_real(real, spec, **options)
-    charge, account = Charge(ledger, table), table.budget.training
+    charge, account = Charge(ledger, table, tables=(real,)), table.budget.training
     types = check_run(ProposedRun(table.source, table.curator, table.spec, account, draws=False))
     if table.budget.has_noise:
         charge.require_models_folder()

@@ -29,6 +29,8 @@ class Charge:
     ledger: Ledger
     real: RealTable
     model: Model | None = None
+    tables: tuple[object, ...] = ()
+    """The real tables as they were given, by which the ledger may know another cohort's file."""
 
     @property
     def unit(self) -> str:
@@ -38,7 +40,7 @@ class Charge:
         return self.ledger.standing(*self._table, **self._options)
 
     def require_room(self) -> BudgetBalance:
-        return self.ledger.require_room(*self._table, *self._cost, is_zcdp=True, **self._options)
+        return self.ledger.require_room(*self._table, *self._cost, **self._run_options)
 
     def largest_epsilon(self, balance: BudgetBalance) -> float:
         """The most that one more release with this δ may have, under the cap and the spec."""
@@ -53,7 +55,7 @@ class Charge:
     def pay(self, kind: Literal["release", "fit"]) -> "Payment":
         run, max_rows = secrets.token_hex(8), self.real.max_rows
         receipt = self.ledger.spend(
-            *self._table, *self._cost, kind, run, max_rows=max_rows, is_zcdp=True, **self._options
+            *self._table, *self._cost, kind, run, max_rows=max_rows, **self._run_options
         )
         return Payment(self.ledger, receipt, run)
 
@@ -66,9 +68,14 @@ class Charge:
         return self.real.budget.epsilon, self.real.budget.delta
 
     @property
+    def _run_options(self) -> dict[str, Any]:
+        return self._options | {"is_zcdp": True, "tables": self.tables}
+
+    @property
     def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"unit": self.unit, "cohort": self.real.spec.cohort}
         if self.model is None:
-            return {"unit": self.unit}
+            return options
         paid = self.model.provenance
         entry = Entry(
             0,
@@ -81,7 +88,7 @@ class Charge:
             unit=paid.unit,
             max_rows=paid.max_rows,
         )
-        return {"unit": self.unit, "model": entry}
+        return options | {"model": entry}
 
 
 @dataclass

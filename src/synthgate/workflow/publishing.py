@@ -148,6 +148,8 @@ def _privacy(plan: ReleasePlan, attempt: Attempt, standing: BudgetBalance) -> Pr
         unit=plan.real.spec.privacy.unit or ROW,
         max_rows=plan.real.max_rows,
         accountant_parameters=standing.accountant_parameters,
+        cohort=standing.cohort,
+        cohorts=len(standing.cohorts),
         runs_without_dp=standing.runs_without_dp,
         composition=budget.composition,
         events=[*inherited, *budget.training.events, *budget.holdout.events],

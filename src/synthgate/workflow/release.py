@@ -135,7 +135,7 @@ def release(  # type: ignore[misc]
         has_holdout=holdout is not None,
     )
     plan = plan_release(opened, rows=rows, model=given, synthetic=synthetic, holdout=holdout)
-    charge = Charge(Ledger(home), plan.real, given)
+    charge = Charge(Ledger(home), plan.real, given, (real, holdout))
     if dry_run or output is None:
         return forecast(plan, charge)
     types = check_rows(plan)

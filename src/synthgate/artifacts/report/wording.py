@@ -62,11 +62,16 @@ def promise(manifest: Manifest) -> str:
 
 def total(manifest: Manifest) -> str:
     privacy = manifest.privacy
+    cohorts = (
+        f" That is for the worst of its {privacy.cohorts} cohorts, and rests on the steward's word "
+        "that nobody is in two."
+    ) * (privacy.cohorts > 1)
     if privacy.eps_charged is None:
-        return f"The data set has used ε = {privacy.eps_total:g} of {privacy.eps_cap:g}."
+        return f"The data set has used ε = {privacy.eps_total:g} of {privacy.eps_cap:g}.{cohorts}"
     return (
         "Earlier runs on the data set protected another unit, so no total ε holds for each "
-        f"{privacy.unit}. Its runs add up to ε = {privacy.eps_charged:g} of {privacy.eps_cap:g}."
+        f"{privacy.unit}. Its runs come to ε = {privacy.eps_charged:g} of {privacy.eps_cap:g}."
+        f"{cohorts}"
     )
 
 
