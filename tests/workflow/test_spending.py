@@ -235,8 +235,9 @@ def test_a_release_at_the_advised_epsilon_is_accepted_and_its_events_confirm_it(
     with pytest.raises(sg.BudgetExceededError, match="C40-205") as refusal:
         sg.release(coins(), tmp_path / "out", **given)
     advised = float(re.findall(r"--epsilon ([\d.]+)", str(refusal.value))[0])
-    with pytest.raises(sg.BudgetExceededError):
-        sg.release(coins(), tmp_path / "out", epsilon=advised + 0.01, **given)
+    for larger in (advised + 0.01, 11):
+        with pytest.raises(sg.BudgetExceededError, match=f"at most --epsilon {advised}"):
+            sg.release(coins(), tmp_path / "out", epsilon=larger, **given)
     privacy = sg.release(coins(), tmp_path / "out", epsilon=advised, **given).manifest.privacy
     assert 3.99 < privacy.epsilon == privacy.eps_total <= 4
     assert privacy.largest_epsilon < 0.3

@@ -20,6 +20,9 @@ from synthgate.spec.sections import LARGEST_EPSILON, SMALLEST_DELTA, PrivacySpec
 Kind = Literal["release", "fit", "external", "cap", "naming"]
 GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
 """The ledger holds the names of columns as the user wrote them."""
+Limits = tuple[float, float]
+"""A spec's own bounds on the total ε and δ, which hold beside the cap."""
+NO_LIMITS = math.inf, math.inf
 
 # Policy, not tuned.
 DEFAULT_EPS_CAP = 10.0
@@ -213,22 +216,17 @@ class BudgetBalance:
         """Whether the cap allows one more release or fit with this budget."""
         return self.allows(Cost.of_run(epsilon, delta))
 
-    def allows(self, cost: Cost, eps_limit: float = math.inf, delta_limit: float = 1.0) -> bool:
+    def allows(self, cost: Cost, limits: Limits = NO_LIMITS) -> bool:
         if math.isinf(cost.epsilon):
             return True
-        epsilon, delta = self.cap_needed(cost)
+        (epsilon, delta), (eps_limit, delta_limit) = self.cap_needed(cost), limits
         return epsilon <= min(self.eps_cap, eps_limit) and delta <= min(self.delta_cap, delta_limit)
 
-    def largest_epsilon(
-        self, delta: float = _DEFAULT_DELTA, eps_limit: float = math.inf, delta_limit: float = 1.0
-    ) -> float:
-        """The largest ε, in hundredths, that one more run with this δ may have. 0 if none may.
-
-        The totals then stay within the cap, and within any limits that are given.
-        """
+    def largest_epsilon(self, delta: float = _DEFAULT_DELTA, limits: Limits = NO_LIMITS) -> float:
+        """The largest ε, in hundredths, that one more run with this δ may have. 0 if none may."""
 
         def is_refused(hundredths: int) -> bool:
-            return not self.allows(Cost.of_run(hundredths / 100, delta), eps_limit, delta_limit)
+            return not self.allows(Cost.of_run(hundredths / 100, delta), limits)
 
         return bisect_left(range(1, 100 * LARGEST_EPSILON + 1), True, key=is_refused) / 100
 

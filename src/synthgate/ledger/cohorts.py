@@ -36,8 +36,10 @@ def require_own_people(
     balance: BudgetBalance, files: Iterable[tuple[str, int]], model: Entry | None
 ) -> None:
     """Refuse a run that is given the file or the model of another cohort."""
-    for entry in balance.history:
-        if not (balance.cohort and entry.is_counted) or entry.cohort in (None, balance.cohort):
+    if balance.cohort is None:
+        return
+    for entry in (entry for entry in balance.history if entry.is_counted):
+        if entry.cohort is None or name_key(entry.cohort) == name_key(balance.cohort):
             continue
         if model and model.note and model.note == entry.note:
             sign, remedy = "The model was fitted on", "fit a model on this cohort's rows"

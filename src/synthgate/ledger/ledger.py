@@ -9,11 +9,13 @@ from typing import Any, Literal
 
 from synthgate.errors import BudgetExceededError, InputError, suggestion
 from synthgate.ledger.balance import (
+    NO_LIMITS,
     ROW,
     STOPPED_EARLY,
     UNKNOWN,
     BudgetBalance,
     Entry,
+    Limits,
     append_entry,
     balance_of,
     balances,
@@ -89,10 +91,13 @@ class Ledger:
         cohort: str | None = None,
         tables: Iterable[object] = (),
         is_zcdp: bool = False,
+        limits: Limits = NO_LIMITS,
     ) -> BudgetBalance:
-        """Raise what `spend` would raise, but write nothing."""
+        """Raise what `spend` would raise, but write nothing. Its advice keeps within `limits`."""
         table = TableFacts(name, tuple(columns), unit, model, cohort, file_stamps(tables))
-        return _checked_balance(read_entries(self.path), table, _cost(epsilon, delta, is_zcdp))
+        return _checked_balance(
+            read_entries(self.path), table, _cost(epsilon, delta, is_zcdp), limits
+        )
 
     def spend(
         self,
@@ -233,7 +238,9 @@ def _cost(epsilon: float, delta: float, is_zcdp: bool) -> Cost:
     return Cost.of_run(epsilon, delta) if is_zcdp else Cost(epsilon, delta)
 
 
-def _checked_balance(entries: list[Entry], table: TableFacts, cost: Cost | None) -> BudgetBalance:
+def _checked_balance(
+    entries: list[Entry], table: TableFacts, cost: Cost | None, limits: Limits = NO_LIMITS
+) -> BudgetBalance:
     """The table's balance, with its notes. Refuses a `cost` for which there is no room."""
     recorded = list(entries)
     balance = identify(entries, table)
@@ -243,7 +250,7 @@ def _checked_balance(entries: list[Entry], table: TableFacts, cost: Cost | None)
                 raise BudgetExceededError(unit_refusal(recorded, table, balance, other))
         require_own_people(balance, table.files, table.model)
         if not balance.allows(cost):
-            raise BudgetExceededError(cap_refusal(recorded, table, balance, cost))
+            raise BudgetExceededError(cap_refusal(recorded, table, balance, cost, limits))
     return with_notes(recorded, table, balance)
 
 

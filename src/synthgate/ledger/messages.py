@@ -9,6 +9,7 @@ from synthgate.ledger.balance import (
     UNKNOWN,
     BudgetBalance,
     Entry,
+    Limits,
     balance_of,
     balances,
     is_unnamed,
@@ -87,7 +88,7 @@ def unit_refusal(recorded: list[Entry], table: TableFacts, balance: BudgetBalanc
 
 
 def cap_refusal(
-    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, cost: Cost
+    recorded: list[Entry], table: TableFacts, balance: BudgetBalance, cost: Cost, limits: Limits
 ) -> str:
     epsilon, delta = balance.cap_needed(cost)
     raising = []
@@ -100,7 +101,7 @@ def cap_refusal(
         f"sample a saved model again, which is free (synthgate sample {model} -o FILE --rows N)",
         f"raise the cap on the record ({' && '.join(raising)})",
     ]
-    if smaller := _smaller_budget(balance, cost, is_delta_over=delta > balance.delta_cap):
+    if smaller := _smaller_budget(balance, cost, limits, is_delta_over=delta > balance.delta_cap):
         choices.insert(0, f"ask for a smaller budget ({smaller})")
     return (
         f"Spending ε = {cost.epsilon:g}, δ = {cost.delta:g} would take data set "
@@ -110,11 +111,13 @@ def cap_refusal(
     )
 
 
-def _smaller_budget(balance: BudgetBalance, cost: Cost, *, is_delta_over: bool) -> str | None:
+def _smaller_budget(
+    balance: BudgetBalance, cost: Cost, limits: Limits, *, is_delta_over: bool
+) -> str | None:
     delta = balance.next_delta if is_delta_over else cost.delta
     largest = balance.eps_left
     if cost.rho:
-        largest = delta and balance.largest_epsilon(delta)
+        largest = delta and balance.largest_epsilon(delta, limits)
     if not largest or (is_delta_over and not delta):
         return None
     options = [f"--delta {_in_full(delta)}"] * is_delta_over

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from synthgate.errors import InputError
-from synthgate.ledger.balance import ROW, BudgetBalance, Entry, is_unnamed
+from synthgate.ledger.balance import ROW, BudgetBalance, Entry, Limits, is_unnamed
 from synthgate.ledger.file import MODEL_EXTENSION
 from synthgate.ledger.ledger import Ledger, Receipt
 from synthgate.model.model import Model
@@ -40,14 +40,13 @@ class Charge:
         return self.ledger.standing(*self._table, **self._options)
 
     def require_room(self) -> BudgetBalance:
-        return self.ledger.require_room(*self._table, *self._cost, **self._run_options)
+        return self.ledger.require_room(
+            *self._table, *self._cost, limits=self._limits, **self._run_options
+        )
 
     def largest_epsilon(self, balance: BudgetBalance) -> float:
         """The most that one more release with this δ may have, under the cap and the spec."""
-        spec = self.real.spec
-        epsilon, delta = spec.tolerances.eps_total, spec.tolerances.delta_total
-        limits = math.inf if epsilon is None else epsilon, 1.0 if delta is None else delta
-        return balance.largest_epsilon(spec.privacy.delta, *limits)
+        return balance.largest_epsilon(self.real.spec.privacy.delta, self._limits)
 
     def require_models_folder(self) -> None:
         require_writable(self.ledger.models / f"RUN{MODEL_EXTENSION}")
@@ -66,6 +65,11 @@ class Charge:
     @property
     def _cost(self) -> tuple[float, float]:
         return self.real.budget.epsilon, self.real.budget.delta
+
+    @property
+    def _limits(self) -> Limits:
+        epsilon, delta = self.real.spec.tolerances.eps_total, self.real.spec.tolerances.delta_total
+        return math.inf if epsilon is None else epsilon, math.inf if delta is None else delta
 
     @property
     def _run_options(self) -> dict[str, Any]:
