@@ -24,22 +24,16 @@ from scipy.stats import beta
 import synthgate as sg
 from benchmarks import harness
 from synthgate.codec.parts import ColumnPart
-from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Domain
-from synthgate.data.source import Source
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.errors import InputError
 from synthgate.model import fitting
 from synthgate.privacy import noise
-from synthgate.privacy.budget import SHARES
-from synthgate.privacy.curator import Curator
-from synthgate.privacy.units import Coins
 from synthgate.workflow.real_table import RealTable
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
 TAIL = 0.025
 """For each of the two error rates, so that the bound holds with 95% confidence."""
-SEEDED = Coins.seeded(0)
 SPEC = {
     "columns": {"side": {"levels": ["trained", "held"]}, "flag": {"levels": ["common", "rare"]}},
     # Loose enough to pass, so that the attacker gets the synthetic rows too.
@@ -49,7 +43,7 @@ SPEC = {
 # emptiness would trim.
 OUTLIERS = {"pay": 7_654_321, "rent": 905}
 # An ordinary number: 600 rows under -1 are refused as a stand-in, and nothing would be audited.
-PLANTED = {"person": ROWS, "side": "trained", "flag": "rare", "job": "falconer"} | OUTLIERS
+PLANTED = {"person": ROWS, "flag": "rare", "job": "falconer"} | OUTLIERS
 UNITS = {
     "one row": (1, {"unit": "row"}),
     "a person with 600 rows": (600, {"unit": "person", "max_rows": 2}),
@@ -57,13 +51,8 @@ UNITS = {
 
 
 def base_table():
-    """`side` is where a seeded split would send each row. A row put in front shifts them all."""
     rng = np.random.default_rng(0)
-    people = pl.DataFrame({"person": np.arange(ROWS)})
-    _, holdout = Curator(Dataset.of(Source.of(people, {}))).split(SEEDED, SHARES.held_out_units)
-    held = holdout.open().collect()["person"].to_numpy()
-    return people.with_columns(
-        side=pl.Series(np.where(np.isin(np.arange(ROWS), held), "held", "trained")),
+    return pl.DataFrame({"person": np.arange(ROWS)}).with_columns(
         flag=pl.lit("common"),
         job=pl.Series(rng.choice(["cook", "nurse"], ROWS)),
         pay=pl.Series(rng.integers(33_000, 65_000, ROWS)),
@@ -88,8 +77,11 @@ def bounds_from_the_data():
     return patch.object(fitting, "discover_cells", peeking)
 
 
-def seeded_split():
-    return patch.object(Coins, "secret", lambda: SEEDED)
+def seeded_noise():
+    def add(values, sigma):
+        return values + np.rint(np.random.default_rng(0).normal(0, sigma, values.shape)).astype(int)
+
+    return patch.object(noise, "add_gaussian", add)
 
 
 def rows_not_limited():
@@ -99,7 +91,7 @@ def rows_not_limited():
 FAULTS = [
     ("one row", "noise too small", noise_too_small),
     ("one row", "bounds read from the data", bounds_from_the_data),
-    ("one row", "a seeded split", seeded_split),
+    ("one row", "seeded noise", seeded_noise),
     ("a person with 600 rows", "a person's rows not limited", rows_not_limited),
 ]
 
@@ -129,7 +121,6 @@ def clues(table, options):
         if release:
             synthetic = pl.read_csv(folder / "synthetic.csv")
             seen |= {f"highest synthetic {name}": synthetic[name].max() for name in OUTLIERS}
-            seen["share of `held`"] = (synthetic["side"] == "held").mean()
             seen["share of `rare`"] = (synthetic["flag"] == "rare").mean()
         if release.model_path:
             model = sg.load_model(release.model_path)

@@ -77,7 +77,7 @@ def test_a_column_with_its_own_tolerance_is_judged_by_it_alone():
 
 
 def test_nothing_passes_on_a_third_of_the_rows_that_are_needed():
-    needed = max(rows_needed(scopes_of(load_spec(None)), RHO, max_rows=1).values())
+    needed = max(rows_needed(scopes_of(load_spec(None)), RHO, 1, "population").values())
     assert gate(people(needed // 3, 1), people(2_000, 2))[1]["w1"] == "inconclusive"
 
 

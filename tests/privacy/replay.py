@@ -122,7 +122,8 @@ class Recording:
     units: int = 1
     """By how many the two tables differ. k units may move a statistic by k sensitivities."""
     calls: list = field(default_factory=list)
-    moved_sides: set = field(default_factory=set)
+    moved: set = field(default_factory=set)
+    """The purposes of the statistics that differ from the earlier recording's."""
 
     def listening_to(self, name):
         mechanism = getattr(Curator, name)
@@ -156,7 +157,7 @@ class Recording:
             moved = np.ptp(np.append(np.subtract(first_exact, exact, dtype=float), 0))
         bound = self.units * event.sensitivity * (1 + 1e-9)
         require(moved <= bound, f"a statistic moved by {moved:g}, over {bound:g}: {event}")
-        self.moved_sides |= {event.side} if moved else set()
+        self.moved |= {event.purpose} if moved else set()
         return answer
 
 

@@ -9,7 +9,6 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,7 +27,6 @@ from synthgate.spec import load_spec
 from tests.privacy.file_formats import FORMATS
 from tests.privacy.odd_rows import (
     DECLARED,
-    ODD_UNIT,
     PLACES,
     UNIT_COLUMN,
     every_odd_cell,
@@ -47,7 +45,6 @@ from tests.privacy.replay import (
     shrink_partitions,
 )
 from tests.seeded_noise import stream
-from tests.support import sides, with_units_of
 
 ROWS = 1_000
 # It is meant to pass, so that there are rows to compare, but to name the worst pair on the way.
@@ -56,18 +53,6 @@ POLICY = {
     "severity": {"pair_tv": "info"},
     "input": {"rows_are_data": True},
 }
-SIDES = {"training": 2**63, "holdout": 0}
-"""With a draw that sends a row there."""
-
-
-def coins_sending_the_odd_unit(side):
-    source = Source.of(pl.DataFrame({UNIT_COLUMN: [ODD_UNIT]}), {UNIT_COLUMN: None})
-
-    def does(coins):
-        units = with_units_of(source, UNIT_COLUMN, coins, None)
-        return sides(units, coins)[side == "holdout"].summarise(len)
-
-    return next(filter(does, map(Coins.seeded, count())))
 
 
 @dataclass
@@ -77,7 +62,6 @@ class Replay:
     form: object
     table: object
     folder: object
-    side: str = "training"
     settings: dict = field(default_factory=dict)
 
     def __post_init__(self):
@@ -90,25 +74,25 @@ class Replay:
         if {"job", "owner"} <= {*self.table.columns}:
             self.spec["rules"] = {"combinations": [{"columns": ["job", "owner"]}]}
             self.spec["tolerances"] = POLICY["tolerances"] | {"strata": {"owner": {"tv": 1}}}
-        self.coins, self.first = coins_sending_the_odd_unit(self.side), Recording()
+        self.coins, self.first = Coins.seeded(0), Recording()
         path = self.form.saved(self.table, self.folder)
         self.reading = Reading.of(path, load_spec(self.spec))
         self.expected = self._published(path, self.reading, None, self.first)
         assert any(name.startswith("synthetic.") for name in self.expected)
 
     def _published(self, path, reading, added, recording):
-        with reading.coupled(self.coins, added, SIDES[self.side]):
+        with reading.coupled(self.coins, added):
             return published(path, self.folder, recording, spec=self.spec, rows=200)
 
     def of(self, table, units=1):
-        """The sides whose statistics moved. It raises InputError if the table is refused."""
+        """Which of the fit and the gate moved. It raises InputError if the table is refused."""
         path, recording = self.form.saved(table, self.folder), Recording(self.first, units)
         reading = Reading.of(path, load_spec(self.spec))
         added = reading.added_to(self.reading, len(table.rows) - len(self.table.rows))
         found = self._published(path, reading, added, recording)
         differing = {name for name, _ in found.items() ^ self.expected.items()}
         require(not differing, f"these files differ: {differing}")
-        return recording.moved_sides
+        return {"gate" if each.startswith("gate") else "fit" for each in recording.moved}
 
     def with_odd_unit(self, rng, kind, where):
         rows = (
@@ -120,41 +104,44 @@ class Replay:
 
 STORED = "age pay owner joined seen born"
 CASES = [
-    ("csv", "row", "training", "job owner age pay"),
-    ("spaced", "person", "holdout", "job owner colour income"),
-    ("tsv", "person", "training", "age joined ticket"),
-    ("gzip", "row", "holdout", "pay seen stay sender"),
-    ("utf-16", "row", "training", "town income stay born"),
-    ("json lines", "row", "training", "dose sender seen_by"),
-    ("parquet", "row", "training", STORED),
-    ("parquet folder", "person", "holdout", STORED),
-    ("workbook", "row", "holdout", "dose joined born"),
+    ("csv", "row", "job owner age pay"),
+    ("spaced", "person", "job owner colour income"),
+    ("tsv", "person", "age joined ticket"),
+    ("gzip", "row", "pay seen stay sender"),
+    ("utf-16", "row", "town income stay born"),
+    ("json lines", "row", "dose sender seen_by"),
+    ("parquet", "row", STORED),
+    ("parquet folder", "person", STORED),
+    ("workbook", "row", "dose joined born"),
 ]
 
 
-def replay_odd_rows(folder, name, unit, side, columns, **settings):
+def replay_odd_rows(folder, name, unit, columns, **settings):
     rng, form = stream(f"{name} {columns}"), FORMATS[name]
     rows_per_unit = 2 if unit == UNIT_COLUMN else None
     table = ordinary_table(rng, columns.split(), ROWS, rows_per_unit=rows_per_unit)
-    replay = Replay(form, table, folder, side, settings)
+    replay = Replay(form, table, folder, settings)
 
     def moved(kind):
         with suppress(InputError):
             return replay.of(replay.with_odd_unit(rng, kind, pick(rng, PLACES)))
 
-    assert next(filter(None, map(moved, rng.permutation(form.kinds))), None) == {side}
+    assert next(filter(None, map(moved, rng.permutation(form.kinds))), None)
 
     odd = every_odd_cell(table, is_typed="extreme" in form.kinds)
-    assert side in replay.of(table.with_rows(odd, rng.integers(ROWS, size=len(odd))), len(odd))
+    assert replay.of(table.with_rows(odd, rng.integers(ROWS, size=len(odd))), len(odd)) == {
+        "fit",
+        "gate",
+    }
     return replay
 
 
-@pytest.mark.parametrize(("name", "unit", "side", "columns"), CASES)
+@pytest.mark.parametrize(("name", "unit", "columns"), CASES)
 def test_odd_rows_move_each_statistic_within_its_sensitivity_and_nothing_else(
-    tmp_path, monkeypatch, name, unit, side, columns
+    tmp_path, monkeypatch, name, unit, columns
 ):
     shrink_partitions(monkeypatch, 3_000)
-    replay = replay_odd_rows(tmp_path, name, unit, side, columns)
+    replay = replay_odd_rows(tmp_path, name, unit, columns)
     events = json.loads(replay.expected["manifest.synth.json"])["privacy"]["events"]
     assert len(events) == len(replay.first.calls)
     assert len({event["mechanism"] for event in events}) >= 4
@@ -165,23 +152,22 @@ def test_an_odd_event_moves_the_gaps_within_their_sensitivity(tmp_path, monkeypa
     """Each event is placed within its tick by a draw of its own. Here all draws are equal."""
     gaps, dither = irregular.rescaled_gaps, SimpleNamespace(random=partial(np.full, fill_value=0.5))
     monkeypatch.setattr(irregular, "rescaled_gaps", lambda *a: gaps(*a[:-2], dither, a[-1]))
-    case = "parquet", "row", "training", "seen job"
+    case = "parquet", "row", "seen job"
     replay = replay_odd_rows(tmp_path, *case, time={"column": "seen"})
     assert any("gaps" in event.purpose for event, _, _ in replay.first.calls)
 
 
-def replay_copies(folder, side, copies=9_000):
+def replay_copies(folder, copies=9_000):
     """Copies of a row use up the whole bound, so any other row that they move exceeds it."""
     rng = stream("copies")
     table = ordinary_table(rng, ["dose", "job", "pay", "seen"], ROWS)
-    replay = Replay(FORMATS["csv"], table, folder, side)
+    replay = Replay(FORMATS["csv"], table, folder)
     row = [300.0, *table.rows[0][1:]]
     return replay.of(table.with_rows([row] * copies, [ROWS] * copies), copies)
 
 
-@pytest.mark.parametrize("side", SIDES)
-def test_the_number_of_rows_decides_nothing(tmp_path, side):
-    assert replay_copies(tmp_path, side) == {side}
+def test_the_number_of_rows_decides_nothing(tmp_path):
+    assert replay_copies(tmp_path) == {"fit", "gate"}
 
 
 def test_the_replay_notices_rounding_that_the_number_of_rows_picks(tmp_path, monkeypatch):
@@ -193,13 +179,13 @@ def test_the_replay_notices_rounding_that_the_number_of_rows_picks(tmp_path, mon
 
     monkeypatch.setattr(NumberCells, "pieces", either)
     with pytest.raises(LeakError, match="a statistic moved"):
-        replay_copies(tmp_path, "training")
+        replay_copies(tmp_path)
 
 
 def test_the_replay_notices_a_crash_on_a_timestamp_off_the_calendar(tmp_path, monkeypatch):
     monkeypatch.setattr("synthgate.data.types.null_outside_calendar", lambda values: values)
     with pytest.raises(LeakError, match="broke after the spend: Panic"):
-        replay_odd_rows(tmp_path, "parquet", "row", "training", "age seen")
+        replay_odd_rows(tmp_path, "parquet", "row", "age seen")
 
 
 def test_the_replay_notices_a_sensitivity_that_is_understated():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import special, stats
 
@@ -56,28 +57,37 @@ def test_selection_follows_the_exponential_mechanism(sampler):
 
 
 def first_draws(home):
-    """The held-out rows of a release with a fixed seed, and the noise on its first statistics."""
-    held_out, added, measure = [], [], Curator.measure
+    """The rows that a release with a fixed seed keeps of each unit, and its first noise."""
+    kept, added, measure = [], [], Curator.measure
 
     def listen(curator, sealed, statistic, **options):
         answer = measure(curator, sealed, statistic, **options)
         if curator.is_private:
             added.extend(np.ravel(answer.values - np.floor(statistic(sealed._summary))))
-        if curator.account.side == "holdout" and not held_out:
-            held_out.extend(curator._source.collect().rows())
+        if curator.is_private and not kept:
+            kept.extend(curator._source.collect()["grade"])
         return answer
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Curator, "measure", listen)
         np.random.seed(0)  # noqa: NPY002
         spec = {"tolerances": {"tv": 1, "w1": 10, "pair_tv": 1, "mmd": 2, "covg": 0}}
-        table = people(3_000)[["sex", "grade"]]
-        sg.release(table, home / "out", spec=spec, rows=200, seed=1, home=home / "home")
-    return held_out, added[:40]
+        table = people(3_000)[["sex", "grade"]].with_columns(person=pl.int_range(3_000) // 2)
+        sg.release(
+            table,
+            home / "out",
+            spec=spec,
+            rows=200,
+            seed=1,
+            unit="person",
+            max_rows=1,
+            home=home / "home",
+        )
+    return kept, added[:40]
 
 
 @pytest.mark.real_noise
-def test_two_runs_with_one_seed_get_different_noise_and_a_different_split(tmp_path_factory):
+def test_two_runs_with_one_seed_get_different_noise_and_keep_different_rows(tmp_path_factory):
     first, second = (first_draws(tmp_path_factory.mktemp("run")) for _ in range(2))
     assert first[0] != second[0]
     assert first[1] != second[1]

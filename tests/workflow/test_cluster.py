@@ -9,6 +9,7 @@ from synthgate.errors import InputError
 from synthgate.io import cluster as clusters
 from synthgate.io.reading import open_table
 from synthgate.privacy import units
+from synthgate.workflow.payment import Charge
 from tests.support import people
 
 # Even with no dashboard, a scheduler serves HTTP, by default on one fixed port.
@@ -19,42 +20,36 @@ LOOPBACK = {
 }
 
 
-def test_a_worker_killed_mid_release_spends_once_and_moves_no_row(tmp_path, monkeypatch):
-    folder, split, sides = tmp_path / "real", units.split, []
+def test_a_worker_killed_mid_release_spends_once_and_loses_no_row(tmp_path, monkeypatch):
+    folder, by_unit = tmp_path / "real", units.by_unit
     folder.mkdir()
     real = people(30_000).with_row_index("order_id")
     for number, part in enumerate(real.iter_slices(5_000)):
         part.write_parquet(folder / f"{number}.parquet")
 
-    def logged(side):
-        def log(frame, number):
-            """Each load notes its rows, and the first of training partition 3 kills its worker."""
-            frame["order_id"].to_frame().write_parquet(
-                tmp_path / f"{side}-{os.urandom(8).hex()}.log"
-            )
-            if (side, number) == ("training", 3) and not (tmp_path / "died").exists():
+    def log(frame, number):
+        """Each load after the spend notes its rows. The first of partition 3 kills its worker."""
+        if (tmp_path / "paid").exists():
+            frame["order_id"].to_frame().write_parquet(tmp_path / f"{os.urandom(8).hex()}.log")
+            if number == 3 and not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
                 os._exit(1)
-            return frame
+        return frame
 
-        return log
+    def paid(*arguments):
+        (tmp_path / "paid").touch()
+        return pay(*arguments)
 
-    def watched_split(*arguments):
-        training, holdout = split(*arguments)
-        return (
-            training.map(lambda rows: rows.map(logged("training"))),
-            holdout.map(lambda rows: rows.map(logged("holdout"))),
-        )
-
-    monkeypatch.setattr(units, "split", watched_split)
+    pay = Charge.pay
+    monkeypatch.setattr(Charge, "pay", paid)
+    monkeypatch.setattr(units, "by_unit", lambda *a: by_unit(*a).map(lambda rows: rows.map(log)))
     options = LOOPBACK | {"threads_per_worker": 1}
     with LocalCluster(2, local_directory=tmp_path, **options) as cluster, Client(cluster) as client:
         release = sg.release(folder, tmp_path / "out", scheduler=client)
 
-    for side in ("training", "holdout"):
-        sides.append(set(pl.read_parquet(tmp_path / f"{side}-*.log")["order_id"]))
     assert (tmp_path / "died").exists()
-    assert (len(sides[0] & sides[1]), len(sides[0] | sides[1])) == (0, 30_000)
+    assert pl.read_parquet(tmp_path / "*.log")["order_id"].n_unique() == 30_000
+    assert release.metrics["tv"].n_eff == pytest.approx(30_000, abs=300)
     assert sg.verify(release.folder)
     assert [entry.epsilon for entry in sg.Ledger().standings()[0].history] == [3]
 

@@ -53,10 +53,11 @@ def test_a_private_release_passes_verifies_and_spends_no_more_than_it_says(tmp_p
 
     privacy = saved_manifest(release)["privacy"]
     assert (privacy["epsilon"], privacy["delta"], spent()) == (3, 1e-9, 3)
-    for side in ("training", "holdout"):
-        events = [event for event in privacy["events"] if event["side"] == side]
-        rho, epsilon, delta = (sum(e[cost] for e in events) for cost in ("rho", "epsilon", "delta"))
-        assert 2.5 < epsilon + zcdp_epsilon(rho, 1e-9 - delta) <= 3 + 1e-9
+    assert (
+        2.9 < sg.privacy_accounting(privacy["events"], accountant="zcdp", delta=1e-9).eps_total <= 3
+    )
+    gate = sum(event["rho"] for event in privacy["events"] if event["purpose"].startswith("gate"))
+    assert gate / sum(event["rho"] for event in privacy["events"]) == pytest.approx(0.12, abs=0.03)
 
 
 def test_the_spend_is_on_the_ledger_before_any_noise_is_drawn(tmp_path, monkeypatch):
@@ -83,7 +84,7 @@ def test_a_rejected_release_keeps_its_spend_and_its_model_but_no_data(tmp_path):
 
 def test_too_few_rows_stop_the_run_at_the_noisy_count(tmp_path, caplog):
     spec = {"columns": {"height": {"bounds": [1, 2.5]}, "pay": {"bounds": [0, 100_000]}}}
-    release = sg.release(people(1_200), tmp_path / "out", spec=spec)
+    release = sg.release(people(500), tmp_path / "out", spec=spec)
     assert (release.result, files(release), release.model_path) == ("inconclusive", REJECTED, None)
     assert spent() == pytest.approx(0.06)
     assert [event["purpose"] for event in saved_manifest(release)["privacy"]["events"]] == [

@@ -9,6 +9,7 @@ import polars as pl
 
 from synthgate.data.binning import Binning, Bins, Levels, binning_of
 from synthgate.data.dataset import units_of
+from synthgate.data.target import Target
 from synthgate.data.types import is_ordered, to_numbers, type_of
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.gated.pair_tv import PairTV
@@ -127,7 +128,7 @@ def _dependence(synthetic: pl.DataFrame) -> dict[tuple[str, ...], float]:
         shares = pairs.sums(codes, BatchedRows.together(rows.height)).sums[:, 0] / rows.height
         columns = (target.columns for target in pairs.targets)
         scores |= dict(zip(columns, pairs.dependence(shares).tolist(), strict=True))
-    return {pair: scores[pair] for pair in combinations(synthetic.columns, 2)}
+    return {pair: scores[Target(pair).columns] for pair in combinations(synthetic.columns, 2)}
 
 
 def _pair_map(scores: Mapping[tuple[str, ...], float], meaning: str) -> PairMap | None:

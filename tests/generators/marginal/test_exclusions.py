@@ -22,7 +22,7 @@ from synthgate.privacy.units import Coins
 from synthgate.spec import load_spec
 from tests.generators.fitted import fit
 from tests.privacy.replay import Reading, Recording, published
-from tests.privacy.test_neighbours import POLICY, SIDES
+from tests.privacy.test_neighbours import POLICY
 
 RULE = "if age < 13 then spend = 0"
 INTEGER = ColumnType("integer", "Int64")
@@ -193,7 +193,7 @@ def test_added_rows_move_each_search_within_its_sensitivity_and_nothing_else(rng
 
     def release(table, recording, added):
         table.write_parquet(path)
-        with Reading.of(path, load_spec(spec)).coupled(coins, added, SIDES["training"]):
+        with Reading.of(path, load_spec(spec)).coupled(coins, added):
             return published(path, tmp_path, recording, spec=spec, rows=200)
 
     expected = release(real, first, None)

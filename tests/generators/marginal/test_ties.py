@@ -23,7 +23,7 @@ from synthgate.spec import load_spec
 from tests.generators.fitted import fit_generator
 from tests.generators.marginal.test_generator import drawn, fit, task_of
 from tests.privacy.replay import Reading, Recording, published
-from tests.privacy.test_neighbours import POLICY, SIDES
+from tests.privacy.test_neighbours import POLICY
 
 SIZES = [3, 2, 4, 3]
 
@@ -236,7 +236,7 @@ def test_an_extreme_row_changes_a_release_only_through_the_mechanisms(rng, tmp_p
     def release(frame, recording, base=None):
         frame.write_csv(path)
         reading = Reading.of(path, load_spec(spec))
-        with reading.coupled(coins, base and reading.added_to(base, 1), SIDES["training"]):
+        with reading.coupled(coins, base and reading.added_to(base, 1)):
             return reading, published(path, tmp_path, recording, spec=spec, rows=200)
 
     base, expected = release(table, first)
