@@ -62,8 +62,7 @@ def find_equations(search: StructureSearch) -> None:
     within = min(sample.rows / 4, 20 * search.noise(_NOISE) or _FEWEST_ROWS)
     rows = sample.rows * np.array([shape.filled for shape in shapes])
     bars = rows * [shape.bar for shape in shapes]
-    rank_costs = np.minimum(_RANK_COST * rows, within / 5)
-    bars += rank_costs * list(map(_complexity, shapes))
+    bars += np.minimum(_RANK_COST * rows, within / 5) * list(map(_complexity, shapes))
     # A shape that few rows have must clear the noise too.
     bars = np.maximum(bars, rows * [shape.chance for shape in shapes] + within)
     exact = sample.sealed.map(lambda kept: fitting_rows(shapes, kept.frame) - bars)
@@ -75,7 +74,7 @@ def find_equations(search: StructureSearch) -> None:
         # A column that is already explained is better left out, where its inputs will do.
         derived = {name for each in search.relations for name in each.outputs}
         uses = np.array([not derived.isdisjoint(shape.columns) for shape in shapes])
-        scores = exact.map(partial(np.add, -rank_costs * uses))
+        scores = exact.map(partial(np.add, -np.minimum(_RANK_COST * rows, within / 2) * uses))
         best = search.choose(scores, np.flatnonzero(is_open), within, "choice of an equation")
         if best is None:
             return
