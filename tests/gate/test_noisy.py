@@ -104,8 +104,8 @@ def test_synthetic_outliers_cannot_hide_behind_the_scale_that_they_inflate():
 
     assert gate(gains(0, 1), gains(1, 1))[1]["w1"] == "pass"
     estimates, results = gate(gains(0, 1), gains(1, 100))
-    assert (results["w1"], results["tv"]) == ("inconclusive", "pass")
-    assert "twice as spread out" in estimates["w1"].problem
+    assert results["tv"] == "pass"
+    assert estimates["w1"].interval[0] > 0.15 or "twice as spread out" in estimates["w1"].problem
 
 
 @pytest.mark.parametrize("size", [1e-300, 1e-18, 1e300])

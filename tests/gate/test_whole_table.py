@@ -64,7 +64,7 @@ def test_a_small_private_release_is_signed_and_names_its_worst_parts(tmp_path):
 
 
 def test_without_noise_the_distance_is_that_to_every_real_row(tmp_path):
-    real = people(3_000)
+    real = people(9_000)
     release = sg.release(
         real, tmp_path / "out", spec=COPULA | {"severity": {"C40-201": "warn"}}, **OPEN
     )
@@ -79,3 +79,11 @@ def test_without_noise_the_distance_is_that_to_every_real_row(tmp_path):
 def test_shuffled_columns_fail_against_the_table():
     real = people(2_000)
     assert gated(real, shuffled(real)).estimates["pair_tv"].interval[0] > 0.2
+
+
+def test_a_plain_shift_between_groups_leaves_the_tails_of_a_small_table_alone():
+    real = people(4_000)
+    model = sg.fit(real)
+    rows = model.sample(seed=0)
+    assert not [each for each in model.findings if "sets the range" in each.rule]
+    assert real["pay"].is_between(rows["pay"].min(), rows["pay"].max()).mean() > 0.98

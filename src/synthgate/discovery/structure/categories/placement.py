@@ -45,6 +45,8 @@ _FULL_BIN = 3.3
 """In σ: among a category's bins, one with fewer rows may be noise."""
 _LIKELY = 0.3
 """Of the rows that would lie outside their category's window by chance, where that is all rows."""
+_FEW, _FEW_LIKELY = 5, 0.04
+"""The same, for up to so many categories of one size."""
 _REACHES = (1, 3)
 _LARGEST_SPIKE = 0.2
 _MOST_DECIMALS = 6
@@ -184,8 +186,12 @@ def _candidates(search: StructureSearch) -> Iterator[_CandidatePlacement]:
         is_code = by.key.levels or search.types[by.key.column].kind == "integer"
         fits = by.key.size * _BINS <= most_cells(search)
         if is_code and fits and members[members >= least].sum() >= 0.8 * rows:
-            widths = np.minimum(1.15 * members / members.sum() + 0.15, 1)
-            keys.append((by, widths, float(members @ (1 - widths)) / rows))
+            # Cells hold a few categories well, unless these hardly overlap at all.
+            shares = members / members.sum()
+            is_few = 1 / (shares @ shares) <= _FEW
+            widths = np.minimum(shares + 0.07 if is_few else 1.15 * shares + 0.15, 1)
+            chance = float(members @ (1 - widths)) / rows
+            keys.append((by, widths, _FEW_LIKELY * chance if is_few else _LIKELY * chance**2))
     for name in search.types if keys else ():
         found = members_of(search, name) if is_open(search, name) else None
         if not found or not isinstance(values := found[0], NumberCells):
@@ -194,13 +200,10 @@ def _candidates(search: StructureSearch) -> Iterator[_CandidatePlacement]:
         if search.table.domain(name).levels is not None or not bins or bins.key.size < _BINS * 0.7:
             continue
         filled = values.mass.sum()
-        for by, widths, chance in keys if bins.mass[1:].max() <= _LARGEST_SPIKE * filled else ():
+        for by, widths, credit in keys if bins.mass[1:].max() <= _LARGEST_SPIKE * filled else ():
             if by.key.column != name:
                 windows = np.rint(widths * (bins.key.size - 2)).astype(np.intp)
-                # Cells nearly hold a few categories, so these must be the more distinct.
-                yield _CandidatePlacement(
-                    by, bins.key, values, windows, _LIKELY * chance**2 * filled
-                )
+                yield _CandidatePlacement(by, bins.key, values, windows, credit * filled)
 
 
 def _attempt(search: StructureSearch, candidate: _CandidatePlacement) -> bool:
