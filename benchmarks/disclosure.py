@@ -88,11 +88,11 @@ def our_attack(attack, tables, count):
         encoding, *map(encoding.encode, (pl.concat([train, holdout]), synthetic))
     )
     if attack == "singling_out":
-        return attacks.singling_out(space, sides, rng)
+        return attacks.singling_out([space], sides, rng)
     if attack == "linkability":
-        return attacks.linkability(space, sides, sides.targets(count, rng))
+        return attacks.linkability([space], sides, sides.targets(count, rng))
     secret = np.array([space.names.index(SECRET)])
-    return attacks.attribute_inference(space, sides, sides.targets(count, rng), secret)
+    return attacks.attribute_inference([space], sides, sides.targets(count, rng), secret)
 
 
 def beside_anonymeter(table, count):

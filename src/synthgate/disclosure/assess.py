@@ -15,11 +15,18 @@ from synthgate.data.source import Source
 from synthgate.data.target import Target
 from synthgate.disclosure import attacks, copies
 from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys
-from synthgate.disclosure.neighbours import Indices
+from synthgate.disclosure.neighbours import Codes, Indices
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
-from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, dense_ids, is_among
-from synthgate.disclosure.tolerances import TOLERANCES
+from synthgate.disclosure.rows import (
+    Mask,
+    MetricSpace,
+    RealNeighbours,
+    RowSplit,
+    dense_ids,
+    is_among,
+)
+from synthgate.disclosure.tolerances import ATTACKS, TOLERANCES
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_table
 from synthgate.discovery.types.exact import read_table
@@ -32,7 +39,6 @@ log = logging.getLogger(__name__)
 TARGETS = 4_000
 """The most real rows of each side that an attack by nearest neighbours is tried on. Not tuned."""
 _EXACT, _NEAR = TOLERANCES["exact_copies"], TOLERANCES["near_copies"]
-_ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_inference")
 
 
 def assess_disclosure(
@@ -44,6 +50,7 @@ def assess_disclosure(
     spec: SpecLike = None,
     identifiers: Collection[str] = (),
     train_rows: int | None = None,
+    refits: Sequence[tuple[Mask, pl.DataFrame]] = (),
 ) -> dict[str, Estimate]:
     """Each test's risk, from 0 (training rows fare like held-out ones) to 1.
 
@@ -51,6 +58,9 @@ def assess_disclosure(
     `synthetic` must be whole: a sample would hide most of a leak. `identifiers` are columns that go
     out with fresh values, beside those that are recognised as such. Linkability and attribute
     inference need two columns, and are otherwise not in the result.
+
+    Each of `refits` marks some training rows, and has a table like `synthetic` from the same
+    generator fitted to all the other real rows. The attacks then use those rows as controls too.
     """
     spec = load_spec(spec)
     if not isinstance(synthetic, Source):
@@ -76,8 +86,10 @@ def assess_disclosure(
         if train.is_empty() or not len(rows.keys):
             return _not_run(TOLERANCES, "a table has no rows")
         share = train.height / (train_rows or train.height)
-        sides = RowSplit(_units(real, spec), train.height, len(rows.keys), share)
-        risks = _risks(encoding, real, rows, sides, np.random.default_rng(seed))
+        unseen = [marked for marked, _ in refits]
+        sides = RowSplit(_units(real, spec), train.height, len(rows.keys), share, unseen)
+        others = [encoding.encode(_frame(table, spec)).codes for _, table in refits]
+        risks = _risks(encoding, real, rows, others, sides, np.random.default_rng(seed))
         common = {"seed": seed, "left_out": given_names(left_out)}
         return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
 
@@ -113,6 +125,7 @@ def _risks(
     encoding: Encoding,
     tables: list[pl.DataFrame],
     synthetic: EncodedRows,
+    refits: Sequence[Codes],
     sides: RowSplit,
     rng: np.random.Generator,
 ) -> dict[str, Estimate]:
@@ -122,7 +135,8 @@ def _risks(
         tables, parts, sides = tables[:1], parts[:1], replace(sides, units=units)
         no_holdout = "the holdout repeats training rows"
     real, rarity = EncodedRows.concat(parts), Rarity.of(encoding.normalise(*tables), sides.units)
-    space, targets = MetricSpace.of(encoding, real, synthetic), sides.targets(TARGETS, rng)
+    space = MetricSpace.of(encoding, real, synthetic)
+    targets = sides.targets(2 * TARGETS if refits else TARGETS, rng)
     neighbours = RealNeighbours.of(space, sides, targets)
     distinctive = rarity.distinctive_rows(space, neighbours)
     equal = copies.equal_rows(real.keys, synthetic.keys, rarity, sides, distinctive)
@@ -133,15 +147,16 @@ def _risks(
     exact = _exact_copies(whole_rows, real, synthetic, sides, space.names)
     risks = {"exact_copies": exact, "near_copies": near}
     if not sides.holdout_rows:
-        return risks | _not_run(_ATTACKS, no_holdout)
+        return risks | _not_run(ATTACKS, no_holdout)
     if not all(risk.details["has_control"] for risk in (whole_rows, near)):
-        return risks | _not_run(_ATTACKS, "the synthetic table copies held-out rows too")
-    risks["membership_inference"] = attacks.membership_inference(space, sides, targets, neighbours)
-    risks["singling_out"] = attacks.singling_out(space, sides, rng)
+        return risks | _not_run(ATTACKS, "the synthetic table copies held-out rows too")
+    spaces = [space, *(replace(space, synthetic=codes) for codes in refits)]
+    risks["membership_inference"] = attacks.membership_inference(spaces, sides, targets, neighbours)
+    risks["singling_out"] = attacks.singling_out(spaces, sides, rng)
     if len(space.names) > 1:
         secrets = np.arange(len(space.names))
-        risks["linkability"] = attacks.linkability(space, sides, targets)
-        risks["attribute_inference"] = attacks.attribute_inference(space, sides, targets, secrets)
+        risks["linkability"] = attacks.linkability(spaces, sides, targets)
+        risks["attribute_inference"] = attacks.attribute_inference(spaces, sides, targets, secrets)
     return risks
 
 

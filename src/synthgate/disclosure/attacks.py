@@ -1,5 +1,9 @@
-"""Four attackers who hold the synthetic table, each tried on training and on held-out rows."""
+"""Four attackers who hold the synthetic table, each tried on training and on held-out rows.
 
+`spaces` are those of the table under test, and then of any refits of its generator.
+"""
+
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -8,8 +12,15 @@ import polars as pl
 from synthgate.data.target import Target
 from synthgate.disclosure.encoding import Keys
 from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
-from synthgate.disclosure.risk import advantage, rates, worst_risk
-from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, is_among, units_sharing
+from synthgate.disclosure.risk import attack_risk, worst_risk
+from synthgate.disclosure.rows import (
+    Mask,
+    MetricSpace,
+    RealNeighbours,
+    RowSplit,
+    is_among,
+    units_sharing,
+)
 from synthgate.uncertainty.estimate import Estimate
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
@@ -26,40 +37,64 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def membership_inference(
-    space: MetricSpace, sides: RowSplit, targets: Indices, neighbours: RealNeighbours
+    spaces: Sequence[MetricSpace], sides: RowSplit, targets: Indices, neighbours: RealNeighbours
 ) -> Estimate:
     """Takes a row for a training row if the synthetic table comes closer to it than real rows do.
 
     The risk is 2·AUC − 1, and AUC − ½ is the difference of the two sides' mean ranks.
     """
-    _, distance = space.nearest_synthetic(targets)
-    ranks = pl.Series(neighbours.closeness(distance, neighbours.first)).rank().to_numpy()
-    return advantage(*rates((ranks - 0.5) / len(ranks), targets, sides), scale=2)
+    distances = np.stack([space.nearest_synthetic(targets)[1] for space in spaces])
+    ranks = pl.Series(neighbours.closeness(distances, neighbours.first).ravel()).rank().to_numpy()
+    scores = (ranks.reshape(distances.shape) - 0.5) / len(ranks)
+    return attack_risk(scores, targets, sides, scale=2)
 
 
-def singling_out(space: MetricSpace, sides: RowSplit, rng: np.random.Generator) -> Estimate:
+def singling_out(
+    spaces: Sequence[MetricSpace], sides: RowSplit, rng: np.random.Generator
+) -> Estimate:
     """Describes synthetic rows by some of their values, hoping to fit exactly one real unit.
 
     Descriptions are tried on both sides together, so that their sizes need no correction.
     """
     real_rows = len(sides.units)
-    cells = _cells(space, space.real)
+    cells = _cells(spaces[0], spaces[0].real)
     judged = cells[:, :: real_rows // _ROWS_TO_TELL_APART + 1]
     enough = _SPECIFIC * _count_distinct(_descriptions(judged))
-    scores = np.zeros(real_rows)
+    scores = np.zeros((len(spaces), real_rows))
     for _ in range(_DESCRIPTIONS):
         columns = _enough_columns(judged, enough, rng)
-        part = space.on(columns)
-        real, synthetic = _descriptions(cells[columns]), _descriptions(_cells(part, part.synthetic))
-        scores += is_among(real, synthetic) & (units_sharing(real, sides.units) == 1)
-    return advantage(*rates(scores / _DESCRIPTIONS, np.arange(real_rows), sides))
+        real = _descriptions(cells[columns])
+        is_alone = units_sharing(real, sides.units) == 1
+        for score, space in zip(scores, spaces, strict=True):
+            part = space.on(columns)
+            score += is_among(real, _descriptions(_cells(part, part.synthetic))) & is_alone
+    return attack_risk(scores / _DESCRIPTIONS, np.arange(real_rows), sides)
 
 
-def linkability(space: MetricSpace, sides: RowSplit, targets: Indices) -> Estimate:
+def linkability(spaces: Sequence[MetricSpace], sides: RowSplit, targets: Indices) -> Estimate:
     """Holds a row's columns in two separate halves, and joins them through the synthetic table.
 
     It succeeds if the synthetic row nearest to one half is also as near as any to the other.
     """
+    return attack_risk([_is_linked(space, targets) for space in spaces], targets, sides)
+
+
+def attribute_inference(
+    spaces: Sequence[MetricSpace], sides: RowSplit, targets: Indices, secrets: Indices
+) -> Estimate:
+    """Knows all of a row but one secret, and reads that from the nearest synthetic row."""
+    guessed = np.stack([_is_guessed(space, targets, secrets) for space in spaces], axis=1)
+    return worst_risk(
+        {
+            Target((spaces[0].names[secret],)): attack_risk(
+                scores, targets, sides, rivals=len(secrets)
+            )
+            for secret, scores in zip(secrets, guessed, strict=True)
+        }
+    )
+
+
+def _is_linked(space: MetricSpace, targets: Indices) -> Mask:
     # Dealt in order of their number of values, so that each half can tell rows apart.
     order = np.argsort([-np.count_nonzero(np.bincount(c - c.min())) for c in space.real])
     halves = space.on(order[::2]), space.on(order[1::2])
@@ -67,23 +102,18 @@ def linkability(space: MetricSpace, sides: RowSplit, targets: Indices) -> Estima
     linked = np.zeros(len(targets), dtype=bool)
     for half, (_, least), (through, _) in zip(halves, found, reversed(found), strict=True):
         linked |= half.gaps(half.real[:, targets], half.synthetic[:, through]).sum(0) == least
-    return advantage(*rates(linked, targets, sides))
+    return linked
 
 
-def attribute_inference(
-    space: MetricSpace, sides: RowSplit, targets: Indices, secrets: Indices
-) -> Estimate:
-    """Knows all of a row but one secret, and reads that from the nearest synthetic row."""
+def _is_guessed(space: MetricSpace, targets: Indices, secrets: Indices) -> Mask:
+    """Shaped (secrets, targets)."""
     known = space.real.take(targets, axis=1)
     nearest = nearest_without(known, space.synthetic, *space.metric, secrets)
-    risks = {}
+    errors = []
     for secret, rows in zip(secrets, nearest, strict=True):
         column = space.on(secret[None])
-        error = column.gaps(known[[secret]], column.synthetic[:, rows])[0]
-        guessed = error <= _GOOD_GUESS * 2 * space.mismatch
-        risk = advantage(*rates(guessed, targets, sides), rivals=len(secrets))
-        risks[Target(column.names)] = risk
-    return worst_risk(risks)
+        errors.append(column.gaps(known[[secret]], column.synthetic[:, rows])[0])
+    return np.stack(errors) <= _GOOD_GUESS * 2 * space.mismatch
 
 
 def _cells(space: MetricSpace, codes: Codes) -> Codes:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from synthgate.data.target import Target
+from synthgate.data.types import Floats
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import RowSplit
 from synthgate.uncertainty.combining import worst_of
@@ -17,6 +18,9 @@ from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate
 
 _TAIL = 0.025
 """Each side of a 95% interval."""
+_NO_VARIANCE = 1e-20
+_MOST_CORRELATION = 0.9
+"""A few successes that all fall on the same rows must not leave an interval with no width."""
 
 
 @dataclass(frozen=True)
@@ -26,19 +30,30 @@ class Rate:
     mean: float
     size: float
     units: int
+    residuals: Floats
+    """What each unit adds to the mean's error, by the unit's number."""
 
     @classmethod
     def of(cls, scores: ArrayLike, units: Indices) -> "Rate":
         """Rows of one unit may depend on each other in any way (Korn and Graubard 1998)."""
         scores = np.asarray(scores, dtype=np.float64)
         mean, count = float(scores.mean()), int(np.count_nonzero(np.bincount(units)))
-        variance = np.square(np.bincount(units, scores - mean)).sum() / len(scores) ** 2
-        has_spread = variance > 1e-20
-        return cls(mean, mean * (1 - mean) / float(variance) if has_spread else count, count)
+        residuals = np.bincount(units, scores - mean) / len(scores)
+        variance = float(residuals @ residuals)
+        size = mean * (1 - mean) / variance if variance > _NO_VARIANCE else count
+        return cls(mean, size, count, residuals)
 
     @property
     def variance(self) -> float:
         return self.mean * (1 - self.mean) / self.size
+
+    def correlation(self, other: "Rate") -> float:
+        """Of the two means. It is 0 if they share no unit."""
+        shared = min(len(self.residuals), len(other.residuals))
+        covariance = float(self.residuals[:shared] @ other.residuals[:shared])
+        if min(self.variance, other.variance) <= _NO_VARIANCE:
+            return 0.0
+        return min(covariance / math.sqrt(self.variance * other.variance), _MOST_CORRELATION)
 
     def ends(self, tail: float = _TAIL) -> tuple[float, float]:
         """Wilson's interval, which has a width even when no attack succeeds."""
@@ -54,23 +69,55 @@ def rates(scores: ArrayLike, rows: Indices, sides: RowSplit) -> tuple[Rate, Rate
     return Rate.of(scores[is_train], units[is_train]), Rate.of(scores[~is_train], units[~is_train])
 
 
+def attack_risk(
+    scores: ArrayLike, rows: Indices, sides: RowSplit, *, scale: float = 1.0, rivals: int = 1
+) -> Estimate:
+    """From an attack's scores on the real `rows` through each table, shaped (tables, rows).
+
+    With refits, each row is a control through the one table whose generator never saw it. The
+    training rows are scored through the table under test, so that a leak of its own counts in
+    full. But a table that is poorer than its refits scores lower on every row, which would hide a
+    leak. So the interval also holds the tables' mean advantage, in which that cancels.
+    """
+    scores, is_control = np.asarray(scores), sides.is_control[:, rows]
+    units = np.broadcast_to(sides.units[rows], scores.shape)
+
+    def risk_through(tables: slice) -> Estimate:
+        is_seen = ~is_control[tables]
+        seen = Rate.of(scores[tables][is_seen], units[tables][is_seen])
+        control = Rate.of(scores[is_control], units[is_control])
+        return advantage(seen, control, scale=scale, rivals=rivals)
+
+    own = risk_through(slice(1))
+    if len(scores) == 1:
+        return own
+    ends = (*own.interval, *risk_through(slice(None)).interval)
+    details, controls = own.details | {"folds": len(scores)}, int(own.n_eff or 0)
+    return risk_between(min(ends), max(ends), raw=own.raw, u=own.u, units=controls, details=details)
+
+
 def advantage(
     train: Rate, holdout: Rate, *, scale: float = 1.0, ceiling: float = 1.0, rivals: int = 1
 ) -> Estimate:
-    """`scale` × the difference of two rates, with Newcombe's (1998) interval.
+    """`scale` × the difference of two rates, with Newcombe's (1998) interval for paired rates.
 
     Where the worst of several `rivals` is reported, the lower end has its share of the tail. The
     upper end needs no such correction.
     """
     difference = train.mean - holdout.mean
     tail = _TAIL / rivals
-    below = math.hypot(train.mean - train.ends(tail)[0], holdout.ends(tail)[1] - holdout.mean)
-    above = math.hypot(train.ends()[1] - train.mean, holdout.mean - holdout.ends()[0])
+    correlation = train.correlation(holdout)
+
+    def joined(first: float, second: float) -> float:
+        return math.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, 0.0))
+
+    below = joined(train.mean - train.ends(tail)[0], holdout.ends(tail)[1] - holdout.mean)
+    above = joined(train.ends()[1] - train.mean, holdout.mean - holdout.ends()[0])
     return risk_between(
         scale * (difference - below),
         min(scale * (difference + above), ceiling),
         raw=scale * difference,
-        u=scale * math.sqrt(train.variance + holdout.variance),
+        u=scale * joined(math.sqrt(train.variance), math.sqrt(holdout.variance)),
         units=holdout.units,
         details={"train_rate": train.mean, "holdout_rate": holdout.mean, "has_control": True},
     )

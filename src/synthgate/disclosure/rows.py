@@ -1,5 +1,6 @@
 """The encoded rows: whose they are, and how far apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,10 +28,18 @@ class RowSplit:
     synthetic_rows: int
     train_share: float = 1.0
     """The share of the whole training table that is given."""
+    left_out: Sequence[Mask] = ()
+    """For each refit of the generator, the training rows that it did not see."""
 
     @cached_property
     def is_train(self) -> Mask:
         return np.arange(len(self.units)) < self.train_rows
+
+    @cached_property
+    def is_control(self) -> Mask:
+        """Whether a table's generator never saw a row. The table under test is first."""
+        held_out = (0, self.holdout_rows)
+        return np.stack([~self.is_train, *(np.pad(rows, held_out) for rows in self.left_out)])
 
     @property
     def holdout_rows(self) -> int:

@@ -10,6 +10,8 @@ TOLERANCES = {
     "attribute_inference": 0.10,
 }
 
+ATTACKS = ("membership_inference", "singling_out", "linkability", "attribute_inference")
+
 WIDEST = dict.fromkeys(TOLERANCES, 0.25) | {
     test: TOLERANCES[test] for test in ("exact_copies", "near_copies")
 }

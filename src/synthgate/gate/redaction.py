@@ -14,7 +14,7 @@ from synthgate.uncertainty.estimate import ErrorBudget, Estimate
 # Cells, ranges and scales are real data.
 _PUBLISHABLE_DETAILS = frozenset(
     {"among", "B", "S", "seed", "rng", "kernel", "cost", "n_eff", "unit", "block_length", "target"}
-) | {"verbatim_rows"}
+) | {"verbatim_rows", "folds"}
 
 
 def shared_strata(real: pl.DataFrame, columns: Collection[str]) -> set[Stratum]:

@@ -137,9 +137,9 @@ class Curator:
         """A curator that charges the same list of events, but cannot spend the last `rho`."""
         return self.spending(replace(self.account, rho=self.account.rho - rho))
 
-    def split(self, coins: Coins, share: float) -> tuple[Self, Self]:
+    def split(self, coins: Coins, share: float, fold: int = 0) -> tuple[Self, Self]:
         """Curators of the training and of the held-out units, which may each spend in full."""
-        training, holdout = units.split(self._dataset.map(Source.cached), coins, share)
+        training, holdout = units.split(self._dataset.map(Source.cached), coins, share, fold)
         return replace(self, _dataset=training), replace(self, _dataset=holdout)
 
     def on(self, name: str) -> Self:

@@ -68,11 +68,14 @@ def by_unit(dataset: Dataset, coins: Coins, max_rows: int | None, privacy: Priva
     return replace(dataset, sources=sources)
 
 
-def split(dataset: Dataset, coins: Coins, share: float) -> tuple[Dataset, Dataset]:
-    """Training and held-out units. Each one's side depends on its own coin and nothing else."""
+def split(dataset: Dataset, coins: Coins, share: float, fold: int) -> tuple[Dataset, Dataset]:
+    """Training and held-out units. Each one's side depends on its own coin and nothing else.
+
+    With the same coins, no two folds hold out the same unit.
+    """
 
     def side(held_out: bool, source: Source) -> Source:
-        return source.map(partial(_side, coins, share, held_out))
+        return source.map(partial(_side, coins, share, fold, held_out))
 
     return dataset.map(partial(side, False)), dataset.map(partial(side, True))
 
@@ -115,8 +118,8 @@ def _lowest_draws(frame: pl.DataFrame, max_rows: int | None) -> pl.DataFrame:
 
 
 def _side(
-    coins: Coins, share: float, held_out: bool, frame: pl.DataFrame, partition: int
+    coins: Coins, share: float, fold: int, held_out: bool, frame: pl.DataFrame, partition: int
 ) -> pl.DataFrame:
     has_units = UNIT in frame.columns
     draws = frame[UNIT].to_numpy() if has_units else coins.row_draws(frame.height, partition)
-    return frame.filter(pl.Series((draws < np.uint64(share * 2**64)) == held_out))
+    return frame.filter(pl.Series((draws // np.uint64(share * 2**64) == fold) == held_out))

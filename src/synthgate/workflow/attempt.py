@@ -3,15 +3,21 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 from synthgate.data.schema import Table
 from synthgate.data.types import Types
+from synthgate.disclosure.cross_fitting import Refit
+from synthgate.errors import InputError
 from synthgate.gate.evidence import Circumstances, Evidence, Spend
 from synthgate.gate.panels import Panels
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
+from synthgate.storage import scratch_folder
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.candidate import Candidate, drawn_candidate, given_candidate, given_table
 from synthgate.workflow.fit import discover_and_fit
@@ -91,7 +97,8 @@ def run_attempt(
     seen = None if training.is_private else aligned(training, is_other_file=values is None)
     judged = held if plan.holdout else aligned(whole, is_other_file=values is None)
     assert judged is not None
-    measured = plan.pipeline.measure(candidate, judged, seen, held)
+    refit = partial(_refits, plan, whole, types, candidate) if plan.splits else None
+    measured = plan.pipeline.measure(candidate, judged, seen, held, refit)
     evidence = replace(measured.evidence, circumstances=_circumstances(candidate.model, rows))
     return Attempt(evidence, candidate, measured.panels)
 
@@ -104,6 +111,31 @@ def _sides(plan: ReleasePlan, whole: Curator) -> tuple[Curator, Curator | None]:
     if plan.splits:
         return whole.split(real.coins(), SHARES.held_out_units)
     return whole.reserving(real.budget.gate_rho) if whole.is_private else whole, None
+
+
+def _refits(
+    plan: ReleasePlan, whole: Curator, types: Types | None, candidate: Candidate
+) -> list[Refit]:
+    """The candidate made again without each other fold. None of them, if one cannot be made."""
+    real, share, refits = plan.real, SHARES.held_out_units, []
+    folds = round(1 / share)
+    for fold in range(1, folds):
+        log.info("Holding out fold %d of %d, to settle the disclosure tests", fold + 1, folds)
+        training, left_out = whole.split(real.coins(), share, fold)
+        try:
+            model, values = discover_and_fit(
+                training, real, None, types, rows=_count(training), share=plan.training_share
+            )
+            with scratch_folder() as scratch:
+                synthetic = _draw(plan, model, values, candidate.rows, scratch).sample
+        except InputError as error:
+            log.warning("The disclosure tests have only the first fold as controls: %s", error)
+            return []
+        if synthetic.schema != candidate.sample.schema:
+            return []
+        rows = in_types_of(candidate.table, left_out, None, finite=True).open()
+        refits.append(Refit(pl.concat(rows.frames()), synthetic))
+    return refits
 
 
 def _count(side: Curator | None) -> float:

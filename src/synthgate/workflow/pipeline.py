@@ -5,13 +5,14 @@ are exact, and disclosure tests stand in for the guarantee.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from synthgate.data.dataset import UNIT
+from synthgate.disclosure.cross_fitting import Refit, cross_fitted, needs_more_controls
 from synthgate.discovery.schema import uncompared_columns
 from synthgate.gate.error_budgets import complete_budgets
 from synthgate.gate.evidence import Evidence, GateResults, Remeasure
@@ -109,9 +110,17 @@ class Pipeline:
         )
 
     def measure(
-        self, candidate: Candidate, real: Curator, training: Curator | None, holdout: Curator | None
+        self,
+        candidate: Candidate,
+        real: Curator,
+        training: Curator | None,
+        holdout: Curator | None,
+        refit: Callable[[], list[Refit]] | None = None,
     ) -> Measurements:
-        """Everything that the contracts and the report need. Fidelity is judged against `real`."""
+        """Everything that the contracts and the report need. Fidelity is judged against `real`.
+
+        `refit` is called only if `holdout` is too small to settle the disclosure tests.
+        """
         log.info("Measuring against the %s rows", "held-out" if real is holdout else "real")
         results = self.gate(candidate, real, training, holdout)
         evidence = self.evidence(candidate, held_out=holdout is not None)
@@ -123,7 +132,9 @@ class Pipeline:
             evidence = self._completed(evidence, candidate, results.remeasure)
             return Measurements(evidence, panels=synthetic_panels(candidate.modelled))
         assert training is not None
-        return self._with_exact_tests(evidence, results.measured, candidate, training, holdout)
+        return self._with_exact_tests(
+            evidence, results.measured, candidate, training, holdout, refit
+        )
 
     def _with_exact_tests(
         self,
@@ -132,6 +143,7 @@ class Pipeline:
         candidate: Candidate,
         training: Curator,
         holdout: Curator | None,
+        refit: Callable[[], list[Refit]] | None,
     ) -> Measurements:
         # Numba takes a fifth of a second to load, which a private release need not wait for.
         from synthgate.disclosure.assess import assess_disclosure
@@ -139,16 +151,20 @@ class Pipeline:
         rng, limit = np.random.default_rng(self.seed), sample_rows(len(candidate.table.columns))
         train, train_rows = training.open().sample_and_count(limit, rng)
         held = holdout.open().sample(limit, rng) if holdout else None
-        risks = assess_disclosure(
-            train,
-            held,
-            candidate.whole(),
+        assess = partial(
+            assess_disclosure,
+            holdout=held,
+            synthetic=candidate.whole(),
             seed=self.seed,
             spec=self.spec,
             # Only a release replaces them. In any other table they are whatever it holds.
             identifiers=candidate.table.placeholders if self.is_release else (),
             train_rows=train_rows,
         )
+        risks = assess(train)
+        is_whole = train.height == train_rows and candidate.sample.height == candidate.rows
+        if refit and is_whole and needs_more_controls(risks) and (refits := refit()):
+            risks = cross_fitted(risks, refits, assess)
         real, metrics = train if held is None else held, evidence.metrics
         left_out = {UNIT, *uncompared_columns(candidate.table, self.spec)}
         names = [name for name in candidate.sample.columns if name in {*real.columns} - left_out]
