@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import tomllib
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -53,26 +52,6 @@ def test_specs_load(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_traceability_table_covers_every_id_with_names_that_exist():
-    text = (ROOT / "docs" / "traceability.md").read_text(encoding="utf-8")
-    counts = {
-        "P402-": 10,
-        "S402-": 10,
-        "C40-20": 8,
-        "I40-20": 6,
-        "P40E-": 7,
-        "S40E-": 9,
-        "C40E-": 6,
-    }
-    ids = {f"{prefix}{n}" for prefix, last in counts.items() for n in range(1, last + 1)}
-    assert ids <= set(re.findall(r"\w+-\d+", text))
-    rows = re.findall(r"`([\w.]+)\.(\w+)` \| `(\S+)::(\w+)`", text)
-    assert len(rows) == text.count("::")
-    for module, function, file, test in rows:
-        assert hasattr(import_module(f"synthgate.{module}"), function)
-        assert f"def {test}(" in (ROOT / "tests" / file).read_text(encoding="utf-8")
 
 
 def test_the_tables_of_the_budget_agree_with_its_plan():

@@ -35,6 +35,7 @@ from .uncertainty.weights import evaluate_weight_effective as evaluate_weight_ef
 from .uncertainty.weights import weighted_mean as weighted_mean
 from .workflow.evaluate import evaluate as evaluate
 from .workflow.fit import fit as fit
+from .workflow.rejudge import rejudge as rejudge
 from .workflow.release import release as release
 
 __version__: str

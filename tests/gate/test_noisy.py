@@ -4,6 +4,8 @@ import pytest
 
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
+from synthgate.gate.contracts.decision import assert_synth_contract
+from synthgate.gate.evidence import Evidence
 from synthgate.gate.noisy import noisy_results, remeasurer, rows_needed
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import judge
@@ -106,6 +108,17 @@ def test_synthetic_outliers_cannot_hide_behind_the_scale_that_they_inflate():
     estimates, results = gate(gains(0, 1), gains(1, 100))
     assert results["tv"] == "pass"
     assert estimates["w1"].interval[0] > 0.15 or "twice as spread out" in estimates["w1"].problem
+
+
+def test_a_w1_on_too_wide_a_scale_can_fail_but_passes_no_wider_tolerance():
+    real = people(8_000).select("height")
+    estimates, results = gate(real, real * 100 - 167)
+    spec = {"tolerances": {"w1": 50}, "contracts": [{"id": "own", "expression": "w1 < 50"}]}
+    wider = assert_synth_contract(Evidence(estimates), spec)
+    assert (results["w1"], wider["w1"].result, wider["own"].result) == (
+        "fail",
+        *["inconclusive"] * 2,
+    )
 
 
 @pytest.mark.parametrize("size", [1e-300, 1e-18, 1e300])

@@ -26,9 +26,27 @@ def bracketed(centre, bias, u, **rest):
 
 def test_a_new_source_joins_the_random_part_and_leaves_the_bias_added():
     e = with_component(bracketed(100, 10, 3), "model", Component("posterior", 4.0))
-    assert (e.value, e.raw, e.U) == approx((100, 100, 10 + Z * 5))
-    assert e.interval == approx((e.value - e.U, e.value + e.U))
-    assert (e.u, e.k * e.u) == approx((math.hypot(10, 5), e.U))
+    assert (e.value, e.raw, e.interval[1]) == approx((100, 100, 110 + Z * 5))
+    assert (e.u, e.k, e.U) == approx((math.hypot(10, 5), Z, Z * math.hypot(10, 5)))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "value", "U"),
+    [
+        (0.5 - Z / 100, 0.5 + Z / 100, 0.5, Z / 100),
+        (0.002 - Z / 100, 0.002 + Z / 100, 0.002, Z / 100),
+        (0.998 - Z / 100, 0.998 + Z / 100, 0.998, Z / 100),
+        (0.4, 0.6, 0.5, 0.1),
+    ],
+    ids=["plain", "cut below", "cut above", "with a bias"],
+)
+def test_k_follows_from_the_coverage_whatever_the_ends(low, high, value, U):
+    budget = ErrorBudget(dp=Component("analytic", 0.01))
+    e = Estimate.between(low, high, raw=value, err_budget=budget, domain=(0, 1))
+    assert (e.value, e.k, e.U, e.u) == approx((value, Z, U, U / Z))
+    assert e.interval == approx((max(value - U, 0), min(value + U, 1)))
+    block = emit_uncertainty_manifest(e)
+    assert block["u_c"] ** 2 == approx(0.01**2 + 2 * block["covariance"])
 
 
 def test_covariance_and_domain_are_honoured():
@@ -78,7 +96,7 @@ def test_correlated_components_add_their_covariance():
 def test_a_measured_estimate_keeps_its_own_components():
     metrics = {"m": {"value": bracketed(100, 10, 3), "J_c": 2}}
     e = propagate_uncertainty_synth({"metrics_raw": metrics, "env_cov": 4})["m"]
-    assert (e.err_budget.env.value, e.U) == approx((4, 10 + Z * 5))
+    assert (e.err_budget.env.value, e.interval[1]) == approx((4, 110 + Z * 5))
 
 
 @pytest.mark.parametrize(

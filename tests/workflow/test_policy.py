@@ -1,6 +1,7 @@
 """Each contract can fail a real release alone, and its advice turns the verdict."""
 
 import re
+from dataclasses import fields, replace
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from tests.support import COPULA, OPEN, contract, people, shuffled
 
 CLOCK = {"offset": 0.5, "skew": 1e-4, "J": 0.01}
 PATH = {"ell": [0, 500, 1000], "n_eff": 1.5, "c_ref": [3e8, 2e8, 1e8]}
+UNLIKE = {"height": {"unit": "m"}, "pay": {"unit": "USD"}}
 TOLERANT = {"tolerances": {"pair_tv": 0.5, "mmd": 0.3}}
 
 
@@ -44,6 +46,9 @@ def gated(folder, spec=None, synthetic=None, real=None, holdout=None):
             {"time": {"path": PATH, "tol_Tarr": 1e-9}, "severity": {"C40E-4": "info"}},
             None,
         ),
+        ("C40-203", {"time": {"path": PATH}, "severity": {"C40E-4": "info"}}, None),
+        ("C40E-4", {"time": {"path": PATH}, "severity": {"C40-203": "info"}}, None),
+        ("C40E-6", {"columns": UNLIKE, "time": {"clock": CLOCK, "column": "pay"}}, None),
         ("C40-204", {"time": {"clock": CLOCK, "J_max": 0.001}}, None),
         ("C40-204", {"time": {"clock": CLOCK | {"offset": -0.5}, "off_max": 0.1}}, None),
         ("C40-204", {"time": {"clock": CLOCK, "skew_max": 1e-6}}, None),
@@ -85,6 +90,51 @@ def test_a_model_that_changes_on_saving_alone_stops_a_release(tmp_path, monkeypa
     assert blocking_ids(release) == {"C40-208"}
 
 
+def test_a_fault_beyond_the_first_rows_of_a_release_is_seen(tmp_path, monkeypatch):
+    class Drifting(sg.Model):
+        def draws(self, *arguments, **options):
+            late = pl.col("pay") + (pl.int_range(pl.len()) >= 3_000)
+            batches = super().draws(*arguments, **options)
+            return (replace(each, frame=each.frame.with_columns(late)) for each in batches)
+
+    def altered(path):
+        model = sg.load_model(path)
+        return Drifting(**{each.name: getattr(model, each.name) for each in fields(model)})
+
+    monkeypatch.setattr(candidate, "load_model", altered)
+    release = sg.release(people(2_000), tmp_path / "out", spec=COPULA, rows=4_000, **OPEN)
+    found = contract(release.manifest, "reproducibility")
+    assert (found.result, found.evidence) == ("fail", {"deviation": 0.25, "rows": 4_000})
+
+
+@pytest.mark.parametrize(("unit", "result"), [("USD", "pass"), ("kg", "fail")])
+def test_the_units_of_an_equation_that_the_fit_finds_are_checked(tmp_path, unit, result):
+    rng = np.random.default_rng(0)
+    real = pl.DataFrame(
+        {"net": rng.integers(900, size=2_000), "tax": rng.integers(500, size=2_000)}
+    )
+    real = real.with_columns(gross=pl.col("net") + pl.col("tax"))
+    columns = {"net": {"unit": "USD"}, "gross": {"unit": "USD"}, "tax": {"unit": unit}}
+    found = contract(
+        sg.release(real, tmp_path / "out", spec={"columns": columns}, epsilon=9).manifest, "units"
+    )
+    assert (found.result, len(found.evidence["formulas"])) == (result, 1)
+
+
+def test_a_rule_that_mixes_units_fails_an_evaluation():
+    spec = {"columns": UNLIKE, "rules": {"checks": ["height < pay"]}}
+    found = sg.evaluate(people(500), people(500, 1), metrics=["tv"], spec=spec).assessment
+    assert contract(found, "units").result == "fail"
+
+
+def test_a_scenario_in_days_cannot_move_a_column_in_hours():
+    dated = people(500).with_columns(day=(pl.col("pay") % 300).cast(pl.Date))
+    for unit, result in (("day", "pass"), ("h", "fail")):
+        spec = {"columns": {"day": {"unit": unit}}, "uncertainty": {"scenario": {"day": 2}}}
+        found = sg.evaluate(dated, dated, metrics=["tv"], spec=spec).assessment
+        assert contract(found, "budget_units").result == result
+
+
 def test_a_cap_lowered_during_the_run_alone_stops_it(tmp_path, monkeypatch):
     real, measure = people(20_000), flow.noisy_results
 
@@ -102,6 +152,7 @@ def test_a_time_base_within_its_limits_reaches_the_manifest(tmp_path):
     release = gated(tmp_path / "out", spec)
     timing = release.manifest.timing
     assert release.result == "pass"
+    assert [each.name for each in release.manifest.waivers] == ["delta_form"]
     assert (timing.offset, timing.skew, timing.J) == (0.5, 1e-4, 0.01)
     assert timing.delta_form == pytest.approx(abs(timing.T_arr_form1 - timing.T_arr_form2))
 

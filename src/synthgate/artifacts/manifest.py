@@ -6,7 +6,9 @@ from typing import Any, Literal
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from synthgate.artifacts.attestation import PAYLOAD_TYPE, PREDICATE_TYPE
+from synthgate.artifacts.baseline import Baseline
 from synthgate.artifacts.findings import Findings, Record
+from synthgate.artifacts.rejudging import Rejudging
 from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.interface import Objective
 from synthgate.privacy.events import PrivacyEvent
@@ -110,6 +112,10 @@ class Manifest(Findings):
     engine: Engine
     privacy: Privacy
     sign: Sign
+    baseline: Baseline = {}
+    """The method's panel fields, and the bins and the kernel: each a value, or a reason."""
+    rejudged: Rejudging | None = None
+    """Present if the policy was chosen after the result was seen."""
 
 
 class _Schema(GenerateJsonSchema):

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from synthgate.artifacts.attestation import AttestationError, attested_digests, sha256_of
+from synthgate.artifacts.rejudging import Rejudging
 from synthgate.artifacts.signing import key_id, trusted_key
 from synthgate.errors import InputError
 from synthgate.gate.verdict import Contract
@@ -38,6 +39,8 @@ class Verification:
     """Each contract that its policy lowered to warn or info, or gave a looser tolerance."""
     privacy_waived: bool = False
     """Whether an earlier synthgate signed it without holding it to the privacy contracts."""
+    rejudged: Rejudging | None = None
+    """The first policy and verdict, if this policy was chosen after the result was seen."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -56,6 +59,7 @@ class _ManifestSummary(BaseModel):
     result: str = Field(validation_alias=AliasPath("verdict", "result"))
     privacy: _PrivacySummary
     contracts: tuple[Contract, ...] = ()
+    rejudged: Rejudging | None = None
 
 
 def verify(
@@ -91,7 +95,9 @@ def _verify(folder: Path, public: Ed25519PublicKey) -> Verification:
     manifest = _passing_manifest((folder / MANIFEST_FILE).read_bytes(), digests[MANIFEST_FILE])
     privacy, waivers = manifest.privacy.model_dump(), waivers_of(manifest.contracts)
     is_waived = any(waiver.waives_privacy for waiver in waivers)
-    return Verification(True, (), key_id(public), tuple(digests), privacy, waivers, is_waived)
+    return Verification(
+        True, (), key_id(public), tuple(digests), privacy, waivers, is_waived, manifest.rejudged
+    )
 
 
 def _file_problems(folder: Path, digests: dict[str, str]) -> Iterator[str]:

@@ -172,7 +172,7 @@ def _print_balances(ledger: Ledger, shown: list[BudgetBalance]) -> None:
 
 def _history_row(entry: Entry) -> tuple[str, ...]:
     cost = f"{entry.epsilon:g}", f"{entry.delta:g}"
-    if entry.kind == "naming":
+    if entry.kind in ("naming", "rejudge"):
         cost = "", ""
     elif math.isinf(entry.epsilon):
         cost = "∞", ""

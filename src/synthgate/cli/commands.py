@@ -11,6 +11,7 @@ from synthgate.cli.output import Exit, print_json, print_message, print_text, pr
 
 if TYPE_CHECKING:
     from synthgate.spec import Spec
+    from synthgate.workflow.release import Release
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +29,30 @@ def run_release(arguments: Namespace) -> int:
     own = ("rows", "model", "synthetic", "holdout", "dry_run")
     settings = _run_settings(arguments) | attributes(arguments, *own)
     result = release(arguments.real, arguments.output, **settings)
-    charge = {"ledger": budget.charge_of(result.standing)}
     if arguments.dry_run:
+        charge = {"ledger": budget.charge_of(result.standing)}
         if arguments.json:
             fields = {name: value for name, value in vars(result).items() if name != "standing"}
             print_json(fields | {"recommended_spec": result.recommended_spec} | charge)
         else:
             summary.print_forecast(result)
         return Exit.PASS if result.affordable else Exit.FAIL
+    return _print_release(result, arguments)
+
+
+def run_rejudge(arguments: Namespace) -> int:
+    from synthgate.workflow.rejudge import rejudge
+
+    return _print_release(
+        rejudge(arguments.folder, arguments.output, spec=arguments.spec), arguments
+    )
+
+
+def _print_release(result: "Release", arguments: Namespace) -> int:
+    from synthgate.cli import budget, summary
+
     if arguments.json:
+        charge = {"ledger": budget.charge_of(result.standing)}
         paths = {"folder": result.folder, "model": result.model_path, "last_pass": result.last_pass}
         print_json(paths | charge | {"advice": result.advice} | result.manifest.model_dump())
     else:
@@ -55,6 +71,8 @@ def run_verify(arguments: Namespace) -> int:
         print_text(f"VERIFIED: {arguments.folder} is a passing release, unchanged since signing.")
         if result.privacy_waived:
             print_text(f"  {_PRIVACY_WAIVED}")
+        if result.rejudged:
+            print_text(f"  REJUDGED: {result.rejudged}")
         print_text(f"  Files    {', '.join(result.files)}")
         print_text(f"  Key      {result.key_id}")
         print_text(f"  Privacy  ε = {epsilon:g}, δ = {delta}, per {result.privacy['unit']}")

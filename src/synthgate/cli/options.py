@@ -105,6 +105,14 @@ def _release(parser: ArgumentParser) -> None:
     _add_run_options(parser)
 
 
+def _rejudge(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="a folder that `release` or `rejudge` wrote")
+    add("-o", "--output", metavar="NEW", required=True, help="a new folder for the result")
+    add("--spec", metavar="FILE", required=True, help="the whole new policy, in TOML")
+    _add_shared(parser, "--json")
+
+
 def _verify(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the release folder")
     parser.add_argument("--key", metavar="PUBLIC.pem", help="key to trust (default: your own)")
@@ -228,6 +236,7 @@ def _demo(parser: ArgumentParser) -> None:
 # Each is run by `run_NAME` in `commands`, or else by `run` in the module of its name.
 _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
     "release": (_release, "make synthetic data, gate it, and sign it if it passes"),
+    "rejudge": (_rejudge, "judge a release's measurements by another policy; spends nothing"),
     "verify": (_verify, "check a release folder against a key you trust"),
     "evaluate": (_evaluate, "measure a synthetic table against the real one"),
     "fit": (_fit, "fit a model and save it"),

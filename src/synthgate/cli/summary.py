@@ -36,6 +36,8 @@ def print_release(release: "Release") -> None:
     _print_steps(
         c for c in manifest.contracts if not (is_covered and Gap.of(c) and c.group == "fidelity")
     )
+    if manifest.rejudged:
+        print_text(f"Rejudged  {manifest.rejudged} Nothing was spent.")
     print_text(f"Privacy   {promise(manifest)}")
     print_charge(release.standing)
     print_structure(manifest.engine.structure, "The report lists them all.")

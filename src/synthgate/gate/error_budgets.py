@@ -8,6 +8,7 @@ rows and their noise, which the estimates already carry (P40E-6).
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -15,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.event_time import DAY_US, SECOND_US, TICKS_PER_SECOND, EventAxis
+from synthgate.data.measurement_units import conversion
 from synthgate.data.types import ColumnType, Floats, is_ordered
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.evidence import Remeasure
@@ -192,6 +194,9 @@ def _of_time_base(again: _Remeasurement, spec: Spec, u_time: float) -> Component
     values = frame[column]
     if values.dtype.is_numeric():
         per_second: float = TICKS_PER_SECOND[EventAxis.of(values, spec).unit]
+        if unit := spec.column(column).unit:
+            with suppress(InputError):  # C40E-6 fails a unit that is not one of time.
+                per_second = conversion("s", unit).scale
     else:
         per_second = SECOND_US / DAY_US if values.dtype == pl.Date else 1
     moves = _shift_response(again, column, u_time * per_second)
@@ -210,6 +215,11 @@ def _of_scenarios(again: _Remeasurement, spec: Spec) -> Components:
         for level, sd in declared.conditions[column].items():
             moved = partial(shift_share, frame, column, level)
             responses[f"{column} = {level}"] = again.response(moved, sd)
+    stated_in = {
+        column: "day" if dtype == pl.Date else "s"
+        for column, dtype in frame.schema.items()
+        if column in declared.scenario and dtype.is_temporal()
+    }
     components = {}
     for name in again.unmoved:
         moves = {source: responses[source].get(name, math.nan) for source in sorted(responses)}
@@ -219,6 +229,7 @@ def _of_scenarios(again: _Remeasurement, spec: Spec) -> Components:
             "equation": "S40E-1",
             "correlation_bound": declared.correlation,
             "contributions": moves,
+            "stated_in": stated_in,
         }
         components[name] = Component("analytic", u, details)
     return components

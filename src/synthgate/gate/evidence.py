@@ -75,7 +75,10 @@ class Evidence:
     time_base: TimeBase | None = None
     weights: WeightSummary | None = None
     repeat_deviation: float | None = None
-    """The distance between two samples of one saved model under one seed."""
+    """The share of the first `repeated_rows` released rows that changed when drawn again."""
+    repeated_rows: int = 0
+    formulas: Mapping[str, str | None] = field(default_factory=dict)
+    """The rules and found equations whose units were checked, each with any clash."""
     violations: Mapping[str, int] = field(default_factory=dict)
     """Rows that break each rule."""
     circumstances: Circumstances = field(default_factory=Circumstances)

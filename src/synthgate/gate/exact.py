@@ -10,6 +10,7 @@ from synthgate.data.target import Stratum, Target
 from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.evidence import NO_COLUMN, GateResults
 from synthgate.gate.scopes import (
+    COUNT_COVERAGE,
     EVENT_METRICS,
     EXACT_METRICS,
     Scope,
@@ -74,7 +75,7 @@ def exact_results(measured: Estimates, scopes: Sequence[Scope], spec: Spec) -> G
         name: replace(each, parts={}) for name, each in measured.items() if name in EXACT_METRICS
     }
     skipped = {}
-    for scope in scopes:
+    for scope in (each for each in scopes if each.metric != COUNT_COVERAGE):
         headline = measured.get(scope.metric) or measured.get(_holder(scope.metric))
         found = None if headline is None else _in_scope(headline, scope, scope.metric in measured)
         if found is not None:
@@ -87,8 +88,8 @@ def exact_results(measured: Estimates, scopes: Sequence[Scope], spec: Spec) -> G
 
 
 def _holder(metric: str) -> str:
-    """The estimate of `tv` holds that of its pairs."""
-    return "tv" if metric == "pair_tv" else metric
+    """The estimate of `tv` holds that of its pairs, and levels are counted beside `covg`."""
+    return {"pair_tv": "tv", COUNT_COVERAGE: "covg"}.get(metric, metric)
 
 
 def _in_scope(headline: Estimate, scope: Scope, is_own: bool) -> Estimate | None:

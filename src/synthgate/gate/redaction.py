@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -9,12 +10,12 @@ from synthgate.column_names import given_name
 from synthgate.data.dataset import units_of
 from synthgate.data.target import Stratum
 from synthgate.limits import FEWEST_UNITS
-from synthgate.uncertainty.estimate import ErrorBudget, Estimate
+from synthgate.uncertainty.estimate import Estimate
 
 # Cells, ranges and scales are real data.
 _PUBLISHABLE_DETAILS = frozenset(
     {"among", "B", "S", "seed", "rng", "kernel", "cost", "n_eff", "unit", "block_length", "target"}
-) | {"verbatim_rows", "folds"}
+) | {"verbatim_rows", "folds", "bins", "cells_from", "groups", "features", "support", "scale"}
 
 
 def shared_strata(real: pl.DataFrame, columns: Collection[str]) -> set[Stratum]:
@@ -32,18 +33,23 @@ def redacted(estimate: Estimate, columns: Collection[str], strata: Collection[St
     if estimate.problem is not None:
         return Estimate.invalid("no valid interval exists; `synthgate evaluate` says why")
     budget = estimate.err_budget
-    parts = {name: replace(part, details=_kept(part.details)) for name, part in budget.items()}
+    parts: dict[str, Any] = {
+        name: replace(part, details=_kept(part.details)) for name, part in budget.items()
+    }
     target = estimate.target
     if target and target.stratum not in strata:
         target = target.within(None)
     return replace(
         estimate,
         details=_kept(estimate.details),
-        err_budget=ErrorBudget(**parts, covariance=budget.covariance),
+        err_budget=replace(budget, **parts),
         target=target if target and {*target.columns} <= {*map(given_name, columns)} else None,
         parts={},
     )
 
 
 def _kept(details: Mapping[str, object]) -> dict[str, object]:
-    return {key: value for key, value in details.items() if key in _PUBLISHABLE_DETAILS}
+    kept = {key: value for key, value in details.items() if key in _PUBLISHABLE_DETAILS}
+    if "bandwidth" in details:  # In full, it would be the distance between two real rows.
+        kept["bandwidth"] = float(f"{details['bandwidth']:.2g}")
+    return kept

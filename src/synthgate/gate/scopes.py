@@ -11,6 +11,8 @@ from synthgate.spec.policy import GATED_METRICS, PartTolerances, Severity
 EVENT_METRICS = ("w1_interarrival", "autocorrelation", "hourly_profile", "weekly_profile")
 EXACT_METRICS = ("js", "kl", "mmd2", "fid", "kid", "detection", "utility_gap", *EVENT_METRICS)
 """Judged only if given a tolerance. They read real rows without noise."""
+COUNT_COVERAGE = "covg_count"
+"""Judged only if given a tolerance, but measured in every run, with noise or without."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,16 @@ class Scope:
     @property
     def title(self) -> str:
         title = gated_metric(self.metric).title if self.is_gated else self.metric
+        title = "Coverage of the real levels, by count" if title == COUNT_COVERAGE else title
         if self.column is not None:
             return given_name(f"{title}: {self.column}")
         return given_name(title if self.stratum is None else f"{title}, by {self.stratum}")
 
     @property
     def is_floor(self) -> bool:
-        return self.is_gated and gated_metric(self.metric).is_floor
+        return (
+            gated_metric(self.metric).is_floor if self.is_gated else self.metric == COUNT_COVERAGE
+        )
 
     @property
     def is_gated(self) -> bool:
@@ -66,7 +71,7 @@ def strata_of(spec: Spec) -> tuple[str, ...]:
 
 def scopes_of(spec: Spec) -> list[Scope]:
     tolerances, scopes = spec.tolerances, []
-    for metric in (*GATED_METRICS, *EXACT_METRICS):
+    for metric in (*GATED_METRICS, COUNT_COVERAGE, *EXACT_METRICS):
         default = getattr(tolerances, metric)
         if default is None:
             continue

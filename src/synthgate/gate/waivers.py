@@ -62,6 +62,7 @@ def _stricter_default(contract: Contract) -> float | None:
     # A metric keeps its default within a column, `tv[pay]`, or a stratum, `tv by sex`.
     name = re.split(r"[\[ ]", contract.name)[0]
     default = getattr(Tolerances(), _SETTINGS[name]) if name in _SETTINGS else TOLERANCES.get(name)
+    default = contract.evidence.get("default", default)
     if default is None or contract.tolerance is None:
         return None
     is_floor = name in ("n_eff", "weights") or Scope(name, default).is_floor

@@ -17,7 +17,7 @@ from synthgate.privacy.cost import Cost, Total
 from synthgate.privacy.sums import as_decimal
 from synthgate.spec.sections import LARGEST_EPSILON, SMALLEST_DELTA, PrivacySpec
 
-Kind = Literal["release", "fit", "external", "cap", "naming"]
+Kind = Literal["release", "fit", "external", "cap", "naming", "rejudge"]
 GivenName = Annotated[str, pydantic.AfterValidator(given_name)]
 """The ledger holds the names of columns as the user wrote them."""
 Limits = tuple[float, float]
@@ -38,7 +38,7 @@ UNKNOWN = "unknown"
 
 @pydantic.dataclasses.dataclass(frozen=True, config={"extra": "forbid"})
 class Entry:
-    """One line of the ledger: a spend, a new cap, or a new name for a data set or a unit.
+    """One line of the ledger: a spend, a new cap, a new name, or a release judged again.
 
     A field that is added with a default needs no migration of the file.
     """
@@ -77,7 +77,7 @@ class Entry:
 
     @property
     def is_spend(self) -> bool:
-        return self.kind not in ("cap", "naming")
+        return self.kind not in ("cap", "naming", "rejudge")
 
     @property
     def is_counted(self) -> bool:

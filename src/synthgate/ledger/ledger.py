@@ -143,6 +143,18 @@ class Ledger:
         entries = read_entries(self.path)
         return _balance_for(entries, _entry_of(entries, receipt))
 
+    def standing_of_run(self, run: str) -> BudgetBalance:
+        entries = read_entries(self.path)
+        return _balance_for(entries, _release_of(entries, run))
+
+    def record_rejudging(self, run: str, trace: str) -> tuple[Receipt, int]:
+        """Note, at no cost, that a release is judged again. Also gives how often it has been."""
+        with editing_entries(self.path) as entries:
+            datasets, again = _release_of(entries, run).datasets, f" judges {run} again"
+            append_entry(entries, "rejudge", datasets, note=trace + again)
+            count = sum(each.kind == "rejudge" and again in each.note for each in entries)
+            return _receipt(entries, entries[-1]), count
+
     def conclude(
         self,
         receipt: Receipt,
@@ -270,6 +282,13 @@ def _existing_balance(entries: list[Entry], name: str) -> BudgetBalance:
         known = (other.dataset for other in balances(entries))
         raise InputError(f"The ledger has no data set {name!r}.{suggestion(name, known)}")
     return balance
+
+
+def _release_of(entries: list[Entry], run: str) -> Entry:
+    for entry in entries:
+        if entry.kind == "release" and entry.note.startswith(run):
+            return entry
+    raise InputError(f"The privacy ledger lacks the run {run}: restore the ledger that has it.")
 
 
 def _entry_of(entries: list[Entry], receipt: Receipt) -> Entry:

@@ -154,4 +154,4 @@ def _estimate(worst: Bracket, items: Sequence[Bracket], rest: dict[str, Any]) ->
 
 def _at_zero(estimate: Estimate) -> Estimate:
     """Where the two sides agree exactly the value is 0, and all the doubt lies above it."""
-    return replace(estimate, value=0.0, U=2 * estimate.U, k=2 * estimate.k if estimate.u else 1.0)
+    return replace(estimate, value=0.0).with_interval(*estimate.interval)

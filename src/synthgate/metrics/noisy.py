@@ -22,7 +22,7 @@ from synthgate.metrics.exact import complement
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.uncertainty.coverage import coverage_factor
-from synthgate.uncertainty.estimate import FIXED, Component, ErrorBudget, Estimate
+from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
 
 # Scores are multiplied by this before they are rounded down, so that rounding costs no budget.
 _FINENESS = 100
@@ -234,7 +234,9 @@ class NoisyMeasurement:
             err_budget=budget,
             domain=statistics[0].family.domain,
             n_eff=n_eff,
-            details=self.metric.details(reference, statistics) | record,
+            details=self.metric.details(reference, statistics)
+            | record
+            | ({UNDERSTATED: problem} if problem else {}),
         )
         return complement(estimate) if self.metric.is_floor else estimate
 

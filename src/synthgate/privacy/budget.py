@@ -74,6 +74,8 @@ class Shares:
         }
     )
     """Relative weights among the gate's statistics."""
+    level_count: float = 0.03
+    """Of the gate's ρ, for the coverage by count of levels."""
     other_metric: int = 2
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""

@@ -44,6 +44,9 @@ class Tolerances(GatedTolerances):
     columns: dict[ColumnName, PartTolerances] = {}
     strata: dict[ColumnName, PartTolerances] = {}
 
+    covg_count: Share | None = None
+    """A floor on the share of a column's levels that are reached. It is always measured."""
+
     # These read real rows without noise, and are judged only where a tolerance is given.
     js: NonNegative | None = None
     kl: NonNegative | None = None

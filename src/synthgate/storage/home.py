@@ -14,6 +14,7 @@ from synthgate.errors import InputError
 KEY_FILE = "signing-key.pem"
 LEDGER_FILE = "ledger.sqlite"
 MODELS_FOLDER = "models"
+RUNS_FOLDER = "runs"
 REAL_TABLES_FILE = "real-tables-v1"
 # In a release.
 DATA_STEM = "synthetic"

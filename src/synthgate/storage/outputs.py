@@ -28,6 +28,7 @@ from synthgate.storage.home import (
     MANIFEST_FILE,
     MODELS_FOLDER,
     REAL_TABLES_FILE,
+    RUNS_FOLDER,
     PathLike,
     data_paths,
     real_tables,
@@ -195,7 +196,7 @@ def _require_unreserved(path: PathLike, target: Path, home: PathLike | None) -> 
         if name in (KEY_FILE, REAL_TABLES_FILE) or name.startswith(LEDGER_FILE):
             raise _refusal(path, f"{name} is the name of a file in synthgate's data folder")
     for folder in data_paths(home):
-        for name in (MODELS_FOLDER, KEY_FILE, LEDGER_FILE):
+        for name in (MODELS_FOLDER, RUNS_FOLDER, KEY_FILE, LEDGER_FILE):
             if _is_within(Path(os.path.realpath(folder / name)), target):
                 raise _refusal(path, f"synthgate's data folder, {folder}, needs that place")
     if all((parent / name).exists() for name in (ATTESTATION_FILE, MANIFEST_FILE)):

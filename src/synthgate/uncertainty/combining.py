@@ -11,7 +11,7 @@ from synthgate.data.arguments import whole_number
 from synthgate.data.target import Target
 from synthgate.errors import InputError
 from synthgate.uncertainty.coverage import coverage_factor, expanded_estimate
-from synthgate.uncertainty.estimate import COMPONENTS, Component, ErrorBudget, Estimate
+from synthgate.uncertainty.estimate import COMPONENTS, UNDERSTATED, Component, ErrorBudget, Estimate
 from synthgate.uncertainty.weights import weighted_mean
 
 
@@ -38,11 +38,11 @@ def with_component(
     margin = coverage_factor(estimate.coverage) * max(growth, 0.0)
     low, high = estimate.interval
     low, high = max(low - margin, estimate.domain[0]), min(high + margin, estimate.domain[1])
-    return replace(estimate, u=budget.u_c, err_budget=budget).with_interval(low, high)
+    return replace(estimate, err_budget=budget).with_interval(low, high)
 
 
 def _random_part(budget: ErrorBudget) -> float:
-    return replace(budget, eval=Component.absent("a bias")).u_c
+    return replace(budget, eval=Component.absent("a bias"), allowance=0.0).u_c
 
 
 def worst_of(estimates: Mapping[Target, Estimate], *, is_floor: bool = False) -> Estimate:
@@ -59,6 +59,10 @@ def worst_of(estimates: Mapping[Target, Estimate], *, is_floor: bool = False) ->
         estimates, key=lambda target: estimates[target].interval[:: -1 if is_floor else 1]
     )
     worst = estimates[target]
+    details = worst.details | {"among": len(estimates)}
+    for each in estimates.values():
+        if UNDERSTATED in each.details:
+            details[UNDERSTATED] = each.details[UNDERSTATED]
     return Estimate.between(
         low,
         high,
@@ -69,7 +73,7 @@ def worst_of(estimates: Mapping[Target, Estimate], *, is_floor: bool = False) ->
         unit=worst.unit,
         n_eff=worst.n_eff,
         target=target,
-        details=worst.details | {"among": len(estimates)},
+        details=details,
     )
 
 

@@ -67,7 +67,10 @@ class Reporting:
 def with_quantile_band(symmetric: Estimate, samples: Floats, levels: ArrayLike) -> SampledEstimate:
     """The estimate with the quantiles `levels` of `samples` as its interval (S40E-7, S40E-8)."""
     low, high = np.quantile(samples, np.asarray(levels)).tolist()
-    return SampledEstimate(**vars(symmetric), samples=samples).with_interval(low, high, symmetric.U)
+    # u stays the samples' standard deviation, and k is what their own law needs for the coverage.
+    U = max(symmetric.value - low, high - symmetric.value, symmetric.U)
+    band = replace(symmetric, k=U / symmetric.u if symmetric.u else symmetric.k, U=U)
+    return SampledEstimate(**vars(replace(band, interval=(low, high))), samples=samples)
 
 
 def standard_deviation(samples: Floats) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import NormalDist
 from typing import Any, Literal, Self
 
 from synthgate.data.target import Target
@@ -12,6 +13,8 @@ Method = Literal["analytic", "bootstrap", "posterior"]
 """The tags of C40E-5. The delta method is `analytic`, and propagation of draws is `posterior`."""
 
 COMPONENTS = ("model", "sampling", "dp", "align", "eval", "env")
+UNDERSTATED = "understated"
+"""The key in `details` of a reason why the truth may be worse: such an estimate can only fail."""
 _UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -41,6 +44,8 @@ class ErrorBudget:
     env: Component = field(default=Component.absent("no scenario variance is declared"))
     covariance: float = 0.0
     """The sum over pairs of components of their covariance, or an upper bound on it."""
+    allowance: float = 0.0
+    """What u_c gains where bias or skew moves an interval's ends further than quadrature would."""
 
     def __getitem__(self, name: str) -> Component:
         if name not in COMPONENTS:
@@ -71,8 +76,8 @@ class ErrorBudget:
 
     @property
     def u_c(self) -> float:
-        """S40E-6: u_c² = Σ u² + 2·Σ cov."""
-        independent = math.hypot(*(part.value or 0.0 for _, part in self.items()))
+        """S40E-6: u_c² = Σ u² + 2·Σ cov + allowance²."""
+        independent = math.hypot(*(part.value or 0.0 for _, part in self.items()), self.allowance)
         if not self.covariance:
             return independent
         return math.sqrt(max(independent**2 + 2 * self.covariance, 0.0))
@@ -89,8 +94,8 @@ FIXED = ErrorBudget(
 class Estimate:
     """A measured quantity.
 
-    `value ± U` holds the truth with probability `coverage`, where U = k·u. `interval` is that
-    range cut to what the quantity can take. `raw` is the textbook number that other tools print.
+    `interval` holds the truth with probability `coverage`, and `value ± U` encloses it, where
+    U = k·u and k follows from the coverage. `raw` is the textbook number that other tools print.
     An estimate with a `problem` has no valid interval and passes no contract.
     """
 
@@ -132,16 +137,18 @@ class Estimate:
         domain: tuple[float, float] = _UNBOUNDED,
         **rest: Any,
     ) -> "Estimate":
-        """An estimate from two ends that were built by addition; `value` and `k` follow."""
+        """An estimate from two ends that were built by addition. k is the normal law's."""
         if not (math.isfinite(low) and math.isfinite(high)):
             return cls.invalid("an end of the interval is not a finite number", raw=raw, **rest)
         low, high = (float(min(max(end, domain[0]), domain[1])) for end in sorted((low, high)))
-        half_width, u = (high - low) / 2, err_budget.u_c
-        k = half_width / u if u else 1.0
-        rest["domain"] = domain
-        return cls(
-            low + half_width, u, k, half_width, (low, high), float(raw), method, err_budget, **rest
-        )
+        k = NormalDist().inv_cdf((1 + rest.get("coverage", cls.coverage)) / 2)
+        middle, rest["domain"] = low + (high - low) / 2, domain
+        centred = cls(middle, 0.0, k, 0.0, (low, high), float(raw), method, err_budget, **rest)
+        found = centred.with_interval(low, high)
+        # Where the domain cuts the interval, `value ± U` still ends where the other end does.
+        if low == domain[0]:
+            return replace(found, value=max(high - found.U, low))
+        return replace(found, value=min(low + found.U, high)) if high == domain[1] else found
 
     @classmethod
     def invalid(cls, problem: str, *, raw: float = math.nan, **rest: Any) -> "Estimate":
@@ -151,10 +158,14 @@ class Estimate:
         rest["problem"] = problem
         return cls(raw, math.inf, 1.0, math.inf, _UNBOUNDED, raw, "analytic", budget, **rest)
 
-    def with_interval(self, low: float, high: float, least_U: float = 0.0) -> Self:
-        """The estimate with that interval, and with a `value ± U` that encloses it."""
-        reach = max(self.value - low, high - self.value, least_U)
-        return replace(self, k=reach / self.u if self.u else self.k, U=reach, interval=(low, high))
+    def with_interval(self, low: float, high: float) -> Self:
+        """The estimate with that interval, and the least allowance at which k·u reaches it."""
+        budget = replace(self.err_budget, allowance=0.0)
+        needed = max(self.value - low, high - self.value) / self.k
+        if needed > budget.u_c * (1 + 1e-9):
+            budget = replace(budget, allowance=needed * math.sqrt(1 - (budget.u_c / needed) ** 2))
+        u = budget.u_c
+        return replace(self, u=u, U=self.k * u, interval=(low, high), err_budget=budget)
 
 
 Estimates = Mapping[str, Estimate]

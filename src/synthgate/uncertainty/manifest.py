@@ -40,7 +40,8 @@ def emit_uncertainty_manifest(err_budget: Budgeted | Mapping[str, Budgeted]) -> 
     sizes = {name: part.value for name, part in budget.items() if part.value}
     largest = max(sizes, key=sizes.__getitem__, default=None)
     ledger = {
-        "covariance": budget.covariance,
+        # A bias that is added to the ends counts as if it moved with the other components.
+        "covariance": budget.covariance + budget.allowance * budget.allowance / 2,
         "largest": largest,
         "remedy": REMEDIES[largest] if largest else None,
         "err_budget": {name: _entry(component) for name, component in budget.items()},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,9 @@ def _propagate_metric(
     if isinstance(metric.get("value"), Estimate) or estimate.method != "analytic":
         return estimate
     n_eff = estimate.err_budget.sampling.details.get("n_eff")
+    budget = replace(estimate.err_budget, allowance=0.0)  # A stated u_eval is no bias.
     return expanded_estimate(
-        estimate.value, estimate.err_budget, coverage=coverage, unit=estimate.unit, n_eff=n_eff
+        estimate.value, budget, coverage=coverage, unit=estimate.unit, n_eff=n_eff
     )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from synthgate.data.source import Origin, Source
 from synthgate.data.types import Types
 from synthgate.discovery.roles.assignment import without_placeholder_codes
 from synthgate.discovery.schema import exact_table
+from synthgate.gate.contracts.dimensions import checked_formulas
 from synthgate.io.reading import read_back
 from synthgate.io.writing import write_table
 from synthgate.limits import sample_rows
@@ -31,9 +33,6 @@ from synthgate.uncertainty.weights import WeightSummary
 from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
 log = logging.getLogger(__name__)
-
-_REPEATED_ROWS = 2_000
-"""Enough to see a change in the 1% of rows that C40-208 allows."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class Candidate:
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
     repeat_deviation: float | None = None
+    repeated_rows: int = 0
     single: Sequence[str] = ()
     """The columns that another tool stored in 32 bits, so that its 0.1 is not the real 0.1."""
 
@@ -66,6 +66,10 @@ class Candidate:
     @property
     def modelled(self) -> pl.DataFrame:
         return self.sample.drop(self.table.placeholders, strict=False)
+
+    def formulas(self, spec: Spec) -> dict[str, str | None]:
+        findings = self.model.generator.findings() if self.model else []
+        return checked_formulas(spec, self.table.columns, findings)
 
 
 def table_of(model: Model, spec: Spec) -> Table:
@@ -93,9 +97,19 @@ def drawn_candidate(
     rng = np.random.default_rng(seed)
     adjusted, weights = adjust_model(model, spec, training, rng)
     counts: list[SampledRows] = []
+    # C40-208: every released row comes from the saved model, and the fitted one must repeat them.
+    # Later batches run the same code on the same parameters, so a long table repeats its first.
+    model.save(scratch / "model")
+    saved = replace(load_model(scratch / "model"), adjustment=adjusted.adjustment)
+    again = adjusted.draws(rows, deepcopy(rng), over_real_span=True)
+    repeated = changed = 0
 
     def frames() -> Iterator[pl.DataFrame]:
-        for each in adjusted.draws(rows, rng, over_real_span=True):
+        nonlocal repeated, changed
+        for each in saved.draws(rows, rng, over_real_span=True):
+            if repeated < sample_rows(len(model.types)):
+                repeated += each.frame.height
+                changed += changed_rows(each.frame, next(again).frame)
             counts.append(replace(each, frame=pl.DataFrame()))
             yield each.frame
 
@@ -107,7 +121,8 @@ def drawn_candidate(
         model=adjusted,
         counts=SampledRows.merged(counts),
         weights=weights,
-        repeat_deviation=repeat_deviation(model, rows, scratch, seed),
+        repeat_deviation=changed / repeated,
+        repeated_rows=repeated,
     )
 
 
@@ -145,19 +160,10 @@ def given_candidate(
     )
 
 
-def repeat_deviation(model: Model, rows: int, scratch: Path, seed: int) -> float:
-    """The share of rows that change when the saved model is sampled with the same seed (C40-208).
-
-    No TV or coverage can differ between the two samples by more.
-    """
-    saved = scratch / "model"
-    model.save(saved)
-    first, second = (
-        each.draw(min(rows, _REPEATED_ROWS), np.random.default_rng(seed)).frame
-        for each in (model, load_model(saved))
-    )
+def changed_rows(first: pl.DataFrame, second: pl.DataFrame) -> int:
+    """No TV or coverage can differ between two samples by more than the share of these."""
     changed = [a.ne_missing(b).to_numpy() for a, b in zip(first, second, strict=True)]
-    return float(np.any(changed, axis=0).mean())
+    return int(np.any(changed, axis=0).sum())
 
 
 def _freeze(

@@ -14,12 +14,18 @@ from synthgate.ledger.balance import ROW, BudgetBalance, Entry, Limits, is_unnam
 from synthgate.ledger.file import MODEL_EXTENSION
 from synthgate.ledger.ledger import Ledger, Receipt
 from synthgate.model.model import Model
+from synthgate.spec import Spec
 from synthgate.storage import require_writable
 from synthgate.workflow.real_table import RealTable
 
 log = logging.getLogger(__name__)
 
 _OTHERS_WRITE = 0o022
+
+
+def budget_limits(spec: Spec) -> Limits:
+    epsilon, delta = spec.tolerances.eps_total, spec.tolerances.delta_total
+    return math.inf if epsilon is None else epsilon, math.inf if delta is None else delta
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,7 @@ class Charge:
 
     @property
     def _limits(self) -> Limits:
-        epsilon, delta = self.real.spec.tolerances.eps_total, self.real.spec.tolerances.delta_total
-        return math.inf if epsilon is None else epsilon, math.inf if delta is None else delta
+        return budget_limits(self.real.spec)
 
     @property
     def _run_options(self) -> dict[str, Any]:

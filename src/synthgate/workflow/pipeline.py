@@ -15,16 +15,18 @@ from synthgate.data.dataset import UNIT
 from synthgate.disclosure.cross_fitting import Refit, cross_fitted, needs_more_controls
 from synthgate.discovery.schema import uncompared_columns
 from synthgate.gate.error_budgets import complete_budgets
-from synthgate.gate.evidence import Evidence, GateResults, Remeasure
+from synthgate.gate.evidence import NO_COLUMN, Evidence, GateResults, Remeasure
 from synthgate.gate.exact import exact_results, measure_exactly
 from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.redaction import redacted, shared_strata
-from synthgate.gate.scopes import scopes_of, strata_of
+from synthgate.gate.scopes import COUNT_COVERAGE, scopes_of, strata_of
 from synthgate.gate.whole_table import between_tables, to_population
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.metrics.request import Against, Request
+from synthgate.metrics.support import coverage_by_count
 from synthgate.model.model import Model
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
@@ -42,6 +44,17 @@ class Measurements:
     metrics: Estimates = field(default_factory=dict)
     """For the steward alone: each exact metric, with its columns, pairs and strata."""
     panels: Panels | None = None
+
+    def with_count(self, coverage: Estimate | None) -> "Measurements":
+        """With the coverage by count, which has nothing to redact and no budget to complete."""
+        evidence = self.evidence
+        if coverage is None:
+            skipped = {**evidence.skipped, COUNT_COVERAGE: NO_COLUMN}
+            return replace(self, evidence=replace(evidence, skipped=skipped))
+        own = {COUNT_COVERAGE: coverage}
+        evidence = replace(evidence, metrics={**evidence.metrics, **own})
+        shown = {**self.metrics, **own} if "covg" in self.metrics else self.metrics
+        return replace(self, evidence=evidence, metrics=shown)
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,8 @@ class Pipeline:
             time_base=self.time_base,
             weights=candidate.weights if candidate else None,
             repeat_deviation=candidate.repeat_deviation if candidate else None,
+            repeated_rows=candidate.repeated_rows if candidate else 0,
+            formulas=candidate.formulas(self.spec) if candidate else {},
             violations=candidate.violations if candidate else {},
         )
 
@@ -122,19 +137,27 @@ class Pipeline:
         `refit` is called only if `holdout` is too small to settle the disclosure tests.
         """
         log.info("Measuring against the %s rows", "held-out" if real is holdout else "real")
-        results = self.gate(candidate, real, training, holdout)
+        counting = SHARES.level_count * real.rho_left if real.is_private else 0.0
+        results = self.gate(candidate, real.reserving(counting), training, holdout)
         evidence = self.evidence(candidate, held_out=holdout is not None)
         evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
         if not (results.estimates or results.measured):
             return Measurements(evidence)
+        rows = max((each.n_eff or 0 for each in results.estimates.values()), default=0)
+        compared = candidate.modelled.drop(
+            uncompared_columns(candidate.table, self.spec), strict=False
+        )
+        counted = coverage_by_count(real, compared, rows * real.max_rows, candidate.single)
         if real.is_private:
             assert results.remeasure is not None
             evidence = self._completed(evidence, candidate, results.remeasure)
-            return Measurements(evidence, panels=synthetic_panels(candidate.modelled))
+            found = Measurements(evidence, panels=synthetic_panels(candidate.modelled))
+            return found.with_count(counted)
         assert training is not None
-        return self._with_exact_tests(
+        found = self._with_exact_tests(
             evidence, results.measured, candidate, training, holdout, refit
         )
+        return found.with_count(counted)
 
     def _with_exact_tests(
         self,

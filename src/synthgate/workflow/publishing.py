@@ -1,16 +1,20 @@
 """Writing down what a release found: its manifest, its report and, if it passed, its signature."""
 
+import logging
 import platform
 import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from synthgate import __version__
 from synthgate.artifacts.attestation import attest
+from synthgate.artifacts.baseline import baseline_of, with_js
 from synthgate.artifacts.findings import Timing, metrics_of
+from synthgate.artifacts.kept_runs import DataFile, KeptRun, KeptRuns
 from synthgate.artifacts.manifest import (
     ColumnRecord,
     DatasetRecord,
@@ -24,14 +28,21 @@ from synthgate.artifacts.report.page import render
 from synthgate.artifacts.signing import key_id
 from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.data.parsing import companions
+from synthgate.disclosure.tolerances import WIDEST
+from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import Decision
+from synthgate.gate.contracts.privacy import privacy_contracts
+from synthgate.gate.evidence import Evidence
 from synthgate.io.registry import output_format
 from synthgate.ledger.balance import ROW, BudgetBalance
-from synthgate.storage import atomic_folder
+from synthgate.spec import Spec
+from synthgate.storage import PathLike, atomic_folder
 from synthgate.storage.home import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE
 from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.plan import ReleasePlan
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = ("numpy", "polars", "opendp")
 
@@ -44,37 +55,67 @@ def manifest_of(
     key: Ed25519PrivateKey,
     trace: Trace,
 ) -> Manifest:
-    signed, evidence = decision.verdict.manifest_signed, attempt.evidence
+    spec, evidence = plan.real.spec, attempt.evidence
+    metrics, timing = metrics_of(with_js(evidence, spec)), Timing.of(plan.time_base)
     manifest = Manifest(
         verdict=decision.verdict,
         contracts=decision.contracts,
-        metrics=metrics_of(evidence.metrics),
+        metrics=metrics,
         against=evidence.against,
         population=metrics_of(evidence.population),
         disclosure=metrics_of(evidence.disclosure),
-        timing=Timing.of(plan.time_base),
+        timing=timing,
         panels=attempt.panels,
         trace=trace,
         dataset=_dataset(plan, attempt.candidate, standing.dataset),
         engine=_engine(plan, attempt.candidate),
         privacy=_privacy(plan, attempt, standing),
-        sign=Sign(signed=signed, key_id=key_id(key.public_key()) if signed else None),
+        sign=sign_of(decision, key),
+        baseline=baseline_of(metrics, timing, evidence, spec),
     )
     return manifest.with_given_names()
 
 
+def sign_of(decision: Decision, key: Ed25519PrivateKey) -> Sign:
+    signed = decision.verdict.manifest_signed
+    return Sign(signed=signed, key_id=key_id(key.public_key()) if signed else None)
+
+
+def keep_run(
+    manifest: Manifest,
+    evidence: Evidence,
+    data: DataFile | None,
+    rows: Path | None,
+    key: Ed25519PrivateKey,
+    home: PathLike | None,
+) -> None:
+    """For `rejudge`. Rows are kept only if their folder lacks them and a policy could pass."""
+    widest = Spec().overridden("tolerances", disclosure=WIDEST)
+    discloses = any(c.is_unmet and c.id == "P402-7" for c in privacy_contracts(evidence, widest))
+    run = KeptRun(manifest=manifest, evidence=evidence, data=data)
+    try:
+        KeptRuns(home).keep(run, None if manifest.verdict.passed or discloses else rows, key)
+    except InputError as error:
+        log.warning("The run could not be kept in the data folder, for `rejudge`. %s", error)
+
+
 def write_folder(
-    folder: Path, manifest: Manifest, candidate: Candidate | None, key: Ed25519PrivateKey
+    folder: Path, manifest: Manifest, data: Path | None, key: Ed25519PrivateKey
 ) -> None:
     # The signature arrives last, so a part of a release never verifies.
     with atomic_folder(folder, last=ATTESTATION_FILE) as draft:
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
         if manifest.verdict.passed:
-            data = candidate.file if candidate else None
             assert data is not None
             shutil.copyfile(data, draft / data.name)
-            predicate = {"version": manifest.version, "verdict": "pass", "trace": manifest.trace.id}
+            predicate: dict[str, Any] = {
+                "version": manifest.version,
+                "verdict": "pass",
+                "trace": manifest.trace.id,
+            }
+            if manifest.rejudged:
+                predicate["rejudged"] = asdict(manifest.rejudged)
             envelope = attest(sorted(draft.iterdir()), predicate, key)
             (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from synthgate.artifacts.kept_runs import DataFile
 from synthgate.artifacts.manifest import Manifest, Trace
 from synthgate.artifacts.report.page import render
 from synthgate.artifacts.signing import signing_key
@@ -25,7 +26,6 @@ from synthgate.storage import PathLike, check_folder, record_real_tables, scratc
 from synthgate.uncertainty.estimate import Estimates
 from synthgate.workflow.advice import Advice, Miss
 from synthgate.workflow.attempt import draw_from_given_model, run_attempt
-from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.dry_run import Forecast, forecast
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import (
@@ -35,7 +35,7 @@ from synthgate.workflow.plan import (
     check_space,
     plan_release,
 )
-from synthgate.workflow.publishing import manifest_of, write_folder
+from synthgate.workflow.publishing import keep_run, manifest_of, write_folder
 from synthgate.workflow.real_table import open_real
 from synthgate.workflow.spending import require_a_chance, spend_of
 
@@ -169,7 +169,9 @@ def _carry_out(
             trace = Trace(id=payment.run, started=started, attempt=charged.attempts, spec=given)
             manifest = manifest_of(plan, attempt, decision, after, key, trace)
             spare = charge.ledger.path.with_name("releases") / payment.run
-            problem = _write_somewhere(folder, spare, manifest, attempt.candidate, key)
+            rows = attempt.candidate.file if attempt.candidate else None
+            problem = _write_somewhere(folder, spare, manifest, rows, key)
+            keep_run(manifest, attempt.evidence, rows and DataFile.of(rows), rows, key, home)
     if attempt.candidate is not None:
         payment.conclude(decision.result, spare if problem else folder)
     if problem:
@@ -187,15 +189,15 @@ def _write_somewhere(
     folder: Path,
     spare: Path,
     manifest: Manifest,
-    candidate: Candidate | None,
+    rows: Path | None,
     key: Ed25519PrivateKey,
 ) -> InputError | None:
     """Gives the reason if the release had to go to `spare`."""
     try:
-        write_folder(folder, manifest, candidate, key)
+        write_folder(folder, manifest, rows, key)
     except InputError as problem:
         try:
-            write_folder(spare, manifest, candidate, key)
+            write_folder(spare, manifest, rows, key)
         except InputError:
             raise problem from None
         return problem

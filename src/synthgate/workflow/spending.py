@@ -22,7 +22,15 @@ def spend_of(charge: Charge, after: BudgetBalance, cost: Cost, *, uses_model: bo
         recorded = (each.cost for each in after.history if each.rho and each.note == paid.run)
         both = Total.of([cost, next(recorded, Cost(paid.epsilon, paid.delta))])
         epsilon, delta = float(both.epsilon), float(both.delta)
-    total = after.eps_total_for(charge.unit) if private else math.inf
+    return spend_at(after, charge.unit, epsilon, delta, charge.largest_epsilon(after))
+
+
+def spend_at(
+    after: BudgetBalance, unit: str, epsilon: float, delta: float, largest: float | None
+) -> Spend:
+    """For a folder of that ε and δ, with the data set's totals."""
+    private = math.isfinite(epsilon)
+    total = after.eps_total_for(unit) if private else math.inf
     return Spend(
         epsilon,
         delta,
@@ -32,7 +40,7 @@ def spend_of(charge: Charge, after: BudgetBalance, cost: Cost, *, uses_model: bo
         after.delta_cap,
         after.accountant,
         after.eps_total if private and math.isinf(total) else None,
-        charge.largest_epsilon(after),
+        largest,
     )
 
 

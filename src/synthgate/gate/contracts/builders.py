@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from synthgate.gate.verdict import Contract, Group, Result, judge
-from synthgate.uncertainty.estimate import Estimate
+from synthgate.uncertainty.estimate import UNDERSTATED, Estimate
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,14 @@ class Clause:
         if estimate.problem is not None:
             return self.settled("inconclusive", f"Not measured: {estimate.problem}.", next_step)
         result = judge(estimate, self.tolerance, is_floor=is_floor, among=among)
+        if result == "pass" and (doubt := estimate.details.get(UNDERSTATED)):
+            return self.settled("inconclusive", f"Not shown: {doubt}.", next_step)
         low, high = estimate.interval
         where = f", worst in {estimate.worst}" if estimate.worst else ""
         side = "at least" if is_floor else "at most"
         finding = f"{low:.3g} to {high:.3g}{where}; it must be {side} {self.tolerance:g}."
+        if note := estimate.details.get("note"):
+            finding += f" {note}"
         return self.settled(
             result,
             finding,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from synthgate.errors import InputError, suggestion
+from synthgate.gate.contracts.dimensions import dimension_contracts
 from synthgate.gate.contracts.fidelity import fidelity_contracts
 from synthgate.gate.contracts.method import method_contracts
 from synthgate.gate.contracts.own import own_contracts
@@ -18,7 +19,13 @@ from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.estimate import Estimate
 
-_FAMILIES = (fidelity_contracts, privacy_contracts, timing_contracts, method_contracts)
+_FAMILIES = (
+    fidelity_contracts,
+    privacy_contracts,
+    timing_contracts,
+    dimension_contracts,
+    method_contracts,
+)
 
 
 @runtime_checkable

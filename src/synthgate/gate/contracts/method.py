@@ -1,13 +1,13 @@
-"""Contracts on how the numbers were made: their bands, rows, methods, units and repeatability."""
+"""Contracts on how the numbers were made: their bands, rows, methods and repeatability."""
 
 import math
 from collections.abc import Iterator
 from typing import get_args
 
-from synthgate.data.measurement_units import conversion_log, unit_table
-from synthgate.errors import InputError
 from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.evidence import Evidence
+from synthgate.gate.scopes import COUNT_COVERAGE
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate, Method
@@ -21,26 +21,14 @@ Valid = dict[str, Estimate]
 
 def method_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
     valid = {name: each for name, each in evidence.metrics.items() if each.problem is None}
-    yield _units(spec)
+    if spec.tolerances.covg_count is None and COUNT_COVERAGE not in metrics_used(spec):
+        valid.pop(COUNT_COVERAGE, None)
     yield _reweighting(evidence, spec)
     yield _reproducibility(evidence, spec)
     yield _bands(valid, spec)
     yield _effective_rows(valid, spec)
     yield _methods(valid)
-    yield _budget_units(valid)
     yield _rules(evidence)
-
-
-def _units(spec: Spec) -> Contract:
-    clause = Clause("C40-206", "units", "contract", "Units agree", "check_dim(expr) = true")
-    try:
-        table, conversions = unit_table(spec.columns), conversion_log(spec.columns)
-    except InputError as error:
-        return clause.settled("fail", str(error), "Correct the units under [columns].")
-    if not table:
-        return clause.not_applicable("no column declares a unit")
-    finding = f"{len(table)} column(s) have a unit, and {len(conversions)} were converted."
-    return clause.settled("pass", finding, units=table, conversions=conversions)
 
 
 def _reweighting(evidence: Evidence, spec: Spec) -> Contract:
@@ -66,9 +54,12 @@ def _reproducibility(evidence: Evidence, spec: Spec) -> Contract:
         return clause.not_applicable("there is no saved model to sample again")
     return clause.asserted(
         deviation <= limit,
-        f"Sampling the saved model again with the same seed changed {deviation:.1%} of the rows.",
+        "Every released row was drawn from the saved model. Drawing the first "
+        f"{evidence.repeated_rows:,} again, from the model as it was fitted, changed "
+        f"{deviation:.1%} of them.",
         "Do not rely on this model file: fit again, and report it if this recurs.",
         deviation=deviation,
+        rows=evidence.repeated_rows,
     )
 
 
@@ -130,26 +121,6 @@ def _undisclosed(name: str, estimate: Estimate) -> Iterator[str]:
         elif part.method in _DRAW_COUNTS:
             missing = {_DRAW_COUNTS[part.method], "seed"} - recorded.keys()
             yield from (f"{key} of u_{source} in {name}" for key in sorted(missing))
-
-
-def _budget_units(valid: Valid) -> Contract:
-    expression = "check_dim(y − f(x)) = pass"
-    clause = Clause("C40E-6", "budget_units", "contract", "Budgets add like units", expression)
-    if not valid:
-        return clause.not_applicable(_NOTHING)
-    unlike = [
-        f"u_{source} of {name}"
-        for name, estimate in valid.items()
-        for source, part in estimate.err_budget.items()
-        if part.details.get("unit", estimate.unit) != estimate.unit
-    ]
-    return clause.asserted(
-        not unlike,
-        f"In another unit: {', '.join(unlike)}."
-        if unlike
-        else "Each component is in its metric's unit.",
-        "Convert each component to its metric's unit before combining them.",
-    )
 
 
 def _rules(evidence: Evidence) -> Contract:

@@ -9,10 +9,11 @@ from synthgate.expressions.evaluation import judge
 from synthgate.expressions.syntax import columns_of, parse
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.scopes import EXACT_METRICS, scopes_of
+from synthgate.gate.scopes import COUNT_COVERAGE, EXACT_METRICS, scopes_of
 from synthgate.gate.verdict import Contract, Result
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS, OwnContract
+from synthgate.uncertainty.estimate import UNDERSTATED, Estimates
 
 _PROPERTIES = ("lower", "upper", "value", "raw", "u", "U", "n_eff")
 _SPEND = ("epsilon", "delta", "eps_total", "delta_total")
@@ -24,14 +25,18 @@ Values = dict[str, float | None]
 
 def own_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
     """A bare metric stands for its whole interval: the condition must hold all across it."""
-    values = _values(evidence)
-    estimates = {**evidence.metrics, **evidence.disclosure}
+    estimates = {
+        name: each
+        for name, each in {**evidence.metrics, **evidence.disclosure}.items()
+        if each.problem is None and UNDERSTATED not in each.details
+    }
+    values = _values(evidence, estimates)
     for own in spec.contracts:
         used = {name: values.get(name) for name in names_used(own, spec)}
         spans = {
             name: (estimates[name].interval[0], estimates[name].value, estimates[name].interval[1])
             for name in used
-            if name in estimates and estimates[name].problem is None
+            if name in estimates
         }
         outcomes = {
             judge(own.expression, used | dict(zip(spans, corner, strict=True)))
@@ -58,23 +63,27 @@ def names_used(own: OwnContract, spec: Spec) -> list[str]:
     return used
 
 
+def results_used(spec: Spec) -> set[str]:
+    """The metrics, scopes and disclosure tests that the spec's own contracts name."""
+    used = {name for own in spec.contracts for name in names_used(own, spec)}
+    return {each for name in used for each in (name, name.rpartition(".")[0])} & _metric_names(spec)
+
+
 def metrics_used(spec: Spec) -> set[str]:
     """The metrics that the spec's own contracts need measured."""
-    used = {name for own in spec.contracts for name in names_used(own, spec)}
-    return {name.partition(".")[0] for name in used} & {*GATED_METRICS, *EXACT_METRICS}
+    return results_used(spec) & {*GATED_METRICS, COUNT_COVERAGE, *EXACT_METRICS}
 
 
 def _metric_names(spec: Spec) -> set[str]:
-    return {*(scope.name for scope in scopes_of(spec)), *EXACT_METRICS, *TOLERANCES}
+    return {*(scope.name for scope in scopes_of(spec)), COUNT_COVERAGE, *EXACT_METRICS, *TOLERANCES}
 
 
-def _values(evidence: Evidence) -> Values:
+def _values(evidence: Evidence, estimates: Estimates) -> Values:
     values: Values = {name: getattr(evidence.spend, name, None) for name in _SPEND}
     values |= {name: getattr(evidence.time_base, name, None) for name in _TIME}
-    for name, each in {**evidence.metrics, **evidence.disclosure}.items():
-        if each.problem is None:
-            numbers = (*each.interval, each.value, each.raw, each.u, each.U, each.n_eff)
-            values |= {f"{name}.{key}": x for key, x in zip(_PROPERTIES, numbers, strict=True)}
+    for name, each in estimates.items():
+        numbers = (*each.interval, each.value, each.raw, each.u, each.U, each.n_eff)
+        values |= {f"{name}.{key}": x for key, x in zip(_PROPERTIES, numbers, strict=True)}
     return values
 
 
