@@ -1,10 +1,13 @@
 """How often each 95% interval holds the true distance, and how wide it is.
 
-    python -m benchmarks.coverage [--trials N] [WORD ...]
+    python -m benchmarks.coverage [--fresh] [--trials N] [WORD ...]
 
 Words pick the settings whose metric or name holds them all. Width is the mean width over an
 oracle's, which is twice the 95th percentile of |raw − truth|. The percentile bootstrap runs on the
 first 100 trials of each setting of at most 2,000 rows.
+
+The estimators' constants were tuned on the default settings. None was tuned on those of `--fresh`,
+and none may be. They end with the private gate's intervals, on a third of the trials.
 """
 
 import argparse
@@ -19,7 +22,7 @@ import numpy as np
 import polars as pl
 from scipy.spatial.distance import cdist
 
-from benchmarks import populations
+from benchmarks import gate_coverage, populations
 from benchmarks.harness import print_table
 from benchmarks.populations import DIVERGENCES, Population
 from synthgate.metrics.measure import measure_fidelity
@@ -28,6 +31,7 @@ from synthgate.uncertainty.estimate import Estimate
 RESAMPLES, BOOTSTRAP_TRIALS, BOOTSTRAP_ROWS = 100, 100, 2_000
 GAPS = {"equal": (0.0, 1.0), "close": (0.1, 1.05), "far": (0.7, 1.3)}
 """The shift, as a length over all coordinates, and the stretch of the synthetic population."""
+FRESH_GAPS = {"same": (0.0, 1.0), "shifted": (0.25, 1.0), "narrow": (0.05, 0.75)}
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Setting:
     @cached_property
     def sides(self) -> tuple[Population, Population]:
         real = Population(self.shape, tuple(np.arange(1.0, self.dimensions + 1) ** -self.decay))
-        shift, stretch = GAPS[self.gap]
+        shift, stretch = (GAPS | FRESH_GAPS)[self.gap]
         return real, real.changed(shift / self.dimensions**0.5, stretch)
 
     @property
@@ -66,7 +70,7 @@ class Setting:
         options = {f"real_{k}": v for k, v in real.items()} | {
             f"syn_{k}": v for k, v in syn.items()
         }
-        if self.design == "blocks":
+        if self.design.endswith("blocks"):
             options["block_length"] = "auto"
         return x, y, options | {"bandwidth": self.bandwidth}
 
@@ -140,21 +144,25 @@ class WorstPair:
 
 @dataclass(frozen=True)
 class Levels:
-    """Equally common levels, of which the synthetic side moves a share from one to another."""
+    """Levels, of which the synthetic side moves a share from one to another."""
 
     metric: str
     levels: int
     moved: float
     rows: tuple[int, int] = (1_000, 1_000)
+    decay: float = 0.0
+    """The j-th level's share is in proportion to j to the minus this."""
 
     @property
     def name(self) -> str:
-        return f"{self.levels} levels, {self.moved:g} moved, {self.rows[0]:,} rows"
+        name = f"{self.levels} levels, {self.moved:g} moved, {self.rows[0]:,} rows"
+        return name + ", decaying" * (self.decay > 0)
 
     @cached_property
     def shares(self) -> tuple[np.ndarray, np.ndarray]:
-        even = np.full(self.levels, 1 / self.levels)
-        return even, even + self.moved * np.pad([1, -1], (0, self.levels - 2))
+        real = np.arange(1.0, self.levels + 1) ** -self.decay
+        real /= real.sum()
+        return real, real + self.moved * np.pad([1, -1], (0, self.levels - 2))
 
     def truth(self, _estimate: Estimate) -> float:
         return DIVERGENCES[self.metric](*self.shares)
@@ -230,6 +238,24 @@ def settings() -> Iterator[AnySetting]:
     yield Setting("mmd2", "close", (20_000, 200))
 
 
+def fresh_settings() -> Iterator[AnySetting]:
+    for metric in ("w1", "tv", "js", "kl"):
+        yield Setting(metric, "same", (350, 900), "two modes")
+        yield Setting(metric, "shifted", (6_000, 3_000), "two modes")
+        yield Setting(metric, "narrow", (700, 700), "exponential")
+        yield Setting(metric, "shifted", (450, 1_500), "sinh")
+        yield Setting(metric, "narrow", (1_500, 1_200), "uniform", "uneven clusters")
+        yield Setting(metric, "shifted", (3_000, 3_000), "sinh", "moving blocks")
+        yield Setting(metric, "same", (1_200, 800), "exponential", "weights for a wide sample")
+    for metric in DIVERGENCES:
+        yield Levels(metric, 12, 0.08, (1_500, 600), decay=1.2)
+    yield WorstColumn(11, 0.06, (700, 2_500))
+    for metric in ("mmd2", "kid", "fid"):
+        yield Setting(metric, "same", (300, 150), "two modes", dimensions=6)
+        yield Setting(metric, "narrow", (250, 350), "exponential", dimensions=3)
+        yield Setting(metric, "shifted", (300, 300), "sinh", "uneven clusters", dimensions=12)
+
+
 @dataclass(frozen=True)
 class Outcome:
     coverage: float
@@ -288,10 +314,11 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--trials", type=int, default=1_000)
     parser.add_argument("--bootstrap-trials", type=int, default=BOOTSTRAP_TRIALS)
+    parser.add_argument("--fresh", action="store_true")
     arguments = parser.parse_args()
 
     def rows() -> Iterator[tuple[str, ...]]:
-        for setting in settings():
+        for setting in fresh_settings() if arguments.fresh else settings():
             if all(word in f"{setting.metric} {setting.name}" for word in arguments.words):
                 outcome = simulate(setting, arguments.trials, arguments.bootstrap_trials)
                 yield (
@@ -304,6 +331,8 @@ def main() -> None:
                 )
 
     print_table(("metric", "setting", "coverage", "width", "no interval", "bootstrap"), rows())
+    if arguments.fresh:
+        gate_coverage.report(arguments.words, arguments.trials // 3)
 
 
 if __name__ == "__main__":

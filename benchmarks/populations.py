@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.special import ndtr, rel_entr
+from scipy.special import log_ndtr, ndtr, rel_entr
 
 NODES = np.linspace(-8, 8, 1601)
 NODE_WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
@@ -18,6 +18,7 @@ _FINE_NODES = np.linspace(-8, 8, 160_001)
 CLUSTER_ROWS = 10
 AUTOCORRELATION = 0.8
 TILT = 0.6
+MOVING_ROWS, WIDENING = 6, 1.7
 
 
 def _power_tails(index: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -30,6 +31,10 @@ SHAPES = {
     "skewed": lambda z: 2 * np.exp(z / 2),
     "tail index 3": _power_tails(3),
     "tail index 8": _power_tails(8),
+    "uniform": lambda z: 12**0.5 * ndtr(z),
+    "exponential": lambda z: -log_ndtr(-z),
+    "two modes": lambda z: 0.4 * z + np.tanh(6 * (z - 0.5)),
+    "sinh": lambda z: np.sinh(z) / 1.8,
 }
 
 
@@ -59,6 +64,17 @@ class Population:
         elif design == "blocks":
             normals[1:] *= np.sqrt(1 - AUTOCORRELATION**2)
             normals = lfilter([1], [1, -AUTOCORRELATION], normals, axis=0)
+        elif design == "uneven clusters":
+            extras["clusters"] = np.cumsum(rng.random(rows) < 1 / 6)
+            shared = rng.standard_normal((rows + 1, len(self.scales)))[extras["clusters"]]
+            normals = np.sqrt(0.3) * normals + np.sqrt(0.7) * shared
+        elif design == "moving blocks":
+            earlier = rng.standard_normal((MOVING_ROWS, len(self.scales)))
+            window = np.ones(MOVING_ROWS) / np.sqrt(MOVING_ROWS)
+            normals = lfilter(window, [1], np.vstack([earlier, normals]), axis=0)[MOVING_ROWS:]
+        elif design == "weights for a wide sample":
+            normals[:, 0] *= WIDENING
+            extras["weights"] = np.exp(-(normals[:, 0] ** 2) * (1 - WIDENING**-2) / 2)
         return self.values(normals), extras
 
     def on_nodes(self) -> np.ndarray:
