@@ -16,8 +16,12 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
+from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.cells.findings import findings_of
+from synthgate.discovery.cells.noisy.histogram import Histogram, NoisyCounts
+from synthgate.discovery.cells.noisy.pieces import pieces_of
+from synthgate.discovery.cells.noisy.variables import variables_of
 from synthgate.discovery.types.exact import parse_exactly
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.regions import Region
@@ -222,6 +226,32 @@ def test_declared_levels_keep_their_order(no_dp, tmp_path):
     assert sg.fit(frame, home=tmp_path / "b", **options).sample(1)["size"].dtype == pl.Enum(SIZES)
 
 
+def test_values_that_are_faint_one_by_one_keep_their_spread():
+    rng = np.random.default_rng(0)
+    flags = {f"flag{n}": rng.integers(0, 2, ROWS) for n in range(18)}
+    reports = rng.integers(1, 12, ROWS) * (rng.random(ROWS) < 0.08)
+    frame = pl.DataFrame(flags | {"reports": reports})
+    means = [drawn(frame, RHO)[0].filter(pl.col("reports") > 0)["reports"].mean() for _ in range(5)]
+    assert 4 < np.median(means) < 9
+
+
+def test_the_values_between_spikes_get_all_the_rows_of_their_bin():
+    (variable,) = variables_of(Table.declared({"n": ColumnType("integer", "Int64")}, load_spec({})))
+    tally = NoisyCounts(np.array([0.0, 300.0, 0.0]), np.ones(3))
+    histogram = Histogram(np.array([8.0, 16.0]), tally, True, (0, 99))
+    spikes, counts = np.array([8, 9, 10, 12, 13]), NoisyCounts(np.full(5, 200.0), np.ones(5))
+    pieces = pieces_of(variable, spikes, counts, histogram, spikes[:0])
+    assert [each[:3] for each in pieces if each.bin > 0] == [(11, 11, 100), (14, 15, 200)]
+
+
+@pytest.mark.parametrize(("rare", "written"), [("Yes", "Yes"), ("Maybe", "(other)")])
+def test_a_rare_level_is_guessed_from_its_opposite_only_if_the_rows_have_it(rare, written):
+    frame = pl.DataFrame({"answer": ["No"] * (ROWS - 24) + [rare] * 24})
+    runs = [set(drawn(frame, RHO)[0]["answer"]) for _ in range(15)]
+    assert {"No", written} in runs
+    assert sum("Yes" in each for each in runs) < 5 or rare == "Yes"
+
+
 def extreme(dtype, sign):
     if dtype.is_temporal():
         moment = datetime(9999, 12, 31, 23, 59, 59) if sign > 0 else datetime(1, 1, 1)
@@ -231,6 +261,8 @@ def extreme(dtype, sign):
 
 def test_one_more_row_moves_no_question_past_its_sensitivity():
     rare = {"flag": np.arange(ROWS) // (ROWS - 30), "word": ["a"] * (ROWS - 110) + ["b"] * 110}
+    rare["answer"] = ["no"] * (ROWS - 110) + ["yes"] * 110
+    rare["note"] = [f"note {n}" if n % 5 else "usual" for n in range(ROWS)]
     real = pl.concat([amounts(), bounded(), calendars(), pl.DataFrame(rare)], how="horizontal")
     types = parse_exactly(open_table(real)).types
 
@@ -245,7 +277,8 @@ def test_one_more_row_moves_no_question_past_its_sensitivity():
     expected = listened(real, first)
     asked = {event.purpose.split(" of ")[0] for event, *_ in first.calls}
     assert {"small numbers", "numbers with few values", "limits", "grid", "calendar"} <= asked
-    assert {"rare values", "other levels"} <= asked
+    assert {"rare values", "other levels", "nulls"} <= asked
+    assert any("answer" in e.purpose and "exponential" in e.mechanism for e, *_ in first.calls)
     ordered = {name: dtype for name, dtype in real.schema.items() if dtype != pl.String}
     added = [{name: extreme(dtype, sign) for name, dtype in ordered.items()} for sign in (1, -1)]
     for row in (*added, {}, real.row(0, named=True)):

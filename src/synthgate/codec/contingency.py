@@ -48,8 +48,8 @@ def rake(table: Floats, margins: Sequence[Floats], times: int = 4) -> Floats:
 
 def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int32]:
     """Each row's place in the flattened table over `scope`."""
-    flat = np.zeros(codes.shape[1], np.int32)
-    for variable in scope:
+    flat = codes[scope[0]].astype(np.int32) if scope else np.zeros(codes.shape[1], np.int32)
+    for variable in scope[1:]:
         flat *= sizes[variable]
         flat += codes[variable]
     return flat

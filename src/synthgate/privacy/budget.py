@@ -40,11 +40,12 @@ class Shares:
     small_numbers: float = 0.015
     first_search: float = 0.06
     second_search: float = 0.06
+    nulls: float = 0.05
     last_search: float = 0.15
     peaks: float = 0.015
     few_values: float = 0.12
     other_levels: float = 0.12
-    level_counts: float = 0.07
+    level_counts: float = 0.05
     recount: float = 0.02
     bin_round: float = 0.035
     limits: float = 0.04

@@ -32,6 +32,9 @@ _CANDIDATES = [
     MONTHS,
 ]
 _DECIMAL = [digit * 10**power for power in range(8) for digit in (5, 10)]
+_ROUND = {Subgrid(period) for period in _DECIMAL}
+_FOR_DECIMAL = 3.0
+"""In units of the choice's noise."""
 _SEXAGESIMAL = [5, 15, 30, 60, 300, 900, 1800, 3600]
 _NOTABLE = 0.03
 """The share of the rows that a subgrid must have in excess."""
@@ -92,9 +95,11 @@ class HeapSearch:
         ]
         expected = self._flat(self.candidates).sum(axis=0) * (rows / self.rows)
         # Where all rows lie on a grid, they lie on its divisors too.
-        coarseness = np.log([each.period / each.span for each in self.candidates])
+        prior = np.log([each.period / each.span for each in self.candidates])
+        # Heaps at fives and tens are usual, and the count that follows must bear them out too.
+        prior += [_FOR_DECIMAL * (each in _ROUND) for each in self.candidates]
         none = _NOTABLE * rows + 2 * math.sqrt(rows) + 10 * scale
-        return np.r_[held, 0] + np.rint(np.r_[scale * coarseness - expected, none])
+        return np.r_[held, 0] + np.rint(np.r_[scale * prior - expected, none])
 
     def family(self, chosen: Subgrid) -> list[Subgrid]:
         """The subgrids to count, of which any two are nested or disjoint. Larger ones are first."""

@@ -59,7 +59,8 @@ CELLS_PER_VARIABLE = 50_000
 MAX_QUERY_CELLS = 1_500
 MAX_ORDER = 4
 """The most variables in a marginal."""
-MAX_PAIRS = 20_000
+MAX_PAIRS = 8_000
+"""The most pairs that one batch scores. Each batch draws them afresh."""
 MAX_WIDER = 1_500
 NARROW = 30
 """Up to this many variables, every pair and widening is tried."""
@@ -246,7 +247,8 @@ class Gains:
         sizes = self.codec.sizes
         for scope, queries in groupby(self.queries, lambda query: query.scope):
             tables = rows.table(self.codec, scope), self.scale * count(self.drawn, scope, sizes)
-            both = np.stack(tables, axis=-1)
+            both = np.empty((*tables[0].shape, 2))
+            both[..., 0], both[..., 1] = tables
             for query in queries:
                 yield query.coarse(both).reshape(-1, 2).T
 

@@ -33,7 +33,8 @@ class DiscoveryBudget:
         return min(self.rho, 2 * self._curator.rho_left) * share / max(among, 1)
 
     def last_search(self, among: int) -> float:
-        return self.rho * SHARES.last_search / max(among, 1)
+        """One column takes at most half, since on a short table the ties get little more."""
+        return self.rho * SHARES.last_search / max(among, 2)
 
 
 def value_delta(delta: float, unknown: int) -> float:

@@ -26,19 +26,22 @@ from synthgate.discovery.cells.result import DiscoveredCells, IsOff, never_off
 from synthgate.discovery.significance import CLEAR, EVIDENT
 from synthgate.errors import InputError
 from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Frequent
 
 _TOLERABLE = 0.04
 """A share of rows in rare levels that is not worth a last search."""
 _MAX_BIN_ROUNDS = 7
 _FEWEST_SEARCHES = 3
 """The budget for numbers with few values is divided as if there were at least so many."""
-_PEAK_SIGMA, _FINEST_SEARCH = 0.02, 0.0005
+_PEAK_SIGMA, _FINEST_SEARCH = 0.02, 0.0002
 """The noise, as a share of the rows, below which no more ρ is spent on these two steps."""
 _PEAKED = 0.35
 """Of the unexplained rows."""
 _OTHERS_SIGMAS, _PAST_THRESHOLD = 14, 1.1
 """A threshold is about 6 σ, so this finds a level with half of the rows that it may have."""
-_RECOUNTS = 2
+_OPPOSITE_SIGMAS = 6
+"""A choice's scale is σ/2, so one between all and none of the rows errs once in e^6 times."""
+_RECOUNTS = 3
 _SURE = 4.0
 """In standard deviations: a second value with fewer rows may be lost, or far from its share."""
 _NOTABLE = 0.015
@@ -99,8 +102,8 @@ def _search(
     binned = [s for s in searches if isinstance(s, NumberSearch) and s.variable.levels is None]
     listed = [search for search in searches if search not in binned]
     _count_levels(sample, listed, budget)
-    _recount(sample, [search for search in listed if isinstance(search, LevelSearch)], budget)
     _refine(sample, binned, budget)
+    _recount(sample, searches, budget)
     _recount_constants(sample, searches, budget)
     _name_others(sample, [s for s in listed if isinstance(s, LevelSearch)], delta, budget)
     results = {search.variable: search.result() for search in searches}
@@ -157,6 +160,8 @@ def _common_values(
     search(again, budget.each(SHARES.second_search, len(again) + len(small)))
     texts = [v for v in again if not v.type.is_ordered]
     texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
+    _count_nulls(sample, {v: found[v] for v in texts}, budget.each(SHARES.nulls, len(unknown)))
+    texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
     search(texts, budget.last_search(len(texts)))
     numbers = {v: found[v] for v in variables if v.type.is_ordered and v.part.role != "day"}
     most = budget.part(SHARES.few_values, _FEWEST_SEARCHES)
@@ -167,6 +172,18 @@ def _common_values(
     if few and spare > most / 4:
         search(few, sample.rho_for(_FINEST_SEARCH * sample.rows, min(most, spare / len(few))))
     return {v: _worth_keeping(v, found[v], sample.rows) for v in found}, peaked
+
+
+def _count_nulls(sample: SealedSample, found: dict[Variable, Found], rho: float) -> None:
+    """Nulls may be all that is unexplained, and a count finds them for far less than a search."""
+
+    def nulls(variable: Variable, frame: pl.DataFrame) -> Counts:
+        return np.array([variable.keys(frame).null_count()], np.int64)
+
+    if among := [v for v in found if v.nullable and None not in found[v]]:
+        counts, sigma = sample.histograms([partial(nulls, v) for v in among], rho, "nulls")
+        for variable, rows in zip(among, counts.tolist(), strict=True):
+            found[variable][None] = rows, sigma**2
 
 
 def _with_peaks(
@@ -211,9 +228,12 @@ def _unexplained(found: Found, rows: float, deviations: float = -1) -> float:
 
 
 def _may_hide_more(variable: Variable, found: Found, rows: float) -> bool:
-    """Numbers with no spike but zero are taken to be smooth."""
-    if variable.type.is_ordered and all(key in (None, 0) for key in found):
-        return False
+    """Numbers with no spike but zero, or with spikes side by side, are left to the bins."""
+    if variable.type.is_ordered:
+        values = np.array([key for key in found if key is not None], float)
+        is_dense = variable.grid and values.size > 2 and not are_apart(values, variable.grid)
+        if is_dense or not values.any():
+            return False
     return _unexplained(found, rows) > 0
 
 
@@ -235,12 +255,11 @@ def _count_levels(sample: SealedSample, searches: list[Search], budget: Discover
         _measure(sample, [search], float(rho * share), f"levels of {search.variable.part.column}")
 
 
-def _recount(sample: SealedSample, searches: list[LevelSearch], budget: DiscoveryBudget) -> None:
-    """Count again where a level may be hiding in the noise. Few columns share this budget."""
+def _recount(sample: SealedSample, searches: list[Search], budget: DiscoveryBudget) -> None:
+    """Count again where a level or null may be hiding in the noise. Few columns share this."""
     for _ in range(_RECOUNTS):
         searches = [search for search in searches if search.is_in_doubt(_NOTABLE / 3 * sample.rows)]
-        rho = budget.rho * SHARES.recount / max(len(searches), 1)
-        _measure(sample, searches, rho, "levels that may be too rare to publish")
+        _count_again(sample, searches, budget, "levels and nulls that may be too rare to publish")
 
 
 def _recount_constants(
@@ -248,11 +267,17 @@ def _recount_constants(
 ) -> None:
     """Count again where only one value shows: few columns are constant, but many flags are rare."""
     searches = [search for search in searches if not search.rarer.exceeds(_SURE).any()]
+    _count_again(sample, searches, budget, "rare values of columns that seem constant")
+
+
+def _count_again(
+    sample: SealedSample, searches: list[Search], budget: DiscoveryBudget, purpose: str
+) -> None:
     rho = min(budget.rho * SHARES.recount, sample.curator.rho_left / 4) / max(len(searches), 1)
     for search in searches:
         if isinstance(search, NumberSearch):
             search.plan(sample.curator.sigma(1, rho))
-    _measure(sample, searches, rho, "rare values of columns that seem constant")
+    _measure(sample, searches, rho, purpose)
 
 
 def _name_others(
@@ -267,6 +292,8 @@ def _name_others(
         others, named = search.others, search.named.counts
         if search.variable.levels is not None or not others.exceeds(CLEAR)[0]:
             continue
+        if _name_opposite(sample, search, whole / 4):
+            continue
         worth = min(others.counts[0] / (2 * _NOTABLE * sample.rows), 1) if named.size > 1 else 1
         most = float(whole / 2 * worth)
         # An unnamed level is hardly commoner than the rarest that has a name.
@@ -277,6 +304,26 @@ def _name_others(
         variable, rho = search.variable, rho * min(whole / sum(wanted.values()), 1)
         purpose = f"other levels of {variable.part.column}"
         search.add(sample.frequent(variable.keys, rho, delta, purpose))
+
+
+def _name_opposite(sample: SealedSample, search: LevelSearch, most: float) -> bool:
+    """Whether the others beside a lone "no" prove to be "yes". A guess needs no threshold."""
+    guess, others, part = search.opposite, search.others, search.variable.part
+    if guess is None:
+        return False
+    rows = float(others.counts[0])
+    is_found = sample.curator.select(
+        sample.sealed,
+        # One more row raises the second score by 0 or 1.
+        lambda real: [round(rows / 2), (part.values(real.frame) == guess).sum()],
+        sensitivity=1,
+        rho=sample.rho_for(rows / _OPPOSITE_SIGMAS, most),
+        purpose=f"other levels of {part.column}",
+        monotonic=True,
+    )
+    if is_found:
+        search.add(Frequent({guess: rows}, math.sqrt(others.variances[0])))
+    return bool(is_found)
 
 
 def _refine(sample: SealedSample, searches: list[NumberSearch], budget: DiscoveryBudget) -> None:

@@ -59,21 +59,24 @@ def with_details(
     ]
     for column, side in ends:
         column.find_limit(side, budget.part(SHARES.limits, max(len(ends), _FEWEST_LIMITS)))
-    rho = budget.part(SHARES.grid_choices, max(len(columns), 2))
+    # A limit may have left nothing but spikes.
+    loose = [column for column in columns if column.is_loose.any()]
+    rho = budget.part(SHARES.grid_choices, max(len(loose), 2))
+    # This is settled first: on a coarse grid, heaps no longer look round.
+    few = {each.variable: each for each in loose if each.has_few_values(each.variable in peaked)}
     chosen = [
         column.choose_calendar(rho)
         if column.variable.type.kind == "date"
         else column.choose_grid(rho)
-        for column in columns
-        if not column.has_few_values(column.variable in peaked)
+        for column in loose
+        if column.variable not in few
     ]
     counts = [count for count in chosen if count]
     rho = budget.part(SHARES.grid_counts, max(len(counts), 4))
     for count in counts:
         count(rho)
-    for column in columns:
-        if column.has_few_values(column.variable in peaked):
-            column.keep_to_spikes()
+    for column in few.values():
+        column.keep_to_spikes()
     return {column.variable: column.result for column in columns}
 
 
@@ -216,6 +219,9 @@ class _Details:
             return bool(share >= _NEARLY_ALL)
         # Round spikes are heaps, and the values between them are as real as they are.
         is_heaped = cells.step and np.mean(ticks_of(values, cells.step) % 5 == 0) > _MOST
+        # So are those on a grid that the column's type does not show.
+        gaps = np.diff(values)
+        is_heaped = is_heaped or np.isclose(gaps, np.median(gaps)).mean() > _MOST
         # An unknown value is taken to have half the rows of the rarest known one.
         return bool(not is_heaped and known.size + 2 * others / known.min() <= _FEW)
 

@@ -16,6 +16,10 @@ _OCTAVES = 2.0 ** np.r_[-1040:-40:40, -40:70, 70:1030:30, 1021]
 _CLEAR_AMONG_MANY = 4.2
 """Standard deviations for a bin among empty ones to keep its edges."""
 _MANY_PARTS = 8
+_FULL_TAIL = 4.0
+"""In standard deviations."""
+_TAIL_WIDTHS = np.array([1.0, 3.0, 7.0, 15.0])
+"""Where a tail is cut, in widths of the bin beside it."""
 _WIDE = 8
 """A bin is wide from this many times the median width."""
 
@@ -60,14 +64,17 @@ class Histogram:
     tally: NoisyCounts
     is_located: bool
     """Whether the edges are known to lie around the values, and not over the whole line."""
+    limits: tuple[float, float]
+    """No edge lies outside them."""
     is_bounded: bool = False
 
     @classmethod
     def over_octaves(cls, low: float, high: float, grid: int, pins: Floats) -> "Histogram":
         powers = _OCTAVES[grid <= _OCTAVES]
-        edges = np.unique(np.clip(np.r_[-powers, 0, powers, pins], float(low), float(high + grid)))
+        limits = float(low), float(high + grid)
+        edges = np.unique(np.clip(np.r_[-powers, 0, powers, pins], *limits))
         tally = NoisyCounts(np.zeros(len(edges) + 1), np.full(len(edges) + 1, np.inf))
-        return cls(edges, tally, is_located=False)
+        return cls(edges, tally, is_located=False, limits=limits)
 
     @classmethod
     def between(cls, low: float, high: float, rows: float, pins: Floats) -> "Histogram":
@@ -75,7 +82,7 @@ class Histogram:
         edges = np.unique(np.r_[float(low), pins, float(high)])
         counts = np.r_[0, rows * np.diff(edges / (edges[-1] - edges[0] or 1)), 0]
         tally = NoisyCounts(counts, np.full(len(counts), np.inf))
-        return cls(edges, tally, is_located=True, is_bounded=True)
+        return cls(edges, tally, is_located=True, limits=(edges[0], edges[-1]), is_bounded=True)
 
     @property
     def is_gap(self) -> NDArray[np.bool_]:
@@ -105,7 +112,22 @@ class Histogram:
         if least_width:
             room = np.floor(widths / least_width)
             wanted = np.where(room <= 2 * wanted, room, wanted)
-        return np.r_[1, np.maximum(np.rint(wanted), 1), 1].astype(np.intp)
+        # Bins that were too faint one by one may add up to a full tail.
+        tails = self.tally[np.array([0, -1])]
+        cuts = tails.exceeds(_FULL_TAIL) * (tails.counts // (CLEAR * sigma))
+        low, high = 1 + np.minimum(cuts, [each.size for each in self._tail_edges])
+        return np.r_[low, np.maximum(np.rint(wanted), 1), high].astype(np.intp)
+
+    @property
+    def _tail_edges(self) -> list[Floats]:
+        """Where each tail may be cut, outward, in bins of doubling width that do not reach zero."""
+        first, last = self.edges[[0, -1]]
+        before, after = np.diff(self.edges)[[0, -1]] if first < last else (np.nan, np.nan)
+        with np.errstate(over="ignore"):
+            lows, highs = first - before * _TAIL_WIDTHS, last + after * _TAIL_WIDTHS
+        low = max(self.limits[0], 0 if first > 0 else -np.inf)
+        high = min(self.limits[1], 0 if last < 0 else np.inf)
+        return [lows[lows > low], highs[highs < high]]
 
     def _octaves_to_count(self) -> NDArray[np.intp]:
         parts = np.ones(len(self.edges) + 1, np.intp)
@@ -119,7 +141,10 @@ class Histogram:
         spaced = np.linspace if self.is_located else np.geomspace
         bins = zip(self.edges[:-1], self.edges[1:], parts[1:-1], strict=True)
         starts = [spaced(a, b, k, endpoint=False) if k > 1 else [a] for a, b, k in bins]
-        edges: Floats = np.concatenate([*starts, self.edges[-1:]])
+        lows, highs = (
+            each[: k - 1] for each, k in zip(self._tail_edges, parts[[0, -1]], strict=True)
+        )
+        edges: Floats = np.concatenate([lows[::-1], *starts, self.edges[-1:], highs])
         return np.rint(edges) if grid else edges
 
     def measured(
@@ -135,7 +160,8 @@ class Histogram:
         clear = _clear_parts(scores, parts) if self.is_located else _clear_octaves(edges, cut.tally)
         clear &= np.r_[False, np.diff(edges) > 0, False]
         kept = clear[:-1] | clear[1:] | np.isin(edges, pins)
-        if (held := np.flatnonzero(_clear_together(scores) & np.repeat(parts > 1, parts))).size:
+        is_part = np.repeat(parts > 1, parts) & np.r_[False, np.diff(edges) > 0, False]
+        if (held := np.flatnonzero(_clear_together(scores) & is_part)).size:
             kept[[held[0] - 1, held[-1]]] = True
         if not kept.any():
             return cut

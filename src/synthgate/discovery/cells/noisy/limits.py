@@ -18,6 +18,8 @@ _STEEP = 0.16
 _FLAT = 0.6
 """The 99th to 99.8th percentile over the 97th to 99th: 0.4 in a flat last bin, whose rows may all
 lie at its start, and 1.2 in a normal tail."""
+_SHORT = 5
+"""In steps, from the 92nd to the 99th percentile."""
 _MOST_CANDIDATES = 24
 _SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600)
 _NATURAL = (0, 1, 100)
@@ -67,10 +69,12 @@ class LimitSearch:
         end = self._curve[0][-1] - step / 2
         if np.abs(self._curve[0]).max() > (MAX_TICKS * step or 1e100):
             return none
-        start, near, inner, last, stop = self._quantiles(0.9, 0.92, 0.97, 0.99, 0.998)
+        first, start, near, inner, last, stop = self._quantiles(0.01, 0.9, 0.92, 0.97, 0.99, 0.998)
         if abs(end) <= step:
             return none
-        if not self._is_steep and stop - last >= _FLAT * (last - inner):
+        # On a short grid, a tail is too few steps long for its shape to tell.
+        is_short = last - near <= _SHORT * step and last - near < 2 * _STEEP * (last - first)
+        if not (self._is_steep or is_short) and stop - last >= _FLAT * (last - inner):
             # A few rows of the other sign may be a fluke of the noise.
             return (np.zeros(1), np.full(1, _FOR_ONE_SIGN)) if near < 0 < end else none
         spikes = self.side * self.cells.lows[self.is_ordinary & ~self.is_loose].astype(float)

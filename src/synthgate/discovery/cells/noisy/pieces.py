@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -101,11 +102,21 @@ def pieces_of(
     slices = (
         _slice_bins(variable, histogram, spikes[ordinary], tally[ordinary]) if histogram else ()
     )
-    for start, end, rows, variance, index in slices:
-        stretches = list(_around(variable, start, end, points))
-        widths = np.array([float(high - low + variable.grid) for low, high in stretches])
-        for (low, high), share in zip(stretches, widths / (widths.sum() or 1), strict=True):
-            pieces.append(NoisyPiece(low, high, rows * share, variance * share, index))
+    for index, group in groupby(slices, lambda each: each.bin):
+        # A bin's rows are those at no spike, so its other values share them all.
+        stretches = [
+            (low, high, each.rows * (float(high - low + variable.grid) / (each.high - each.low)))
+            for each in group
+            for low, high in _around(variable, each.low, each.high, points)
+        ]
+        assert histogram
+        rows, variance = histogram.tally.counts[index], histogram.tally.variances[index]
+        total = sum(weight for *_, weight in stretches)
+        pieces += [
+            NoisyPiece(low, high, rows * weight / total, variance * weight / total, index)
+            for low, high, weight in stretches
+            if total
+        ]
     return sorted(pieces)
 
 

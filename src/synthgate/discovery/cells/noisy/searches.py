@@ -26,7 +26,16 @@ from synthgate.privacy.curator import Frequent
 
 _EVIDENT_UNFOUND = 4.7
 """For a usual sentinel: there are many, and a false one would be far from any real row."""
+_NULL_DOUBT = 1.5
+"""In standard deviations. Every column has a count of nulls, so 1 would pass too many."""
 _SMALL_ROUNDS, _MIN_ROUNDS, _SEARCH_ROUNDS = 2, 3, 4
+_PAIRS = {"no": "yes", "n": "y", "false": "true", "female": "male", "negative": "positive"}
+_OPPOSITES = {
+    case(one): case(other)
+    for pair in _PAIRS.items()
+    for one, other in (pair, pair[::-1])
+    for case in (str.lower, str.title, str.upper)
+}
 _MOSTLY, _MOST_CODES = 0.9, 20
 
 Found = dict[Any, tuple[float, float]]
@@ -75,6 +84,11 @@ class LevelSearch:
     def others(self) -> NoisyCounts:
         return self._tally[-1:]
 
+    @property
+    def opposite(self) -> str | None:
+        """The level that usually goes with the only one that has a name."""
+        return _OPPOSITES.get(self._levels[0]) if len(self._levels) == 1 else None
+
     def add(self, frequent: Frequent) -> None:
         """Take the levels that a later search found out of the others."""
         known = (None, POOLED, *self._levels)
@@ -86,9 +100,10 @@ class LevelSearch:
         self._levels, self.size = (*self._levels, *map(str, new)), self.size + len(new)
 
     def is_in_doubt(self, least_rows: float) -> bool:
-        """Whether so many rows or more seem to have other levels, but the noise could be all."""
+        """Whether so many rows seem to be null or of other levels, but the noise could be all."""
         seems_so = _is_in_doubt(self.others)[0] and self.others.counts[0] >= least_rows
-        return bool(self.variable.levels is None and seems_so)
+        may_be_null = _may_be_null(self.variable, self._tally, least_rows)
+        return bool(self.variable.levels is None and seems_so) or may_be_null
 
     @property
     def rarer(self) -> NoisyCounts:
@@ -155,11 +170,16 @@ class NumberSearch:
         """Small numbers are counted one by one, unless the noise hid some that are not small."""
         return not self.is_small or self._histogram.edges[-1] > SMALL + 1
 
+    def is_in_doubt(self, least_rows: float) -> bool:
+        return _may_be_null(self.variable, self._tally, least_rows)
+
     def plan(self, sigma: float) -> bool:
         """Choose the next bins, and say whether they would tell much that is new."""
         least_width = 7 if self.variable.part.role == "day" else self.variable.grid
         self._parts = self._histogram.parts(sigma, least_width)
         self._edges = self._histogram.cut(self._parts, self.variable.grid)
+        if self._parts[[0, -1]].max() > (1 if self.is_small else 2):
+            return True
         if self.is_small:
             # Whether there is a third value decides between a flag and a count.
             bins = self._histogram.tally
@@ -279,6 +299,12 @@ def _found_counts(keys: list, found: Found) -> NoisyCounts:
 
 def _is_in_doubt(tally: NoisyCounts) -> NDArray[np.bool_]:
     return tally.exceeds(1) & ~tally.exceeds(EVIDENT)
+
+
+def _may_be_null(variable: Variable, tally: NoisyCounts, least_rows: float) -> bool:
+    """Whether it is in doubt if so many rows are null. Their count is the tally's first."""
+    is_open = tally.exceeds(_NULL_DOUBT)[0] and not tally.exceeds(EVIDENT)[0]
+    return bool(variable.nullable and is_open and tally.counts[0] >= least_rows)
 
 
 def _at_most(tally: NoisyCounts) -> float:
