@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import synthgate as sg
+from synthgate.discovery.structure.relation import Finding
+from synthgate.gate.contracts.dimensions import checked_formulas
 from synthgate.workflow import candidate
 from synthgate.workflow import pipeline as flow
 from tests.support import COPULA, OPEN, contract, people, shuffled
@@ -119,6 +121,15 @@ def test_the_units_of_an_equation_that_the_fit_finds_are_checked(tmp_path, unit,
         sg.release(real, tmp_path / "out", spec={"columns": columns}, epsilon=9).manifest, "units"
     )
     assert (found.result, len(found.evidence["formulas"])) == (result, 1)
+
+
+@pytest.mark.parametrize(
+    ("rule", "units"),
+    [("a = b + 273.15", ("K", "degC", "1")), ("a = b * c", ("kWh", "kW", "h")), ("a <= b", "mgs")],
+)
+def test_a_sound_finding_does_not_clash(rule, units):
+    spec = sg.load_spec({"columns": {n: {"unit": u} for n, u in zip("abc", units, strict=True)}})
+    assert not any(checked_formulas(spec, list("abc"), [Finding(rule, ("a", "b"))]).values())
 
 
 def test_a_rule_that_mixes_units_fails_an_evaluation():

@@ -90,6 +90,11 @@ def unit_table(columns: Columns) -> dict[str, dict[str, str]]:
     }
 
 
+def base_unit(text: str) -> str:
+    """The SI unit of the same dimension."""
+    return str(_registry().Quantity(1, _unit(text)).to_base_units().units)
+
+
 def conversion_log(columns: Columns) -> list[dict[str, Any]]:
     """Each conversion that `convert_units` makes, as plain values (P40E-5). All are checked."""
     unit_table(columns)

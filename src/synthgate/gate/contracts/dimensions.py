@@ -3,7 +3,13 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
-from synthgate.data.measurement_units import combined_unit, conversion, conversion_log, unit_table
+from synthgate.data.measurement_units import (
+    base_unit,
+    combined_unit,
+    conversion,
+    conversion_log,
+    unit_table,
+)
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.expressions.syntax import Apply, Node, parse, quoted
@@ -12,6 +18,7 @@ from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
+from synthgate.spec.sections import ColumnSpec
 
 
 def dimension_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
@@ -24,18 +31,22 @@ def checked_formulas(
 ) -> dict[str, str | None]:
     """Each rule, and each equation that the fit found, with its clash of units if it has one.
 
-    That one column stays below another may be chance, so a found order says nothing of units.
+    That one column stays below another may be chance, so a found order says nothing of units. A
+    found equation holds any factor or offset that it needs, so only its dimensions are checked.
     """
-    if not any(column.unit for column in spec.columns.values()):
+    units = {name: column.unit for name, column in spec.columns.items() if column.unit}
+    if not units:
         return {}
-    trees = {text: parse(text, columns) for text in spec.rules.checks}
-    for each in findings:
-        if each.is_check and any(spec.column(name).unit for name in each.columns):
-            tree = parse(each.rule, columns)
-            trees |= {each.rule: tree} if _is_equation(tree) else {}
-    return {
-        text: _problem(partial(unit_of, tree, spec, quoted(text))) for text, tree in trees.items()
+    in_si = Spec(columns={name: ColumnSpec(unit=base_unit(unit)) for name, unit in units.items()})
+    checks = {
+        each.rule: partial(unit_of, tree, in_si, quoted(each.rule))
+        for each in findings
+        if each.is_check and units.keys() & set(each.columns)
+        if _is_equation(tree := parse(each.rule, columns))
     }
+    for text in spec.rules.checks:
+        checks[text] = partial(unit_of, parse(text, columns), spec, quoted(text))
+    return {text: _problem(check) for text, check in checks.items()}
 
 
 def _is_equation(tree: Node) -> bool:
