@@ -108,7 +108,7 @@ def unsquared(mmd2: Estimate) -> Estimate:
     low, high, raw = (math.sqrt(max(x, 0.0)) for x in (*mmd2.interval, mmd2.raw))
     # The slope of the chord, since the root has no tangent at zero.
     slope = 1 / (low + high) if high else 0.0
-    scaled = {
+    scaled: dict[str, Any] = {
         name: replace(part, value=part.value and part.value * slope)
         for name, part in mmd2.err_budget.items()
     }

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 from synthgate.data.dataset import UNIT
 from synthgate.disclosure.cross_fitting import Refit, cross_fitted, needs_more_controls
@@ -144,9 +145,8 @@ class Pipeline:
         if not (results.estimates or results.measured):
             return Measurements(evidence)
         rows = max((each.n_eff or 0 for each in results.estimates.values()), default=0)
-        compared = candidate.modelled.drop(
-            uncompared_columns(candidate.table, self.spec), strict=False
-        )
+        names = candidate.table.columns.keys() - uncompared_columns(candidate.table, self.spec)
+        compared = pl.DataFrame([each for each in candidate.modelled if each.name in names])
         counted = coverage_by_count(real, compared, rows * real.max_rows, candidate.single)
         if real.is_private:
             assert results.remeasure is not None

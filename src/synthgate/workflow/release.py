@@ -171,7 +171,8 @@ def _carry_out(
             spare = charge.ledger.path.with_name("releases") / payment.run
             rows = attempt.candidate.file if attempt.candidate else None
             problem = _write_somewhere(folder, spare, manifest, rows, key)
-            keep_run(manifest, attempt.evidence, rows and DataFile.of(rows), rows, key, home)
+            data = DataFile.of(rows) if rows else None
+            keep_run(manifest, attempt.evidence, data, rows, key, home)
     if attempt.candidate is not None:
         payment.conclude(decision.result, spare if problem else folder)
     if problem:
