@@ -82,10 +82,11 @@ def scopes_of(spec: Spec) -> list[Scope]:
         }
         scopes.append(Scope(metric, default, without=tuple(own)))
         scopes += [Scope(metric, tolerance, column=column) for column, tolerance in own.items()]
-        for stratum in strata_of(spec) if metric in PartTolerances.model_fields else ():
+        for stratum in strata_of(spec):
             declared = getattr(tolerances.strata.get(stratum), metric, None)
-            tolerance = default if declared is None else declared
-            scopes.append(Scope(metric, tolerance, stratum=stratum))
+            if declared is not None or metric in PartTolerances.model_fields:
+                tolerance = default if declared is None else declared
+                scopes.append(Scope(metric, tolerance, stratum=stratum))
     return scopes
 
 

@@ -107,6 +107,8 @@ class Metric:
     """Sets what each group's statistics must know of the real rows before they get noise."""
     exact: Callable[[Comparison], Estimate] | None = None
     """An exact estimate with a narrower interval, or more parts, than the witness bracket's."""
+    most_parts: int | None = None
+    """If its targets are too many to list, how many of the worst an exact estimate keeps."""
     least_noise: Callable[[float], tuple[float, float]] | None = field(default=lambda _: (1, 0.25))
     """Its usual sensitivity and variance at a distance, for saying how many rows it needs."""
 

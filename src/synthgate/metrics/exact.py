@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from synthgate.data.target import Target
@@ -28,7 +29,9 @@ def bracketed(metric: Metric, tables: Comparison) -> Estimate:
     reference = tables.reference
     if not (statistics := metric.statistics(reference)):
         return not_applicable(f"it needs {metric.needs}")
-    found, parts = brackets_of(metric, statistics, tables)
+    found, parts = (leading_brackets if metric.most_parts else brackets_of)(
+        metric, statistics, tables
+    )
     details = metric.details(reference, statistics)
     headline = worst_estimate(found, unit=metric.unit, details=details, parts=parts)
     return complement(headline) if metric.is_floor else headline
@@ -48,6 +51,24 @@ def brackets_of(
             kind = parts.setdefault("pairs" if len(target.columns) > 1 else "columns", {})
             kind[str(target)] = complement(estimate) if metric.is_floor else estimate
     return found, parts
+
+
+def leading_brackets(
+    metric: Metric, statistics: Sequence[Statistic], tables: Comparison
+) -> tuple[dict[Target, Bracket], dict[str, dict[str, Estimate]]]:
+    """The same, for only the targets that are among the worst in all rows or in either half."""
+    items = [
+        item
+        for statistic, real, syn in sums_of(statistics, tables)
+        for item in zip(statistic.targets, statistic.brackets(real, syn), strict=True)
+    ]
+    scores = np.array([bracket.scores.diagonal() for _, bracket in items])
+    leaders = np.argsort(-scores, axis=0, kind="stable")[: metric.most_parts]
+    views: dict[str, Estimate] = {}
+    for target, bracket in (items[place] for place in leaders[:, 0]):
+        name = f"{target} ({target.view.kind})" if target.view else str(target)
+        views.setdefault(name, bracket.estimate(unit=metric.unit, target=target))
+    return dict(items[place] for place in np.unique(leaders)), {"views": views}
 
 
 def sums_of(

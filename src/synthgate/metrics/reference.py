@@ -35,6 +35,11 @@ class Reference:
     def frame(self) -> pl.DataFrame:
         return self.synthetic if self.real is None else self.real
 
+    @property
+    def fewer_rows(self) -> float:
+        """The size of the smaller table."""
+        return min(self.synthetic.height, self.rows if self.real is None else self.real.height)
+
     def binning(self, name: str, bins: int, levels: int) -> Binning:
         """Quantile bins, or the commonest levels.
 

@@ -70,6 +70,8 @@ class Shares:
             "pair_tv": 2,
             "mmd": 4,  # It has the tightest tolerance.
             "mmd check": 1,
+            "impossible": 3,
+            "ties": 6,  # One row with a rare outcome moves it far.
             "covg": 1,
             "naming": 2,
         }

@@ -17,6 +17,13 @@ class PartTolerances(Section):
     covg: Share | None = None
 
 
+class StratumTolerances(PartTolerances):
+    """These two need more rows than most strata have, so they are judged only where given."""
+
+    impossible: Share | None = None
+    ties: NonNegative | None = None
+
+
 class DisclosureTolerances(Section):
     exact_copies: Share | None = None
     near_copies: Share | None = None
@@ -33,6 +40,8 @@ class GatedTolerances(Section):
     w1: NonNegative = 0.15
     pair_tv: Share = 0.20
     mmd: NonNegative = 0.06
+    impossible: Share = 0.075
+    ties: NonNegative = 0.20
     covg: Share = 0.90
     """A floor, where the others are ceilings."""
 
@@ -42,7 +51,7 @@ GATED_METRICS = tuple(GatedTolerances.model_fields)
 
 class Tolerances(GatedTolerances):
     columns: dict[ColumnName, PartTolerances] = {}
-    strata: dict[ColumnName, PartTolerances] = {}
+    strata: dict[ColumnName, StratumTolerances] = {}
 
     covg_count: Share | None = None
     """A floor on the share of a column's levels that are reached. It is always measured."""

@@ -8,6 +8,7 @@ from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import Contract
+from synthgate.gate.wording import fault_in_words
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
 
@@ -29,4 +30,7 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         contract = clause.measured(estimate, "", is_floor=scope.is_floor, among=rivals)
         if contract.is_unmet:
             contract = replace(contract, next_step=next_step(scope, contract, estimate, evidence))
+            # Noise alone can leave a contract unsettled, and then nothing is known to be wrong.
+            if estimate.raw > scope.tolerance and (fault := fault_in_words(estimate)):
+                contract = replace(contract, finding=f"{contract.finding} {fault}")
         yield contract
