@@ -37,7 +37,15 @@ TAIL = 0.025
 SPEC = {
     "columns": {"side": {"levels": ["trained", "held"]}, "flag": {"levels": ["common", "rare"]}},
     # Loose enough to pass, so that the attacker gets the synthetic rows too.
-    "tolerances": {"tv": 1, "w1": 10, "pair_tv": 1, "mmd": 2, "covg": 0},
+    "tolerances": {
+        "tv": 1,
+        "w1": 10,
+        "pair_tv": 1,
+        "mmd": 2,
+        "impossible": 1,
+        "ties": 9,
+        "covg": 0,
+    },
 }
 # A far outlier shows in a moment or a tail. A near one shows in a bin's edge, which no test of
 # emptiness would trim.

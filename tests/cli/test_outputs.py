@@ -16,7 +16,7 @@ from tests.support import COPULA, people
 pytestmark = pytest.mark.usefixtures("not_root")
 
 # No noise can fail these, so a release of two columns of coin flips is always signed.
-LOOSE = "[tolerances]\ntv = 1\npair_tv = 1\nmmd = 2\ncovg = 0\n"
+LOOSE = "[tolerances]\ntv = 1\npair_tv = 1\nmmd = 2\nimpossible = 1\nties = 9\ncovg = 0\n"
 RELEASE = ["release", "coins.csv", "--spec", "loose.toml", "--rows", "200"]
 
 

@@ -12,6 +12,7 @@ from synthgate.gate.verdict import judge
 from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
+from synthgate.spec.policy import GATED_METRICS
 from tests.support import people, shuffled
 
 RHO = 0.12
@@ -31,7 +32,7 @@ def gate(real, synthetic, spec=None, max_rows=1):
 
 def test_fresh_rows_pass_with_the_noise_in_their_budgets():
     estimates, results = gate(people(6_000, 1), people(20_000, 2))
-    assert results == dict.fromkeys(["tv", "w1", "pair_tv", "mmd", "covg"], "pass")
+    assert results == dict.fromkeys(GATED_METRICS, "pass")
     for estimate in estimates.values():
         assert 0 < estimate.err_budget.dp.value < estimate.u
         assert estimate.value + estimate.U == pytest.approx(estimate.interval[1])

@@ -17,7 +17,7 @@ def between(low, high, u=0.001, **budget):
     return Estimate.between(low, high, raw=low, err_budget=budget, n_eff=1_000)
 
 
-GOOD = {name: between(0.0, 0.02) for name in ("tv", "w1", "pair_tv", "mmd")}
+GOOD = {name: between(0.0, 0.02) for name in ("tv", "w1", "pair_tv", "mmd", "impossible", "ties")}
 GOOD["covg"] = between(0.97, 1.0)
 SPEND = Spend(3.0, 1e-9, 3.0, 1e-9, 10.0, 1e-6, "simple composition")
 PASSING = Evidence(GOOD, is_release=True, held_out=True, spend=SPEND)

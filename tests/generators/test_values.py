@@ -21,6 +21,7 @@ from synthgate.metrics.request import Request
 from synthgate.privacy.curator import Account, Curator
 from synthgate.reweighting.adjustment import QuantileMap
 from synthgate.spec import load_spec
+from synthgate.spec.policy import GATED_METRICS
 from tests.generators.fitted import GENERATORS, curator_of, fit
 from tests.support import COPULA, OPEN, people
 
@@ -257,4 +258,4 @@ def test_no_odd_value_breaks_a_private_fit_or_gate():
     for held in (real, real.tail(1), real.clear()):
         holdout = Curator(Dataset.of(Source.of(held, {})), Account("holdout", RHO))
         readings = noisy_results(holdout, rows, scopes_of(load_spec({})), Request(load_spec({}), 0))
-        assert set(readings.estimates) == {"tv", "w1", "pair_tv", "mmd", "covg"}
+        assert set(readings.estimates) == set(GATED_METRICS)

@@ -24,7 +24,7 @@ for number, step in enumerate(sys.argv[1:]):
         continue
     owner, name = step.rsplit(".", 1)
     setattr(pkgutil.resolve_name(owner), name, die)
-    loose = {"tv": 1, "pair_tv": 1, "mmd": 2, "covg": 0}
+    loose = {"tv": 1, "pair_tv": 1, "mmd": 2, "impossible": 1, "ties": 9, "covg": 0}
     spec = {"tolerances": loose}
     flow.release("real.csv", f"out{number}", spec=spec, rows=200, home=f"home{number}")
     os._exit(0)

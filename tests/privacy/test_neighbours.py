@@ -49,7 +49,16 @@ from tests.seeded_noise import stream
 ROWS = 1_000
 # It is meant to pass, so that there are rows to compare, but to name the worst pair on the way.
 POLICY = {
-    "tolerances": {"tv": 1, "w1": 10, "pair_tv": 0.01, "mmd": 2, "covg": 0, "n_eff": 0},
+    "tolerances": {
+        "tv": 1,
+        "w1": 10,
+        "pair_tv": 0.01,
+        "mmd": 2,
+        "impossible": 1,
+        "ties": 9,
+        "covg": 0,
+        "n_eff": 0,
+    },
     "severity": {"pair_tv": "info"},
     "input": {"rows_are_data": True},
 }

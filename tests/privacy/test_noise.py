@@ -71,7 +71,17 @@ def first_draws(home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Curator, "measure", listen)
         np.random.seed(0)  # noqa: NPY002
-        spec = {"tolerances": {"tv": 1, "w1": 10, "pair_tv": 1, "mmd": 2, "covg": 0}}
+        spec = {
+            "tolerances": {
+                "tv": 1,
+                "w1": 10,
+                "pair_tv": 1,
+                "mmd": 2,
+                "impossible": 1,
+                "ties": 9,
+                "covg": 0,
+            }
+        }
         table = people(3_000)[["sex", "grade"]].with_columns(person=pl.int_range(3_000) // 2)
         sg.release(
             table,

@@ -15,7 +15,9 @@ from synthgate.io.writing import write_table
 from tests.support import COPULA, OPEN, readable
 
 ROWS = 12_000
-FEW_HELD_OUT = {"tolerances": {"tv": 0.3, "w1": 0.5, "pair_tv": 0.5, "mmd": 0.5}}
+FEW_HELD_OUT = {
+    "tolerances": {"tv": 0.3, "w1": 0.5, "pair_tv": 0.5, "mmd": 0.5, "impossible": 1, "ties": 9}
+}
 SECRET = "ask Dr Quixote"
 
 

@@ -17,7 +17,7 @@ from tests.support import COPULA, OPEN, contract, people, shuffled
 CLOCK = {"offset": 0.5, "skew": 1e-4, "J": 0.01}
 PATH = {"ell": [0, 500, 1000], "n_eff": 1.5, "c_ref": [3e8, 2e8, 1e8]}
 UNLIKE = {"height": {"unit": "m"}, "pay": {"unit": "USD"}}
-TOLERANT = {"tolerances": {"pair_tv": 0.5, "mmd": 0.3}}
+TOLERANT = {"tolerances": {"pair_tv": 0.5, "mmd": 0.3, "impossible": 1, "ties": 9}}
 
 
 def blocking_ids(release):

@@ -15,7 +15,7 @@ from synthgate.io.registry import formats
 from synthgate.workflow import pipeline
 from tests.support import contract
 
-LOOSE = {"tolerances": {"tv": 1, "pair_tv": 1, "mmd": 2, "covg": 0}}
+LOOSE = {"tolerances": {"tv": 1, "pair_tv": 1, "mmd": 2, "impossible": 1, "ties": 9, "covg": 0}}
 PATIENT = {"unit": "patient_id", "max_rows": 1}
 
 

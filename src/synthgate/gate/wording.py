@@ -4,6 +4,7 @@ from synthgate.data.target import ViewKind
 from synthgate.uncertainty.estimate import Estimate
 
 _HAVE = "About {size:.0%} of synthetic rows have "
+_BREAK = "About {size:.0%} of synthetic rows break "
 _WORDS: dict[ViewKind, str] = {
     "value": _HAVE + "a value of {0} that real rows hardly have.",
     "lost": "About {size:.0%} of real rows have a value of {0} that synthetic rows hardly have.",
@@ -14,8 +15,8 @@ _WORDS: dict[ViewKind, str] = {
     "before": _HAVE + "{0} before {1}, which real rows hardly do.",
     "below": _HAVE + "{0} below {1}, which real rows hardly do.",
     "gap": _HAVE + "a gap between {0} and {1} that real rows hardly have.",
-    "sum": "About {size:.0%} of synthetic rows break {0} = {sum}, which real rows hardly do.",
-    "product": "About {size:.0%} of synthetic rows break {0} = {1} * {2}, which real rows hardly do.",
+    "sum": _BREAK + "{0} = {sum}, which real rows hardly do.",
+    "product": _BREAK + "{0} = {1} * {2}, which real rows hardly do.",
     "lookup": _HAVE + "the wrong {1} for their {0}, which real rows hardly do.",
     "pair": _HAVE + "a combination of {0} and {1} that real rows hardly have.",
     "nulls": _HAVE + "a pattern of nulls that real rows hardly have.",
