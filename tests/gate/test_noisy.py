@@ -35,7 +35,9 @@ def test_fresh_rows_pass_with_the_noise_in_their_budgets():
     assert results == dict.fromkeys(GATED_METRICS, "pass")
     for estimate in estimates.values():
         assert 0 < estimate.err_budget.dp.value < estimate.u
-        assert estimate.value + estimate.U == pytest.approx(estimate.interval[1])
+        # Where the interval is cut at zero, U is still k·u.
+        reach = max(estimate.interval[1] - estimate.value, estimate.k * estimate.u)
+        assert reach == pytest.approx(estimate.U)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ _WORDS: dict[ViewKind, str] = {
     "pair": _HAVE + "a combination of {0} and {1} that real rows hardly have.",
     "nulls": _HAVE + "a pattern of nulls that real rows hardly have.",
     "tie": "The tie between {0} and {1} is not what it is in the real rows.",
-    "tie gone": "The tie between {0} and {1} is about {size:.2f} in the real rows, and gone.",
+    "tie gone": "The tie between {0} and {1}, about {size:.2f} or more in the real rows, is gone.",
 }
 
 

@@ -26,6 +26,8 @@ version = 2
 # w1 = {limits.w1:g}        # worst ordered column: the mean shift, in standard deviations
 # pair_tv = {limits.pair_tv:g}    # worst pair of columns
 # mmd = {limits.mmd:g}       # all columns together
+# impossible = {limits.impossible:g}  # worst share of rows that lie where real rows hardly do
+# ties = {limits.ties:g}       # largest change in a correlation
 # covg = {limits.covg:g}       # least share of real rows whose level or bin is reached
 
 [structure]

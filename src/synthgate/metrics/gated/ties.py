@@ -45,9 +45,11 @@ class Features:
     def of(cls, name: str, reference: Reference) -> "Features":
         """Null and the other levels have flags even if the reference lacks them."""
         binning = reference.binning(name, _RANKS, int(1 / _COMMON))
+        frames = reference.frame, reference.synthetic
         shares, synthetic = (
-            np.bincount(binning.codes(frame[name]), minlength=binning.size) / frame.height
-            for frame in (reference.frame, reference.synthetic)
+            (counts := np.bincount(binning.codes(frame[name]), weights, binning.size))
+            / counts.sum()
+            for frame, weights in zip(frames, reference.weights, strict=True)
         )
         cells, filled = np.eye(binning.size), shares[1:]
         if isinstance(binning, Bins):
