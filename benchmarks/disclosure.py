@@ -10,6 +10,7 @@ import tempfile
 from argparse import ArgumentParser
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,14 @@ from polars import selectors
 from benchmarks import harness
 from synthgate.disclosure import attacks
 from synthgate.disclosure.assess import TARGETS, assess_disclosure
+from synthgate.disclosure.cross_fitting import Refit, cross_fitted, needs_more_controls
 from synthgate.disclosure.encoding import Encoding
-from synthgate.disclosure.rows import MetricSpace, RowSplit
+from synthgate.disclosure.neighbours import nearest_two
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit
 from synthgate.disclosure.tolerances import TOLERANCES
 
 SECRET = "occupation"
+POPULATION = 30_000
 LEAKS = (0, 0.02, 0.05, 0.2, 1)
 ATTACKS = ("singling_out", "linkability", "attribute_inference")
 
@@ -76,6 +80,78 @@ def verdicts(table, trials):
                 verdict(assess_disclosure(train, holdout, make(train, fresh, seed), seed=seed))
             ] += 1
         yield label, f"{rows:,}", tally["pass"], tally["inconclusive"], tally["fail"]
+
+
+def chained(rows, count, rng):
+    """An overfitted generator: each value is from a row that agrees on the two columns before."""
+    table = pl.DataFrame(
+        rows.to_series().sample(count, with_replacement=True, seed=rng.integers(1e9))
+    )
+    for name in rows.columns[1:]:
+        given = table.columns[-2:]
+        donors = rows.group_by(given, maintain_order=True).agg(name)
+        found = table.join(donors, given, how="left", nulls_equal=True, maintain_order="left")[name]
+        table = table.with_columns(found.list.get(rng.integers(found.list.len().to_numpy())))
+    return table
+
+
+def true_risks(train, holdout, synthetic, population):
+    """Three attacks' advantage on the training rows over many more rows than were held out."""
+    real = pl.concat([train, holdout])
+    encoding = Encoding.of([train, holdout], synthetic.schema, train.columns)
+    space = MetricSpace.of(
+        encoding, *map(encoding.encode, (pl.concat([real, population]), synthetic))
+    )
+    rows = np.arange(real.height + population.height)
+    pool = np.ascontiguousarray(space.real[:, : real.height])
+    found = nearest_two(space.real, rows, pool, rows[: real.height], *space.metric)
+    neighbours, sides = RealNeighbours(rows, *found), RowSplit(rows, train.height, synthetic.height)
+    linked = attacks.is_linked(space, rows, attacks.by_number_of_values(pool))
+    secrets = np.arange(train.width)
+    return {
+        "membership_inference": attacks.membership_inference([space], sides, rows, neighbours).raw,
+        "linkability": linked[sides.is_train].mean() - linked[~sides.is_train].mean(),
+        "attribute_inference": attacks.attribute_inference([space], sides, rows, secrets).raw,
+    }
+
+
+def small_table(table, rows, generate, seed):
+    """A release's two looks at `rows` rows, the second only if needed, and the true risks."""
+    rng, shuffled = np.random.default_rng(seed), table.sample(fraction=1, shuffle=True, seed=seed)
+    folds, others = list(shuffled[:rows].iter_slices(rows // 5)), shuffled[rows:]
+
+    def without(fold):
+        return generate(pl.concat(folds[:fold] + folds[fold + 1 :]), others, rng)
+
+    train, holdout, synthetic = pl.concat(folds[1:]), folds[0], without(0)
+    assess = partial(assess_disclosure, holdout=holdout, synthetic=synthetic, seed=seed)
+    first = last = assess(train)
+    if needs_more_controls(first):
+        last = cross_fitted(first, [Refit(folds[k], without(k)) for k in range(1, 5)], assess)
+    return first, last, true_risks(train, holdout, synthetic, others[-POPULATION:])
+
+
+def small_tables(table, trials):
+    # The chain would copy the one column whose values are mostly one row's.
+    table = table.drop("fnlwgt")
+    generators = {
+        "fresh rows": lambda seen, others, rng: others[:-POPULATION].sample(
+            seen.height * 5 // 4, seed=rng.integers(1e9)
+        ),
+        "an overfitted chain": lambda seen, _, rng: chained(seen, seen.height * 5 // 4, rng),
+    }
+    for (label, generate), rows in product(generators.items(), (1_000, 2_000)):
+        runs = [small_table(table, rows, generate, seed) for seed in range(trials)]
+        passes = [sum(verdict(run[look]) == "pass" for run in runs) for look in (0, 1)]
+        truth = np.mean([true["membership_inference"] for *_, true in runs])
+        covered = [
+            sum(
+                last[test].interval[0] <= max(float(true[test]), 0) <= last[test].interval[1]
+                for _, last, true in runs
+            )
+            for test in runs[0][2]
+        ]
+        yield label, f"{rows:,}", f"{truth:.3f}", *passes, *covered
 
 
 def our_attack(attack, tables, count):
@@ -131,6 +207,9 @@ def main():
         adult = harness.table("adult")
         header = ("Adult", "real rows", "pass", "inconclusive", "fail")
         harness.print_table(header, verdicts(adult, options.trials))
+        header = ("generator", "real rows", "true membership risk", "pass", "pass with refits")
+        covered = ("membership covered", "linkability covered", "inference covered")
+        harness.print_table((*header, *covered), small_tables(adult, options.trials))
         beside_anonymeter(adult, options.attacks)
     except harness.UnavailableError as error:
         print(f"Skipped: {error}")

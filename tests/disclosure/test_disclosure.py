@@ -101,6 +101,35 @@ def test_duplicates_among_the_real_rows_do_not_excuse_a_leak(disguise, test):
     assert test in failed(assess_disclosure(train, holdout, leaky))
 
 
+def test_a_few_duplicates_do_not_hide_near_copies_in_a_small_table():
+    train, holdout = pl.concat([TRAIN[:1_590], TRAIN[:10]]), HOLDOUT[:400]
+    leaky = perturbed(pl.concat([train[100:180], FRESH[:1_920]]))
+    assert assess_disclosure(train, holdout, FRESH[:2_000])["near_copies"].interval[1] <= 0.01
+    assert "near_copies" in failed(assess_disclosure(train, holdout, leaky))
+
+
+def test_copies_with_a_quarter_of_their_values_replaced_fail():
+    rng = np.random.default_rng(0)
+    train, holdout, fresh = (rng.integers(0, 100, (rows, 12)) for rows in (4_000, 1_000, 4_000))
+    assert passes(assess_disclosure(*map(pl.DataFrame, (train, holdout, fresh))))
+    fresh[:120, 3:] = train[:120, 3:]
+    assert "near_copies" in failed(assess_disclosure(*map(pl.DataFrame, (train, holdout, fresh))))
+
+
+def test_columns_that_repeat_others_cause_no_failure_and_hide_no_leak():
+    def risks(synthetic):
+        derived = {
+            "total": pl.col("income") + pl.col("savings"),
+            "inches": pl.col("height") / 2.54,
+            "grade": pl.col("job") + "th",
+            "year": pl.col("joined").dt.year(),
+        }
+        return assess_disclosure(*(t.with_columns(**derived) for t in (TRAIN, HOLDOUT, synthetic)))
+
+    assert passes(risks(FRESH))
+    assert "near_copies" in failed(risks(perturbed(pl.concat([TRAIN[:120], FRESH[120:]]))))
+
+
 def test_sampling_the_training_rows_does_not_dilute_a_leak():
     leaky = pl.concat([FRESH[:900], TRAIN[:100]])
     risks = assess_disclosure(TRAIN.sample(1_500, seed=0), HOLDOUT, leaky, train_rows=4_000)

@@ -76,7 +76,8 @@ def linkability(spaces: Sequence[MetricSpace], sides: RowSplit, targets: Indices
 
     It succeeds if the synthetic row nearest to one half is also as near as any to the other.
     """
-    return attack_risk([_is_linked(space, targets) for space in spaces], targets, sides)
+    order = by_number_of_values(spaces[0].real)
+    return attack_risk([is_linked(space, targets, order) for space in spaces], targets, sides)
 
 
 def attribute_inference(
@@ -94,9 +95,12 @@ def attribute_inference(
     )
 
 
-def _is_linked(space: MetricSpace, targets: Indices) -> Mask:
-    # Dealt in order of their number of values, so that each half can tell rows apart.
-    order = np.argsort([-np.count_nonzero(np.bincount(c - c.min())) for c in space.real])
+def by_number_of_values(codes: Codes) -> Indices:
+    """Columns that are dealt in this order give two halves that can each tell rows apart."""
+    return np.argsort([-np.count_nonzero(np.bincount(c - c.min())) for c in codes])
+
+
+def is_linked(space: MetricSpace, targets: Indices, order: Indices) -> Mask:
     halves = space.on(order[::2]), space.on(order[1::2])
     found = [half.nearest_synthetic(targets) for half in halves]
     linked = np.zeros(len(targets), dtype=bool)

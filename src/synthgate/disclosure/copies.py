@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc, gammaincinv
 
 from synthgate.disclosure.encoding import Keys, row_keys
-from synthgate.disclosure.neighbours import Indices, nearest_two
+from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
@@ -173,20 +173,53 @@ def close_rows(
     *,
     counts_equal: bool,
 ) -> Matches:
-    """Rows to which a synthetic row is much closer than it is to any other unit's."""
+    """Rows to which a synthetic row is much closer than it is to any other unit's.
+
+    A copy with a few values replaced is not close, but shares rarer values than neighbours do.
+    """
     most = max(_QUERIES, round(_RESOLUTION * _weight(sides, 1)))
     queries = space.synthetic.take(sample_rows(sides.synthetic_rows, most, rng), axis=1)
     searched, no_unit = queries.shape[1], np.full(queries.shape[1], -1)
     nearest, first, second = nearest_two(queries, no_unit, space.real, sides.units, *space.metric)
+    close = neighbours.closeness(first, second) * (counts_equal | (first > 0))
     usual = neighbours.closeness(neighbours.first, neighbours.second)
-    # Duplicates among the real rows would raise this second threshold as they do the first.
-    fairly_close = np.quantile(np.where(neighbours.first > 0, usual, 0), _FAIRLY_CLOSE)
-    closest = np.zeros(len(sides.units))
-    is_counted = counts_equal | (first > 0)
-    np.maximum.at(closest, nearest, neighbours.closeness(first, second) * is_counted)
-    allowed = _chance_budget(len(usual), searched, sides, _NEAR)
-    strict = _tier(closest, usual, allowed, searched / len(usual))
-    return Matches(sides, [strict, Tier(strict.rows | (closest > fairly_close))], searched)
+    allowed, scale = _chance_budget(len(usual), searched, sides, _NEAR), searched / len(usual)
+
+    def best(scores: Scores) -> Scores:
+        found = np.zeros(len(sides.units))
+        np.maximum.at(found, nearest, scores)
+        return found
+
+    tiers = [_tier(best(close), usual, allowed, scale)]
+    # Duplicates among the real rows set a threshold that only an equal row could pass. The others
+    # show what chance does for unequal rows, unless most of the table was entered twice.
+    differs, usually_differs = first > 0, neighbours.first > 0
+    if 2 * usually_differs.mean() > differs.mean():
+        shared, usually_shared = _shared_rarity(space, sides.units, neighbours, queries, nearest)
+        scale = max(scale, differs.sum() / usually_differs.sum())
+        tiers += [
+            _tier(best(close * differs), usual[usually_differs], allowed // 2, scale),
+            _tier(best(shared * differs), usually_shared[usually_differs], allowed // 4, scale),
+        ]
+    strict = Tier(np.any([tier.rows for tier in tiers], axis=0), sum(t.chance for t in tiers))
+    is_fairly_close = best(close) > np.quantile(usual * usually_differs, _FAIRLY_CLOSE)
+    return Matches(sides, [strict, *tiers, Tier(strict.rows | is_fairly_close)], searched)
+
+
+def _shared_rarity(
+    space: MetricSpace, units: Indices, neighbours: RealNeighbours, queries: Codes, nearest: Indices
+) -> tuple[Scores, Scores]:
+    """The rarity of the values that each query shares with its nearest real row, and real rows too.
+
+    As in `Rarity.by_column`, the units that make a match are left out of each value's count.
+    """
+    shared, usual = np.zeros(len(nearest)), np.zeros(len(neighbours.rows))
+    for real, synthetic in zip(space.real, queries, strict=True):
+        counts = units_sharing(real, units)
+        agrees = real[neighbours.rows] == real[neighbours.nearest]
+        usual += agrees * np.log(len(units) / (counts[neighbours.nearest] - 1).clip(1))
+        shared += (synthetic == real[nearest]) * np.log(len(units) / counts[nearest])
+    return shared, usual
 
 
 def _tiered_matches(matched: Mask, usual: Mask, rarity: Scores, sides: RowSplit) -> Matches:

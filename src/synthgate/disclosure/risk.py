@@ -81,12 +81,14 @@ def attack_risk(
     """
     scores, is_control = np.asarray(scores), sides.is_control[:, rows]
     units = np.broadcast_to(sides.units[rows], scores.shape)
+    # Refits give a second look at the same risk, and so a second chance of error.
+    tail = _TAIL / 2 if len(scores) > 1 else _TAIL
 
     def risk_through(tables: slice) -> Estimate:
         is_seen = ~is_control[tables]
         seen = Rate.of(scores[tables][is_seen], units[tables][is_seen])
         control = Rate.of(scores[is_control], units[is_control])
-        return advantage(seen, control, scale=scale, rivals=rivals)
+        return advantage(seen, control, scale=scale, rivals=rivals, tail=tail)
 
     own = risk_through(slice(1))
     if len(scores) == 1:
@@ -97,7 +99,13 @@ def attack_risk(
 
 
 def advantage(
-    train: Rate, holdout: Rate, *, scale: float = 1.0, ceiling: float = 1.0, rivals: int = 1
+    train: Rate,
+    holdout: Rate,
+    *,
+    scale: float = 1.0,
+    ceiling: float = 1.0,
+    rivals: int = 1,
+    tail: float = _TAIL,
 ) -> Estimate:
     """`scale` × the difference of two rates, with Newcombe's (1998) interval for paired rates.
 
@@ -105,14 +113,16 @@ def advantage(
     upper end needs no such correction.
     """
     difference = train.mean - holdout.mean
-    tail = _TAIL / rivals
+    shared_tail = tail / rivals
     correlation = train.correlation(holdout)
 
     def joined(first: float, second: float) -> float:
         return math.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, 0.0))
 
-    below = joined(train.mean - train.ends(tail)[0], holdout.ends(tail)[1] - holdout.mean)
-    above = joined(train.ends()[1] - train.mean, holdout.mean - holdout.ends()[0])
+    below = joined(
+        train.mean - train.ends(shared_tail)[0], holdout.ends(shared_tail)[1] - holdout.mean
+    )
+    above = joined(train.ends(tail)[1] - train.mean, holdout.mean - holdout.ends(tail)[0])
     return risk_between(
         scale * (difference - below),
         min(scale * (difference + above), ceiling),
