@@ -26,6 +26,8 @@ _NATURAL = (0, 1, 100)
 # In units of the choice's noise: what speaks for a limit before any row is counted.
 _FOR_EACH_ROUNDING, _FOR_NATURAL, _FOR_SPIKE, _FOR_NONE = 0.7, 4.0, 3.0, 1.0
 _FOR_ONE_SIGN = 2.0
+_AGAINST_CUTTING = 30.0
+"""Times the share of rows that a limit would move. Noise alone must not cut off a real tail."""
 _KEPT_IF_STEEP, _KEPT = 0.6, 0.4
 """A stretch is cut off if its real rows are fewer than this share of the model's."""
 
@@ -105,7 +107,9 @@ class LimitSearch:
         values = np.sort(values[values > limits[0]])
         real = values.size - np.searchsorted(values, limits, "right")
         kept = _KEPT_IF_STEEP if self._is_steep else _KEPT
-        gains = np.interp(limits, *self._curve) * kept + scale * np.r_[bonus, _FOR_NONE]
+        beyond = np.interp(limits, *self._curve)
+        prior = np.r_[bonus, _FOR_NONE] - _AGAINST_CUTTING * beyond / self._curve[1][0]
+        gains = beyond * kept + scale * prior
         return np.asarray(np.rint(gains) - real)
 
     def within(self, limit: float) -> Reshaped:
