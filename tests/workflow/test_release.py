@@ -57,7 +57,7 @@ def test_a_private_release_passes_verifies_and_spends_no_more_than_it_says(tmp_p
         2.9 < sg.privacy_accounting(privacy["events"], accountant="zcdp", delta=1e-9).eps_total <= 3
     )
     gate = sum(event["rho"] for event in privacy["events"] if event["purpose"].startswith("gate"))
-    assert gate / sum(event["rho"] for event in privacy["events"]) == pytest.approx(0.12, abs=0.03)
+    assert gate / sum(event["rho"] for event in privacy["events"]) == pytest.approx(0.16, abs=0.03)
 
 
 def test_the_spend_is_on_the_ledger_before_any_noise_is_drawn(tmp_path, monkeypatch):

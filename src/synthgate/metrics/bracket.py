@@ -52,6 +52,8 @@ class Bracket:
     """[witness, batch]"""
     precision: Precision
     family: Family
+    plain: "Bracket | None" = None
+    """Of a witness that is not fitted. The distance is at least its score, so it bounds the end."""
 
     @property
     def floor(self) -> float:
@@ -66,13 +68,18 @@ class Bracket:
             # Near zero only the distance's root is normal, and (√raw + k·s)² has the term k²s².
             # All three witnesses estimate s², since any one of them may happen to be flat.
             upper += self.precision.k**2 * np.sum(self.deviations**2) / (4 * fitted)
-        return float(upper)
+        return max(float(upper), self.plain.upper) if self.plain else float(upper)
 
     def divided(self, scale: float, relative_deviations: Floats) -> "Bracket":
         """The distance as a multiple of a scale that was estimated from the same batches."""
         deviations = (self.deviations - self.raw * relative_deviations) / scale
+        plain = self.plain and self.plain.divided(scale, relative_deviations)
         return replace(
-            self, raw=self.raw / scale, scores=self.scores / scale, deviations=deviations
+            self,
+            raw=self.raw / scale,
+            scores=self.scores / scale,
+            deviations=deviations,
+            plain=plain,
         )
 
     def estimate(self, **rest: Any) -> Estimate:

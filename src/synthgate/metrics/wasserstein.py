@@ -104,7 +104,17 @@ def ramps(rows: BatchedRows, knots: Floats) -> BatchSums:
 
 
 def bracket_of_ramps(real: BatchSums, syn: BatchSums) -> Bracket:
-    return brackets(real, syn, _slopes, Family(), wasserstein(real.means[:, 0], syn.means[:, 0]))[0]
+    """The difference of the means is a witness too.
+
+    The fitted one may turn in an empty gap between two modes, and then understates its own error.
+    """
+    ours, theirs = real.means[:, 0], syn.means[:, 0]
+    shift = (theirs - ours).sum(axis=-1)
+    slopes = np.full(real.means.shape, 1.0 if shift[0] >= 0 else -1.0)
+    (plain,) = brackets(real, syn, lambda *_: (-slopes, slopes), Family(), np.abs(shift))
+    return replace(
+        brackets(real, syn, _slopes, Family(), wasserstein(ours, theirs))[0], plain=plain
+    )
 
 
 def line_bracket(real: BatchedRows, syn: BatchedRows) -> Bracket:

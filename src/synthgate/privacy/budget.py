@@ -19,7 +19,7 @@ class Shares:
 
     held_out_units: float = 0.2
     """Of the units, for the disclosure tests of a run without noise."""
-    judging: float = 0.12
+    judging: float = 0.16
     """For the gate, when it judges against the rows that the model learns from."""
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
