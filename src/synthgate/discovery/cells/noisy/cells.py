@@ -315,7 +315,7 @@ def _name_opposite(sample: SealedSample, search: LevelSearch, most: float) -> bo
     is_found = sample.curator.select(
         sample.sealed,
         # One more row raises the second score by 0 or 1.
-        lambda real: [round(rows / 2), (part.values(real.frame) == guess).sum()],
+        lambda real: [round(rows / 2), int((part.values(real.frame) == guess).sum())],
         sensitivity=1,
         rho=sample.rho_for(rows / _OPPOSITE_SIGMAS, most),
         purpose=f"other levels of {part.column}",
