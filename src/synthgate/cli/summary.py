@@ -77,7 +77,7 @@ def print_forecast(forecast: "Forecast") -> None:
     print_text(
         f"It would spend ε = {number(forecast.epsilon)}, δ = {forecast.delta:g}; "
         f"{forecast.dataset} has room for a run of up to "
-        f"ε = {forecast.standing.largest_epsilon(forecast.delta):g}."
+        f"ε = {forecast.largest_epsilon:g}."
         + ("" if forecast.affordable else f" The ledger would refuse it. {forecast.refusal}")
     )
     print_charge(forecast.standing)

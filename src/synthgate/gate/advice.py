@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from synthgate.column_names import safe_name
 from synthgate.data.target import Target
 from synthgate.gate.evidence import Evidence
-from synthgate.gate.scopes import Scope
+from synthgate.gate.scopes import COUNT_COVERAGE, Scope
 from synthgate.gate.verdict import Contract
 from synthgate.spec.document import toml_value
 from synthgate.uncertainty.estimate import Estimate
@@ -32,7 +33,7 @@ class Gap:
         found = contract.evidence
         if "interval" not in found:
             return None
-        numbers = (*found["interval"], found["raw"], contract.tolerance)
+        numbers: list[Any] = [*found["interval"], found["raw"], contract.tolerance]
         *ends, raw, limit = (1 - each if found["is_floor"] else each for each in numbers)
         return cls(min(ends), max(raw, 0.0), max(ends), limit)
 
@@ -83,7 +84,7 @@ def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
     pooled, generator = evidence.circumstances.pooled, evidence.circumstances.generator
     column = toml_value(part)
     share = pooled.get(safe_name(names[0]), 0) if len(names) == 1 else 0
-    if scope.metric in ("tv", "covg") and share > _POOLED_ENOUGH_TO_BLAME:
+    if scope.metric in ("tv", "covg", COUNT_COVERAGE) and share > _POOLED_ENOUGH_TO_BLAME:
         return (
             f"{share:.0%} of {part} is in levels too rare to publish. Under "
             f"[columns.{column}] declare its public `levels` or roll it up with `prefix`; "

@@ -21,7 +21,7 @@ from synthgate.ledger.balance import DEFAULT_EPS_CAP, BudgetBalance
 from synthgate.model.checks import check_spec
 from synthgate.spec.document import toml_value
 from synthgate.workflow.payment import Charge
-from synthgate.workflow.plan import ReleasePlan
+from synthgate.workflow.plan import ReleasePlan, refuse_exact_metrics
 from synthgate.workflow.real_table import check_column_names
 from synthgate.workflow.spending import require_a_chance
 
@@ -50,7 +50,8 @@ class Advice:
 
     @classmethod
     def to_run_with(cls, options: dict[str, Any]) -> "Advice":
-        return cls(f"Run it with {_typed(options)}", options)
+        without = "out --no-dp, and with" if "no_dp" in options else ""
+        return cls(f"Run it with{without} {_typed(options)}", options)
 
 
 @dataclass(frozen=True)
@@ -73,25 +74,41 @@ class Miss:
     def advice(self) -> Advice:
         groups = {each.group for each in self.blocking}
         if self.evidence.circumstances.shortfall:
-            return self._for_too_few_rows()
-        if self.plan.fits and "privacy" in groups and not self.plan.real.budget.has_noise:
-            return Advice(
-                "Run it without --no-dp. Differential privacy then bounds the risk that "
-                "the disclosure tests could not rule out.",
-                {"no_dp": False},
-            )
-        if not self.plan.fits or groups != {"fidelity"} or self._needs_more_held_out_rows():
-            return Advice("No option of the run would get it signed. Take the steps above.")
+            if epsilon := self._epsilon_for_the_rows():
+                return Advice.to_run_with({"epsilon": epsilon} | self.more_rows())
+            return _nothing(self.most_epsilon(), "It needs more real rows, or wider tolerances.")
+        if not self.plan.fits or self._needs_more_held_out_rows():
+            return _nothing()
+        if "privacy" in groups and not self.plan.real.budget.has_noise:
+            return self._with_noise()
+        # An interval that could not be made leaves the contracts on intervals unsettled too.
+        if "fidelity" not in groups or any(_fails_otherwise(each) for each in self.blocking):
+            return _nothing()
         return self._for_fidelity()
 
-    def _for_too_few_rows(self) -> Advice:
+    def _with_noise(self) -> Advice:
+        """Differential privacy bounds the risk that the disclosure tests could not rule out."""
+        spec = self.plan.real.spec
+        private = changed(self.plan, epsilon=spec.privacy.epsilon)
+        try:
+            refuse_exact_metrics(spec)
+            check_spec(self.table or Table({}), spec, private=True)
+        except InputError:
+            return _nothing()
+        if epsilon := replace(self, plan=private)._epsilon_for_the_rows(spec.privacy.epsilon):
+            return Advice.to_run_with({"no_dp": False, "epsilon": epsilon} | self.more_rows())
+        return _nothing()
+
+    def _epsilon_for_the_rows(self, least: float = 0.0) -> float:
+        """The least at which so many rows usually pass, or else the most, or 0 if it is no use."""
         rows, most = self.evidence.circumstances.rows or 0, self.most_epsilon()
         for epsilon in _ladder(most)[::-1]:
-            if rows >= changed(self.plan, epsilon=epsilon).rows_that_usually_pass:
-                return Advice.to_run_with({"epsilon": epsilon} | self.more_rows())
-        if most and rows >= 2 * changed(self.plan, epsilon=most).rows_needed(self.plan.against):
-            return Advice.to_run_with({"epsilon": most} | self.more_rows())
-        return Advice(f"{_nothing(most)} It needs more real rows, or wider tolerances.")
+            plan = changed(self.plan, epsilon=epsilon)
+            if epsilon >= least and rows >= plan.rows_that_usually_pass:
+                return epsilon
+            if epsilon == most and rows >= 2 * plan.rows_needed(plan.against):
+                return epsilon
+        return 0.0
 
     def _for_fidelity(self) -> Advice:
         now, most = self.plan.real.budget.epsilon, self.most_epsilon()
@@ -108,9 +125,9 @@ class Miss:
         if math.isinf(now):
             if drop or (options and is_near_miss(self.blocking)):
                 return Advice.to_run_with(options)
-            return Advice("No option of the run is likely to get it signed. Take the steps above.")
+            return _nothing()
         if ratio >= reach:
-            return Advice(f"{_nothing(most)} Take the steps above, or use more real rows.")
+            return _nothing(most, "Take the steps above, or use more real rows.")
         wanted = now * (max(ratio, _UNKNOWN_RATIO * bool(drop)) * _HEADROOM) ** 2
         return Advice.to_run_with(options | {"epsilon": min(_round_up(wanted), most)})
 
@@ -126,7 +143,10 @@ class Miss:
 
     def more_rows(self) -> dict[str, Any]:
         """The option that draws more, unless enough are drawn already."""
-        real = self.evidence.circumstances.rows or 0
+        spec, real = self.plan.real.spec, self.evidence.circumstances.rows or 0
+        # More rows could run out of keys or crowd the events, and a holdout's error would remain.
+        if spec.rules.unique or spec.time.column or self.plan.holdout or self.plan.synthetic:
+            return {}
         rows = int(min(rounded_up(_MORE_ROWS * real), _ENOUGH_ROWS, self.plan.most_rows))
         return {"rows": rows} if rows > 1.5 * (self.plan.rows or real) else {}
 
@@ -193,7 +213,9 @@ def changed(
     spec, budget = real.spec.overridden("privacy", epsilon=epsilon).dropping([*drop]), real.budget
     if epsilon is not None:
         has_holdout = plan.holdout is not None
-        budget = budget.of(epsilon, budget.delta, fits=plan.model is None, has_holdout=has_holdout)
+        budget = budget.of(
+            epsilon, spec.privacy.delta, fits=plan.model is None, has_holdout=has_holdout
+        )
     return replace(plan, real=replace(real, spec=spec, budget=budget), rows=rows or plan.rows)
 
 
@@ -206,13 +228,17 @@ def _typed(options: dict[str, Any]) -> str:
             in_spec = f"`drop = {toml_value(names)}` in the spec"
         else:
             words.append(f"--drop{'=' if joined.startswith('-') else ' '}{shlex.quote(joined)}")
-    words += [f"--{key} {options[key]:g}" for key in ("epsilon", "rows") if key in options]
+    words += [f"--{key} {options[key]:.10g}" for key in ("epsilon", "rows") if key in options]
     return " and ".join(filter(None, [" ".join(words), in_spec]))
 
 
-def _nothing(most: float) -> str:
-    left = f"at most ε = {most:g} is" if most else "no ε is"
-    return f"No option is likely to get it signed: {left} left for one more run."
+def _nothing(epsilon: float | None = None, instead: str = "Take the steps above.") -> Advice:
+    left = "" if epsilon is None else f" at ε = {epsilon:g}" if epsilon else ", and no ε is left"
+    return Advice(f"No option is likely to get it signed{left}. {instead}")
+
+
+def _fails_otherwise(contract: Contract) -> bool:
+    return contract.group != "fidelity" and contract.result == "fail"
 
 
 def _ratio(contract: Contract) -> float:

@@ -62,7 +62,7 @@ class Search:
         """Those that spend no more ε."""
         if any(each.group != "fidelity" for each in miss.blocking):
             return
-        more = miss.more_rows() if self.plan.synthetic is None else {}
+        more = miss.more_rows()
         if more and is_near_miss(miss.blocking):
             yield more
         parts = [miss.blamed(each) for each in miss.blocking]

@@ -32,6 +32,8 @@ _WITHIN = 0.1
 """The standard uncertainty at which the chance is known well enough."""
 _MOST_RUNS, _WORK, _CELLS_A_PAIR = 20, 20_000_000, 500
 """Larger tables get fewer rehearsals. A pair of columns takes about as long as that many cells."""
+_WITHOUT_NOISE = 3
+"""How many times as long a run takes with the disclosure tests and their generator."""
 _RISK, _WIDEST = 0.03, 2
 """A wider tolerance is missed by that share of runs, and is at most that many times the default."""
 
@@ -62,6 +64,8 @@ class Forecast:
     delta: float
     eps_left: float
     delta_left: float
+    largest_epsilon: float
+    """That one run may have, under the cap and the spec."""
     affordable: bool
     rows: int
     held_out_rows: int
@@ -111,7 +115,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     rows, real, problems = preview.rows, preview.sample, list(preview.problems)
     judged = plan.holdout.summarise(len) if plan.holdout else rows
     structure = exact_findings(real, preview.table, plan.real.spec) if plan.fits else []
-    most, done = _most_runs(rows, real.width), Rehearsals()
+    most, done = _most_runs(plan, rows, real.width), Rehearsals()
     if not problems:
         log.info("Rehearsing the release, up to %d times", most)
         try:
@@ -131,6 +135,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         budget.delta,
         balance.eps_left,
         balance.delta_left,
+        charge.largest_epsilon(balance),
         refusal is None,
         rows,
         judged,
@@ -157,8 +162,9 @@ def _refusal(plan: ReleasePlan, charge: Charge) -> str | None:
     return None
 
 
-def _most_runs(rows: int, columns: int) -> int:
+def _most_runs(plan: ReleasePlan, rows: int, columns: int) -> int:
     work = columns * (rows + _CELLS_A_PAIR * columns / 2)
+    work *= 1 if plan.real.budget.has_noise else _WITHOUT_NOISE
     return int(min(max(_WORK / max(work, 1), 1), _MOST_RUNS))
 
 

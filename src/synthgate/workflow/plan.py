@@ -163,7 +163,7 @@ def plan_release(
     check_scenarios(spec, real.types)
     conversion_log(spec.columns)
     if real.budget.has_noise:
-        _refuse_exact_metrics(spec)
+        refuse_exact_metrics(spec)
     given = None if synthetic is None else real.open_other(synthetic, is_real=False)
     plan = ReleasePlan(
         real,
@@ -239,7 +239,7 @@ def _for_model(real: RealTable, model: Model) -> RealTable:
     return replace(real, spec=real.spec.model_copy(update={"drop": dropped}))
 
 
-def _refuse_exact_metrics(spec: Spec) -> None:
+def refuse_exact_metrics(spec: Spec) -> None:
     blocking = [scope.metric for scope in scopes_of(spec) if _blocks(scope, spec)]
     for metric in EXACT_METRICS:
         if metric in (*blocking, *metrics_used(spec)):
