@@ -28,8 +28,11 @@ from synthgate.workflow.spending import require_a_chance
 # On public tables of 2,000 to 10,000 rows, the judged end of an interval falls about as 1/√ε.
 # The next run aims this far inside each tolerance, since fits vary. See benchmarks/advice.py.
 _HEADROOM = 1.25
+_DOUBT = 1.1
+"""A column is dropped unless the most ε should bring it this far inside."""
 _UNKNOWN_RATIO = 1.2
-"""Taken for the next worst column, which is not published, and for a metric with no interval."""
+"""Taken for a metric with no interval, and at the least for what a dropped column hid."""
+_FEW_COLUMNS = 10
 _MORE_ROWS, _ENOUGH_ROWS = 4, 40_000
 """Drawing four times the rows halves their own sampling error, which is slight beyond this many."""
 LIKELY = 0.8
@@ -71,6 +74,12 @@ class Miss:
         """The worst first."""
         return sorted((each for each in self.contracts if each.blocks), key=_ratio, reverse=True)
 
+    @property
+    def is_about_fidelity(self) -> bool:
+        """Other contracts may be unsettled too, for want of an interval, but none has failed."""
+        others = [each for each in self.blocking if each.group != "fidelity"]
+        return len(others) < len(self.blocking) and all(each.result != "fail" for each in others)
+
     def advice(self) -> Advice:
         groups = {each.group for each in self.blocking}
         if self.evidence.circumstances.shortfall:
@@ -81,10 +90,7 @@ class Miss:
             return _nothing()
         if "privacy" in groups and not self.plan.real.budget.has_noise:
             return self._with_noise()
-        # An interval that could not be made leaves the contracts on intervals unsettled too.
-        if "fidelity" not in groups or any(_fails_otherwise(each) for each in self.blocking):
-            return _nothing()
-        return self._for_fidelity()
+        return self._for_fidelity() if self.is_about_fidelity else _nothing()
 
     def _with_noise(self) -> Advice:
         """Differential privacy bounds the risk that the disclosure tests could not rule out."""
@@ -112,24 +118,47 @@ class Miss:
 
     def _for_fidelity(self) -> Advice:
         now, most = self.plan.real.budget.epsilon, self.most_epsilon()
+        options, ratio = self.closer_fit()
+        if math.isinf(now):
+            is_enough = "drop" in options or (options and is_near_miss(self.blocking))
+            return Advice.to_run_with(options) if is_enough and ratio < _DOUBT else _nothing()
+        if now * ratio**2 >= most:
+            return _nothing(most, "Take the steps above, or use fewer columns or more real rows.")
+        # ρ grows about as ε², so this leaves as much again for a run that mends what is left.
+        half = math.floor(2 * most / math.sqrt(2)) / 2
+        if max(now, now * ratio**2) < half:
+            options["epsilon"] = min(options["epsilon"], half)
+        return Advice.to_run_with(options)
+
+    def closer_fit(self) -> tuple[dict[str, Any], float]:
+        """Options for the next run, and the worst ratio to expect without its dropped columns."""
+        now, most = self.plan.real.budget.epsilon, self.most_epsilon()
         reach = math.sqrt(most / now) if math.isfinite(now) else 1.0
         drop: list[str] = []
         for contract in self.blocking:
             names = self.blamed(contract)
-            if not {*names} & {*drop} and _ratio(contract) * _HEADROOM > reach:
+            if not {*names} & {*drop} and _ratio(contract) * _DOUBT > reach:
                 drop += [name for name in names if self.may_drop([*drop, name])][:1]
         judged = [c for c in self.contracts if c.group == "fidelity" and c.severity == "block"]
-        kept = [c for c in judged if (c.blocks or Gap.of(c)) and not {*self.blamed(c)} & {*drop}]
-        ratio = max(map(_ratio, kept), default=0.0)
-        options = self.more_rows() | self.dropping(drop)
-        if math.isinf(now):
-            if drop or (options and is_near_miss(self.blocking)):
-                return Advice.to_run_with(options)
-            return _nothing()
-        if ratio >= reach:
-            return _nothing(most, "Take the steps above, or use more real rows.")
-        wanted = now * (max(ratio, _UNKNOWN_RATIO * bool(drop)) * _HEADROOM) ** 2
-        return Advice.to_run_with(options | {"epsilon": min(_round_up(wanted), most)})
+        ratios = (self._ratio_without(drop, c) for c in judged if c.blocks or Gap.of(c))
+        ratio, options = max(ratios, default=1.0), self.dropping(drop) | self.more_rows()
+        if most:
+            wanted = now * (max(ratio, _UNKNOWN_RATIO * bool(drop)) * _HEADROOM) ** 2
+            options["epsilon"] = min(_round_up(wanted), most)
+        return options, ratio
+
+    def _ratio_without(self, drop: Sequence[str], contract: Contract) -> float:
+        """A guess at the next worst part, which is not published.
+
+        It is close behind in a wide table, unless several contracts name the same column.
+        """
+        width = len(self.table.modelled.columns) if self.table else 0
+        blames = [
+            sum(n in self.blamed(c) for c in self.blocking)
+            for n in self.blamed(contract)
+            if n in drop
+        ]
+        return _ratio(contract) * (width / (width + _FEW_COLUMNS)) ** max(blames, default=0)
 
     def _needs_more_held_out_rows(self) -> bool:
         """Whether sampling error alone, which no fit can lessen, spans a tolerance."""
@@ -235,10 +264,6 @@ def _typed(options: dict[str, Any]) -> str:
 def _nothing(epsilon: float | None = None, instead: str = "Take the steps above.") -> Advice:
     left = "" if epsilon is None else f" at ε = {epsilon:g}" if epsilon else ", and no ε is left"
     return Advice(f"No option is likely to get it signed{left}. {instead}")
-
-
-def _fails_otherwise(contract: Contract) -> bool:
-    return contract.group != "fidelity" and contract.result == "fail"
 
 
 def _ratio(contract: Contract) -> float:

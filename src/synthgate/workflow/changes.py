@@ -49,9 +49,15 @@ class Search:
         options = {}
         for _ in range(_ROUNDS):
             step = miss.advice()
-            if not step.options or "no_dp" in step.options:
-                return [*self.tried, step] if step.options else self.tried
-            options = options | step.options
+            if "no_dp" in (step.options or {}):
+                return [*self.tried, step]
+            # A rehearsal is free, so it is worth trying what is too doubtful to pay for.
+            is_fit = self.plan.fits and not miss.evidence.circumstances.shortfall
+            if not (
+                more := miss.closer_fit()[0] if is_fit and miss.is_about_fidelity else step.options
+            ):
+                break
+            options = options | more
             done = self._try_options(options)
             if done.chance.value >= LIKELY or not done.runs:
                 break
@@ -60,7 +66,7 @@ class Search:
 
     def _single_options(self, miss: Miss) -> Iterator[dict[str, Any]]:
         """Those that spend no more ε."""
-        if any(each.group != "fidelity" for each in miss.blocking):
+        if not miss.is_about_fidelity:
             return
         more = miss.more_rows()
         if more and is_near_miss(miss.blocking):
