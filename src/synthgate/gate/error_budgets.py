@@ -30,9 +30,9 @@ from synthgate.uncertainty.scenarios import shift_column, shift_share
 
 Components = dict[str, Component]
 
-# Round sizes, which keep u_model to about a second on Adult.
+# Round sizes, which keep u_model to under a second on Adult.
 _REPLICATES, _CONTROLS = 4, 3
-_DRAWN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 120_000, 2_000, 15_000
+_DRAWN_CELLS, _FEWEST_ROWS, _MOST_ROWS = 60_000, 2_000, 15_000
 # Sources are moved by this many standard deviations, about as far as an interval reaches: a
 # column that is not the worst at one may well be at two.
 _REACH = 2.0

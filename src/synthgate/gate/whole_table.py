@@ -16,8 +16,8 @@ from synthgate.spec import Spec
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, Component, ErrorBudget, Estimate, Estimates
 
-# Round sizes. Six samples give their mean to a tenth, and the margin allows for that.
-_ROWS, _SAMPLES, _MARGIN = 4_000, 6, 3.0
+# Round sizes. Five samples give their mean to a tenth, and the margin allows for that.
+_ROWS, _SAMPLES, _MARGIN = 2_000, 5, 3.0
 _WHOLE_ROWS = 50_000
 """Beyond this, some exact metrics read a sample of the rows."""
 
