@@ -91,8 +91,8 @@ def scopes_of(spec: Spec) -> list[Scope]:
 
 
 def severity_of(spec: Spec, contract_id: str, name: str) -> Severity:
-    severities = {own.id: own.severity for own in spec.contracts} | spec.severity
-    return severities.get(name, severities.get(contract_id, "block"))
+    by_id = {own.id: own.severity for own in spec.contracts} | spec.severity
+    return spec.severity.get(name, by_id.get(contract_id, "block"))
 
 
 def is_stated(scope: Scope, spec: Spec) -> bool:

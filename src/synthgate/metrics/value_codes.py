@@ -24,17 +24,16 @@ class ValueCodes:
         commonest = np.argsort(-counts, kind="stable")[:_MOST_LISTED]
         self.distinct, self.shares = len(distinct), counts[commonest] / len(values)
         self._listed = distinct[commonest]
+        self._order, self._sorted = np.argsort(self._listed), np.sort(self._listed)
         self.first_bucket = FIRST_VALUE + len(commonest)
 
     def codes(self, values: pl.Series) -> NDArray[np.uint16]:
-        hashes, special = pl.Series(_hashes(values)), _special_codes(values)
-        codes = hashes.replace_strict(
-            self._listed,
-            np.arange(FIRST_VALUE, self.first_bucket),
-            default=hashes % BUCKETS + self.first_bucket,
-            return_dtype=pl.UInt16,
-        )
-        return np.where(special == FIRST_VALUE, codes.to_numpy(), special).astype(np.uint16)
+        hashes, special = _hashes(values), _special_codes(values)
+        codes = (hashes % BUCKETS).astype(np.intp) + self.first_bucket
+        if len(self._listed):
+            nearest = self._order.take(np.searchsorted(self._sorted, hashes), mode="clip")
+            codes = np.where(self._listed[nearest] == hashes, FIRST_VALUE + nearest, codes)
+        return np.where(special == FIRST_VALUE, codes, special).astype(np.uint16)
 
     def coarser(self, kept: int, buckets: int) -> Codes:
         """The cell of each code, if only so many values are listed and there are fewer buckets."""

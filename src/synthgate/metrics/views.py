@@ -248,8 +248,8 @@ def _decimals(name: str, base: int, frame: pl.DataFrame) -> Codes:
     """0 for null or a whole number, 1 for over two decimals, or else the last decimals' cell."""
     hundredths = 100 * to_numbers(frame[name])
     cents = _remainder(hundredths, 100) - 1
-    # The slack is that of single precision.
-    has_more = abs(hundredths - np.rint(hundredths)) > np.minimum(2e-7 * abs(hundredths), 0.1)
+    precision = 2e-7 if frame[name].dtype == pl.Float32 else 1e-12
+    has_more = abs(hundredths - np.rint(hundredths)) > precision * abs(hundredths)
     return np.where(has_more, 1, (2 + cents % base) * (cents > 0))
 
 

@@ -8,7 +8,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.gate.contracts.dimensions import dimension_contracts
 from synthgate.gate.contracts.fidelity import fidelity_contracts
 from synthgate.gate.contracts.method import method_contracts
-from synthgate.gate.contracts.own import own_contracts
+from synthgate.gate.contracts.own import FREE_IDS, own_contracts
 from synthgate.gate.contracts.privacy import privacy_contracts
 from synthgate.gate.contracts.timing import timing_contracts
 from synthgate.gate.evidence import Evidence
@@ -90,7 +90,8 @@ def _check_names(contracts: list[Contract], spec: Spec) -> None:
         raise InputError(f"[severity] names no contract {label!r}.{suggestion(label, known)}")
     for own in spec.contracts:
         label = own.id.strip().casefold()
-        if sum(label in (c.id.strip().casefold(), c.name.casefold()) for c in contracts) > 1:
+        alike = sum(label in (c.id.strip().casefold(), c.name.casefold()) for c in contracts)
+        if alike > 1 + (label in FREE_IDS):
             raise InputError(f"Two contracts are called {own.id!r}: give yours another id.")
 
 

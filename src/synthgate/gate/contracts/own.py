@@ -19,6 +19,8 @@ _PROPERTIES = ("lower", "upper", "value", "raw", "u", "U", "n_eff")
 _SPEND = ("epsilon", "delta", "eps_total", "delta_total")
 _TIME = ("offset", "skew", "J", "delta_form")
 _MAX_INTERVALS = 5
+FREE_IDS = ("impossible", "ties")
+"""Contracts that a spec of version 1 could not know of, and whose names its own may have."""
 
 Values = dict[str, float | None]
 
@@ -46,7 +48,8 @@ def own_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         if outcomes in ({True}, {False}):
             result = "pass" if outcomes == {True} else "fail"
         shown = ", ".join(_shown(name, used[name], spans.get(name)) for name in used)
-        clause = Clause(own.id, own.id, "contract", own.id, own.expression)
+        name = f"own {own.id}" if own.id.strip().casefold() in FREE_IDS else own.id
+        clause = Clause(own.id, name, "contract", own.id, own.expression)
         yield clause.settled(result, f"{shown or own.expression}.", own.next_step)
 
 

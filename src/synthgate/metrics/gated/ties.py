@@ -28,7 +28,7 @@ _GONE, _GONE_WEIGHT, _ROWS_TO_WEIGH = 0.05, 1.5, 5_000
 """Correlation understates a tie between categories: risks of 10% and 1% give only 0.2. So one that
 is gone counts for more, where the rows are enough to tell."""
 # Round sizes. The sums of all batches for two blocks take 33 MB.
-_RANKS, _FEATURES_PER_BLOCK, _CHUNK, _SCREENED_ROWS = 64, 256, 8_192, 50_000
+_RANKS, _FEATURES_PER_BLOCK, _CHUNK, _SCREENED_ROWS = 64, 256, 8_192, 20_000
 
 
 @dataclass(frozen=True)
