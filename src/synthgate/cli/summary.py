@@ -185,6 +185,7 @@ def _print_steps(judged: Iterable[Contract]) -> None:
         contracts = list(group)
         names = ", ".join(contract.name for contract in contracts)
         finding = "" if "interval" in contracts[0].evidence else f"{contracts[0].finding} "
+        finding += "".join(f"{c.evidence['fault']} " for c in contracts if "fault" in c.evidence)
         print_text(f"{names}: {finding}{step}")
     if unmet:
         print_text()

@@ -10,6 +10,7 @@ from synthgate.data.target import Target
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import COUNT_COVERAGE, Scope
 from synthgate.gate.verdict import Contract
+from synthgate.gate.wording import broken_rule
 from synthgate.spec.document import toml_value
 from synthgate.uncertainty.estimate import Estimate
 
@@ -92,6 +93,11 @@ def _closer_fit(scope: Scope, estimate: Estimate, evidence: Evidence) -> str:
         )
     if generator == "foreign":
         return _mend_the_table(scope, part)
+    if rule := broken_rule(target):
+        return (
+            f"If every row must obey it, add {toml_value(rule)} to `checks` under [rules] and "
+            f"refit. Otherwise leave {names[0]} out with --drop."
+        )
     if stratum:
         return f"Refit with `target = {toml_value(scope.stratum)}` under [generator]."
     if len(names) > 1:

@@ -12,6 +12,7 @@ import polars as pl
 
 from synthgate.gate.evidence import Remeasure
 from synthgate.gate.scopes import scopes_of
+from synthgate.metrics.definition import gated_metric
 from synthgate.spec import Spec
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, Component, ErrorBudget, Estimate, Estimates
@@ -62,6 +63,8 @@ def to_population(
             )
             # Kinds of row that a sample lacks may hold a share of 3/rows (the rule of three).
             reach = float(distances.mean() + _MARGIN * distances.std(ddof=1)) + 3 / rows
+            variance = gated_metric(scopes[name].metric).unseen_variance
+            reach += coverage_factor() * math.sqrt(variance / rows)
             sampling = Component("bootstrap", reach / coverage_factor(), record)
             budget = ErrorBudget(sampling=sampling, dp=estimate.err_budget.dp)
             low, high = estimate.interval

@@ -109,6 +109,8 @@ class Metric:
     """An exact estimate with a narrower interval, or more parts, than the witness bracket's."""
     most_parts: int | None = None
     """If its targets are too many to list, how many of the worst an exact estimate keeps."""
+    unseen_variance: float = 0.0
+    """A bound on one row's variance, for a distance that samples of a table never have from it."""
     least_noise: Callable[[float], tuple[float, float]] | None = field(default=lambda _: (1, 0.25))
     """Its usual sensitivity and variance at a distance, for saying how many rows it needs."""
 

@@ -32,5 +32,6 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
             contract = replace(contract, next_step=next_step(scope, contract, estimate, evidence))
             # Noise alone can leave a contract unsettled, and then nothing is known to be wrong.
             if estimate.raw > scope.tolerance and (fault := fault_in_words(estimate)):
-                contract = replace(contract, finding=f"{contract.finding} {fault}")
+                found = contract.evidence | {"fault": fault}
+                contract = replace(contract, finding=f"{contract.finding} {fault}", evidence=found)
         yield contract

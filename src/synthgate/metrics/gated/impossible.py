@@ -104,5 +104,6 @@ METRIC = Metric(
     _statistics,
     details=lambda _, found: {"views": len(found), "ratio": found[0].weight * found[0].ratio},
     most_parts=20,
+    unseen_variance=_RATIO**2 / 4,
     least_noise=lambda _: (_LEAST_RATIO, _LEAST_RATIO**2 / 4),
 )

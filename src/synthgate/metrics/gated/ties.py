@@ -22,9 +22,9 @@ _COMMON, _UNCOMMON_VARIANCE = 0.01, 0.1
 or a few rows that the reference lacks would pass for a strong tie."""
 _NOISE, _LEAST_BOUND, _BOUND = 0.024, 4.0, 50.0
 """A product's bound is the sensitivity, so it is lowered to keep the σ of the result near this."""
-_ROWS_PER_BOUND = {"table": 150, "population": 500}
-"""Nor may a handful of rows decide, least of all where they stand for others."""
-_GONE, _GONE_WEIGHT, _ROWS_TO_WEIGH = 0.05, 1.5, 5_000
+_ROWS_PER_BOUND, _HELD_OUT_ROWS_PER_BOUND = 150, 500
+"""Nor may a handful of rows decide, least of all where their variance can only be bounded."""
+_GONE, _GONE_WEIGHT, _ROWS_TO_WEIGH = 0.05, 1.75, 5_000
 """Correlation understates a tie between categories: risks of 10% and 1% give only 0.2. So one that
 is gone counts for more, where the rows are enough to tell."""
 # Round sizes. The sums of all batches for two blocks take 33 MB.
@@ -164,10 +164,9 @@ def _statistics(reference: Reference) -> list[Ties]:
         [c for c, end in zip(columns, ends, strict=True) if end == n] for n in np.unique(ends)
     ]
     rows, encode = reference.fewer_rows, partial(_encoded, columns)
-    bound = min(
-        _NOISE / (reference.noise or 1e-9), rows / _ROWS_PER_BOUND[reference.request.against]
-    )
-    bound = float(np.clip(bound, _LEAST_BOUND, _BOUND))
+    is_wary = reference.real is None and reference.request.against == "population"
+    bound = rows / (_HELD_OUT_ROWS_PER_BOUND if is_wary else _ROWS_PER_BOUND)
+    bound = float(np.clip(min(bound, _NOISE / (reference.noise or 1e-9)), _LEAST_BOUND, _BOUND))
     gone_weight = _GONE_WEIGHT if rows >= _ROWS_TO_WEIGH else 1.0
     synthetic = reference.synthetic
     synthetic = encode(synthetic.gather_every(1 + synthetic.height // _SCREENED_ROWS))
