@@ -17,3 +17,11 @@ FEWEST_UNITS = 10
 def sample_rows(columns: int) -> int:
     """How many rows of a table are held in memory for the steps that need rows, not sums."""
     return max(5_000_000 // columns, 100_000)
+
+
+MAX_ANALYSES = 50
+MAX_TERMS = 100
+"""Of one regression, with a term for each level but the first."""
+MAX_GROUPS = 200
+"""Of one analysis."""
+MAX_SURVIVAL_TIMES = 20

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from synthgate.analyses.results import AnalysisResult
 from synthgate.column_names import given_names
 from synthgate.data.target import Target
 from synthgate.gate.panels import Panels
@@ -133,6 +134,8 @@ class Findings(Record):
     metrics: dict[str, MetricRecord]
     population: dict[str, MetricRecord] = {}
     """Beside metrics against the table, the same against its population. None is judged."""
+    analyses: tuple[AnalysisResult, ...] = ()
+    """Each declared analysis, with its estimates on both tables."""
     disclosure: dict[str, MetricRecord]
     """Risks to training rows over those to held-out rows. Empty with differential privacy."""
     timing: Timing

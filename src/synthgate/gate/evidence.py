@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from synthgate.analyses.results import AnalysisResult
 from synthgate.metrics.request import Against
 from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate, Estimates
@@ -70,6 +71,7 @@ class Evidence:
     against: Against = "population"
     population: Mapping[str, Estimate] = field(default_factory=dict)
     """Beside metrics against the table, the same against its population. None is judged."""
+    analyses: tuple[AnalysisResult, ...] = ()
     spend: Spend | None = None
     disclosure: Mapping[str, Estimate] = field(default_factory=dict)
     time_base: TimeBase | None = None

@@ -97,7 +97,9 @@ class BatchSums:
     mass: Mass
 
     @classmethod
-    def of_cells(cls, codes: NDArray[np.integer], size: int, rows: "BatchedRows") -> "BatchSums":
+    def of_cells(
+        cls, codes: NDArray[np.integer | np.bool_], size: int, rows: "BatchedRows"
+    ) -> "BatchSums":
         cells = rows.batch.astype(np.intp) * size + codes
         sums = np.bincount(cells, rows.weights, rows.batches * size).astype(np.float64)
         return cls(sums.reshape(1, rows.batches, size), rows.mass)

@@ -77,6 +77,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
         seed=seed,
         not_modelled=given_names(reasons),
         prefixes=prefixes,
+        weights=spec.evaluation.weights if spec.evaluation.weights in types else None,
     )
 
 

@@ -60,6 +60,8 @@ class Model(Recipe):
     """The columns that get placeholders, by their names as given, each with the reason."""
     prefixes: Mapping[ColumnName, int]
     provenance: Provenance = Provenance()
+    weights: ColumnName | None = None
+    """The column of survey weights."""
     version_1_ref: str | None = None
     """The hash that its parameters had in a file of version 1, which releases have cited."""
 

@@ -5,14 +5,15 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from synthgate.column_names import safe_name
 from synthgate.errors import InputError
-from synthgate.limits import MAX_NESTING, MAX_SPEC_BYTES
+from synthgate.limits import MAX_ANALYSES, MAX_NESTING, MAX_SPEC_BYTES
 from synthgate.spec import sections
+from synthgate.spec.analyses import AnalysisSpec
 from synthgate.spec.policy import OwnContract, Severity, Tolerances
 from synthgate.spec.sections import ColumnName, ColumnSpec, Section
 from synthgate.storage import PathLike
@@ -35,6 +36,7 @@ class Spec(Section):
     evaluation: sections.EvaluationSpec = sections.EvaluationSpec()
     time: sections.TimeSpec = sections.TimeSpec()
     uncertainty: sections.UncertaintySpec = sections.UncertaintySpec()
+    analyses: Annotated[tuple[AnalysisSpec, ...], Field(max_length=MAX_ANALYSES)] = ()
     tolerances: Tolerances = Tolerances()
     severity: dict[str, Severity] = {}
     """By a contract's id or name, where it is not to block."""
@@ -42,6 +44,13 @@ class Spec(Section):
 
     path: Path | None = Field(default=None, exclude=True)
     """The file that it was read from."""
+
+    @field_validator("analyses")
+    @classmethod
+    def _check_names(cls, analyses: tuple[AnalysisSpec, ...]) -> tuple[AnalysisSpec, ...]:
+        if len({each.name for each in analyses}) < len(analyses):
+            raise ValueError("each needs a name of its own.")
+        return analyses
 
     @property
     def folder(self) -> Path:

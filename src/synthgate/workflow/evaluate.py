@@ -126,6 +126,7 @@ def evaluate(
         verdict=decision.verdict,
         contracts=decision.contracts,
         metrics=metrics_of(found.metrics),
+        analyses=evidence.analyses,
         disclosure=metrics_of(evidence.disclosure),
         timing=Timing.of(evidence.time_base),
         panels=found.panels,

@@ -63,6 +63,7 @@ def manifest_of(
         metrics=metrics,
         against=evidence.against,
         population=metrics_of(evidence.population),
+        analyses=evidence.analyses,
         disclosure=metrics_of(evidence.disclosure),
         timing=timing,
         panels=attempt.panels,

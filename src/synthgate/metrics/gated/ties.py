@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import Binning, Bins
+from synthgate.data.binning import Binning, Bins, Codes
 from synthgate.data.target import Target, View
 from synthgate.data.types import Floats
 from synthgate.metrics.batches import BatchedRows, BatchSums
@@ -136,7 +136,7 @@ class Ties(Statistic):
         left, right = self._blocks
         codes = {each.name: frame[each.name].to_numpy() for each in (*left, *right)}
 
-        def values(block: Sequence[Features], chunk: Floats) -> Floats:
+        def values(block: Sequence[Features], chunk: Codes) -> Floats:
             return np.vstack([(c.values**power).take(codes[c.name][chunk], axis=1) for c in block])
 
         sums = np.zeros((rows.batches, len(self._places)))

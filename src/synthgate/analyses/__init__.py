@@ -1,0 +1,1 @@
+"""Declared analyses: fitting them, measuring them with noise, and comparing their answers."""
