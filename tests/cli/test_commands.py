@@ -64,8 +64,8 @@ def test_fit_then_sample_with_conditions_and_shares(cli):
     rows = pl.read_csv("rows.tsv", separator="\t")
     assert (rows.columns, rows["pay"].min() > 40_000) == (["sex", "grade", "pay"], True)
     assert (rows.height, (rows["sex"] == "F").sum()) == (400, 300)
-    status, _, message = cli("fit", "real.parquet", "-o", "again", "--epsilon", "6")
-    assert (status, "--epsilon 4" in message, Path("again").exists()) == (1, True, False)
+    status, _, message = cli("fit", "real.parquet", "-o", "again", "--epsilon", "9")
+    assert (status, "--epsilon 7." in message, Path("again").exists()) == (1, True, False)
 
 
 def test_an_endless_stream_ends_quietly_when_its_pipe_closes(tmp_path):

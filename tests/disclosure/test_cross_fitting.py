@@ -81,7 +81,8 @@ def test_the_interval_holds_a_known_advantage_even_of_a_table_unlike_its_refits(
 def test_the_paired_standard_error_is_the_spread_of_the_estimates():
     rng = np.random.default_rng(0)
     risks = [scored(rng, 0.1) for _ in range(500)]
-    assert np.mean([r.u for r in risks]) == pytest.approx(np.std([r.raw for r in risks]), rel=0.1)
+    errors = [r.err_budget.sampling.value for r in risks]
+    assert np.mean(errors) == pytest.approx(np.std([r.raw for r in risks]), rel=0.1)
 
 
 def membership(low, high):

@@ -122,7 +122,8 @@ def test_a_scenario_that_cannot_apply_is_refused_before_spending(release, uncert
 def test_repairs_and_rejections_reach_the_budget(release):
     def details(*checks):
         spec = COPULA | {"rules": {"checks": checks}}
-        return budget(release(table(2_000), no_dp=True, spec=spec)).model.details
+        population = release(table(2_000), no_dp=True, spec=spec).evidence.population
+        return population["tv"].err_budget.model.details
 
     free, ruled = details(), details("if age < 40 then not insured")
     assert free["u_rules"] == free["repaired"] == free["rejected"] == 0

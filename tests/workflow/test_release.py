@@ -11,6 +11,7 @@ import pytest
 import synthgate as sg
 from synthgate.artifacts.manifest import Manifest, manifest_schema
 from synthgate.privacy import noise
+from synthgate.privacy.cost import Cost, Total
 from synthgate.privacy.zcdp import zcdp_epsilon
 from synthgate.workflow import publishing
 from tests.support import COPULA, OPEN, contract, people, readable, shuffled
@@ -181,11 +182,14 @@ def test_only_judged_columns_in_the_real_units_are_released(tmp_path):
 def test_a_saved_model_is_gated_as_a_new_spend_on_any_ledger(tmp_path):
     real, holdout = people(20_000), people(6_000, 1)
     sg.fit(real, tmp_path / "model", epsilon=2)
-    for name, home in (("here", None), ("elsewhere", tmp_path / "other-home")):
+    # Only the ledger that paid for the model knows its ρ. Another has to add the two ε.
+    with_rho = Total.of([Cost.of_run(2, 1e-9), Cost.of_run(1, 1e-9)]).epsilon
+    for name, home, total in (("here", None, with_rho), ("elsewhere", tmp_path / "other-home", 3)):
         given = {"model": tmp_path / "model", "holdout": holdout, "home": home}
         release = sg.release(real, tmp_path / name, epsilon=1, rows=9_000, **given)
         privacy = release.manifest.privacy
-        assert (release.result, privacy.epsilon, privacy.eps_total) == ("pass", 3, 3)
+        assert release.result == "pass"
+        assert 2 < privacy.epsilon == privacy.eps_total == pytest.approx(float(total))
         assert release.manifest.dataset.rows == 9_000
 
 
@@ -196,7 +200,8 @@ def test_a_given_holdout_shares_one_budget_with_the_fit(tmp_path):
     rho, epsilon, delta = (
         sum(getattr(e, cost) for e in events) for cost in ("rho", "epsilon", "delta")
     )
-    assert epsilon + zcdp_epsilon(rho, 1e-9 - delta) <= 3 + 1e-9
+    # The two counts are ε-DP, which gives ε²/2-zCDP each.
+    assert 2.5 < zcdp_epsilon(rho + 2 * (epsilon / 2) ** 2 / 2, 1e-9 - delta) <= 3 + 1e-9
 
 
 def test_a_model_without_dp_cannot_pass_for_a_private_one(tmp_path):

@@ -95,7 +95,8 @@ def attack_risk(
         return own
     ends = (*own.interval, *risk_through(slice(None)).interval)
     details, controls = own.details | {"folds": len(scores)}, int(own.n_eff or 0)
-    return risk_between(min(ends), max(ends), raw=own.raw, u=own.u, units=controls, details=details)
+    u = own.err_budget.sampling.value or 0.0
+    return risk_between(min(ends), max(ends), raw=own.raw, u=u, units=controls, details=details)
 
 
 def advantage(

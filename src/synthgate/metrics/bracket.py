@@ -152,7 +152,7 @@ def _estimate(worst: Bracket, items: Sequence[Bracket], rest: dict[str, Any]) ->
         float(np.max([item.upper for item in items])),
         raw=worst.raw,
         error=math.hypot(standard_error(worst.deviations[_ALL]), worst.floor / worst.precision.k),
-        bias=bias_within(worst.raw - crossed, "the witness bracket"),
+        bias=bias_within(worst.raw - max(crossed, worst.family.domain[0]), "the witness bracket"),
         domain=worst.family.domain,
         **rest,
     )
