@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -118,3 +120,35 @@ def test_names_like_patterns_can_be_asked_about(real):
     odd, plain = answers("*", "^a$"), answers("age", "region")
     assert [e.interval for e in odd.values()] == [e.interval for e in plain.values()]
     assert (odd["mean"].details["mean"], odd["slope"].details["controls"]) == ("*", ["^a$"])
+
+
+def test_means_shares_and_slopes_use_the_survey_weights(model):
+    weighted = replace(model, weights="visits")  # Some rows have none, and so do not count.
+
+    def mean(table):
+        table = table.drop_nulls("score")
+        return np.average(table["score"], weights=table["visits"])
+
+    def slope(table):
+        table = table.drop_nulls("score")
+        root = np.sqrt(table["visits"].to_numpy())
+        design = table.select("age", "region").to_dummies("region").to_numpy() * root[:, None]
+        return np.linalg.lstsq(design, table["score"].to_numpy() * root)[0][0]
+
+    asked = {
+        "mean": {"mean": "score"},
+        "share": {"share": "age > 50"},
+        "slope": {"slope": ("score", "age"), "controls": ["region"]},
+    }
+    own = {
+        "mean": mean,
+        "share": lambda table: np.average(table["age"] > 50, weights=table["visits"]),
+        "slope": slope,
+    }
+    found = estimate_together(weighted, asked, replicates=5)
+    plain = estimate_together(model, asked, replicates=5)
+    expected = estimate_together(model, {k: {"statistic": f} for k, f in own.items()}, replicates=5)
+    for name in asked:
+        assert found[name].value == approx(expected[name].value)
+        assert found[name].value != approx(plain[name].value)
+        assert found[name].n_eff < 0.9 * plain[name].n_eff

@@ -10,7 +10,6 @@ from synthgate.artifacts.report.wording import (
     RESULTS,
     meaning,
     not_kept,
-    number,
     offer_text,
     promise,
 )
@@ -18,6 +17,7 @@ from synthgate.cli.budget import print_charge
 from synthgate.cli.output import print_table, print_text
 from synthgate.discovery.structure.relation import Finding
 from synthgate.gate.advice import Gap, is_near_miss
+from synthgate.gate.digits import in_full, number, span
 from synthgate.gate.verdict import Contract
 from synthgate.storage.home import REPORT_FILE
 
@@ -75,7 +75,7 @@ def print_structure(findings: Sequence[Finding], where_else: str) -> None:
 def print_forecast(forecast: "Forecast") -> None:
     print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
     print_text(
-        f"It would spend ε = {number(forecast.epsilon)}, δ = {forecast.delta:g}; "
+        f"It would spend ε = {in_full(forecast.epsilon)}, δ = {forecast.delta:g}; "
         f"{forecast.dataset} has room for a run of up to "
         f"ε = {forecast.largest_epsilon:g}."
         + ("" if forecast.affordable else f" The ledger would refuse it. {forecast.refusal}")
@@ -104,8 +104,8 @@ def _print_rehearsals(forecast: "Forecast") -> None:
         rows = [
             [
                 each.name,
-                _interval_text(each.interval) if each.interval else "–",
-                "–" if each.tolerance is None else number(each.tolerance),
+                span(each.interval, each.tolerance) if each.interval else "–",
+                in_full(each.tolerance),
                 RESULTS[each.result],
                 f"{each.passes} of {runs}",
                 each.worst or "",
@@ -148,10 +148,11 @@ def _chance_text(chance: float | None) -> str:
 def print_evaluation(found: Assessment) -> None:
     _print_verdict(found)
     _print_steps(found.contracts)
+    limits = {contract.name: contract.tolerance for contract in found.contracts}
     rows = [
         [name, "–", number(each.raw), each.problem]
         if each.problem
-        else [name, _interval_text(each.interval), number(each.raw), each.worst or ""]
+        else [name, span(each.interval, limits.get(name)), number(each.raw), each.worst or ""]
         for name, each in found.metrics.items()
     ]
     print_table(["metric", "95% interval", "raw", "worst in"], rows)
@@ -159,10 +160,6 @@ def print_evaluation(found: Assessment) -> None:
     for name, reason in found.left_out.items():
         print_text(f"Left out {name}: {reason}.")
     print_text("These figures are exact and confidential.")
-
-
-def _interval_text(interval: tuple[float, float]) -> str:
-    return f"{number(interval[0])} to {number(interval[1])}"
 
 
 def _print_verdict(findings: Findings) -> None:
@@ -196,8 +193,8 @@ def _row(contract: Contract) -> list[str]:
     waived = f" ({contract.severity})" if contract.is_unmet and not contract.blocks else ""
     return [
         contract.name,
-        _interval_text(evidence["interval"]),
-        f"{'≥' if evidence['is_floor'] else '≤'} {number(contract.tolerance)}",
+        span(evidence["interval"], contract.tolerance),
+        f"{'≥' if evidence['is_floor'] else '≤'} {in_full(contract.tolerance)}",
         RESULTS[contract.result] + waived,
         evidence["worst"] or "",
     ]

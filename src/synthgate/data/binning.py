@@ -1,13 +1,13 @@
 """Cells on which columns are compared: quantile bins, or the commonest levels and the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.data.labels import bin_labels
 from synthgate.data.types import ColumnType, Floats, is_ordered, to_numbers
 
 Codes = NDArray[np.intp]
@@ -76,13 +76,9 @@ class Bins:
         ends = [*points[:-1][is_wide].tolist(), *map(_just_below, points[1:][is_wide])]
         return Bins(tuple(sorted({*self.cuts, *ends})))
 
-    def labels(self, column: ColumnType) -> list[str]:
-        if not self.cuts:
-            return [_NULL, "any value"]
-        cuts = _as_text(self.cuts, column)
-        inner = [high if low == high else f"{low} to {high}" for low, high in pairwise(cuts)]
-        below = "<" if cuts[1:2] == cuts[:1] else "≤"
-        return [_NULL, f"{below} {cuts[0]}", *inner, f"> {cuts[-1]}"]
+    def labels(self, column: ColumnType, single: Collection[int] = ()) -> list[str]:
+        """`single` are the places of the cuts whose bins are known to hold no other value."""
+        return [_NULL, *(bin_labels(self.cuts, column, single) if self.cuts else ["any value"])]
 
 
 @dataclass(frozen=True)
@@ -146,15 +142,6 @@ def commonest_levels(values: pl.Series, weights: Floats | None = None) -> Sequen
 
 def _just_below(number: float) -> float:
     return float(np.nextafter(number, -np.inf))
-
-
-def _as_text(cuts: Sequence[float], column: ColumnType) -> list[str]:
-    if column.dtype.is_temporal():
-        values = column.from_numbers(np.array(cuts))
-        text = values.dt.to_string("polars" if column.kind == "duration" else "iso")
-        return text.str.replace(r"\.0+\b", "").to_list()
-    # The number just below zero would otherwise be written as -4.9e-324.
-    return [f"{cut if abs(cut) > -_just_below(0.0) else 0:.10g}" for cut in cuts]
 
 
 def pair_counts(

@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.data.binning import Binning, Bins, Levels, binning_of
 from synthgate.data.dataset import units_of
 from synthgate.data.target import Target
-from synthgate.data.types import is_ordered, to_numbers, type_of
+from synthgate.data.types import NUMBERS, ColumnType, is_ordered, to_numbers, type_of
 from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.gated.pair_tv import PairTV
 from synthgate.metrics.reference import Reference
@@ -50,7 +50,7 @@ class Panels:
 
 def synthetic_panels(synthetic: pl.DataFrame) -> Panels:
     """Panels that read no real row."""
-    cells = {each.name: _cells(each, binning_of(each, _BINS, _LEVELS)) for each in synthetic}
+    cells = {each.name: _own_cells(each) for each in synthetic}
     dependence = _dependence(synthetic)
     meaning = "How strongly each pair is tied in the synthetic rows (TV from independence)"
     return Panels(cells, _pair_map(dependence, meaning), max(dependence.values(), default=None))
@@ -71,7 +71,8 @@ def compared_panels(
             share if _enough(units[codes == cell], least_units) else None
             for cell, share in enumerate(shares.tolist())
         ]
-        cells[values.name] = _cells(values, binning, shown)
+        labels = _labels(binning, values, (known, units, least_units))
+        cells[values.name] = _cells(values, binning, labels, shown)
     pairs = tv.parts.get("pairs", {}).values() if tv else ()
     errors = {p.target.columns: p.raw for p in pairs if p.target and p.problem is None}
     meaning = "How far each pair is from the real rows (TV, before allowing for sampling)"
@@ -101,16 +102,46 @@ def _enough(units: np.ndarray, least: int) -> bool:
     return not least or pl.Series(units).n_unique() >= least
 
 
+def _labels(
+    binning: Binning, synthetic: pl.Series, real: tuple[pl.Series, np.ndarray, int] | None = None
+) -> list[str]:
+    """Named by what the cells hold: whole numbers, say, or one value each.
+
+    `real` are the real values, their units, and the fewest units that may change a label.
+    """
+    column = type_of(synthetic.dtype)
+    if isinstance(binning, Levels) or not binning.cuts:
+        return binning.labels(column)
+    sides = [(synthetic, np.arange(len(synthetic)), 1), *([real] if real else [])]
+    cuts, mixed, is_whole = np.array([np.nan, *binning.cuts, np.nan]), set(), True
+    for values, units, least in sides:
+        numbers, codes = to_numbers(values), binning.codes(values)
+        others = numbers != cuts[codes]
+        for cell in range(binning.size):
+            if _enough(units[others & (codes == cell)], max(least, 1)):
+                mixed.add(cell)
+        is_whole &= not _enough(units[numbers > np.floor(numbers)], max(least, 1))
+    if is_whole and column.kind in NUMBERS:
+        column = ColumnType("integer", "Int64")
+    held = set(binning.codes(synthetic).tolist())
+    if real and not real[2]:
+        held |= set(binning.codes(real[0]).tolist())
+    return binning.labels(column, {cell - 1 for cell in held - mixed})
+
+
+def _own_cells(synthetic: pl.Series) -> tuple[Cell, ...]:
+    binning = binning_of(synthetic, _BINS, _LEVELS)
+    return _cells(synthetic, binning, _labels(binning, synthetic))
+
+
 def _cells(
-    synthetic: pl.Series, binning: Binning, real: list[float | None] | None = None
+    synthetic: pl.Series,
+    binning: Binning,
+    labels: list[str],
+    real: list[float | None] | None = None,
 ) -> tuple[Cell, ...]:
     shares = np.bincount(binning.codes(synthetic), minlength=binning.size) / len(synthetic)
-    rows = zip(
-        binning.labels(type_of(synthetic.dtype)),
-        shares.tolist(),
-        real or [None] * binning.size,
-        strict=True,
-    )
+    rows = zip(labels, shares.tolist(), real or [None] * binning.size, strict=True)
     cells = [
         Cell(label, round(share, 4), known and round(known, 2))
         for label, share, known in rows

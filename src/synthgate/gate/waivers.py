@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from synthgate.disclosure.tolerances import TOLERANCES, WIDEST
+from synthgate.gate.digits import in_full
 from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Contract, Group, Result
 from synthgate.spec.policy import GATED_METRICS, Severity, Tolerances
@@ -45,7 +46,8 @@ class Waiver:
     def __str__(self) -> str:
         changes = [] if self.severity == "block" else [f"is set to {self.severity}"]
         if self.default is not None:
-            changes.append(f"has the tolerance {self.tolerance:g} in place of {self.default:g}")
+            given, default = in_full(self.tolerance), in_full(self.default)
+            changes.append(f"has the tolerance {given} in place of {default}")
         label = self.name if self.id == self.name else f"{self.name} ({self.id})"
         return f"{label} {' and '.join(changes)}. {_OUTCOMES[self.result]}"
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from synthgate.column_names import safe_name
 from synthgate.data.arguments import one_number, whole_number
-from synthgate.data.binning import LEVELS, commonest_levels
+from synthgate.data.binning import LEVELS, POOLED, commonest_levels
 from synthgate.data.types import Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import is_true
@@ -97,7 +97,12 @@ class Term:
             for node in walk(self.condition)
             if isinstance(node, Constant) and isinstance(node.value, str)
         }
-        return sum(shares[name] for name in pooled) if asked - published else 0.0
+        if not asked - published:
+            return 0.0
+        # Survey weights may make the pooled rows a larger part of the population than of the table.
+        weights = _weights(self.model, frame)
+        drawn = {n: weights[frame[n].cast(pl.String).eq_missing(POOLED).to_numpy()] for n in pooled}
+        return sum(max(shares[name], drawn[name].sum() / weights.sum()) for name in pooled)
 
 
 @dataclass(frozen=True)
@@ -154,21 +159,37 @@ def _user_statistic(statistic: Callable[[Any], float], model: Model, frame: pl.D
     return one_number(statistic(to_input_form(frame, model.types, model.origin)), "statistic")
 
 
+def _weights(model: Model, frame: pl.DataFrame) -> Floats:
+    """A row whose survey weight is missing or negative counts for nothing."""
+    if model.weights is None:
+        return np.ones(frame.height)
+    weights = to_numbers(frame[model.weights])
+    return np.where(np.isfinite(weights) & (weights > 0), weights, 0.0)
+
+
+def _effective_rows(model: Model, frame: pl.DataFrame) -> float:
+    """Kish's effective sample size."""
+    weights = _weights(model, frame)
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
 def _mean(term: Term, frame: pl.DataFrame) -> float:
     """Over the rows in which the term is not null."""
-    numbers = term.numbers(frame)
-    known = numbers[~np.isnan(numbers)]
-    return float(known.mean()) if known.size else math.nan
+    numbers, weights = term.numbers(frame), _weights(term.model, frame)
+    known = ~np.isnan(numbers) & (weights > 0)
+    return float(np.average(numbers[known], weights=weights[known])) if known.any() else math.nan
 
 
 def _slope(outcome: Term, predictor: Term, controls: Sequence[Term], frame: pl.DataFrame) -> float:
-    """The least-squares coefficient of the predictor, with an intercept, on complete rows."""
+    """The weighted least-squares coefficient of the predictor, with an intercept."""
     others = [numbers for control in controls for numbers in control.regressors(frame)]
     table = np.column_stack([outcome.numbers(frame), predictor.numbers(frame), *others])
-    table = table[np.isfinite(table).all(axis=1)]
+    weights = _weights(outcome.model, frame)
+    complete = np.isfinite(table).all(axis=1) & (weights > 0)
+    table, weights = table[complete], weights[complete]
     if len(table) <= table.shape[1]:
         return math.nan
-    table -= table.mean(axis=0)
+    table = (table - np.average(table, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
     # Frisch-Waugh-Lovell: the slope between what the controls leave of the two.
     covariates = table[:, 2:] / np.maximum(table[:, 2:].std(axis=0), np.finfo(float).tiny)
     y, x = (table[:, :2] - covariates @ np.linalg.lstsq(covariates, table[:, :2])[0]).T
@@ -194,6 +215,7 @@ def estimate_population(
     Ask for one of: the `mean` of a column, the `share` of rows that meet a condition, the `slope`
     of (outcome, predictor) in a linear regression with `controls`, or any `statistic` of a table
     that does not depend on its size. `where` is a condition that narrows the population.
+    Means, shares and slopes use the model's survey weights; a `statistic` must apply them itself.
 
     The value is that of `rows` synthetic rows. It is computed again under other models that the
     real data support as well, which shows the sampling of the real rows and the privacy noise.
@@ -238,7 +260,7 @@ def estimate_together(
         value, details = question.answer(own), question.details | settings
         if not (math.isfinite(value) and np.isfinite(others).all()):
             return Estimate.invalid("it is undefined, or rests on too few rows", raw=value)
-        real_rows = model.rows * question.rows_of(own).height / own.height
+        real_rows = model.rows * _effective_rows(model, question.rows_of(own)) / own.height
         found = expanded_estimate(
             value,
             _budget(others, _monte_carlo_error(question, own), model, details),

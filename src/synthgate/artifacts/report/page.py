@@ -8,6 +8,7 @@ from typing import Any
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.manifest import Manifest
 from synthgate.artifacts.report import wording
+from synthgate.gate.digits import beside, in_full, number, span
 from synthgate.gate.verdict import Contract
 
 _PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
@@ -19,6 +20,7 @@ def render(findings: Findings, *, embedded: bool = False) -> str:
     page: str = _template().render(
         found=findings,
         manifest=manifest,
+        limits={contract.name: contract.tolerance for contract in findings.contracts},
         unmeasured=[name for name in _PANEL_METRICS if name not in findings.metrics],
     )
     if not embedded:
@@ -38,7 +40,8 @@ def _template() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": wording.number, "gauge": _gauge, "percent": _percent}
+    environment.filters |= {each.__name__: each for each in (number, beside, in_full, span)}
+    environment.filters |= {"gauge": _gauge, "percent": _percent}
     environment.tests["gauged"] = lambda contract: "interval" in contract.evidence
     environment.globals |= {"wording": wording, "infinity": math.inf}
     return environment.get_template("page.html")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.manifest import Manifest
 from synthgate.discovery.structure.relation import Finding
+from synthgate.gate.digits import beside, in_full
 from synthgate.spec.document import toml_value
 
 RESULTS = {
@@ -23,14 +24,6 @@ COMPONENTS = {
     "env": "declared scenarios",
 }
 _LISTED = 8
-
-
-def number(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "–"
-    if math.isinf(value):
-        return "∞" if value > 0 else "−∞"
-    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def meaning(findings: Findings) -> str:
@@ -66,12 +59,13 @@ def total(manifest: Manifest) -> str:
         f" That is for the worst of its {privacy.cohorts} cohorts, and rests on the steward's word "
         "that nobody is in two."
     ) * (privacy.cohorts > 1)
+    spent = privacy.eps_total if privacy.eps_charged is None else privacy.eps_charged
+    used = f"ε = {beside(spent, privacy.eps_cap, digits=6)} of {in_full(privacy.eps_cap)}"
     if privacy.eps_charged is None:
-        return f"The data set has used ε = {privacy.eps_total:g} of {privacy.eps_cap:g}.{cohorts}"
+        return f"The data set has used {used}.{cohorts}"
     return (
         "Earlier runs on the data set protected another unit, so no total ε holds for each "
-        f"{privacy.unit}. Its runs come to ε = {privacy.eps_charged:g} of {privacy.eps_cap:g}."
-        f"{cohorts}"
+        f"{privacy.unit}. Its runs come to {used}.{cohorts}"
     )
 
 

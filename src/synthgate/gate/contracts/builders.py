@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from synthgate.gate.digits import in_full, span
 from synthgate.gate.verdict import Contract, Group, Result, judge
 from synthgate.uncertainty.estimate import UNDERSTATED, Estimate
 
@@ -47,9 +48,10 @@ class Clause:
         if result == "pass" and (doubt := estimate.details.get(UNDERSTATED)):
             return self.settled("inconclusive", f"Not shown: {doubt}.", next_step)
         low, high = estimate.interval
+        found = span(estimate.interval, self.tolerance)
         where = f", worst in {estimate.worst}" if estimate.worst else ""
         side = "at least" if is_floor else "at most"
-        finding = f"{low:.3g} to {high:.3g}{where}; it must be {side} {self.tolerance:g}."
+        finding = f"{found}{where}; it must be {side} {in_full(self.tolerance)}."
         if note := estimate.details.get("note"):
             finding += f" {note}"
         return self.settled(

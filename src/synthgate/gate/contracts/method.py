@@ -6,6 +6,7 @@ from typing import get_args
 
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.contracts.own import metrics_used
+from synthgate.gate.digits import beside
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import COUNT_COVERAGE
 from synthgate.gate.verdict import Contract
@@ -40,7 +41,8 @@ def _reweighting(evidence: Evidence, spec: Spec) -> Contract:
     share = weights.n_eff_weights / weights.N
     return clause.asserted(
         share >= least and abs(weights.W_norm - 1) <= _W_NORM_SLACK,
-        f"The weights leave {share:.0%} of the rows effective, with W_norm = {weights.W_norm:.3g}.",
+        f"The weights leave {beside(100 * share, 100 * least, digits=2)}% of the rows effective, "
+        f"with W_norm = {beside(weights.W_norm, 1 - _W_NORM_SLACK, 1 + _W_NORM_SLACK)}.",
         "Reweight on fewer columns or with a lower max_weight, or refit in place of reweighting.",
         **vars(weights),
     )
@@ -56,7 +58,7 @@ def _reproducibility(evidence: Evidence, spec: Spec) -> Contract:
         deviation <= limit,
         "Every released row was drawn from the saved model. Drawing the first "
         f"{evidence.repeated_rows:,} again, from the model as it was fitted, changed "
-        f"{deviation:.1%} of them.",
+        f"{beside(100 * deviation, 100 * limit)}% of them.",
         "Do not rely on this model file: fit again, and report it if this recurs.",
         deviation=deviation,
         rows=evidence.repeated_rows,
@@ -73,7 +75,8 @@ def _bands(valid: Valid, spec: Spec) -> Contract:
     coverage, reach = min(each.coverage for each in valid.values()), valid[widest].U
     return clause.asserted(
         coverage >= 0.95 and reach <= (math.inf if limit is None else limit),
-        f"The bands cover at least {coverage:.0%}; the widest is {widest}, with U = {reach:.3g}.",
+        f"The bands cover at least {beside(100 * coverage, 95)}%; the widest is {widest}, with "
+        f"U = {beside(reach, limit)}.",
         f"Measure at 95% or more, and narrow {widest} by the remedy for its largest component.",
         U=reach,
         coverage=coverage,
@@ -87,10 +90,11 @@ def _effective_rows(valid: Valid, spec: Spec) -> Contract:
     if not sizes:
         return clause.not_applicable(_NOTHING)
     name = min(sizes, key=lambda name: sizes[name])
+    fewest = beside(sizes[name], least)
     # Too few rows say nothing against the data, so this contract never turns into a failure.
     return clause.settled(
         "pass" if sizes[name] >= least else "inconclusive",
-        f"The fewest effective rows behind a metric are {sizes[name]:,.0f}, for {name}.",
+        f"The fewest effective rows behind a metric are {fewest}, for {name}.",
         f"Use about {least / max(sizes[name], 1):.1f} times as many rows.",
         n_eff=sizes[name],
     )

@@ -6,8 +6,9 @@ from itertools import product
 from synthgate.disclosure.tolerances import TOLERANCES
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import judge
-from synthgate.expressions.syntax import columns_of, parse
+from synthgate.expressions.syntax import Constant, columns_of, parse, walk
 from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.digits import beside, span
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import COUNT_COVERAGE, EXACT_METRICS, scopes_of
 from synthgate.gate.verdict import Contract, Result
@@ -47,7 +48,8 @@ def own_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         result: Result = "inconclusive"
         if outcomes in ({True}, {False}):
             result = "pass" if outcomes == {True} else "fail"
-        shown = ", ".join(_shown(name, used[name], spans.get(name)) for name in used)
+        limits = _numbers_in(own.expression, used)
+        shown = ", ".join(_shown(name, used[name], spans.get(name), limits) for name in used)
         name = f"own {own.id}" if own.id.strip().casefold() in FREE_IDS else own.id
         clause = Clause(own.id, name, "contract", own.id, own.expression)
         yield clause.settled(result, f"{shown or own.expression}.", own.next_step)
@@ -90,7 +92,19 @@ def _values(evidence: Evidence, estimates: Estimates) -> Values:
     return values
 
 
-def _shown(name: str, value: float | None, span: tuple[float, ...] | None) -> str:
-    if span is not None:
-        return f"{name} is {span[0]:.3g} to {span[-1]:.3g}"
-    return f"{name} was not measured" if value is None else f"{name} is {value:.3g}"
+def _numbers_in(expression: str, used: Values) -> list[float]:
+    """What a result may be compared with: the constants, and the other results."""
+    constants = (node.value for node in walk(parse(expression, used)) if isinstance(node, Constant))
+    return [each for each in (*constants, *used.values()) if isinstance(each, int | float)]
+
+
+def _shown(
+    name: str, value: float | None, ends: tuple[float, ...] | None, limits: list[float]
+) -> str:
+    if ends is not None:
+        return f"{name} is {span((ends[0], ends[-1]), *limits)}"
+    if value is None:
+        return f"{name} was not measured"
+    others = list(limits)
+    others.remove(value)
+    return f"{name} is {beside(value, *others)}"

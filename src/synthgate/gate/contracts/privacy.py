@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from synthgate.disclosure.tolerances import REMEDIES, TOLERANCES, WIDEST
 from synthgate.errors import InputError
 from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.digits import beside, in_full
 from synthgate.gate.evidence import Evidence, Spend
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
@@ -75,8 +76,9 @@ def _within(
     clause: Clause, spend: Spend, spent: float, epsilon: float, delta: float, remedy: str
 ) -> Contract:
     finding = (
-        f"This data set has spent ε = {spent:g} of {epsilon:g} and "
-        f"δ = {spend.delta_total:g} of {delta:g}, by {spend.accountant}."
+        f"This data set has spent ε = {beside(spent, epsilon, digits=6)} of {in_full(epsilon)} "
+        f"and δ = {beside(spend.delta_total, delta, digits=6)} of {in_full(delta)}, "
+        f"by {spend.accountant}."
     )
     bounded = replace(clause, tolerance=epsilon)
     holds = spent <= epsilon and spend.delta_total <= delta

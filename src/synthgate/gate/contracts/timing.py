@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.digits import beside
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import Contract
@@ -66,7 +67,8 @@ def _arrival_in_budget(evidence: Evidence, spec: Spec, limit: float | None) -> C
         for name, estimate in evidence.metrics.items()
         if name in gated and estimate.problem is None and estimate.err_budget.align.value is None
     ]
-    finding = f"delta_form = {base.delta_form:.3g} s gives u(T_arr) = {base.u_T_arr:.3g} s."
+    delta_form = beside(base.delta_form, limit)
+    finding = f"delta_form = {delta_form} s gives u(T_arr) = {base.u_T_arr:.3g} s."
     if uncounted:
         finding += f" It is missing from the budget of {', '.join(uncounted)}."
     holds = not uncounted and base.delta_form <= limit
