@@ -58,6 +58,14 @@ def test_fresh_rows_of_a_small_table_score_little():
     assert worst("impossible", stays(2_000, rng), stays(2_000, rng), noise=0.01)[0] < 0.02
 
 
+def test_decimals_that_were_once_stored_in_32_bits_are_still_those_decimals():
+    rng = np.random.default_rng(0)
+    real, fresh = (pl.DataFrame({"x": rng.normal(50, 9, 5_000).round(2)}) for _ in range(2))
+    widened = real.cast(pl.Float32).cast(pl.Float64)
+    assert worst("impossible", widened, fresh)[0] < 0.02
+    assert worst("impossible", widened, fresh + 0.003)[0] > 0.3
+
+
 def test_impossible_rows_match_counting_by_hand():
     real = people(9_000, 1)[["sex", "grade"]].filter(
         (pl.col("sex") == "F") | (pl.col("grade") < "s")

@@ -246,9 +246,11 @@ def _last_digits(name: str, cells: Codes, frame: pl.DataFrame) -> Codes:
 
 def _decimals(name: str, base: int, frame: pl.DataFrame) -> Codes:
     """0 for null or a whole number, 1 for over two decimals, or else the last decimals' cell."""
-    hundredths = 100 * to_numbers(frame[name])
+    numbers = to_numbers(frame[name])
+    hundredths = 100 * numbers
     cents = _remainder(hundredths, 100) - 1
-    precision = 2e-7 if frame[name].dtype == pl.Float32 else 1e-12
+    # A number that was once stored in 32 bits keeps that error, as 0.2 does in 0.200000003.
+    precision = np.where(numbers == numbers.astype(np.float32), 2e-7, 1e-12)
     has_more = abs(hundredths - np.rint(hundredths)) > precision * abs(hundredths)
     return np.where(has_more, 1, (2 + cents % base) * (cents > 0))
 
