@@ -259,6 +259,16 @@ def test_exceptions_nulls_and_rare_keys_keep_their_shares(options):
     assert (synthetic.filter(code="c7")["group"] == "g2").mean() > 0.93
 
 
+def test_a_value_is_null_with_its_key_though_that_is_far_rarer_than_any_code():
+    rng = np.random.default_rng(0)
+    code = rng.integers(6, size=ROWS)
+    real = pl.DataFrame({"code": [f"c{n}" for n in code], "group": [f"g{n % 2}" for n in code]})
+    real = real.select(pl.when(pl.Series(rng.random(ROWS) > 0.015)).then(pl.all()))
+    _, synthetic = fitted(real, {})
+    assert synthetic["code"].null_count() > 0.01 * ROWS
+    assert synthetic["code"].is_null().equals(synthetic["group"].is_null())
+
+
 def test_a_saved_model_draws_the_same_rows(tmp_path):
     real = pl.concat(
         [towns().drop("income"), wards(), flags(ROWS), moments(ROWS)], how="horizontal"

@@ -284,3 +284,16 @@ def test_one_more_row_moves_no_question_past_its_sensitivity():
     for row in (*added, {}, real.row(0, named=True)):
         longer = pl.concat([real, pl.DataFrame([{"word": None} | row], real.schema)])
         assert listened(longer, Recording(first)).equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "spikes", "is_filled"), [(40, [], True), (15, [], False), (40, [12], False)]
+)
+def test_a_faint_bin_between_full_ones_gets_rows_unless_it_is_clearly_empty(
+    sigma, spikes, is_filled
+):
+    tally = NoisyCounts(np.array([0.0, 100, 100, 25, 100, 0]), np.full(6, sigma**2.0))
+    histogram = Histogram(np.arange(10.0, 15), tally, True, (0, 99))
+    after = histogram.without_holes(np.array(spikes, float)).tally
+    assert (25 < after.counts[3] < 100) == is_filled
+    assert np.array_equal(np.delete(after.counts, 3), np.delete(tally.counts, 3))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.data.types import Floats
-from synthgate.discovery.significance import CLEAR
+from synthgate.discovery.significance import CLEAR, CREDIBLE
 
 BINS = 64
 BIN_SIGMAS = 5.0
@@ -22,6 +22,8 @@ _TAIL_WIDTHS = np.array([1.0, 3.0, 7.0, 15.0])
 """Where a tail is cut, in widths of the bin beside it."""
 _WIDE = 8
 """A bin is wide from this many times the median width."""
+_HOLE_ODDS, _UNEVEN = 2.0, 1 / 3
+"""The log odds against an empty bin between full ones, and how far its density is from theirs."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,25 @@ class Histogram:
         if not kept.any():
             return cut
         return replace(cut.merged(kept), is_located=True)
+
+    def without_holes(self, spikes: Floats) -> "Histogram":
+        """With rows in each faint bin that is likelier to be like its neighbours than to be empty.
+
+        Among dozens of full bins the noise hides one or two, whose values would never be drawn.
+        """
+        inner, widths = self.tally[1:-1], np.diff(self.edges)
+        is_full = inner.exceeds(CREDIBLE) & ~self.is_gap[1:-1]
+        counts, variances = self.tally.counts.copy(), self.tally.variances.copy()
+        faint = 1 + np.flatnonzero(is_full[:-2] & ~inner.exceeds(CREDIBLE)[1:-1] & is_full[2:])
+        # The rows at a spike are counted apart, so its bin may well have no others.
+        for place in np.setdiff1d(faint, self.bins_of(spikes) - 1):
+            beside, count = [place - 1, place + 1], inner.counts[place]
+            expected = (inner.counts[beside] * (widths[place] / widths[beside])).min()
+            noise, doubt = inner.variances[place], (_UNEVEN * expected) ** 2
+            if expected * (expected / 2 - count) < _HOLE_ODDS * noise:
+                counts[place + 1] = (count * doubt + expected * noise) / (doubt + noise)
+                variances[place + 1] = doubt * noise / (doubt + noise)
+        return replace(self, tally=NoisyCounts(counts, variances))
 
     def merged(self, kept: NDArray[np.bool_]) -> "Histogram":
         """This histogram with only some of its edges."""

@@ -238,6 +238,7 @@ class NumberSearch:
             is_sentinel = sentinels_among(spikes, tally.counts[is_spike], histogram)
             sentinels = self._spikes[is_spike][is_sentinel]
             histogram = trim_tails(histogram, spikes, is_sentinel, variable.grid)
+            histogram = histogram.without_holes(spikes)
         if variable.levels is not None and _is_empty(tally, nullable):
             is_spike[:] = False
         pieces = pieces_of(variable, self._spikes[is_spike], tally[is_spike], histogram, sentinels)

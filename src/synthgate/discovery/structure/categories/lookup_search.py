@@ -247,6 +247,9 @@ def _table(search: StructureSearch, candidate: _CandidateLookup) -> tuple[Floats
     keys, target, lines = candidate.keys, candidate.target, _lines(candidate.by)
     size, mass = target.values.size, candidate.by[0].mass
     smallest = mass[1:-1][mass[1:-1] > 0].min() if len(keys) == 1 else FEWEST_UNITS
+    if mass[0] >= resolution(search):
+        # Null has a line too, which says whether the value is null with its key.
+        smallest = min(smallest, mass[0])
     noisy = search.histogram(
         lambda frame: joint_codes(keys, frame) * size + target.codes(frame),
         lines * size,
