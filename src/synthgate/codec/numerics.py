@@ -1,9 +1,36 @@
 """Numerical steps of drawing cells, which the codec and the generators share."""
 
+import math
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+Uniforms = Callable[[int, np.random.Generator], Iterator[NDArray[np.float64]]]
+"""For one variable after another, a number in [0, 1) for each of so many rows."""
+
+
+def plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[NDArray[np.float64]]:
+    while True:
+        yield rng.random(rows)
+
+
+def balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[NDArray[np.float64]]:
+    """A row's numbers are independent, but over the rows each two variables fill the square evenly.
+
+    The rows are a random subset of a randomised orthogonal array of strength 2. Chance then moves a
+    sample's shares and ties less than it would between independent rows.
+    """
+    sides = count(max(math.ceil(math.sqrt(rows)), 2))
+    side = next(n for n in sides if all(n % factor for factor in range(2, n)))
+    while True:
+        first, step = np.divmod(rng.permutation(side**2)[:rows], side)
+        for slope in range(side):
+            strata = rng.permutation(side)[(first + slope * step) % side]
+            # Rounding must not lift a number of the last stratum to 1.
+            yield (side - 1 - strata + rng.random(rows)) / side * (1 - 2**-50)
 
 
 def draw_members(

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from synthgate.codec.cells import LevelCells, NumberCells
 from synthgate.codec.contingency import count
 from synthgate.codec.features import feature_values, features_of
+from synthgate.codec.numerics import balanced_uniforms, plain_uniforms
 from synthgate.codec.stored import dump, load
 from synthgate.expressions.regions import Region
 from synthgate.generators.marginal.correlations import ClippedProducts, Gaps, commonest
@@ -135,6 +136,19 @@ def test_tilted_draws_follow_the_enumerated_distribution(rng):
     shares = shares_of(TiltedSampler(tilts, field, field).draw(200_000, rng))
     assert shares == pytest.approx(enumerated(field, tilts), abs=0.003)
     assert not shares[:, 0, 0].any()
+
+
+def test_balanced_draws_follow_it_too_and_their_shares_vary_less(rng):
+    field, features = chain(rng)
+    tilts = random_tilts(field, features, rng)
+    sampler = TiltedSampler(tilts, field, field)
+    plain, balanced = (
+        np.array([shares_of(sampler.draw(2_000, rng, each)) for _ in range(100)])
+        for each in (plain_uniforms, balanced_uniforms)
+    )
+    assert balanced.mean(axis=0) == pytest.approx(enumerated(field, tilts), abs=0.003)
+    margins = [np.hstack([a.sum((2, 3, 4)), a.sum((1, 2, 3))]) for a in (plain, balanced)]
+    assert margins[1].var(axis=0).sum() < 0.6 * margins[0].var(axis=0).sum()
 
 
 @pytest.mark.parametrize("variable", range(4))

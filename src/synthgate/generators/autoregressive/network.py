@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
+from synthgate.codec.numerics import balanced_uniforms
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
@@ -27,7 +28,6 @@ _EXCLUDED = np.float32(-40)
 _FAINTEST = -60.0
 """A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
-_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
 """Up to the first whose square holds the rows of a block."""
 
 TRIAL_ROWS = 4096
@@ -144,18 +144,7 @@ def _plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
 
 
 def _balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
-    """For one part after another, a number in (0, 1] for each row.
-
-    A row's numbers are independent and uniform, but over the rows each two parts fill the square
-    evenly: the rows are a random subset of a randomised orthogonal array of strength 2. Chance then
-    moves a sample's shares and ties less than it would between independent rows.
-    """
-    side = next(prime for prime in _PRIMES if prime**2 >= rows)
-    while True:
-        first, step = np.divmod(rng.permutation(side**2)[:rows], side)
-        for slope in range(side):
-            strata = rng.permutation(side)[(first + slope * step) % side]
-            yield ((strata + 1 - rng.random(rows)) / side).astype(np.float32)
+    return ((1 - each).astype(np.float32) for each in balanced_uniforms(rows, rng))
 
 
 def _draw_cells(weights: NDArray[Any], uniforms: Singles) -> NDArray[np.uint16]:

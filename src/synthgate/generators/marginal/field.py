@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, cells_of, flat_codes, project, spread
-from synthgate.codec.numerics import ratio
+from synthgate.codec.numerics import Uniforms, plain_uniforms, ratio
 from synthgate.codec.stored import Array, Pairs
 from synthgate.data.types import Floats
 
@@ -85,14 +85,18 @@ class MarkovField:
                 path += [(child, True) for child in self._children[index]]
         self._distribute()
 
-    def draw(self, rows: int, rng: np.random.Generator) -> NDArray[np.int32]:
-        """Independent draws, with one row of the result for each variable."""
-        codes = np.zeros((len(self.sizes), rows), np.int32)
+    def draw(
+        self, rows: int, rng: np.random.Generator, uniforms: Uniforms = plain_uniforms
+    ) -> NDArray[np.int32]:
+        """Draws, with one row of the result for each variable."""
+        codes, places = np.zeros((len(self.sizes), rows), np.int32), uniforms(rows, rng)
         for clique, belief in zip(self._cliques, self._beliefs, strict=True):
             fresh = [v for v in clique.scope if v not in clique.separator]
             axes = [clique.scope.index(v) for v in (*clique.separator, *fresh)]
             table = belief.transpose(axes).reshape(-1, cells_of(fresh, self.sizes))
-            drawn = _draw_given(table, flat_codes(codes, clique.separator, self.sizes), rng)
+            drawn = _draw_given(
+                table, flat_codes(codes, clique.separator, self.sizes), next(places)
+            )
             codes[fresh] = np.unravel_index(drawn, [self.sizes[v] for v in fresh])
         return codes
 
@@ -131,14 +135,12 @@ class MarkovField:
             self._send(index, upward=False)
 
 
-def _draw_given(
-    table: Floats, given: NDArray[np.integer], rng: np.random.Generator
-) -> NDArray[np.intp]:
-    """For each row number in `given`, a column of `table` drawn in proportion to that row."""
+def _draw_given(table: Floats, given: NDArray[np.integer], places: Floats) -> NDArray[np.intp]:
+    """For each row number in `given`, the column at its place, from 0 to 1, along that row."""
     width = table.shape[1]
     cumulative = table.cumsum(axis=1)
     start = given.astype(np.intp) * width
-    bar = rng.random(len(given)) * cumulative[:, -1].take(given)
+    bar = places * cumulative[:, -1].take(given)
     place, flat = start.copy(), cumulative.ravel()
     # Bisection of all rows at once, for the first cumulative weight above the bar.
     while width > 1:

@@ -12,6 +12,7 @@ import polars as pl
 from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.contingency import Scope, count, rake
 from synthgate.codec.features import features_of
+from synthgate.codec.numerics import balanced_uniforms, plain_uniforms
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array, Pairs
 from synthgate.codec.table import Codec, Condition, impossible_condition
@@ -35,6 +36,8 @@ from synthgate.generators.marginal.tilts import Tilt, TiltedSampler, check_tilts
 
 _UNSEEN_SIGMAS = 1.5
 _PROBES = 20_000
+_MOST_BALANCED = 40_000
+"""Chance moves the shares of more rows too little to be worth the slower draws."""
 # These were tuned on twelve public tables of 1,600 to 21,000 rows at ε = 3.
 _PAIRS_PER_MARGINAL = 1.5
 """With no more pairs of variables than this, the marginals cover the ties."""
@@ -141,6 +144,8 @@ class MarginalGenerator(Generator):
     tilts: tuple[Tilt, ...] = ()
     """One for each variable, or none if the field needs no more ties."""
     found: tuple[Finding, ...] = ()
+    is_balanced: bool = False
+    """Not so in models of format 1, for which a seed must give the rows that it always gave."""
 
     def __post_init__(self) -> None:
         factors, sizes = self.field.factors, self.codec.sizes
@@ -193,6 +198,7 @@ class MarginalGenerator(Generator):
             uncertainty=ParameterUncertainty.of(fit, sample.curator.max_rows),
             counts=[task.rows * shares for shares in fit.shares],
             tilts=tilts,
+            is_balanced=True,
         )
 
     def findings(self) -> list[Finding]:
@@ -213,7 +219,9 @@ class MarginalGenerator(Generator):
         if field.log_mass == -math.inf:
             raise impossible_condition(condition.within)
         sampler = _sampler(self.tilts, self.field, field)
-        return condition.draw(rows, rng, partial(sampler.draw, rng=rng))
+        is_balanced = self.is_balanced and rows <= _MOST_BALANCED
+        uniforms = balanced_uniforms if is_balanced else plain_uniforms
+        return condition.draw(rows, rng, partial(sampler.draw, rng=rng, uniforms=uniforms))
 
     def probability(self, within: Regions, rng: np.random.Generator) -> float:
         condition = self.codec.given(within)

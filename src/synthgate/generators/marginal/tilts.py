@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, flat_codes
-from synthgate.codec.numerics import accept_by_weight, ratio
+from synthgate.codec.numerics import Uniforms, accept_by_weight, plain_uniforms, ratio
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.generators.marginal.correlations import MAX_FEATURES, Gaps
@@ -135,31 +135,36 @@ class TiltedSampler:
         self._free = list(Conditional.all_of(field))
         self._given = self._free if given is field else list(Conditional.all_of(given))
 
-    def draw(self, rows: int, rng: np.random.Generator) -> Codes:
-        """Independent codes: so many, or under a condition those that rejection leaves."""
+    def draw(
+        self, rows: int, rng: np.random.Generator, uniforms: Uniforms = plain_uniforms
+    ) -> Codes:
+        """So many codes, or under a condition those that rejection leaves."""
         if self._given is self._free:
-            return self.weighted(rows, rng)[0]
+            return self.weighted(rows, rng, uniforms)[0]
         # The largest weight among a few rows would be too low a bar.
         codes, weights = self.weighted(max(rows, _ROWS_AT_ONCE), rng)
         return codes[:, accept_by_weight(weights, rng)]
 
-    def weighted(self, rows: int, rng: np.random.Generator) -> tuple[Codes, Floats]:
+    def weighted(
+        self, rows: int, rng: np.random.Generator, uniforms: Uniforms = plain_uniforms
+    ) -> tuple[Codes, Floats]:
         """Codes that meet the condition, and their importance weights.
 
         The mean weight is the condition's chance with the tilts over its chance without them.
         """
         counts = np.diff([0, *range(_ROWS_AT_ONCE, rows, _ROWS_AT_ONCE), rows])
-        codes, weights = zip(*(self._batch(count, rng) for count in counts), strict=True)
+        batches = (self._batch(count, uniforms(count, rng)) for count in counts)
+        codes, weights = zip(*batches, strict=True)
         return np.hstack(codes), np.concatenate(weights)
 
-    def _batch(self, count: int, rng: np.random.Generator) -> tuple[Codes, Floats]:
+    def _batch(self, count: int, places: Iterator[Floats]) -> tuple[Codes, Floats]:
         rows, weights = PartialRows(count, [tilt.features for tilt in self._tilts]), np.ones(count)
         for tilt, free, given in zip(self._tilts, self._free, self._given, strict=True):
             factors = tilt.factors(rows.earlier)
             chances = given.chances(rows.codes) * factors
             if given is not free:
                 weights *= chances.sum(axis=0) / (free.chances(rows.codes) * factors).sum(axis=0)
-            rows.extend(tilt.variable, tilt.features, chances, rng.random(count))
+            rows.extend(tilt.variable, tilt.features, chances, next(places))
         return rows.codes, weights
 
 
