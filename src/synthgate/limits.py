@@ -22,6 +22,6 @@ def sample_rows(columns: int) -> int:
 MAX_ANALYSES = 50
 MAX_TERMS = 100
 """Of one regression, with a term for each level but the first."""
-MAX_GROUPS = 200
+MAX_GROUPS, MAX_ESTIMATES = 200, 2_000
 """Of one analysis."""
 MAX_SURVIVAL_TIMES = 20

@@ -30,6 +30,13 @@ class Answer:
     allowed: float | None = None
     """How far apart the two estimates may be."""
 
+    gap: float = 0.0
+    """How far apart they are, as a share of that."""
+
+    @property
+    def is_checked(self) -> bool:
+        return self.standing != "too small"
+
     def __str__(self) -> str:
         return f"{self.term} where {self.group}" if self.group else self.term
 
@@ -48,5 +55,5 @@ class AnalysisResult:
 
     @property
     def unchecked_groups(self) -> list[str]:
-        small = (each.group for each in self.answers if each.standing == "too small")
+        small = (each.group for each in self.answers if not each.is_checked)
         return list(dict.fromkeys(filter(None, small)))

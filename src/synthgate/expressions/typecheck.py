@@ -14,6 +14,7 @@ from synthgate.expressions.syntax import (
     COMPARISONS,
     CONNECTIVES,
     DAY_NS,
+    SECOND_NS,
     Apply,
     ColumnRef,
     Constant,
@@ -71,6 +72,17 @@ def parse_condition(text: str, types: Types) -> Node:
         return _require_boolean(_infer_type(tree, types)).node
     except ExpressionError as problem:
         raise refusal(text, problem) from None
+
+
+def parse_value(text: str, types: Types) -> tuple[Node, ValueType, int]:
+    """The tree of any expression, its type, and what a day or a second is worth if it is a time."""
+    tree = _with_code_tests(parse(text, types), types)
+    try:
+        found = _infer_type(tree, types)
+    except ExpressionError as problem:
+        raise refusal(text, problem) from None
+    is_time = found.type in ("instant", "duration", "clock")
+    return found.node, found.type, (DAY_NS if found.in_days else SECOND_NS) if is_time else 1
 
 
 def _with_code_tests(node: Node, types: Types) -> Node:

@@ -11,7 +11,8 @@ from synthgate.gate.verdict import Contract, Group, Result
 from synthgate.spec.policy import GATED_METRICS, Severity, Tolerances
 
 _SETTINGS = {name: name for name in (*GATED_METRICS, "n_eff", "reproducibility")} | {
-    "weights": "r_min"
+    "weights": "r_min",
+    "analysis": "analyses",
 }
 """By a contract's name, the key of `[tolerances]` that holds its default."""
 _OUTCOMES = {
@@ -34,6 +35,8 @@ class Waiver:
     tolerance: float | None
     default: float | None
     """The default tolerance, if `tolerance` is looser."""
+    looser: str | None = None
+    """In words, any other setting of its own that asks for less than the default."""
 
     @property
     def waives_privacy(self) -> bool:
@@ -48,16 +51,21 @@ class Waiver:
         if self.default is not None:
             given, default = in_full(self.tolerance), in_full(self.default)
             changes.append(f"has the tolerance {given} in place of {default}")
+        changes += filter(None, [self.looser])
         label = self.name if self.id == self.name else f"{self.name} ({self.id})"
         return f"{label} {' and '.join(changes)}. {_OUTCOMES[self.result]}"
 
 
 def waivers_of(contracts: Iterable[Contract]) -> tuple[Waiver, ...]:
-    return tuple(
-        Waiver(each.id, each.name, each.group, each.severity, each.result, each.tolerance, default)
+    found = (
+        Waiver(
+            *(each.id, each.name, each.group, each.severity, each.result, each.tolerance),
+            _stricter_default(each),
+            each.evidence.get("looser"),
+        )
         for each in contracts
-        if (default := _stricter_default(each)) is not None or each.severity != "block"
     )
+    return tuple(w for w in found if w.default is not None or w.looser or w.severity != "block")
 
 
 def _stricter_default(contract: Contract) -> float | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
+from synthgate.analyses.questions import variables_of
 from synthgate.codec.declared import declared_bounds, declared_levels
 from synthgate.column_names import given_name
 from synthgate.data.event_time import check_event_column
@@ -35,6 +36,7 @@ def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
         _check_column(name, stored, spec, name == table.unit)
     check_domains(table, table.modelled.columns)
     _check_rules(table, spec)
+    check_analyses(table, spec)
     _check_findings_off([*types, *spec.drop], spec)
     _check_reweighting(types, spec, private)
     if table.order is not None:
@@ -48,6 +50,11 @@ def check_spec(table: Table, spec: Spec, *, private: bool) -> None:
                     f"{who} needs {name!r}, which is not modelled; if it identifies nobody, "
                     f"set `placeholder = false` under [columns.{name}]."
                 )
+
+
+def check_analyses(table: Table, spec: Spec) -> None:
+    for analysis in spec.analyses:
+        variables_of(analysis, table, spec.evaluation.weights)
 
 
 def check_domains(table: Table, names: Iterable[str]) -> None:

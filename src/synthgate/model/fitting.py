@@ -17,6 +17,7 @@ from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class
 from synthgate.generators.structured import fit_with_structure
+from synthgate.model.calibrating import calibrated
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -38,7 +39,9 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
 
     `rows` is their number, as the curator counted them, and `kept` their share of the real table.
     """
-    table, origin = curator.table, curator.origin
+    whole, table, origin = curator, curator.table, curator.origin
+    if curator.is_private:
+        curator = curator.reserving(sum(SHARES.kept_back(spec)) * curator.rho_left)
     types, placeholders = table.types, table.placeholders
     check_spec(table, spec, private=curator.is_private)  # noise may have changed the types
     # Mapping a column's quantiles moves its values after the relations have read them.
@@ -70,7 +73,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     recipe = Recipe(
         with_declared_order(table), generator, placeholders, rules, {}, table.order, arrivals
     )
-    return Model(
+    model = Model(
         **vars(_with_repairs(recipe, table, rng)),
         origin=origin,
         rows=max(round(rows), 1),
@@ -79,6 +82,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
         prefixes=prefixes,
         weights=spec.evaluation.weights if spec.evaluation.weights in types else None,
     )
+    return calibrated(model, whole, spec, model.rows, rng)
 
 
 def _with_learnt_combinations(rules: Rules, curator: Curator, spec: Spec) -> Rules:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synthgate.analyses.measurement import Measurement
 from synthgate.codec.stored import dump, load
 from synthgate.column_names import given_name, with_given_names
 from synthgate.data.arguments import whole_number
@@ -62,6 +63,8 @@ class Model(Recipe):
     provenance: Provenance = Provenance()
     weights: ColumnName | None = None
     """The column of survey weights."""
+    measurements: tuple[Measurement, ...] = ()
+    """The real table's answers to the declared analyses, with noise. None without it."""
     version_1_ref: str | None = None
     """The hash that its parameters had in a file of version 1, which releases have cited."""
 
@@ -159,8 +162,13 @@ class Model(Recipe):
         write_partitions(source, folder, self.types)
 
     def draw(self, rows: int, rng: np.random.Generator) -> SampledRows:
-        """A table to stand in for the real one: however few its events, they cover its span."""
-        return SampledRows.merged(list(self.draws(rows, rng, over_real_span=True)))
+        """A table to stand in for the real one: however few its events, they cover its span.
+
+        It is not balanced on the analyses, so it varies as a real sample would.
+        """
+        calibration = self.calibration and replace(self.calibration, balances=False)
+        plain = replace(self, calibration=calibration)
+        return SampledRows.merged(list(plain.draws(rows, rng, over_real_span=True)))
 
     def draws(
         self,

@@ -11,6 +11,7 @@ from typing import Self
 
 from synthgate.privacy.cost import THRESHOLD_SHARE, Cost
 from synthgate.privacy.curator import Account
+from synthgate.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,21 @@ class Shares:
     selection: float = 0.15
     empty_sets: float = 0.06
 
+    answers: tuple[float, float] = (0.3, 0.45)
+    """Kept back from the generator for one declared analysis, and for several."""
+    weighted_shares: float = 0.2
+    """Kept back beside that for survey weights."""
+    population: float = 0.2
+    """Of that, for their total. The rest measures each column's weighted shares."""
+    groups: float = 0.5
+    """Of an analysis with `by`. The rest measures it on all rows."""
+    curvature: float = 0.12
+    early_step: float = 0.12
+    residuals: float = 0.04
+    """These three are of one analysis. The rest takes its last step."""
+    lengths: float = 0.25
+    """Of each sum of an analysis, for the histogram that sets its bound."""
+
     gate: dict[str, int] = field(
         default_factory=lambda: {
             "rows": 1,
@@ -82,6 +98,11 @@ class Shares:
     other_metric: int = 2
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""
+
+    def kept_back(self, spec: Spec) -> tuple[float, float]:
+        """Of the fit's ρ: for the analyses, and for the weights."""
+        answers = self.answers[len(spec.analyses) > 1] if spec.analyses else 0.0
+        return answers, self.weighted_shares * (1 - answers) * bool(spec.evaluation.weights)
 
 
 SHARES = Shares()

@@ -15,6 +15,7 @@ from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.interface import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
+from synthgate.reweighting.calibration import Calibration
 from synthgate.rules.repairs import Repair, clauses_of
 from synthgate.rules.ruleset import AllowedTuples, Rules, as_texts, from_texts
 from synthgate.spec.sections import ColumnName
@@ -66,6 +67,8 @@ class Recipe:
     """For clauses of the checks, by number, the columns changed to make them hold."""
     time_column: ColumnName | None
     arrivals: ArrivalProcess | None
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    """To the declared analyses and the survey weights."""
     adjustment: Annotated[Adjustment | None, _NOT_STORED, Field(exclude=True)] = field(
         default=None, kw_only=True
     )

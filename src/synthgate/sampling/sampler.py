@@ -21,6 +21,7 @@ from synthgate.expressions.syntax import Node, columns_of, name_text, quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import Timeline
 from synthgate.generators.interface import Generator
+from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.contradictions import require_possible
 from synthgate.rules.ruleset import SeenKeys, level_conditions
 from synthgate.sampling.placeholders import distinct_values, fresh_values
@@ -81,18 +82,34 @@ class Sampler:
         self._by_condition = [self._draw_given(condition) for condition in conditions]
         self._shares = np.array(list(conditions.values())) / sum(conditions.values())
         self._taken = np.zeros(len(conditions), dtype=np.int64)
+        # The calibration's means are those of all rows, and spare rows would use up keys.
+        is_plain = not (
+            where or shares or self._keys or (recipe.adjustment or Adjustment({})).raking
+        )
+        self._balancing = recipe.calibration if is_plain else None
 
     def take(self, rows: int) -> SampledRows:
         counts = _apportion(rows, self._shares * (self._taken.sum() + rows) - self._taken)
         self._taken += counts
-        parts = [draw(int(count)) for draw, count in zip(self._by_condition, counts, strict=True)]
+        parts = [
+            self._balanced(draw, int(count))
+            for draw, count in zip(self._by_condition, counts, strict=True)
+        ]
         frame = _shuffle_together([part.frame for part in parts], self._rng)
         frame = self._add_placeholders(frame, self._outside_rules)
         return SampledRows.merged(parts, self._as_written(frame).select(list(self._recipe.types)))
 
+    def _balanced(self, draw: Callable[[int], SampledRows], rows: int) -> SampledRows:
+        if not (self._balancing and (spare := self._balancing.spare_for(rows))):
+            return draw(rows)
+        first = draw(rows)
+        both = pl.concat([first.frame, draw(spare).frame])
+        return replace(first, frame=both[self._balancing.balanced(both, self._recipe.types, rows)])
+
     def _draw_given(self, condition: str | None) -> Callable[[int], SampledRows]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
-        if not (condition or self._recipe.rules.columns or self._recipe.adjustment):
+        recipe = self._recipe
+        if not (condition or recipe.rules.columns or recipe.adjustment or recipe.calibration):
             return lambda rows: SampledRows(draw(max(rows, 1)).head(rows))
         node = None if condition is None else self._parse(condition)
         if condition and node and not self._events:
@@ -150,8 +167,10 @@ class Sampler:
             repaired[repair.clause.rule] = changed | repaired.get(repair.clause.rule, False)
         frame = self._as_written(frame) if repaired else frame
         proposed = ProposedRows(frame, repaired, recipe.rules.broken(frame))
+        if recipe.calibration:
+            proposed = proposed[recipe.calibration.thin(frame, recipe.types, self._rng)]
         if recipe.adjustment:
-            proposed = proposed[recipe.adjustment.thin(frame, self._rng)]
+            proposed = proposed[recipe.adjustment.thin(proposed.frame, self._rng)]
         if condition:
             proposed = proposed[is_true(condition, proposed.frame, recipe.types)]
         return proposed

@@ -8,6 +8,7 @@ from synthgate.limits import MAX_SURVIVAL_TIMES
 from synthgate.spec.sections import Names, NonNegative, Positive, Section
 
 Family = Literal["gaussian", "binomial", "poisson"]
+TOLERANCE_KEYS = ("standard_errors", "relative", "absolute")
 _KINDS = ("formula", "mean", "share", "total", "survival")
 
 

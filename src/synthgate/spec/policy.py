@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from synthgate.spec.sections import ColumnName, NonNegative, Section, Share
+from synthgate.spec.sections import ColumnName, NonNegative, Positive, Section, Share
 
 Severity = Literal["block", "warn", "info"]
 
@@ -53,6 +53,8 @@ class Tolerances(GatedTolerances):
     columns: dict[ColumnName, PartTolerances] = {}
     strata: dict[ColumnName, StratumTolerances] = {}
 
+    analyses: Positive = 1.0
+    """It multiplies what each declared analysis allows."""
     covg_count: Share | None = None
     """A floor on the share of a column's levels that are reached. It is always measured."""
 

@@ -167,7 +167,7 @@ class Miss:
         return any(
             2 * (self.evidence.metrics[each.name].err_budget.sampling.value or 0) > gap.limit
             for each in self.blocking
-            if (gap := Gap.of(each))
+            if (gap := Gap.of(each)) and each.name in self.evidence.metrics
         )
 
     def more_rows(self) -> dict[str, Any]:
@@ -175,6 +175,8 @@ class Miss:
         spec, real = self.plan.real.spec, self.evidence.circumstances.rows or 0
         # More rows could run out of keys or crowd the events, and a holdout's error would remain.
         if spec.rules.unique or spec.time.column or self.plan.holdout or self.plan.synthetic:
+            return {}
+        if any(each.total for each in spec.analyses):
             return {}
         rows = int(min(rounded_up(_MORE_ROWS * real), _ENOUGH_ROWS, self.plan.most_rows))
         return {"rows": rows} if rows > 1.5 * (self.plan.rows or real) else {}

@@ -19,6 +19,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.storage import scratch_folder
 from synthgate.uncertainty.estimate import Estimate
+from synthgate.workflow.answers import compare_answers
 from synthgate.workflow.candidate import Candidate, drawn_candidate, given_candidate, given_table
 from synthgate.workflow.fit import discover_and_fit
 from synthgate.workflow.payment import Payment
@@ -99,7 +100,11 @@ def run_attempt(
     assert judged is not None
     refit = partial(_refits, plan, whole, types, candidate) if plan.splits else None
     measured = plan.pipeline.measure(candidate, judged, seen, held, refit)
-    evidence = replace(measured.evidence, circumstances=_circumstances(candidate.model, rows))
+    evidence = replace(
+        measured.evidence,
+        analyses=compare_answers(spec, candidate, seen and (seen if plan.holdout else judged)),
+        circumstances=_circumstances(candidate.model, rows),
+    )
     return Attempt(evidence, candidate, measured.panels)
 
 
@@ -151,7 +156,14 @@ def _draw(
     real, rows = plan.real, plan.rows or round(min(real_rows, plan.most_rows))
     origin = real.source.origin
     return drawn_candidate(
-        model, rows, real.spec, seed=real.seed, training=training, origin=origin, scratch=scratch
+        model,
+        rows,
+        real.spec,
+        seed=real.seed,
+        training=training,
+        origin=origin,
+        scratch=scratch,
+        real_rows=round(real_rows),
     )
 
 

@@ -15,7 +15,7 @@ from synthgate.column_names import given_name
 from synthgate.data.parsing import parse_frame
 from synthgate.data.schema import Table
 from synthgate.data.source import Origin, Source
-from synthgate.data.types import Types
+from synthgate.data.types import Types, to_numbers
 from synthgate.discovery.roles.assignment import without_placeholder_codes
 from synthgate.discovery.schema import exact_table
 from synthgate.gate.contracts.dimensions import checked_formulas
@@ -92,7 +92,9 @@ def drawn_candidate(
     training: Curator | None,
     origin: Origin,
     scratch: Path,
+    real_rows: int,
 ) -> Candidate:
+    """Its weights add up to what those of `real_rows` rows of the model would."""
     log.info("Drawing %s synthetic rows", f"{rows:,}")
     rng = np.random.default_rng(seed)
     adjusted, weights = adjust_model(model, spec, training, rng)
@@ -103,6 +105,7 @@ def drawn_candidate(
     saved = replace(load_model(scratch / "model"), adjustment=adjusted.adjustment)
     again = adjusted.draws(rows, deepcopy(rng), over_real_span=True)
     repeated = changed = 0
+    rounding = np.random.default_rng([seed, 5])
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal repeated, changed
@@ -111,7 +114,7 @@ def drawn_candidate(
                 repeated += each.frame.height
                 changed += changed_rows(each.frame, next(again).frame)
             counts.append(replace(each, frame=pl.DataFrame()))
-            yield each.frame
+            yield _reweighted(each.frame, model, real_rows / rows, rounding)
 
     frozen = _freeze(frames(), rows, table_of(model, spec), origin, scratch, seed)
     return replace(
@@ -124,6 +127,18 @@ def drawn_candidate(
         repeat_deviation=changed / repeated,
         repeated_rows=repeated,
     )
+
+
+def _reweighted(
+    frame: pl.DataFrame, model: Model, factor: float, rng: np.random.Generator
+) -> pl.DataFrame:
+    """Weights are rounded up or down at random, which keeps their mean."""
+    if model.weights is None or factor == 1:
+        return frame
+    stored = model.types[model.weights]
+    jitter = stored.step * rng.uniform(-0.5, 0.5, frame.height) * (1 - 1e-9)
+    weights = to_numbers(frame[model.weights]) * factor + jitter
+    return frame.with_columns(stored.from_numbers(weights, model.weights))
 
 
 def given_table(real: Curator, types: Types, spec: Spec, seed: int) -> Table:

@@ -33,12 +33,14 @@ from synthgate.metrics.measure import (
     measure_fidelity,
 )
 from synthgate.metrics.preparing import single_precision
+from synthgate.model.checks import check_analyses
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.policy import GATED_METRICS
 from synthgate.storage import PathLike, atomic_file, check_output
 from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.estimate import Estimate, Estimates
+from synthgate.workflow.answers import compare_answers
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.foreign import comparable, rule_violations
 from synthgate.workflow.pipeline import Measurements, Pipeline
@@ -170,6 +172,7 @@ def _compare_tables(
     check_column_names(spec, real.names)
     real, table = exact_schema(real.select(n for n in real.names if n not in spec.drop), spec)
     check_scenarios(spec, table.types)
+    check_analyses(table, spec)
     design = {
         spec.evaluation.weights: ColumnType("float", "Float64"),
         spec.evaluation.cluster: ColumnType("text"),
@@ -200,7 +203,9 @@ def _compare_tables(
     )
     found = pipeline.measure(candidate, held or training, training, held)
     circumstances = Circumstances(rows=(held or training).open().summarise(len))
-    return replace(found, evidence=replace(found.evidence, circumstances=circumstances))
+    analyses = compare_answers(spec, candidate, training)
+    evidence = replace(found.evidence, analyses=analyses, circumstances=circumstances)
+    return replace(found, evidence=evidence)
 
 
 def _wanted(asked: Sequence[str] | None, defaults: Sequence[str], spec: Spec) -> list[str]:

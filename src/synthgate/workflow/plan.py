@@ -27,6 +27,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.spec import Spec
 from synthgate.storage import is_same_file
 from synthgate.timing.time_base import TimeBase, time_base
+from synthgate.workflow.answers import measured
 from synthgate.workflow.checks.run import ProposedRun, check_run
 from synthgate.workflow.pipeline import Pipeline
 from synthgate.workflow.real_table import RealTable
@@ -235,6 +236,8 @@ def _for_model(real: RealTable, model: Model) -> RealTable:
             f"The model was not fitted with the spec's placeholder or prefix for {unheeded[0]!r}: "
             "fit it again with this spec."
         )
+    for analysis in real.spec.analyses if real.budget.has_noise else ():
+        measured(analysis, model, real.spec)
     dropped = tuple(name for name in real.source.names if name not in model.types)
     return replace(real, spec=real.spec.model_copy(update={"drop": dropped}))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from synthgate.errors import InputError, suggestion
+from synthgate.gate.contracts.analyses import analysis_contracts
 from synthgate.gate.contracts.dimensions import dimension_contracts
 from synthgate.gate.contracts.fidelity import fidelity_contracts
 from synthgate.gate.contracts.method import method_contracts
@@ -21,6 +22,7 @@ from synthgate.uncertainty.estimate import Estimate
 
 _FAMILIES = (
     fidelity_contracts,
+    analysis_contracts,
     privacy_contracts,
     timing_contracts,
     dimension_contracts,

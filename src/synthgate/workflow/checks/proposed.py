@@ -1,7 +1,7 @@
 """A run before it spends, and what the exact rows say about it. Each fact is worked out once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,11 @@ class ProposedRun:
     @property
     def is_private(self) -> bool:
         return math.isfinite(self.account.rho)
+
+    @property
+    def generator_account(self) -> Account:
+        """Less what is kept back for the analyses and the weights."""
+        return replace(self.account, rho=self.account.rho * (1 - sum(SHARES.kept_back(self.spec))))
 
     def exact_types(self, source: Source) -> Types:
         """It refuses cells that the run would find ambiguous or lose."""
@@ -106,4 +111,4 @@ class ProposedRun:
         table, rows = self.table.modelled, self.training_rows
         if not (self.is_private and table.columns):
             return FEWEST_UNITS
-        return rows_to_discover_level(table, self.account, self.curator.max_rows, rows)
+        return rows_to_discover_level(table, self.generator_account, self.curator.max_rows, rows)

@@ -16,6 +16,7 @@ from synthgate.errors import InputError
 from synthgate.metrics.reference import declared_bins
 from synthgate.model.checks import check_spec
 from synthgate.sampling.sampler import without_unique_keys
+from synthgate.workflow.checks.analyses import require_answerable
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.roles import check_given_rows, check_roles
 from synthgate.workflow.checks.rules import require_feasible
@@ -98,7 +99,7 @@ def _shortfall(run: ProposedRun) -> str | None:
     if not (run.fits and run.is_private):
         return None
     table, rows = run.maybe_modelled, run.training_rows
-    return missing_declarations(table, run.account, run.curator.max_rows, rows)
+    return missing_declarations(table, run.generator_account, run.curator.max_rows, rows)
 
 
 def _check_rows(run: ProposedRun) -> None:
@@ -113,6 +114,7 @@ def _check_rows(run: ProposedRun) -> None:
         table = run.roles.beyond_doubt()
         for frame in parse_like(run.synthetic, run.types, run.spec).frames():
             check_given_rows(frame, table, run.spec, table.placeholders)
+    require_answerable(run)
     if run.fits and run.is_private:
         require_feasible(run)
     if run.holdout is not None:

@@ -1,0 +1,196 @@
+"""Fitting an analysis to rows that may be read, by Newton's method on sums over partitions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from synthgate.analyses.design import Design
+from synthgate.analyses.estimators import Estimator, Rows
+from synthgate.data.dataset import UNIT
+from synthgate.data.source import Source
+from synthgate.data.types import Floats
+
+_MOST_STEPS, _CONVERGED = 30, 1e-7
+_ALIASED = 1e-13
+"""A term has less than this share of its sum of squares left once the earlier ones are fitted."""
+
+
+class NoFitError(Exception):
+    """Why an analysis has no answer on some rows, as a clause."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """All that one group's estimates and their errors need, at some parameters."""
+
+    score: Floats
+    curvature: Floats
+    squares: Floats
+    """Of the scores, by row."""
+    unit_squares: Floats
+    """The same by unit, whose rows may depend on each other."""
+    residuals: float
+    """Their sum of squares, or NaN if it plays no part."""
+    rows: int
+    support: np.ndarray
+    """For each parameter, the units that have a say in it."""
+
+    @classmethod
+    def of(
+        cls, estimator: Estimator, rows: Rows, parameters: Floats | None, units: np.ndarray | None
+    ) -> Self:
+        if parameters is None:
+            (scores, slopes), residuals = estimator.start(rows), None
+        else:
+            scores, slopes = estimator.scores(rows, parameters), estimator.slopes(rows, parameters)
+            residuals = estimator.residuals(rows, parameters)
+        by_unit, supports = (_by_unit(each, units) for each in (scores, estimator.supports(rows)))
+        squares = scores.T @ scores
+        return cls(
+            scores.sum(axis=0),
+            estimator.curvature(slopes),
+            squares,
+            squares if units is None else by_unit.T @ by_unit,
+            np.nan if residuals is None else float(residuals @ residuals),
+            len(rows),
+            np.count_nonzero(supports, axis=0),
+        )
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class Fit:
+    parameters: Floats
+    estimates: Floats
+    errors: Floats
+    """The standard errors that R's `glm`, or with weights its `survey` package, would print."""
+    robust_errors: Floats
+    """Those that assume only that units are independent."""
+    support: int
+    """The fewest units behind a parameter."""
+
+
+def fit_exactly(design: Design, source: Source, *, is_strict: bool = True) -> list[Fit | str]:
+    """Each group's fit, or why it has none. Unless `is_strict`, odd outcomes are left out."""
+    estimator, count = design.estimator, len(design.question.labels)
+    parameters: list[Floats | None] = [None] * count
+    scales: dict[int, Floats] = {}
+    fits: dict[int, Fit | str] = {}
+    for step in range(_MOST_STEPS):
+        sums, odd, height = source.summarise(partial(_sums, design, parameters), _added)
+        if odd and is_strict:
+            return [_odd_outcomes(design)] * count
+        for group in sorted({*range(count)} - fits.keys()):
+            own, before = sums[group], parameters[group]
+            try:
+                inverse = np.eye(1) if estimator.is_total else _inverse(design, own, step)
+            except NoFitError as problem:
+                fits[group] = str(problem)
+                continue
+            change = inverse @ own.score
+            after = change if before is None or estimator.is_total else before + change
+            scale = scales.setdefault(group, np.sqrt(inverse.diagonal()))
+            is_still = np.all(np.abs(change) <= _CONVERGED * (np.abs(after) + scale))
+            parameters[group] = after
+            if step and (estimator.is_linear or is_still):
+                fits[group] = _fit(estimator, own, after, inverse, height)
+        if len(fits) == count:
+            break
+    return [fits.get(group, _NO_LIMIT) for group in range(count)]
+
+
+def whitening(curvature: Floats) -> Floats:
+    """A lower triangular W with W·curvature·Wᵀ = I. Raises LinAlgError if there is none."""
+    scales = np.sqrt(curvature.diagonal())
+    if not (np.isfinite(curvature).all() and scales.all()):
+        raise np.linalg.LinAlgError
+    factor = np.linalg.cholesky(curvature / np.outer(scales, scales))
+    if factor.diagonal().min() ** 2 < _ALIASED:
+        raise np.linalg.LinAlgError
+    return np.asarray(np.linalg.inv(factor) / scales)
+
+
+def errors_of(gradient: Floats, covariance: Floats) -> Floats:
+    """From [..., parameter, parameter]."""
+    return np.sqrt(((gradient @ covariance) * gradient).sum(axis=-1).clip(0))
+
+
+_NO_LIMIT = "a coefficient grows without limit, as when a level never or always has the outcome"
+
+
+def _inverse(design: Design, sums: Sums, step: int) -> Floats:
+    if not sums.rows:
+        raise NoFitError("no row has all the values that it needs")
+    for size in (len(sums.score), *range(len(sums.score) - 1, -1, -1)):
+        try:
+            white = whitening(sums.curvature[:size, :size]) if size else np.empty((0, 0))
+        except np.linalg.LinAlgError:
+            if step:
+                raise NoFitError(_NO_LIMIT) from None
+            continue
+        if size == len(sums.score):
+            return white.T @ white
+        break
+    if design.estimator.is_diagonal:
+        raise NoFitError("no row is followed up to the last of its times")
+    term = design.terms[size] or "a pooled level"
+    raise NoFitError(f"no row has {term}, or it follows from the terms before it")
+
+
+def _fit(
+    estimator: Estimator, sums: Sums, parameters: Floats, inverse: Floats, height: int
+) -> Fit | str:
+    plain, robust = (inverse @ each @ inverse for each in (sums.squares, sums.unit_squares))
+    if estimator.is_total:  # The table's size is fixed, so only the rows' scatter counts.
+        plain, robust = (each - parameters**2 / height for each in (plain, robust))
+    elif estimator.is_model_based:
+        freedom = max(sums.rows - estimator.size, 1)
+        plain = inverse * (1 if np.isnan(sums.residuals) else sums.residuals / freedom)
+    errors = [errors_of(estimator.gradient(parameters), each) for each in (plain, robust)]
+    if not np.isfinite([estimator.estimates(parameters), *errors]).all():
+        return "its numbers are too large to compute with"
+    return Fit(parameters, estimator.estimates(parameters), *errors, int(sums.support.min()))
+
+
+def _odd_outcomes(design: Design) -> str:
+    analysis = design.question.analysis
+    if analysis.survival:
+        return "some times are negative, or some events are neither 0 nor 1"
+    if analysis.family == "poisson":
+        return "some outcomes are negative"
+    return "some outcomes are not between 0 and 1; write the outcome as a condition"
+
+
+_Pass = tuple[list[Sums], int, int]
+"""Each group's sums, the rows with odd outcomes, and all rows."""
+
+
+def _sums(design: Design, parameters: Sequence[Floats | None], frame: pl.DataFrame) -> _Pass:
+    rows, counts, is_odd = design.rows(frame)
+    units = frame[UNIT].to_numpy() if UNIT in frame.columns else None
+    with np.errstate(all="ignore"):
+        sums = [
+            Sums.of(design.estimator, rows.take(own), at, None if units is None else units[own])
+            for own, at in zip(design.places(frame, counts), parameters, strict=True)
+        ]
+    return sums, int(is_odd.sum()), frame.height
+
+
+def _added(first: _Pass, second: _Pass) -> _Pass:
+    return list(map(Sums.__add__, first[0], second[0])), first[1] + second[1], first[2] + second[2]
+
+
+def _by_unit(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    if units is None or not len(units):
+        return values
+    order = np.argsort(units, kind="stable")
+    starts = np.flatnonzero(np.r_[True, np.diff(units[order]) != 0])
+    return np.add.reduceat(values[order].astype(np.float64), starts)

@@ -1,0 +1,247 @@
+"""The real table's answer under differential privacy: Newton steps from a synthetic table's.
+
+The synthetic rows are public. They give a starting point, and the coordinates in which each real
+row's score is its pull on the answer in standard errors. The noisy sum of those pulls is one step.
+The last step is drawn many times, with its noise, what its clipping cut, and the doubt about its
+slope.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.analyses.design import Design
+from synthgate.analyses.estimators import Estimator, Regression, Rows
+from synthgate.analyses.exact import errors_of, fit_exactly, whitening
+from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit
+from synthgate.analyses.noisy_sums import NoisySum, clipped, noisy_products, noisy_sums
+from synthgate.analyses.tails import DRAWS, lengths_of
+from synthgate.data.source import Source
+from synthgate.data.types import Floats
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator
+
+# These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
+_MOST_EARLY_STEPS, _FAR = 3, 8.0
+"""Another early step follows one that is so many times its own noise."""
+_USUAL_MISMATCH = 0.1
+"""Of an entry of the real rows' curvature, in coordinates where the synthetic rows' is I."""
+_DOUBT_IN_CUT, _DOUBT_IN_ERRORS = 0.5, 0.05
+_BENDING_ROWS, _BENDING_STEPS, _DAMPING = 8_000, 6, 0.7
+_LOST = "it is lost in the privacy noise"
+
+
+@dataclass(frozen=True)
+class _Point:
+    """Where one group's search stands, and the matrix that whitens its scores there."""
+
+    parameters: Floats
+    white: Floats
+
+
+class _Search:
+    def __init__(
+        self,
+        design: Design,
+        curator: Curator,
+        synthetic: pl.DataFrame,
+        rows: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.design, self.estimator, self.curator, self.rng = design, design.estimator, curator, rng
+        self.rows, self.scale = rows, rows / synthetic.height
+        self.name = f"analysis {design.question.analysis.name}".strip()
+        self.name += " by group" * (design.question.groups is not None)
+        self.starts = fit_exactly(design, Source.of(synthetic, {}), is_strict=False)
+        self.synthetic = dict(enumerate(design.split(synthetic)))
+        self.points: dict[int, _Point] = {}
+        for group, fit in enumerate(self.starts):
+            if not isinstance(fit, str):
+                self._move(group, fit.parameters)
+        identity = np.eye(self.estimator.size)
+        self.slopes = dict.fromkeys(
+            self.points, np.broadcast_to(identity, (DRAWS, *identity.shape))
+        )
+        """[draw, parameter, parameter]: the real rows' curvature, once whitened."""
+
+    def run(self, rho: float) -> Measurement:
+        left, fits = rho, {}
+        if self.points and not self.estimator.is_total:
+            self._measure_slopes(SHARES.curvature * rho)
+            left -= SHARES.curvature * rho
+            for _ in range(_MOST_EARLY_STEPS):
+                left -= SHARES.early_step * rho
+                if not self._step(SHARES.early_step * rho):
+                    break
+        if self.points:
+            variances = self._residual_variances(SHARES.residuals * rho)
+            left -= SHARES.residuals * rho * (variances is not None)
+            for group, found in self._sums("scores", left).items():
+                if variances is None or group in variances:
+                    fits[group] = self._fit(group, found, variances[group] if variances else 1.0)
+        reasons = [
+            f"on the model's rows, {each}" if isinstance(each, str) else _LOST
+            for each in self.starts
+        ]
+        found_fits = tuple(fits.get(group, why) for group, why in enumerate(reasons))
+        return Measurement(self.design.question, found_fits)
+
+    def _move(self, group: int, parameters: Floats) -> None:
+        """It stays where it is if the synthetic rows have no curvature there."""
+        estimator, white = self.estimator, np.eye(1)
+        if not estimator.is_total:
+            slopes = estimator.slopes(self.synthetic[group], parameters)
+            try:
+                white = whitening(estimator.curvature(slopes) * self.scale)
+            except np.linalg.LinAlgError:
+                return
+        self.points[group] = _Point(parameters, white)
+
+    def _synthetic(self, kind: str) -> list[Floats]:
+        return [
+            _vector(self.estimator, kind, self.synthetic[g], at) for g, at in self.points.items()
+        ]
+
+    def _sums(self, kind: str, rho: float) -> dict[int, NoisySum]:
+        sums = noisy_sums(
+            self.curator,
+            partial(_vectors, self.design, kind, dict(self.points)),
+            self._synthetic(kind),
+            scale=self.scale,
+            rho=rho,
+            purpose=f"{self.name}, {kind}",
+            rng=self.rng,
+        )
+        return {group: each for group, each in zip(self.points, sums, strict=True) if each}
+
+    def _measure_slopes(self, rho: float) -> None:
+        synthetic, size = self._synthetic("slopes"), self.estimator.size
+        bounds = [_bound(each, self.scale, self.curator.sigma(1, rho)) for each in synthetic]
+        vectors = partial(_vectors, self.design, "slopes", dict(self.points))
+        measured = noisy_products(self.curator, vectors, bounds, size, rho, f"{self.name}, slopes")
+        for group, own, bound, (real, sigma) in zip(
+            self.points, synthetic, bounds, measured, strict=True
+        ):
+            kept = self.estimator.curvature(clipped(own, bound)) * self.scale
+            self.slopes[group] = self._possible_slopes(real, sigma, kept)
+
+    def _possible_slopes(self, real: Floats, sigma: float, kept: Floats) -> Floats:
+        """From the real and the synthetic rows' clipped curvature. Unclipped, the second is I."""
+        size = len(kept)
+        mask = np.eye(size) if self.estimator.is_diagonal else np.ones((size, size))
+        gap = (_symmetric(real) - kept) * mask
+        # Noise alone gives eigenvalues up to σ·√(2·size), by Wigner's semicircle law.
+        is_usual = np.abs(np.linalg.eigvalsh(gap)).max() < sigma * (math.sqrt(2 * size) + 1)
+        trust = _USUAL_MISMATCH**2 / (_USUAL_MISMATCH**2 + sigma**2) if is_usual else 1.0
+        noise = self.rng.normal(0, sigma * math.sqrt(trust), (DRAWS, size, size))
+        cut = np.eye(size) - kept
+        level = max(1 + trust * np.trace(gap) / np.trace(kept), 0.1)
+        cuts = cut * level * self.rng.lognormal(0, _DOUBT_IN_CUT, (DRAWS, 1, 1))
+        values, axes = np.linalg.eigh(kept + trust * gap + _symmetric(noise) * mask + cuts)
+        return np.asarray((axes * values.clip(0.01)[:, None]) @ axes.swapaxes(1, 2))
+
+    def _step(self, rho: float) -> bool:
+        """Move each group by what stands out from the noise. Gives whether any went far."""
+        went_far = False
+        for group, found in self._sums("scores", rho).items():
+            pull, point = np.median(found.draws, axis=0), self.points[group]
+            doubt = float(((found.draws - pull) ** 2).sum(axis=1).clip(1e-300).mean())
+            went_far |= bool(pull @ pull > _FAR**2 * doubt)
+            # James and Stein's estimator.
+            pull *= max(1 - doubt / max(pull @ pull, doubt), 0)
+            step = np.linalg.solve(self.slopes[group].mean(axis=0), pull)
+            self._move(group, point.parameters + self._bent(group, step[None])[0] @ point.white)
+        return went_far
+
+    def _bent(self, group: int, steps: Floats) -> Floats:
+        """Whitened steps, corrected for how the synthetic rows' scores bend along them."""
+        estimator, point, rows = self.estimator, self.points[group], self.synthetic[group]
+        if estimator.is_linear or not isinstance(estimator, Regression):
+            return steps
+        rows = rows.take(np.arange(min(len(rows), _BENDING_ROWS)))
+        x, link = rows.x @ point.white.T, rows.x @ point.parameters + rows.offset
+        mean = estimator.mean(link)
+        weighted = x * rows.weights[:, None]
+        curvature = (weighted * estimator.variance(mean)[:, None]).T @ x
+        project = (weighted @ np.linalg.pinv(curvature)).astype("f")
+        seen, bent = curvature @ np.linalg.pinv(curvature), steps.copy()
+        for _ in range(_BENDING_STEPS):
+            moved = estimator.mean(link.astype("f") + bent.astype("f") @ x.T.astype("f"))
+            with np.errstate(all="ignore"):
+                change = np.nan_to_num((moved - mean.astype("f")) @ project - steps @ seen)
+            bent -= _DAMPING * change.clip(-np.abs(steps).max(), np.abs(steps).max())
+        return bent
+
+    def _residual_variances(self, rho: float) -> dict[int, Floats] | None:
+        if not (self.estimator.is_linear and self.estimator.is_model_based):
+            return None
+        return {
+            group: (found.draws[:, 0] / max(found.tail.rows, 1)).clip(0)[:, None, None]
+            for group, found in self._sums("residuals", rho).items()
+        }
+
+    def _fit(self, group: int, found: NoisySum, variance: Floats | float) -> RealFit:
+        estimator, point = self.estimator, self.points[group]
+        inverse = np.linalg.inv(self.slopes[group])
+        steps = (inverse @ found.draws[..., None])[..., 0]
+        bent, robust = self._bent(group, steps), inverse @ found.tail.squares @ inverse
+        parameters = steps if estimator.is_total else point.parameters + bent @ point.white
+        if estimator.is_total:
+            robust = robust - parameters[..., None] ** 2 / self.rows
+        centre = np.median(parameters, axis=0)
+        gradient = estimator.gradient(centre) @ point.white.T
+        errors = errors_of(gradient, inverse * variance if estimator.is_model_based else robust)
+        errors = errors * self.rng.lognormal(0, _DOUBT_IN_ERRORS, errors.shape)
+        # A step that the bending stretches by half has found no end: the outcome is separated.
+        plain, extra = np.abs(steps @ gradient.T), np.abs((bent - steps) @ gradient.T)
+        is_endless = (extra > np.maximum(plain, errors) / 2).any(axis=1, keepdims=True)
+        estimates = np.where(is_endless, UNKNOWN, estimator.estimates(parameters))
+        # A unit's rows could all say the same.
+        spread = np.median(errors_of(gradient, robust), axis=0) * math.sqrt(self.curator.max_rows)
+        return RealFit(centre, *map(_finite, (estimates, errors, spread)))
+
+
+def measure_privately(
+    design: Design,
+    curator: Curator,
+    synthetic: pl.DataFrame,
+    *,
+    rows: float,
+    rho: float,
+    rng: np.random.Generator,
+) -> Measurement:
+    """`synthetic` holds rows of a private model, and `rows` is the noisy count of the real ones."""
+    return _Search(design, curator, synthetic, rows, rng).run(rho)
+
+
+def _vector(estimator: Estimator, kind: str, rows: Rows, point: _Point) -> Floats:
+    with np.errstate(all="ignore"):
+        values = getattr(estimator, kind)(rows, point.parameters)
+        return np.asarray(values[:, None] ** 2 if kind == "residuals" else values @ point.white.T)
+
+
+def _vectors(
+    design: Design, kind: str, points: dict[int, _Point], frame: pl.DataFrame
+) -> Sequence[Floats]:
+    groups = design.split(frame)
+    return [_vector(design.estimator, kind, groups[group], at) for group, at in points.items()]
+
+
+def _bound(vectors: Floats, scale: float, noise: float) -> float:
+    """The length that leaves the least error in Σ v vᵀ, if a fifth of what it cuts is wrong."""
+    squares = lengths_of(vectors) ** 2
+    choices = np.quantile(squares[squares > 0], 1 - 0.5 ** np.arange(1, 14), method="higher")
+    cuts = np.array([(squares - each).clip(0).sum() for each in choices]) * scale / vectors.shape[1]
+    return math.sqrt(choices[np.argmin((noise * choices) ** 2 + (cuts / 5) ** 2)])
+
+
+def _symmetric(matrices: Floats) -> Floats:
+    return np.asarray((matrices + matrices.swapaxes(-1, -2)) / 2)
+
+
+def _finite(values: Floats) -> Floats:
+    return np.asarray(np.nan_to_num(values, nan=UNKNOWN).clip(-UNKNOWN, UNKNOWN))

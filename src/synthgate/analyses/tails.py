@@ -1,0 +1,149 @@
+"""What the longest of some private vectors may be, from a noisy histogram of their lengths.
+
+A sum with noise must clip its rows, and the noise hides the last few dozen of them. They are drawn
+here: in numbers that go on from the clear bins and agree with the noisy ones, and in directions
+that synthetic rows of the same length have. Each draw is one table that could be the real one.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from synthgate.data.types import Floats
+
+DRAWS = 1_000
+BINS = 22
+"""Each is twice as long as the last."""
+
+# These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
+_PARTICLES = 8_000
+_CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
+"""In standard deviations of the noise, where synthetic rows lie and where none does."""
+_STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.45, 0.55
+"""Ratios of a bin's rows to the last one's. Beyond 0.5 a tail would have no mean."""
+_LIKE_SYNTHETIC = 0.3
+"""The prior chance that the real rows have the far rows that the synthetic ones have."""
+_DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 100, 128, 20
+_TRUST = 16
+"""How many rows' worth of evidence the synthetic rows are for the directions in a bin."""
+
+
+def lengths_of(vectors: Floats) -> Floats:
+    """A length that overflows counts as 0."""
+    with np.errstate(all="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.where(np.isfinite(lengths), lengths, 0.0)
+
+
+def edges_for(lengths: Floats) -> Floats:
+    """Bins around the typical length. The odd offset keeps a constant one off their edges."""
+    typical = float(np.sqrt(np.mean(lengths[lengths > 0] ** 2))) if lengths.any() else 1.0
+    return typical * 2.0 ** (np.arange(1, BINS) - 10.37)
+
+
+def histogram(lengths: Floats, edges: Floats) -> np.ndarray:
+    return np.bincount(np.searchsorted(edges, lengths[lengths > 0]), minlength=BINS)
+
+
+@dataclass(frozen=True)
+class Tail:
+    vectors: Floats
+    """[kind, dimension]: the kinds of row that the longest may be."""
+    counts: Floats
+    """[draw, kind]"""
+    others: Floats
+    """[draw, dimension, dimension]: Σ v vᵀ over the shorter rows."""
+    rows: float
+    shortest: float
+    """Every row that is longer than this is among the kinds."""
+
+    @classmethod
+    def of(
+        cls, noisy: Floats, sigma: float, synthetic: Floats, scale: float, rng: np.random.Generator
+    ) -> Self | None:
+        """None if no bin stands out from the noise. A synthetic row is worth `scale` real ones."""
+        lengths = lengths_of(synthetic)
+        edges, expected = edges_for(lengths), histogram(lengths, edges_for(lengths)) * scale
+        is_clear = noisy > sigma * np.where(expected > 0, _CLEAR, _CLEAR_IF_UNEXPECTED)
+        if not (is_clear.any() and lengths.any()):
+            return None
+        last = int(np.flatnonzero(is_clear)[-1])
+        seen = rng.normal(noisy[: last + 1], sigma, (DRAWS, last + 1)).clip(0).round()
+        seen *= (is_clear | (expected > 0))[: last + 1]
+        counts = np.c_[seen, _unseen(noisy[last:], sigma, expected[last:], rng)].astype(np.int64)
+        above = counts.mean(axis=0)[::-1].cumsum()[::-1]
+        first = int(np.flatnonzero(above >= min(_DRAWN_ROWS, above[0]))[-1])
+        lows = np.r_[edges[0] / 2, edges]
+        donors = _Donors(synthetic[lengths > 0], lengths[lengths > 0], rng)
+        vectors, kinds = [], []
+        others = np.zeros((DRAWS, synthetic.shape[1], synthetic.shape[1]))
+        for place in np.flatnonzero(counts.any(axis=0)):
+            own = donors.between(lows[place], 2 * lows[place])
+            if place < first:
+                others += counts[:, place, None, None] * (own.T @ own / len(own))
+                continue
+            vectors.append(own[rng.integers(len(own), size=_DONORS)])
+            chances = rng.dirichlet(np.full(_DONORS, _TRUST / _DONORS), DRAWS)
+            kinds.append(rng.multinomial(counts[:, place], chances))
+        rows = float(noisy[is_clear | (expected > sigma)].sum())
+        return cls(np.vstack(vectors), np.hstack(kinds) * 1.0, others, rows, float(lows[first]))
+
+    @property
+    def squares(self) -> Floats:
+        """[draw, dimension, dimension]: Σ v vᵀ over all rows."""
+        products = (self.vectors[:, :, None] * self.vectors[:, None]).reshape(len(self.vectors), -1)
+        return np.asarray(self.others + (self.counts @ products).reshape(self.others.shape))
+
+    def cut(self, bound: float) -> Floats:
+        """[draw, dimension]: what clipping each row to that length takes off the sum."""
+        excess = (1 - bound / lengths_of(self.vectors)).clip(0)
+        return np.asarray(self.counts @ (self.vectors * excess[:, None]))
+
+    def best_bound(self, noise: float) -> float:
+        """The one with the least error, if the noise is so many times the bound.
+
+        Errors are in each draw's own standard errors, which a few very long rows raise too.
+        """
+        lengths = lengths_of(self.vectors)
+        variances = np.trace(self.others, axis1=1, axis2=2) + self.counts @ lengths**2 + 1e-300
+
+        def error(bound: float) -> float:
+            cut = self.cut(bound)
+            doubt = ((cut - np.median(cut, axis=0)) ** 2).mean(axis=1)
+            return float(np.mean(((noise * bound) ** 2 + doubt) / variances))
+
+        doublings = min(np.log2(lengths.max() / self.shortest), 8)
+        return float(min(self.shortest * 2 ** np.arange(0, doublings + 0.25, 0.25), key=error))
+
+
+def _unseen(noisy: Floats, sigma: float, expected: Floats, rng: np.random.Generator) -> Floats:
+    """[draw, bin] for the bins after the first, which is clear: by importance resampling."""
+    shape, steps = (_PARTICLES, 1), np.arange(len(noisy) - 1)
+    steep = _FLATTEST * _STEEPEST ** rng.random(shape)
+    ratios = np.where(rng.random(shape) < 0.5, steep, rng.uniform(0, _FLATTEST, shape))
+    ratios = ratios * rng.uniform(_MOST_BEND, 1, shape) ** steps
+    ratios[:, 2:] = ratios[:, 2:].clip(max=_FLATTEST_FAR)
+    fading = rng.uniform(0.3, 1, shape) ** (np.cumsum(expected[1:] > 0) - 1).clip(0)
+    like = expected[1:] * min(noisy[0] / max(expected[0], 1), 1) * rng.lognormal(size=shape)
+    like *= fading * (rng.random(shape) < _LIKE_SYNTHETIC)
+    counts = rng.poisson(np.maximum(noisy[0] * ratios.cumprod(axis=1), like))
+    logs = -(((counts - noisy[1:]) / max(sigma, 1)) ** 2).sum(axis=1) / 2
+    chances = np.exp(logs - logs.max())
+    return np.asarray(counts[rng.choice(_PARTICLES, DRAWS, p=chances / chances.sum())])
+
+
+class _Donors:
+    def __init__(self, vectors: Floats, lengths: Floats, rng: np.random.Generator) -> None:
+        order = np.argsort(lengths, kind="stable")
+        self._vectors, self._lengths, self._rng = vectors[order], lengths[order], rng
+
+    def between(self, low: float, high: float) -> Floats:
+        """The synthetic rows of such a length or, if they are few, the nearest, scaled to it."""
+        start, stop = np.searchsorted(self._lengths, [low, high], side="right")
+        if stop - start >= _FEWEST_DONORS:
+            return self._vectors[start:stop]
+        start = max(min(start, len(self._lengths) - _DONORS), 0)
+        near = slice(start, start + _DONORS)
+        wanted = low * 2 ** self._rng.triangular(0, 0, 1, len(self._lengths[near]))
+        return np.asarray(self._vectors[near] * (wanted / self._lengths[near])[:, None])

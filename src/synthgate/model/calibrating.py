@@ -1,0 +1,183 @@
+"""The last step of a fit: measuring the declared analyses and the weights, and steering by them."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.analyses.comparison import designs_of
+from synthgate.analyses.design import Design, Question
+from synthgate.analyses.exact import fit_exactly
+from synthgate.analyses.measurement import Measurement, RealFit
+from synthgate.analyses.private import measure_privately
+from synthgate.analyses.questions import variables_of
+from synthgate.data.binning import binning_of
+from synthgate.data.schema import Table
+from synthgate.data.source import Source
+from synthgate.data.types import Floats
+from synthgate.errors import InputError
+from synthgate.limits import FEWEST_UNITS
+from synthgate.model.model import Model
+from synthgate.privacy.budget import SHARES
+from synthgate.privacy.curator import Curator
+from synthgate.reweighting.calibration import Calibration, Features, Scores, Targets
+from synthgate.sampling.sampler import without_unique_keys
+from synthgate.spec import Spec
+from synthgate.spec.analyses import AnalysisSpec
+
+log = logging.getLogger(__name__)
+
+# Round numbers, not tuned.
+_PILOT_ROWS, _MOST_COLUMNS = 50_000, 100
+_HELD, _FIRM, _GROUP_SLACK, _SHARE_SLACK = 0.05, 0.001, 0.02, 0.1
+"""The slack of a cell's share, of an analysis, and where the noise is one standard error."""
+_PRECISION = 0.15
+"""To which a table is balanced on an analysis, in standard errors. On a share it is 1."""
+_STEPS = 2**20
+_POPULATION = AnalysisSpec(name="of the weights", total="1")
+
+
+def calibrated(
+    model: Model, curator: Curator, spec: Spec, rows: float, rng: np.random.Generator
+) -> Model:
+    """Spend the rest of the budget. A private model keeps what it measured, for the gate."""
+    weights = model.weights if model.weights in curator.table.modelled.columns else None
+    if not (spec.analyses or weights):
+        return model
+    log.info("Measuring the %s", "analyses" if spec.analyses else "weights")
+    pilot = without_unique_keys(model).draw(_PILOT_ROWS, rng).frame
+    for_answers, for_weights = SHARES.kept_back(spec)
+    rho = curator.rho_left * for_answers / (for_answers + for_weights) / max(len(spec.analyses), 1)
+    measure = partial(_measured, curator, pilot, rows, weights, rng)
+    declared = [each for analysis in spec.analyses for each in measure(analysis, rho)]
+    population = measure(_POPULATION, SHARES.population * curator.rho_left) if weights else []
+    model = replace(model, measurements=tuple(declared) if curator.is_private else ())
+    if model.arrivals is not None:  # Thinning would change the gaps between the events.
+        return model
+    steering = [_steering(each, model, pilot, rows) for each in (*declared, *population)]
+    scores, targets = zip(*found, strict=True) if (found := [*filter(None, steering)]) else ((), ())
+    named = [
+        name for each in scores for name in Design(each.question, model.types).variables.columns
+    ]
+    names = list(dict.fromkeys([*named, *curator.table.modelled.columns]))[:_MOST_COLUMNS]
+    features = Features(scores, {name: binning_of(pilot[name]) for name in names}, weights)
+    cells = np.ones(sum(each.size for each in features.cells.values()))
+    targets += (Targets(np.nan * cells, _HELD * cells, cells),)
+    if weights:
+        features, shares = _weighted_shares(features, curator, pilot, rows)
+        targets += (shares,)
+    joined = Targets(*map(np.concatenate, zip(*(vars(e).values() for e in targets), strict=True)))
+    return replace(model, calibration=Calibration.fit(features, joined, pilot, model.types, rows))
+
+
+def _measured(
+    curator: Curator,
+    pilot: pl.DataFrame,
+    rows: float,
+    weights: str | None,
+    rng: np.random.Generator,
+    analysis: AnalysisSpec,
+    rho: float,
+) -> list[Measurement]:
+    table: Table = curator.table
+    fewest = FEWEST_UNITS * pilot.height / rows
+    try:
+        variables = variables_of(analysis, table, weights)
+        designs = designs_of(variables, table, Source.of(pilot, table.types), max(fewest, 1))
+    except InputError as error:
+        # The real rows passed these checks, but the noise may have hidden a level.
+        return [Measurement(Question(analysis, weights, {}), (str(error).rstrip("."),))]
+    if not curator.is_private:
+        return [Measurement.exact(d.question, fit_exactly(d, curator.open())) for d in designs]
+    shares: Sequence[float] = (1 - SHARES.groups, SHARES.groups) if designs[1:] else (1,)
+    return [
+        measure_privately(design, curator, pilot, rows=rows, rho=share * rho, rng=rng)
+        for design, share in zip(designs, shares, strict=True)
+    ]
+
+
+def _steering(
+    measurement: Measurement, model: Model, pilot: pl.DataFrame, rows: float
+) -> tuple[Scores, Targets] | None:
+    """Scores that vary by 1 among the pilot's rows. A group yields as far as its noise is large."""
+    fits = {g: each for g, each in enumerate(measurement.fits) if isinstance(each, RealFit)}
+    if not fits:
+        return None
+    design = Design(measurement.question, model.types)
+    groups, whitenings, means, slack = design.split(pilot), [], [], []
+    for group, fit in fits.items():
+        scores = design.estimator.scores(groups[group], fit.parameters)
+        whitenings.append(_whitening(scores.T @ scores / pilot.height))
+        is_total = design.estimator.is_total
+        means.append(whitenings[-1] @ fit.parameters / rows * is_total)
+        noise = _noise(fit) if measurement.question.groups else 0.0
+        slack.append(np.full(len(fit.parameters), _FIRM + _GROUP_SLACK * noise**4))
+    parameters = np.array([fit.parameters for fit in fits.values()])
+    found = Scores(measurement.question, tuple(fits), parameters, np.array(whitenings))
+    wanted = np.concatenate(means)
+    return found, Targets(wanted, np.concatenate(slack), np.full(len(wanted), _PRECISION))
+
+
+def _whitening(squares: Floats) -> Floats:
+    """It leaves alone a direction in which the scores never vary."""
+    scales = np.sqrt(np.where(squares.diagonal() > 0, squares.diagonal(), 1.0))
+    values, axes = np.linalg.eigh(np.nan_to_num(squares / np.outer(scales, scales)))
+    return np.asarray((axes / np.sqrt(np.where(values > 1e-14, values, 1.0))).T / scales)
+
+
+def _noise(fit: RealFit) -> float:
+    """In standard errors."""
+    low, high = np.quantile(fit.estimates, [0.05, 0.95], axis=0)
+    with np.errstate(all="ignore"):
+        ratios = np.nan_to_num((high - low) / 3.3 / np.median(fit.errors, axis=0))
+    return float(ratios.clip(max=10).mean())
+
+
+def _weighted_shares(
+    features: Features, curator: Curator, pilot: pl.DataFrame, rows: float
+) -> tuple[Features, Targets]:
+    """Each cell's weight, with heavy rows bounded. What that cuts follows the bounded part."""
+    weights, columns, rho = features.weights_of(pilot), len(features.cells), curator.rho_left
+    bound = _weight_bound(weights, rows / pilot.height, curator.sigma(math.sqrt(columns), rho))
+    features = replace(features, bound=bound)
+    noisy = curator.measure(
+        curator.tabulate(partial(_cell_weights, features)),
+        np.asarray,
+        sensitivity=_STEPS * math.sqrt(columns),
+        rho=rho,
+        purpose="weighted share of each column's cells",
+    )
+    squares = features.weights_of(pilot) ** 2 * rows / pilot.height
+    variances = np.concatenate(list(_by_cell(features, pilot, squares)))
+    slack = _SHARE_SLACK * (noisy.sigma * bound / _STEPS) ** 2 / variances.clip(1e-9 * bound**2)
+    means = noisy.values * bound / _STEPS / rows
+    return features, Targets(means, slack + _GROUP_SLACK, np.ones(len(means)))
+
+
+def _weight_bound(weights: Floats, scale: float, noise: float) -> float:
+    """The one that leaves the least error in the weight of a cell with a tenth of the rows."""
+    if not noise or not weights.any():
+        return 1e3 * float(weights.max()) or 1.0
+    choices = np.quantile(weights[weights > 0], 1 - 0.7 ** np.arange(1, 24), method="higher")
+
+    def error(bound: float) -> float:
+        cut = (weights - bound).clip(0) / bound
+        return bound * math.hypot(
+            noise, math.sqrt(0.2 * scale * cut @ cut), 0.01 * scale * cut.sum()
+        )
+
+    return float(min(choices, key=error))
+
+
+def _by_cell(features: Features, frame: pl.DataFrame, values: Floats) -> Iterator[Floats]:
+    for name, binning in features.cells.items():
+        yield np.bincount(binning.codes(frame[name]), values, binning.size).astype(np.float64)
+
+
+def _cell_weights(features: Features, frame: pl.DataFrame) -> np.ndarray:
+    steps = np.rint(features.weights_of(frame) / (features.bound or 1) * _STEPS)
+    return np.concatenate(list(_by_cell(features, frame, steps))).astype(np.int64)
