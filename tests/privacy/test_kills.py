@@ -58,7 +58,7 @@ def test_a_release_killed_at_any_step_is_paid_for_and_whole_or_absent(tmp_path):
     assert spent == [0] + [3] * (len(STEPS) - 1)
     (folder,) = tmp_path.glob("out*")
     assert folder.name == f"out{len(STEPS) - 1}"
-    assert len(list(folder.iterdir())) == 4
+    assert len(list(folder.iterdir())) == 7
     # Each run removed what the one before it had left.
     assert not list(tmp_path.glob(".*"))
 

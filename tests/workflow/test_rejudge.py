@@ -137,6 +137,18 @@ def test_other_rows_are_never_signed(first, tmp_path, home):
     assert not (tmp_path / "new").exists()
 
 
+def test_the_model_and_the_recipients_page_go_with_the_rows(spent, first, tmp_path, home):
+    new = sg.rejudge(first, tmp_path / "new", spec={})
+    assert {"model.synthgate", "dictionary.json", "README.html"} <= {*sg.verify(new.folder).files}
+    assert (new.folder / "model.synthgate").read_bytes() == spent[1].model_path.read_bytes()
+    assert "chosen after the result" in (new.folder / "README.html").read_text(encoding="utf-8")
+    (kept,) = home.glob("runs/*.model")
+    kept.write_bytes(kept.read_bytes()[:-1])
+    with pytest.raises(sg.InputError, match=r"its model\.synthgate is not in"):
+        sg.rejudge(first, tmp_path / "other", spec={})
+    assert sg.rejudge(new.folder, tmp_path / "other", spec={})
+
+
 def test_the_budget_is_judged_as_it_stands_now(spent, first, tmp_path):
     name = spent[1].manifest.dataset.name
     sg.Ledger().spend(name, [], 9, 0, "external", unit="row")
@@ -164,7 +176,7 @@ def test_another_tools_rows_are_kept_unreadable_and_come_back_whole(tmp_path, ho
 
 def test_copies_of_real_rows_are_not_kept_and_pass_no_policy(tmp_path, home):
     assert not foreign(tmp_path / "first", {}, pl.concat([people(2_500, 1), people(3_000)[:500]]))
-    assert not list(home.glob("runs/*.rows"))
+    assert [path.suffix for path in home.glob("runs/*")] == [".json"]
     lenient = {"severity": {"C40-201": "info"}, "tolerances": {"disclosure": {"linkability": 0.25}}}
     assert sg.rejudge(tmp_path / "first", tmp_path / "new", spec=lenient).result == "fail"
 

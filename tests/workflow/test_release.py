@@ -17,8 +17,8 @@ from synthgate.workflow import publishing
 from tests.support import COPULA, OPEN, contract, people, readable, shuffled
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "manifest.schema.json").read_text())
-SIGNED = {"synthetic.csv", "manifest.synth.json", "report.html", "attestation.dsse.json"}
 REJECTED = {"manifest.synth.json", "report.html"}
+SIGNED = REJECTED | {"synthetic.csv", "README.html", "dictionary.json", "attestation.dsse.json"}
 
 
 def files(release):
@@ -45,7 +45,7 @@ def test_a_private_release_passes_verifies_and_spends_no_more_than_it_says(tmp_p
     real = people(30_000)
     real.write_csv(tmp_path / "real.csv")
     release = sg.release(tmp_path / "real.csv", tmp_path / "out")
-    assert (release.result, files(release)) == ("pass", SIGNED)
+    assert (release.result, files(release)) == ("pass", SIGNED | {"model.synthgate"})
     assert sg.verify(release.folder)
     assert release.manifest.dataset.formula_escape == "'"
     synthetic = sg.read_table(release.folder / "synthetic.csv")

@@ -1,12 +1,14 @@
 """What the data folder keeps of each release, so that it can be judged again.
 
-A folder that did not pass is unsigned and has no rows. So the run keeps its own record, and its
-rows, which no gate has passed, encrypted under the signing key.
+A folder that did not pass is unsigned and has no rows. So the run keeps its own record, and the
+files that no gate has passed, encrypted under the signing key: the rows, their dictionary and any
+model that would go out with them.
 """
 
 import hmac
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,13 +24,19 @@ from synthgate.gate.evidence import Evidence
 from synthgate.jsonable import as_json
 from synthgate.limits import MAX_MANIFEST_BYTES
 from synthgate.storage import PathLike, atomic_file, data_path, writing_to
-from synthgate.storage.home import DATA_STEM, MANIFEST_FILE, RUNS_FOLDER
+from synthgate.storage.home import (
+    DATA_STEM,
+    DICTIONARY_FILE,
+    MANIFEST_FILE,
+    MODEL_FILE,
+    RUNS_FOLDER,
+)
 
 _BLOCK_BYTES = 1 << 20
 
 
 class DataFile(Record):
-    name: Annotated[str, Field(pattern=rf"^{DATA_STEM}(\.\w+)*$")]
+    name: Annotated[str, Field(pattern=rf"^({DATA_STEM}(\.\w+)*|{DICTIONARY_FILE}|{MODEL_FILE})$")]
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
     @classmethod
@@ -40,21 +48,23 @@ class KeptRun(Record):
     version: Literal[2] = 2
     manifest: Manifest
     evidence: Evidence
-    data: DataFile | None
-    """The rows that were measured. There are none if the run stopped before it drew any."""
+    files: tuple[DataFile, ...]
+    """The rows that were measured, and then what goes with them. None if no row was drawn."""
 
 
 class KeptRuns:
     def __init__(self, home: PathLike | None) -> None:
         self.folder = data_path(home) / RUNS_FOLDER
 
-    def keep(self, run: KeptRun, rows: Path | None, key: Ed25519PrivateKey) -> None:
-        """Keep the record, and `rows` if they are given."""
+    def keep(self, run: KeptRun, files: Sequence[Path], key: Ed25519PrivateKey) -> None:
+        """Keep the record, and those of the run's files that are given."""
         with writing_to(self.folder):
             self.folder.mkdir(mode=0o700, exist_ok=True)
-        if rows and run.data and not self._rows(run.data).exists():
-            with atomic_file(self._rows(run.data), confidential=True) as draft:
-                _apply_cipher(rows, draft, run.data, key)
+        paths = {path.name: path for path in files}
+        for data in run.files:
+            if (path := paths.get(data.name)) and not self._copy(data).exists():
+                with atomic_file(self._copy(data), confidential=True) as draft:
+                    _apply_cipher(path, draft, data, key)
         with atomic_file(self.folder / f"{run.manifest.trace.id}.json", confidential=True) as draft:
             draft.write_text(as_json(run, indent=None), encoding="utf-8")
 
@@ -91,21 +101,22 @@ class KeptRuns:
     def restore(
         self, data: DataFile, folder: Path, scratch: Path, key: Ed25519PrivateKey
     ) -> Path | None:
-        """A copy in `scratch` of the very rows that were measured, from `folder` or from here."""
+        """A copy in `scratch` of that very file, from `folder` or from here."""
         copy = scratch / data.name
         with writing_to(copy):
             if (folder / data.name).is_file():
                 shutil.copyfile(folder / data.name, copy)
                 if DataFile.of(copy) == data:
                     return copy
-            if self._rows(data).is_file():
-                _apply_cipher(self._rows(data), copy, data, key)
+            if self._copy(data).is_file():
+                _apply_cipher(self._copy(data), copy, data, key)
                 if DataFile.of(copy) == data:
                     return copy
         return None
 
-    def _rows(self, data: DataFile) -> Path:
-        return self.folder / f"{data.sha256}.rows"
+    def _copy(self, data: DataFile) -> Path:
+        stem = data.name.partition(".")[0]
+        return self.folder / f"{data.sha256}.{'rows' if stem == DATA_STEM else stem}"
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -80,6 +80,10 @@ class Privacy(Record):
     delta_cap: float
     largest_epsilon: float | None = None
     """The most that one more release with this spec and δ could have had, just after this one."""
+    rho: float | None = None
+    """This folder's guarantee in zCDP, which holds outside a chance of `delta`."""
+    rho_total: float | None = None
+    """The same for `eps_total` and `delta_total`. Either is null if there is none."""
     accountant: str
     accountant_parameters: dict[str, float] = {}
     """Under zCDP, the total is `epsilon_outside` plus the ε of `rho` at `conversion_delta`."""

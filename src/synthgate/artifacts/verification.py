@@ -4,16 +4,18 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
+from synthgate.analyses.results import AnalysisResult
 from synthgate.artifacts.attestation import AttestationError, attested_digests, sha256_of
 from synthgate.artifacts.rejudging import Rejudging
 from synthgate.artifacts.signing import key_id, trusted_key
+from synthgate.artifacts.unchecked import unchecked_of
 from synthgate.errors import InputError
 from synthgate.gate.verdict import Contract
 from synthgate.gate.waivers import Waiver, waivers_of
@@ -41,6 +43,8 @@ class Verification:
     """Whether an earlier synthgate signed it without holding it to the privacy contracts."""
     rejudged: Rejudging | None = None
     """The first policy and verdict, if this policy was chosen after the result was seen."""
+    unchecked: dict[str, list[str]] = field(default_factory=dict)
+    """By declared analysis, the groups that were too small to be checked."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -60,6 +64,7 @@ class _ManifestSummary(BaseModel):
     privacy: _PrivacySummary
     contracts: tuple[Contract, ...] = ()
     rejudged: Rejudging | None = None
+    analyses: tuple[AnalysisResult, ...] = ()
 
 
 def verify(
@@ -96,7 +101,15 @@ def _verify(folder: Path, public: Ed25519PublicKey) -> Verification:
     privacy, waivers = manifest.privacy.model_dump(), waivers_of(manifest.contracts)
     is_waived = any(waiver.waives_privacy for waiver in waivers)
     return Verification(
-        True, (), key_id(public), tuple(digests), privacy, waivers, is_waived, manifest.rejudged
+        True,
+        (),
+        key_id(public),
+        tuple(digests),
+        privacy,
+        waivers,
+        is_waived,
+        manifest.rejudged,
+        unchecked_of(manifest.analyses),
     )
 
 

@@ -61,6 +61,7 @@ def _print_release(result: "Release", arguments: Namespace) -> int:
 
 
 def run_verify(arguments: Namespace) -> int:
+    from synthgate.artifacts.unchecked import unchecked_lines
     from synthgate.artifacts.verification import verify
 
     result = verify(arguments.folder, arguments.key)
@@ -73,6 +74,8 @@ def run_verify(arguments: Namespace) -> int:
             print_text(f"  {_PRIVACY_WAIVED}")
         if result.rejudged:
             print_text(f"  REJUDGED: {result.rejudged}")
+        for line in unchecked_lines(result.unchecked):
+            print_text(f"  NOT CHECKED: {line}")
         print_text(f"  Files    {', '.join(result.files)}")
         print_text(f"  Key      {result.key_id}")
         print_text(f"  Privacy  ε = {epsilon:g}, δ = {delta}, per {result.privacy['unit']}")

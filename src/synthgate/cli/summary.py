@@ -13,13 +13,14 @@ from synthgate.artifacts.report.wording import (
     offer_text,
     promise,
 )
+from synthgate.artifacts.unchecked import unchecked_lines, unchecked_of
 from synthgate.cli.budget import print_charge
 from synthgate.cli.output import print_table, print_text
 from synthgate.discovery.structure.relation import Finding
 from synthgate.gate.advice import Gap, is_near_miss
 from synthgate.gate.digits import in_full, number, span
 from synthgate.gate.verdict import Contract
-from synthgate.storage.home import REPORT_FILE
+from synthgate.storage.home import RECIPIENT_FILE, REPORT_FILE
 
 if TYPE_CHECKING:
     from synthgate.workflow.dry_run import Forecast
@@ -46,6 +47,7 @@ def print_release(release: "Release") -> None:
     print_text(f"Report    {release.folder / REPORT_FILE}")
     if release.verdict.passed:
         print_text(f"Release   {release.folder} ({manifest.dataset.rows:,} rows, signed)")
+        print_text(f"          Its recipient should start with {RECIPIENT_FILE}.")
         return
     if release.model_path is not None:
         print_text(f"Model     {release.model_path} (kept: sampling it costs nothing more)")
@@ -170,10 +172,10 @@ def _print_verdict(findings: Findings) -> None:
             ["contract", "95% interval", "limit", "result", "worst in"], map(_row, measured)
         )
         print_text()
-    for waiver in findings.waivers:
-        print_text(f"Waived: {waiver}")
-    if findings.waivers:
-        print_text()
+    notes = [f"NOT CHECKED: {line}" for line in unchecked_lines(unchecked_of(findings.analyses))]
+    notes += [f"Waived: {waiver}" for waiver in findings.waivers]
+    if notes:
+        print_text("\n".join(notes) + "\n")
 
 
 def _print_steps(judged: Iterable[Contract]) -> None:

@@ -10,7 +10,7 @@ from synthgate.data.types import ColumnType
 
 # A 32-bit float is good for 6 digits, and a 64-bit one for 15.
 _SINGLE_DIGITS, _DOUBLE_DIGITS = 6, 15
-_TYPED_DIGITS, _ROUNDED_DIGITS = 9, 3
+_TYPED_DIGITS, _ROUNDED_DIGITS = 7, 3
 _TINY, _LARGE, _HUGE = 1e-6, 1e6, 1e15
 _NEEDLESS_ENDS = (r"\.0+", r"\.\d+", r" 00:00:00", r"(?:( \d\d:\d\d)|^(\d\d:\d\d)):00")
 """What a time can lose, in turn, if every cut has it and they still differ."""

@@ -45,6 +45,9 @@ class Spend:
     """What the cap binds, if `eps_total` is infinite because runs protected other units."""
     largest_epsilon: float | None = None
     """The most that one more release with this spec and δ may have: 0 if none, None if unknown."""
+    rho: float | None = None
+    rho_total: float | None = None
+    """The same two guarantees in zCDP, which hold outside a chance of δ."""
 
 
 @dataclass(frozen=True)

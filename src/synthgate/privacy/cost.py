@@ -70,6 +70,11 @@ class Total:
         return min(self.simple, self.filtered)
 
     @property
+    def rho_of_all(self) -> float:
+        """With the spends that have no ρ: ε-DP gives ε²/2-zCDP (Bun and Steinke 2016)."""
+        return self.rho + float(self.epsilon_outside) ** 2 / 2
+
+    @property
     def parameters(self) -> dict[str, float]:
         """What gives `epsilon` by zCDP. There are none if it is the simple sum."""
         if self.filtered >= self.simple:

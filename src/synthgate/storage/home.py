@@ -20,6 +20,9 @@ REAL_TABLES_FILE = "real-tables-v1"
 DATA_STEM = "synthetic"
 MANIFEST_FILE = "manifest.synth.json"
 REPORT_FILE = "report.html"
+RECIPIENT_FILE = "README.html"
+DICTIONARY_FILE = "dictionary.json"
+MODEL_FILE = "model.synthgate"
 ATTESTATION_FILE = "attestation.dsse.json"
 
 

@@ -1,8 +1,10 @@
 """Writing down what a release found: its manifest, its report and, if it passed, its signature."""
 
 import logging
+import math
 import platform
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from synthgate import __version__
 from synthgate.artifacts.attestation import attest
 from synthgate.artifacts.baseline import baseline_of, with_js
+from synthgate.artifacts.dictionary import Dictionary
 from synthgate.artifacts.findings import Timing, metrics_of
 from synthgate.artifacts.kept_runs import DataFile, KeptRun, KeptRuns
 from synthgate.artifacts.manifest import (
@@ -24,7 +27,7 @@ from synthgate.artifacts.manifest import (
     Sign,
     Trace,
 )
-from synthgate.artifacts.report.page import render
+from synthgate.artifacts.report.page import render, render_for_recipient
 from synthgate.artifacts.signing import key_id
 from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.data.parsing import companions
@@ -36,8 +39,15 @@ from synthgate.gate.evidence import Evidence
 from synthgate.io.registry import output_format
 from synthgate.ledger.balance import ROW, BudgetBalance
 from synthgate.spec import Spec
-from synthgate.storage import PathLike, atomic_folder
-from synthgate.storage.home import ATTESTATION_FILE, MANIFEST_FILE, REPORT_FILE
+from synthgate.storage import PathLike, atomic_folder, writing_to
+from synthgate.storage.home import (
+    ATTESTATION_FILE,
+    DICTIONARY_FILE,
+    MANIFEST_FILE,
+    MODEL_FILE,
+    RECIPIENT_FILE,
+    REPORT_FILE,
+)
 from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.plan import ReleasePlan
@@ -82,34 +92,54 @@ def sign_of(decision: Decision, key: Ed25519PrivateKey) -> Sign:
     return Sign(signed=signed, key_id=key_id(key.public_key()) if signed else None)
 
 
+def files_of(attempt: Attempt, spec: Spec, scratch: Path) -> list[Path]:
+    """What only a pass lets out: the rows, their dictionary, and a private release's model."""
+    candidate = attempt.candidate
+    if candidate is None or candidate.file is None:
+        return []
+    model, files = candidate.model, [candidate.file, scratch / DICTIONARY_FILE]
+    weights = spec.evaluation.weights or (model.weights if model else None)
+    dictionary = Dictionary.of(candidate.sample, candidate.table, spec, weights)
+    with writing_to(files[-1]):
+        files[-1].write_text(dictionary.model_dump_json(indent=1), encoding="utf-8")
+    if attempt.evidence.is_private and model and math.isfinite(model.provenance.epsilon):
+        files.append(scratch / MODEL_FILE)
+        model.save(files[-1])
+    return files
+
+
 def keep_run(
     manifest: Manifest,
     evidence: Evidence,
-    data: DataFile | None,
-    rows: Path | None,
+    listed: Sequence[DataFile],
+    files: Sequence[Path],
     key: Ed25519PrivateKey,
     home: PathLike | None,
 ) -> None:
-    """For `rejudge`. Rows are kept only if their folder lacks them and a policy could pass."""
+    """For `rejudge`. Files are kept only if their folder lacks them and a policy could pass."""
     widest = Spec().overridden("tolerances", disclosure=WIDEST)
     discloses = any(c.is_unmet and c.id == "P402-7" for c in privacy_contracts(evidence, widest))
-    run = KeptRun(manifest=manifest, evidence=evidence, data=data)
+    run = KeptRun(manifest=manifest, evidence=evidence, files=tuple(listed))
     try:
-        KeptRuns(home).keep(run, None if manifest.verdict.passed or discloses else rows, key)
+        KeptRuns(home).keep(run, () if manifest.verdict.passed or discloses else files, key)
     except InputError as error:
         log.warning("The run could not be kept in the data folder, for `rejudge`. %s", error)
 
 
 def write_folder(
-    folder: Path, manifest: Manifest, data: Path | None, key: Ed25519PrivateKey
+    folder: Path, manifest: Manifest, files: Sequence[Path], key: Ed25519PrivateKey
 ) -> None:
     # The signature arrives last, so a part of a release never verifies.
     with atomic_folder(folder, last=ATTESTATION_FILE) as draft:
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
         if manifest.verdict.passed:
-            assert data is not None
-            shutil.copyfile(data, draft / data.name)
+            for file in files:
+                shutil.copyfile(file, draft / file.name)
+            dictionary = Dictionary.model_validate_json((draft / DICTIONARY_FILE).read_bytes())
+            has_model = (draft / MODEL_FILE).exists()
+            page = render_for_recipient(manifest, dictionary, files[0].name, has_model=has_model)
+            (draft / RECIPIENT_FILE).write_text(page, encoding="utf-8")
             predicate: dict[str, Any] = {
                 "version": manifest.version,
                 "verdict": "pass",

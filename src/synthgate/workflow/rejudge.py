@@ -45,7 +45,7 @@ def rejudge(
     given, kept, ledger = load_spec(spec), KeptRuns(home), Ledger(home)
     run = kept.behind(Path(folder))
     old, before = run.manifest, load_spec(run.manifest.trace.spec)
-    if run.data is None:
+    if not run.files:
         raise InputError(f"The run in {folder} stopped before it drew or measured any row.")
     spec = _with_policy(before, given)
     _require_measured(run.evidence, before, spec)
@@ -54,15 +54,18 @@ def rejudge(
     standing = ledger.standing_of_run(first.trace)
     paid = old.privacy
     largest = standing.largest_epsilon(spec.privacy.delta, budget_limits(spec))
-    spend = spend_at(standing, paid.unit, paid.epsilon, paid.delta, largest)
+    spend = spend_at(standing, paid.unit, paid.epsilon, paid.delta, paid.rho, largest)
     evidence = replace(run.evidence, spend=spend)
     decision, key = assert_synth_contract(evidence, spec), signing_key(home)
     with scratch_folder() as scratch:
-        rows = kept.restore(run.data, Path(folder), scratch, key)
-        if rows is None and decision:
+        restored = [kept.restore(each, Path(folder), scratch, key) for each in run.files]
+        files = [file for file in restored if file]
+        if decision and None in restored:
+            lost = run.files[restored.index(None)].name
+            what = "the rows that were measured are" if restored[0] is None else f"its {lost} is"
             raise InputError(
-                f"The policy is met, but the rows that were measured are not in {folder}, and "
-                f"{kept.folder} has no copy that this signing key opens: make a new release."
+                f"The policy is met, but {what} not in {folder}, and {kept.folder} has no copy "
+                "that this signing key opens: make a new release."
             )
         trace = secrets.token_hex(8)
         receipt, count = ledger.record_rejudging(first.trace, trace)
@@ -86,8 +89,8 @@ def rejudge(
         manifest = old.model_copy(update=changes).with_given_names()
         entry = Payment(ledger, receipt, trace)
         with entry.accounting_for_errors():
-            write_folder(Path(output), manifest, rows, key)
-        keep_run(manifest, evidence, run.data, rows, key, home)
+            write_folder(Path(output), manifest, files, key)
+        keep_run(manifest, evidence, run.files, files, key, home)
     entry.conclude(decision.result, Path(output))
     passed = standing.last_pass and standing.last_pass.folder
     return Release(

@@ -35,7 +35,7 @@ from synthgate.workflow.plan import (
     check_space,
     plan_release,
 )
-from synthgate.workflow.publishing import keep_run, manifest_of, write_folder
+from synthgate.workflow.publishing import files_of, keep_run, manifest_of, write_folder
 from synthgate.workflow.real_table import open_real
 from synthgate.workflow.spending import require_a_chance, spend_of
 
@@ -169,10 +169,9 @@ def _carry_out(
             trace = Trace(id=payment.run, started=started, attempt=charged.attempts, spec=given)
             manifest = manifest_of(plan, attempt, decision, after, key, trace)
             spare = charge.ledger.path.with_name("releases") / payment.run
-            rows = attempt.candidate.file if attempt.candidate else None
-            problem = _write_somewhere(folder, spare, manifest, rows, key)
-            data = DataFile.of(rows) if rows else None
-            keep_run(manifest, attempt.evidence, data, rows, key, home)
+            files = files_of(attempt, spec, scratch)
+            problem = _write_somewhere(folder, spare, manifest, files, key)
+            keep_run(manifest, attempt.evidence, [*map(DataFile.of, files)], files, key, home)
     if attempt.candidate is not None:
         payment.conclude(decision.result, spare if problem else folder)
     if problem:
@@ -190,15 +189,15 @@ def _write_somewhere(
     folder: Path,
     spare: Path,
     manifest: Manifest,
-    rows: Path | None,
+    files: Sequence[Path],
     key: Ed25519PrivateKey,
 ) -> InputError | None:
     """Gives the reason if the release had to go to `spare`."""
     try:
-        write_folder(folder, manifest, rows, key)
+        write_folder(folder, manifest, files, key)
     except InputError as problem:
         try:
-            write_folder(spare, manifest, rows, key)
+            write_folder(spare, manifest, files, key)
         except InputError:
             raise problem from None
         return problem

@@ -17,16 +17,22 @@ from synthgate.workflow.plan import ReleasePlan
 def spend_of(charge: Charge, after: BudgetBalance, cost: Cost, *, uses_model: bool) -> Spend:
     """For a run that the ledger charged `cost`. If it `uses_model`, a given one's is added."""
     private, epsilon, delta = charge.real.budget.has_noise, cost.epsilon, cost.delta
+    rho = Total.of([cost]).rho_of_all if private else None
     if charge.model is not None and uses_model and private:
         paid = charge.model.provenance
         recorded = (each.cost for each in after.history if each.rho and each.note == paid.run)
         both = Total.of([cost, next(recorded, Cost(paid.epsilon, paid.delta))])
-        epsilon, delta = float(both.epsilon), float(both.delta)
-    return spend_at(after, charge.unit, epsilon, delta, charge.largest_epsilon(after))
+        epsilon, delta, rho = float(both.epsilon), float(both.delta), both.rho_of_all
+    return spend_at(after, charge.unit, epsilon, delta, rho, charge.largest_epsilon(after))
 
 
 def spend_at(
-    after: BudgetBalance, unit: str, epsilon: float, delta: float, largest: float | None
+    after: BudgetBalance,
+    unit: str,
+    epsilon: float,
+    delta: float,
+    rho: float | None,
+    largest: float | None,
 ) -> Spend:
     """For a folder of that ε and δ, with the data set's totals."""
     private = math.isfinite(epsilon)
@@ -41,6 +47,8 @@ def spend_at(
         after.accountant,
         after.eps_total if private and math.isinf(total) else None,
         largest,
+        rho,
+        max(each.rho_of_all for each in after.totals.values()) if total < math.inf else None,
     )
 
 

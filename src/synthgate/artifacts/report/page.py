@@ -1,13 +1,16 @@
-"""One offline HTML page for a release or an evaluation."""
+"""Offline HTML pages: the report of a release or an evaluation, and the recipient's page."""
 
 import html
 import math
 from functools import cache
 from typing import Any
 
+from synthgate.artifacts.dictionary import Dictionary
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.manifest import Manifest
-from synthgate.artifacts.report import wording
+from synthgate.artifacts.report import plain, wording
+from synthgate.artifacts.report.estimates import Drawn
+from synthgate.artifacts.unchecked import unchecked_lines, unchecked_of
 from synthgate.gate.digits import beside, in_full, number, span
 from synthgate.gate.verdict import Contract
 
@@ -16,10 +19,9 @@ _PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
 
 def render(findings: Findings, *, embedded: bool = False) -> str:
     """The page, or with `embedded` a frame around it that keeps its styles out of a notebook's."""
-    manifest = findings if isinstance(findings, Manifest) else None
-    page: str = _template().render(
-        found=findings,
-        manifest=manifest,
+    page = _page(
+        "page.html",
+        findings,
         limits={contract.name: contract.tolerance for contract in findings.contracts},
         unmeasured=[name for name in _PANEL_METRICS if name not in findings.metrics],
     )
@@ -29,8 +31,31 @@ def render(findings: Findings, *, embedded: bool = False) -> str:
     return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
+def render_for_recipient(
+    manifest: Manifest, dictionary: Dictionary, data_file: str, *, has_model: bool
+) -> str:
+    given = {"dictionary": dictionary, "data_file": data_file, "has_model": has_model}
+    return _page("recipient.html", manifest, **given)
+
+
+def _page(template: str, findings: Findings, **given: Any) -> str:
+    manifest = findings if isinstance(findings, Manifest) else None
+    page: str = (
+        _environment()
+        .get_template(template)
+        .render(
+            found=findings,
+            manifest=manifest,
+            is_private=manifest is not None and math.isfinite(manifest.privacy.epsilon),
+            unchecked=unchecked_lines(unchecked_of(findings.analyses)),
+            **given,
+        )
+    )
+    return page
+
+
 @cache
-def _template() -> Any:
+def _environment() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -41,10 +66,10 @@ def _template() -> Any:
         lstrip_blocks=True,
     )
     environment.filters |= {each.__name__: each for each in (number, beside, in_full, span)}
-    environment.filters |= {"gauge": _gauge, "percent": _percent}
+    environment.filters |= {"gauge": _gauge, "percent": _percent, "drawn": Drawn}
     environment.tests["gauged"] = lambda contract: "interval" in contract.evidence
-    environment.globals |= {"wording": wording, "infinity": math.inf}
-    return environment.get_template("page.html")
+    environment.globals |= {"wording": wording, "plain": plain}
+    return environment
 
 
 def _gauge(contract: Contract) -> dict[str, float]:

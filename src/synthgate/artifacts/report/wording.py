@@ -15,6 +15,12 @@ RESULTS = {
     "inconclusive": "inconclusive",
     "not_applicable": "does not apply",
 }
+STANDINGS = {
+    "within": ("pass", "close enough"),
+    "beyond": ("fail", "too far apart"),
+    "unsettled": ("inconclusive", "not settled"),
+    "too small": ("inconclusive", "NOT checked: too few rows"),
+}
 COMPONENTS = {
     "model": "fitting the model",
     "sampling": "finite rows",
