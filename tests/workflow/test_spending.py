@@ -13,7 +13,7 @@ import pytest
 import synthgate as sg
 from synthgate.io.registry import formats
 from synthgate.workflow import pipeline
-from tests.support import contract
+from tests.support import contract, readable
 
 LOOSE = {"tolerances": {"tv": 1, "pair_tv": 1, "mmd": 2, "impossible": 1, "ties": 9, "covg": 0}}
 PATIENT = {"unit": "patient_id", "max_rows": 1}
@@ -95,7 +95,7 @@ def test_the_summary_says_when_a_new_budget_opens_beside_others(cli, words, tmp_
     charge = json.loads(cli(words[0], "second.csv", *again, "--json")[1])["ledger"]
     assert charge["opens_beside"][0] == "census"
     for file in (tmp_path / "work").glob("out*/*"):
-        assert "census" not in file.read_text(encoding="utf-8")
+        assert "census" not in readable(file)
 
 
 def test_a_dry_run_says_that_a_column_would_stop_the_run():

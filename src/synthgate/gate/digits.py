@@ -35,6 +35,21 @@ def beside(value: float, *limits: float | None, digits: int = _DIGITS) -> str:
     return number(value, _ALL_DIGITS)
 
 
+def to_scale(value: float | None, scale: float | None) -> str:
+    """Down to the second digit of `scale`, so that a difference of that size shows."""
+    if not (value and scale and math.isfinite(value) and math.isfinite(scale)):
+        return number(value)
+    places = math.floor(math.log10(abs(value))) - math.floor(math.log10(scale))
+    return number(value, min(max(places + 2, _DIGITS), _TYPED_DIGITS))
+
+
+def apart(value: float, limit: float) -> tuple[str, str]:
+    """A value and a limit that was worked out, each with the digits to tell it from the other."""
+    digits = range(_DIGITS, _ALL_DIGITS + 1)
+    texts = [(number(value, more), number(limit, more)) for more in digits]
+    return next((pair for pair in texts if pair[0] != pair[1]), texts[0])
+
+
 def span(interval: tuple[float, float], *limits: float | None) -> str:
     """An interval. One whose ends read alike is one number."""
     return " to ".join(dict.fromkeys(beside(end, *limits) for end in interval))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from synthgate.analyses.results import Answer, Interval
-from synthgate.gate.digits import beside, number
+from synthgate.gate.digits import apart, to_scale
 
 _Z = 1.96
 _MARGIN = 0.04
@@ -15,12 +15,7 @@ class Drawn:
     answer: Answer
 
     def text(self, value: float | None) -> str:
-        """Down to the second digit of what is allowed, so that a difference that matters shows."""
-        scale = self.answer.allowed or self.answer.synthetic_se
-        if not (value and scale and math.isfinite(value) and math.isfinite(scale)):
-            return number(value)
-        places = math.floor(math.log10(abs(value))) - math.floor(math.log10(scale))
-        return number(value, min(max(places + 2, 3), 15))
+        return to_scale(value, self.answer.allowed or self.answer.synthetic_se)
 
     def span(self, interval: Interval | None) -> str:
         return " to ".join(map(self.text, interval)) if interval else "–"
@@ -36,12 +31,7 @@ class Drawn:
         real, synthetic, allowed = self.answer.real, self.answer.synthetic, self.answer.allowed
         if real is None or synthetic is None or allowed is None:
             return None
-        apart = abs(real - synthetic)
-        limit = beside(allowed, apart)
-        shown = beside(
-            apart, allowed, float(limit.replace(",", "")) if allowed < math.inf else None
-        )
-        return f"{shown} apart; {limit} allowed"
+        return "{} apart; {} allowed".format(*apart(abs(real - synthetic), allowed))
 
     @property
     def marks(self) -> dict[str, tuple[float, float]]:

@@ -22,7 +22,6 @@ def render(findings: Findings, *, embedded: bool = False) -> str:
     page = _page(
         "page.html",
         findings,
-        limits={contract.name: contract.tolerance for contract in findings.contracts},
         unmeasured=[name for name in _PANEL_METRICS if name not in findings.metrics],
     )
     if not embedded:
@@ -48,6 +47,7 @@ def _page(template: str, findings: Findings, **given: Any) -> str:
             manifest=manifest,
             is_private=manifest is not None and math.isfinite(manifest.privacy.epsilon),
             unchecked=unchecked_lines(unchecked_of(findings.analyses)),
+            limits={contract.name: contract.tolerance for contract in findings.contracts},
             **given,
         )
     )
