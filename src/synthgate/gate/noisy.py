@@ -11,15 +11,16 @@ import polars as pl
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
 from synthgate.gate.evidence import NO_COLUMN, GateResults, Remeasure
-from synthgate.gate.scopes import Scope
+from synthgate.gate.scopes import Scope, severity_of
 from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric
-from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
+from synthgate.metrics.noisy import Group, GroupSums, Look, NoisyMeasurement, Scorer, second_look
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Against, Request
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma
+from synthgate.privacy.weights import NoisyWeights, weights_in
 from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import ErrorBudget, Estimate
@@ -41,17 +42,20 @@ def noisy_results(
     request: Request,
     *,
     is_sample: bool = False,
+    weights: NoisyWeights | None = None,
 ) -> GateResults:
     """Spend the curator's budget on the scopes.
 
-    `synthetic` is the frozen table's modelled columns, or with `is_sample` a sample of them.
+    `synthetic` is the frozen table's modelled columns, or with `is_sample` a sample of them. If
+    the spec names survey weights, `weights` is what has been released about the real ones.
     """
     scopes = _measurable(scopes, synthetic)
     unit_rho = real.rho_left / _total_weight(scopes, request.against)
     # Without noise the real rows may be read, and give the cells as they do in the exact gate.
-    reference = Reference(synthetic, request, None if real.is_private else real.open().collect())
+    synthetic = _with_weight(synthetic, request)
+    reference = _reference(synthetic, request, None if real.is_private else real.open().collect())
     groups = {
-        stratum: _counted(real, _groups(reference, stratum), unit_rho * _weight("rows"))
+        stratum: _counted(real, _groups(reference, stratum), weights, unit_rho * _weight("rows"))
         for stratum in dict.fromkeys(scope.stratum for scope in scopes)
     }
     scorers = {}
@@ -61,16 +65,29 @@ def noisy_results(
             scorers[scope] = found
     sealed = real.tabulate(partial(_sums, list(scorers.values())), _added)
     # A statistic that does not apply leaves its share to the others.
-    weights = {scope: _whole_weight(scope, request.against) for scope in scorers}
-    unit_rho = real.rho_left / (sum(weights.values()) + _weight("naming"))
+    shares = {scope: _whole_weight(scope, request.against) for scope in scorers}
+    unit_rho = real.rho_left / (sum(shares.values()) + _weight("naming"))
 
-    estimates, naming = {}, {}
-    for place, (scope, own) in enumerate(scorers.items()):
-        metric, weight = gated_metric(scope.metric), weights[scope]
-        measurement = NoisyMeasurement(
-            metric, own, real, sealed, place, scope.name, unit_rho, weight
+    measurements = {
+        scope: NoisyMeasurement(
+            gated_metric(scope.metric),
+            own,
+            real,
+            sealed,
+            place,
+            scope.name,
+            unit_rho,
+            shares[scope],
         )
-        by_group = measurement.estimates(scope.tolerance, is_sample=is_sample)
+        for place, (scope, own) in enumerate(scorers.items())
+    }
+    looks = _looks(measurements, request, is_sample, SHARES.second_look if weights else 0.0)
+    estimates, naming = {}, {}
+    for scope, measurement in measurements.items():
+        own = scorers[scope]
+        by_group = {
+            Target(stratum=look.scorer.group.stratum): look.estimate() for look in looks[scope]
+        }
         if scope.is_floor:
             by_group |= _absent_strata(groups[scope.stratum], synthetic, request.seed)
         estimates[scope.name] = estimate = worst_of(by_group, is_floor=scope.is_floor)
@@ -93,8 +110,9 @@ def remeasurer(reference: pl.DataFrame, scopes: Sequence[Scope], request: Reques
 
     @cache
     def scorers() -> Scorers:
-        rows = reference.gather_every(1 + reference.height // _REMEASURED_ROWS)
-        fixed = Reference(rows, request)
+        rows = _with_weight(reference, request)
+        rows = rows.gather_every(1 + rows.height // _REMEASURED_ROWS)
+        fixed = _reference(rows, request)
         return {
             scope: _scorers(scope, _groups(fixed, scope.stratum), fixed, _USUAL_SIGMA)
             for scope in _measurable(scopes, rows)
@@ -122,6 +140,46 @@ def rows_needed(
     return needed
 
 
+def _looks(
+    measurements: Mapping[Scope, NoisyMeasurement], request: Request, is_sample: bool, keep: float
+) -> dict[Scope, list[Look]]:
+    """What each keeps back goes on one second look at the blocking distances that are unsettled."""
+    looks = {
+        scope: each.looks(
+            1 - scope.tolerance if scope.is_floor else scope.tolerance,
+            is_sample=is_sample,
+            keep=keep,
+        )
+        for scope, each in measurements.items()
+    }
+    unsettled = {
+        (scope, look.number): look
+        for scope, own in looks.items()
+        for look in own
+        if severity_of(request.spec, scope.contract_id, scope.name) == "block"
+        and look.low <= look.tolerance < look.high
+    }
+    if keep and unsettled:
+        again = second_look([*unsettled.values()], sum(m.kept for m in measurements.values()))
+        for (scope, number), look in zip(unsettled, again, strict=True):
+            looks[scope][number] = look
+    return looks
+
+
+def _with_weight(frame: pl.DataFrame, request: Request) -> pl.DataFrame:
+    """A row of no weight must neither shape a bin nor cover a cell."""
+    weights = weights_in(frame, request.spec.evaluation.weights)
+    return frame if weights is None else frame.filter(weights > 0)
+
+
+def _reference(
+    frame: pl.DataFrame, request: Request, real: pl.DataFrame | None = None
+) -> Reference:
+    column = request.spec.evaluation.weights
+    weights = None if real is None else weights_in(real, column), weights_in(frame, column)
+    return Reference(frame, request, real, weights)
+
+
 def _measurable(scopes: Sequence[Scope], frame: pl.DataFrame) -> list[Scope]:
     return [each for each in scopes if each.is_gated and each.stratum in (None, *frame.columns)]
 
@@ -143,40 +201,65 @@ def _total_weight(scopes: Sequence[Scope], against: Against) -> int:
 
 def _groups(reference: Reference, column: str | None) -> list[Group]:
     """Groups that share no row, and between them hold every row that a table could have."""
-    frame = reference.synthetic
+    frame, weights = reference.synthetic, reference.weights[1]
     if column is None:
-        return [Group(frame.height)]
+        return [Group(reference.synthetic_rows)]
     binning = reference.fenced_binnings[column]
-    counts = np.bincount(binning.codes(frame[column]), minlength=binning.size).tolist()
+    counts = np.bincount(binning.codes(frame[column]), weights, binning.size)
+    counts = (counts * (reference.synthetic_rows / counts.sum())).tolist()
     return [
         Group(counts[cell], cell=(Stratum(column, label), binning, cell))
         for cell, label in enumerate(binning.labels(reference.type(column)))
     ]
 
 
-def _counted(real: Curator, groups: list[Group], rho: float) -> list[Group]:
-    counts, stratum = real.tabulate(partial(_count_rows, groups)), groups[0].stratum
-    purpose = "gate: rows" + (f" by {stratum.column}" if stratum else "")
-    noisy = real.measure(counts, np.asarray, sensitivity=1, rho=rho, purpose=purpose)
+def _counted(
+    real: Curator, groups: list[Group], weights: NoisyWeights | None, rho: float
+) -> list[Group]:
+    groups, stratum = [replace(group, weights=weights) for group in groups], groups[0].stratum
+    if weights and not stratum:
+        return [replace(groups[0], rows=weights.mass, rows_sigma=weights.mass_sigma)]
+    # Sums of weights are rounded down to hundredths, for which one more allows.
+    scale, rounding = (100, 1) if weights else (1, 0)
+    noisy = real.measure(
+        real.tabulate(partial(_count_rows, groups)),
+        lambda counts: np.floor(scale * counts).astype(np.int64),
+        sensitivity=scale + rounding,
+        rho=rho,
+        purpose="gate: rows" + (f" by {stratum.column}" if stratum else ""),
+    )
     return [
-        replace(group, rows=max(rows, 1.0), rows_sigma=noisy.sigma)
+        replace(group, rows=max(rows / scale, 1.0), rows_sigma=noisy.sigma / scale)
         for group, rows in zip(groups, noisy.values.tolist(), strict=True)
     ]
 
 
 def _count_rows(groups: list[Group], frame: pl.DataFrame) -> Floats:
-    return np.array([group.of(frame).height for group in groups])
+    return np.array([group.weighed(group.of(frame)).mass.total for group in groups])
 
 
 def _scorers(scope: Scope, groups: Sequence[Group], whole: Reference, sigma: float) -> list[Scorer]:
     """One for each group in which the synthetic table has rows and columns to score."""
-    scorers, columns = [], scope.columns_among(whole.synthetic.columns)
+    names = [n for n in whole.synthetic.columns if n != whole.request.spec.evaluation.weights]
+    scorers, columns = [], scope.columns_among(names)
     for group in groups:
-        rows = group.of(whole.synthetic).select(columns)
-        real = None if whole.real is None else group.of(whole.real).select(columns)
+        own = _reference(
+            group.of(whole.synthetic),
+            whole.request,
+            None if whole.real is None else group.of(whole.real),
+        )
+        rows, real = (
+            own.synthetic.select(columns),
+            None if own.real is None else own.real.select(columns),
+        )
         if not (rows.is_empty() or (real is not None and real.is_empty())):
-            reference = Reference(
-                rows, whole.request, real, rows=group.rows, noise=sigma / group.rows
+            reference = replace(
+                own,
+                synthetic=rows,
+                real=real,
+                rows=group.rows,
+                noise=sigma / group.rows,
+                n_eff=group.weights and group.n_eff,
             )
             if statistics := gated_metric(scope.metric).statistics(reference):
                 scorers.append(Scorer(group, statistics, reference))

@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import Binning, Bins, Levels, binning_of
+from synthgate.data.binning import Binning, Bins, Codes, Levels, binning_of
 from synthgate.data.dataset import units_of
 from synthgate.data.target import Target
-from synthgate.data.types import NUMBERS, ColumnType, is_ordered, to_numbers, type_of
-from synthgate.metrics.batches import BatchedRows
+from synthgate.data.types import NUMBERS, ColumnType, Floats, is_ordered, to_numbers, type_of
 from synthgate.metrics.gated.pair_tv import PairTV
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Request
+from synthgate.privacy.weights import split_weights
 from synthgate.spec import Spec
 from synthgate.uncertainty.estimate import Estimate
 
@@ -48,35 +48,42 @@ class Panels:
     """The worst pair's score if the synthetic columns were shuffled: a scale for its tolerance."""
 
 
-def synthetic_panels(synthetic: pl.DataFrame) -> Panels:
-    """Panels that read no real row."""
-    cells = {each.name: _own_cells(each) for each in synthetic}
-    dependence = _dependence(synthetic)
+def synthetic_panels(synthetic: pl.DataFrame, weights: str | None = None) -> Panels:
+    """Panels that read no real row. `weights` names the column of survey weights."""
+    synthetic, ours = split_weights(synthetic, weights)
+    cells = {each.name: _own_cells(each, ours) for each in synthetic}
+    dependence = _dependence(synthetic, ours)
     meaning = "How strongly each pair is tied in the synthetic rows (TV from independence)"
     return Panels(cells, _pair_map(dependence, meaning), max(dependence.values(), default=None))
 
 
 def compared_panels(
-    real: pl.DataFrame, synthetic: pl.DataFrame, tv: Estimate | None, *, least_units: int
+    real: pl.DataFrame,
+    synthetic: pl.DataFrame,
+    tv: Estimate | None,
+    *,
+    least_units: int,
+    weights: str | None = None,
 ) -> Panels:
     """Real beside synthetic, showing only what at least `least_units` real units share."""
+    (real, theirs), (synthetic, ours) = (split_weights(each, weights) for each in (real, synthetic))
     units = units_of(real)
     cells = {}
     for values in synthetic:
         known = real[values.name]
         binning = _shared_binning(known, values, units, least_units)
         codes = binning.codes(known)
-        shares = np.bincount(codes, minlength=binning.size) / len(codes)
+        shares = _shares(codes, theirs, binning.size)
         shown = [
             share if _enough(units[codes == cell], least_units) else None
             for cell, share in enumerate(shares.tolist())
         ]
         labels = _labels(binning, values, (known, units, least_units))
-        cells[values.name] = _cells(values, binning, labels, shown)
+        cells[values.name] = _cells(values, ours, binning, labels, shown)
     pairs = tv.parts.get("pairs", {}).values() if tv else ()
     errors = {p.target.columns: p.raw for p in pairs if p.target and p.problem is None}
     meaning = "How far each pair is from the real rows (TV, before allowing for sampling)"
-    shuffled = max(_dependence(synthetic).values(), default=None)
+    shuffled = max(_dependence(synthetic, ours).values(), default=None)
     return Panels(cells, _pair_map(errors, meaning), shuffled)
 
 
@@ -129,18 +136,24 @@ def _labels(
     return binning.labels(column, {cell - 1 for cell in held - mixed})
 
 
-def _own_cells(synthetic: pl.Series) -> tuple[Cell, ...]:
-    binning = binning_of(synthetic, _BINS, _LEVELS)
-    return _cells(synthetic, binning, _labels(binning, synthetic))
+def _shares(codes: Codes, weights: Floats | None, size: int) -> Floats:
+    counts = np.bincount(codes, weights, size)
+    return counts / (counts.sum() or 1)
+
+
+def _own_cells(synthetic: pl.Series, weights: Floats | None) -> tuple[Cell, ...]:
+    binning = binning_of(synthetic, _BINS, _LEVELS, weights)
+    return _cells(synthetic, weights, binning, _labels(binning, synthetic))
 
 
 def _cells(
     synthetic: pl.Series,
+    weights: Floats | None,
     binning: Binning,
     labels: list[str],
     real: list[float | None] | None = None,
 ) -> tuple[Cell, ...]:
-    shares = np.bincount(binning.codes(synthetic), minlength=binning.size) / len(synthetic)
+    shares = _shares(binning.codes(synthetic), weights, binning.size)
     rows = zip(labels, shares.tolist(), real or [None] * binning.size, strict=True)
     cells = [
         Cell(label, round(share, 4), known and round(known, 2))
@@ -150,13 +163,14 @@ def _cells(
     return tuple(cells)
 
 
-def _dependence(synthetic: pl.DataFrame) -> dict[tuple[str, ...], float]:
-    rows = synthetic.gather_every(1 + synthetic.height // _PAIR_ROWS)
+def _dependence(synthetic: pl.DataFrame, weights: Floats | None) -> dict[tuple[str, ...], float]:
+    request = Request(Spec(), 0)
+    rows, weighed = Reference(synthetic, request, weights=(None, weights)).every(_PAIR_ROWS)
     scores: dict[tuple[str, ...], float] = {}
-    blocks = PairTV.all_of(Reference(rows, Request(Spec(), 0)))
+    blocks = PairTV.all_of(Reference(rows, request, weights=(None, weighed.weights)))
     codes = blocks[0].encode(rows) if blocks and blocks[0].encode else rows
     for pairs in blocks:
-        shares = pairs.sums(codes, BatchedRows.together(rows.height)).sums[:, 0] / rows.height
+        shares = pairs.sums(codes, weighed).sums[:, 0] / weighed.mass.total
         columns = (target.columns for target in pairs.targets)
         scores |= dict(zip(columns, pairs.dependence(shares).tolist(), strict=True))
     return {pair: scores[Target(pair).columns] for pair in combinations(synthetic.columns, 2)}

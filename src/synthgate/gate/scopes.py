@@ -13,6 +13,8 @@ EXACT_METRICS = ("js", "kl", "mmd2", "fid", "kid", "detection", "utility_gap", *
 """Judged only if given a tolerance. They read real rows without noise."""
 COUNT_COVERAGE = "covg_count"
 """Judged only if given a tolerance, but measured in every run, with noise or without."""
+TOTAL_WEIGHT = "total_weight"
+"""Measured and judged wherever both tables have survey weights."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class Scope:
     def contract_id(self) -> str:
         if self.is_floor:
             return "C40-202"
-        return "C40-201" if self.metric in (*GATED_METRICS, "mmd2", "fid") else "C40E-1"
+        return (
+            "C40-201" if self.metric in (*GATED_METRICS, TOTAL_WEIGHT, "mmd2", "fid") else "C40E-1"
+        )
 
     @property
     def title(self) -> str:

@@ -13,6 +13,8 @@ import polars as pl
 from synthgate.gate.evidence import Remeasure
 from synthgate.gate.scopes import scopes_of
 from synthgate.metrics.definition import gated_metric
+from synthgate.metrics.noisy import resampled
+from synthgate.privacy.weights import split_weights
 from synthgate.spec import Spec
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, Component, ErrorBudget, Estimate, Estimates
@@ -23,12 +25,15 @@ _WHOLE_ROWS = 50_000
 """Beyond this, some exact metrics read a sample of the rows."""
 
 
-def between_tables(estimate: Estimate) -> Estimate:
-    """An exact estimate about two populations, as the plain distance between the two tables."""
-    if estimate.problem is not None or (estimate.n_eff or 0) > _WHOLE_ROWS:
+def between_tables(estimate: Estimate, rows_each: float = 1.0) -> Estimate:
+    """An exact estimate about two populations, as the plain distance between the two tables.
+
+    With weights, it takes `rows_each` rows to be worth one.
+    """
+    if estimate.problem is not None or (estimate.n_eff or 0) * rows_each > _WHOLE_ROWS:
         return estimate
     parts = {
-        kind: {name: between_tables(part) for name, part in named.items()}
+        kind: {name: between_tables(part, rows_each) for name, part in named.items()}
         for kind, named in estimate.parts.items()
     }
     raw = estimate.raw
@@ -50,9 +55,8 @@ def to_population(
         return {}
     rows = max(each.n_eff or 1 for each in valid.values())
     size, rng = max(1, min(round(rows), _ROWS)), np.random.default_rng([seed, 4])
-    samples = [
-        remeasure(synthetic[rng.integers(synthetic.height, size=size)]) for _ in range(_SAMPLES)
-    ]
+    plain, weights = split_weights(synthetic, spec.evaluation.weights)
+    samples = [remeasure(resampled(plain, weights, size, rng)) for _ in range(_SAMPLES)]
     record = {"B": _SAMPLES, "seed": seed, "rng": "PCG64", "n_eff": rows}
     widened = {}
     for name, estimate in valid.items():

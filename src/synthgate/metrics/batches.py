@@ -126,9 +126,9 @@ class BatchedRows:
     batches: int = BATCHES
 
     @classmethod
-    def together(cls, rows: int) -> "BatchedRows":
+    def together(cls, rows: int, weights: Floats | None = None) -> "BatchedRows":
         """So many rows in one batch, for sums whose scatter is not wanted."""
-        return cls(np.empty(rows), np.zeros(rows, np.uint8), batches=1)
+        return cls(np.empty(rows), np.zeros(rows, np.uint8), weights, batches=1)
 
     def by_batch(self) -> Iterator[NDArray[np.intp]]:
         """The places of each batch's rows."""

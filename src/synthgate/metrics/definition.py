@@ -36,6 +36,8 @@ class Statistic(ABC):
 
     is_biased = True
     """Whether sampling alone pushes the distance up."""
+    sums_gaps = False
+    """Whether it adds up many absolute gaps, so that scatter adds in full, not in quadrature."""
     rounding = 0.0
     """The most that the grid of the sums moves the distance."""
     problem: str | None = None
@@ -63,7 +65,7 @@ class Statistic(ABC):
         """A bound on the variance of one row's part in the distance: that of a 0/1 value."""
         return 0.25
 
-    def check_sums(self, frame: pl.DataFrame) -> Floats:
+    def check_sums(self, frame: pl.DataFrame, rows: BatchedRows) -> Floats:
         """Further sums over rows, for the metric's `calibrate`."""
         return np.empty(0)
 

@@ -21,6 +21,7 @@ from synthgate.metrics.definition import Metric, Statistic
 from synthgate.metrics.exact import complement
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
+from synthgate.privacy.weights import NoisyWeights, weights_in
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
 
@@ -28,6 +29,8 @@ from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorB
 _FINENESS = 100
 # Round sizes. The floor only tells a failure from an inconclusive result.
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
+_MISS, SECOND_MISS = 0.025, 0.02
+"""The chance that an upper end is too low, and the part of it that a second look may take."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,19 @@ class Group:
     """All rows, or those in one cell of a stratum column."""
 
     rows: float
-    """How many rows will be scored in it."""
+    """How many rows will be scored in it. With weights, the sum of the bounded ones."""
     rows_sigma: float = 0.0
     cell: tuple[Stratum, Binning, int] | None = None
+    weights: NoisyWeights | None = None
+
+    @property
+    def n_eff(self) -> float:
+        """A stratum's rows may all be heavy, and are then worth only their sum."""
+        return self.weights.n_eff if self.weights and self.cell is None else self.rows
+
+    def weighed(self, real: pl.DataFrame) -> BatchedRows:
+        """Real rows with their bounded weights."""
+        return BatchedRows.together(real.height, self.weights and self.weights.bounded(real))
 
     @property
     def stratum(self) -> Stratum | None:
@@ -56,10 +69,11 @@ class Scorer:
     def __init__(self, group: Group, statistics: Sequence[Statistic], reference: Reference) -> None:
         self.group, self.statistics, self.reference = group, statistics, reference
         self.targets = [target for each in statistics for target in each.targets]
-        self._means = [each.sums[:, 0] / each.mass.total for each in self.sums(reference.synthetic)]
+        own = self.sums(reference.synthetic, reference.weights[1])
+        self._means = [each.sums[:, 0] / each.mass.total for each in own]
 
-    def sums(self, frame: pl.DataFrame) -> list[BatchSums]:
-        encode, rows = self.statistics[0].encode, BatchedRows.together(frame.height)
+    def sums(self, frame: pl.DataFrame, weights: Floats | None = None) -> list[BatchSums]:
+        encode, rows = self.statistics[0].encode, BatchedRows.together(frame.height, weights)
         frame = encode(frame) if encode else frame
         return [statistic.sums(frame, rows) for statistic in self.statistics]
 
@@ -78,7 +92,9 @@ class Scorer:
 
     def distance(self, frame: pl.DataFrame) -> float:
         """The worst target's, for rows of the group that may be read without noise."""
-        return float(self.scores(self.sums(frame)).max()) / max(frame.height, 1)
+        weights = weights_in(frame, self.reference.request.spec.evaluation.weights)
+        total = frame.height if weights is None else float(weights.sum())
+        return float(self.scores(self.sums(frame, weights)).max()) / (total or 1)
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,9 @@ class GroupSums:
     @classmethod
     def of(cls, scorer: Scorer, frame: pl.DataFrame) -> "GroupSums":
         frame = scorer.group.of(frame)
-        return cls(scorer.sums(frame), [each.check_sums(frame) for each in scorer.statistics])
+        rows = scorer.group.weighed(frame)
+        checks = [each.check_sums(frame, rows) for each in scorer.statistics]
+        return cls(scorer.sums(frame, rows.weights), checks)
 
     def __add__(self, other: "GroupSums") -> "GroupSums":
         sums = [one + two for one, two in zip(self.sums, other.sums, strict=True)]
@@ -113,23 +131,30 @@ class NoisyMeasurement:
     weight: float
     """How many times `unit_rho` it has left to spend."""
 
-    def estimates(self, tolerance: float, *, is_sample: bool) -> dict[Target, Estimate]:
-        """Each group's worst distance. `is_sample` says that the reference is one."""
+    def looks(self, tolerance: float, *, is_sample: bool, keep: float = 0.0) -> list["Look"]:
+        """Each group's worst distance. `is_sample` says that the reference is one.
+
+        The share `keep` of the distance's weight is left for a second look.
+        """
         if self.metric.calibrate:
             self.metric.calibrate([each.statistics for each in self.scorers], self._ask)
-        sensitivity = max(scorer.sensitivity for scorer in self.scorers)
         noisy = self._measure(
             lambda scorer, real: scorer.scores(real.sums).max(),
-            sensitivity,
-            self.weight,
+            max(scorer.sensitivity for scorer in self.scorers),
+            (1 - keep) * self.weight,
             self.label,
         )
-        return {
-            Target(stratum=scorer.group.stratum): self._estimate(
-                scorer, Noisy(score, noisy.sigma), tolerance, is_sample
-            )
-            for scorer, (score,) in zip(self.scorers, noisy.values, strict=True)
-        }
+        looks = []
+        for number, (scorer, (score,)) in enumerate(zip(self.scorers, noisy.values, strict=True)):
+            sampled = _sampled(scorer, self.curator.max_rows, is_sample)
+            floor = _floor(scorer, 1 / sampled) if sampled else 0.0
+            looks.append(Look(self, number, Noisy(score, noisy.sigma), tolerance, sampled, floor))
+        return looks
+
+    @property
+    def kept(self) -> float:
+        """The ρ that it has not spent."""
+        return self.unit_rho * self.weight
 
     def worst_target(self, stratum: Stratum | None, rho: float) -> Target:
         """Select the worst column or pair of one group."""
@@ -174,8 +199,8 @@ class NoisyMeasurement:
         """[group, score]"""
 
         def scaled(sums: list[list[GroupSums]]) -> Any:
-            values = _FINENESS * np.array(list(map(scores, self.scorers, sums[self.place])))
-            return np.floor(values).astype(np.int64).reshape(len(self.scorers), -1)
+            values = list(map(scores, self.scorers, sums[self.place]))
+            return _scaled(values).reshape(len(self.scorers), -1)
 
         self.weight -= weight
         noisy = self.curator.measure(
@@ -188,64 +213,170 @@ class NoisyMeasurement:
         )
         return Noisy(noisy.values / _FINENESS, noisy.sigma / _FINENESS)
 
-    def _estimate(
-        self, scorer: Scorer, score: Noisy, tolerance: float, is_sample: bool
-    ) -> Estimate:
-        """The distance is a supremum over witnesses, so `raw` is at least the true witness's mean.
 
-        That gives the upper end, whatever the number of targets. The lower end allows for the floor
-        and for the worst of them, and only tells a failure from an inconclusive result.
-        """
-        group, statistics, reference = scorer.group, scorer.statistics, scorer.reference
-        raw, n_eff = float(score.values) / group.rows, group.rows / self.curator.max_rows
-        variance = max(each.variance(max(raw, tolerance)) for each in statistics)
-        # Rows that stand for more than themselves: the real ones, or a sample of the synthetic.
-        sampled = (reference.request.against == "population") / n_eff
-        sampled += is_sample / reference.synthetic.height
-        u_sampling = math.sqrt(variance * sampled)
-        u_dp = math.hypot(score.sigma, raw * group.rows_sigma) / group.rows
-        floor, u_random = (
-            _floor(scorer, 1 / sampled) if sampled else 0.0,
-            math.hypot(u_sampling, u_dp),
-        )
-        rounding = max(each.rounding for each in statistics)
-        rivals = len(scorer.targets) if sampled else 1
-        low = raw - floor - coverage_factor(1 - 0.05 / rivals) * u_random - rounding
-        high = raw + coverage_factor() * u_random + rounding
-        if (problem := statistics[0].problem) and low <= tolerance:
-            return Estimate.invalid(problem, raw=raw)
+def _scaled(scores: Any) -> Any:
+    return np.floor(_FINENESS * np.asarray(scores)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Look:
+    """A noisy distance of one group, and the interval that follows from it.
+
+    The distance is a supremum over witnesses, so `raw` is at least the true witness's mean. That
+    gives the upper end, whatever the number of targets. The lower end allows for the floor and for
+    the worst of them, and only tells a failure from an inconclusive result.
+    """
+
+    measurement: NoisyMeasurement
+    number: int
+    """Of its group."""
+    score: Noisy
+    tolerance: float
+    sampled: float
+    """The variance of a mean of rows that were not scored as they are, if one row's is 1."""
+    floor: float
+    second: Noisy | None = None
+    """What a second look gave: a score that, but for its noise, is at least this group's."""
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.measurement.scorers[self.number]
+
+    @property
+    def raw(self) -> float:
+        return float(self.score.values) / self.scorer.group.rows
+
+    @property
+    def low(self) -> float:
+        rivals = len(self.scorer.targets) if self.sampled else 1
+        spread = math.hypot(*self._errors(self.score))
+        return self.raw - self.floor - coverage_factor(1 - 0.05 / rivals) * spread - self._rounding
+
+    @property
+    def high(self) -> float:
+        if not self.measurement.kept:
+            return self.upper(self.score, _MISS)
+        first = self.upper(self.score, _MISS - SECOND_MISS)
+        return min(first, self.upper(self.second, SECOND_MISS)) if self.second else first
+
+    def upper(self, score: Noisy, miss: float) -> float:
+        """The end that the distance passes with the chance `miss`, after such a score."""
+        scorer, k = self.scorer, coverage_factor(1 - 2 * miss)
+        high = float(score.values) / scorer.group.rows + k * math.hypot(*self._errors(score))
+        if scorer.group.weights and scorer.reference.request.against == "table":
+            # The table itself has the scatter of its heavy rows, which bounding smooths away.
+            is_sum = scorer.statistics[0].sums_gaps
+            high = high + self.floor if is_sum else math.hypot(max(high, 0.0), self.floor)
+        return high + self._rounding
+
+    @property
+    def _rounding(self) -> float:
+        return max(each.rounding for each in self.scorer.statistics)
+
+    def _errors(self, score: Noisy) -> tuple[float, float]:
+        """u_sampling and u_dp."""
+        group, statistics = self.scorer.group, self.scorer.statistics
+        raw = float(score.values) / group.rows
+        variance = max(each.variance(max(raw, self.tolerance)) for each in statistics)
+        misplaced = group.weights.misplaced * math.sqrt(variance) if group.weights else 0.0
+        noise = math.hypot(score.sigma, raw * group.rows_sigma, misplaced)
+        return math.sqrt(variance * self.sampled), noise / group.rows
+
+    def estimate(self) -> Estimate:
+        scorer, metric, high = self.scorer, self.measurement.metric, self.high
+        statistics, reference = scorer.statistics, scorer.reference
+        if (problem := statistics[0].problem) and self.low <= self.tolerance:
+            return Estimate.invalid(problem, raw=self.raw)
+        is_second = self.second is not None and high == self.upper(self.second, SECOND_MISS)
+        u_sampling, u_dp = self._errors(self.second if self.second and is_second else self.score)
+        n_eff = scorer.group.n_eff / self.measurement.curator.max_rows
         record = {"seed": reference.request.seed, "rng": "PCG64"}
         budget = replace(FIXED, dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}))
-        if sampled:
+        if self.sampled:
             budget = ErrorBudget(
                 sampling=Component("analytic", u_sampling, {"n_eff": n_eff}),
                 dp=budget.dp,
                 # The bias lies between 0 and the floor: a rectangular distribution (GUM 4.3.7).
                 eval=Component(
                     "bootstrap",
-                    floor / math.sqrt(12),
-                    record | {"floor": floor, "B": _FLOOR_SAMPLES},
+                    self.floor / math.sqrt(12),
+                    record | {"floor": self.floor, "B": _FLOOR_SAMPLES},
                 ),
             )
         estimate = Estimate.between(
-            low,
+            min(self.low, high),
             high,
-            raw=raw,
+            raw=min(self.raw, high),
             err_budget=budget,
             domain=statistics[0].family.domain,
             n_eff=n_eff,
-            details=self.metric.details(reference, statistics)
+            details=metric.details(reference, statistics)
             | record
             | ({UNDERSTATED: problem} if problem else {}),
         )
-        return complement(estimate) if self.metric.is_floor else estimate
+        return complement(estimate) if metric.is_floor else estimate
+
+
+def second_look(looks: Sequence[Look], rho: float) -> list[Look]:
+    """One more measurement for all of them: the furthest that any is past the score that passes.
+
+    Each is divided by its sensitivity, so their maximum has that of one row and all of `rho`. It
+    bounds every one from above, which is what a pass needs, and says nothing from below.
+    """
+    curator, sealed = looks[0].measurement.curator, looks[0].measurement.sealed
+    sigma, limits = curator.sigma(1 + 1 / _FINENESS, rho), []
+    for look in looks:
+        rows, unit = look.scorer.group.rows, look.scorer.sensitivity
+        scores = np.linspace(0, look.tolerance * rows, _FINENESS)
+        highs = [look.upper(Noisy(score, unit * sigma), SECOND_MISS) for score in scores]
+        limits.append((float(np.interp(look.tolerance, highs, scores)), unit))
+
+    def furthest(sums: list[list[GroupSums]]) -> Any:
+        return _scaled(
+            max(
+                (look.scorer.scores(sums[look.measurement.place][look.number].sums).max() - limit)
+                / unit
+                for look, (limit, unit) in zip(looks, limits, strict=True)
+            )
+        )
+
+    noisy = curator.measure(
+        sealed,
+        furthest,
+        sensitivity=_FINENESS + 1,
+        rho=rho,
+        purpose="gate: the unsettled distances together",
+    )
+    past, sigma = noisy.values / _FINENESS, noisy.sigma / _FINENESS
+    return [
+        replace(look, second=Noisy(limit + unit * past, unit * sigma))
+        for look, (limit, unit) in zip(looks, limits, strict=True)
+    ]
+
+
+def _sampled(scorer: Scorer, max_rows: int, is_sample: bool) -> float:
+    """For rows that stand for others: the real ones, the heavy ones, or some of the synthetic."""
+    group, reference = scorer.group, scorer.reference
+    real = group.weights.scatter / group.rows**2 if group.weights else 0.0
+    if reference.request.against == "population":
+        real = 1 / group.n_eff
+    return max_rows * real + is_sample / reference.synthetic_rows
 
 
 def _floor(scorer: Scorer, rows: float) -> float:
     """What that many rows of the synthetic table itself would score. It shrinks as 1/√rows."""
     if not scorer.statistics[0].is_biased:
         return 0.0
-    frame, rng = scorer.reference.synthetic, scorer.reference.request.rng("floor")
-    size = max(1, min(round(rows), _FLOOR_ROWS))
-    samples = (frame[rng.integers(frame.height, size=size)] for _ in range(_FLOOR_SAMPLES))
+    reference, size = scorer.reference, max(1, min(round(rows), _FLOOR_ROWS))
+    frame, rng = reference.synthetic, reference.request.rng("floor")
+    samples = (resampled(frame, reference.weights[1], size, rng) for _ in range(_FLOOR_SAMPLES))
     return float(np.mean(list(map(scorer.distance, samples)))) * math.sqrt(min(size / rows, 1.0))
+
+
+def resampled(
+    frame: pl.DataFrame, weights: Floats | None, size: int, rng: np.random.Generator
+) -> pl.DataFrame:
+    """Rows drawn with replacement, in proportion to any weights."""
+    return frame[
+        rng.choice(frame.height, size, p=None if weights is None else weights / weights.sum())
+    ]

@@ -9,8 +9,10 @@ import polars as pl
 from synthgate.data.binning import LEVELS, Binning, Bins, binning_of
 from synthgate.data.types import ColumnType, Floats, is_ordered, to_numbers, type_of
 from synthgate.errors import InputError
+from synthgate.metrics.batches import BatchedRows
 from synthgate.metrics.request import Request
 from synthgate.spec import Spec
+from synthgate.uncertainty.weights import effective_size
 
 _SYNTHETIC_VOTES = 4
 """Synthetic rows per real row, at most, in the choice of levels."""
@@ -27,18 +29,38 @@ class Reference:
     weights: tuple[Floats | None, Floats | None] = (None, None)
     """Of the real rows and of the synthetic ones."""
     rows: float = 1.0
-    """How many real rows will be scored."""
+    """How many real rows will be scored. With weights, the sum of the bounded ones."""
     noise: float = 0.0
     """The σ of the privacy noise on a share of those rows."""
+    n_eff: float | None = None
+    """How many unweighted rows they are worth, if they have weights."""
 
     @property
     def frame(self) -> pl.DataFrame:
         return self.synthetic if self.real is None else self.real
 
     @property
+    def frame_weights(self) -> Floats | None:
+        return self.weights[self.real is None]
+
+    @property
+    def synthetic_rows(self) -> float:
+        """The effective number."""
+        return _size(self.synthetic, self.weights[1])
+
+    @property
     def fewer_rows(self) -> float:
-        """The size of the smaller table."""
-        return min(self.synthetic.height, self.rows if self.real is None else self.real.height)
+        """The effective size of the smaller table."""
+        real = self.n_eff or self.rows if self.real is None else _size(self.real, self.weights[0])
+        return min(self.synthetic_rows, real)
+
+    def every(self, most: int) -> tuple[pl.DataFrame, BatchedRows]:
+        """Evenly spaced synthetic rows, at most so many, and their weights."""
+        step, weights = 1 + self.synthetic.height // most, self.weights[1]
+        frame = self.synthetic.gather_every(step)
+        return frame, BatchedRows.together(
+            frame.height, None if weights is None else weights[::step]
+        )
 
     def binning(self, name: str, bins: int, levels: int) -> Binning:
         """Quantile bins, or the commonest levels.
@@ -46,7 +68,7 @@ class Reference:
         Among many rare levels, a sample's commonest are those that it happens to have too often,
         and another sample would seem to lack them. So both tables vote, if they may.
         """
-        values, (weights, theirs) = self.frame[name], self.weights
+        values, weights, theirs = self.frame[name], self.frame_weights, self.weights[1]
         if self.real is not None and not is_ordered(values):
             others = self.synthetic[name]
             voters = self.request.rng("levels").permutation(len(others))
@@ -106,6 +128,10 @@ def declared_bins(name: str, column: ColumnType, spec: Spec) -> Bins | None:
             "declare bins for numbers, dates or times, in the column's own type."
         )
     return Bins(tuple(np.unique(to_numbers(values)).tolist()))
+
+
+def _size(frame: pl.DataFrame, weights: Floats | None) -> float:
+    return frame.height if weights is None or not len(weights) else effective_size(weights)
 
 
 def _votes(weights: Floats | None, rows: int) -> Floats:

@@ -6,7 +6,7 @@ numbers that leave the noise of their step small at ε = 3 and 10,000 rows.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from synthgate.privacy.cost import THRESHOLD_SHARE, Cost
@@ -22,6 +22,10 @@ class Shares:
     """Of the units, for the disclosure tests of a run without noise."""
     judging: float = 0.16
     """For the gate, when it judges against the rows that the model learns from."""
+    weighted_judging: float = 0.24
+    """In its place if there are survey weights, since a heavy row raises the noise."""
+    weights: float = 0.065
+    """Of the run's ρ, for the bound on survey weights and their total."""
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
     row_count: float = 0.02
@@ -95,6 +99,8 @@ class Shares:
     """Relative weights among the gate's statistics."""
     level_count: float = 0.03
     """Of the gate's ρ, for the coverage by count of levels."""
+    second_look: float = 0.75
+    """With survey weights, of each distance's own weight, for a look at all the unsettled ones."""
     other_metric: int = 2
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""
@@ -119,6 +125,9 @@ class BudgetPlan:
     training: Account
     holdout: Account
     composition: str
+    judging: float = SHARES.judging
+    weights_rho: float = 0.0
+    """For measuring survey weights. It is part of `gate_rho`."""
 
     @property
     def has_noise(self) -> bool:
@@ -131,7 +140,12 @@ class BudgetPlan:
 
     @property
     def gate_rho(self) -> float:
-        return self.holdout.rho or SHARES.judging * self.training.rho
+        return self.holdout.rho or self.judging * self.training.rho + self.weights_rho
+
+    def with_weights(self) -> Self:
+        """The plan for a table with survey weights."""
+        rho = SHARES.weights * (self.training.rho + self.holdout.rho)
+        return replace(self, judging=SHARES.weighted_judging, weights_rho=rho)
 
     @classmethod
     def exact(cls) -> Self:

@@ -57,6 +57,8 @@ class Tolerances(GatedTolerances):
     """It multiplies what each declared analysis allows."""
     covg_count: Share | None = None
     """A floor on the share of a column's levels that are reached. It is always measured."""
+    total_weight: Share = 0.10
+    """How far the sum of any survey weights may be off, unless three standard errors are more."""
 
     # These read real rows without noise, and are judged only where a tolerance is given.
     js: NonNegative | None = None

@@ -26,6 +26,7 @@ from synthgate.metrics.preparing import single_precision
 from synthgate.model.adjusting import adjust_model
 from synthgate.model.model import Model, load_model
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.weights import NoisyWeights
 from synthgate.sampling.rejection import SampledRows
 from synthgate.spec import Spec
 from synthgate.storage.home import DATA_STEM
@@ -51,6 +52,8 @@ class Candidate:
     counts: SampledRows = field(default_factory=lambda: SampledRows(pl.DataFrame()))
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
+    real_weights: NoisyWeights | None = None
+    """What the fit released about the real survey weights, for the gate to use again."""
     repeat_deviation: float | None = None
     repeated_rows: int = 0
     single: Sequence[str] = ()

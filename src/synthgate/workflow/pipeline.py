@@ -21,7 +21,8 @@ from synthgate.gate.exact import exact_results, measure_exactly
 from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.redaction import redacted, shared_strata
-from synthgate.gate.scopes import COUNT_COVERAGE, scopes_of, strata_of
+from synthgate.gate.scopes import COUNT_COVERAGE, TOTAL_WEIGHT, scopes_of, strata_of
+from synthgate.gate.total_weight import total_weight
 from synthgate.gate.whole_table import between_tables, to_population
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.metrics.request import Against, Request
@@ -29,10 +30,12 @@ from synthgate.metrics.support import coverage_by_count
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.weights import NoisyWeights, measure_weights, weights_in
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
 from synthgate.timing.time_base import TimeBase
 from synthgate.uncertainty.estimate import Estimate, Estimates
+from synthgate.uncertainty.weights import effective_size
 from synthgate.workflow.candidate import Candidate
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,12 @@ class Measurements:
         shown = {**self.metrics, **own} if "covg" in self.metrics else self.metrics
         return replace(self, evidence=evidence, metrics=shown)
 
+    def with_total(self, total: Estimate | None) -> "Measurements":
+        own = {} if total is None else {TOTAL_WEIGHT: total}
+        return replace(
+            self, evidence=replace(self.evidence, metrics={**self.evidence.metrics, **own})
+        )
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -71,6 +80,8 @@ class Pipeline:
     is_split: bool = False
     """Rows that were held out by independent coins need no blocks, even in a stream of events."""
     against: Against = "population"
+    weights_rho: float = 0.0
+    """For measuring survey weights with noise."""
 
     @property
     def request(self) -> Request:
@@ -85,6 +96,7 @@ class Pipeline:
         real: Curator,
         training: Curator | None = None,
         holdout: Curator | None = None,
+        weights: NoisyWeights | None = None,
     ) -> GateResults:
         """The metrics alone. Those that need unseen rows take `training` and `holdout`."""
         scopes, synthetic = scopes_of(self.spec), candidate.modelled
@@ -92,7 +104,9 @@ class Pipeline:
             return GateResults()
         if real.is_private:
             is_sample = synthetic.height < candidate.rows
-            return noisy_results(real, synthetic, scopes, self.request, is_sample=is_sample)
+            return noisy_results(
+                real, synthetic, scopes, self.request, is_sample=is_sample, weights=weights
+            )
         if all(frame.is_empty() for frame in real.open().frames()):
             return GateResults()
         measured = measure_exactly(
@@ -105,8 +119,11 @@ class Pipeline:
             candidate.single,
         )
         if self.against == "table" and candidate.sample.height == candidate.rows:
+            own = weights_in(synthetic, self.spec.evaluation.weights)
+            rows_each = 1.0 if own is None else len(own) / effective_size(own)
             measured = {
-                n: between_tables(e) if n in GATED_METRICS else e for n, e in measured.items()
+                n: between_tables(e, rows_each) if n in GATED_METRICS else e
+                for n, e in measured.items()
             }
         return exact_results(measured, scopes, self.spec)
 
@@ -139,7 +156,8 @@ class Pipeline:
         """
         log.info("Measuring against the %s rows", "held-out" if real is holdout else "real")
         counting = SHARES.level_count * real.rho_left if real.is_private else 0.0
-        results = self.gate(candidate, real.reserving(counting), training, holdout)
+        weights = self._real_weights(candidate, real)
+        results = self.gate(candidate, real.reserving(counting), training, holdout, weights)
         evidence = self.evidence(candidate, held_out=holdout is not None)
         evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
         if not (results.estimates or results.measured):
@@ -147,17 +165,30 @@ class Pipeline:
         rows = max((each.n_eff or 0 for each in results.estimates.values()), default=0)
         names = candidate.table.columns.keys() - uncompared_columns(candidate.table, self.spec)
         compared = pl.DataFrame([each for each in candidate.modelled if each.name in names])
-        counted = coverage_by_count(real, compared, rows * real.max_rows, candidate.single)
+        rows = weights.rows if weights else rows * real.max_rows
+        counted = coverage_by_count(real, compared, rows, candidate.single)
+        # A holdout is only part of the survey, so its weights add up to another total.
+        own = (weights, real) if self.against == "table" else (candidate.real_weights, training)
+        total = total_weight(candidate.whole, *own, self.spec.evaluation.weights)
         if real.is_private:
             assert results.remeasure is not None
             evidence = self._completed(evidence, candidate, results.remeasure)
-            found = Measurements(evidence, panels=synthetic_panels(candidate.modelled))
-            return found.with_count(counted)
+            found = Measurements(
+                evidence, panels=synthetic_panels(candidate.modelled, self.spec.evaluation.weights)
+            )
+            return found.with_count(counted).with_total(total)
         assert training is not None
         found = self._with_exact_tests(
             evidence, results.measured, candidate, training, holdout, refit
         )
-        return found.with_count(counted)
+        return found.with_count(counted).with_total(total)
+
+    def _real_weights(self, candidate: Candidate, real: Curator) -> NoisyWeights | None:
+        """What the private gate knows of the weights of the rows that it judges against."""
+        if not real.is_private or (column := self.spec.evaluation.weights) is None:
+            return None
+        known = candidate.real_weights if self.against == "table" else None
+        return known or measure_weights(real, column, self.weights_rho)
 
     def _with_exact_tests(
         self,
@@ -204,9 +235,14 @@ class Pipeline:
                 for found in (metrics, risks)
             )
         # A release's budgets are published, so they are measured on public rows alone.
-        reference = candidate.modelled if self.is_release else real.select(names)
+        weights = self.spec.evaluation.weights
+        reference = candidate.modelled if self.is_release else _selected(real, [*names, weights])
         remeasure = remeasurer(reference, scopes_of(self.spec), self.request)
-        shown = candidate.modelled if self.is_release else candidate.sample.select(names)
+        shown = (
+            candidate.modelled
+            if self.is_release
+            else _selected(candidate.sample, [*names, weights])
+        )
         return Measurements(
             self._completed(
                 replace(evidence, metrics=metrics, disclosure=risks), candidate, remeasure
@@ -215,7 +251,11 @@ class Pipeline:
             if self.is_release
             else self._with_budgets(measured, candidate, remeasure, candidate.model),
             compared_panels(
-                real, shown, measured.get("tv"), least_units=FEWEST_UNITS * self.is_release
+                real,
+                shown,
+                measured.get("tv"),
+                least_units=FEWEST_UNITS * self.is_release,
+                weights=weights,
             ),
         )
 
@@ -251,3 +291,7 @@ class Pipeline:
             repaired=round(candidate.counts.repaired * sampled),
             rejected=round(candidate.counts.rejected * sampled),
         )
+
+
+def _selected(frame: pl.DataFrame, names: list[str | None]) -> pl.DataFrame:
+    return frame.select(name for name in names if name in frame.columns)

@@ -70,6 +70,7 @@ class ReleasePlan:
             self.time_base,
             is_split=self.splits,
             against=self.against,
+            weights_rho=self.real.budget.weights_rho,
         )
 
     @property

@@ -108,6 +108,7 @@ def open_real(
         raise InputError("--max-rows limits the rows of each unit, so it needs --unit COLUMN.")
     if not no_dp:
         budget = BudgetPlan.of(privacy.epsilon, privacy.delta, fits=fits, has_holdout=has_holdout)
+        budget = budget if spec.evaluation.weights is None else budget.with_weights()
     source = open_table(real, spec, strict=budget.has_noise, scheduler=scheduler)
     check_column_names(spec, source.names)
     return RealTable(source, spec, budget, chosen_seed(seed), scheduler)

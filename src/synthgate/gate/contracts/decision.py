@@ -12,6 +12,7 @@ from synthgate.gate.contracts.method import method_contracts
 from synthgate.gate.contracts.own import FREE_IDS, own_contracts
 from synthgate.gate.contracts.privacy import privacy_contracts
 from synthgate.gate.contracts.timing import timing_contracts
+from synthgate.gate.contracts.weights import weight_contracts
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.exact import exact_results
 from synthgate.gate.scopes import scopes_of, severity_of
@@ -23,6 +24,7 @@ from synthgate.uncertainty.estimate import Estimate
 _FAMILIES = (
     fidelity_contracts,
     analysis_contracts,
+    weight_contracts,
     privacy_contracts,
     timing_contracts,
     dimension_contracts,

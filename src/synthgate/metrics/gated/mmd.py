@@ -27,6 +27,8 @@ BANDWIDTH_SCALE = 0.5
 # Round sizes: 256 frequencies give the distance to about a tenth, and 50,000 rows to ±0.003.
 _FREQUENCIES, _EXACT_ROWS, _ROWS_FOR_BANDWIDTH, _CHUNK = 256, 50_000, 2_000, 4_096
 _SINGLE_PRECISION = 1.01
+_VARIANCE_MARGIN = 2.0
+"""Heavy rows are taken to vary up to this many times as much as synthetic ones."""
 
 
 class KernelMMD(Statistic):
@@ -47,6 +49,9 @@ class KernelMMD(Statistic):
         self.centre = self._features(few).mean(axis=0)
         self.witness_variance = 1.0
         self.is_about_population = reference.request.against == "population"
+        if reference.n_eff is not None and not self.is_about_population:
+            largest = np.linalg.eigvalsh(self._moments(few, None))[-1] / few.height
+            self.witness_variance = min(_VARIANCE_MARGIN * float(largest), 1.0)
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
         sums = np.zeros((rows.batches, self.features))
@@ -54,7 +59,8 @@ class KernelMMD(Statistic):
             chunk = slice(start, start + _CHUNK)
             features = self._features(frame[chunk])
             if rows.batches == 1:  # Noise needs double precision, which the product would lack.
-                sums += features.sum(axis=0, dtype=np.float64)
+                scaled = features if rows.weights is None else features * rows.weights[chunk, None]
+                sums += scaled.sum(axis=0, dtype=np.float64)
             else:
                 members = rows.batch[chunk] == np.arange(rows.batches)[:, None]
                 weights = members if rows.weights is None else members * rows.weights[chunk]
@@ -70,13 +76,18 @@ class KernelMMD(Statistic):
     def variance(self, distance: float) -> float:
         return self.witness_variance
 
-    def check_sums(self, frame: pl.DataFrame) -> Floats:
-        """Σ(φ − centre)(φ − centre)ᵀ, which only sampling error needs."""
-        if not self.is_about_population:
-            return np.empty(0)
+    def check_sums(self, frame: pl.DataFrame, rows: BatchedRows) -> Floats:
+        """Only sampling error needs them."""
+        return self._moments(frame, rows.weights) if self.is_about_population else np.empty(0)
+
+    def _moments(self, frame: pl.DataFrame, weights: Floats | None) -> Floats:
+        """Σ weight·(φ − centre)(φ − centre)ᵀ"""
         moments = np.zeros((self.features, self.features))
-        for chunk in frame.iter_slices(_CHUNK):
-            centred = self._features(chunk) - self.centre
+        for start in range(0, frame.height, _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            centred = self._features(frame[chunk]) - self.centre
+            if weights is not None:
+                centred *= np.sqrt(weights[chunk, None])
             moments += centred.T @ centred
         return moments
 

@@ -24,7 +24,8 @@ class PairTV(PairCells, TotalVariation):
 
 def _statistics(reference: Reference) -> list[PairTV]:
     is_sample = reference.request.against == "population"
-    is_coarse = is_sample and reference.rows < _FEW_ROWS and reference.noise > _SLIGHT_NOISE
+    rows = reference.n_eff or reference.rows
+    is_coarse = is_sample and rows < _FEW_ROWS and reference.noise > _SLIGHT_NOISE
     return PairTV.all_of(reference, _COARSE_GROUPS if is_coarse else PAIR_GROUPS)
 
 

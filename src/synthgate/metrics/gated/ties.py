@@ -45,11 +45,14 @@ class Features:
     def of(cls, name: str, reference: Reference) -> "Features":
         """Null and the other levels have flags even if the reference lacks them."""
         binning = reference.binning(name, _RANKS, int(1 / _COMMON))
-        frames = reference.frame, reference.synthetic
+        sides = (
+            (reference.frame, reference.frame_weights),
+            (reference.synthetic, reference.weights[1]),
+        )
         shares, synthetic = (
             (counts := np.bincount(binning.codes(frame[name]), weights, binning.size))
             / counts.sum()
-            for frame, weights in zip(frames, reference.weights, strict=True)
+            for frame, weights in sides
         )
         cells, filled = np.eye(binning.size), shares[1:]
         if isinstance(binning, Bins):
@@ -79,6 +82,7 @@ class Ties(Statistic):
         left: Sequence[Features],
         right: Sequence[Features],
         synthetic: pl.DataFrame,
+        rows: BatchedRows,
         bound: float,
         gone_weight: float,
     ) -> None:
@@ -92,13 +96,14 @@ class Ties(Statistic):
         )
         self.features = math.ceil(len(places) / len(pairs))
 
-        rows = BatchedRows.together(synthetic.height)
-        ties, squares = (self._products(synthetic, rows, power)[0] / len(rows) for power in (1, 2))
+        ties, squares = (
+            self._products(synthetic, rows, power)[0] / rows.mass.total for power in (1, 2)
+        )
         strengths = np.maximum.reduceat(abs(ties), self._starts)
         self.targets, weights = [], []
         for pair, strength in zip(pairs.tolist(), strengths.tolist(), strict=True):
             a, b = left[pair // len(right)], right[pair % len(right)]
-            is_gone = strength < _GONE + len(rows) ** -0.5
+            is_gone = strength < _GONE + rows.mass.rows**-0.5
             weights.append(gone_weight if is_gone and not (a.has_ranks or b.has_ranks) else 1.0)
             view = View("tie gone" if is_gone else "tie", weights[-1])
             self.targets.append(Target((a.name, b.name), view=view))
@@ -168,10 +173,10 @@ def _statistics(reference: Reference) -> list[Ties]:
     bound = rows / (_HELD_OUT_ROWS_PER_BOUND if is_wary else _ROWS_PER_BOUND)
     bound = float(np.clip(min(bound, _NOISE / (reference.noise or 1e-9)), _LEAST_BOUND, _BOUND))
     gone_weight = _GONE_WEIGHT if rows >= _ROWS_TO_WEIGH else 1.0
-    synthetic = reference.synthetic
-    synthetic = encode(synthetic.gather_every(1 + synthetic.height // _SCREENED_ROWS))
+    synthetic, screened = reference.every(_SCREENED_ROWS)
+    synthetic = encode(synthetic)
     found = [
-        Ties(left, right, synthetic, bound, gone_weight)
+        Ties(left, right, synthetic, screened, bound, gone_weight)
         for left, right in combinations_with_replacement(blocks, 2)
         if left is not right or len(left) > 1
     ]

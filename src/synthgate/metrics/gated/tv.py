@@ -14,6 +14,8 @@ from synthgate.metrics.reference import Reference
 class TotalVariation(Statistic):
     """A row moves ½·Σ|count − m·share| by ½·(1 − its share + the other shares) ≤ 1."""
 
+    sums_gaps = True
+
     @property
     def is_ordered(self) -> bool:
         return False

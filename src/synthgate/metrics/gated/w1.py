@@ -50,6 +50,7 @@ class ScaledW1(Statistic):
     """
 
     family = Family()
+    sums_gaps = True
     rounding = 2 * _CLIP / _STEPS
 
     def __init__(self, line: Line, reference: Reference, precision: float) -> None:
@@ -61,20 +62,19 @@ class ScaledW1(Statistic):
         self._knots = np.unique(np.r_[-tail, np.linspace(-_CLIP, _CLIP, _STEPS + 1), tail])
         self.features = len(self._knots) + 1
 
-        numbers = line.of(
-            reference.synthetic, BatchedRows.together(reference.synthetic.height)
-        ).values
-        self._centre, spread = mean_and_spread(numbers[np.isfinite(numbers)])
+        rows = BatchedRows.together(reference.synthetic.height, reference.weights[1])
+        own = line.of(reference.synthetic, rows)
+        finite = own.take(np.isfinite(own.values))
+        self._centre, spread = mean_and_spread(finite.values, finite.weights)
         # A constant column gets a tiny unit, so that any other real value is clipped.
         self._unit = spread or 1e-12 * abs(self._centre) or math.ulp(0.0)
-        scores = self._scores(numbers)
-        self._median, self._variance = np.median(scores), scores.var()
-        self._deviation = self._deviations(scores).mean()
-        self.filled, self.scale, self._most_variance = (
-            len(scores) / reference.synthetic.height,
-            1.0,
-            math.inf,
-        )
+        scores, shares = self._scores(own.values), own.shares
+        order = np.argsort(scores)
+        self._median = scores[order[np.searchsorted(shares[order].cumsum(), 0.5)]]
+        self._variance = mean_and_spread(scores, shares)[1] ** 2
+        self._deviation = self._deviations(scores) @ shares
+        self.filled, self.scale = own.mass.total / rows.mass.total, 1.0
+        self._most_variance = math.inf
         self._least_filled = min(1.0, _FULL_WEIGHT_CELLS / max(precision, 1) / self.rows)
 
     @property
@@ -96,15 +96,17 @@ class ScaledW1(Statistic):
         bound = min(1 + 2 * self.clip * distance * self.scale, self.clip**2, self._most_variance)
         return self.weight * bound / self.scale**2
 
-    def check_sums(self, frame: pl.DataFrame) -> Floats:
+    def check_sums(self, frame: pl.DataFrame, rows: BatchedRows) -> Floats:
         """How much narrower the real values are, and their first three moments.
 
         The first is half the synthetic absolute deviation from the median, less the real. A row
         moves it by at most `_CLIP`, and each moment by at most clip².
         """
-        scores = self._scores(self.line.of(frame, BatchedRows.together(frame.height)).values)
-        narrowing = np.sum(self._deviation / 2 - self._deviations(scores))
-        moments = self.clip**2 * len(scores), self.clip * scores.sum(), scores @ scores
+        line = self.line.of(frame, rows)
+        scores = self._scores(line.values)
+        weights = np.ones(len(line)) if line.weights is None else line.weights
+        narrowing = weights @ (self._deviation / 2 - self._deviations(scores))
+        moments = self.clip**2 * weights.sum(), self.clip * weights @ scores, weights @ scores**2
         return np.array([narrowing, *moments])
 
     def learn_scale(self, moments: Floats, sigma: float) -> None:

@@ -25,6 +25,7 @@ from synthgate.workflow.checks.units import (
     require_no_person_key,
     require_unseen,
 )
+from synthgate.workflow.checks.weights import check_weights
 
 _ROWS_TO_CHECK = 20_000
 """Drawn from a given model. A round number, not tuned."""
@@ -90,6 +91,7 @@ def _check_spec(run: ProposedRun) -> None:
     if run.model is None:
         check_spec(run.table, run.spec, private=run.is_private)
     unit_table(run.spec.columns)
+    check_weights(run)
     for name, stored in run.types.items():
         declared_bins(name, stored, run.spec)
 
