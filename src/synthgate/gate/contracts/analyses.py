@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from synthgate.analyses.results import AnalysisResult
 from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.digits import number, to_scale
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
 from synthgate.spec import Spec
@@ -61,9 +62,10 @@ def _fault(result: AnalysisResult, contract: Contract) -> dict[str, str]:
         return {}
     if worst.real_interval is None or worst.gap <= (contract.tolerance or 0) / 2:
         return {"fault": f"The privacy noise leaves the real {worst} in too much doubt."}
+    synthetic, real = (to_scale(each, worst.allowed) for each in (worst.synthetic, worst.real))
     return {
-        "fault": f"The synthetic {worst} is {worst.synthetic:.4g}, and the real one "
-        f"{worst.real:.4g}; they may differ by {worst.allowed:.2g}."
+        "fault": f"The synthetic {worst} is {synthetic}, and the real one {real}; they may differ "
+        f"by {number(worst.allowed)}."
     }
 
 
