@@ -29,6 +29,8 @@ from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorB
 _FINENESS = 100
 # Round sizes. The floor only tells a failure from an inconclusive result.
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
+_FLOOR_SPREAD = 0.75
+"""The most that a sum of absolute normal gaps varies, for its mean: √(π/2 − 1), with one gap."""
 _MISS, SECOND_MISS = 0.025, 0.02
 """The chance that an upper end is too low, and the part of it that a second look may take."""
 
@@ -263,11 +265,15 @@ class Look:
         """The end that the distance passes with the chance `miss`, after such a score."""
         scorer, k = self.scorer, coverage_factor(1 - 2 * miss)
         high = float(score.values) / scorer.group.rows + k * math.hypot(*self._errors(score))
-        if scorer.group.weights and scorer.reference.request.against == "table":
-            # The table itself has the scatter of its heavy rows, which bounding smooths away.
+        if self._is_smoothed:
             is_sum = scorer.statistics[0].sums_gaps
             high = high + self.floor if is_sum else math.hypot(max(high, 0.0), self.floor)
         return high + self._rounding
+
+    @property
+    def _is_smoothed(self) -> bool:
+        """Whether the table that is judged has scatter in its heavy rows that the score lacks."""
+        return bool(self.scorer.group.weights) and self.scorer.reference.request.against == "table"
 
     @property
     def _rounding(self) -> float:
@@ -280,7 +286,11 @@ class Look:
         variance = max(each.variance(max(raw, self.tolerance)) for each in statistics)
         misplaced = group.weights.misplaced * math.sqrt(variance) if group.weights else 0.0
         noise = math.hypot(score.sigma, raw * group.rows_sigma, misplaced)
-        return math.sqrt(variance * self.sampled), noise / group.rows
+        sampling = math.sqrt(variance * self.sampled)
+        if self._is_smoothed and statistics[0].sums_gaps:
+            # By the triangle inequality, scatter adds at most its own distance: about the floor.
+            sampling = min(sampling, _FLOOR_SPREAD * self.floor)
+        return sampling, noise / group.rows
 
     def estimate(self) -> Estimate:
         scorer, metric, high = self.scorer, self.measurement.metric, self.high

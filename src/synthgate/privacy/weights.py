@@ -23,7 +23,7 @@ _ANCHOR, _BOUND = 0.05, 0.13
 """Shares of ρ for the two choices. The rest counts the rows at each knot."""
 _ANCHOR_SCALES = 14
 """Rows above the anchor, in scales of its noise: enough to outweigh 800 empty candidates."""
-_SIGMAS_PER_DOUBLING = 13
+_SIGMAS_PER_DOUBLING = 20
 """The bound is doubled while that spares this many σ of rows from being cut."""
 _KNOTS = np.r_[0.0, 2.0 ** np.arange(-8, 2)]
 """In bounds. A row is shared between the two knots around it, in a way that keeps its weight."""
