@@ -1,5 +1,6 @@
 """Fitting an analysis to rows that may be read, by Newton's method on sums over partitions."""
 
+from itertools import count
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -76,46 +77,50 @@ class Fit:
     """Those that assume only that units are independent."""
     support: int
     """The fewest units behind a parameter."""
+    white: Floats
+    """The `whitening` of the curvature."""
 
 
 def fit_exactly(design: Design, source: Source, *, is_strict: bool = True) -> list[Fit | str]:
     """Each group's fit, or why it has none. Unless `is_strict`, odd outcomes are left out."""
-    estimator, count = design.estimator, len(design.question.labels)
-    parameters: list[Floats | None] = [None] * count
+    estimator, groups = design.estimator, len(design.question.labels)
+    parameters: list[Floats | None] = [None] * groups
     scales: dict[int, Floats] = {}
     fits: dict[int, Fit | str] = {}
     for step in range(_MOST_STEPS):
         sums, odd, height = source.summarise(partial(_sums, design, parameters), _added)
         if odd and is_strict:
-            return [_odd_outcomes(design)] * count
-        for group in sorted({*range(count)} - fits.keys()):
+            return [_odd_outcomes(design)] * groups
+        for group in sorted({*range(groups)} - fits.keys()):
             own, before = sums[group], parameters[group]
             try:
-                inverse = np.eye(1) if estimator.is_total else _inverse(design, own, step)
+                white = np.eye(1) if estimator.is_total else _white(design, own, step)
             except NoFitError as problem:
                 fits[group] = str(problem)
                 continue
+            inverse = white.T @ white
             change = inverse @ own.score
             after = change if before is None or estimator.is_total else before + change
             scale = scales.setdefault(group, np.sqrt(inverse.diagonal()))
             is_still = np.all(np.abs(change) <= _CONVERGED * (np.abs(after) + scale))
             parameters[group] = after
             if step and (estimator.is_linear or is_still):
-                fits[group] = _fit(estimator, own, after, inverse, height)
-        if len(fits) == count:
+                fits[group] = _fit(estimator, own, after, white, height)
+        if len(fits) == groups:
             break
-    return [fits.get(group, _NO_LIMIT) for group in range(count)]
+    return [fits.get(group, _NO_LIMIT) for group in range(groups)]
 
 
-def whitening(curvature: Floats) -> Floats:
-    """A lower triangular W with W·curvature·Wᵀ = I. Raises LinAlgError if there is none."""
+def whitening(curvature: Floats) -> Floats | None:
+    """A lower triangular W with W·curvature·Wᵀ = I, or None if the curvature is singular."""
     scales = np.sqrt(curvature.diagonal())
     if not (np.isfinite(curvature).all() and scales.all()):
-        raise np.linalg.LinAlgError
-    factor = np.linalg.cholesky(curvature / np.outer(scales, scales))
-    if factor.diagonal().min() ** 2 < _ALIASED:
-        raise np.linalg.LinAlgError
-    return np.asarray(np.linalg.inv(factor) / scales)
+        return None
+    try:
+        factor = np.linalg.cholesky(curvature / np.outer(scales, scales))
+    except np.linalg.LinAlgError:
+        return None
+    return None if factor.diagonal().min() ** 2 < _ALIASED else np.linalg.inv(factor) / scales
 
 
 def errors_of(gradient: Floats, covariance: Floats) -> Floats:
@@ -126,28 +131,24 @@ def errors_of(gradient: Floats, covariance: Floats) -> Floats:
 _NO_LIMIT = "a coefficient grows without limit, as when a level never or always has the outcome"
 
 
-def _inverse(design: Design, sums: Sums, step: int) -> Floats:
+def _white(design: Design, sums: Sums, step: int) -> Floats:
     if not sums.rows:
         raise NoFitError("no row has all the values that it needs")
-    for size in (len(sums.score), *range(len(sums.score) - 1, -1, -1)):
-        try:
-            white = whitening(sums.curvature[:size, :size]) if size else np.empty((0, 0))
-        except np.linalg.LinAlgError:
-            if step:
-                raise NoFitError(_NO_LIMIT) from None
-            continue
-        if size == len(sums.score):
-            return white.T @ white
-        break
+    if (white := whitening(sums.curvature)) is not None:
+        return white
+    if step:
+        raise NoFitError(_NO_LIMIT)
     if design.estimator.is_diagonal:
         raise NoFitError("no row is followed up to the last of its times")
-    term = design.terms[size] or "a pooled level"
+    first = next(n for n in count(1) if whitening(sums.curvature[:n, :n]) is None)
+    term = design.terms[first - 1] or "a pooled level"
     raise NoFitError(f"no row has {term}, or it follows from the terms before it")
 
 
 def _fit(
-    estimator: Estimator, sums: Sums, parameters: Floats, inverse: Floats, height: int
+    estimator: Estimator, sums: Sums, parameters: Floats, white: Floats, height: int
 ) -> Fit | str:
+    inverse = white.T @ white
     plain, robust = (inverse @ each @ inverse for each in (sums.squares, sums.unit_squares))
     if estimator.is_total:  # The table's size is fixed, so only the rows' scatter counts.
         plain, robust = (each - parameters**2 / height for each in (plain, robust))
@@ -157,7 +158,14 @@ def _fit(
     errors = [errors_of(estimator.gradient(parameters), each) for each in (plain, robust)]
     if not np.isfinite([estimator.estimates(parameters), *errors]).all():
         return "its numbers are too large to compute with"
-    return Fit(parameters, estimator.estimates(parameters), *errors, int(sums.support.min()))
+    return Fit(
+        parameters,
+        estimator.estimates(parameters),
+        errors[0],
+        errors[1],
+        int(sums.support.min()),
+        white,
+    )
 
 
 def _odd_outcomes(design: Design) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.analyses.tails import DRAWS, Tail, edges_for, histogram, lengths_of
+from synthgate.analyses.tails import DRAWS, Clipping, Tail, edges_for, histogram, lengths_of
 from synthgate.data.types import Floats
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
@@ -51,20 +51,20 @@ def noisy_sums(
         Tail.of(noisy, counts.sigma, own, scale, rng)
         for noisy, own in zip(counts.values, synthetic, strict=True)
     ]
-    bounds = [each.best_bound(curator.sigma(1, rho)) if each else 1.0 for each in tails]
+    noise = curator.sigma(1, rho)
+    clippings = [each.best_clipping(noise) if each else Clipping(1, 1) for each in tails]
     sums = curator.measure(
-        curator.tabulate(partial(_sums, vectors, bounds)),
+        curator.tabulate(partial(_sums, vectors, clippings)),
         np.asarray,
         sensitivity=_reach(_STEPS, synthetic),
         rho=rho,
         purpose=purpose,
     )
-    shape = (DRAWS, sums.values.shape[1])
-    return [
-        tail
-        and NoisySum(rng.normal(own, sums.sigma, shape) * bound / _STEPS + tail.cut(bound), tail)
-        for own, bound, tail in zip(sums.values, bounds, tails, strict=True)
-    ]
+    found: list[NoisySum | None] = []
+    for own, clipping, tail in zip(sums.values, clippings, tails, strict=True):
+        kept = rng.normal(own, sums.sigma, (DRAWS, len(own))) * clipping.bound / _STEPS
+        found.append(tail and NoisySum(kept + tail.cut(clipping), tail))
+    return found
 
 
 def noisy_products(
@@ -82,30 +82,26 @@ def noisy_products(
     return [(own * unit, noisy.sigma * unit) for own, unit in zip(noisy.values, units, strict=True)]
 
 
-def clipped(vectors: Floats, bound: float) -> Floats:
-    lengths = lengths_of(vectors)
-    kept = np.where(lengths[:, None] > 0, vectors, 0.0)
-    return np.asarray(kept * (bound / np.maximum(lengths, bound))[:, None])
-
-
 def _reach(steps: int, synthetic: Sequence[Floats]) -> int:
     """Rounding lengthens a row by at most half the root of its dimensions."""
     return steps + math.ceil(math.sqrt(synthetic[0].shape[1]))
 
 
-def _in_steps(vectors: Floats, bound: float, steps: int) -> Floats:
-    return np.rint(clipped(vectors, bound) / bound * steps)
+def _in_steps(vectors: Floats, clipping: Clipping, steps: int) -> Floats:
+    return np.rint(clipping(vectors) / clipping.bound * steps)
 
 
 def _histograms(vectors: Vectors, edges: Sequence[Floats], frame: pl.DataFrame) -> np.ndarray:
     return np.array(list(map(histogram, map(lengths_of, vectors(frame)), edges)))
 
 
-def _sums(vectors: Vectors, bounds: Sequence[float], frame: pl.DataFrame) -> np.ndarray:
-    rows = map(partial(_in_steps, steps=_STEPS), vectors(frame), bounds)
+def _sums(vectors: Vectors, clippings: Sequence[Clipping], frame: pl.DataFrame) -> np.ndarray:
+    rows = map(partial(_in_steps, steps=_STEPS), vectors(frame), clippings)
     return np.array([each.astype(np.int64).sum(axis=0) for each in rows])
 
 
 def _products(vectors: Vectors, bounds: Sequence[float], frame: pl.DataFrame) -> np.ndarray:
-    rows = map(partial(_in_steps, steps=_STEPS_OF_FACTORS), vectors(frame), bounds)
+    rows = map(
+        partial(_in_steps, steps=_STEPS_OF_FACTORS), vectors(frame), map(Clipping, bounds, bounds)
+    )
     return np.array([each.T @ each for each in rows]).astype(np.int64)

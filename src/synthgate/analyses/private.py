@@ -18,8 +18,8 @@ from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Estimator, Regression, Rows
 from synthgate.analyses.exact import errors_of, fit_exactly, whitening
 from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit
-from synthgate.analyses.noisy_sums import NoisySum, clipped, noisy_products, noisy_sums
-from synthgate.analyses.tails import DRAWS, lengths_of
+from synthgate.analyses.noisy_sums import NoisySum, noisy_products, noisy_sums
+from synthgate.analyses.tails import DRAWS, Clipping, lengths_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
 from synthgate.privacy.budget import SHARES
@@ -30,8 +30,12 @@ _MOST_EARLY_STEPS, _FAR = 3, 8.0
 """Another early step follows one that is so many times its own noise."""
 _USUAL_MISMATCH = 0.1
 """Of an entry of the real rows' curvature, in coordinates where the synthetic rows' is I."""
-_DOUBT_IN_CUT, _DOUBT_IN_ERRORS = 0.5, 0.05
-_BENDING_ROWS, _BENDING_STEPS, _DAMPING = 8_000, 6, 0.7
+_SHARED_CUT = 0.7
+"""What the clipping cuts of the real curvature, on average, for each 1 of the synthetic."""
+_DOUBT_IN_ERRORS = 0.05
+_BENDING_ROWS, _BENDING_STEPS, _DAMPING = 2_000, 6, 0.7
+_GROWING = 0.08
+"""Under separation, the last correction is 0.11 of the step."""
 _LOST = "it is lost in the privacy noise"
 
 
@@ -92,14 +96,11 @@ class _Search:
 
     def _move(self, group: int, parameters: Floats) -> None:
         """It stays where it is if the synthetic rows have no curvature there."""
-        estimator, white = self.estimator, np.eye(1)
-        if not estimator.is_total:
-            slopes = estimator.slopes(self.synthetic[group], parameters)
-            try:
-                white = whitening(estimator.curvature(slopes) * self.scale)
-            except np.linalg.LinAlgError:
-                return
-        self.points[group] = _Point(parameters, white)
+        estimator = self.estimator
+        curvature = estimator.curvature(estimator.slopes(self.synthetic[group], parameters))
+        white = np.eye(1) if estimator.is_total else whitening(curvature * self.scale)
+        if white is not None:
+            self.points[group] = _Point(parameters, white)
 
     def _synthetic(self, kind: str) -> list[Floats]:
         return [
@@ -126,7 +127,7 @@ class _Search:
         for group, own, bound, (real, sigma) in zip(
             self.points, synthetic, bounds, measured, strict=True
         ):
-            kept = self.estimator.curvature(clipped(own, bound)) * self.scale
+            kept = self.estimator.curvature(Clipping(bound, bound)(own)) * self.scale
             self.slopes[group] = self._possible_slopes(real, sigma, kept)
 
     def _possible_slopes(self, real: Floats, sigma: float, kept: Floats) -> Floats:
@@ -140,7 +141,7 @@ class _Search:
         noise = self.rng.normal(0, sigma * math.sqrt(trust), (DRAWS, size, size))
         cut = np.eye(size) - kept
         level = max(1 + trust * np.trace(gap) / np.trace(kept), 0.1)
-        cuts = cut * level * self.rng.lognormal(0, _DOUBT_IN_CUT, (DRAWS, 1, 1))
+        cuts = cut * level * self.rng.exponential(_SHARED_CUT, (DRAWS, 1, 1))
         values, axes = np.linalg.eigh(kept + trust * gap + _symmetric(noise) * mask + cuts)
         return np.asarray((axes * values.clip(0.01)[:, None]) @ axes.swapaxes(1, 2))
 
@@ -154,27 +155,29 @@ class _Search:
             # James and Stein's estimator.
             pull *= max(1 - doubt / max(pull @ pull, doubt), 0)
             step = np.linalg.solve(self.slopes[group].mean(axis=0), pull)
-            self._move(group, point.parameters + self._bent(group, step[None])[0] @ point.white)
+            (bent,), _ = self._bent(group, step[None])
+            self._move(group, point.parameters + bent @ point.white)
         return went_far
 
-    def _bent(self, group: int, steps: Floats) -> Floats:
-        """Whitened steps, corrected for how the synthetic rows' scores bend along them."""
+    def _bent(self, group: int, steps: Floats) -> tuple[Floats, Floats]:
+        """Whitened steps corrected for how the synthetic scores bend, and the last correction."""
         estimator, point, rows = self.estimator, self.points[group], self.synthetic[group]
         if estimator.is_linear or not isinstance(estimator, Regression):
-            return steps
-        rows = rows.take(np.arange(min(len(rows), _BENDING_ROWS)))
+            return steps, 0 * steps
+        # Rows are drawn by their leverage, so that a few stand for all.
+        leverages = lengths_of(_vector(estimator, "slopes", rows, point)) ** 2
+        chosen = self.rng.choice(len(rows), _BENDING_ROWS, p=leverages / leverages.sum())
+        rows = rows.take(chosen)
         x, link = rows.x @ point.white.T, rows.x @ point.parameters + rows.offset
-        mean = estimator.mean(link)
-        weighted = x * rows.weights[:, None]
+        mean, weighted = estimator.mean(link), x * (rows.weights / leverages[chosen])[:, None]
         curvature = (weighted * estimator.variance(mean)[:, None]).T @ x
-        project = (weighted @ np.linalg.pinv(curvature)).astype("f")
-        seen, bent = curvature @ np.linalg.pinv(curvature), steps.copy()
+        project, bent = weighted @ np.linalg.pinv(curvature), steps.copy()
+        wanted, most = steps @ curvature @ np.linalg.pinv(curvature), np.abs(steps).max()
         for _ in range(_BENDING_STEPS):
-            moved = estimator.mean(link.astype("f") + bent.astype("f") @ x.T.astype("f"))
-            with np.errstate(all="ignore"):
-                change = np.nan_to_num((moved - mean.astype("f")) @ project - steps @ seen)
-            bent -= _DAMPING * change.clip(-np.abs(steps).max(), np.abs(steps).max())
-        return bent
+            moved = (estimator.mean(link + bent @ x.T) - mean) @ project
+            change = _DAMPING * (moved - wanted).clip(-most, most)
+            bent -= change
+        return bent, change
 
     def _residual_variances(self, rho: float) -> dict[int, Floats] | None:
         if not (self.estimator.is_linear and self.estimator.is_model_based):
@@ -188,7 +191,7 @@ class _Search:
         estimator, point = self.estimator, self.points[group]
         inverse = np.linalg.inv(self.slopes[group])
         steps = (inverse @ found.draws[..., None])[..., 0]
-        bent, robust = self._bent(group, steps), inverse @ found.tail.squares @ inverse
+        (bent, last), robust = self._bent(group, steps), inverse @ found.tail.squares @ inverse
         parameters = steps if estimator.is_total else point.parameters + bent @ point.white
         if estimator.is_total:
             robust = robust - parameters[..., None] ** 2 / self.rows
@@ -196,9 +199,9 @@ class _Search:
         gradient = estimator.gradient(centre) @ point.white.T
         errors = errors_of(gradient, inverse * variance if estimator.is_model_based else robust)
         errors = errors * self.rng.lognormal(0, _DOUBT_IN_ERRORS, errors.shape)
-        # A step that the bending stretches by half has found no end: the outcome is separated.
-        plain, extra = np.abs(steps @ gradient.T), np.abs((bent - steps) @ gradient.T)
-        is_endless = (extra > np.maximum(plain, errors) / 2).any(axis=1, keepdims=True)
+        # A step that goes on growing has no end: the outcome is separated.
+        plain, growth = np.abs(steps @ gradient.T), np.abs(last @ gradient.T)
+        is_endless = (growth > _GROWING * np.maximum(plain, errors)).any(axis=1, keepdims=True)
         estimates = np.where(is_endless, UNKNOWN, estimator.estimates(parameters))
         # A unit's rows could all say the same.
         spread = np.median(errors_of(gradient, robust), axis=0) * math.sqrt(self.curator.max_rows)
@@ -232,11 +235,11 @@ def _vectors(
 
 
 def _bound(vectors: Floats, scale: float, noise: float) -> float:
-    """The length that leaves the least error in Σ v vᵀ, if a fifth of what it cuts is wrong."""
+    """The length that leaves the least error in Σ v vᵀ, if half of what it cuts is wrong."""
     squares = lengths_of(vectors) ** 2
     choices = np.quantile(squares[squares > 0], 1 - 0.5 ** np.arange(1, 14), method="higher")
     cuts = np.array([(squares - each).clip(0).sum() for each in choices]) * scale / vectors.shape[1]
-    return math.sqrt(choices[np.argmin((noise * choices) ** 2 + (cuts / 5) ** 2)])
+    return math.sqrt(choices[np.argmin((noise * choices) ** 2 + (cuts / 2) ** 2)])
 
 
 def _symmetric(matrices: Floats) -> Floats:

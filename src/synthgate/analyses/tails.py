@@ -20,13 +20,19 @@ BINS = 22
 _PARTICLES = 8_000
 _CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
 """In standard deviations of the noise, where synthetic rows lie and where none does."""
-_STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.45, 0.55
+_STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.45, 0.65
 """Ratios of a bin's rows to the last one's. Beyond 0.5 a tail would have no mean."""
 _LIKE_SYNTHETIC = 0.3
 """The prior chance that the real rows have the far rows that the synthetic ones have."""
-_DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 100, 128, 20
+_DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 128, 20
+_MOST_STARTS, _STRETCHES = 8, (1, 1.15, 1.3, 1.5, 1.75, 2, 2.4, 3)
 _TRUST = 16
 """How many rows' worth of evidence the synthetic rows are for the directions in a bin."""
+_LEAN, _LEAN_OF_NUMBERS, _LEAN_SPREAD = 0.1, 0.6, 0.5
+"""How much the real rows share of the way that the synthetic ones turn as they grow longer. In
+several dimensions a model's longest rows are mostly its mistakes, which all point one way."""
+_CAUTION = 2.0
+"""In choosing the clipping, the variance of what it cuts counts so many times that of the noise."""
 
 
 def lengths_of(vectors: Floats) -> Floats:
@@ -47,6 +53,25 @@ def histogram(lengths: Floats, edges: Floats) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Clipping:
+    """Rows longer than `start` are given the length `bound`, which is no shorter.
+
+    If that is their mean length, the sum loses nothing that they have in common.
+    """
+
+    start: float
+    bound: float
+
+    def lengths(self, lengths: Floats) -> Floats:
+        return np.where(lengths > self.start, self.bound, lengths)
+
+    def __call__(self, vectors: Floats) -> Floats:
+        lengths = lengths_of(vectors)
+        scales = self.lengths(lengths) / np.where(lengths > 0, lengths, 1.0)
+        return np.asarray(np.where(lengths[:, None] > 0, vectors, 0.0) * scales[:, None])
+
+
+@dataclass(frozen=True)
 class Tail:
     vectors: Floats
     """[kind, dimension]: the kinds of row that the longest may be."""
@@ -55,8 +80,12 @@ class Tail:
     others: Floats
     """[draw, dimension, dimension]: Σ v vᵀ over the shorter rows."""
     rows: float
-    shortest: float
-    """Every row that is longer than this is among the kinds."""
+    edges: Floats
+    """The lower ends of the kinds' bins."""
+    leans: Floats
+    """[kind, dimension]: the mean direction in its bin, less that in the first bin."""
+    distrust: Floats
+    """[draw, 1]: the share of that which the real rows lack."""
 
     @classmethod
     def of(
@@ -71,12 +100,12 @@ class Tail:
         last = int(np.flatnonzero(is_clear)[-1])
         seen = rng.normal(noisy[: last + 1], sigma, (DRAWS, last + 1)).clip(0).round()
         seen *= (is_clear | (expected > 0))[: last + 1]
-        counts = np.c_[seen, _unseen(noisy[last:], sigma, expected[last:], rng)].astype(np.int64)
+        counts = np.c_[seen, _unseen(noisy, sigma, expected, last, rng)].astype(np.int64)
         above = counts.mean(axis=0)[::-1].cumsum()[::-1]
         first = int(np.flatnonzero(above >= min(_DRAWN_ROWS, above[0]))[-1])
         lows = np.r_[edges[0] / 2, edges]
         donors = _Donors(synthetic[lengths > 0], lengths[lengths > 0], rng)
-        vectors, kinds = [], []
+        vectors, kinds, leans = [], [], []
         others = np.zeros((DRAWS, synthetic.shape[1], synthetic.shape[1]))
         for place in np.flatnonzero(counts.any(axis=0)):
             own = donors.between(lows[place], 2 * lows[place])
@@ -84,10 +113,23 @@ class Tail:
                 others += counts[:, place, None, None] * (own.T @ own / len(own))
                 continue
             vectors.append(own[rng.integers(len(own), size=_DONORS)])
+            lean = (own / lengths_of(own)[:, None]).mean(axis=0)
+            leans.append(np.tile(lean, (_DONORS, 1)))
             chances = rng.dirichlet(np.full(_DONORS, _TRUST / _DONORS), DRAWS)
             kinds.append(rng.multinomial(counts[:, place], chances))
         rows = float(noisy[is_clear | (expected > sigma)].sum())
-        return cls(np.vstack(vectors), np.hstack(kinds) * 1.0, others, rows, float(lows[first]))
+        return cls(
+            np.vstack(vectors),
+            np.hstack(kinds) * 1.0,
+            others,
+            rows,
+            lows[first : np.flatnonzero(counts.any(axis=0))[-1] + 1],
+            np.vstack(leans) - leans[0][0],
+            1
+            - rng.normal(
+                _LEAN if synthetic.shape[1] > 1 else _LEAN_OF_NUMBERS, _LEAN_SPREAD, (DRAWS, 1)
+            ),
+        )
 
     @property
     def squares(self) -> Floats:
@@ -95,12 +137,14 @@ class Tail:
         products = (self.vectors[:, :, None] * self.vectors[:, None]).reshape(len(self.vectors), -1)
         return np.asarray(self.others + (self.counts @ products).reshape(self.others.shape))
 
-    def cut(self, bound: float) -> Floats:
-        """[draw, dimension]: what clipping each row to that length takes off the sum."""
-        excess = (1 - bound / lengths_of(self.vectors)).clip(0)
-        return np.asarray(self.counts @ (self.vectors * excess[:, None]))
+    def cut(self, clipping: Clipping) -> Floats:
+        """[draw, dimension]: what the clipping takes off the sum."""
+        lengths = lengths_of(self.vectors)[:, None]
+        excess = lengths - clipping.lengths(lengths)
+        leaning = self.counts @ (self.leans * excess)
+        return np.asarray(self.counts @ (self.vectors * excess / lengths) - self.distrust * leaning)
 
-    def best_bound(self, noise: float) -> float:
+    def best_clipping(self, noise: float) -> Clipping:
         """The one with the least error, if the noise is so many times the bound.
 
         Errors are in each draw's own standard errors, which a few very long rows raise too.
@@ -108,20 +152,26 @@ class Tail:
         lengths = lengths_of(self.vectors)
         variances = np.trace(self.others, axis1=1, axis2=2) + self.counts @ lengths**2 + 1e-300
 
-        def error(bound: float) -> float:
-            cut = self.cut(bound)
+        def error(clipping: Clipping) -> float:
+            cut = self.cut(clipping)
             doubt = ((cut - np.median(cut, axis=0)) ** 2).mean(axis=1)
-            return float(np.mean(((noise * bound) ** 2 + doubt) / variances))
+            return float(np.mean(((noise * clipping.bound) ** 2 + _CAUTION * doubt) / variances))
 
-        doublings = min(np.log2(lengths.max() / self.shortest), 8)
-        return float(min(self.shortest * 2 ** np.arange(0, doublings + 0.25, 0.25), key=error))
+        starts = [*self.edges[:_MOST_STARTS], 2 * self.edges[-1]]
+        return min((Clipping(s, s * each) for s in starts for each in _STRETCHES), key=error)
 
 
-def _unseen(noisy: Floats, sigma: float, expected: Floats, rng: np.random.Generator) -> Floats:
-    """[draw, bin] for the bins after the first, which is clear: by importance resampling."""
+def _unseen(
+    noisy: Floats, sigma: float, expected: Floats, last: int, rng: np.random.Generator
+) -> Floats:
+    """[draw, bin] for the bins after the last clear one, by importance resampling."""
+    trend = min(noisy[last] / max(noisy[last - 1], 1), _FLATTEST) if last else _FLATTEST
+    noisy, expected = noisy[last:], expected[last:]
     shape, steps = (_PARTICLES, 1), np.arange(len(noisy) - 1)
     steep = _FLATTEST * _STEEPEST ** rng.random(shape)
-    ratios = np.where(rng.random(shape) < 0.5, steep, rng.uniform(0, _FLATTEST, shape))
+    going_on = trend * rng.uniform(0.6, 1.1, shape)
+    priors = [steep, rng.uniform(0, _FLATTEST, shape), going_on, going_on]
+    ratios = np.choose(rng.integers(len(priors), size=shape), priors)
     ratios = ratios * rng.uniform(_MOST_BEND, 1, shape) ** steps
     ratios[:, 2:] = ratios[:, 2:].clip(max=_FLATTEST_FAR)
     fading = rng.uniform(0.3, 1, shape) ** (np.cumsum(expected[1:] > 0) - 1).clip(0)
