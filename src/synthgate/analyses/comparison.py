@@ -7,7 +7,7 @@ import numpy as np
 
 from synthgate.analyses.design import Design, Variables
 from synthgate.analyses.exact import Fit, fit_exactly
-from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit
+from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit, allowed_by
 from synthgate.analyses.questions import groups_in, level_counts, questions_of, variables_of
 from synthgate.analyses.results import AnalysisResult, Answer, Interval, Standing
 from synthgate.column_names import given_name
@@ -25,7 +25,6 @@ _ENDS = (0.01, 0.96)
 _NOISY = 0.8
 """A group may go unchecked if noise alone can take this share of its tolerance."""
 _FARTHEST = 1e6
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,13 @@ class _Group:
 
     def allowed(self, real: RealFit) -> Floats:
         """[draw, term]"""
-        analysis, sizes = self.analysis, np.abs(real.estimates)
-        relative = max(analysis.relative, _ROUNDING) * np.where(sizes < UNKNOWN, sizes, 0)
-        return np.maximum(analysis.standard_errors * real.errors, relative).clip(analysis.absolute)
+        return allowed_by(self.analysis, real.estimates, real.errors)
 
     def gaps(self, real: RealFit, values: Floats) -> Floats:
         """[draw, term]: each difference as a share of what is allowed."""
         differences = np.abs(values - real.estimates) * [term is not None for term in self.terms]
         with np.errstate(over="ignore"):
-            return np.asarray((differences / self.allowed(real).clip(1e-300)).clip(max=_FARTHEST))
+            return np.asarray((differences / self.allowed(real)).clip(max=_FARTHEST))
 
     @property
     def worst(self) -> Floats:

@@ -1,9 +1,9 @@
 """Fitting an analysis to rows that may be read, by Newton's method on sums over partitions."""
 
-from itertools import count
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Self
 
 import numpy as np

@@ -8,6 +8,7 @@ import polars as pl
 from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Rows
 from synthgate.analyses.exact import Fit, fit_exactly
+from synthgate.analyses.measurement import allowed_by
 from synthgate.analyses.tails import lengths_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
@@ -15,6 +16,8 @@ from synthgate.expressions.evaluation import Mask
 
 HIDDEN_ROWS = 20
 """About twice the noise on a count of rows, at ε = 3."""
+_MOST_MOVE = 0.55
+"""Of the tolerance. Beyond it, wrong passes began on the public tables of benchmarks/analyses.py."""
 
 
 class _Winsorised(Design):
@@ -45,9 +48,14 @@ class _Winsorised(Design):
         return replace(rows, weights=rows.weights * shares.min(axis=0)), counts, is_odd
 
 
-def without_extremes(design: Design, fit: Fit, source: Source) -> Fit | str:
-    """The fit to all rows again, with the most extreme counting for no more than the next."""
-    return fit_exactly(_Winsorised(design, fit, source), source)[0]
+def decided_by_extremes(design: Design, fit: Fit, source: Source) -> str | None:
+    """The term that moves most, if any moves far, once the most extreme rows count for no more."""
+    (calmer,) = fit_exactly(_Winsorised(design, fit, source), source)
+    if isinstance(calmer, str):
+        return "answer"
+    allowed = allowed_by(design.question.analysis, fit.estimates, fit.errors)
+    moves = np.abs(calmer.estimates - fit.estimates) / allowed * [*map(bool, design.terms)]
+    return design.terms[moves.argmax()] if moves.max() > _MOST_MOVE else None
 
 
 def _longest(lengths: Floats) -> Floats:

@@ -11,9 +11,11 @@ from synthgate.analyses.exact import Fit
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.limits import FEWEST_UNITS
+from synthgate.spec.analyses import AnalysisSpec
 
 UNKNOWN = 1e150
 """The estimates in a draw of the noise under which the real rows have no finite answer."""
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Measurement:
     @classmethod
     def exact(cls, question: Question, fits: Sequence[Fit | str]) -> Self:
         return cls(question, tuple(map(_exact, fits)))
+
+
+def allowed_by(analysis: AnalysisSpec, estimates: Floats, errors: Floats) -> Floats:
+    """How far a synthetic estimate may be from each real one. It is never 0."""
+    sizes = np.where(np.abs(estimates) < UNKNOWN, np.abs(estimates), 0)
+    allowed = np.maximum(
+        analysis.standard_errors * errors, max(analysis.relative, _ROUNDING) * sizes
+    )
+    return np.asarray(allowed.clip(max(analysis.absolute, 1e-300)))
 
 
 def _exact(fit: Fit | str) -> RealFit | str:

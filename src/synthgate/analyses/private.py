@@ -27,7 +27,7 @@ from synthgate.privacy.curator import Curator
 
 # These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
 _MOST_EARLY_STEPS, _FAR = 3, 8.0
-"""Another early step follows one that is so many times its own noise."""
+"""Another early step follows one that is so many times its noise, or bends by more than that."""
 _USUAL_MISMATCH = 0.1
 """Of an entry of the real rows' curvature, in coordinates where the synthetic rows' is I."""
 _SHARED_CUT = 0.7
@@ -151,11 +151,11 @@ class _Search:
         for group, found in self._sums("scores", rho).items():
             pull, point = np.median(found.draws, axis=0), self.points[group]
             doubt = float(((found.draws - pull) ** 2).sum(axis=1).clip(1e-300).mean())
-            went_far |= bool(pull @ pull > _FAR**2 * doubt)
             # James and Stein's estimator.
             pull *= max(1 - doubt / max(pull @ pull, doubt), 0)
             step = np.linalg.solve(self.slopes[group].mean(axis=0), pull)
             (bent,), _ = self._bent(group, step[None])
+            went_far |= bool(max(pull @ pull / _FAR**2, (bent - step) @ (bent - step)) > doubt)
             self._move(group, point.parameters + bent @ point.white)
         return went_far
 

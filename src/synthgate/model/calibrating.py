@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -51,9 +51,10 @@ def calibrated(
     log.info("Measuring the %s", "analyses" if spec.analyses else "weights")
     pilot = without_unique_keys(model).draw(_PILOT_ROWS, rng).frame
     for_answers, for_weights = SHARES.kept_back(spec)
-    rho = curator.rho_left * for_answers / (for_answers + for_weights) / max(len(spec.analyses), 1)
+    parts = sum(SHARES.weight_of(each) * (2 if each.by else 1) for each in spec.analyses)
+    rho = curator.rho_left * for_answers / (for_answers + for_weights) / (parts or 1)
     measure = partial(_measured, curator, pilot, rows, weights, rng)
-    declared = [each for analysis in spec.analyses for each in measure(analysis, rho)]
+    declared = [m for each in spec.analyses for m in measure(each, rho * SHARES.weight_of(each))]
     population = measure(_POPULATION, SHARES.population * curator.rho_left) if weights else []
     model = replace(model, measurements=tuple(declared) if curator.is_private else ())
     if model.arrivals is not None:  # Thinning would change the gaps between the events.
@@ -83,6 +84,7 @@ def _measured(
     analysis: AnalysisSpec,
     rho: float,
 ) -> list[Measurement]:
+    """Of all rows, and of any groups. Each spends `rho`."""
     table: Table = curator.table
     fewest = FEWEST_UNITS * pilot.height / rows
     try:
@@ -93,11 +95,7 @@ def _measured(
         return [Measurement(Question(analysis, weights, {}), (str(error).rstrip("."),))]
     if not curator.is_private:
         return [Measurement.exact(d.question, fit_exactly(d, curator.open())) for d in designs]
-    shares: Sequence[float] = (1 - SHARES.groups, SHARES.groups) if designs[1:] else (1,)
-    return [
-        measure_privately(design, curator, pilot, rows=rows, rho=share * rho, rng=rng)
-        for design, share in zip(designs, shares, strict=True)
-    ]
+    return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]
 
 
 def _steering(

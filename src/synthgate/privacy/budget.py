@@ -12,6 +12,7 @@ from typing import Self
 from synthgate.privacy.cost import THRESHOLD_SHARE, Cost
 from synthgate.privacy.curator import Account
 from synthgate.spec import Spec
+from synthgate.spec.analyses import AnalysisSpec
 
 
 @dataclass(frozen=True)
@@ -66,19 +67,23 @@ class Shares:
     selection: float = 0.15
     empty_sets: float = 0.06
 
-    answers: tuple[float, float] = (0.3, 0.45)
-    """Kept back from the generator for one declared analysis, and for several."""
+    analyses: dict[str, float] = field(
+        default_factory=lambda: {"generator": 6, "formula": 3.5, "survival": 1.5, "other": 1}
+    )
+    """Relative weights of the generator and of each analysis. `by` doubles that of its own."""
+    weighted_analysis: float = 1.5
+    """Survey weights multiply it by this."""
+    answers: float = 0.6
+    """The most that the analyses take together."""
     weighted_shares: float = 0.2
     """Kept back beside that for survey weights."""
     population: float = 0.2
     """Of that, for their total. The rest measures each column's weighted shares."""
-    groups: float = 0.5
-    """Of an analysis with `by`. The rest measures it on all rows."""
     curvature: float = 0.12
     early_step: float = 0.12
     residuals: float = 0.04
     """These three are of one analysis. The rest takes its last step."""
-    lengths: float = 0.25
+    lengths: float = 0.22
     """Of each sum of an analysis, for the histogram that sets its bound."""
 
     gate: dict[str, int] = field(
@@ -105,9 +110,14 @@ class Shares:
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""
 
+    def weight_of(self, analysis: AnalysisSpec) -> float:
+        return self.analyses.get(analysis.kind, self.analyses["other"])
+
     def kept_back(self, spec: Spec) -> tuple[float, float]:
         """Of the fit's ρ: for the analyses, and for the weights."""
-        answers = self.answers[len(spec.analyses) > 1] if spec.analyses else 0.0
+        weight = sum(self.weight_of(each) * (2 if each.by else 1) for each in spec.analyses)
+        weight *= self.weighted_analysis if spec.evaluation.weights else 1
+        answers = min(weight / (weight + self.analyses["generator"]), self.answers)
         return answers, self.weighted_shares * (1 - answers) * bool(spec.evaluation.weights)
 
 

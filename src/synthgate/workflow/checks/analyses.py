@@ -6,6 +6,7 @@ import polars as pl
 
 from synthgate.analyses.comparison import designs_of
 from synthgate.analyses.exact import fit_exactly
+from synthgate.analyses.extremes import HIDDEN_ROWS, decided_by_extremes
 from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.questions import variables_of
 from synthgate.data.dataset import UNIT
@@ -36,10 +37,7 @@ def require_answerable(run: ProposedRun) -> None:
                 f"With --rows the total of the analysis {analysis.name!r} would be wrong: leave "
                 "--rows out, or ask for a mean or a share."
             )
-        if problem := _problem(analysis, run):
-            raise InputError(
-                f"The analysis {analysis.name!r} cannot be fitted to the real rows: {problem}."
-            )
+        _require_fit(analysis, run)
 
 
 def real_values(run: ProposedRun, columns: list[str]) -> Source:
@@ -51,16 +49,24 @@ def real_values(run: ProposedRun, columns: list[str]) -> Source:
     return Source.of(_values(table, run.stored_sample, 0), table.types)
 
 
-def _problem(analysis: AnalysisSpec, run: ProposedRun) -> str | None:
-    weights = run.spec.evaluation.weights
+def _require_fit(analysis: AnalysisSpec, run: ProposedRun) -> None:
+    weights, start = run.spec.evaluation.weights, f"The analysis {analysis.name!r} cannot be"
     variables = variables_of(analysis, run.table, weights)
     rows = real_values(run, [*variables.columns, weights or next(iter(run.table.columns))])
     try:
-        whole = designs_of(variables, run.table, rows, FEWEST_UNITS)[0]
+        design = designs_of(variables, run.table, rows, FEWEST_UNITS)[0]
     except InputError as error:
-        return str(error).rstrip(".")
-    (fit,) = Measurement.exact(whole.question, fit_exactly(whole, rows)).fits
-    return fit if isinstance(fit, str) else None
+        raise InputError(f"{start} fitted to the real rows. {error}") from None
+    (fit,) = fits = fit_exactly(design, rows)
+    if isinstance(problem := Measurement.exact(design.question, fits).fits[0], str):
+        raise InputError(f"{start} fitted to the real rows: {problem}.")
+    assert not isinstance(fit, str)
+    if run.is_private and (term := decided_by_extremes(design, fit, rows)):
+        raise InputError(
+            f"{start} checked privately: about {HIDDEN_ROWS} extreme rows decide its {term}, and "
+            "the noise hides so few. Take the logarithm of a column with a long tail, or cap it as "
+            "in min(income, 200000); merge a rare level; or raise its `standard_errors`."
+        )
 
 
 def _values(table: Table, frame: pl.DataFrame, _number: int) -> pl.DataFrame:
