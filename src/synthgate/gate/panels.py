@@ -106,7 +106,7 @@ def _shared_binning(
 
 
 def _enough(units: np.ndarray, least: int) -> bool:
-    return not least or pl.Series(units).n_unique() >= least
+    return len(units) >= least and (least <= 1 or pl.Series(units).n_unique() >= least)
 
 
 def _labels(

@@ -72,9 +72,7 @@ def guarantee(privacy: Privacy) -> list[str]:
             f"{privacy.eps_total:g}), the attacker is right {often}."
         )
     else:
-        lines.append(
-            "The sender's records show no other private run on this data set. Each adds risk."
-        )
+        lines.append("The sender's records show no other private run on this data set so far.")
     if privacy.cohorts > 1:
         lines[-1] += " That rests on the sender's word that nobody is in two of its cohorts."
     if privacy.runs_without_dp:
