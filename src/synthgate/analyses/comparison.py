@@ -153,8 +153,10 @@ def compare(measurements: Sequence[Measurement], table: Table, rows: Source) -> 
         if isinstance(each.synthetic, str):
             where = f" where {each.label}" if each.label else ""
             return replace(result, problem=f"on the synthetic rows{where}, {each.synthetic}")
-    if analysis.by and len(checked) == 1:
-        return replace(result, problem="every group is too small to settle")
+    if analysis.by and not any(isinstance(each.real, RealFit) for each in others):
+        return replace(result, problem="every group is too small to measure")
+    if analysis.every_group and result.unchecked_groups:
+        return replace(result, problem="a group is too small to settle")
     gap = _ends(np.max([each.worst for each in checked.values()], axis=0))
     return replace(result, gap=gap, worst=_worst_answer(list(checked.values())))
 

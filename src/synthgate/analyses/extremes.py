@@ -1,6 +1,8 @@
-"""Whether a few rows decide an analysis. Privacy noise hides so few, so it could not be checked."""
+"""An analysis with its most extreme rows counting for no more than the next."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -17,40 +19,47 @@ from synthgate.expressions.evaluation import Mask
 HIDDEN_ROWS = 20
 """About twice the noise on a count of rows, at ε = 3."""
 _MOST_MOVE = 0.55
-"""Of the tolerance. Beyond it, wrong passes began on the public tables of benchmarks/analyses.py."""
+"""Of the tolerance. Beyond it, wrong passes began on the tables of benchmarks/analyses.py."""
 
 
 class _Winsorised(Design):
-    """The design in which no row's score or leverage is longer than the next after the longest."""
+    """The `count` longest scores, and as many leverages, are cut by lower weights."""
 
-    def __init__(self, design: Design, fit: Fit, source: Source) -> None:
+    def __init__(self, design: Design, fit: Fit, source: Source, count: int) -> None:
         vars(self).update(vars(design))
         self._fit = fit
         longest = source.summarise(
-            lambda frame: _longest(self._lengths(design.split(frame)[0])), _merged
+            lambda frame: _longest(count, self._lengths(design.split(frame)[0])),
+            partial(_longest, count),
         )
-        self._limits = longest[:, :1]
+        self._limits = np.where(longest[:, :1] > 0, longest[:, :1], np.inf)
 
     def _lengths(self, rows: Rows) -> Floats:
-        estimator, (at, white) = self.estimator, (self._fit.parameters, self._fit.white)
+        """[score or leverage, row]"""
+        estimator, at, white = self.estimator, self._fit.parameters, self._fit.white
         with np.errstate(all="ignore"):
-            scores, slopes = (
-                each(rows, at) @ white.T for each in (estimator.scores, estimator.slopes)
-            )
-            return np.array(
-                [lengths_of(scores), lengths_of(slopes) ** 2 * (not estimator.is_total)]
-            )
+            scores, slopes = estimator.scores(rows, at), estimator.slopes(rows, at)
+            leverages = lengths_of(slopes @ white.T) ** 2 * (not estimator.is_total)
+            return np.array([lengths_of(scores @ white.T), leverages])
 
     def rows(self, frame: pl.DataFrame) -> tuple[Rows, Mask, Mask]:
         rows, counts, is_odd = super().rows(frame)
-        lengths = self._lengths(rows)
-        shares = np.where(lengths > self._limits, self._limits / lengths.clip(1e-300), 1.0)
-        return replace(rows, weights=rows.weights * shares.min(axis=0)), counts, is_odd
+        shares = 1 / (self._lengths(rows) / self._limits).clip(1).max(axis=0)
+        return replace(rows, weights=rows.weights * shares), counts, is_odd
+
+
+def winsorised(
+    design: Design, fits: Sequence[Fit | str], source: Source, count: int
+) -> list[Fit | str]:
+    """The fits again. Those of groups are left as they are."""
+    if design.question.groups is not None or isinstance(fit := fits[0], str):
+        return list(fits)
+    return fit_exactly(_Winsorised(design, fit, source, count), source, is_strict=False)
 
 
 def decided_by_extremes(design: Design, fit: Fit, source: Source) -> str | None:
-    """The term that moves most, if any moves far, once the most extreme rows count for no more."""
-    (calmer,) = fit_exactly(_Winsorised(design, fit, source), source)
+    """The term that so few rows move most, if they move any far. Privacy noise would hide them."""
+    (calmer,) = winsorised(design, [fit], source, HIDDEN_ROWS)
     if isinstance(calmer, str):
         return "answer"
     allowed = allowed_by(design.question.analysis, fit.estimates, fit.errors)
@@ -58,9 +67,5 @@ def decided_by_extremes(design: Design, fit: Fit, source: Source) -> str | None:
     return design.terms[moves.argmax()] if moves.max() > _MOST_MOVE else None
 
 
-def _longest(lengths: Floats) -> Floats:
-    return np.sort(np.c_[np.zeros((2, HIDDEN_ROWS + 1)), lengths])[:, -HIDDEN_ROWS - 1 :]
-
-
-def _merged(first: Floats, second: Floats) -> Floats:
-    return _longest(np.c_[first, second])
+def _longest(count: int, *lengths: Floats) -> Floats:
+    return np.sort(np.hstack([np.zeros((2, count + 1)), *lengths]))[:, -count - 1 :]

@@ -39,14 +39,15 @@ def noisy_sums(
 ) -> list[NoisySum | None]:
     """None for a group that is lost in the noise. A synthetic row is worth `scale` real ones."""
     edges = [edges_for(lengths_of(each)) for each in synthetic]
+    share = SHARES.lengths[synthetic[0].shape[1] > 1]
     counts = curator.measure(
         curator.tabulate(partial(_histograms, vectors, edges)),
         np.asarray,
         sensitivity=1,
-        rho=SHARES.lengths * rho,
+        rho=share * rho,
         purpose=f"{purpose}: how far rows reach",
     )
-    rho *= 1 - SHARES.lengths
+    rho *= 1 - share
     tails = [
         Tail.of(noisy, counts.sigma, own, scale, rng)
         for noisy, own in zip(counts.values, synthetic, strict=True)

@@ -6,6 +6,7 @@ The last step is drawn many times, with its noise, what its clipping cut, and th
 slope.
 """
 
+from synthgate.analyses.extremes import winsorised
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 
 # These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
+_MISTAKES = 50
 _MOST_EARLY_STEPS, _FAR = 3, 8.0
 """Another early step follows one that is so many times its noise, or bends by more than that."""
 _USUAL_MISMATCH = 0.1
@@ -60,7 +62,11 @@ class _Search:
         self.rows, self.scale = rows, rows / synthetic.height
         self.name = f"analysis {design.question.analysis.name}".strip()
         self.name += " by group" * (design.question.groups is not None)
-        self.starts = fit_exactly(design, Source.of(synthetic, {}), is_strict=False)
+        source = Source.of(synthetic, {})
+        self.starts = fit_exactly(design, source, is_strict=False)
+        # A model's most extreme rows are mostly its mistakes, so the start leaves them little say.
+        calmer = winsorised(design, self.starts, source, math.ceil(_MISTAKES / self.scale))
+        self.starts = self.starts if isinstance(calmer[0], str) else calmer
         self.synthetic = dict(enumerate(design.split(synthetic)))
         self.points: dict[int, _Point] = {}
         for group, fit in enumerate(self.starts):

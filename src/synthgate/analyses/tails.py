@@ -20,10 +20,12 @@ BINS = 22
 _PARTICLES = 8_000
 _CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
 """In standard deviations of the noise, where synthetic rows lie and where none does."""
-_STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.45, 0.65
-"""Ratios of a bin's rows to the last one's. Beyond 0.5 a tail would have no mean."""
-_LIKE_SYNTHETIC = 0.3
-"""The prior chance that the real rows have the far rows that the synthetic ones have."""
+_STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.33, 0.6
+"""Ratios of a bin's rows to the last one's. Where the noise hides a bin, a tail is taken to be no
+heavier than a Pareto tail of index 1.6."""
+_LIKE_SYNTHETIC, _PEAK = 0.5, 4
+"""The prior chance that the real rows too have a far peak, such as that of a rare outcome, and
+how many times the rows of the valley before it make a peak."""
 _DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 128, 20
 _MOST_STARTS, _STRETCHES = 8, (1, 1.15, 1.3, 1.5, 1.75, 2, 2.4, 3)
 _TRUST = 16
@@ -91,10 +93,13 @@ class Tail:
     def of(
         cls, noisy: Floats, sigma: float, synthetic: Floats, scale: float, rng: np.random.Generator
     ) -> Self | None:
-        """None if no bin stands out from the noise. A synthetic row is worth `scale` real ones."""
+        """None if the rows do not stand out from the noise. A synthetic row is worth `scale` real ones."""
         lengths = lengths_of(synthetic)
         edges, expected = edges_for(lengths), histogram(lengths, edges_for(lengths)) * scale
         is_clear = noisy > sigma * np.where(expected > 0, _CLEAR, _CLEAR_IF_UNEXPECTED)
+        is_full = expected > sigma / 2
+        if not is_clear.any() and noisy[is_full].sum() > _CLEAR * sigma * np.sqrt(is_full.sum()):
+            is_clear[np.argmax(noisy * is_full)] = True
         if not (is_clear.any() and lengths.any()):
             return None
         last = int(np.flatnonzero(is_clear)[-1])
@@ -173,10 +178,13 @@ def _unseen(
     priors = [steep, rng.uniform(0, _FLATTEST, shape), going_on, going_on]
     ratios = np.choose(rng.integers(len(priors), size=shape), priors)
     ratios = ratios * rng.uniform(_MOST_BEND, 1, shape) ** steps
-    ratios[:, 2:] = ratios[:, 2:].clip(max=_FLATTEST_FAR)
-    fading = rng.uniform(0.3, 1, shape) ** (np.cumsum(expected[1:] > 0) - 1).clip(0)
-    like = expected[1:] * min(noisy[0] / max(expected[0], 1), 1) * rng.lognormal(size=shape)
-    like *= fading * (rng.random(shape) < _LIKE_SYNTHETIC)
+    is_far = noisy[0] * ratios.cumprod(axis=1) < sigma
+    ratios = np.where(is_far, ratios.clip(max=_FLATTEST_FAR), ratios)
+    valleys = np.minimum.accumulate(expected[:-1])
+    is_peak = expected[1:] > _PEAK * np.maximum(valleys, 1)
+    like = (
+        expected[1:] * is_peak * rng.lognormal(size=shape) * (rng.random(shape) < _LIKE_SYNTHETIC)
+    )
     counts = rng.poisson(np.maximum(noisy[0] * ratios.cumprod(axis=1), like))
     logs = -(((counts - noisy[1:]) / max(sigma, 1)) ** 2).sum(axis=1) / 2
     chances = np.exp(logs - logs.max())

@@ -83,8 +83,8 @@ class Shares:
     early_step: float = 0.12
     residuals: float = 0.04
     """These three are of one analysis. The rest takes its last step."""
-    lengths: float = 0.22
-    """Of each sum of an analysis, for the histogram that sets its bound."""
+    lengths: tuple[float, float] = (0.4, 0.22)
+    """Of each sum of an analysis, for the histogram that sets its bound: numbers, and vectors."""
 
     gate: dict[str, int] = field(
         default_factory=lambda: {

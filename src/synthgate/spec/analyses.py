@@ -31,6 +31,9 @@ class AnalysisSpec(Section):
     by: Names | None = None
     where: str | None = None
 
+    every_group: bool = False
+    """Whether a group that is too small to settle blocks the release."""
+
     standard_errors: NonNegative = 3.0
     relative: NonNegative = 0.1
     absolute: NonNegative = 0.0

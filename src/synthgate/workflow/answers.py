@@ -28,7 +28,7 @@ def compare_answers(
 
 def measured(analysis: AnalysisSpec, model: Model, spec: Spec) -> list[Measurement]:
     """The model's measurements of the analysis, with its present tolerances."""
-    tolerances = {key: getattr(analysis, key) for key in TOLERANCE_KEYS}
+    tolerances = {key: getattr(analysis, key) for key in (*TOLERANCE_KEYS, "every_group")}
     found = [
         replace(each, question=replace(each.question, analysis=analysis))
         for each in model.measurements
