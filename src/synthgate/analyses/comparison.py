@@ -127,11 +127,16 @@ def compare_exactly(
         question = replace(design.question, levels=levels)
         fits = fit_exactly(Design(question, table.types), real)
         measurements.append(Measurement.exact(question, fits))
-    return compare(measurements, table, synthetic)
+    return compare(measurements, table, synthetic, is_public=False)
 
 
-def compare(measurements: Sequence[Measurement], table: Table, rows: Source) -> AnalysisResult:
-    """One analysis, from its measurement of all real rows and any of their groups."""
+def compare(
+    measurements: Sequence[Measurement], table: Table, rows: Source, *, is_public: bool
+) -> AnalysisResult:
+    """One analysis, from its measurement of all real rows and any of their groups.
+
+    Groups that only the synthetic `rows` have are named if those rows are sure to be public.
+    """
     question, types = measurements[0].question, _types_of(rows, table)
     analysis, groups = question.analysis, []
     result = AnalysisResult(analysis.name, str(question))
@@ -144,7 +149,7 @@ def compare(measurements: Sequence[Measurement], table: Table, rows: Source) -> 
     whole, *others = groups
     checked = _checked(whole, others)
     answers = [a for each in groups for a in each.answers(is_checked=each.label in checked)]
-    if analysis.by:
+    if analysis.by and is_public:
         known = {each.label for each in others}
         rare = [n for n in groups_in(level_counts(design.variables, rows)) if n not in known]
         answers += [Answer(answers[0].term, label, "too small") for label in rare[:MAX_GROUPS]]

@@ -6,7 +6,6 @@ The last step is drawn many times, with its noise, what its clipping cut, and th
 slope.
 """
 
-from synthgate.analyses.extremes import winsorised
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ import polars as pl
 from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Estimator, Regression, Rows
 from synthgate.analyses.exact import errors_of, fit_exactly, whitening
+from synthgate.analyses.extremes import winsorised
 from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit
 from synthgate.analyses.noisy_sums import NoisySum, noisy_products, noisy_sums
 from synthgate.analyses.tails import DRAWS, Clipping, lengths_of

@@ -12,7 +12,7 @@ import polars as pl
 from synthgate.analyses.comparison import designs_of
 from synthgate.analyses.design import Design, Question
 from synthgate.analyses.exact import fit_exactly
-from synthgate.analyses.measurement import Measurement, RealFit
+from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.private import measure_privately
 from synthgate.analyses.questions import variables_of
 from synthgate.data.binning import binning_of
@@ -22,9 +22,10 @@ from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
 from synthgate.model.model import Model
+from synthgate.model.steering import steering
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.reweighting.calibration import Calibration, Features, Scores, Targets
+from synthgate.reweighting.calibration import Calibration, Features, Targets
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.spec import Spec
 from synthgate.spec.analyses import AnalysisSpec
@@ -33,10 +34,8 @@ log = logging.getLogger(__name__)
 
 # Round numbers, not tuned.
 _PILOT_ROWS, _MOST_COLUMNS = 50_000, 100
-_HELD, _FIRM, _GROUP_SLACK, _SHARE_SLACK = 0.05, 0.001, 0.02, 0.1
-"""The slack of a cell's share, of an analysis, and where the noise is one standard error."""
-_PRECISION = 0.15
-"""To which a table is balanced on an analysis, in standard errors. On a share it is 1."""
+_HELD, _LEAST_SLACK, _SHARE_SLACK = 0.05, 0.02, 0.1
+"""The slack of a cell's share, and of its weight without noise and with one standard error."""
 _STEPS = 2**20
 _POPULATION = AnalysisSpec(name="of the weights", total="1")
 
@@ -59,8 +58,8 @@ def calibrated(
     model = replace(model, measurements=tuple(declared) if curator.is_private else ())
     if model.arrivals is not None:  # Thinning would change the gaps between the events.
         return model
-    steering = [_steering(each, model, pilot, rows) for each in (*declared, *population)]
-    scores, targets = zip(*found, strict=True) if (found := [*filter(None, steering)]) else ((), ())
+    steered = [steering(each, model.types, pilot, rows) for each in (*declared, *population)]
+    scores, targets = zip(*found, strict=True) if (found := [*filter(None, steered)]) else ((), ())
     named = [
         name for each in scores for name in Design(each.question, model.types).variables.columns
     ]
@@ -98,43 +97,6 @@ def _measured(
     return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]
 
 
-def _steering(
-    measurement: Measurement, model: Model, pilot: pl.DataFrame, rows: float
-) -> tuple[Scores, Targets] | None:
-    """Scores that vary by 1 among the pilot's rows. A group yields as far as its noise is large."""
-    fits = {g: each for g, each in enumerate(measurement.fits) if isinstance(each, RealFit)}
-    if not fits:
-        return None
-    design = Design(measurement.question, model.types)
-    groups, whitenings, means, slack = design.split(pilot), [], [], []
-    for group, fit in fits.items():
-        scores = design.estimator.scores(groups[group], fit.parameters)
-        whitenings.append(_whitening(scores.T @ scores / pilot.height))
-        is_total = design.estimator.is_total
-        means.append(whitenings[-1] @ fit.parameters / rows * is_total)
-        noise = _noise(fit) if measurement.question.groups else 0.0
-        slack.append(np.full(len(fit.parameters), _FIRM + _GROUP_SLACK * noise**4))
-    parameters = np.array([fit.parameters for fit in fits.values()])
-    found = Scores(measurement.question, tuple(fits), parameters, np.array(whitenings))
-    wanted = np.concatenate(means)
-    return found, Targets(wanted, np.concatenate(slack), np.full(len(wanted), _PRECISION))
-
-
-def _whitening(squares: Floats) -> Floats:
-    """It leaves alone a direction in which the scores never vary."""
-    scales = np.sqrt(np.where(squares.diagonal() > 0, squares.diagonal(), 1.0))
-    values, axes = np.linalg.eigh(np.nan_to_num(squares / np.outer(scales, scales)))
-    return np.asarray((axes / np.sqrt(np.where(values > 1e-14, values, 1.0))).T / scales)
-
-
-def _noise(fit: RealFit) -> float:
-    """In standard errors."""
-    low, high = np.quantile(fit.estimates, [0.05, 0.95], axis=0)
-    with np.errstate(all="ignore"):
-        ratios = np.nan_to_num((high - low) / 3.3 / np.median(fit.errors, axis=0))
-    return float(ratios.clip(max=10).mean())
-
-
 def _weighted_shares(
     features: Features, curator: Curator, pilot: pl.DataFrame, rows: float
 ) -> tuple[Features, Targets]:
@@ -153,7 +115,7 @@ def _weighted_shares(
     variances = np.concatenate(list(_by_cell(features, pilot, squares)))
     slack = _SHARE_SLACK * (noisy.sigma * bound / _STEPS) ** 2 / variances.clip(1e-9 * bound**2)
     means = noisy.values * bound / _STEPS / rows
-    return features, Targets(means, slack + _GROUP_SLACK, np.ones(len(means)))
+    return features, Targets(means, slack + _LEAST_SLACK, np.ones(len(means)))
 
 
 def _weight_bound(weights: Floats, scale: float, noise: float) -> float:

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 # Round numbers, not tuned.
 _DRAWS_PER_ROW = (2, 6, 20)
 """The next is tried if the one before leaves a firm target this many standard errors off."""
-_MISSED, _FIRM, _MOST_ITERATIONS = 0.5, 0.002, 150
+_MISSED, _MOST_ITERATIONS = 0.5, 150
+FIRM = 0.0005
+"""The slack of a target that is to be met."""
 _FEWEST_TO_BALANCE, _FEWEST_SPARE, _MOST_SPARE = 200, 2_000, 10_000
 _PASSES, _CANDIDATES, _SWAPS, _BALANCED = 40, 96, 24, 0.3
 _LARGEST_FEATURE = 1e6
@@ -118,7 +120,7 @@ class Calibration:
             chances = _logistic(values @ slopes + offset)
             missed = np.abs(_moments(values, chances)[0] - wanted) / spreads * np.sqrt(rows)
             is_soft = np.mean(chances * (1 - chances)) > 0.7 * (1 - 1 / draws) / draws
-            if is_soft and not (missed[targets.slack <= _FIRM] > _MISSED).any():
+            if is_soft and not (missed[targets.slack <= FIRM] > _MISSED).any():
                 break
         means, spreads = _moments(replace(features, bound=None).of(pilot, types), chances)
         return cls(features, slopes, offset, means, spreads * targets.precision)
