@@ -7,6 +7,7 @@ truth is the gate's own statistic without noise: on the table, and on 40,000 row
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,15 @@ from benchmarks.harness import print_table
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
 from synthgate.gate.noisy import noisy_results
-from synthgate.gate.scopes import scopes_of
+from synthgate.gate.scopes import TOTAL_WEIGHT, scopes_of
+from synthgate.gate.total_weight import total_weight
 from synthgate.gate.whole_table import to_population
+from synthgate.metrics.noisy import resampled
 from synthgate.metrics.request import Request
 from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Account, Curator
-from synthgate.spec import Spec
+from synthgate.privacy.weights import measure_weights, split_weights
+from synthgate.spec import load_spec
 
 POPULATION_ROWS = 40_000
 
@@ -56,24 +60,66 @@ SETTINGS = ((copied, 1_200, 8.0), (smoothed, 2_500, 3.0), (shuffled, 1_500, 1.5)
 """The generator, the real rows and the release's ε."""
 
 
+def lognormal(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
+    """The old are undersampled."""
+    return 100 * rng.lognormal(frame["age"].to_numpy() / 50, 1.4)
+
+
+def pareto(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
+    return (1 + rng.pareto(1.8, frame.height)) * (1 + frame["cost"].is_null().to_numpy())
+
+
+def stratified(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
+    """Each branch has one weight, and two rare ones have the largest."""
+    return np.array([*[1.0, 2.5, 0.0, 4.0] * 3, 1.0, 12.0, 20.0])[frame["branch"].cast(int)]
+
+
+WEIGHTED = (
+    (smoothed, 15_000, 3.0, lognormal),
+    (copied, 8_000, 3.0, pareto),
+    (shuffled, 10_000, 5.0, pareto),
+    (smoothed, 10_000, 3.0, stratified),
+)
+"""The same, and the survey weights."""
+
+
 def simulate(
-    generator, rows: int, epsilon: float, trials: int
+    generator, rows: int, epsilon: float, weigh=None, *, trials: int
 ) -> dict[tuple[str, str], list[bool]]:
-    """Whether each interval held, by metric and by what it is about. The noise is not seeded."""
-    rng, spec = np.random.default_rng(zlib.crc32(generator.__name__.encode())), Spec()
-    rho = BudgetPlan.of(epsilon, 1e-9, fits=True, has_holdout=False).gate_rho
+    """Whether each interval held, by metric and by what it is about. The noise is not seeded.
+
+    No table is left out, though a release would refuse some for their weights.
+    """
+    rng = np.random.default_rng(zlib.crc32(generator.__name__.encode()))
+    spec = load_spec({"evaluation": {"weights": weigh and "weight"}})
+    plan = BudgetPlan.of(epsilon, 1e-9, fits=True, has_holdout=False)
+    plan = plan.with_weights() if weigh else plan
+
+    def survey(rows: int) -> pl.DataFrame:
+        frame = claims(rows, rng)
+        return frame.with_columns(weight=weigh(frame, rng)) if weigh else frame
+
+    frame, shares = split_weights(survey(25 * POPULATION_ROWS), "weight")
     held = defaultdict(list)
     for trial in range(trials):
-        real = claims(rows, rng)
-        synthetic = generator(real, rng)
-        curator = Curator(Dataset.of(Source.of(real, {})), Account("training", rho))
-        found = noisy_results(curator, synthetic, scopes_of(spec), Request(spec, trial, "table"))
+        synthetic = generator(real := survey(rows), rng)
+        curator = Curator(Dataset.of(Source.of(real, {})), Account("training", plan.gate_rho))
+        weights = weigh and measure_weights(curator, "weight", plan.weights_rho)
+        request = Request(spec, trial, "table")
+        found = noisy_results(curator, synthetic, scopes_of(spec), request, weights=weights)
         wider = to_population(found.estimates, synthetic, found.remeasure, spec, trial)
-        for about, estimates, frame in (
-            ("table", found.estimates, real),
-            ("population", wider, claims(POPULATION_ROWS, rng)),
-        ):
-            for name, truth in found.remeasure(frame).items():
+        population = resampled(frame, shares, POPULATION_ROWS, rng)
+        judged = [
+            ("table", found.estimates, found.remeasure(real)),
+            ("population", wider, found.remeasure(population)),
+        ]
+        if weigh:
+            source = partial(Source.of, synthetic, dict.fromkeys(synthetic.columns))
+            total = {TOTAL_WEIGHT: total_weight(source, weights, None, "weight")}
+            gap = abs(synthetic["weight"].sum() / real["weight"].sum() - 1)
+            judged.append(("table", total, {TOTAL_WEIGHT: gap}))
+        for about, estimates, truths in judged:
+            for name, truth in truths.items():
                 if name in estimates and estimates[name].problem is None:
                     low, high = estimates[name].interval
                     held[name, about].append(low - 1e-12 <= truth <= high + 1e-12)
@@ -82,10 +128,12 @@ def simulate(
 
 def report(words: Sequence[str], trials: int) -> None:
     def lines() -> Iterator[tuple[str, ...]]:
-        for generator, rows, epsilon in SETTINGS:
+        for setting in (*SETTINGS, *WEIGHTED):
+            generator, rows, epsilon, *weigh = setting
             name = f"private gate, {generator.__name__}, {rows:,} rows, ε = {epsilon:g}"
+            name += "".join(f", {each.__name__} weights" for each in weigh)
             if all(word in name for word in words):
-                for (metric, about), held in simulate(generator, rows, epsilon, trials).items():
+                for (metric, about), held in simulate(*setting, trials=trials).items():
                     yield metric, name, about, f"{np.mean(held):.1%}", f"{len(held):,}"
 
     print_table(("metric", "setting", "distance to the", "coverage", "intervals"), lines())

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.source import Source
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, to_numbers
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.weights import NoisyWeights, weights_in
 from synthgate.uncertainty.coverage import coverage_factor
@@ -59,5 +59,5 @@ def _sums(column: str, frame: pl.DataFrame) -> Floats:
     """The rows, Σw, Σw², and the rows whose cell is no weight."""
     weights = weights_in(frame, column)
     assert weights is not None
-    given = frame[column].cast(pl.Float64, strict=False).to_numpy()
+    given = to_numbers(frame[column]) if frame[column].dtype.is_numeric() else np.nan
     return np.array([len(weights), weights.sum(), weights @ weights, np.sum(weights != given)])

@@ -154,8 +154,21 @@ class BudgetPlan:
 
     def with_weights(self) -> Self:
         """The plan for a table with survey weights."""
-        rho = SHARES.weights * (self.training.rho + self.holdout.rho)
-        return replace(self, judging=SHARES.weighted_judging, weights_rho=rho)
+        training, holdout = self.training, self.holdout
+        rho = training.rho + holdout.rho
+        if training.rho and holdout.rho:  # The gate then measures the weights of both files.
+            gate_rho = (SHARES.weighted_judging + 2 * SHARES.weights) * rho
+            training, holdout = (
+                replace(training, rho=rho - gate_rho),
+                replace(holdout, rho=gate_rho),
+            )
+        return replace(
+            self,
+            training=training,
+            holdout=holdout,
+            judging=SHARES.weighted_judging,
+            weights_rho=SHARES.weights * rho,
+        )
 
     @classmethod
     def exact(cls) -> Self:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, to_numbers
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma, selection_scale
 
@@ -37,7 +37,8 @@ def weights_in(frame: pl.DataFrame, column: str | None) -> Floats | None:
     """None if there is no such column. A cell that is no weight counts as 0, and raises nothing."""
     if column is None or column not in frame.columns:
         return None
-    weights = frame[column].to_physical().cast(pl.Float64, strict=False).to_numpy()
+    values = frame[column]  # A noisy vote may have given it any type.
+    weights = to_numbers(values) if values.dtype.is_numeric() else np.zeros(frame.height)
     return np.where(weights > 0, np.minimum(weights, HEAVIEST), 0.0)
 
 

@@ -17,6 +17,7 @@ from synthgate.gate.panels import Panels
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.weights import measure_weights
 from synthgate.storage import scratch_folder
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.answers import compare_answers
@@ -98,6 +99,11 @@ def run_attempt(
     seen = None if training.is_private else aligned(training, is_other_file=values is None)
     judged = held if plan.holdout else aligned(whole, is_other_file=values is None)
     assert judged is not None
+    if plan.holdout and judged.is_private and (column := spec.evaluation.weights):
+        # The gate pays for the real total, which a held-out part of the survey does not have.
+        rows_given = aligned(whole.spending(real.budget.holdout), is_other_file=values is None)
+        weights = measure_weights(rows_given, column, real.budget.weights_rho)
+        candidate = replace(candidate, real_weights=weights)
     refit = partial(_refits, plan, whole, types, candidate) if plan.splits else None
     measured = plan.pipeline.measure(candidate, judged, seen, held, refit)
     evidence = replace(

@@ -53,7 +53,7 @@ class Candidate:
     """Of repairs and rejections."""
     weights: WeightSummary | None = None
     real_weights: NoisyWeights | None = None
-    """What the fit released about the real survey weights, for the gate to use again."""
+    """What is released already about the real table's survey weights."""
     repeat_deviation: float | None = None
     repeated_rows: int = 0
     single: Sequence[str] = ()

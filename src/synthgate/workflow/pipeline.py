@@ -30,7 +30,7 @@ from synthgate.metrics.support import coverage_by_count
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.weights import NoisyWeights, measure_weights, weights_in
+from synthgate.privacy.weights import NoisyWeights, measure_weights, split_weights, weights_in
 from synthgate.spec import Spec
 from synthgate.spec.policy import GATED_METRICS
 from synthgate.timing.time_base import TimeBase
@@ -100,7 +100,8 @@ class Pipeline:
     ) -> GateResults:
         """The metrics alone. Those that need unseen rows take `training` and `holdout`."""
         scopes, synthetic = scopes_of(self.spec), candidate.modelled
-        if not synthetic.width:
+        own = weights_in(synthetic, self.spec.evaluation.weights)
+        if not synthetic.width or (real.is_private and own is not None and not own.any()):
             return GateResults()
         if real.is_private:
             is_sample = synthetic.height < candidate.rows
@@ -119,7 +120,6 @@ class Pipeline:
             candidate.single,
         )
         if self.against == "table" and candidate.sample.height == candidate.rows:
-            own = weights_in(synthetic, self.spec.evaluation.weights)
             rows_each = 1.0 if own is None else len(own) / effective_size(own)
             measured = {
                 n: between_tables(e, rows_each) if n in GATED_METRICS else e
@@ -164,7 +164,8 @@ class Pipeline:
             return Measurements(evidence)
         rows = max((each.n_eff or 0 for each in results.estimates.values()), default=0)
         names = candidate.table.columns.keys() - uncompared_columns(candidate.table, self.spec)
-        compared = pl.DataFrame([each for each in candidate.modelled if each.name in names])
+        weighty, _ = split_weights(candidate.modelled, self.spec.evaluation.weights)
+        compared = pl.DataFrame([each for each in weighty if each.name in names])
         rows = weights.rows if weights else rows * real.max_rows
         counted = coverage_by_count(real, compared, rows, candidate.single)
         # A holdout is only part of the survey, so its weights add up to another total.

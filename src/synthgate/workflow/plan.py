@@ -89,6 +89,7 @@ class ReleasePlan:
             synthetic=self.synthetic,
             model=self.model,
             seed=real.seed,
+            rows_needed=self.rows_needed(self.against) if real.budget.has_noise else 0,
         )
 
     @property

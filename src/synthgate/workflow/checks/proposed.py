@@ -41,6 +41,8 @@ class ProposedRun:
     synthetic: Source | None = None
     model: Model | None = None
     seed: int = 0
+    rows_needed: int = 0
+    """Fewer unweighted rows cannot pass the private gate."""
 
     @property
     def fits(self) -> bool:

@@ -11,6 +11,7 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.types import Floats, Types, to_numbers
 from synthgate.errors import InputError, suggestion
+from synthgate.gate.advice import rounded_up
 from synthgate.gate.noisy import remeasurer
 from synthgate.gate.scopes import TOTAL_WEIGHT, Scope, scopes_of, severity_of, strata_of
 from synthgate.metrics.request import Request
@@ -54,8 +55,12 @@ def check_weights(run: ProposedRun) -> None:
         judged.append(run.holdout.map(partial(_parsed, types)))
     if run.synthetic is not None:
         _require_weights(run.synthetic, run.exact_types(run.synthetic), column, "synthetic")
-    for source in judged if run.is_private else ():
-        _require_safe_bound(run, source.cached(), column)
+    if not run.is_private:
+        return
+    for source in judged:
+        usual = _usual_weights(run, source, column)
+        _require_safe_bound(run, source, usual)
+    _require_enough_rows(usual, run.rows_needed)
 
 
 def _parsed(types: Types, frame: pl.DataFrame, _number: int) -> pl.DataFrame:
@@ -83,15 +88,31 @@ def _faults(column: str, types: Types, frame: pl.DataFrame) -> np.ndarray:
     return np.array([weights > 0, np.isnan(weights), weights < 0, weights > HEAVIEST]).sum(axis=1)
 
 
-def _require_safe_bound(run: ProposedRun, source: Source, column: str) -> None:
+def _usual_weights(run: ProposedRun, source: Source, column: str) -> NoisyWeights:
+    """What the run would find, but for its noise."""
+    privacy, real = run.spec.privacy, Curator(Dataset.of(source), max_rows=run.curator.max_rows)
+    plan = BudgetPlan.of(privacy.epsilon, privacy.delta, fits=True, has_holdout=False)
+    return measure_weights(real, column, plan.with_weights().weights_rho)
+
+
+def _require_enough_rows(usual: NoisyWeights, needed: int) -> None:
+    """A table that would be too small without weights too is told so by the count of its rows."""
+    if usual.mass < needed <= usual.rows:
+        more = rounded_up(usual.rows * needed / usual.mass)
+        raise InputError(
+            f"With the weights in column {usual.column!r}, the {usual.rows:,.0f} rows to be judged "
+            f"against count as {usual.mass:,.0f} beside the privacy noise, and no table under "
+            f"about {rounded_up(needed):,} can pass. Use well over {more:,} rows, trim the largest "
+            "weights, or use a larger ε."
+        )
+
+
+def _require_safe_bound(run: ProposedRun, source: Source, usual: NoisyWeights) -> None:
     """Noise hides the heaviest few rows, so the gate has to take them to be like the next ones.
 
     This refuses a table in which they are further from that than the intervals allow.
     """
-    spec, privacy = run.spec, run.spec.privacy
-    rho = BudgetPlan.of(privacy.epsilon, privacy.delta, fits=True, has_holdout=False)
-    real = Curator(Dataset.of(source), max_rows=run.curator.max_rows)
-    usual = measure_weights(real, column, rho.with_weights().weights_rho)
+    spec, column = run.spec, usual.column
     total, cut = source.summarise(partial(_total_and_cut, usual))
     allowance = _ALLOWANCE * math.hypot(math.sqrt(usual.scatter), usual.misplaced) / usual.mass
     shifts = {Scope(TOTAL_WEIGHT, spec.tolerances.total_weight): abs(usual.total / total - 1)}
