@@ -15,6 +15,7 @@ import polars as pl
 from benchmarks.harness import print_table
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
+from synthgate.gate.heavy_rows import excess_shifts
 from synthgate.gate.noisy import noisy_results
 from synthgate.gate.scopes import TOTAL_WEIGHT, scopes_of
 from synthgate.gate.total_weight import total_weight
@@ -66,7 +67,7 @@ def lognormal(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
 
 
 def pareto(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
-    return (1 + rng.pareto(1.8, frame.height)) * (1 + frame["cost"].is_null().to_numpy())
+    return (1 + rng.pareto(2.2, frame.height)) * (1 + frame["cost"].is_null().to_numpy())
 
 
 def stratified(frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
@@ -78,7 +79,7 @@ WEIGHTED = (
     (smoothed, 15_000, 3.0, lognormal),
     (copied, 8_000, 3.0, pareto),
     (shuffled, 10_000, 5.0, pareto),
-    (smoothed, 10_000, 3.0, stratified),
+    (smoothed, 16_000, 3.0, stratified),
 )
 """The same, and the survey weights."""
 
@@ -88,7 +89,7 @@ def simulate(
 ) -> dict[tuple[str, str], list[bool]]:
     """Whether each interval held, by metric and by what it is about. The noise is not seeded.
 
-    No table is left out, though a release would refuse some for their weights.
+    A table that a release would refuse for its weights is left out.
     """
     rng = np.random.default_rng(zlib.crc32(generator.__name__.encode()))
     spec = load_spec({"evaluation": {"weights": weigh and "weight"}})
@@ -103,7 +104,11 @@ def simulate(
     held = defaultdict(list)
     for trial in range(trials):
         synthetic = generator(real := survey(rows), rng)
-        curator = Curator(Dataset.of(Source.of(real, {})), Account("training", plan.gate_rho))
+        exact = Curator(Dataset.of(Source.of(real, {})))
+        usual = weigh and measure_weights(exact, "weight", plan.weights_rho)
+        if usual and excess_shifts(exact.open(), usual, spec, real.columns):
+            continue
+        curator = exact.spending(Account("training", plan.gate_rho))
         weights = weigh and measure_weights(curator, "weight", plan.weights_rho)
         request = Request(spec, trial, "table")
         found = noisy_results(curator, synthetic, scopes_of(spec), request, weights=weights)

@@ -30,7 +30,8 @@ def total_weight(
         total = noisy.total
         # Only the bounded weights are counted, so that no guess about the tail widens a tolerance.
         variance = noisy.bounded_squares / noisy.mass**2 - 1 / noisy.rows
-        u_dp, u_eval = noisy.total_sigma / total, noisy.unseen / total / math.sqrt(3)
+        # Tails tend to end at once or to go on far: a U-shaped distribution over that range.
+        u_dp, u_eval = noisy.total_sigma / total, noisy.unseen / total / math.sqrt(2)
         budget = replace(
             FIXED,
             dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}),

@@ -19,17 +19,18 @@ HEAVIEST = 1e100
 _STEPS = 8
 """Candidate bounds in each doubling."""
 _CANDIDATES = 2.0 ** (np.arange(-40 * _STEPS, 60 * _STEPS) / _STEPS)
-_ANCHOR, _BOUND = 0.05, 0.13
+_ANCHOR, _BOUND = 0.05, 0.2
 """Shares of ρ for the two choices. The rest counts the rows at each knot."""
 _ANCHOR_SCALES = 14
 """Rows above the anchor, in scales of its noise: enough to outweigh 800 empty candidates."""
-_SIGMAS_PER_DOUBLING = 20
-"""The bound is doubled while that spares this many σ of rows from being cut."""
+_SIGMAS_PER_DOUBLING = 11
+"""The bound is doubled while that spares this many σ of rows from being cut. A row counts in
+proportion to what it loses, and in full at twice the bound."""
 _KNOTS = np.r_[0.0, 2.0 ** np.arange(-8, 2)]
 """In bounds. A row is shared between the two knots around it, in a way that keeps its weight."""
-_BEYOND = 0.5
+_BEYOND = 0.6
 """In bounds, the weight that a row at the last knot is taken to have beyond it, give or take as
-much. Twice this is what a Pareto tail has at index 2, below which weights have no variance."""
+much. A Pareto tail has 1 at index 2, below which weights have no variance."""
 _FINENESS = 1_000
 
 
@@ -133,7 +134,7 @@ def measure_weights(real: Curator, column: str, rho: float) -> NoisyWeights:
     wanted = _ANCHOR_SCALES * selection_scale(real.max_rows, _ANCHOR * rho)
     anchor = real.select(
         above,
-        lambda rows: -np.maximum(rows[1:] - wanted, wanted - rows[:-1]).clip(0),
+        lambda rows: -np.maximum(rows[0, 1:] - wanted, wanted - rows[0, :-1]).clip(0),
         sensitivity=1,
         rho=_ANCHOR * rho,
         purpose="weights: a high quantile",
@@ -141,7 +142,7 @@ def measure_weights(real: Curator, column: str, rho: float) -> NoisyWeights:
     costs = np.rint(_SIGMAS_PER_DOUBLING * sigma / _STEPS * np.arange(len(_CANDIDATES) - anchor))
     steps = real.select(
         above,
-        lambda rows: -rows[anchor:] - costs,
+        lambda rows: -rows[1, anchor:] - costs,
         sensitivity=1,
         rho=_BOUND * rho,
         purpose="weights: their bound",
@@ -159,9 +160,14 @@ def measure_weights(real: Curator, column: str, rho: float) -> NoisyWeights:
 
 
 def _rows_above(column: str, frame: pl.DataFrame) -> Floats:
+    """For each candidate, the rows above it, and the same counted by how much it cuts them."""
     weights = weights_in(frame, column)
     assert weights is not None
-    return frame.height - np.searchsorted(np.sort(weights), _CANDIDATES, side="right") * 1.0
+    weights = np.sort(weights)
+    start, stop = (np.searchsorted(weights, k * _CANDIDATES, "right") for k in (1, 2))
+    sums = np.r_[0.0, weights.cumsum()]
+    partly = (sums[stop] - sums[start]) / _CANDIDATES - (stop - start)
+    return np.array([len(weights) - start, len(weights) - stop + partly])
 
 
 def _rows_at_knots(column: str, bound: float, frame: pl.DataFrame) -> Floats:

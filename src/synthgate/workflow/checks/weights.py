@@ -1,6 +1,5 @@
 """Refusing survey weights that are no weights, or that a private run could not bound safely."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -9,25 +8,15 @@ import polars as pl
 from synthgate.data.dataset import Dataset
 from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
-from synthgate.data.types import Floats, Types, to_numbers
+from synthgate.data.types import Types, to_numbers
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.advice import rounded_up
-from synthgate.gate.noisy import remeasurer
-from synthgate.gate.scopes import TOTAL_WEIGHT, Scope, scopes_of, severity_of, strata_of
-from synthgate.metrics.request import Request
+from synthgate.gate.heavy_rows import excess_shifts
+from synthgate.gate.scopes import strata_of
 from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.weights import HEAVIEST, NoisyWeights, measure_weights
-from synthgate.spec.policy import Tolerances
 from synthgate.workflow.checks.proposed import ProposedRun
-
-_ALLOWANCE = 20
-"""Intervals allow for the bound by about this many default tolerances, times its σ on a mean."""
-_SLIGHT, _SLIGHT_IN_STRATA = 1 / 10, 1 / 3
-"""Of a tolerance: no table is refused for a smaller shift."""
-# Round numbers. Cutting this share of the weight moves no distance by more than is slight.
-_SLIGHT_CUT, _ROWS = 0.001, 10_000
-_BOUNDED = "\0bounded"
 
 
 def check_weights(run: ProposedRun) -> None:
@@ -108,45 +97,9 @@ def _require_enough_rows(usual: NoisyWeights, needed: int) -> None:
 
 
 def _require_safe_bound(run: ProposedRun, source: Source, usual: NoisyWeights) -> None:
-    """Noise hides the heaviest few rows, so the gate has to take them to be like the next ones.
-
-    This refuses a table in which they are further from that than the intervals allow.
-    """
-    spec, column = run.spec, usual.column
-    total, cut = source.summarise(partial(_total_and_cut, usual))
-    allowance = _ALLOWANCE * math.hypot(math.sqrt(usual.scatter), usual.misplaced) / usual.mass
-    shifts = {Scope(TOTAL_WEIGHT, spec.tolerances.total_weight): abs(usual.total / total - 1)}
-    if cut > _SLIGHT_CUT * total:
-        rows = source.map(partial(_thinned, usual, total / _ROWS)).collect()
-        names = [name for name in run.maybe_modelled.columns if name in rows.columns]
-        scopes = [scope for scope in scopes_of(spec) if scope.is_gated]
-        remeasure = remeasurer(rows.select(names), scopes, Request(spec, 0, "table"))
-        found = remeasure(rows.with_columns(rows[_BOUNDED].alias(column)))
-        shifts |= {s: abs(found[s.name] - s.is_floor) for s in scopes if s.name in found}
-    for scope, shift in shifts.items():
-        default = abs(getattr(Tolerances(), scope.metric) - scope.is_floor)
-        slight = (_SLIGHT_IN_STRATA if scope.stratum else _SLIGHT) * abs(
-            scope.tolerance - scope.is_floor
+    for name, shift in excess_shifts(source, usual, run.spec, run.maybe_modelled.columns).items():
+        raise InputError(
+            f"The weights in column {usual.column!r} are too uneven for a private run at this ε. "
+            f"It would have to bound them at about {usual.bound:.3g}, and that alone would move "
+            f"{name} by {shift:.2g}. Trim the weights to {usual.bound:.3g}, or use a larger ε."
         )
-        is_blocking = severity_of(spec, scope.contract_id, scope.name) == "block"
-        if is_blocking and shift > max(allowance * default, slight):
-            raise InputError(
-                f"The weights in column {column!r} are too uneven for a private run at this ε. It "
-                f"would have to bound them at about {usual.bound:.3g}, and that alone would move "
-                f"{scope.name} by {shift:.2g}. Trim the weights to {usual.bound:.3g}, or use a "
-                "larger ε."
-            )
-
-
-def _total_and_cut(usual: NoisyWeights, frame: pl.DataFrame) -> Floats:
-    weights = to_numbers(frame[usual.column])
-    return np.array([weights.sum(), (weights - usual.bound).clip(0).sum()])
-
-
-def _thinned(usual: NoisyWeights, least: float, frame: pl.DataFrame, number: int) -> pl.DataFrame:
-    """A lighter row than `least` is kept with a chance in proportion, and then weighs that much."""
-    weights = to_numbers(frame[usual.column])
-    chances = np.clip(weights / least, 1e-12, 1)
-    both = {usual.column: weights / chances, _BOUNDED: usual.bounded(frame) / chances}
-    is_kept = np.random.default_rng(number).random(frame.height) < chances
-    return frame.with_columns(pl.DataFrame(both)).filter(is_kept)

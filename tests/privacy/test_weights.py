@@ -1,0 +1,62 @@
+"""A weighted release, replayed from tables that have one more row of any weight."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from synthgate.privacy.units import Coins
+from synthgate.spec import load_spec
+from tests.privacy.replay import LeakError, Reading, Recording, published
+from tests.support import people
+
+# It is meant to pass, and to leave tv unsettled after the first look.
+SPEC = {
+    "evaluation": {"weights": "w", "strata": ["sex"]},
+    "privacy": {"unit": "row", "epsilon": 10},
+    "tolerances": {"tv": 0.15, "w1": 1, "pair_tv": 1, "mmd": 1, "impossible": 1, "ties": 9},
+}
+
+
+def replayer(folder, monkeypatch):
+    """The checks would refuse most of these rows. They are off, since privacy must not need them."""
+    monkeypatch.setattr("synthgate.workflow.checks.run.check_weights", lambda run: None)
+    real = people(1_500).with_columns(w=np.random.default_rng(0).lognormal(3, 1, 1_500))
+    coins = Coins.seeded(0)
+
+    def run(frame, recording):
+        frame.write_parquet(path := folder / "survey.parquet")
+        added = np.arange(frame.height) >= real.height
+        with Reading.of(path, load_spec(SPEC)).coupled(coins, added):
+            return published(path, folder, recording, spec=SPEC)
+
+    expected = run(real, first := Recording())
+
+    def replay(weight):
+        row = real[:1].with_columns(height=9.0, w=pl.lit(weight, pl.Float64))
+        assert run(pl.concat([real, row]), recording := Recording(first)) == expected
+        return recording.moved
+
+    return replay
+
+
+def test_a_row_of_any_weight_moves_each_statistic_within_its_sensitivity(tmp_path, monkeypatch):
+    replay = replayer(tmp_path, monkeypatch)
+    moved = replay(1e300)
+    assert moved >= {
+        "weights: their bound",
+        "weights: rows of each weight",
+        "gate: rows by sex",
+        "gate: w1",
+        "gate: the unsettled distances together",
+    }
+    for weight in (-5.0, None, float("inf")):
+        replay(weight)
+
+
+def test_the_replay_notices_a_weight_that_is_not_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "synthgate.privacy.weights.NoisyWeights.bounded",
+        lambda self, frame: frame["w"].to_numpy() / self.bound,
+    )
+    with pytest.raises(LeakError, match="moved by"):
+        replayer(tmp_path, monkeypatch)(1e4)
