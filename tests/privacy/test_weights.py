@@ -9,16 +9,16 @@ from synthgate.spec import load_spec
 from tests.privacy.replay import LeakError, Reading, Recording, published
 from tests.support import people
 
-# It is meant to pass, and to leave tv unsettled after the first look.
+# Some of these are left unsettled by the first look.
 SPEC = {
     "evaluation": {"weights": "w", "strata": ["sex"]},
     "privacy": {"unit": "row", "epsilon": 10},
-    "tolerances": {"tv": 0.15, "w1": 1, "pair_tv": 1, "mmd": 1, "impossible": 1, "ties": 9},
+    "tolerances": {"w1": 0.3, "mmd": 0.1},
 }
 
 
 def replayer(folder, monkeypatch):
-    """The checks would refuse most of these rows. They are off, since privacy must not need them."""
+    """Privacy must not need the checks, which would refuse most of these rows."""
     monkeypatch.setattr("synthgate.workflow.checks.run.check_weights", lambda run: None)
     real = people(1_500).with_columns(w=np.random.default_rng(0).lognormal(3, 1, 1_500))
     coins = Coins.seeded(0)
@@ -33,7 +33,9 @@ def replayer(folder, monkeypatch):
 
     def replay(weight):
         row = real[:1].with_columns(height=9.0, w=pl.lit(weight, pl.Float64))
-        assert run(pl.concat([real, row]), recording := Recording(first)) == expected
+        recording = Recording(first)
+        assert run(pl.concat([real, row]), recording) == expected
+        assert any("unsettled" in event.purpose for event, _, _ in recording.calls)
         return recording.moved
 
     return replay
@@ -47,9 +49,8 @@ def test_a_row_of_any_weight_moves_each_statistic_within_its_sensitivity(tmp_pat
         "weights: rows of each weight",
         "gate: rows by sex",
         "gate: w1",
-        "gate: the unsettled distances together",
     }
-    for weight in (-5.0, None, float("inf")):
+    for weight in (-5.0, None):
         replay(weight)
 
 

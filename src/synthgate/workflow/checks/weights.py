@@ -46,10 +46,10 @@ def check_weights(run: ProposedRun) -> None:
         _require_weights(run.synthetic, run.exact_types(run.synthetic), column, "synthetic")
     if not run.is_private:
         return
-    for source in judged:
-        usual = _usual_weights(run, source, column)
-        _require_safe_bound(run, source, usual)
-    _require_enough_rows(usual, run.rows_needed)
+    usual = [_usual_weights(run, source, column) for source in judged]
+    _require_enough_rows(usual[-1], run.rows_needed)
+    for source, own in zip(judged, usual, strict=True):
+        _require_safe_bound(run, source, own)
 
 
 def _parsed(types: Types, frame: pl.DataFrame, _number: int) -> pl.DataFrame:
