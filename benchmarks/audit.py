@@ -35,7 +35,7 @@ EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
 TAIL = 0.025
 """For each of the two error rates, so that the bound holds with 95% confidence."""
 SPEC = {
-    "columns": {"side": {"levels": ["trained", "held"]}, "flag": {"levels": ["common", "rare"]}},
+    "columns": {"flag": {"levels": ["common", "rare"]}},
     # Loose enough to pass, so that the attacker gets the synthetic rows too.
     "tolerances": {
         "tv": 1,
@@ -170,6 +170,8 @@ def epsilon_at_least(test, positives, negatives):
 def audit(paths, options, runs):
     """The bound, and the clue that gave it."""
     worlds = [[clues(path, options) for _ in range(runs)] for path in paths]
+    if all("refused" in run for world in worlds for run in world):
+        raise RuntimeError("Every release was refused, so nothing was audited.")
     choosing, scoring = (
         [w[part] for w in worlds] for part in (slice(runs // 4), slice(runs // 4, None))
     )

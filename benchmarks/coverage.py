@@ -247,6 +247,9 @@ def fresh_settings() -> Iterator[AnySetting]:
         yield Setting(metric, "narrow", (1_500, 1_200), "uniform", "uneven clusters")
         yield Setting(metric, "shifted", (3_000, 3_000), "sinh", "moving blocks")
         yield Setting(metric, "same", (1_200, 800), "exponential", "weights for a wide sample")
+    # W1's upper end was mended after it missed on the shifted two modes. These came after that.
+    yield Setting("w1", "shifted", (2_500, 5_000), "three modes")
+    yield Setting("w1", "narrow", (5_000, 2_000), "three modes")
     for metric in DIVERGENCES:
         yield Levels(metric, 12, 0.08, (1_500, 600), decay=1.2)
     yield WorstColumn(11, 0.06, (700, 2_500))

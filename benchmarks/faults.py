@@ -7,7 +7,7 @@ that a default release gives it. Words pick the faults whose name holds any of t
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -22,12 +22,13 @@ from synthgate.gate.scopes import scopes_of
 from synthgate.gate.verdict import Contract
 from synthgate.gate.whole_table import between_tables
 from synthgate.metrics.request import Against, Request
-from synthgate.privacy.budget import BudgetPlan
+from synthgate.privacy.budget import SHARES, BudgetPlan
 from synthgate.privacy.curator import Account, Curator
+from synthgate.spec.policy import GATED_METRICS
 from synthgate.uncertainty.estimate import Estimates
 
 Fault = Callable[[pl.DataFrame, np.random.Generator], pl.DataFrame]
-GATES = ("private gate", "exact gate", "evaluate")
+GATES = ("private gate", "exact gate", "exact, to the population")
 _TOWNS, _STATES = 120, 12
 
 
@@ -112,20 +113,23 @@ def tables(name: str, rows: int, rng: np.random.Generator) -> tuple[pl.DataFrame
 def private_gate(real: pl.DataFrame, synthetic: pl.DataFrame, against: Against) -> Estimates:
     spec = sg.load_spec(None)
     plan = BudgetPlan.of(3.0, 1e-9, fits=True, has_holdout=against == "population")
-    curator = Curator(Dataset.of(Source.of(real, {})), Account("holdout", plan.gate_rho))
+    rho = plan.gate_rho * (1 - SHARES.level_count)
+    curator = Curator(Dataset.of(Source.of(real, {})), Account("holdout", rho))
     return noisy_results(curator, synthetic, scopes_of(spec), Request(spec, 0, against)).estimates
 
 
-def judged(real: pl.DataFrame, synthetic: pl.DataFrame) -> dict[str, dict[str, Contract]]:
-    """The contracts of fidelity under each gate."""
-    exact = sg.evaluate(real, synthetic).evidence.metrics
+def judged(
+    real: pl.DataFrame, synthetic: pl.DataFrame, metrics: Sequence[str]
+) -> dict[str, dict[str, Contract]]:
+    """The contracts of those metrics under each gate."""
+    exact = sg.measure_fidelity(real, synthetic, metrics)
     points = {name: between_tables(each) for name, each in exact.items()}
     found = private_gate(real, synthetic, "table"), points, exact
     return {
         gate: {
             contract.name: contract
             for contract in sg.assert_synth_contract(Evidence(estimates)).contracts
-            if contract.group == "fidelity"
+            if contract.name in metrics
         }
         for gate, estimates in zip(GATES, found, strict=True)
     }
@@ -141,8 +145,9 @@ def main() -> None:
         if options.words and not any(word in name for word in options.words):
             continue
         rng, counts = np.random.default_rng(number), {}
+        metrics = [FAULTS[name][0]] if name in FAULTS else list(GATED_METRICS)
         for _ in range(options.trials):
-            for gate, contracts in judged(*tables(name, options.rows, rng)).items():
+            for gate, contracts in judged(*tables(name, options.rows, rng), metrics).items():
                 if name in FAULTS:
                     is_right = contracts[FAULTS[name][0]].result == "fail"
                 else:

@@ -34,6 +34,7 @@ SHAPES = {
     "uniform": lambda z: 12**0.5 * ndtr(z),
     "exponential": lambda z: -log_ndtr(-z),
     "two modes": lambda z: 0.4 * z + np.tanh(6 * (z - 0.5)),
+    "three modes": lambda z: 0.25 * z + 0.6 * (np.tanh(9 * (z + 0.7)) + np.tanh(9 * (z - 0.3))),
     "sinh": lambda z: np.sinh(z) / 1.8,
 }
 
