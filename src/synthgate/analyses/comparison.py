@@ -142,10 +142,10 @@ def compare(
     result = AnalysisResult(analysis.name, str(question))
     if isinstance(problem := measurements[0].fits[0], str):
         return replace(result, problem=problem)
-    for each in measurements:
-        design = Design(each.question, types)
-        fits = zip(each.question.labels, each.fits, fit_exactly(design, rows), strict=True)
-        groups += [_Group(label, design.terms, *both, analysis) for label, *both in fits]  # type: ignore[arg-type]
+    for measured in measurements:
+        design = Design(measured.question, types)
+        fits = zip(design.question.labels, measured.fits, fit_exactly(design, rows), strict=True)
+        groups += [_Group(label, design.terms, real, own, analysis) for label, real, own in fits]
     whole, *others = groups
     checked = _checked(whole, others)
     answers = [a for each in groups for a in each.answers(is_checked=each.label in checked)]
@@ -189,7 +189,7 @@ def _worst_answer(groups: Sequence[_Group]) -> str:
     assert isinstance(group.real, RealFit)
     assert isinstance(group.synthetic, Fit)
     gaps = np.quantile(group.gaps(group.real, group.synthetic.estimates), _ENDS[1], axis=0)
-    return str(Answer(given_name(group.terms[gaps.argmax()] or ""), group.label, "within"))
+    return str(Answer(given_name(group.terms[int(gaps.argmax())] or ""), group.label, "within"))
 
 
 def _ends(gaps: Floats) -> Interval:

@@ -137,12 +137,13 @@ class Variables:
     ) -> tuple[dict[object, Floats], dict[str, pl.Series], Mask]:
         """The numbers and the labels that it needs, and which rows have them all and count."""
         labels = {factor.name: each.labels(frame) for factor, each in self.categories.items()}
-        plain: dict[object, Variable | None] = {self.formula.response: self.response}
-        plain |= {**self.factors, "event": self.event, "weights": self.weights, "where": self.where}
+        plain: list[tuple[object, Variable | None]] = [
+            (self.formula.response, self.response),
+            *self.factors.items(),
+            *{"event": self.event, "weights": self.weights, "where": self.where}.items(),
+        ]
         numbers = {
-            key: each.numbers(frame)
-            for key, each in plain.items()
-            if each and key not in self.categories
+            key: each.numbers(frame) for key, each in plain if each and key not in self.categories
         }
         masks = [~np.isnan(each) for each in numbers.values()]
         masks += [each.is_not_null().to_numpy() for each in labels.values()]

@@ -161,7 +161,7 @@ class LifeTable(Estimator):
         return np.sqrt(rows.x * rows.weights[:, None])
 
     def estimates(self, parameters: Floats) -> Floats:
-        return np.cumprod(1 - parameters, axis=-1)[..., self._reported]
+        return np.asarray(np.cumprod(1 - parameters, axis=-1)[..., self._reported], np.float64)
 
     def gradient(self, parameters: Floats) -> Floats:
         is_before = np.arange(self.size) <= self._reported[:, None]

@@ -64,7 +64,7 @@ def noisy_sums(
     found: list[NoisySum | None] = []
     for own, clipping, tail in zip(sums.values, clippings, tails, strict=True):
         kept = rng.normal(own, sums.sigma, (DRAWS, len(own))) * clipping.bound / _STEPS
-        found.append(tail and NoisySum(kept + tail.cut(clipping), tail))
+        found.append(NoisySum(kept + tail.cut(clipping), tail) if tail else None)
     return found
 
 

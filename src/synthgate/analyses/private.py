@@ -158,7 +158,7 @@ class _Search:
             pull, point = np.median(found.draws, axis=0), self.points[group]
             doubt = float(((found.draws - pull) ** 2).sum(axis=1).clip(1e-300).mean())
             # James and Stein's estimator.
-            pull *= max(1 - doubt / max(pull @ pull, doubt), 0)
+            pull *= 1 - doubt / max(float(pull @ pull), doubt)
             step = np.linalg.solve(self.slopes[group].mean(axis=0), pull)
             (bent,), _ = self._bent(group, step[None])
             went_far |= bool(max(pull @ pull / _FAR**2, (bent - step) @ (bent - step)) > doubt)

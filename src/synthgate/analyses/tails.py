@@ -5,7 +5,7 @@ here: in numbers that go on from the clear bins and agree with the noisy ones, a
 that synthetic rows of the same length have. Each draw is one table that could be the real one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ BINS = 22
 """Each is twice as long as the last."""
 
 # These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
-_PARTICLES = 8_000
+_PARTICLES, _DRAWS_TO_CHOOSE = 8_000, 200
 _CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
 """In standard deviations of the noise, where synthetic rows lie and where none does."""
 _STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.33, 0.6
@@ -26,7 +26,7 @@ heavier than a Pareto tail of index 1.6."""
 _LIKE_SYNTHETIC, _PEAK = 0.5, 4
 """The prior chance that the real rows too have a far peak, such as that of a rare outcome, and
 how many times the rows of the valley before it make a peak."""
-_DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 128, 20
+_DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 96, 20
 _MOST_STARTS, _STRETCHES = 8, (1, 1.15, 1.3, 1.5, 1.75, 2, 2.4, 3)
 _TRUST = 16
 """How many rows' worth of evidence the synthetic rows are for the directions in a bin."""
@@ -93,7 +93,7 @@ class Tail:
     def of(
         cls, noisy: Floats, sigma: float, synthetic: Floats, scale: float, rng: np.random.Generator
     ) -> Self | None:
-        """None if the rows do not stand out from the noise. A synthetic row is worth `scale` real ones."""
+        """None if the noise hides the rows. A synthetic row is worth `scale` real ones."""
         lengths = lengths_of(synthetic)
         edges, expected = edges_for(lengths), histogram(lengths, edges_for(lengths)) * scale
         is_clear = noisy > sigma * np.where(expected > 0, _CLEAR, _CLEAR_IF_UNEXPECTED)
@@ -120,12 +120,11 @@ class Tail:
             vectors.append(own[rng.integers(len(own), size=_DONORS)])
             lean = (own / lengths_of(own)[:, None]).mean(axis=0)
             leans.append(np.tile(lean, (_DONORS, 1)))
-            chances = rng.dirichlet(np.full(_DONORS, _TRUST / _DONORS), DRAWS)
-            kinds.append(rng.multinomial(counts[:, place], chances))
+            kinds.append(_shared_out(counts[:, place], rng))
         rows = float(noisy[is_clear | (expected > sigma)].sum())
         return cls(
             np.vstack(vectors),
-            np.hstack(kinds) * 1.0,
+            np.hstack(kinds).astype(np.float64),
             others,
             rows,
             lows[first : np.flatnonzero(counts.any(axis=0))[-1] + 1],
@@ -154,16 +153,26 @@ class Tail:
 
         Errors are in each draw's own standard errors, which a few very long rows raise too.
         """
-        lengths = lengths_of(self.vectors)
-        variances = np.trace(self.others, axis1=1, axis2=2) + self.counts @ lengths**2 + 1e-300
+        some = slice(_DRAWS_TO_CHOOSE)
+        few = replace(self, counts=self.counts[some], distrust=self.distrust[some])
+        variances = np.trace(self.others[some], axis1=1, axis2=2) + 1e-300
+        variances += few.counts @ lengths_of(self.vectors) ** 2
 
         def error(clipping: Clipping) -> float:
-            cut = self.cut(clipping)
+            cut = few.cut(clipping)
             doubt = ((cut - np.median(cut, axis=0)) ** 2).mean(axis=1)
             return float(np.mean(((noise * clipping.bound) ** 2 + _CAUTION * doubt) / variances))
 
         starts = [*self.edges[:_MOST_STARTS], 2 * self.edges[-1]]
         return min((Clipping(s, s * each) for s in starts for each in _STRETCHES), key=error)
+
+
+def _shared_out(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[draw, donor]: the rows that are like each donor."""
+    shared, has_rows = np.zeros((len(counts), _DONORS), np.int64), counts > 0
+    chances = rng.dirichlet(np.full(_DONORS, _TRUST / _DONORS), has_rows.sum())
+    shared[has_rows] = rng.multinomial(counts[has_rows], chances)
+    return shared
 
 
 def _unseen(
