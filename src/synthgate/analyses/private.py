@@ -244,8 +244,13 @@ def _bound(vectors: Floats, scale: float, noise: float) -> float:
     """The length that leaves the least error in Σ v vᵀ, if half of what it cuts is wrong."""
     squares = lengths_of(vectors) ** 2
     choices = np.quantile(squares[squares > 0], 1 - 0.5 ** np.arange(1, 14), method="higher")
-    cuts = np.array([(squares - each).clip(0).sum() for each in choices]) * scale / vectors.shape[1]
-    return math.sqrt(choices[np.argmin((noise * choices) ** 2 + (cuts / 2) ** 2)])
+
+    def error(choice: float) -> float:
+        own = squares > choice
+        cut = vectors[own] * np.sqrt(1 - choice / squares[own])[:, None]
+        return math.hypot(noise * choice, scale * np.linalg.eigvalsh(cut.T @ cut)[-1] / 2)
+
+    return math.sqrt(min(choices, key=error))
 
 
 def _symmetric(matrices: Floats) -> Floats:

@@ -23,17 +23,17 @@ _CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
 _STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.33, 0.6
 """Ratios of a bin's rows to the last one's. Where the noise hides a bin, a tail is taken to be no
 heavier than a Pareto tail of index 1.6."""
-_LIKE_SYNTHETIC, _PEAK = 0.5, 4
+_LIKE_SYNTHETIC, _PEAK = 0.9, 4
 """The prior chance that the real rows too have a far peak, such as that of a rare outcome, and
 how many times the rows of the valley before it make a peak."""
 _DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 96, 20
 _MOST_STARTS, _STRETCHES = 8, (1, 1.15, 1.3, 1.5, 1.75, 2, 2.4, 3)
 _TRUST = 16
 """How many rows' worth of evidence the synthetic rows are for the directions in a bin."""
-_LEAN, _LEAN_OF_NUMBERS, _LEAN_SPREAD = 0.1, 0.6, 0.5
-"""How much the real rows share of the way that the synthetic ones turn as they grow longer. In
-several dimensions a model's longest rows are mostly its mistakes, which all point one way."""
-_CAUTION = 2.0
+_LEAN = (0.1, 0.5)
+"""The mean and spread of how much the real rows share of the way that the synthetic ones turn as
+they grow longer. In several dimensions a model's longest rows are mostly its mistakes."""
+_CAUTION = 1.2
 """In choosing the clipping, the variance of what it cuts counts so many times that of the noise."""
 
 
@@ -105,7 +105,8 @@ class Tail:
         last = int(np.flatnonzero(is_clear)[-1])
         seen = rng.normal(noisy[: last + 1], sigma, (DRAWS, last + 1)).clip(0).round()
         seen *= (is_clear | (expected > 0))[: last + 1]
-        counts = np.c_[seen, _unseen(noisy, sigma, expected, last, rng)].astype(np.int64)
+        unseen = _unseen(noisy, sigma, expected, 2 * scale, last, rng)
+        counts = np.c_[seen, unseen].astype(np.int64)
         above = counts.mean(axis=0)[::-1].cumsum()[::-1]
         first = int(np.flatnonzero(above >= min(_DRAWN_ROWS, above[0]))[-1])
         lows = np.r_[edges[0] / 2, edges]
@@ -128,11 +129,8 @@ class Tail:
             others,
             rows,
             lows[first : np.flatnonzero(counts.any(axis=0))[-1] + 1],
-            np.vstack(leans) - leans[0][0],
-            1
-            - rng.normal(
-                _LEAN if synthetic.shape[1] > 1 else _LEAN_OF_NUMBERS, _LEAN_SPREAD, (DRAWS, 1)
-            ),
+            (np.vstack(leans) - leans[0][0]) * (synthetic.shape[1] > 1),
+            1 - rng.normal(*_LEAN, (DRAWS, 1)),
         )
 
     @property
@@ -149,7 +147,7 @@ class Tail:
         return np.asarray(self.counts @ (self.vectors * excess / lengths) - self.distrust * leaning)
 
     def best_clipping(self, noise: float) -> Clipping:
-        """The one with the least error, if the noise is so many times the bound.
+        """The one with the least error in its worst dimension, if the noise is so many times the bound.
 
         Errors are in each draw's own standard errors, which a few very long rows raise too.
         """
@@ -160,8 +158,8 @@ class Tail:
 
         def error(clipping: Clipping) -> float:
             cut = few.cut(clipping)
-            doubt = ((cut - np.median(cut, axis=0)) ** 2).mean(axis=1)
-            return float(np.mean(((noise * clipping.bound) ** 2 + _CAUTION * doubt) / variances))
+            doubt = _CAUTION * (cut - np.median(cut, axis=0)) ** 2 + (noise * clipping.bound) ** 2
+            return float((doubt / variances[:, None]).mean(axis=0).max())
 
         starts = [*self.edges[:_MOST_STARTS], 2 * self.edges[-1]]
         return min((Clipping(s, s * each) for s in starts for each in _STRETCHES), key=error)
@@ -176,24 +174,26 @@ def _shared_out(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _unseen(
-    noisy: Floats, sigma: float, expected: Floats, last: int, rng: np.random.Generator
+    noisy: Floats, sigma: float, expected: Floats, least: float, last: int, rng: np.random.Generator
 ) -> Floats:
-    """[draw, bin] for the bins after the last clear one, by importance resampling."""
+    """[draw, bin] for the bins after the last clear one, by importance resampling.
+
+    A peak in the `expected` rows must have more than `least`.
+    """
     trend = min(noisy[last] / max(noisy[last - 1], 1), _FLATTEST) if last else _FLATTEST
     noisy, expected = noisy[last:], expected[last:]
     shape, steps = (_PARTICLES, 1), np.arange(len(noisy) - 1)
     steep = _FLATTEST * _STEEPEST ** rng.random(shape)
     going_on = trend * rng.uniform(0.6, 1.1, shape)
-    priors = [steep, rng.uniform(0, _FLATTEST, shape), going_on, going_on]
+    as_synthetic = expected[1:2].sum() / max(expected[0], 1) * rng.uniform(0.4, 1.5, shape)
+    priors = [steep, rng.uniform(0, _FLATTEST, shape), going_on, as_synthetic.clip(max=going_on)]
     ratios = np.choose(rng.integers(len(priors), size=shape), priors)
     ratios = ratios * rng.uniform(_MOST_BEND, 1, shape) ** steps
     is_far = noisy[0] * ratios.cumprod(axis=1) < sigma
     ratios = np.where(is_far, ratios.clip(max=_FLATTEST_FAR), ratios)
-    valleys = np.minimum.accumulate(expected[:-1])
-    is_peak = expected[1:] > _PEAK * np.maximum(valleys, 1)
-    like = (
-        expected[1:] * is_peak * rng.lognormal(size=shape) * (rng.random(shape) < _LIKE_SYNTHETIC)
-    )
+    is_peak = expected[1:] > np.maximum(_PEAK * np.minimum.accumulate(expected[:-1]), least)
+    like = (expected[1:] + 1) * is_peak * rng.lognormal(size=shape)
+    like *= rng.random(shape) < _LIKE_SYNTHETIC
     counts = rng.poisson(np.maximum(noisy[0] * ratios.cumprod(axis=1), like))
     logs = -(((counts - noisy[1:]) / max(sigma, 1)) ** 2).sum(axis=1) / 2
     chances = np.exp(logs - logs.max())
@@ -211,6 +211,9 @@ class _Donors:
         if stop - start >= _FEWEST_DONORS:
             return self._vectors[start:stop]
         start = max(min(start, len(self._lengths) - _DONORS), 0)
+        # Rows of quite another length, such as those without a rare outcome, are the last resort.
+        alike = int(np.searchsorted(self._lengths, low / _PEAK))
+        start = max(start, alike) if len(self._lengths) - alike > 2 else start
         near = slice(start, start + _DONORS)
         wanted = low * 2 ** self._rng.triangular(0, 0, 1, len(self._lengths[near]))
         return np.asarray(self._vectors[near] * (wanted / self._lengths[near])[:, None])
