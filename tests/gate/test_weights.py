@@ -160,7 +160,8 @@ def test_bad_weights_are_refused_before_the_spend(tmp_path, no_dp, weights, opti
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        (first_is(pl.col("w").sum() / 4), "would move total_weight"),
+        (first_is(pl.col("w").sum() / 4), "count as 25 "),
+        (pl.when(pl.int_range(pl.len()) < 20).then(6_000).otherwise(100), "move total_weight"),
         (pl.when(pl.col("pay").rank() <= 40).then(3_000).otherwise(100), "too uneven"),
     ],
 )
@@ -170,5 +171,5 @@ def test_heavy_rows_that_noise_would_hide_are_refused(tmp_path, weights, message
 
 
 def test_rows_are_counted_by_their_weights(tmp_path):
-    with pytest.raises(sg.InputError, match=r"2,000 rows to be judged against count as \d{3} "):
-        sg.release(survey(2_000), tmp_path / "out", spec=WEIGHTED)
+    with pytest.raises(sg.InputError, match=r"1,100 rows to be judged against count as \d{3} "):
+        sg.release(survey(1_100), tmp_path / "out", spec=WEIGHTED)

@@ -25,7 +25,7 @@ def total_weight(
     """Against the noisy total, or else the exact one. None if either table has no total to give."""
     if column is None or column not in (rows := synthetic()).names:
         return None
-    _, ours, _, broken = rows.summarise(partial(_sums, column))
+    _, ours, _, broken = rows.summarise(partial(weight_sums, column))
     if noisy is not None:
         total = noisy.total
         # Only the bounded weights are counted, so that no guess about the tail widens a tolerance.
@@ -38,7 +38,7 @@ def total_weight(
             eval=Component("analytic", u_eval, {"bound": noisy.bound}),
         )
     elif real is not None and not real.is_private and column in real.open().names:
-        count, total, squares, _ = real.open().summarise(partial(_sums, column))
+        count, total, squares, _ = real.open().summarise(partial(weight_sums, column))
         variance, budget = squares / total**2 - 1 / count, FIXED
     else:
         return None
@@ -56,7 +56,7 @@ def total_weight(
     )
 
 
-def _sums(column: str, frame: pl.DataFrame) -> Floats:
+def weight_sums(column: str, frame: pl.DataFrame) -> Floats:
     """The rows, Σw, Σw², and the rows whose cell is no weight."""
     weights = weights_in(frame, column)
     assert weights is not None

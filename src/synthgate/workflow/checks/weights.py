@@ -13,6 +13,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.gate.advice import rounded_up
 from synthgate.gate.heavy_rows import excess_shifts
 from synthgate.gate.scopes import strata_of
+from synthgate.gate.total_weight import weight_sums
 from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.weights import HEAVIEST, NoisyWeights, measure_weights
@@ -47,7 +48,7 @@ def check_weights(run: ProposedRun) -> None:
     if not run.is_private:
         return
     usual = [_usual_weights(run, source, column) for source in judged]
-    _require_enough_rows(usual[-1], run.rows_needed)
+    _require_enough_rows(judged[-1], usual[-1], run.rows_needed)
     for source, own in zip(judged, usual, strict=True):
         _require_safe_bound(run, source, own)
 
@@ -84,13 +85,14 @@ def _usual_weights(run: ProposedRun, source: Source, column: str) -> NoisyWeight
     return measure_weights(real, column, plan.with_weights().weights_rho)
 
 
-def _require_enough_rows(usual: NoisyWeights, needed: int) -> None:
+def _require_enough_rows(source: Source, usual: NoisyWeights, needed: int) -> None:
     """A table that would be too small without weights too is told so by the count of its rows."""
-    if usual.mass < needed <= usual.rows:
-        more = rounded_up(usual.rows * needed / usual.mass)
+    rows, total, squares, _ = source.summarise(partial(weight_sums, usual.column))
+    if (worth := min(usual.mass, total**2 / squares)) < needed <= rows:
+        more = rounded_up(rows * needed / worth)
         raise InputError(
-            f"With the weights in column {usual.column!r}, the {usual.rows:,.0f} rows to be judged "
-            f"against count as {usual.mass:,.0f} beside the privacy noise, and no table under "
+            f"With the weights in column {usual.column!r}, the {rows:,.0f} rows to be judged "
+            f"against count as {worth:,.0f} beside the privacy noise, and no table under "
             f"about {rounded_up(needed):,} can pass. Use well over {more:,} rows, trim the largest "
             "weights, or use a larger ε."
         )
@@ -101,5 +103,6 @@ def _require_safe_bound(run: ProposedRun, source: Source, usual: NoisyWeights) -
         raise InputError(
             f"The weights in column {usual.column!r} are too uneven for a private run at this ε. "
             f"It would have to bound them at about {usual.bound:.3g}, and that alone would move "
-            f"{name} by {shift:.2g}. Trim the weights to {usual.bound:.3g}, or use a larger ε."
+            f"{name} by {shift:.2g}. Trim the weights to {usual.bound:.3g}, or use more rows or a "
+            "larger ε."
         )
