@@ -62,4 +62,5 @@ def test_the_tables_of_the_budget_agree_with_its_plan():
             assert shown.setdefault(name, number) == number
     planned = vars(SHARES) | SHARES.gate
     in_words = {"held_out_units", "holdout_file", "thresholds", "w1_scale", "other_metric", "gate"}
+    in_words |= {"analyses", "weighted_analysis"}
     assert shown == pytest.approx({name: planned[name] for name in planned.keys() - in_words})

@@ -143,9 +143,13 @@ class LifeTable(Estimator):
 
     def __init__(self, times: Sequence[float]) -> None:
         steps, ends = -(-_INTERVALS // len(times)), np.r_[0, times]
-        self.size = steps * len(times)
-        self.edges = np.interp(np.arange(self.size + 1) / steps, np.arange(len(ends)), ends)
-        self._reported = steps * np.arange(1, len(times) + 1) - 1
+        inner = np.interp(np.arange(steps * len(times)) / steps, np.arange(len(ends)), ends)
+        # Times in a few whole years or visits are tied, and must fall on the edges.
+        whole = np.arange(times[-1] if times[-1] <= 2 * _INTERVALS else 0)
+        self.edges = np.unique(
+            np.r_[inner[np.arange(len(inner)) % steps > 0].round(9), whole, ends]
+        )
+        self.size, self._reported = len(self.edges) - 1, np.searchsorted(self.edges, times) - 1
 
     def arrays(self, times: Floats, events: Floats) -> tuple[Floats, Floats]:
         """`x` and `y`. An event at time 0 is in the first interval."""

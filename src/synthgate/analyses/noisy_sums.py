@@ -39,7 +39,7 @@ def noisy_sums(
 ) -> list[NoisySum | None]:
     """None for a group that is lost in the noise. A synthetic row is worth `scale` real ones."""
     edges = [edges_for(lengths_of(each)) for each in synthetic]
-    share = SHARES.lengths[synthetic[0].shape[1] > 1]
+    share = SHARES.vector_lengths if synthetic[0].shape[1] > 1 else SHARES.number_lengths
     counts = curator.measure(
         curator.tabulate(partial(_histograms, vectors, edges)),
         np.asarray,

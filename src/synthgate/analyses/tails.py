@@ -147,7 +147,7 @@ class Tail:
         return np.asarray(self.counts @ (self.vectors * excess / lengths) - self.distrust * leaning)
 
     def best_clipping(self, noise: float) -> Clipping:
-        """The one with the least error in its worst dimension, if the noise is so many times the bound.
+        """The one with the least error in its worst dimension, if `noise` times the bound is added.
 
         Errors are in each draw's own standard errors, which a few very long rows raise too.
         """

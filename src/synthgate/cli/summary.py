@@ -93,6 +93,11 @@ def print_forecast(forecast: "Forecast") -> None:
             f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
             "training rows that it takes to be learnt. Declaring its levels would keep them."
         )
+    for name, groups in forecast.unchecked.items():
+        print_text(
+            f"analysis {name}: too small to be sure of settling, and so may go unchecked: "
+            f"{'; '.join(groups)}."
+        )
     if forecast.structure:
         print_text("\n" + offer_text(forecast.structure))
     _print_rehearsals(forecast)

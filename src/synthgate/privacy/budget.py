@@ -83,8 +83,9 @@ class Shares:
     early_step: float = 0.12
     residuals: float = 0.04
     """These three are of one analysis. The rest takes its last step."""
-    lengths: tuple[float, float] = (0.4, 0.22)
-    """Of each sum of an analysis, for the histogram that sets its bound: numbers, and vectors."""
+    number_lengths: float = 0.4
+    vector_lengths: float = 0.22
+    """Of each sum of an analysis, for the histogram that sets its bound."""
 
     gate: dict[str, int] = field(
         default_factory=lambda: {

@@ -10,12 +10,16 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from synthgate.analyses.questions import groups_in, level_counts, variables_of
 from synthgate.column_names import given_names
+from synthgate.data.source import Source
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import BudgetExceededError, InputError
 from synthgate.gate.advice import Gap
 from synthgate.gate.verdict import Contract, Result
 from synthgate.ledger.balance import BudgetBalance
+from synthgate.limits import MAX_GROUPS
+from synthgate.spec import Spec
 from synthgate.spec.policy import Tolerances
 from synthgate.workflow.advice import LIKELY, Advice
 from synthgate.workflow.changes import Search
@@ -87,6 +91,8 @@ class Forecast:
     """What was tried to raise the chance, smallest first."""
     advice: Advice | None
     """The first of them that can be typed and makes a pass likely, or else the best."""
+    unchecked: dict[str, list[str]]
+    """By analysis, the groups that a release is not sure to settle, and so may not check."""
     confidential: bool = True
 
     @property
@@ -151,6 +157,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         len(done.runs),
         tuple(changes),
         _best(changes, chance),
+        _unchecked(plan.real.spec, preview, done),
     )
 
 
@@ -177,6 +184,18 @@ def _pooled(preview: Preview, training_share: float) -> dict[str, float]:
             if rare := int(counts.filter(counts < least).sum()):
                 shares[values.name] = rare / real.height
     return shares
+
+
+def _unchecked(spec: Spec, preview: Preview, done: Rehearsals) -> dict[str, list[str]]:
+    """The real table's groups, less those that nearly every rehearsal checked."""
+    found, results = {}, [each for run in done.runs for each in run.evidence.analyses]
+    for analysis in (each for each in spec.analyses if each.by and results):
+        own = [each.answers for each in results if each.name == analysis.name]
+        checked = Counter(g for each in own for g in {a.group for a in each if a.is_checked})
+        variables = variables_of(analysis, preview.table, spec.evaluation.weights)
+        groups = groups_in(level_counts(variables, Source.of(preview.sample, {})))
+        found[analysis.name] = [each for each in groups if checked[each] < LIKELY * len(own)]
+    return {name: groups[:MAX_GROUPS] for name, groups in found.items() if groups}
 
 
 def _expectation(name: str, done: Rehearsals) -> Expectation | None:

@@ -36,6 +36,10 @@ version = 2
 
 [rules]
 # checks = ["start <= end"]
+
+# [[analyses]]          # what the recipient will ask: it steers the rows, and is checked
+# name = "pay"
+# formula = "log(pay) ~ age + sex"    # or mean, share or total, each with an optional by
 """
 _ROW_UNIT = '# unit = "row"          # or the column that identifies a person'
 _COLUMN_UNIT = """\

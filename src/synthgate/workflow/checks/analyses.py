@@ -37,7 +37,8 @@ def require_answerable(run: ProposedRun) -> None:
                 f"With --rows the total of the analysis {analysis.name!r} would be wrong: leave "
                 "--rows out, or ask for a mean or a share."
             )
-        _require_fit(analysis, run)
+        if run.model is None or not run.is_private:  # Or else its own fit was checked.
+            _require_fit(analysis, run)
 
 
 def real_values(run: ProposedRun, columns: list[str]) -> Source:
