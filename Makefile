@@ -9,8 +9,10 @@ PEERS := sdmetrics mostlyai-qa mostlyai-engine dpmm anonymeter
 demo: .venv/core
 	$(BIN)/synthgate demo
 
-# Each worker keeps to one thread, or the workers would fight over the cores.
+# Each worker keeps to one thread, or the workers would fight over the cores. Many tests start
+# Python again, which would compile the package each time where it may not write bytecode.
 test: .venv/dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/dev

@@ -1,5 +1,7 @@
 """Running a command, and turning every error into one sentence and an exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -17,6 +19,8 @@ from synthgate.cli.output import (
 )
 from synthgate.errors import BudgetExceededError, InputError
 
+_OBJECTS_PER_COLLECTION = 50_000
+
 
 class _ProgressHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -25,6 +29,10 @@ class _ProgressHandler(logging.Handler):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # Loading the libraries makes half a million objects, and no garbage to look for among them.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     log, progress = logging.getLogger("synthgate"), _ProgressHandler()
     log.setLevel(logging.INFO)

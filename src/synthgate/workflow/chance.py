@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from synthgate.data.types import Floats
 
@@ -55,6 +54,8 @@ def chance_of_pass(
 
     Margins are neither quite normal nor independent, so their answer is averaged with the count.
     """
+    from scipy.special import ndtr  # A release need not wait for SciPy to load.
+
     rng, runs, share = np.random.default_rng(0), len(passed), float(np.mean(passed))
     chances = np.full(_DRAWS, np.mean(judged))
     for each in margins:

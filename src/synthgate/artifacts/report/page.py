@@ -64,6 +64,7 @@ def _environment() -> Any:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # Each template is rendered once, and compiling it takes longer.
     )
     environment.filters |= {each.__name__: each for each in (number, beside, in_full, span)}
     environment.filters |= {"gauge": _gauge, "percent": _percent, "drawn": Drawn}
