@@ -108,7 +108,7 @@ def simulate(
         usual = weigh and measure_weights(exact, "weight", plan.weights_rho)
         if usual and excess_shifts(exact.open(), usual, spec, real.columns):
             continue
-        curator = exact.spending(Account("training", plan.gate_rho))
+        curator = exact.spending(Account("training", plan.gate_rho + plan.weights_rho))
         weights = weigh and measure_weights(curator, "weight", plan.weights_rho)
         request = Request(spec, trial, "table")
         found = noisy_results(curator, synthetic, scopes_of(spec), request, weights=weights)

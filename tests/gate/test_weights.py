@@ -33,7 +33,9 @@ def survey(rows, seed=0):
 
 
 def gated(real, synthetic, spec=SPEC):
-    curator = Curator(Dataset.of(Source.of(real, {})), Account("training", PLAN.gate_rho))
+    curator = Curator(
+        Dataset.of(Source.of(real, {})), Account("training", PLAN.gate_rho + PLAN.weights_rho)
+    )
     weights = measure_weights(curator, "w", PLAN.weights_rho)
     request = Request(spec, 0, "table")
     return noisy_results(curator, synthetic, scopes_of(spec), request, weights=weights), weights

@@ -11,7 +11,7 @@ import polars as pl
 from synthgate.data.source import Source
 from synthgate.data.types import Floats, to_numbers
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.weights import NoisyWeights, weights_in
+from synthgate.privacy.weights import NoisyWeights, weights_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, Component, Estimate
 
@@ -58,7 +58,6 @@ def total_weight(
 
 def weight_sums(column: str, frame: pl.DataFrame) -> Floats:
     """The rows, Σw, Σw², and the rows whose cell is no weight."""
-    weights = weights_in(frame, column)
-    assert weights is not None
+    weights = weights_of(frame, column)
     given = to_numbers(frame[column]) if frame[column].dtype.is_numeric() else np.nan
     return np.array([len(weights), weights.sum(), weights @ weights, np.sum(weights != given)])

@@ -1,8 +1,6 @@
 """The last step of a fit: measuring the declared analyses and the weights, and steering by them."""
 
 import logging
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -15,16 +13,17 @@ from synthgate.analyses.exact import fit_exactly
 from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.private import measure_privately
 from synthgate.analyses.questions import variables_of
-from synthgate.data.binning import binning_of
+from synthgate.data.binning import Binning, binning_of
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
 from synthgate.model.model import Model
 from synthgate.model.steering import steering
+from synthgate.model.weighting import exact_shares, noisy_shares, pooling_for
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.weights import measure_weights, weights_in, weights_of
 from synthgate.reweighting.calibration import Calibration, Features, Targets
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.spec import Spec
@@ -34,10 +33,8 @@ log = logging.getLogger(__name__)
 
 # Round numbers, not tuned.
 _PILOT_ROWS, _MOST_COLUMNS = 50_000, 100
-_HELD, _LEAST_SLACK, _SHARE_SLACK = 0.05, 0.02, 0.1
-"""The slack of a cell's share, and of its weight without noise and with one standard error."""
-_STEPS = 2**20
-_POPULATION = AnalysisSpec(name="of the weights", total="1")
+_HELD = 0.05
+"""The slack of a cell's share."""
 
 
 def calibrated(
@@ -49,29 +46,55 @@ def calibrated(
         return model
     log.info("Measuring the %s", "analyses" if spec.analyses else "weights")
     pilot = without_unique_keys(model).draw(_PILOT_ROWS, rng).frame
-    for_answers, for_weights = SHARES.kept_back(spec)
+    kept_back = SHARES.kept_back(spec)
+    for_answers, for_weights, for_shares = (
+        share and share * curator.rho_left / sum(kept_back) for share in kept_back
+    )
+    names = [name for name in curator.table.modelled.columns if name != weights]
+    # Noise may have left a model with no weights to speak of, and the gate then fails it.
+    is_weighted, pooling = bool(weights and weights_of(pilot, weights).any()), None
+    if weights and curator.is_private:
+        real = measure_weights(curator, weights, for_weights)
+        model = replace(model, real_weights=real)
+        if is_weighted and model.arrivals is None:
+            cells = _cells(names, pilot, weights)
+            pooling = pooling_for(pilot, cells, real, curator.sigma(1, for_shares))
+            pilot = pooling.applied(pilot, model.types)
     parts = sum(SHARES.weight_of(each) * (2 if each.by else 1) for each in spec.analyses)
-    rho = curator.rho_left * for_answers / (for_answers + for_weights) / (parts or 1)
-    measure = partial(_measured, curator, pilot, rows, weights, rng)
+    measure, rho = (
+        partial(_measured, curator, pilot, rows, weights, rng),
+        for_answers / (parts or 1),
+    )
     declared = [m for each in spec.analyses for m in measure(each, rho * SHARES.weight_of(each))]
-    population = measure(_POPULATION, SHARES.population * curator.rho_left) if weights else []
     model = replace(model, measurements=tuple(declared) if curator.is_private else ())
     if model.arrivals is not None:  # Thinning would change the gaps between the events.
         return model
-    steered = [steering(each, model.types, pilot, rows) for each in (*declared, *population)]
+    steered = [steering(each, model.types, pilot, rows) for each in declared]
     scores, targets = zip(*found, strict=True) if (found := [*filter(None, steered)]) else ((), ())
     named = [
         name for each in scores for name in Design(each.question, model.types).variables.columns
     ]
-    names = list(dict.fromkeys([*named, *curator.table.modelled.columns]))[:_MOST_COLUMNS]
-    features = Features(scores, {name: binning_of(pilot[name]) for name in names}, weights)
-    cells = np.ones(sum(each.size for each in features.cells.values()))
-    targets += (Targets(np.nan * cells, _HELD * cells, cells),)
-    if weights:
-        features, shares = _weighted_shares(features, curator, pilot, rows)
-        targets += (shares,)
+    weights = weights if is_weighted else None
+    cells = _cells([name for name in (*named, *names) if name != weights], pilot, weights)
+    if not cells:
+        return model
+    ones = np.ones(sum(each.size for each in cells.values()))
+    targets += (Targets(np.nan * ones, _HELD * ones, ones),)
+    if pooling:
+        targets += (noisy_shares(cells, curator, pilot, pooling, real.total, rows),)
+    elif weights:
+        targets += (exact_shares(cells, curator, weights, rows),)
     joined = Targets(*map(np.concatenate, zip(*(vars(e).values() for e in targets), strict=True)))
-    return replace(model, calibration=Calibration.fit(features, joined, pilot, model.types, rows))
+    calibration = Calibration.fit(
+        Features(scores, cells, weights), joined, pilot, model.types, rows
+    )
+    return replace(model, calibration=replace(calibration, pooling=pooling))
+
+
+def _cells(names: list[str], pilot: pl.DataFrame, weights: str | None) -> dict[str, Binning]:
+    own = weights_in(pilot, weights)
+    kept = list(dict.fromkeys(names))[:_MOST_COLUMNS]
+    return {name: binning_of(pilot[name], weights=own) for name in kept}
 
 
 def _measured(
@@ -95,49 +118,3 @@ def _measured(
     if not curator.is_private:
         return [Measurement.exact(d.question, fit_exactly(d, curator.open())) for d in designs]
     return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]
-
-
-def _weighted_shares(
-    features: Features, curator: Curator, pilot: pl.DataFrame, rows: float
-) -> tuple[Features, Targets]:
-    """Each cell's weight, with heavy rows bounded. What that cuts follows the bounded part."""
-    weights, columns, rho = features.weights_of(pilot), len(features.cells), curator.rho_left
-    bound = _weight_bound(weights, rows / pilot.height, curator.sigma(math.sqrt(columns), rho))
-    features = replace(features, bound=bound)
-    noisy = curator.measure(
-        curator.tabulate(partial(_cell_weights, features)),
-        np.asarray,
-        sensitivity=_STEPS * math.sqrt(columns),
-        rho=rho,
-        purpose="weighted share of each column's cells",
-    )
-    squares = features.weights_of(pilot) ** 2 * rows / pilot.height
-    variances = np.concatenate(list(_by_cell(features, pilot, squares)))
-    slack = _SHARE_SLACK * (noisy.sigma * bound / _STEPS) ** 2 / variances.clip(1e-9 * bound**2)
-    means = noisy.values * bound / _STEPS / rows
-    return features, Targets(means, slack + _LEAST_SLACK, np.ones(len(means)))
-
-
-def _weight_bound(weights: Floats, scale: float, noise: float) -> float:
-    """The one that leaves the least error in the weight of a cell with a tenth of the rows."""
-    if not noise or not weights.any():
-        return 1e3 * float(weights.max()) or 1.0
-    choices = np.quantile(weights[weights > 0], 1 - 0.7 ** np.arange(1, 24), method="higher")
-
-    def error(bound: float) -> float:
-        cut = (weights - bound).clip(0) / bound
-        return bound * math.hypot(
-            noise, math.sqrt(0.2 * scale * cut @ cut), 0.01 * scale * cut.sum()
-        )
-
-    return float(min(choices, key=error))
-
-
-def _by_cell(features: Features, frame: pl.DataFrame, values: Floats) -> Iterator[Floats]:
-    for name, binning in features.cells.items():
-        yield np.bincount(binning.codes(frame[name]), values, binning.size).astype(np.float64)
-
-
-def _cell_weights(features: Features, frame: pl.DataFrame) -> np.ndarray:
-    steps = np.rint(features.weights_of(frame) / (features.bound or 1) * _STEPS)
-    return np.concatenate(list(_by_cell(features, frame, steps))).astype(np.int64)

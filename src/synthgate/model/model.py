@@ -27,6 +27,7 @@ from synthgate.io.cluster import cluster_runner, write_partitions
 from synthgate.io.output_frames import to_input_form
 from synthgate.model import file as model_file
 from synthgate.privacy.events import PrivacyEvent
+from synthgate.privacy.weights import NoisyWeights
 from synthgate.rules.ruleset import Rules
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import SampledRows
@@ -63,6 +64,8 @@ class Model(Recipe):
     provenance: Provenance = Provenance()
     weights: ColumnName | None = None
     """The column of survey weights."""
+    real_weights: NoisyWeights | None = None
+    """What a private fit released about them."""
     measurements: tuple[Measurement, ...] = ()
     """The real table's answers to the declared analyses, with noise. None without it."""
     version_1_ref: str | None = None

@@ -25,8 +25,6 @@ class Shares:
     """For the gate, when it judges against the rows that the model learns from."""
     weighted_judging: float = 0.24
     """In its place if there are survey weights, since a heavy row raises the noise."""
-    weights: float = 0.065
-    """Of the run's ρ, for the bound on survey weights and their total."""
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
     row_count: float = 0.02
@@ -76,9 +74,9 @@ class Shares:
     answers: float = 0.6
     """The most that the analyses take together."""
     weighted_shares: float = 0.2
-    """Kept back beside that for survey weights."""
-    population: float = 0.2
-    """Of that, for their total. The rest measures each column's weighted shares."""
+    """Of what the analyses leave, for each column's shares under survey weights."""
+    weights: float = 0.09
+    """Kept back before either, for the bound on survey weights and their total."""
     curvature: float = 0.12
     early_step: float = 0.12
     residuals: float = 0.04
@@ -114,12 +112,15 @@ class Shares:
     def weight_of(self, analysis: AnalysisSpec) -> float:
         return self.analyses.get(analysis.kind, self.analyses["other"])
 
-    def kept_back(self, spec: Spec) -> tuple[float, float]:
-        """Of the fit's ρ: for the analyses, and for the weights."""
+    def kept_back(self, spec: Spec) -> tuple[float, float, float]:
+        """Of the fit's ρ: for the analyses, for survey weights, and for the weighted shares."""
         weight = sum(self.weight_of(each) * (2 if each.by else 1) for each in spec.analyses)
         weight *= self.weighted_analysis if spec.evaluation.weights else 1
         answers = min(weight / (weight + self.analyses["generator"]), self.answers)
-        return answers, self.weighted_shares * (1 - answers) * bool(spec.evaluation.weights)
+        if spec.evaluation.weights is None:
+            return answers, 0.0, 0.0
+        rest = 1 - self.weights
+        return rest * answers, self.weights, rest * (1 - answers) * self.weighted_shares
 
 
 SHARES = Shares()
@@ -138,7 +139,7 @@ class BudgetPlan:
     composition: str
     judging: float = SHARES.judging
     weights_rho: float = 0.0
-    """For measuring survey weights. It is part of `gate_rho`."""
+    """About what a fit spends on survey weights, and what the gate does on those of a holdout."""
 
     @property
     def has_noise(self) -> bool:
@@ -151,14 +152,14 @@ class BudgetPlan:
 
     @property
     def gate_rho(self) -> float:
-        return self.holdout.rho or self.judging * self.training.rho + self.weights_rho
+        return self.holdout.rho or self.judging * self.training.rho
 
     def with_weights(self) -> Self:
         """The plan for a table with survey weights."""
         training, holdout = self.training, self.holdout
         rho = training.rho + holdout.rho
-        if training.rho and holdout.rho:  # The gate then measures the weights of both files.
-            gate_rho = (SHARES.weighted_judging + 2 * SHARES.weights) * rho
+        if training.rho and holdout.rho:
+            gate_rho = (SHARES.weighted_judging + SHARES.weights) * rho
             training, holdout = (
                 replace(training, rho=rho - gate_rho),
                 replace(holdout, rho=gate_rho),
@@ -168,7 +169,7 @@ class BudgetPlan:
             training=training,
             holdout=holdout,
             judging=SHARES.weighted_judging,
-            weights_rho=SHARES.weights * rho,
+            weights_rho=SHARES.weights * (1 - SHARES.weighted_judging) * rho,
         )
 
     @classmethod

@@ -13,6 +13,7 @@ import polars as pl
 from synthgate.data.types import Floats, to_numbers
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma, selection_scale
+from synthgate.spec.sections import ColumnName
 
 HEAVIEST = 1e100
 """Sums of squares of such weights are still finite."""
@@ -35,9 +36,12 @@ _FINENESS = 1_000
 
 
 def weights_in(frame: pl.DataFrame, column: str | None) -> Floats | None:
-    """None if there is no such column. A cell that is no weight counts as 0, and raises nothing."""
-    if column is None or column not in frame.columns:
-        return None
+    """None for a table without that column."""
+    return weights_of(frame, column) if column and column in frame.columns else None
+
+
+def weights_of(frame: pl.DataFrame, column: str) -> Floats:
+    """A cell that is no weight counts as 0, and raises nothing."""
     values = frame[column]  # A noisy vote may have given it any type.
     weights = to_numbers(values) if values.dtype.is_numeric() else np.zeros(frame.height)
     return np.where(weights > 0, np.minimum(weights, HEAVIEST), 0.0)
@@ -54,17 +58,20 @@ def split_weights(frame: pl.DataFrame, column: str | None) -> tuple[pl.DataFrame
 class NoisyWeights:
     """What has been released about a column of weights."""
 
-    column: str
+    column: ColumnName
     bound: float
-    counts: Floats
+    at_knots: tuple[float, ...]
     """The rows at each knot."""
     sigma: float
     """Of each count."""
 
+    @cached_property
+    def counts(self) -> Floats:
+        return np.array(self.at_knots)
+
     def bounded(self, frame: pl.DataFrame) -> Floats:
         """Each row's weight in units of the bound: from 0 to 1, so it keeps every sensitivity."""
-        weights = weights_in(frame, self.column)
-        assert weights is not None
+        weights = weights_of(frame, self.column)
         return np.asarray(np.interp(weights, _KNOTS * self.bound, self._bounded))
 
     @property
@@ -156,14 +163,12 @@ def measure_weights(real: Curator, column: str, rho: float) -> NoisyWeights:
         rho=counting,
         purpose="weights: rows of each weight",
     )
-    return NoisyWeights(column, bound, counts.values / _FINENESS, sigma)
+    return NoisyWeights(column, bound, tuple((counts.values / _FINENESS).tolist()), sigma)
 
 
 def _rows_above(column: str, frame: pl.DataFrame) -> Floats:
     """For each candidate, the rows above it, and the same counted by how much it cuts them."""
-    weights = weights_in(frame, column)
-    assert weights is not None
-    weights = np.sort(weights)
+    weights = np.sort(weights_of(frame, column))
     start, stop = (np.searchsorted(weights, k * _CANDIDATES, "right") for k in (1, 2))
     sums = np.r_[0.0, weights.cumsum()]
     partly = (sums[stop] - sums[start]) / _CANDIDATES - (stop - start)
@@ -172,8 +177,7 @@ def _rows_above(column: str, frame: pl.DataFrame) -> Floats:
 
 def _rows_at_knots(column: str, bound: float, frame: pl.DataFrame) -> Floats:
     """In whole numbers, of which a row has `_FINENESS` in all."""
-    weights, size = weights_in(frame, column), len(_KNOTS)
-    assert weights is not None
+    weights, size = weights_of(frame, column), len(_KNOTS)
     places = np.rint(np.interp(weights, _KNOTS * bound, np.arange(size)) * _FINENESS)
     below, part = np.divmod(places.astype(np.int64), _FINENESS)
     counts = np.bincount(below, _FINENESS - part, size + 1) + np.bincount(below + 1, part, size + 1)

@@ -5,7 +5,7 @@ in expectation. A few rows are then swapped for spare ones, which takes out the 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,8 +14,9 @@ import polars as pl
 from synthgate.analyses.design import Design, Question
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Binning
-from synthgate.data.types import Floats, Types, to_numbers
+from synthgate.data.types import Floats, Types
 from synthgate.expressions.evaluation import Mask
+from synthgate.privacy.weights import weights_of
 from synthgate.spec.sections import ColumnName
 
 if TYPE_CHECKING:
@@ -58,8 +59,6 @@ class Features:
     cells: dict[ColumnName, Binning]
     """Each cell has a flag and, if there are weights, a weighted one after all the others."""
     weights: ColumnName | None = None
-    bound: float | None = None
-    """The most that a row weighs in the chance of being kept."""
 
     def of(self, frame: pl.DataFrame, types: Types) -> "csr_array":
         """[row, feature]"""
@@ -73,15 +72,30 @@ class Features:
         starts = np.cumsum([0, *(each.size for each in self.cells.values())])
         codes = np.column_stack([each.codes(frame[name]) for name, each in self.cells.items()])
         at = (codes + starts[:-1]).ravel(), np.arange(height + 1) * len(self.cells)
-        for values in (np.ones(height), *([self.weights_of(frame)] if self.weights else ())):
+        for values in (
+            np.ones(height),
+            *([weights_of(frame, self.weights)] if self.weights else ()),
+        ):
             flags = (np.repeat(values, len(self.cells)), *at)
             blocks.append(csr_array(flags, shape=(height, starts[-1])))
         return hstack(blocks, format="csr")
 
-    def weights_of(self, frame: pl.DataFrame) -> Floats:
-        assert self.weights is not None
-        weights = to_numbers(frame[self.weights])
-        return np.where(np.isfinite(weights), weights, 0.0).clip(0, self.bound)
+
+@dataclass(frozen=True)
+class Pooling:
+    """Rows whose survey weight is above `start` get the common `weight`."""
+
+    column: ColumnName
+    start: float
+    weight: float
+
+    def of(self, weights: Floats) -> Floats:
+        return np.where(weights > self.start, self.weight, weights)
+
+    def applied(self, frame: pl.DataFrame, types: Types) -> pl.DataFrame:
+        """A null or negative weight, which only noise can have made, becomes 0."""
+        weights = self.of(weights_of(frame, self.column))
+        return frame.with_columns(types[self.column].from_numbers(weights, self.column))
 
 
 @dataclass(frozen=True)
@@ -102,10 +116,12 @@ class Calibration:
     slopes: Array[Floats]
     offset: float
     means: Array[Floats]
-    """Of the features, with no bound on the weights, among the rows that are kept."""
+    """Of the features among the rows that are kept."""
     scales: Array[Floats]
     """By how much a mean of one row may be off."""
     balances: bool = True
+    pooling: Pooling | None = None
+    """To be applied to rows before anything else."""
 
     @classmethod
     def fit(
@@ -122,7 +138,7 @@ class Calibration:
             is_soft = np.mean(chances * (1 - chances)) > 0.7 * (1 - 1 / draws) / draws
             if is_soft and not (missed[targets.slack <= FIRM] > _MISSED).any():
                 break
-        means, spreads = _moments(replace(features, bound=None).of(pilot, types), chances)
+        means, spreads = _moments(values, chances)
         return cls(features, slopes, offset, means, spreads * targets.precision)
 
     def thin(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> Mask:
@@ -137,7 +153,7 @@ class Calibration:
     def balanced(self, frame: pl.DataFrame, types: Types, rows: int) -> np.ndarray:
         """The places of that many rows: the first, but for swaps that bring the means nearer."""
         scales = self.scales * np.sqrt(rows)
-        values = replace(self.features, bound=None).of(frame, types).multiply(1 / scales).tocsr()
+        values = self.features.of(frame, types).multiply(1 / scales).tocsr()
         squares, order = values.multiply(values).sum(axis=1), np.arange(frame.height)
         centre = self.means / scales
         # Half of each row's squared distance from the centre, but for a constant.

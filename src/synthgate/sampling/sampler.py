@@ -155,6 +155,8 @@ class Sampler:
         """The generator's rows, adjusted and repaired, that meet the condition."""
         recipe, frame = self._recipe, self._add_placeholders(frame, self._in_rules)
         frame = recipe.adjustment.map_quantiles(frame, self._rng) if recipe.adjustment else frame
+        if recipe.calibration and recipe.calibration.pooling:
+            frame = recipe.calibration.pooling.applied(frame, recipe.types)
         frame = self._as_written(frame)
         repaired: dict[str, Mask] = {}
         for allowed in recipe.rules.allowed:

@@ -99,9 +99,10 @@ def run_attempt(
     seen = None if training.is_private else aligned(training, is_other_file=values is None)
     judged = held if plan.holdout else aligned(whole, is_other_file=values is None)
     assert judged is not None
-    if plan.holdout and judged.is_private and (column := spec.evaluation.weights):
-        # The gate pays for the real total, which a held-out part of the survey does not have.
-        rows_given = aligned(whole.spending(real.budget.holdout), is_other_file=values is None)
+    column, known = spec.evaluation.weights, candidate.real_weights
+    if judged.is_private and column and not (known and known.column == column):
+        # A given model may lack the real total, and a held-out part of the survey has another.
+        rows_given = aligned(whole.spending(judged.account), is_other_file=values is None)
         weights = measure_weights(rows_given, column, real.budget.weights_rho)
         candidate = replace(candidate, real_weights=weights)
     refit = partial(_refits, plan, whole, types, candidate) if plan.splits else None

@@ -127,6 +127,7 @@ def drawn_candidate(
         model=adjusted,
         counts=SampledRows.merged(counts),
         weights=weights,
+        real_weights=model.real_weights,
         repeat_deviation=changed / repeated,
         repeated_rows=repeated,
     )

@@ -188,8 +188,9 @@ class Pipeline:
         """What the private gate knows of the weights of the rows that it judges against."""
         if not real.is_private or (column := self.spec.evaluation.weights) is None:
             return None
-        known = candidate.real_weights if self.against == "table" else None
-        return known or measure_weights(real, column, self.weights_rho)
+        if self.against == "table":
+            return candidate.real_weights
+        return measure_weights(real, column, self.weights_rho)
 
     def _with_exact_tests(
         self,
