@@ -59,7 +59,6 @@ def calibrated(
         if is_weighted and model.arrivals is None:
             cells = _cells(names, pilot, weights)
             pooling = pooling_for(pilot, cells, real, curator.sigma(1, for_shares))
-            pilot = pooling.applied(pilot, model.types)
     parts = sum(SHARES.weight_of(each) * (2 if each.by else 1) for each in spec.analyses)
     measure, rho = (
         partial(_measured, curator, pilot, rows, weights, rng),
@@ -69,6 +68,7 @@ def calibrated(
     model = replace(model, measurements=tuple(declared) if curator.is_private else ())
     if model.arrivals is not None:  # Thinning would change the gaps between the events.
         return model
+    pilot = pooling.applied(pilot, model.types) if pooling else pilot
     steered = [steering(each, model.types, pilot, rows) for each in declared]
     scores, targets = zip(*found, strict=True) if (found := [*filter(None, steered)]) else ((), ())
     named = [

@@ -21,6 +21,8 @@ from synthgate.reweighting.calibration import Pooling, Targets
 
 _SLACK = 0.02
 """Of a cell's weight. A declared analysis has less, and so wins where they disagree."""
+_SMALL, _SMALL_SLACK = 0.02, 0.5
+"""The noise is large beside such a share, so it gives way more."""
 _FEWEST_CONTRASTS, _SIGMAS_PER_CONTRAST = 2, 80
 """An ordered column has one more for each time that the weighted rows are this many σ."""
 _RARE = 0.004
@@ -117,7 +119,8 @@ def pooling_for(
 
 def exact_shares(cells: Mapping[str, Binning], real: Curator, column: str, rows: float) -> Targets:
     """The weight in each cell, for each of so many rows."""
-    return _targets(real.open().summarise(partial(_cell_weights, cells, column)) / rows)
+    means = real.open().summarise(partial(_cell_weights, cells, column)) / rows
+    return Targets(means, np.full(len(means), _SLACK), np.ones(len(means)))
 
 
 def noisy_shares(
@@ -156,11 +159,9 @@ def noisy_shares(
             _by_cell(cells, pilot, weights), contrasts.values, np.split(gaps, ends), strict=True
         )
     ]
-    return _targets(np.concatenate([each / each.sum() for each in moved]) * total / rows)
-
-
-def _targets(means: Floats) -> Targets:
-    return Targets(means, np.full(len(means), _SLACK), np.ones(len(means)))
+    shares = np.concatenate([each / each.sum() for each in moved])
+    slack = np.where(shares < _SMALL, _SMALL_SLACK, _SLACK)
+    return Targets(shares * total / rows, slack, np.ones(len(shares)))
 
 
 def _by_cell(
