@@ -123,7 +123,7 @@ def test_another_tools_table_with_the_wrong_total_is_not_signed(tmp_path):
 
 
 def test_a_private_total_is_that_of_the_table_and_not_of_the_holdout(tmp_path):
-    found = sg.release(survey(8_000), tmp_path / "out", spec=WEIGHTED, holdout=survey(5_000, 1))
+    found = sg.release(survey(12_000), tmp_path / "out", spec=WEIGHTED, holdout=survey(7_000, 1))
     assert contract(found.manifest, "total_weight").evidence["raw"] < 0.2
 
 

@@ -17,6 +17,8 @@ from synthgate.uncertainty.estimate import Estimate
 # Round numbers, not tuned.
 _POOLED_ENOUGH_TO_BLAME = 0.02
 _HEADROOM = _NEAR_MISS = 1.25
+COMFORT = 3
+"""Tables pass comfortably at about this multiple of the size below which none can."""
 
 
 @dataclass(frozen=True)

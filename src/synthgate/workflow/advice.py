@@ -108,6 +108,10 @@ class Miss:
     def _epsilon_for_the_rows(self, least: float = 0.0) -> float:
         """The least at which so many rows usually pass, or else the most, or 0 if it is no use."""
         rows, most = self.evidence.circumstances.rows or 0, self.most_epsilon()
+        if self.plan.real.spec.evaluation.weights:
+            rows = max(
+                (each.n_eff for each in self.evidence.metrics.values() if each.n_eff), default=rows
+            )
         for epsilon in _ladder(most)[::-1]:
             plan = changed(self.plan, epsilon=epsilon)
             if epsilon >= least and rows >= plan.rows_that_usually_pass:

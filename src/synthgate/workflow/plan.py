@@ -12,7 +12,7 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import Types
 from synthgate.errors import InputError
-from synthgate.gate.advice import rounded_up
+from synthgate.gate.advice import COMFORT, rounded_up
 from synthgate.gate.contracts.decision import check_policy
 from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.error_budgets import check_scenarios
@@ -31,9 +31,6 @@ from synthgate.workflow.answers import measured
 from synthgate.workflow.checks.run import ProposedRun, check_run
 from synthgate.workflow.pipeline import Pipeline
 from synthgate.workflow.real_table import RealTable
-
-# Tables pass comfortably at about this multiple of the size below which none can. A round number.
-_COMFORT = 3
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ class ReleasePlan:
 
     @property
     def rows_that_usually_pass(self) -> int:
-        return rounded_up(_COMFORT * self.rows_needed(self.against))
+        return rounded_up(COMFORT * self.rows_needed(self.against))
 
     def rows_needed(self, against: Against) -> int:
         """Fewer real rows cannot pass the private gate, however good the synthetic ones."""
@@ -196,7 +193,7 @@ def check_rows(plan: ReleasePlan) -> Types | None:
     if plan.rows is not None and plan.rows < needed / 6:
         raise InputError(
             f"--rows {plan.rows} is too few to meet the tolerances: ask for about "
-            f"{rounded_up(_COMFORT * needed):,}, or widen them."
+            f"{rounded_up(COMFORT * needed):,}, or widen them."
         )
     return check_run(plan.proposed)
 

@@ -10,7 +10,7 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.types import Types, to_numbers
 from synthgate.errors import InputError, suggestion
-from synthgate.gate.advice import rounded_up
+from synthgate.gate.advice import COMFORT, rounded_up
 from synthgate.gate.heavy_rows import excess_shifts
 from synthgate.gate.scopes import strata_of
 from synthgate.gate.total_weight import weight_sums
@@ -89,11 +89,11 @@ def _require_enough_rows(source: Source, usual: NoisyWeights, needed: int) -> No
     """A table that would be too small without weights too is told so by the count of its rows."""
     rows, total, squares, _ = source.summarise(partial(weight_sums, usual.column))
     if (worth := min(usual.mass, total**2 / squares)) < needed <= rows:
-        more = rounded_up(rows * needed / worth)
+        more = rounded_up(COMFORT * rows * needed / worth)
         raise InputError(
             f"With the weights in column {usual.column!r}, the {rows:,.0f} rows to be judged "
             f"against count as {worth:,.0f} beside the privacy noise, and no table under "
-            f"about {rounded_up(needed):,} can pass. Use well over {more:,} rows, trim the largest "
+            f"about {rounded_up(needed):,} can pass. Use about {more:,} rows, trim the largest "
             "weights, or use a larger ε."
         )
 
