@@ -138,11 +138,14 @@ def trials(analysis: dict, rows: int, is_weighted: bool, runs: int):
             schema, pilot = table_of(model, spec), model.draw(PILOT_ROWS, rng).frame
             variables = variables_of(asked, schema, weights)
             source = Source.of(pilot, schema.types)
-            design = designs_of(variables, schema, source, 10 * PILOT_ROWS / rows)[-1]
+            designs = designs_of(variables, schema, source, 10 * PILOT_ROWS / rows)
+            design = designs[-1]
         source = Source.of(real.select(used), schema.types)
         truths = fit_exactly(design, source)
-        first = truths[0]
-        is_refused = isinstance(first, str) or decided_by_extremes(design, first, source)
+        (whole,) = fit_exactly(designs[0], source)
+        is_refused = isinstance(whole, str) or any(
+            decided_by_extremes(each, whole, source) for each in designs
+        )
         curator = Curator(Dataset.of(source, schema), Account("training", 1.0))
         rho = RHO.get(asked.kind, 0.014) * (1.3 if is_weighted else 1)
         fits = measure_privately(design, curator, pilot, rows=rows, rho=rho, rng=rng).fits

@@ -83,7 +83,7 @@ def test_a_table_with_another_answer_fails_and_a_separated_outcome_never_passes(
 
     def gap(real, synthetic, **analysis):
         _, found = measured(real, 0.03, rng, **analysis)
-        return compare(found, TABLE, Source.of(synthetic, TYPES), is_public=True).gap
+        return compare(found, TABLE, Source.of(synthetic, TYPES)).gap
 
     assert gap(real, real, formula="pay ~ age + sex")[1] < 1
     assert gap(real, PILOT, formula="pay ~ age + sex")[0] > 1

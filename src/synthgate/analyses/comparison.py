@@ -1,100 +1,37 @@
 """A synthetic table's answers beside the real ones, and how far apart they may be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from synthgate.analyses.design import Design, Variables
-from synthgate.analyses.exact import Fit, fit_exactly
-from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit, allowed_by
-from synthgate.analyses.questions import groups_in, level_counts, questions_of, variables_of
-from synthgate.analyses.results import AnalysisResult, Answer, Interval, Standing
+from synthgate.analyses.design import Design, Question
+from synthgate.analyses.exact import fit_exactly
+from synthgate.analyses.groups import Group, ends
+from synthgate.analyses.measurement import Measurement, RealFit
+from synthgate.analyses.questions import (
+    Counts,
+    groups_in,
+    level_counts,
+    questions_of,
+    unlisted_levels,
+    variables_of,
+)
+from synthgate.analyses.results import AnalysisResult, Answer
+from synthgate.analyses.support import fewest_people, leaves_few
+from synthgate.analyses.variables import Variables
 from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.data.types import Floats, Types
+from synthgate.data.types import Types
 from synthgate.errors import InputError
-from synthgate.limits import FEWEST_UNITS, MAX_ESTIMATES, MAX_GROUPS
+from synthgate.limits import FEWEST_UNITS, MAX_ESTIMATES, MAX_GROUPS, MAX_TERMS
 from synthgate.spec.analyses import AnalysisSpec
-from synthgate.uncertainty.coverage import coverage_factor
 
-_ENDS = (0.01, 0.96)
-"""The quantiles that bound the gap at 95%. The lower only tells a failure from a doubt."""
-_NOISY = 0.8
-"""A group may go unchecked if noise alone can take this share of its tolerance."""
-_FARTHEST = 1e6
-
-
-@dataclass(frozen=True)
-class _Group:
-    label: str | None
-    terms: Sequence[str | None]
-    real: RealFit | str
-    synthetic: Fit | str
-    analysis: AnalysisSpec
-
-    def allowed(self, real: RealFit) -> Floats:
-        """[draw, term]"""
-        return allowed_by(self.analysis, real.estimates, real.errors)
-
-    def gaps(self, real: RealFit, values: Floats) -> Floats:
-        """[draw, term]: each difference as a share of what is allowed."""
-        differences = np.abs(values - real.estimates) * [term is not None for term in self.terms]
-        with np.errstate(over="ignore"):
-            return np.asarray((differences / self.allowed(real)).clip(max=_FARTHEST))
-
-    @property
-    def worst(self) -> Floats:
-        """The largest gap in each draw."""
-        assert isinstance(self.real, RealFit)
-        if isinstance(self.synthetic, str):
-            return np.full(len(self.real.estimates), _FARTHEST)
-        return np.asarray(self.gaps(self.real, self.synthetic.estimates).max(axis=1))
-
-    @property
-    def is_noisy(self) -> bool:
-        assert isinstance(self.real, RealFit)
-        return bool(np.quantile(self.gaps(self.real, self.real.centre).max(axis=1), 0.99) > _NOISY)
-
-    def answers(self, *, is_checked: bool) -> list[Answer]:
-        answers = [
-            self._answer(place, given_name(term))
-            for place, term in enumerate(self.terms)
-            if term is not None
-        ]
-        return answers if is_checked else [replace(a, standing="too small") for a in answers]
-
-    def _answer(self, place: int, term: str) -> Answer:
-        real, fit, answer = self.real, self.synthetic, Answer(term, self.label, "unsettled")
-        if isinstance(fit, Fit):
-            value, error = float(fit.estimates[place]), float(fit.errors[place])
-            answer = replace(answer, synthetic=value, synthetic_se=error)
-        if isinstance(real, str):
-            return answer
-        standing: Standing = "beyond"
-        if isinstance(fit, Fit):
-            gaps = self.gaps(real, fit.estimates)[:, place]
-            low, high = _ends(gaps)
-            answer = replace(answer, gap=float(np.median(gaps)))
-            standing = "within" if high <= 1 else "beyond" if low > 1 else "unsettled"
-        draws, centre = real.estimates[:, place], float(real.centre[place])
-        is_unknown = np.abs(draws) >= UNKNOWN
-        if is_unknown.mean() > 0.025:
-            return replace(answer, standing=standing)
-        low, high = np.quantile(draws[~is_unknown], [0.025, 0.975]).tolist()
-        reach = coverage_factor() * float(real.robust_errors[place])
-        below, above = np.hypot([centre - low, high - centre], reach).tolist()
-        return replace(
-            answer,
-            standing=standing,
-            real=centre,
-            real_se=float(np.median(real.errors[:, place])),
-            real_interval=(low, high),
-            population_interval=(centre - below, centre + above),
-            allowed=float(np.median(self.allowed(real)[:, place])),
-        )
+# Round numbers, not tuned.
+_CLEARLY_MORE = 3 * FEWEST_UNITS
+_OTHER_SIZE = 0.1
 
 
 def designs_of(variables: Variables, table: Table, rows: Source, fewest: float) -> list[Design]:
@@ -102,58 +39,115 @@ def designs_of(variables: Variables, table: Table, rows: Source, fewest: float) 
     questions = questions_of(variables, table, level_counts(variables, rows), fewest)
     designs = [Design(question, table.types) for question in questions]
     if len(designs[-1].terms) * len(questions[-1].labels) > MAX_ESTIMATES:
-        raise InputError(f"It has more estimates than the limit of {MAX_ESTIMATES:,}.")
+        raise InputError(
+            f"It has more estimates than the limit of {MAX_ESTIMATES:,}; use fewer groups."
+        )
     return designs
 
 
 def compare_exactly(
     analysis: AnalysisSpec, table: Table, weights: str | None, real: Source, synthetic: Source
 ) -> AnalysisResult:
-    variables = variables_of(analysis, table, weights)
-    theirs = level_counts(Variables(analysis, _types_of(synthetic, table), weights), synthetic)
+    """No level or group that too few real people have is named."""
+    variables, types = variables_of(analysis, table, weights), _types_of(synthetic, table)
     try:
         designs = designs_of(variables, table, real, FEWEST_UNITS)
     except InputError as error:
         return AnalysisResult(analysis.name, "", problem=str(error).rstrip("."))
-    measurements = []
-    for design in designs:
-        # Rare levels are left out of both tables if the synthetic one has none.
-        levels = {
-            name: own
-            if any(key == name and level not in own[:-1] for key, level in theirs)
-            else tuple(level for level in own if level != POOLED)
-            for name, own in design.question.levels.items()
-        }
-        question = replace(design.question, levels=levels)
-        fits = fit_exactly(Design(question, table.types), real)
-        measurements.append(Measurement.exact(question, fits))
-    return compare(measurements, table, synthetic, is_public=False)
+    theirs = level_counts(Variables(analysis, types, weights), synthetic)
+    designs = [Design(_pooled_as(theirs, each.question), table.types) for each in designs]
+    question, size = designs[0].question, synthetic.summarise(len) / real.summarise(len)
+    measurements = [Measurement.exact(each, real) for each in designs]
+    if problem := measurements[0].problem or _other_scale(question, types, size):
+        return AnalysisResult(analysis.name, str(question), problem=problem)
+    groups, counts = _groups(measurements, types, synthetic), level_counts(variables, real)
+    names = dict.fromkeys(name for name, _ in unlisted_levels(question, counts))
+    unlisted = [Answer(given_name(f"{name} = {POOLED}"), None, "too small") for name in names]
+    if not analysis.by:
+        return _result(question, groups, unlisted)
+    if {*groups_in(counts)} - {*designs[1].question.labels}:
+        rest = f"{', '.join(each.text for each in variables.by)} = {POOLED}"
+        unlisted.append(Answer(groups[0].first_term, rest, "too small"))
+    people = fewest_people(designs[1], real)
+    result = _result(
+        question, [groups[0], *_withheld(groups[1:], people, designs[1], real)], unlisted
+    )
+    claimed = fewest_people(Design(designs[1].question, types), synthetic)
+    for place in np.flatnonzero(
+        (people < FEWEST_UNITS) & (claimed >= _CLEARLY_MORE * max(size, 1))
+    ):
+        problem = (
+            f"where {groups[1 + place].label}, an estimate rests on {claimed[place]:,} "
+            f"synthetic rows, and on fewer than {FEWEST_UNITS} real people"
+        )
+        return replace(result, gap=None, worst=None, problem=problem)
+    return result
 
 
-def compare(
-    measurements: Sequence[Measurement], table: Table, rows: Source, *, is_public: bool
-) -> AnalysisResult:
-    """One analysis, from its measurement of all real rows and any of their groups.
+def compare(measurements: Sequence[Measurement], table: Table, rows: Source) -> AnalysisResult:
+    """One analysis, from a private model's measurements of all real rows and of any groups.
 
-    Groups that only the synthetic `rows` have are named if those rows are sure to be public.
+    The synthetic `rows` are public, so their levels and groups that were not measured are named.
     """
     question, types = measurements[0].question, _types_of(rows, table)
-    analysis, groups = question.analysis, []
-    result = AnalysisResult(analysis.name, str(question))
-    if isinstance(problem := measurements[0].fits[0], str):
-        return replace(result, problem=problem)
+    if problem := measurements[0].problem:
+        return AnalysisResult(question.analysis.name, str(question), problem=problem)
+    groups = _groups(measurements, types, rows)
+    counts = level_counts(Variables(question.analysis, types, question.weights), rows)
+    levels = [given_name(" = ".join(each)) for each in unlisted_levels(question, counts)]
+    known = {each.label for each in groups}
+    rare = [label for label in groups_in(counts) if label not in known]
+    unlisted = [Answer(term, None, "too small") for term in levels[:MAX_TERMS]]
+    unlisted += [Answer(groups[0].first_term, label, "too small") for label in rare[:MAX_GROUPS]]
+    return _result(question, groups, unlisted)
+
+
+def _pooled_as(synthetic: Counts, question: Question) -> Question:
+    """A category's rare levels are left out of both tables if the synthetic one has none."""
+    pooled = {name for name, _ in unlisted_levels(question, synthetic)}
+    levels = {
+        name: tuple(level for level in own if level != POOLED or name in pooled)
+        for name, own in question.levels.items()
+    }
+    return replace(question, levels=levels)
+
+
+def _other_scale(question: Question, types: Types, size: float) -> str | None:
+    """Why a synthetic table of `size` times the real rows has no total to compare."""
+    if not question.analysis.total:
+        return None
+    if question.weights:
+        return None if question.weights in types else "the synthetic table has no weights to add up"
+    if abs(size - 1) > _OTHER_SIZE:
+        return f"the synthetic table has {size:.3g} times the real rows, and so another total"
+    return None
+
+
+def _groups(measurements: Sequence[Measurement], types: Types, rows: Source) -> list[Group]:
+    groups = []
     for measured in measurements:
         design = Design(measured.question, types)
         fits = zip(design.question.labels, measured.fits, fit_exactly(design, rows), strict=True)
-        groups += [_Group(label, design.terms, real, own, analysis) for label, real, own in fits]
-    whole, *others = groups
+        analysis = design.variables.analysis
+        groups += [Group(label, design.terms, real, own, analysis) for label, real, own in fits]
+    return groups
+
+
+def _withheld(groups: list[Group], people: np.ndarray, design: Design, real: Source) -> list[Group]:
+    """The smallest is withheld if all rows, less the groups, would give a few people away."""
+    shown = {g.label: n for g, n in zip(groups, people, strict=True) if isinstance(g.real, RealFit)}
+    adds_up = design.question.analysis.kind in ("mean", "share", "total")
+    if not (shown and adds_up and leaves_few(design, shown, real)):
+        return groups
+    smallest = min(shown, key=shown.__getitem__)
+    return [replace(each, is_withheld=each.label == smallest) for each in groups]
+
+
+def _result(question: Question, groups: list[Group], unlisted: list[Answer]) -> AnalysisResult:
+    analysis, (whole, *others) = question.analysis, groups
     checked = _checked(whole, others)
     answers = [a for each in groups for a in each.answers(is_checked=each.label in checked)]
-    if analysis.by and is_public:
-        known = {each.label for each in others}
-        rare = [n for n in groups_in(level_counts(design.variables, rows)) if n not in known]
-        answers += [Answer(answers[0].term, label, "too small") for label in rare[:MAX_GROUPS]]
-    result = replace(result, answers=tuple(answers))
+    result = AnalysisResult(analysis.name, str(question), (*answers, *unlisted))
     for each in checked.values():
         if isinstance(each.synthetic, str):
             where = f" where {each.label}" if each.label else ""
@@ -162,39 +156,27 @@ def compare(
         return replace(result, problem="every group is too small to measure")
     if analysis.every_group and result.unchecked_groups:
         return replace(result, problem="a group is too small to settle")
-    gap = _ends(np.max([each.worst for each in checked.values()], axis=0))
-    return replace(result, gap=gap, worst=_worst_answer(list(checked.values())))
+    gap = ends(np.max([each.worst for each in checked.values()], axis=0))
+    worst = max(checked.values(), key=lambda each: ends(each.worst)[1])
+    return replace(result, gap=gap, worst=worst.worst_answer)
 
 
-def _checked(whole: _Group, others: Sequence[_Group]) -> dict[str | None, _Group]:
+def _checked(whole: Group, others: Sequence[Group]) -> dict[str | None, Group]:
     """All but the groups that only the noise keeps from being settled."""
     measured = [each for each in others if isinstance(each.real, RealFit)]
     doubtful = [
         each
         for each in measured
-        if each.is_noisy and (isinstance(each.synthetic, str) or _ends(each.worst)[0] <= 1)
+        if each.is_noisy and (isinstance(each.synthetic, str) or ends(each.worst)[0] <= 1)
     ]
     excused = {each.label for each in doubtful}
     checked = {each.label: each for each in (whole, *measured) if each.label not in excused}
     worst = np.max([each.worst for each in checked.values()], axis=0)
-    limit = max(_ends(worst)[1], 1.0)
-    for each in sorted(doubtful, key=lambda each: _ends(each.worst)[1]):
-        if _ends(each.worst)[1] <= 1 and _ends(np.maximum(worst, each.worst))[1] <= limit:
+    limit = max(ends(worst)[1], 1.0)
+    for each in sorted(doubtful, key=lambda each: ends(each.worst)[1]):
+        if ends(each.worst)[1] <= 1 and ends(np.maximum(worst, each.worst))[1] <= limit:
             checked[each.label], worst = each, np.maximum(worst, each.worst)
     return checked
-
-
-def _worst_answer(groups: Sequence[_Group]) -> str:
-    group = max(groups, key=lambda each: _ends(each.worst)[1])
-    assert isinstance(group.real, RealFit)
-    assert isinstance(group.synthetic, Fit)
-    gaps = np.quantile(group.gaps(group.real, group.synthetic.estimates), _ENDS[1], axis=0)
-    return str(Answer(given_name(group.terms[int(gaps.argmax())] or ""), group.label, "within"))
-
-
-def _ends(gaps: Floats) -> Interval:
-    low, high = np.quantile(gaps, _ENDS).tolist()
-    return low, high
 
 
 def _types_of(rows: Source, table: Table) -> Types:

@@ -60,8 +60,8 @@ class Estimator(ABC):
         return None
 
     def supports(self, rows: Rows) -> np.ndarray:
-        """[row, parameter]: whether the row has a say in the parameter."""
-        return rows.x != 0
+        """[row, kind]: the kinds of row whose numbers or values the estimates give away."""
+        return np.c_[rows.x != 0, rows.y != 0, rows.y != 1]
 
     def estimates(self, parameters: Floats) -> Floats:
         """What is reported, from [..., parameter]."""
@@ -163,6 +163,9 @@ class LifeTable(Estimator):
 
     def slopes(self, rows: Rows, parameters: Floats) -> Floats:
         return np.sqrt(rows.x * rows.weights[:, None])
+
+    def supports(self, rows: Rows) -> np.ndarray:
+        return np.c_[rows.x != 0, rows.y.any(axis=1)]
 
     def estimates(self, parameters: Floats) -> Floats:
         return np.asarray(np.cumprod(1 - parameters, axis=-1)[..., self._reported], np.float64)

@@ -37,8 +37,6 @@ class Sums:
     residuals: float
     """Their sum of squares, or NaN if it plays no part."""
     rows: int
-    support: np.ndarray
-    """For each parameter, the units that have a say in it."""
 
     @classmethod
     def of(
@@ -49,8 +47,7 @@ class Sums:
         else:
             scores, slopes = estimator.scores(rows, parameters), estimator.slopes(rows, parameters)
             residuals = estimator.residuals(rows, parameters)
-        by_unit, supports = (_by_unit(each, units) for each in (scores, estimator.supports(rows)))
-        squares = scores.T @ scores
+        by_unit, squares = unit_sums(scores, units), scores.T @ scores
         return cls(
             scores.sum(axis=0),
             estimator.curvature(slopes),
@@ -58,7 +55,6 @@ class Sums:
             squares if units is None else by_unit.T @ by_unit,
             np.nan if residuals is None else float(residuals @ residuals),
             len(rows),
-            np.count_nonzero(supports, axis=0),
         )
 
     def __add__(self, other: "Sums") -> "Sums":
@@ -75,8 +71,6 @@ class Fit:
     """The standard errors that R's `glm`, or with weights its `survey` package, would print."""
     robust_errors: Floats
     """Those that assume only that units are independent."""
-    support: int
-    """The fewest units behind a parameter."""
     white: Floats
     """The `whitening` of the curvature."""
 
@@ -158,14 +152,7 @@ def _fit(
     errors = [errors_of(estimator.gradient(parameters), each) for each in (plain, robust)]
     if not np.isfinite([estimator.estimates(parameters), *errors]).all():
         return "its numbers are too large to compute with"
-    return Fit(
-        parameters,
-        estimator.estimates(parameters),
-        errors[0],
-        errors[1],
-        int(sums.support.min()),
-        white,
-    )
+    return Fit(parameters, estimator.estimates(parameters), errors[0], errors[1], white)
 
 
 def _odd_outcomes(design: Design) -> str:
@@ -196,7 +183,8 @@ def _added(first: _Pass, second: _Pass) -> _Pass:
     return list(map(Sums.__add__, first[0], second[0])), first[1] + second[1], first[2] + second[2]
 
 
-def _by_unit(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+def unit_sums(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """In the order of the units' numbers. Without them, each row is a unit."""
     if units is None or not len(units):
         return values
     order = np.argsort(units, kind="stable")

@@ -11,6 +11,7 @@ from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Rows
 from synthgate.analyses.exact import Fit, fit_exactly
 from synthgate.analyses.measurement import allowed_by
+from synthgate.analyses.support import fewest_people
 from synthgate.analyses.tails import lengths_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
@@ -18,18 +19,22 @@ from synthgate.expressions.evaluation import Mask
 
 HIDDEN_ROWS = 20
 """About twice the noise on a count of rows, at ε = 3."""
+_SMALLEST_GROUP = 5 * HIDDEN_ROWS
 _MOST_MOVE = 0.55
 """Of the tolerance. Beyond it, wrong passes began on the tables of benchmarks/analyses.py."""
 
 
 class _Winsorised(Design):
-    """The `count` longest scores, and as many leverages, are cut by lower weights."""
+    """The `count` longest scores, and as many leverages, are cut by lower weights.
+
+    `fit` is that of all rows, even if the design has groups.
+    """
 
     def __init__(self, design: Design, fit: Fit, source: Source, count: int) -> None:
         vars(self).update(vars(design))
         self._fit = fit
         longest = source.summarise(
-            lambda frame: _longest(count, self._lengths(design.split(frame)[0])),
+            lambda frame: _longest(count, self._lengths(design.counted(frame))),
             partial(_longest, count),
         )
         self._limits = np.where(longest[:, :1] > 0, longest[:, :1], np.inf)
@@ -57,14 +62,26 @@ def winsorised(
     return fit_exactly(_Winsorised(design, fit, source, count), source, is_strict=False)
 
 
-def decided_by_extremes(design: Design, fit: Fit, source: Source) -> str | None:
-    """The term that so few rows move most, if they move any far. Privacy noise would hide them."""
-    (calmer,) = winsorised(design, [fit], source, HIDDEN_ROWS)
-    if isinstance(calmer, str):
-        return "answer"
-    allowed = allowed_by(design.question.analysis, fit.estimates, fit.errors)
-    moves = np.abs(calmer.estimates - fit.estimates) / allowed * [*map(bool, design.terms)]
-    return design.terms[moves.argmax()] if moves.max() > _MOST_MOVE else None
+def decided_by_extremes(design: Design, whole: Fit, source: Source) -> str | None:
+    """An estimate that the table's few most extreme rows move far. Privacy noise would hide them.
+
+    `whole` is the fit of all rows. Groups so small that the noise shows in them are passed over.
+    """
+    labels = design.question.labels
+    fits = [whole] if design.question.groups is None else fit_exactly(design, source)
+    calmer = fit_exactly(_Winsorised(design, whole, source, HIDDEN_ROWS), source, is_strict=False)
+    sizes = fewest_people(design, source)
+    for label, fit, calm, people in zip(labels, fits, calmer, sizes, strict=True):
+        if isinstance(fit, str) or (label and people < _SMALLEST_GROUP):
+            continue
+        where = f" where {label}" if label else ""
+        if isinstance(calm, str):
+            return f"answer{where}"
+        allowed = allowed_by(design.variables.analysis, fit.estimates, fit.errors)
+        moves = np.abs(calm.estimates - fit.estimates) / allowed * [*map(bool, design.terms)]
+        if moves.max() > _MOST_MOVE:
+            return f"{design.terms[moves.argmax()]}{where}"
+    return None
 
 
 def _longest(count: int, *lengths: Floats) -> Floats:

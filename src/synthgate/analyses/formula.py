@@ -22,7 +22,12 @@ _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`"""
 _PIECE = re.compile(rf"{_QUOTED}|\*\*|[\w.]+|\S")
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "**", "(", ")", "~")
 _CALL = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
-_REFERENCE = re.compile(rf"(.*),\s*(?:ref\s*=\s*)?({_QUOTED}|[-\w.]+)\s*", re.DOTALL)
+_REFERENCE = re.compile(
+    rf"(.*),\s*(Treatment\s*\(\s*)?(?:ref(?:erence)?\s*=\s*)?({_QUOTED}|[-\w.]+)\s*(?(2)\))",
+    re.DOTALL,
+)
+_OTHER_NAMES = {"pmin": "min", "pmax": "max", "minimum": "min", "maximum": "max"}
+_FUNCTION = re.compile(rf"({_QUOTED})|\b(?:np\.)?(\w+)(?=\s*\()")
 _CATEGORIES = ("C", "factor", "as.factor", "relevel")
 _LOGARITHMS = {"log1p": "log(1 + ({}))", "log2": "log({}) / log(2)", "log10": "log({}) / log(10)"}
 
@@ -72,7 +77,9 @@ def parse_formula(text: str) -> Formula:
         outcome = _factor(response) if len(list(_tokens(response))) == 1 else None
     except ExpressionError as problem:
         raise refusal(text, problem) from None
-    return Formula(outcome or Factor(response, response), tuple(kept), sum(offsets, ()))
+    return Formula(
+        outcome or Factor(response, _in_own_names(response)), tuple(kept), sum(offsets, ())
+    )
 
 
 def _tokens(text: str) -> Iterator[str]:
@@ -97,17 +104,16 @@ def _tokens(text: str) -> Iterator[str]:
 
 
 def _factor(token: str) -> Factor:
-    if not (call := _CALL.fullmatch(token)):
+    if not (call := _CALL.fullmatch(_in_own_names(token))):
         if token == ".":
             raise ExpressionError("`.` is not read: name the columns")
         return Factor(_unquoted(token), token)
-    function, inside = call[1].removeprefix("np."), call[2].strip()
+    function, inside = call[1], call[2].strip()
     if function in _CATEGORIES:
         given = _REFERENCE.fullmatch(inside)
         inner = _factor(given[1].strip() if given else inside)
-        return Factor(inner.name, inner.expression, True, given and _unquoted(given[2]))
+        return Factor(inner.name, inner.expression, True, given and _unquoted(given[3]))
     if function in ("I", "offset"):
-        inside = re.sub(rf"({_QUOTED})|\bnp\.", lambda found: found[1] or "", inside)
         return Factor(inside, inside, is_offset=function == "offset")
     if function == "Q":
         return Factor(_unquoted(inside), "`" + _unquoted(inside).replace("`", "``") + "`")
@@ -115,6 +121,11 @@ def _factor(token: str) -> Factor:
         raise ExpressionError("write the powers of poly() out, as in x + I(x^2)")
     name = f"{function}({inside})"
     return Factor(name, _LOGARITHMS[function].format(inside) if function in _LOGARITHMS else name)
+
+
+def _in_own_names(text: str) -> str:
+    """With R's and NumPy's functions called as in the language of rules."""
+    return _FUNCTION.sub(lambda found: found[1] or _OTHER_NAMES.get(found[2], found[2]), text)
 
 
 def _unquoted(word: str) -> str:

@@ -1,15 +1,18 @@
 """What is known of the real table's answer to a question."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import polars as pl
 
-from synthgate.analyses.design import Question
-from synthgate.analyses.exact import Fit
+from synthgate.analyses.design import Design, Question
+from synthgate.analyses.exact import Fit, fit_exactly
+from synthgate.analyses.support import rests_on_few
+from synthgate.analyses.tails import DRAWS
 from synthgate.codec.stored import Array
-from synthgate.data.types import Floats
+from synthgate.data.source import Source
+from synthgate.data.types import Floats, Types
 from synthgate.limits import FEWEST_UNITS
 from synthgate.spec.analyses import AnalysisSpec
 
@@ -30,12 +33,11 @@ class RealFit:
     robust_errors: Array[Floats]
 
     def __post_init__(self) -> None:
-        if (
-            not self.estimates.shape
-            == self.errors.shape
-            == (len(self.errors), len(self.robust_errors))
-        ):
+        shape = (len(self.errors), len(self.robust_errors))
+        if not (self.estimates.shape == self.errors.shape == shape and all(shape)):
             raise ValueError("each estimate needs its error")
+        if not all(np.isfinite(each).all() for each in vars(self).values()):
+            raise ValueError("a figure is not finite")
 
     @property
     def centre(self) -> Floats:
@@ -49,8 +51,26 @@ class Measurement:
     """For each group its fit, or why it has none."""
 
     @classmethod
-    def exact(cls, question: Question, fits: Sequence[Fit | str]) -> Self:
-        return cls(question, tuple(map(_exact, fits)))
+    def exact(cls, design: Design, source: Source) -> Self:
+        fits = map(_exact, fit_exactly(design, source), rests_on_few(design, source))
+        return cls(design.question, tuple(fits))
+
+    @property
+    def problem(self) -> str | None:
+        """Why its first group has no fit."""
+        return self.fits[0] if isinstance(self.fits[0], str) else None
+
+    def try_out(self, frame: pl.DataFrame, types: Types) -> None:
+        """Raise if it does not fit its question, or the question does not fit such rows."""
+        if not self.fits or len(self.fits) != len(self.question.labels):
+            raise ValueError("each group needs a fit")
+        if self.question.groups is None and self.problem is not None:
+            return
+        design = Design(self.question, types)
+        design.split(frame)
+        sizes = {each.estimates.shape for each in self.fits if isinstance(each, RealFit)}
+        if sizes - {(DRAWS, len(design.terms))} or not any(design.terms):
+            raise ValueError("each term needs its draws")
 
 
 def allowed_by(analysis: AnalysisSpec, estimates: Floats, errors: Floats) -> Floats:
@@ -62,9 +82,9 @@ def allowed_by(analysis: AnalysisSpec, estimates: Floats, errors: Floats) -> Flo
     return np.asarray(allowed.clip(max(analysis.absolute, 1e-300)))
 
 
-def _exact(fit: Fit | str) -> RealFit | str:
+def _exact(fit: Fit | str, is_few: bool) -> RealFit | str:
     if isinstance(fit, str):
         return fit
-    if fit.support < FEWEST_UNITS:
+    if is_few:
         return f"an estimate rests on fewer than {FEWEST_UNITS} people"
     return RealFit(fit.parameters, fit.estimates[None], fit.errors[None], fit.robust_errors)

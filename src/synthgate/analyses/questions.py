@@ -8,8 +8,10 @@ from functools import partial
 
 import polars as pl
 
-from synthgate.analyses.design import Question, Variable, Variables
+from synthgate.analyses.design import Question
 from synthgate.analyses.formula import Factor
+from synthgate.analyses.variables import Variable, Variables
+from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import units_of
 from synthgate.data.schema import Table
@@ -20,6 +22,10 @@ from synthgate.limits import FEWEST_UNITS, MAX_GROUPS
 from synthgate.spec.analyses import AnalysisSpec
 
 GROUP = "\0group"
+NEGLIGIBLE = 0.01
+"""Leaving out this share of the rows at random moves an estimate by a tenth of its error."""
+SURELY_FOUND = 2
+"""Times the rows that give a level an even chance of being discovered."""
 _NUMBER = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 
 Counts = Counter[tuple[str, str]]
@@ -48,10 +54,10 @@ def questions_of(
     variables: Variables, table: Table, counts: Counts, fewest: float = FEWEST_UNITS
 ) -> list[Question]:
     """The question about all rows, and then any about groups. Rarer levels are pooled."""
-    named = {
-        factor.name: _levels(factor, each, table, _of(counts, factor.name), fewest)
-        for factor, each in variables.categories.items()
-    }
+    named: dict[str, tuple[str, ...]] = {}
+    for factor, each in variables.categories.items():
+        if factor.name not in named or factor.reference is not None:
+            named[factor.name] = _levels(factor, each, table, _of(counts, factor.name), fewest)
     response = variables.formula.response
     if response in variables.categories:
         levels = named[response.name] = tuple(n for n in named[response.name] if n != POOLED)
@@ -63,14 +69,32 @@ def questions_of(
     whole = Question(variables.analysis, variables.weights_name, named)
     if not variables.by:
         return [whole]
-    groups = [label for label, units in _of(counts, GROUP).items() if units >= fewest]
-    if len(groups) > MAX_GROUPS:
-        raise InputError(f"Its `by` makes more groups than the limit of {MAX_GROUPS}.")
+    groups = [n for n, units in _of(counts, GROUP).items() if units >= fewest and POOLED not in n]
+    if not 0 < len(groups) <= MAX_GROUPS:
+        raise InputError(
+            f"Its `by` makes {len(groups)} groups of {FEWEST_UNITS} people or more, and must make "
+            f"1 to {MAX_GROUPS}; a number can be cut into bands, as in `floor(age / 10)`."
+        )
     return [whole, replace(whole, groups=tuple(sorted(groups, key=natural_order)))]
 
 
 def groups_in(counts: Counts) -> list[str]:
     return sorted(_of(counts, GROUP), key=natural_order)
+
+
+def levels_under(fewest: float, counts: Counts) -> list[str]:
+    rare = (key for key, units in counts.items() if key[0] != GROUP and units < fewest)
+    return sorted((given_name(" = ".join(key)) for key in rare), key=natural_order)
+
+
+def unlisted_levels(question: Question, counts: Counts) -> list[tuple[str, str]]:
+    """The levels that have no term of their own, each after the name of its category."""
+    return [
+        (name, level)
+        for name, listed in question.levels.items()
+        for level in sorted(_of(counts, name), key=natural_order)
+        if level == POOLED or level not in listed
+    ]
 
 
 def natural_order(label: str) -> list[tuple[str, float]]:
@@ -107,16 +131,20 @@ def _levels(
                 + suggestion(reference, levels)
             )
         levels = [reference, *(level for level in levels if level != reference)]
-    if not levels:
-        raise InputError(f"No level of {factor.name} has {FEWEST_UNITS} rows.")
+    if len(levels) < 2:
+        raise InputError(
+            f"{quoted(factor.name)} needs two levels of {FEWEST_UNITS} people or more, and has "
+            f"{len(levels)}; merge its rare levels, or leave it out."
+        )
+    # A term for a few odd rows would often be all that keeps the rest from being fitted.
     rest = sum(counts.values()) - sum(counts[level] for level in levels)
-    return (*levels, *[POOLED] * (rest >= fewest))
+    return (*levels, *[POOLED] * (rest >= max(fewest, NEGLIGIBLE * sum(counts.values()))))
 
 
 def _in_order(levels: Iterable[str], variable: Variable, table: Table) -> list[str]:
-    """As declared, or else as R and statsmodels sort them."""
-    node = variable.node
-    declared = table.domain(node.name).levels if isinstance(node, ColumnRef) else None
+    """As the spec or the file declares them, or else as R and statsmodels sort them."""
+    name = variable.node.name if isinstance(variable.node, ColumnRef) else None
+    declared = name and (table.domain(name).levels or table.types[name].levels)
     places = {str(level): place for place, level in enumerate(declared or ())}
     ordered = sorted(levels, key=natural_order if variable.type == "number" else None)
     return sorted(ordered, key=lambda level: places.get(level, len(places)))

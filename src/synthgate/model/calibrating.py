@@ -9,7 +9,6 @@ import polars as pl
 
 from synthgate.analyses.comparison import designs_of
 from synthgate.analyses.design import Design, Question
-from synthgate.analyses.exact import fit_exactly
 from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.private import measure_privately
 from synthgate.analyses.questions import variables_of
@@ -116,5 +115,5 @@ def _measured(
         # The real rows passed these checks, but the noise may have hidden a level.
         return [Measurement(Question(analysis, weights, {}), (str(error).rstrip("."),))]
     if not curator.is_private:
-        return [Measurement.exact(d.question, fit_exactly(d, curator.open())) for d in designs]
+        return [Measurement.exact(d, curator.open()) for d in designs]
     return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]

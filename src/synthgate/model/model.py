@@ -227,6 +227,8 @@ def _try_out(model: Model) -> None:
     model.rules.violations(model.prepare(frame))
     for repair in model.repairs:
         repair.applied(frame, model.types, rng)
+    for measurement in model.measurements:
+        measurement.try_out(frame, model.types)
     dtypes = [stored.dtype for stored in model.types.values()]
     if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
         raise ValueError("parts that do not fit together")

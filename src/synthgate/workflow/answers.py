@@ -23,10 +23,7 @@ def compare_answers(
     if real is not None:
         return tuple(compare_exactly(a, table, weights, real.open(), rows) for a in spec.analyses)
     assert candidate.model is not None
-    return tuple(
-        compare(measured(a, candidate.model, spec), table, rows, is_public=True)
-        for a in spec.analyses
-    )
+    return tuple(compare(measured(a, candidate.model, spec), table, rows) for a in spec.analyses)
 
 
 def measured(analysis: AnalysisSpec, model: Model, spec: Spec) -> list[Measurement]:

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from synthgate.analyses.questions import groups_in, level_counts, variables_of
+from synthgate.analyses.questions import (
+    SURELY_FOUND,
+    groups_in,
+    level_counts,
+    levels_under,
+    variables_of,
+)
 from synthgate.column_names import given_names
 from synthgate.data.source import Source
 from synthgate.discovery.structure.relation import Finding
@@ -187,14 +193,16 @@ def _pooled(preview: Preview, training_share: float) -> dict[str, float]:
 
 
 def _unchecked(spec: Spec, preview: Preview, done: Rehearsals) -> dict[str, list[str]]:
-    """The real table's groups, less those that nearly every rehearsal checked."""
+    """The real groups, less those that nearly every rehearsal checked, and the rare levels."""
     found, results = {}, [each for run in done.runs for each in run.evidence.analyses]
-    for analysis in (each for each in spec.analyses if each.by and results):
+    rare = SURELY_FOUND * (preview.rows_per_level or 0) * preview.sample.height / preview.rows
+    for analysis in spec.analyses if results else ():
         own = [each.answers for each in results if each.name == analysis.name]
         checked = Counter(g for each in own for g in {a.group for a in each if a.is_checked})
         variables = variables_of(analysis, preview.table, spec.evaluation.weights)
-        groups = groups_in(level_counts(variables, Source.of(preview.sample, {})))
-        found[analysis.name] = [each for each in groups if checked[each] < LIKELY * len(own)]
+        counts = level_counts(variables, Source.of(preview.sample, {}))
+        groups = [each for each in groups_in(counts) if checked[each] < LIKELY * len(own)]
+        found[analysis.name] = groups + levels_under(rare, counts)
     return {name: groups[:MAX_GROUPS] for name, groups in found.items() if groups}
 
 

@@ -27,10 +27,10 @@ def analysis_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         if result.gap is not None:
             raw = max((each.gap for each in result.answers if each.is_checked), default=0.0)
             estimate = Estimate.between(*result.gap, raw=raw, err_budget=FIXED)
-        contract = clause.measured(estimate, _next_step(result, evidence))
+        contract = clause.measured(estimate, _next_step(analysis, evidence, spec))
         found = contract.evidence | _looser(analysis)
         if result.gap is not None:
-            found |= {"worst": result.worst} | _fault(result, contract)
+            found |= {"worst": result.worst} | _fault(result, contract, evidence.is_private)
         notes = [found.get("fault"), _unchecked(result)]
         finding = " ".join(filter(None, [contract.finding, *notes]))
         yield replace(contract, finding=finding, evidence=found)
@@ -56,16 +56,18 @@ def _looser(analysis: AnalysisSpec) -> dict[str, str]:
     return {"looser": f"has {' and '.join(changes)}"} if changes else {}
 
 
-def _fault(result: AnalysisResult, contract: Contract) -> dict[str, str]:
+def _fault(result: AnalysisResult, contract: Contract, is_private: bool) -> dict[str, str]:
     worst = next(each for each in result.answers if str(each) == result.worst)
-    if not contract.is_unmet:
+    limit = contract.tolerance or 1
+    if not contract.is_unmet or (worst.allowed is None and not is_private):
         return {}
-    if worst.real_interval is None or worst.gap <= (contract.tolerance or 0) / 2:
+    if worst.allowed is None or worst.gap <= limit / 2:
         return {"fault": f"The privacy noise leaves the real {worst} in too much doubt."}
-    synthetic, real = (to_scale(each, worst.allowed) for each in (worst.synthetic, worst.real))
+    allowed = limit * worst.allowed
+    synthetic, real = (to_scale(each, allowed) for each in (worst.synthetic, worst.real))
     return {
         "fault": f"The synthetic {worst} is {synthetic}, and the real one {real}; they may differ "
-        f"by {number(worst.allowed)}."
+        f"by {number(allowed)}."
     }
 
 
@@ -77,13 +79,16 @@ def _unchecked(result: AnalysisResult) -> str | None:
     return f"Too small to settle, and not checked: {'; '.join(groups[:_NAMED_GROUPS])}{more}."
 
 
-def _next_step(result: AnalysisResult, evidence: Evidence) -> str:
+def _next_step(analysis: AnalysisSpec, evidence: Evidence, spec: Spec) -> str:
     if evidence.circumstances.shortfall:
         return evidence.circumstances.shortfall
     if evidence.circumstances.generator == "foreign":
-        return "Make the table again with a generator that keeps this analysis."
+        size = " A total needs the real number of rows, or weights." * bool(analysis.total)
+        return f"Make the table again with a generator that keeps this analysis.{size}"
+    if spec.time.column:
+        return "A stream of events is not steered to the analyses: leave [time] out to steer it."
     noise = "Use a larger ε or more rows, or merge" if evidence.is_private else "Merge"
     return (
-        f"{noise} the rare levels and groups of the analysis {result.name!r}, or take the "
+        f"{noise} the rare levels and groups of the analysis {analysis.name!r}, or take the "
         "logarithm of a column with a long tail."
     )
