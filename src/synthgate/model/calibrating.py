@@ -113,7 +113,8 @@ def _measured(
         designs = designs_of(variables, table, Source.of(pilot, table.types), max(fewest, 1))
     except InputError as error:
         # The real rows passed these checks, but the noise may have hidden a level.
-        return [Measurement(Question(analysis, weights, {}), (str(error).rstrip("."),))]
+        problem = f"the model's rows cannot answer it. {error}".rstrip(".")
+        return [Measurement(Question(analysis, weights, {}), (problem,))]
     if not curator.is_private:
         return [Measurement.exact(d, curator.open()) for d in designs]
     return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]

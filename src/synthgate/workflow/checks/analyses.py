@@ -19,6 +19,7 @@ from synthgate.limits import FEWEST_UNITS
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.workflow.checks.proposed import ProposedRun
 
+_ROUNDING = 1e-13
 _REMEDIES = {
     "formula": "Leave out a term, or leave out or merge rare levels with `where` or I().",
     "survival": "Check `event` and `where`, and that `at` is in the unit of the times.",
@@ -72,6 +73,11 @@ def _require_fit(analysis: AnalysisSpec, run: ProposedRun) -> None:
         return
     (fit,) = fit_exactly(designs[0], rows)
     assert not isinstance(fit, str)
+    if not analysis.total and fit.errors.max() <= _ROUNDING * abs(fit.estimates).max():
+        raise InputError(
+            f"{start} checked privately: its outcome is constant, or follows exactly from its "
+            "terms. Leave it out, and state that as a rule."
+        )
     for term in filter(None, (decided_by_extremes(each, fit, rows) for each in designs)):
         raise InputError(
             f"{start} checked privately: about {HIDDEN_ROWS} extreme rows decide its {term}, and "
