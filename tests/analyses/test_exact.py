@@ -60,7 +60,6 @@ def test_a_regression_is_that_of_statsmodels(formula, family, weights, monkeypat
     options = {"var_weights": frame["weight"]} if weights else {}
     model = smf.glm(formula, frame, family=getattr(sm.families, family.title())(), **options)
     theirs = model.fit(cov_type="HC0" if weights else "nonrobust", tol=1e-11)
-    formula = formula.replace("np.minimum", "min")
     ours = compared(HOLED, weights=weights, formula=formula, family=family)
     # The two list their terms in different orders.
     found = np.array(sorted(zip(reals(ours), reals(ours, "real_se"), strict=True)))
@@ -77,6 +76,8 @@ def test_text_outcomes_baselines_and_offsets():
     assert reals(ours) == pytest.approx(theirs.params.tolist())
     assert reals(ours, "term") == ["intercept", "region = east", "region = north"]
     assert "The baseline is region = west, ill = no." in ours.question
+    for same in ("C(region, Treatment(reference='west'))", "relevel(factor(region), 'west')"):
+        assert reals(compared(formula=f"ill ~ {same}", family="binomial")) == reals(ours)
     ours = compared(formula="visits ~ sex + offset(log(age))", family="poisson")
     theirs = smf.poisson("visits ~ sex", frame, exposure=frame["age"]).fit(disp=0)
     assert reals(ours) == pytest.approx(theirs.params.tolist())
@@ -157,6 +158,84 @@ def test_a_total_of_a_few_people_is_neither_shown_nor_checked():
     assert result.unchecked_groups == ["region = west"]
     assert (result.answers[-1].real, result.gap) == (None, (0, 0))
     assert compared(**asked, every_group=True).gap is None
+
+
+def with_first(rows, frame=REAL, **values):
+    is_first = pl.int_range(pl.len()) < rows
+    return frame.with_columns(
+        pl.when(is_first).then(pl.lit(value)).otherwise(name).alias(name)
+        for name, value in values.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("analysis", "rows"),
+    [
+        ({"share": "flag = 1"}, 9),
+        ({"share": "flag = 0"}, 9),
+        ({"mean": "flag * pay"}, 1),
+        ({"formula": "pay ~ I(1 - flag)"}, 9),
+        ({"formula": "pay ~ age + I(5 + flag)"}, 3),
+        ({"survival": "years", "event": "flag", "at": [15]}, 9),
+    ],
+)
+def test_an_answer_that_singles_out_a_few_people_is_not_given(analysis, rows):
+    plain = REAL.with_columns(flag=0, years=pl.col("years") + 15 * (pl.int_range(pl.len()) > 50))
+    assert "fewer than 10 people" in compared(with_first(rows, plain, flag=1), **analysis).problem
+    assert compared(with_first(12, plain, flag=1), **analysis).gap == (0, 0)
+
+
+def test_the_baseline_of_a_group_does_not_show_one_persons_value():
+    men = with_first(200, region="isle", sex="m")
+    result = compared(with_first(1, men, sex="f", pay=77.0), formula="pay ~ sex", by="region")
+    assert result.unchecked_groups == ["region = isle"]
+    assert {each.real for each in result.answers if each.group == "region = isle"} == {None}
+
+
+def test_a_hidden_group_is_not_the_difference_of_the_shown_ones():
+    real = with_first(1, region="secret")
+    moved = real.with_columns(pl.col("pay") * 1.0123)
+    result = compared(real, moved, total="pay", by="region")
+    west = next(each for each in result.answers if each.group == "region = west")
+    assert (west.real, west.allowed, west.gap, west.standing) == (None, None, 0.1, "within")
+    assert result.unchecked_groups == ["region = (other)"]
+    assert compared(real, total="pay", by="region", every_group=True).gap is None
+    assert None not in reals(compared(total="pay", by="region"))
+
+
+def test_a_group_with_hardly_any_real_cases_cannot_have_many_synthetic_ones():
+    well = pl.when(region="west").then(pl.lit("no")).otherwise("ill")
+    result = compared(REAL.with_columns(ill=well), REAL, total="ill = 'yes'", by="region")
+    assert result.gap is None
+    assert "where region = west" in result.problem
+
+
+def test_rare_levels_are_named_as_unchecked_and_do_not_stop_the_fit():
+    real = with_first(7, with_first(14, region="isle", ill="no"), region="rock")
+    result = compared(real, formula="ill ~ sex * region", family="binomial")
+    assert result.gap == (0, 0)
+    assert [str(each) for each in result.answers if not each.is_checked] == ["region = (other)"]
+
+
+def test_a_total_is_not_compared_on_another_scale():
+    doubled = REAL.head(1_000).with_columns(pl.col("pay") * 2)
+    assert "0.5 times the real rows" in compared(synthetic=doubled, total="pay").problem
+    unweighted = {"synthetic": REAL.drop("weight"), "weights": "weight"}
+    assert "no weights" in compared(**unweighted, total="pay").problem
+
+
+def test_a_date_has_no_size_to_allow_a_tenth_of():
+    real = pl.DataFrame({"day": [date(2030, 1, 1) + timedelta(n) for n in range(400)]})
+    assert compared(real, real.select(pl.col("day") + timedelta(100)), mean="day").gap[0] > 1
+
+
+def test_the_baseline_is_the_first_of_a_files_own_categories():
+    real = REAL.select("pay", pl.col("region").cast(pl.Enum(["west", "north", "east"])))
+    other = real.select(pl.col("region").cast(pl.String), "pay")
+    found = sg.evaluate(real, other, spec=declaring(formula="pay ~ region"), metrics=["tv"])
+    (result,) = found.assessment.analyses
+    assert reals(result, "term") == ["intercept", "region = north", "region = east"]
+    assert result.gap == pytest.approx((0, 0))
 
 
 def test_evaluate_fails_a_lost_interaction_and_lists_a_looser_tolerance():

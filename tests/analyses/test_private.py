@@ -1,5 +1,7 @@
 """The private estimate of an analysis: its intervals, and what one more row can change."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from synthgate.analyses import tails
 from synthgate.analyses.comparison import compare, designs_of
 from synthgate.analyses.exact import fit_exactly
+from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.private import measure_privately
 from synthgate.analyses.questions import variables_of
 from synthgate.codec.stored import dump
@@ -14,6 +17,7 @@ from synthgate.data.dataset import Dataset
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
+from synthgate.errors import InputError
 from synthgate.model import file as model_file
 from synthgate.model.fitting import fit_model
 from synthgate.model.model import Model
@@ -92,6 +96,35 @@ def test_a_table_with_another_answer_fails_and_a_separated_outcome_never_passes(
     # The closest that a table which can be fitted comes to it.
     nearly = pl.concat([separated, real.filter(region="west", ill="yes").head(1)])
     assert gap(separated, nearly, formula="ill ~ region", family="binomial")[1] > 1
+
+
+def test_a_term_that_the_model_lacks_is_never_passed_over():
+    with pytest.raises(InputError, match="needs two levels"):
+        measured(survey(ROWS), 1, None, formula="pay ~ sex + I(age > 90)")
+
+
+def test_noise_alone_does_not_make_a_group_clearly_wrong():
+    (asked,) = load_spec(declaring(formula="pay ~ age + sex * region", by="ill")).analyses
+    source, rng = Source.of(PILOT, TYPES), np.random.default_rng(0)
+    designs = designs_of(variables_of(asked, TABLE, None), TABLE, source, 10)
+    whole, groups = (Measurement.exact(each, source) for each in designs)
+
+    def result(shift):
+        """Each group has noise of 30 standard errors."""
+        fits = [
+            replace(
+                fit,
+                estimates=fit.estimates + fit.errors * rng.normal(shift, 30, (1_000, 7)),
+                errors=fit.errors.repeat(1_000, axis=0),
+            )
+            for fit in groups.fits
+        ]
+        exact = {n: getattr(whole.fits[0], n).repeat(1_000, 0) for n in ("estimates", "errors")}
+        first = replace(whole, fits=(replace(whole.fits[0], **exact),))
+        return compare([first, replace(groups, fits=tuple(fits))], TABLE, source)
+
+    assert (result(30).gap, len(result(30).unchecked_groups)) == ((0, 0), 2)
+    assert result(300).gap[0] > 1
 
 
 SPEC = load_spec(

@@ -1,5 +1,7 @@
 """Declared analyses through a release: they steer it, are judged, and can stop it."""
 
+from dataclasses import replace
+
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
@@ -44,6 +46,16 @@ def test_its_model_gives_the_same_answers_and_honours_a_condition(private):
     assert model.sample(0).is_empty()
 
 
+def test_a_model_whose_measurement_does_not_fit_it_is_refused(private, tmp_path):
+    model = sg.load_model(private[0].model_path)
+    (own,) = model.measurements
+    for levels in ({}, own.question.levels | {"region": ("east", "west")}):
+        odd = replace(own, question=replace(own.question, levels=levels))
+        replace(model, measurements=(odd,)).save(path := tmp_path / str(len(levels)))
+        with pytest.raises(sg.InputError, match="damaged"):
+            sg.load_model(path)
+
+
 def test_a_stricter_policy_judges_the_same_measurement(private, tmp_path):
     release, home = private
     strict = {"tolerances": {"analyses": 0.01}}
@@ -83,14 +95,19 @@ def test_the_dry_run_names_the_groups_that_are_too_small(monkeypatch):
     monkeypatch.setattr("synthgate.workflow.dry_run._MOST_RUNS", 1)
     few = pl.when(pl.int_range(pl.len()) < 15).then(pl.lit("isle")).otherwise("region")
     real = REAL.select("pay", region=few)
-    forecast = sg.release(real, spec=declaring(mean="pay", by="region"), dry_run=True)
-    assert forecast.unchecked == {"a": ["region = isle"]}
+    spec = declaring(mean="pay", by="region")
+    spec["analyses"].append({"name": "b", "formula": "pay ~ region"})
+    forecast = sg.release(real, spec=spec, dry_run=True)
+    assert forecast.unchecked == {"a": ["region = isle"], "b": ["region = isle"]}
     assert not sg.Ledger().standings()
 
 
 SMALL = survey(3_000)
 PANEL = SMALL.select("pay", person=pl.int_range(pl.len()) // 2)
 LONG_TAIL = SMALL.with_columns(pl.col("pay") * (1 + 30 * (pl.int_range(pl.len()) < 15)))
+PLACE = pl.int_range(pl.len())
+ISLE = SMALL.select("pay", region=pl.when(PLACE < 12).then(pl.lit("isle")).otherwise("region"))
+RICH = SMALL.select(pay=pl.col("pay") * (1 + 3 * (PLACE < 15)), is_town=PLACE < 150)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +130,12 @@ LONG_TAIL = SMALL.with_columns(pl.col("pay") * (1 + 30 * (pl.int_range(pl.len())
         ({"total": "pay"}, {"rows": 9_000}, "With --rows the total"),
         ({"mean": "pay"}, {"real": PANEL, "unit": "person", "max_rows": 1}, "raise --max-rows"),
         ({"mean": "pay"}, {"real": LONG_TAIL}, "extreme rows decide its mean"),
+        ({"mean": "pay", "by": "is_town"}, {"real": RICH}, "its mean where is_town = true"),
+        ({"mean": "age", "by": "pay * age"}, {}, "makes 0 groups"),
+        ({"formula": "pay ~ sex", "by": "sex"}, {}, "in any group"),
+        ({"mean": "pay", "by": "region", "every_group": True}, {"real": ISLE}, "isle is too small"),
+        ({"formula": "pay ~ sex", "where": "sex = 'f'"}, {}, "needs two levels"),
+        ({"formula": "I(2 * age) ~ age"}, {}, "follows exactly"),
     ],
     ids=lambda each: each[:20] if isinstance(each, str) else "",
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from synthgate.analyses.design import Design, Question
 from synthgate.analyses.exact import fit_exactly
-from synthgate.analyses.groups import Group, ends
+from synthgate.analyses.groups import Group, upper_end
 from synthgate.analyses.measurement import Measurement, RealFit
 from synthgate.analyses.questions import (
     Counts,
@@ -124,12 +124,12 @@ def _other_scale(question: Question, types: Types, size: float) -> str | None:
 
 
 def _groups(measurements: Sequence[Measurement], types: Types, rows: Source) -> list[Group]:
-    groups = []
-    for measured in measurements:
-        design = Design(measured.question, types)
+    designs, groups = [Design(each.question, types) for each in measurements], []
+    among = sum(len(each.terms) * len(each.question.labels) for each in designs)
+    for design, measured in zip(designs, measurements, strict=True):
         fits = zip(design.question.labels, measured.fits, fit_exactly(design, rows), strict=True)
         analysis = design.variables.analysis
-        groups += [Group(label, design.terms, real, own, analysis) for label, real, own in fits]
+        groups += [Group(n, design.terms, real, own, analysis, among) for n, real, own in fits]
     return groups
 
 
@@ -156,8 +156,9 @@ def _result(question: Question, groups: list[Group], unlisted: list[Answer]) -> 
         return replace(result, problem="every group is too small to measure")
     if analysis.every_group and result.unchecked_groups:
         return replace(result, problem="a group is too small to settle")
-    gap = ends(np.max([each.worst for each in checked.values()], axis=0))
-    worst = max(checked.values(), key=lambda each: ends(each.worst)[1])
+    low = max(float(each.least.max()) for each in checked.values())
+    gap = low, upper_end(np.max([each.worst for each in checked.values()], axis=0))
+    worst = max(checked.values(), key=lambda each: upper_end(each.worst))
     return replace(result, gap=gap, worst=worst.worst_answer)
 
 
@@ -167,14 +168,14 @@ def _checked(whole: Group, others: Sequence[Group]) -> dict[str | None, Group]:
     doubtful = [
         each
         for each in measured
-        if each.is_noisy and (isinstance(each.synthetic, str) or ends(each.worst)[0] <= 1)
+        if each.is_noisy and (isinstance(each.synthetic, str) or each.least.max() <= 1)
     ]
     excused = {each.label for each in doubtful}
     checked = {each.label: each for each in (whole, *measured) if each.label not in excused}
     worst = np.max([each.worst for each in checked.values()], axis=0)
-    limit = max(ends(worst)[1], 1.0)
-    for each in sorted(doubtful, key=lambda each: ends(each.worst)[1]):
-        if ends(each.worst)[1] <= 1 and ends(np.maximum(worst, each.worst))[1] <= limit:
+    limit = max(upper_end(worst), 1.0)
+    for each in sorted(doubtful, key=lambda each: upper_end(each.worst)):
+        if upper_end(each.worst) <= 1 and upper_end(np.maximum(worst, each.worst)) <= limit:
             checked[each.label], worst = each, np.maximum(worst, each.worst)
     return checked
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
 from synthgate.analyses.exact import Fit
 from synthgate.analyses.measurement import UNKNOWN, RealFit, allowed_by
-from synthgate.analyses.results import Answer, Interval, Standing
+from synthgate.analyses.results import Answer, Standing
 from synthgate.column_names import given_name
 from synthgate.data.types import Floats
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.uncertainty.coverage import coverage_factor
 
-_ENDS = (0.01, 0.96)
-"""The quantiles that bound the gap at 95%. The lower only tells a failure from a doubt."""
+_UPPER, _FALSE_ALARM = 0.96, 0.01
+"""The quantile of the gap that is its upper end, and the chance that the lower end is too high."""
 _NOISY = 0.8
 """A group may go unchecked if noise alone can take this share of its tolerance."""
 _FARTHEST = 1e6
@@ -27,6 +29,8 @@ class Group:
     real: RealFit | str
     synthetic: Fit | str
     analysis: AnalysisSpec
+    among: int
+    """How many estimates the whole analysis has."""
     is_withheld: bool = False
     """Whether the real figures stay out of the results. Its gaps are then rounded up."""
 
@@ -45,13 +49,30 @@ class Group:
             gaps = (differences / self.allowed(real)).clip(max=_FARTHEST)
         return np.asarray(np.ceil(gaps * 10) / 10 if self.is_withheld else gaps)
 
-    @property
+    @cached_property
     def worst(self) -> Floats:
         """The largest gap in each draw."""
         assert isinstance(self.real, RealFit)
         if isinstance(self.synthetic, str):
             return np.full(len(self.real.estimates), _FARTHEST)
         return np.asarray(self.gaps(self.real, self.synthetic.estimates).max(axis=1))
+
+    @cached_property
+    def least(self) -> Floats:
+        """For each term, the gap that it clearly has. This only tells a failure from a doubt.
+
+        Wide noise puts some estimate far off in every draw, so the draws must agree on the side.
+        They are too few for so far a quantile, which is taken from a nearer one as for a normal.
+        """
+        real, fit, normal = self.real, self.synthetic, NormalDist()
+        assert isinstance(real, RealFit)
+        if isinstance(fit, str):
+            return np.full(len(self.terms), _FARTHEST)
+        sides = np.sign(fit.estimates - real.estimates) * np.sign(fit.estimates - real.centre)
+        gaps = self.gaps(real, fit.estimates) * sides * (np.abs(real.estimates) < UNKNOWN)
+        near, middle = np.quantile(gaps, [0.1, 0.5], axis=0)
+        reach = normal.inv_cdf(_FALSE_ALARM / self.among) / normal.inv_cdf(0.1)
+        return np.asarray((middle - reach * (middle - near)).clip(0))
 
     @property
     def is_noisy(self) -> bool:
@@ -62,7 +83,7 @@ class Group:
     def worst_answer(self) -> str:
         assert isinstance(self.real, RealFit)
         assert isinstance(self.synthetic, Fit)
-        gaps = np.quantile(self.gaps(self.real, self.synthetic.estimates), _ENDS[1], axis=0)
+        gaps = np.quantile(self.gaps(self.real, self.synthetic.estimates), _UPPER, axis=0)
         place = max((n for n, term in enumerate(self.terms) if term), key=gaps.__getitem__)
         return str(Answer(given_name(self.terms[place] or ""), self.label, "within"))
 
@@ -84,7 +105,7 @@ class Group:
         standing: Standing = "beyond"
         if isinstance(fit, Fit):
             gaps = self.gaps(real, fit.estimates)[:, place]
-            low, high = ends(gaps)
+            low, high = self.least[place], upper_end(gaps)
             answer = replace(answer, gap=float(np.median(gaps)))
             standing = "within" if high <= 1 else "beyond" if low > 1 else "unsettled"
         draws, centre = real.estimates[:, place], float(real.centre[place])
@@ -105,6 +126,5 @@ class Group:
         )
 
 
-def ends(gaps: Floats) -> Interval:
-    low, high = np.quantile(gaps, _ENDS).tolist()
-    return low, high
+def upper_end(gaps: Floats) -> float:
+    return float(np.quantile(gaps, _UPPER))
