@@ -205,9 +205,11 @@ def test_a_hidden_group_is_not_the_difference_of_the_shown_ones():
 
 def test_a_group_with_hardly_any_real_cases_cannot_have_many_synthetic_ones():
     well = pl.when(region="west").then(pl.lit("no")).otherwise("ill")
-    result = compared(REAL.with_columns(ill=well), REAL, total="ill = 'yes'", by="region")
-    assert result.gap is None
-    assert "where region = west" in result.problem
+    ill = pl.when(region="west").then(pl.lit("yes")).otherwise("ill")
+    for synthetic in (REAL, REAL.with_columns(ill=ill)):
+        result = compared(REAL.with_columns(ill=well), synthetic, share="ill = 'yes'", by="region")
+        assert result.gap is None
+        assert "where region = west" in result.problem
 
 
 def test_rare_levels_are_named_as_unchecked_and_do_not_stop_the_fit():
@@ -229,12 +231,12 @@ def test_a_date_has_no_size_to_allow_a_tenth_of():
     assert compared(real, real.select(pl.col("day") + timedelta(100)), mean="day").gap[0] > 1
 
 
-def test_the_baseline_is_the_first_of_a_files_own_categories():
+def test_evaluate_takes_columns_in_another_order_and_type():
     real = REAL.select("pay", pl.col("region").cast(pl.Enum(["west", "north", "east"])))
     other = real.select(pl.col("region").cast(pl.String), "pay")
     found = sg.evaluate(real, other, spec=declaring(formula="pay ~ region"), metrics=["tv"])
     (result,) = found.assessment.analyses
-    assert reals(result, "term") == ["intercept", "region = north", "region = east"]
+    assert reals(result, "term") == ["intercept", "region = north", "region = west"]
     assert result.gap == pytest.approx((0, 0))
 
 

@@ -18,7 +18,7 @@ from synthgate.analyses.questions import (
     variables_of,
 )
 from synthgate.analyses.results import AnalysisResult, Answer
-from synthgate.analyses.support import fewest_people, leaves_few
+from synthgate.analyses.support import leaves_few, people_behind
 from synthgate.analyses.variables import Variables
 from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
@@ -56,7 +56,7 @@ def compare_exactly(
         return AnalysisResult(analysis.name, "", problem=str(error).rstrip("."))
     theirs = level_counts(Variables(analysis, types, weights), synthetic)
     designs = [Design(_pooled_as(theirs, each.question), table.types) for each in designs]
-    question, size = designs[0].question, synthetic.summarise(len) / real.summarise(len)
+    question, size = designs[0].question, synthetic.summarise(len) / max(real.summarise(len), 1)
     measurements = [Measurement.exact(each, real) for each in designs]
     if problem := measurements[0].problem or _other_scale(question, types, size):
         return AnalysisResult(analysis.name, str(question), problem=problem)
@@ -68,17 +68,14 @@ def compare_exactly(
     if {*groups_in(counts)} - {*designs[1].question.labels}:
         rest = f"{', '.join(each.text for each in variables.by)} = {POOLED}"
         unlisted.append(Answer(groups[0].first_term, rest, "too small"))
-    people = fewest_people(designs[1], real)
-    result = _result(
-        question, [groups[0], *_withheld(groups[1:], people, designs[1], real)], unlisted
-    )
-    claimed = fewest_people(Design(designs[1].question, types), synthetic)
-    for place in np.flatnonzero(
-        (people < FEWEST_UNITS) & (claimed >= _CLEARLY_MORE * max(size, 1))
-    ):
+    people = people_behind(designs[1], real)
+    others = _withheld(groups[1:], people.min(axis=1), designs[1], real)
+    result = _result(question, [groups[0], *others], unlisted)
+    claimed = people_behind(Design(designs[1].question, types), synthetic) / max(size, 1)
+    for place, _ in np.argwhere((people < FEWEST_UNITS) & (claimed >= _CLEARLY_MORE)):
         problem = (
-            f"where {groups[1 + place].label}, an estimate rests on {claimed[place]:,} "
-            f"synthetic rows, and on fewer than {FEWEST_UNITS} real people"
+            f"where {others[place].label}, many synthetic rows have an outcome or a term that "
+            f"fewer than {FEWEST_UNITS} real people have"
         )
         return replace(result, gap=None, worst=None, problem=problem)
     return result

@@ -11,7 +11,7 @@ from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Rows
 from synthgate.analyses.exact import Fit, fit_exactly
 from synthgate.analyses.measurement import allowed_by
-from synthgate.analyses.support import fewest_people
+from synthgate.analyses.support import people_behind
 from synthgate.analyses.tails import lengths_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
@@ -70,7 +70,7 @@ def decided_by_extremes(design: Design, whole: Fit, source: Source) -> str | Non
     labels = design.question.labels
     fits = [whole] if design.question.groups is None else fit_exactly(design, source)
     calmer = fit_exactly(_Winsorised(design, whole, source, HIDDEN_ROWS), source, is_strict=False)
-    sizes = fewest_people(design, source)
+    sizes = people_behind(design, source).min(axis=1)
     for label, fit, calm, people in zip(labels, fits, calmer, sizes, strict=True):
         if isinstance(fit, str) or (label and people < _SMALLEST_GROUP):
             continue

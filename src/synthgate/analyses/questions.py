@@ -142,9 +142,9 @@ def _levels(
 
 
 def _in_order(levels: Iterable[str], variable: Variable, table: Table) -> list[str]:
-    """As the spec or the file declares them, or else as R and statsmodels sort them."""
-    name = variable.node.name if isinstance(variable.node, ColumnRef) else None
-    declared = name and (table.domain(name).levels or table.types[name].levels)
+    """As declared, or else as R and statsmodels sort them."""
+    node = variable.node
+    declared = table.domain(node.name).levels if isinstance(node, ColumnRef) else None
     places = {str(level): place for place, level in enumerate(declared or ())}
     ordered = sorted(levels, key=natural_order if variable.type == "number" else None)
     return sorted(ordered, key=lambda level: places.get(level, len(places)))

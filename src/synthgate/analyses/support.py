@@ -17,9 +17,9 @@ from synthgate.limits import FEWEST_UNITS
 _HIGH_LEVERAGE = 1 / (FEWEST_UNITS - 0.5)
 
 
-def fewest_people(design: Design, source: Source) -> np.ndarray:
-    """In each group: the fewest units with a term, or with an outcome other than the usual one."""
-    return np.asarray(source.summarise(partial(_people, design)).min(axis=1))
+def people_behind(design: Design, source: Source) -> np.ndarray:
+    """[group, kind]: the units with each term, and with an outcome other than a usual one."""
+    return source.summarise(partial(_people, design))
 
 
 def rests_on_few(design: Design, source: Source) -> np.ndarray:
@@ -28,7 +28,7 @@ def rests_on_few(design: Design, source: Source) -> np.ndarray:
     A regression can also single out a baseline, or a cell of an interaction. Each of k people who
     are singled out has a leverage of at least 1/k, and without them the terms are collinear.
     """
-    is_few = fewest_people(design, source) < FEWEST_UNITS
+    is_few = people_behind(design, source).min(axis=1) < FEWEST_UNITS
     if design.question.analysis.formula:
         whites = list(map(whitening, source.summarise(partial(_products, design, None))))
         is_few |= [
