@@ -99,6 +99,9 @@ def test_the_dry_run_names_the_groups_that_are_too_small(monkeypatch):
     spec["analyses"].append({"name": "b", "formula": "pay ~ region"})
     forecast = sg.release(real, spec=spec, dry_run=True)
     assert forecast.unchecked == {"a": ["region = isle"], "b": ["region = isle"]}
+    own = [each for each in forecast.expected if each.name.startswith("analysis")]
+    missed = [replace(each, recommended=to) for each, to in zip(own, (1.4, 1.2), strict=True)]
+    assert replace(forecast, expected=missed).recommended_spec.endswith("\nanalyses = 1.4")
     assert not sg.Ledger().standings()
 
 

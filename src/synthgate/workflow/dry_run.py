@@ -107,11 +107,12 @@ class Forecast:
 
     @property
     def widened(self) -> dict[str, float]:
-        return {
-            each.name: each.recommended
-            for each in self.expected
-            if each.name.isidentifier() and each.recommended and each.recommended != each.tolerance
-        }
+        found: dict[str, float] = {}
+        for each in self.expected:
+            key = "analyses" if each.name.startswith("analysis ") else each.name
+            if key.isidentifier() and each.recommended and each.recommended != each.tolerance:
+                found[key] = max(each.recommended, found.get(key, 0))
+        return found
 
     @property
     def recommended_spec(self) -> str:
