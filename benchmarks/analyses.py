@@ -116,6 +116,12 @@ TABLES = {
     ),
     "wooldridge/k401ksubs": glm("e401k ~ np.log(inc) + age + marr + male + fsize", "binomial"),
     "survival/flchain": glm("death ~ age * sex + np.log(kappa) + np.log(creatinine)", "binomial"),
+    "AER/CollegeDistance": glm("education ~ score + gender + ethnicity + fcollege + distance"),
+    "modeldata/mlc_churn": glm(
+        "I(1 * (churn == 'yes')) ~ total_day_minutes + total_eve_minutes + international_plan"
+        " + voice_mail_plan + number_customer_service_calls",
+        "binomial",
+    ),
     "ISLR/Wage": glm("logwage ~ age + education + jobclass + health"),
 }
 
@@ -184,6 +190,9 @@ def tables(chosen: dict, runs: int) -> None:
     def fitted(rows: pl.DataFrame, analysis: dict):
         family = getattr(sm.families, analysis["family"].capitalize())()
         rows = rows.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+        # Undeclared, a model may make a 0 where the analysis takes a logarithm.
+        logged = re.findall(r"log\((\w+)\)", analysis["formula"])
+        rows = rows.filter(*(pl.col(name) > 0 for name in logged), True)
         return smf.glm(analysis["formula"], rows.to_pandas(), family=family).fit()
 
     def released(real: pl.DataFrame, spec: dict) -> tuple[bool, pl.DataFrame]:

@@ -84,6 +84,17 @@ def test_steering_mends_an_interaction_that_the_generator_cannot_hold():
         assert (ours.cast(pl.Int64) - theirs).abs().max() < 0.015 * REAL.height
 
 
+def test_no_row_is_drawn_that_would_stop_the_analysis():
+    real = REAL.head(3_000).select(low="age", high=pl.col("age") + (pl.col("pay") > 30) * 9 + 1)
+    spec = COPULA | {"structure": {"find": False}}
+    plain, steered = (
+        sg.fit(real, spec=spec | more, **OPEN).sample(seed=0)
+        for more in ({}, declaring(mean="log(high - low)"))
+    )
+    assert (plain["high"] <= plain["low"]).any()
+    assert (steered["high"] > steered["low"]).all()
+
+
 def test_another_tools_rows_are_refused_for_a_wrong_answer(tmp_path):
     flat = survey(2_000, 1).select(REAL.columns).with_columns(pl.col("pay") + 5)
     spec = declaring(mean="pay")
@@ -130,6 +141,7 @@ RICH = SMALL.select(pay=pl.col("pay") * (1 + 3 * (PLACE < 15)), is_town=PLACE < 
         ({"formula": "region ~ age", "family": "binomial"}, {}, "3 common levels"),
         ({"formula": "visits ~ age", "family": "binomial"}, {}, "not between 0 and 1"),
         ({"formula": "I(age > 40) ~ age", "family": "binomial"}, {}, "without limit"),
+        ({"formula": "pay ~ log(visits)"}, {}, "logarithm of 0.*`where`"),
         ({"total": "pay"}, {"rows": 9_000}, "With --rows the total"),
         ({"mean": "pay"}, {"real": PANEL, "unit": "person", "max_rows": 1}, "raise --max-rows"),
         ({"mean": "pay"}, {"real": LONG_TAIL}, "extreme rows decide its mean"),

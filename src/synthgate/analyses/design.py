@@ -14,7 +14,7 @@ from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.types import Types
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask
+from synthgate.expressions.evaluation import Mask, any_of
 from synthgate.limits import MAX_TERMS
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.spec.sections import ColumnName
@@ -97,7 +97,7 @@ class Design:
         return columns[:-1] if term and is_whole and has_constant else columns
 
     def rows(self, frame: pl.DataFrame) -> tuple[Rows, Mask, Mask]:
-        """Every row's arrays, which rows count, and which have an outcome that cannot be."""
+        """Every row's arrays, which rows count, and which have a value that no fit can take."""
         analysis, formula = self.question.analysis, self.variables.formula
         numbers, labels, counts = self.variables.values(frame)
         codes = {name: _codes(each, self.question.levels[name]) for name, each in labels.items()}
@@ -115,6 +115,7 @@ class Design:
         y = numbers.get(formula.response)
         y = np.nan_to_num(codes[formula.response.name] * 1.0 if y is None else y)
         is_odd = (y < 0) & (analysis.family != "gaussian" or analysis.survival is not None)
+        is_odd |= any_of(map(np.isnan, numbers.values()), frame.height)
         is_odd |= (y > 1) & (analysis.family == "binomial")
         if isinstance(self.estimator, LifeTable):
             events = np.nan_to_num(numbers["event"])

@@ -76,7 +76,7 @@ class Fit:
 
 
 def fit_exactly(design: Design, source: Source, *, is_strict: bool = True) -> list[Fit | str]:
-    """Each group's fit, or why it has none. Unless `is_strict`, odd outcomes are left out."""
+    """Each group's fit, or why it has none. Unless `is_strict`, odd values are left out."""
     estimator, groups = design.estimator, len(design.question.labels)
     parameters: list[Floats | None] = [None] * groups
     scales: dict[int, Floats] = {}
@@ -84,7 +84,7 @@ def fit_exactly(design: Design, source: Source, *, is_strict: bool = True) -> li
     for step in range(_MOST_STEPS):
         sums, odd, height = source.summarise(partial(_sums, design, parameters), _added)
         if odd and is_strict:
-            return [_odd_outcomes(design)] * groups
+            return [_odd_values(design)] * groups
         for group in sorted({*range(groups)} - fits.keys()):
             own, before = sums[group], parameters[group]
             try:
@@ -155,17 +155,22 @@ def _fit(
     return Fit(parameters, estimator.estimates(parameters), errors[0], errors[1], white)
 
 
-def _odd_outcomes(design: Design) -> str:
-    analysis = design.question.analysis
+def _odd_values(design: Design) -> str:
+    analysis, outcomes = design.question.analysis, ""
     if analysis.survival:
-        return "some times are negative, or some events are neither 0 nor 1"
-    if analysis.family == "poisson":
-        return "some outcomes are negative"
-    return "some outcomes are not between 0 and 1; write the outcome as a condition"
+        outcomes = "some times are negative, some events are neither 0 nor 1, or "
+    elif analysis.family == "poisson":
+        outcomes = "some outcomes are negative, or "
+    elif analysis.family == "binomial":
+        outcomes = "some outcomes are not between 0 and 1 and need a condition, or "
+    return (
+        f"{outcomes}some values are not finite, as the logarithm of 0 is not; `where` can leave "
+        "such rows out"
+    )
 
 
 _Pass = tuple[list[Sums], int, int]
-"""Each group's sums, the rows with odd outcomes, and all rows."""
+"""Each group's sums, the rows with odd values, and all rows."""
 
 
 def _sums(design: Design, parameters: Sequence[Floats | None], frame: pl.DataFrame) -> _Pass:

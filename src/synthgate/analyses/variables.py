@@ -12,7 +12,7 @@ from synthgate.column_names import given_name, safe_name
 from synthgate.data.parsing import companions
 from synthgate.data.types import Floats, Types, to_numbers
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask, values_of
+from synthgate.expressions.evaluation import Mask, any_of, values_of
 from synthgate.expressions.syntax import ColumnRef, Node, ValueType, columns_of, quoted
 from synthgate.expressions.typecheck import parse_value
 from synthgate.spec.analyses import AnalysisSpec
@@ -46,6 +46,10 @@ class Variable:
         """Dates count days, and other times seconds. Null is NaN."""
         values = to_numbers(values_of(self.node, frame, self.types)) / self.unit
         return np.where(np.isfinite(values), values.clip(-LARGEST, LARGEST), np.nan)
+
+    def has_inputs(self, frame: pl.DataFrame) -> Mask:
+        nulls = (frame[name].is_null().to_numpy() for name in columns_of(self.node))
+        return ~any_of(nulls, frame.height)
 
     def labels(self, frame: pl.DataFrame) -> pl.Series:
         """Values as text. A whole number reads the same in a column of floats."""
@@ -129,7 +133,10 @@ class Variables:
     def values(
         self, frame: pl.DataFrame
     ) -> tuple[dict[object, Floats], dict[str, pl.Series], Mask]:
-        """The numbers and the labels that it needs, and which rows have them all and count."""
+        """The numbers and the labels that it needs, and which rows count.
+
+        A row that counts may still have a NaN, such as the logarithm of 0.
+        """
         labels = {factor.name: each.labels(frame) for factor, each in self.categories.items()}
         plain: list[tuple[object, Variable | None]] = [
             (self.formula.response, self.response),
@@ -139,7 +146,11 @@ class Variables:
         numbers = {
             key: each.numbers(frame) for key, each in plain if each and key not in self.categories
         }
-        masks = [~np.isnan(each) for each in numbers.values()]
+        masks = [
+            ~np.isnan(numbers[key]) | each.has_inputs(frame)
+            for key, each in plain
+            if each and key in numbers
+        ]
         masks += [each.is_not_null().to_numpy() for each in labels.values()]
         masks += [numbers[key] > 0 for key in ("weights", "where") if key in numbers]
         return numbers, labels, np.logical_and.reduce(masks)

@@ -15,7 +15,7 @@ from synthgate.analyses.design import Design, Question
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Binning
 from synthgate.data.types import Floats, Types
-from synthgate.expressions.evaluation import Mask
+from synthgate.expressions.evaluation import Mask, any_of
 from synthgate.privacy.weights import weights_of
 from synthgate.spec.sections import ColumnName
 
@@ -59,6 +59,11 @@ class Features:
     cells: dict[ColumnName, Binning]
     """Each cell has a flag and, if there are weights, a weighted one after all the others."""
     weights: ColumnName | None = None
+
+    def usable(self, frame: pl.DataFrame, types: Types) -> Mask:
+        """False for a row that would stop an analysis, as a 0 does under a logarithm."""
+        odd = (Design(each.question, types).rows(frame)[2] for each in self.scores)
+        return ~any_of(odd, frame.height)
 
     def of(self, frame: pl.DataFrame, types: Types) -> "csr_array":
         """[row, feature]"""
@@ -128,6 +133,7 @@ class Calibration:
         cls, features: Features, targets: Targets, pilot: pl.DataFrame, types: Types, rows: float
     ) -> Self:
         """`pilot` holds rows of the model, and `rows` is the size of the real table."""
+        pilot = pilot.filter(features.usable(pilot, types))
         values = features.of(pilot, types)
         means, spreads = _moments(values, np.ones(pilot.height))
         wanted = np.where(np.isnan(targets.means), means, targets.means)
@@ -144,7 +150,7 @@ class Calibration:
     def thin(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> Mask:
         """The rows to keep."""
         chances = _logistic(self.features.of(frame, types) @ self.slopes + self.offset)
-        return rng.random(frame.height) < chances
+        return (rng.random(frame.height) < chances) & self.features.usable(frame, types)
 
     def spare_for(self, rows: int) -> int:
         is_worthwhile = self.balances and rows >= _FEWEST_TO_BALANCE
