@@ -120,7 +120,7 @@ def simulate(
         ]
         if weigh:
             source = partial(Source.of, synthetic, dict.fromkeys(synthetic.columns))
-            total = {TOTAL_WEIGHT: total_weight(source, weights, None, "weight")}
+            total = {TOTAL_WEIGHT: total_weight(source, weights, None, spec)}
             gap = abs(synthetic["weight"].sum() / real["weight"].sum() - 1)
             judged.append(("table", total, {TOTAL_WEIGHT: gap}))
         for about, estimates, truths in judged:

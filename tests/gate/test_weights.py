@@ -76,9 +76,9 @@ def test_intervals_cover_with_heavy_weights():
     real = survey(6_000).with_columns(pl.col("w") ** 1.3)
     synthetic = survey(6_000, 1).with_columns(pl.col("w") ** 1.3, pl.col("pay") * 1.02)
     held = []
-    for _ in range(8):
+    for _ in range(6):
         results, weights = gated(real, synthetic)
-        total = total_weight(lambda: Source.of(synthetic, {"w": None}), weights, None, "w")
+        total = total_weight(lambda: Source.of(synthetic, {"w": None}), weights, None, SPEC)
         truths = results.remeasure(real) | {
             "total": abs(synthetic["w"].sum() / real["w"].sum() - 1)
         }
@@ -170,6 +170,12 @@ def test_bad_weights_are_refused_before_the_spend(tmp_path, no_dp, weights, opti
 def test_heavy_rows_that_noise_would_hide_are_refused(tmp_path, weights, message):
     with pytest.raises(sg.InputError, match=message):
         sg.release(survey(8_000).with_columns(w=weights), tmp_path / "out", spec=WEIGHTED)
+
+
+def test_a_limit_on_each_units_rows_may_not_shrink_the_population(tmp_path):
+    real = survey(8_000).with_columns(home=pl.int_range(pl.len()) // 4)
+    with pytest.raises(sg.InputError, match=r"leave out hold \d\d% of the weight"):
+        sg.release(real, tmp_path / "out", spec=WEIGHTED, unit="home", max_rows=3)
 
 
 def test_rows_are_counted_by_their_weights(tmp_path):

@@ -16,7 +16,7 @@ from synthgate.data.types import Floats, to_numbers
 from synthgate.gate.noisy import remeasurer
 from synthgate.gate.scopes import TOTAL_WEIGHT, Scope, scopes_of, severity_of
 from synthgate.metrics.request import Request
-from synthgate.privacy.weights import NoisyWeights
+from synthgate.privacy.weights import SLIGHT, NoisyWeights
 from synthgate.spec import Spec
 from synthgate.spec.policy import Tolerances
 
@@ -24,8 +24,6 @@ _ALLOWANCE = 28
 """Intervals allow for the bound by about this many default tolerances, times its σ on a mean."""
 _UNSEEN = 1.2
 """The interval of the total allows for this many times the weight that it cannot see."""
-_SLIGHT, _SLIGHT_IN_STRATA = 1 / 5, 1 / 3
-"""Of a tolerance: no table is refused for a smaller shift."""
 # Round numbers. Cutting this share of the weight moves no distance by more than is slight.
 _SLIGHT_CUT, _ROWS = 0.001, 10_000
 _BOUNDED = "\0bounded"
@@ -59,16 +57,12 @@ def excess_shifts(
         scope.name: shift
         for scope, (shift, allowed) in shifts.items()
         if severity_of(spec, scope.contract_id, scope.name) == "block"
-        and shift > max(allowed, _slight(scope))
+        and shift > max(allowed, SLIGHT * _distance(scope, scope.tolerance))
     }
 
 
 def _distance(scope: Scope, value: float) -> float:
     return 1 - value if scope.is_floor else value
-
-
-def _slight(scope: Scope) -> float:
-    return (_SLIGHT_IN_STRATA if scope.stratum else _SLIGHT) * _distance(scope, scope.tolerance)
 
 
 def _total_and_cut(usual: NoisyWeights, frame: pl.DataFrame) -> Floats:

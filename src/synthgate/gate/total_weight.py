@@ -11,7 +11,8 @@ import polars as pl
 from synthgate.data.source import Source
 from synthgate.data.types import Floats, to_numbers
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.weights import NoisyWeights, weights_of
+from synthgate.privacy.weights import SLIGHT, NoisyWeights, weights_of
+from synthgate.spec import Spec
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, Component, Estimate
 
@@ -20,9 +21,10 @@ def total_weight(
     synthetic: Callable[[], Source],
     noisy: NoisyWeights | None,
     real: Curator | None,
-    column: str | None,
+    spec: Spec,
 ) -> Estimate | None:
     """Against the noisy total, or else the exact one. None if either table has no total to give."""
+    column = spec.evaluation.weights
     if column is None or column not in (rows := synthetic()).names:
         return None
     _, ours, _, broken = rows.summarise(partial(weight_sums, column))
@@ -37,14 +39,16 @@ def total_weight(
             dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}),
             eval=Component("analytic", u_eval, {"bound": noisy.bound}),
         )
+        least = coverage_factor() * u_dp + SLIGHT * spec.tolerances.total_weight
+        reach = max(coverage_factor() * budget.u_c, least)
     elif real is not None and not real.is_private and column in real.open().names:
         count, total, squares, _ = real.open().summarise(partial(weight_sums, column))
-        variance, budget = squares / total**2 - 1 / count, FIXED
+        variance, budget, reach = squares / total**2 - 1 / count, FIXED, 0.0
     else:
         return None
     if broken:
         return Estimate.invalid("some synthetic weights are null, negative or infinite")
-    reach, ratio = coverage_factor() * budget.u_c, ours / total
+    ratio = ours / total
     ends = ratio / (1 + reach) - 1, ratio / max(1 - reach, 1e-9) - 1
     return Estimate.between(
         max(ends[0], -ends[1]),

@@ -21,7 +21,7 @@ from synthgate.metrics.definition import Metric, Statistic
 from synthgate.metrics.exact import complement
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
-from synthgate.privacy.weights import NoisyWeights, weights_in
+from synthgate.privacy.weights import SLIGHT, NoisyWeights, weights_in
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
 
@@ -264,10 +264,13 @@ class Look:
     def upper(self, score: Noisy, miss: float) -> float:
         """The end that the distance passes with the chance `miss`, after such a score."""
         scorer, k = self.scorer, coverage_factor(1 - 2 * miss)
-        high = float(score.values) / scorer.group.rows + k * math.hypot(*self._errors(score))
+        raw = float(score.values) / scorer.group.rows
+        high = raw + k * math.hypot(*self._errors(score))
         if self._is_smoothed:
             is_sum = scorer.statistics[0].sums_gaps
             high = high + self.floor if is_sum else math.hypot(max(high, 0.0), self.floor)
+        if scorer.group.weights:
+            high = max(high, raw + k * score.sigma / scorer.group.rows + SLIGHT * self.tolerance)
         return high + self._rounding
 
     @property

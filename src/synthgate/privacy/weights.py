@@ -17,6 +17,9 @@ from synthgate.spec.sections import ColumnName
 
 HEAVIEST = 1e100
 """Sums of squares of such weights are still finite."""
+SLIGHT = 0.1
+"""Of a tolerance. Every interval allows for the bound by at least this, and no table in which it
+moves a result less is refused."""
 _STEPS = 8
 """Candidate bounds in each doubling."""
 _CANDIDATES = 2.0 ** (np.arange(-40 * _STEPS, 60 * _STEPS) / _STEPS)

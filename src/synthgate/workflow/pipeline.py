@@ -170,7 +170,7 @@ class Pipeline:
         counted = coverage_by_count(real, compared, rows, candidate.single)
         # A holdout is only part of the survey, so its weights add up to another total.
         own = (weights, real) if self.against == "table" else (candidate.real_weights, training)
-        total = total_weight(candidate.whole, *own, self.spec.evaluation.weights)
+        total = total_weight(candidate.whole, *own, self.spec)
         if real.is_private:
             assert results.remeasure is not None
             evidence = self._completed(evidence, candidate, results.remeasure)

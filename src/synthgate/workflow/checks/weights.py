@@ -16,7 +16,7 @@ from synthgate.gate.scopes import strata_of
 from synthgate.gate.total_weight import weight_sums
 from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.weights import HEAVIEST, NoisyWeights, measure_weights
+from synthgate.privacy.weights import HEAVIEST, SLIGHT, NoisyWeights, measure_weights
 from synthgate.workflow.checks.proposed import ProposedRun
 
 
@@ -39,6 +39,7 @@ def check_weights(run: ProposedRun) -> None:
         raise InputError(f"{column!r} holds the weights, so it cannot be a placeholder.")
     _require_weights(run.real, run.types, column, "real")
     judged = [run.curator.open().map(partial(_parsed, run.types))]
+    _require_whole_population(run, judged[0], column)
     if run.holdout is not None:
         types = run.exact_types(run.holdout)
         _require_weights(run.holdout, types, column, "held-out")
@@ -76,6 +77,20 @@ def _require_weights(source: Source, types: Types, column: str, role: str) -> No
 def _faults(column: str, types: Types, frame: pl.DataFrame) -> np.ndarray:
     weights = to_numbers(parse_frame(frame, {column: types[column]})[column])
     return np.array([weights > 0, np.isnan(weights), weights < 0, weights > HEAVIEST]).sum(axis=1)
+
+
+def _require_whole_population(run: ProposedRun, kept: Source, column: str) -> None:
+    """The run knows only the total of the rows that each unit may keep."""
+    if run.spec.privacy.unit_column is None:
+        return
+    whole = run.real.select([column]).map(partial(_parsed, {column: run.types[column]}))
+    ours, total = (each.summarise(partial(weight_sums, column))[1] for each in (kept, whole))
+    if (lost := 1 - ours / total) > SLIGHT * run.spec.tolerances.total_weight:
+        raise InputError(
+            f"The rows that the run would leave out hold {lost:.0%} of the weight in column "
+            f"{column!r}, so weighted totals would be that much too low: raise --max-rows, and "
+            "give every row its unit."
+        )
 
 
 def _usual_weights(run: ProposedRun, source: Source, column: str) -> NoisyWeights:
