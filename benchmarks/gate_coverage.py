@@ -20,7 +20,7 @@ from synthgate.gate.noisy import noisy_results
 from synthgate.gate.scopes import TOTAL_WEIGHT, scopes_of
 from synthgate.gate.total_weight import total_weight
 from synthgate.gate.whole_table import to_population
-from synthgate.metrics.noisy import resampled
+from synthgate.metrics.looks import resampled
 from synthgate.metrics.request import Request
 from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Account, Curator

@@ -2,8 +2,8 @@
 
 python -m benchmarks.weights [--runs N]
 
-The unweighted table is drawn from the survey in proportion to its weights. Each model is compared with the
-table that it was fitted on, by the total variation of each column on ten bins.
+The unweighted table is drawn from the survey in proportion to its weights. Each model is compared
+with the table that it was fitted on, by the total variation of each column on ten bins.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import polars as pl
 
 import synthgate as sg
 from benchmarks.harness import print_table, table
-from synthgate.metrics.noisy import resampled
+from synthgate.metrics.looks import resampled
 from synthgate.privacy.weights import split_weights
 from synthgate.uncertainty.weights import effective_size
 

@@ -14,7 +14,8 @@ from synthgate.gate.evidence import NO_COLUMN, GateResults, Remeasure
 from synthgate.gate.scopes import Scope, severity_of
 from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric
-from synthgate.metrics.noisy import Group, GroupSums, Look, NoisyMeasurement, Scorer, second_look
+from synthgate.metrics.looks import Look, first_looks, second_look
+from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Against, Request
 from synthgate.privacy.budget import SHARES
@@ -145,7 +146,8 @@ def _looks(
 ) -> dict[Scope, list[Look]]:
     """What each keeps back goes on one second look at the blocking distances that are unsettled."""
     looks = {
-        scope: each.looks(
+        scope: first_looks(
+            each,
             1 - scope.tolerance if scope.is_floor else scope.tolerance,
             is_sample=is_sample,
             keep=keep,
@@ -259,7 +261,7 @@ def _scorers(scope: Scope, groups: Sequence[Group], whole: Reference, sigma: flo
                 real=real,
                 rows=group.rows,
                 noise=sigma / group.rows,
-                n_eff=group.weights and group.n_eff,
+                n_eff=group.n_eff if group.weights else None,
             )
             if statistics := gated_metric(scope.metric).statistics(reference):
                 scorers.append(Scorer(group, statistics, reference))

@@ -13,7 +13,7 @@ import polars as pl
 from synthgate.gate.evidence import Remeasure
 from synthgate.gate.scopes import scopes_of
 from synthgate.metrics.definition import gated_metric
-from synthgate.metrics.noisy import resampled
+from synthgate.metrics.looks import resampled
 from synthgate.privacy.weights import split_weights
 from synthgate.spec import Spec
 from synthgate.uncertainty.coverage import coverage_factor

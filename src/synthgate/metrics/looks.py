@@ -1,0 +1,212 @@
+"""The interval of a noisy distance, from one measurement of it or from two."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.types import Floats
+from synthgate.metrics.exact import complement
+from synthgate.metrics.noisy import FINENESS, GroupSums, NoisyMeasurement, Scorer, in_steps
+from synthgate.privacy.curator import Noisy
+from synthgate.privacy.weights import SLIGHT
+from synthgate.uncertainty.coverage import coverage_factor
+from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
+
+# Round sizes. The floor only tells a failure from an inconclusive result.
+_FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
+_FLOOR_SPREAD = 0.75
+"""The most that a sum of absolute normal gaps varies, for its mean: √(π/2 − 1), with one gap."""
+_MISS, _SECOND_MISS = 0.025, 0.02
+"""The chance that an upper end is too low, and the part of it that a second look may take."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """A noisy distance of one group, and the interval that follows from it.
+
+    The distance is a supremum over witnesses, so `raw` is at least the true witness's mean. That
+    gives the upper end, whatever the number of targets. The lower end allows for the floor and for
+    the worst of them, and only tells a failure from an inconclusive result.
+    """
+
+    measurement: NoisyMeasurement
+    number: int
+    """Of its group."""
+    score: Noisy
+    tolerance: float
+    sampled: float
+    """The variance of a mean of rows that were not scored as they are, if one row's is 1."""
+    floor: float
+    second: Noisy | None = None
+    """What a second look gave: a score that, but for its noise, is at least this group's."""
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.measurement.scorers[self.number]
+
+    @property
+    def raw(self) -> float:
+        return float(self.score.values) / self.scorer.group.rows
+
+    @property
+    def low(self) -> float:
+        rivals = len(self.scorer.targets) if self.sampled else 1
+        spread = math.hypot(*self._errors(self.score))
+        return self.raw - self.floor - coverage_factor(1 - 0.05 / rivals) * spread - self._rounding
+
+    @property
+    def high(self) -> float:
+        if not self.measurement.kept:
+            return self.upper(self.score, _MISS)
+        first = self.upper(self.score, _MISS - _SECOND_MISS)
+        return min(first, self.upper(self.second, _SECOND_MISS)) if self.second else first
+
+    def upper(self, score: Noisy, miss: float) -> float:
+        """The end that the distance passes with the chance `miss`, after such a score."""
+        scorer, k = self.scorer, coverage_factor(1 - 2 * miss)
+        raw = float(score.values) / scorer.group.rows
+        high = raw + k * math.hypot(*self._errors(score))
+        if self._is_smoothed:
+            is_sum = scorer.statistics[0].sums_gaps
+            high = high + self.floor if is_sum else math.hypot(max(high, 0.0), self.floor)
+        if scorer.group.weights:
+            high = max(high, raw + k * score.sigma / scorer.group.rows + SLIGHT * self.tolerance)
+        return high + self._rounding
+
+    @property
+    def _is_smoothed(self) -> bool:
+        """Whether the table that is judged has scatter in its heavy rows that the score lacks."""
+        return bool(self.scorer.group.weights) and self.scorer.reference.request.against == "table"
+
+    @property
+    def _rounding(self) -> float:
+        return max(each.rounding for each in self.scorer.statistics)
+
+    def _errors(self, score: Noisy) -> tuple[float, float]:
+        """u_sampling and u_dp."""
+        group, statistics = self.scorer.group, self.scorer.statistics
+        raw = float(score.values) / group.rows
+        variance = max(each.variance(max(raw, self.tolerance)) for each in statistics)
+        misplaced = group.weights.misplaced * math.sqrt(variance) if group.weights else 0.0
+        noise = math.hypot(score.sigma, raw * group.rows_sigma, misplaced)
+        sampling = math.sqrt(variance * self.sampled)
+        if self._is_smoothed and statistics[0].sums_gaps:
+            # By the triangle inequality, scatter adds at most its own distance: about the floor.
+            sampling = min(sampling, _FLOOR_SPREAD * self.floor)
+        return sampling, noise / group.rows
+
+    def estimate(self) -> Estimate:
+        scorer, metric, high = self.scorer, self.measurement.metric, self.high
+        statistics, reference = scorer.statistics, scorer.reference
+        if (problem := statistics[0].problem) and self.low <= self.tolerance:
+            return Estimate.invalid(problem, raw=self.raw)
+        is_second = self.second is not None and high == self.upper(self.second, _SECOND_MISS)
+        u_sampling, u_dp = self._errors(self.second if self.second and is_second else self.score)
+        n_eff = scorer.group.n_eff / self.measurement.curator.max_rows
+        record = {"seed": reference.request.seed, "rng": "PCG64"}
+        budget = replace(FIXED, dp=Component("analytic", u_dp, {"mechanism": "discrete_gaussian"}))
+        if self.sampled:
+            budget = ErrorBudget(
+                sampling=Component("analytic", u_sampling, {"n_eff": n_eff}),
+                dp=budget.dp,
+                # The bias lies between 0 and the floor: a rectangular distribution (GUM 4.3.7).
+                eval=Component(
+                    "bootstrap",
+                    self.floor / math.sqrt(12),
+                    record | {"floor": self.floor, "B": _FLOOR_SAMPLES},
+                ),
+            )
+        estimate = Estimate.between(
+            min(self.low, high),
+            high,
+            raw=min(self.raw, high),
+            err_budget=budget,
+            domain=statistics[0].family.domain,
+            n_eff=n_eff,
+            details=metric.details(reference, statistics)
+            | record
+            | ({UNDERSTATED: problem} if problem else {}),
+        )
+        return complement(estimate) if metric.is_floor else estimate
+
+
+def first_looks(
+    measurement: NoisyMeasurement, tolerance: float, *, is_sample: bool, keep: float
+) -> list[Look]:
+    """One for each group. `is_sample` says that the reference is a sample of the synthetic rows."""
+    noisy, looks = measurement.scores(keep), []
+    for number, scorer in enumerate(measurement.scorers):
+        sampled = _sampled(scorer, measurement.curator.max_rows, is_sample)
+        floor = _floor(scorer, 1 / sampled) if sampled else 0.0
+        score = Noisy(noisy.values[number, 0], noisy.sigma)
+        looks.append(Look(measurement, number, score, tolerance, sampled, floor))
+    return looks
+
+
+def second_look(looks: Sequence[Look], rho: float) -> list[Look]:
+    """One more measurement for all of them: the furthest that any is past the score that passes.
+
+    Each is divided by its sensitivity, so their maximum has that of one row and all of `rho`. It
+    bounds every one from above, which is what a pass needs, and says nothing from below.
+    """
+    curator, sealed = looks[0].measurement.curator, looks[0].measurement.sealed
+    sigma, limits = curator.sigma(1 + 1 / FINENESS, rho), []
+    for look in looks:
+        rows, unit = look.scorer.group.rows, look.scorer.sensitivity
+        scores = np.linspace(0, look.tolerance * rows, FINENESS)
+        highs = [look.upper(Noisy(score, unit * sigma), _SECOND_MISS) for score in scores]
+        limits.append((float(np.interp(look.tolerance, highs, scores)), unit))
+
+    def furthest(sums: list[list[GroupSums]]) -> Any:
+        return in_steps(
+            max(
+                (look.scorer.scores(sums[look.measurement.place][look.number].sums).max() - limit)
+                / unit
+                for look, (limit, unit) in zip(looks, limits, strict=True)
+            )
+        )
+
+    noisy = curator.measure(
+        sealed,
+        furthest,
+        sensitivity=FINENESS + 1,
+        rho=rho,
+        purpose="gate: the unsettled distances together",
+    )
+    past, sigma = noisy.values / FINENESS, noisy.sigma / FINENESS
+    return [
+        replace(look, second=Noisy(limit + unit * past, unit * sigma))
+        for look, (limit, unit) in zip(looks, limits, strict=True)
+    ]
+
+
+def _sampled(scorer: Scorer, max_rows: int, is_sample: bool) -> float:
+    """For rows that stand for others: the real ones, the heavy ones, or some of the synthetic."""
+    group, reference = scorer.group, scorer.reference
+    real = group.weights.scatter / group.rows**2 if group.weights else 0.0
+    if reference.request.against == "population":
+        real = 1 / group.n_eff
+    return max_rows * real + is_sample / reference.synthetic_rows
+
+
+def _floor(scorer: Scorer, rows: float) -> float:
+    """What that many rows of the synthetic table itself would score. It shrinks as 1/√rows."""
+    if not scorer.statistics[0].is_biased:
+        return 0.0
+    reference, size = scorer.reference, max(1, min(round(rows), _FLOOR_ROWS))
+    frame, rng = reference.synthetic, reference.request.rng("floor")
+    samples = (resampled(frame, reference.weights[1], size, rng) for _ in range(_FLOOR_SAMPLES))
+    return float(np.mean(list(map(scorer.distance, samples)))) * math.sqrt(min(size / rows, 1.0))
+
+
+def resampled(
+    frame: pl.DataFrame, weights: Floats | None, size: int, rng: np.random.Generator
+) -> pl.DataFrame:
+    """Rows drawn with replacement, in proportion to any weights."""
+    return frame[
+        rng.choice(frame.height, size, p=None if weights is None else weights / weights.sum())
+    ]
