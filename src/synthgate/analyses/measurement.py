@@ -41,7 +41,7 @@ class RealFit:
 
     @property
     def centre(self) -> Floats:
-        return np.asarray(np.median(self.estimates, axis=0))
+        return centre_of(self.estimates, self.errors)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,16 @@ class Measurement:
         sizes = {each.estimates.shape for each in self.fits if isinstance(each, RealFit)}
         if sizes - {(DRAWS, len(design.terms))} or not any(design.terms):
             raise ValueError("each term needs its draws")
+
+
+def centre_of(draws: Floats, errors: Floats) -> Floats:
+    """The median, with each draw weighted by its precision.
+
+    A draw with far rows has large standard errors too, and so is hard to miss.
+    """
+    usual = np.median(errors, axis=0).clip(1e-100)
+    precisions = 1 / ((errors / usual).clip(0.3, 1e3) ** 2).mean(axis=1)
+    return np.asarray(np.quantile(draws, 0.5, axis=0, weights=precisions, method="inverted_cdf"))
 
 
 def allowed_by(analysis: AnalysisSpec, estimates: Floats, errors: Floats) -> Floats:

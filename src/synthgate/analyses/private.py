@@ -18,7 +18,7 @@ from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Estimator, Regression, Rows
 from synthgate.analyses.exact import errors_of, fit_exactly, whitening
 from synthgate.analyses.extremes import winsorised
-from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit
+from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit, centre_of
 from synthgate.analyses.noisy_sums import NoisySum, noisy_products, noisy_sums
 from synthgate.analyses.tails import DRAWS, Clipping, lengths_of
 from synthgate.data.source import Source
@@ -36,6 +36,8 @@ _SHARED_CUT = 0.7
 """What the clipping cuts of the real curvature, on average, for each 1 of the synthetic."""
 _DOUBT_IN_ERRORS = 0.05
 _BENDING_ROWS, _BENDING_STEPS, _DAMPING = 2_000, 6, 0.7
+_AMPLE = 400
+"""Effective rows for each σ and parameter, at half of which an even split is enough."""
 _GROWING = 0.08
 """Under separation, the last correction is 0.11 of the step."""
 _LOST = "it is lost in the privacy noise"
@@ -180,8 +182,10 @@ class _Search:
         project, bent = weighted @ np.linalg.pinv(curvature), steps.copy()
         wanted, most = steps @ curvature @ np.linalg.pinv(curvature), np.abs(steps).max()
         for _ in range(_BENDING_STEPS):
-            moved = (estimator.mean(link + bent @ x.T) - mean) @ project
-            change = _DAMPING * (moved - wanted).clip(-most, most)
+            moved = estimator.mean(link + bent @ x.T)
+            steepness = (estimator.variance(moved) / estimator.variance(mean)).mean(axis=1)
+            change = ((moved - mean) @ project - wanted) / steepness.clip(1)[:, None]
+            change = _DAMPING * change.clip(-most, most)
             bent -= change
         return bent, change
 
@@ -201,17 +205,18 @@ class _Search:
         parameters = steps if estimator.is_total else point.parameters + bent @ point.white
         if estimator.is_total:
             robust = robust - parameters[..., None] ** 2 / self.rows
-        centre = np.median(parameters, axis=0)
-        gradient = estimator.gradient(centre) @ point.white.T
+        gradient = estimator.gradient(np.median(parameters, axis=0)) @ point.white.T
         errors = errors_of(gradient, inverse * variance if estimator.is_model_based else robust)
         errors = errors * self.rng.lognormal(0, _DOUBT_IN_ERRORS, errors.shape)
         # A step that goes on growing has no end: the outcome is separated.
         plain, growth = np.abs(steps @ gradient.T), np.abs(last @ gradient.T)
+        growth *= np.abs(bent @ gradient.T) > plain
         is_endless = (growth > _GROWING * np.maximum(plain, errors)).any(axis=1, keepdims=True)
         estimates = np.where(is_endless, UNKNOWN, estimator.estimates(parameters))
         # A unit's rows could all say the same.
         spread = np.median(errors_of(gradient, robust), axis=0) * math.sqrt(self.curator.max_rows)
-        return RealFit(centre, *map(_finite, (estimates, errors, spread)))
+        estimates, errors, spread = map(_finite, (estimates, errors, spread))
+        return RealFit(centre_of(parameters, errors), estimates, errors, spread)
 
 
 def measure_privately(
@@ -225,6 +230,22 @@ def measure_privately(
 ) -> Measurement:
     """`synthetic` holds rows of a private model, and `rows` is the noisy count of the real ones."""
     return _Search(design, curator, synthetic, rows, rng).run(rho)
+
+
+def share_for_all_rows(design: Design, synthetic: pl.DataFrame, rows: float, noise: float) -> float:
+    """Of an analysis with groups. That of all rows must settle, so it takes more where few count.
+
+    `noise` is the σ of a count at half of the analysis's budget.
+    """
+    (fit,) = fit_exactly(design, Source.of(synthetic, {}), is_strict=False)
+    if isinstance(fit, str):
+        return 0.5
+    (own,) = design.split(synthetic)
+    lengths = lengths_of(
+        _vector(design.estimator, "scores", own, _Point(fit.parameters, fit.white))
+    )
+    effective = lengths.sum() ** 2 / (lengths @ lengths or 1) * rows / synthetic.height
+    return float(np.clip(1 - effective / (noise * design.estimator.size) / _AMPLE, 0.5, 0.85))
 
 
 def _vector(estimator: Estimator, kind: str, rows: Rows, point: _Point) -> Floats:

@@ -97,9 +97,6 @@ class Tail:
         lengths = lengths_of(synthetic)
         edges, expected = edges_for(lengths), histogram(lengths, edges_for(lengths)) * scale
         is_clear = noisy > sigma * np.where(expected > 0, _CLEAR, _CLEAR_IF_UNEXPECTED)
-        is_full = expected > sigma / 2
-        if not is_clear.any() and noisy[is_full].sum() > _CLEAR * sigma * np.sqrt(is_full.sum()):
-            is_clear[np.argmax(noisy * is_full)] = True
         if not (is_clear.any() and lengths.any()):
             return None
         last = int(np.flatnonzero(is_clear)[-1])

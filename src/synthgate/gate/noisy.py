@@ -82,7 +82,13 @@ def noisy_results(
         )
         for place, (scope, own) in enumerate(scorers.items())
     }
-    looks = _looks(measurements, request, is_sample, SHARES.second_look if weights else 0.0)
+    # Against a population most of the doubt is in the sampling, which no second look can lessen.
+    keep = (
+        SHARES.weighted_second_look
+        if weights
+        else SHARES.second_look * (request.against == "table")
+    )
+    looks = _looks(measurements, request, is_sample, keep if real.is_private else 0.0)
     estimates, naming = {}, {}
     for scope, measurement in measurements.items():
         own = scorers[scope]
@@ -158,8 +164,7 @@ def _looks(
         (scope, look.number): look
         for scope, own in looks.items()
         for look in own
-        if severity_of(request.spec, scope.contract_id, scope.name) == "block"
-        and look.low <= look.tolerance < look.high
+        if severity_of(request.spec, scope.contract_id, scope.name) == "block" and look.may_pass
     }
     if keep and unsettled:
         again = second_look([*unsettled.values()], sum(m.kept for m in measurements.values()))

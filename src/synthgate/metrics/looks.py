@@ -65,6 +65,15 @@ class Look:
         first = self.upper(self.score, _MISS - _SECOND_MISS)
         return min(first, self.upper(self.second, _SECOND_MISS)) if self.second else first
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether it is unsettled, and not so far out that it would only spoil a second look."""
+        return (
+            self.raw - 1.5 * math.hypot(*self._errors(self.score)) - self.floor
+            <= self.tolerance
+            < self.high
+        )
+
     def upper(self, score: Noisy, miss: float) -> float:
         """The end that the distance passes with the chance `miss`, after such a score."""
         scorer, k = self.scorer, coverage_factor(1 - 2 * miss)

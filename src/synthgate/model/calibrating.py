@@ -10,7 +10,7 @@ import polars as pl
 from synthgate.analyses.comparison import designs_of
 from synthgate.analyses.design import Design, Question
 from synthgate.analyses.measurement import Measurement
-from synthgate.analyses.private import measure_privately
+from synthgate.analyses.private import measure_privately, share_for_all_rows
 from synthgate.analyses.questions import variables_of
 from synthgate.data.binning import Binning, binning_of
 from synthgate.data.schema import Table
@@ -105,7 +105,7 @@ def _measured(
     analysis: AnalysisSpec,
     rho: float,
 ) -> list[Measurement]:
-    """Of all rows, and of any groups. Each spends `rho`."""
+    """Of all rows, and of any groups. They spend `rho` each, on average."""
     table: Table = curator.table
     fewest = FEWEST_UNITS * pilot.height / rows
     try:
@@ -117,4 +117,10 @@ def _measured(
         return [Measurement(Question(analysis, weights, {}), (problem,))]
     if not curator.is_private:
         return [Measurement.exact(d, curator.open()) for d in designs]
-    return [measure_privately(d, curator, pilot, rows=rows, rho=rho, rng=rng) for d in designs]
+    first = rho
+    if designs[1:]:
+        first = 2 * rho * share_for_all_rows(designs[0], pilot, rows, curator.sigma(1, rho))
+    return [
+        measure_privately(design, curator, pilot, rows=rows, rho=own, rng=rng)
+        for design, own in zip(designs, (first, 2 * rho - first), strict=False)
+    ]

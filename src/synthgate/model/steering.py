@@ -12,7 +12,7 @@ from synthgate.reweighting.calibration import FIRM, Scores, Targets
 # Round numbers, not tuned.
 _INTERCEPT_SLACK = 0.01
 """Where analyses disagree on an outcome's level, a regression's intercept gives way first."""
-_GROUP_SLACK = 0.02
+_GROUP_SLACK = 0.002
 """Where the noise is one standard error."""
 _PRECISION = 0.15
 """To which a table is balanced, in standard errors."""
@@ -39,7 +39,7 @@ def steering(
         whitenings[group] = white / np.where(sizes > 0, sizes, 1.0)[:, None]
         means.append(whitenings[group] @ fit.parameters / rows * estimator.is_total)
         noise = _noise(fit) if measurement.question.groups else 0.0
-        slack.append(np.full(estimator.size, FIRM + _GROUP_SLACK * noise**2))
+        slack.append(np.full(estimator.size, FIRM + _GROUP_SLACK * noise**4))
         slack[-1][0] += _INTERCEPT_SLACK * (design.terms[0] == "intercept")
     if not whitenings:
         return None
@@ -50,8 +50,8 @@ def steering(
 
 
 def _noise(fit: RealFit) -> float:
-    """In standard errors."""
+    """In the smaller standard errors that the draws have: a guess at far rows swells the rest."""
     low, high = np.quantile(fit.estimates, [0.05, 0.95], axis=0)
     with np.errstate(all="ignore"):
-        ratios = np.nan_to_num((high - low) / 3.3 / np.median(fit.errors, axis=0))
+        ratios = np.nan_to_num((high - low) / 3.3 / np.quantile(fit.errors, 0.1, axis=0))
     return float(ratios.clip(max=10).mean())

@@ -103,8 +103,9 @@ class Shares:
     """Relative weights among the gate's statistics."""
     level_count: float = 0.03
     """Of the gate's ρ, for the coverage by count of levels."""
-    second_look: float = 0.75
-    """With survey weights, of each distance's own weight, for a look at all the unsettled ones."""
+    second_look: float = 0.5
+    weighted_second_look: float = 0.75
+    """Of each distance's own weight, for a look at all the unsettled ones together."""
     other_metric: int = 2
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""

@@ -17,7 +17,13 @@ from synthgate.data.schema import Table
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType
 from synthgate.discovery.cells.noisy.budget import DiscoveryBudget, too_few_rows, value_delta
 from synthgate.discovery.cells.noisy.details import with_details
-from synthgate.discovery.cells.noisy.few_values import PEAK_SENSITIVITY, are_apart, rows_in_peaks
+from synthgate.discovery.cells.noisy.few_values import (
+    PEAK_SENSITIVITY,
+    are_apart,
+    frequent_among,
+    likely_values,
+    rows_in_peaks,
+)
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
 from synthgate.discovery.cells.noisy.searches import Found, LevelSearch, NoisyCells, NumberSearch
@@ -146,10 +152,14 @@ def _common_values(
     variables = [variable for variable in unknown if variable not in small]
     found: dict[Variable, Found] = {variable: {} for variable in variables}
 
-    def search(among: Sequence[Variable], rho: float) -> None:
+    def search(among: Sequence[Variable], rho: float, *, guesses: bool = False) -> None:
         for variable in among:
-            purpose = f"common values of {variable.part.column}"
-            frequent, known = sample.frequent(variable.keys, rho, delta, purpose), found[variable]
+            purpose, known = f"common values of {variable.part.column}", found[variable]
+            seen = [key for key in known if key is not None]
+            if guesses and (values := likely_values(variable, seen)) is not None:
+                frequent = frequent_among(sample, variable, values, rho)
+            else:
+                frequent = sample.frequent(variable.keys, rho, delta, purpose)
             for key, count in frequent.counts.items():
                 old, variance = known.get(key, (0.0, math.inf))
                 pooled = 1 / (1 / variance + frequent.sigma**-2)
@@ -170,7 +180,8 @@ def _common_values(
     # Half of ρ must be left for the counts of levels and bins, and for the ties.
     spare = min(budget.part(SHARES.few_values, 1), sample.curator.rho_left - budget.rho / 2)
     if few and spare > most / 4:
-        search(few, sample.rho_for(_FINEST_SEARCH * sample.rows, min(most, spare / len(few))))
+        rho = sample.rho_for(_FINEST_SEARCH * sample.rows, min(most, spare / len(few)))
+        search(few, rho, guesses=True)
     return {v: _worth_keeping(v, found[v], sample.rows) for v in found}, peaked
 
 

@@ -1,16 +1,25 @@
 """Numbers that take only a few values, between which any other would be an impossible row."""
 
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import NumberCells
 from synthgate.data.types import Floats
+from synthgate.discovery.cells.noisy.sample import Counts, SealedSample
 from synthgate.discovery.cells.noisy.variables import Variable
+from synthgate.privacy.curator import Frequent
 
 PEAK_SENSITIVITY = 2
 """A row raises its own value's term by at most 1, and lowers its two neighbours' by as much."""
 _FEWEST_VALUES = 3
+_MOST_LIKELY, _LARGEST = 12_000, 10**14
+_FALSE_VALUE = 0.01
+"""The chance that noise alone makes one of a column's likely values stand out."""
 _FARTHEST, _MOST_MOVED = 1.0, 0.03
 """In standard deviations: how far a row may move to a known value, and all rows on average."""
 
@@ -32,6 +41,34 @@ def rows_in_peaks(variable: Variable, known: list[float], least: int, frame: pl.
 def are_apart(values: Floats, step: float) -> bool:
     """Whether several values mostly have others between them, which a smooth column would fill."""
     return values.size >= _FEWEST_VALUES and bool(np.median(np.diff(np.sort(values))) > 1.5 * step)
+
+
+def likely_values(variable: Variable, known: Sequence[float]) -> Floats | None:
+    """Positions around the known ones and nearly as round, unless there are too many to count."""
+    if not variable.grid or len(known) < _FEWEST_VALUES or np.abs(known).max() > _LARGEST:
+        return None
+    values = np.array(known, np.int64)
+    common, span = int(np.gcd.reduce(values)), int(np.ptp(values))
+    step = common // math.gcd(common, 10)
+    low = max(values.min() - span, variable.limits[0], 0 if values.min() >= 0 else -_LARGEST)
+    first, last = math.ceil(low / step), min(values.max() + span, variable.limits[1]) // step
+    return np.arange(first, last + 1.0) * step if last - first < _MOST_LIKELY else None
+
+
+def frequent_among(
+    sample: SealedSample, variable: Variable, values: Floats, rho: float
+) -> Frequent:
+    """Those that stand out from the noise. Listed values need no δ, and so a third fewer rows."""
+
+    def count(frame: pl.DataFrame) -> Counts:
+        positions, null = variable.positions(variable.part.values(frame))
+        own = np.sort(positions[~null].astype(float))
+        return np.searchsorted(own, values, "right") - np.searchsorted(own, values, "left")
+
+    counts, sigma = sample.histograms([count], rho, f"common values of {variable.part.column}")
+    is_found = counts > -NormalDist().inv_cdf(_FALSE_VALUE / len(values)) * sigma + 1
+    keys = variable.array(values[is_found].tolist()).tolist()
+    return Frequent(dict(zip(keys, counts[is_found].tolist(), strict=True)), sigma)
 
 
 def nearest_spikes(
