@@ -1,5 +1,7 @@
 """Judging against the whole real table, with the distance to its population beside it."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -12,6 +14,7 @@ from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.scopes import scopes_of
 from synthgate.gate.whole_table import to_population
 from synthgate.metrics.request import Request
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec
 from tests.support import COPULA, OPEN, people, shuffled
@@ -21,9 +24,9 @@ SCOPES = [each for each in scopes_of(SPEC) if each.metric in ("tv", "pair_tv", "
 REQUEST = Request(SPEC, 0, "table")
 
 
-def gated(real, synthetic):
+def gated(real, synthetic, scopes=SCOPES):
     curator = Curator(Dataset.of(Source.of(real, {})), Account("training", 0.014))
-    return noisy_results(curator, synthetic, SCOPES, REQUEST)
+    return noisy_results(curator, synthetic, scopes, REQUEST)
 
 
 def test_an_interval_holds_only_the_noise_and_covers_the_distance_between_the_tables():
@@ -34,12 +37,29 @@ def test_an_interval_holds_only_the_noise_and_covers_the_distance_between_the_ta
         e.interval[0] <= truth[name] <= e.interval[1] for run in runs for name, e in run.items()
     ]
     assert np.mean(held) >= 0.9
-    tv = runs[0]["tv"]
+    runs = [gated(real, shuffled(real)).estimates for _ in range(25)]
+    mmd = runs[0]["mmd"]
     assert (
-        tv.u
-        == tv.err_budget.dp.value
-        == pytest.approx(np.std([r["tv"].raw for r in runs]), rel=0.4)
+        mmd.u
+        == mmd.err_budget.dp.value
+        == pytest.approx(np.std([r["mmd"].raw for r in runs]), rel=0.4)
     )
+
+
+def test_a_second_look_passes_more_near_misses_and_no_more_misses(monkeypatch):
+    real, fresh = people(2_000, 1), people(2_000, 2)
+    synthetic = fresh.with_columns(pl.col("pay") * 1.04)
+    truth = remeasurer(synthetic, SCOPES, REQUEST)(real)["tv"]
+
+    def passes(tolerance):
+        scopes = [replace(s, tolerance=tolerance if s.metric == "tv" else 1) for s in SCOPES]
+        runs = (gated(real, synthetic, scopes).estimates["tv"] for _ in range(30))
+        return sum(each.interval[1] <= tolerance for each in runs)
+
+    twice, wrong = passes(truth + 0.017), passes(truth)
+    monkeypatch.setattr("synthgate.gate.noisy.SHARES", replace(SHARES, second_look=0))
+    assert twice >= passes(truth + 0.017) + 3
+    assert wrong <= 4
 
 
 def test_a_copy_is_close_to_the_table_but_not_to_the_population():

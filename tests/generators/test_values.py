@@ -11,9 +11,13 @@ import synthgate as sg
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import Dataset
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
+from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import type_of
 from synthgate.discovery.cells.exact.cells import number_cells
+from synthgate.discovery.cells.noisy.few_values import frequent_among, likely_values
+from synthgate.discovery.cells.noisy.sample import SealedSample
+from synthgate.discovery.cells.noisy.variables import variables_of
 from synthgate.gate.noisy import noisy_results
 from synthgate.gate.scopes import scopes_of
 from synthgate.io.reading import open_table
@@ -101,6 +105,17 @@ def test_a_sentinel_obeys_declared_bounds(kind, last):
     rows = fit(with_sentinels()[["closed"]], kind, columns=columns).sample(4000, seed=0)["closed"]
     assert (rows == last).mean() == pytest.approx(0.3, abs=0.04)
     assert rows.filter(rows != last).dt.year().is_between(2018, 2025).all()
+
+
+def test_round_values_are_found_below_the_threshold_for_unknown_ones():
+    common, rare = [15_000, 25_000, 45_000, 125_000, 250_000], [3_750, 8_750, 62_500, 87_500]
+    real = pl.DataFrame({"town": np.repeat([*common, *rare], [500] * 5 + [50] * 4)})
+    table = Table.declared({"town": type_of(pl.Int64())}, load_spec(None))
+    curator = Curator(Dataset.of(Source.of(real, table.types), table), Account("training", 1, 1e-9))
+    sample, (town,) = SealedSample.take(curator, real.height), variables_of(table)
+    assert curator.threshold(0.01, 1e-10) > 47
+    found = frequent_among(sample, town, likely_values(town, common), 0.01)
+    assert sorted(found.counts) == sorted(common + rare)
 
 
 def test_a_sentinel_too_rare_for_a_threshold_still_keeps_its_time_of_day():

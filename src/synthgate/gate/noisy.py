@@ -14,7 +14,7 @@ from synthgate.gate.evidence import NO_COLUMN, GateResults, Remeasure
 from synthgate.gate.scopes import Scope, severity_of
 from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric
-from synthgate.metrics.looks import Look, first_looks, second_look
+from synthgate.metrics.looks import Look, first_looks, repeated_looks, second_look
 from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Against, Request
@@ -150,7 +150,10 @@ def rows_needed(
 def _looks(
     measurements: Mapping[Scope, NoisyMeasurement], request: Request, is_sample: bool, keep: float
 ) -> dict[Scope, list[Look]]:
-    """What each keeps back goes on one second look at the blocking distances that are unsettled."""
+    """What each keeps back goes on one joint look at the unsettled ones, if that may pass them all.
+
+    Otherwise each measures its own distance again.
+    """
     looks = {
         scope: first_looks(
             each,
@@ -164,12 +167,16 @@ def _looks(
         (scope, look.number): look
         for scope, own in looks.items()
         for look in own
-        if severity_of(request.spec, scope.contract_id, scope.name) == "block" and look.may_pass
+        if severity_of(request.spec, scope.contract_id, scope.name) == "block"
+        and look.high > look.tolerance
     }
-    if keep and unsettled:
-        again = second_look([*unsettled.values()], sum(m.kept for m in measurements.values()))
-        for (scope, number), look in zip(unsettled, again, strict=True):
-            looks[scope][number] = look
+    if not keep:
+        return looks
+    if not (unsettled and all(look.may_pass for look in unsettled.values())):
+        return {scope: repeated_looks(own) for scope, own in looks.items()}
+    again = second_look([*unsettled.values()], sum(m.kept for m in measurements.values()))
+    for (scope, number), look in zip(unsettled, again, strict=True):
+        looks[scope][number] = look
     return looks
 
 

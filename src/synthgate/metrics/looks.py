@@ -20,6 +20,7 @@ from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorB
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
 _FLOOR_SPREAD = 0.75
 """The most that a sum of absolute normal gaps varies, for its mean: √(π/2 − 1), with one gap."""
+_DOUBT = 1.5
 _MISS, _SECOND_MISS = 0.025, 0.02
 """The chance that an upper end is too low, and the part of it that a second look may take."""
 
@@ -67,11 +68,9 @@ class Look:
 
     @property
     def may_pass(self) -> bool:
-        """Whether it is unsettled, and not so far out that it would only spoil a second look."""
+        """Whether the noise could well be all that puts it over its tolerance."""
         return (
-            self.raw - 1.5 * math.hypot(*self._errors(self.score)) - self.floor
-            <= self.tolerance
-            < self.high
+            self.raw - self.floor - _DOUBT * math.hypot(*self._errors(self.score)) <= self.tolerance
         )
 
     def upper(self, score: Noisy, miss: float) -> float:
@@ -154,6 +153,17 @@ def first_looks(
         score = Noisy(noisy.values[number, 0], noisy.sigma)
         looks.append(Look(measurement, number, score, tolerance, sampled, floor))
     return looks
+
+
+def repeated_looks(looks: Sequence[Look]) -> list[Look]:
+    """One measurement's looks, each averaged with another that takes all that was kept back."""
+    again = looks[0].measurement.scores_again()
+    share = looks[0].score.sigma ** 2 / (looks[0].score.sigma ** 2 + again.sigma**2)
+    sigma = again.sigma * math.sqrt(share)
+    return [
+        replace(look, score=Noisy((1 - share) * look.score.values + share * values[0], sigma))
+        for look, values in zip(looks, again.values, strict=True)
+    ]
 
 
 def second_look(looks: Sequence[Look], rho: float) -> list[Look]:

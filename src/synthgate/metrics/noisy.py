@@ -130,6 +130,9 @@ class NoisyMeasurement:
         """Each group's worst score. The share `keep` of its weight is left for a second look."""
         if self.metric.calibrate:
             self.metric.calibrate([each.statistics for each in self.scorers], self._ask)
+        return self.scores_again(keep)
+
+    def scores_again(self, keep: float = 0.0) -> Noisy:
         return self._measure(
             lambda scorer, real: scorer.scores(real.sums).max(),
             max(scorer.sensitivity for scorer in self.scorers),

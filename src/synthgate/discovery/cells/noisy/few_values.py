@@ -49,10 +49,12 @@ def likely_values(variable: Variable, known: Sequence[float]) -> Floats | None:
         return None
     values = np.array(known, np.int64)
     common, span = int(np.gcd.reduce(values)), int(np.ptp(values))
-    step = common // math.gcd(common, 10)
     low = max(values.min() - span, variable.limits[0], 0 if values.min() >= 0 else -_LARGEST)
-    first, last = math.ceil(low / step), min(values.max() + span, variable.limits[1]) // step
-    return np.arange(first, last + 1.0) * step if last - first < _MOST_LIKELY else None
+    high = min(values.max() + span, variable.limits[1])
+    for step in (common // math.gcd(common, finer) for finer in (100, 10, 1)):
+        if (high - low) / step < _MOST_LIKELY:
+            return np.arange(math.ceil(low / step), high // step + 1.0) * step
+    return None
 
 
 def frequent_among(

@@ -9,7 +9,7 @@ from synthgate.data.types import Floats
 from synthgate.discovery.significance import CLEAR, CREDIBLE
 
 BINS = 64
-BIN_SIGMAS = 5.0
+BIN_SIGMAS = 7.0
 """A bin is split into parts that are expected to hold this many σ of rows."""
 _OCTAVES = 2.0 ** np.r_[-1040:-40:40, -40:70, 70:1030:30, 1021]
 """Unusual sizes share a bin, which is cut into its octaves if it proves to hold rows."""
