@@ -308,14 +308,15 @@ def _exactly(equation: Equation) -> float:
 
 
 def _as_gap(search: StructureSearch, fitted: FittedShape) -> Equation | None:
-    """A shape that the rows only come close to."""
+    """A sum or a line that the rows only come close to.
+
+    A product would multiply the errors of inputs that are tied, as a stone's sides are.
+    """
     shape = fitted.shape
-    is_plain = all(term.form == "plain" for term in shape.terms)
-    is_product = len(shape.terms) == 3 and shape.terms[0].is_log
-    if not (is_plain or is_product):
+    if any(term.form != "plain" for term in shape.terms):
         return None
     # Without a constant, the remainder of a gap keeps its edge at zero.
-    if is_plain and not shape.is_free:
+    if not shape.is_free:
         fitted = replace(fitted, shape=replace(shape, centre=0.0))
     for target in _targets(search, shape)[:2]:
         term = next(term for term in shape.terms if term.column is target)
