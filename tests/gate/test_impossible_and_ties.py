@@ -1,6 +1,7 @@
 """The two contracts that tell nonsense from a slightly different distribution."""
 
 import datetime
+import re
 from collections import Counter
 
 import numpy as np
@@ -165,3 +166,16 @@ def test_an_own_contract_named_ties_stays_valid_and_waives_nothing():
     decision = sg.evaluate(people(3_000), shuffled(people(3_000, 1)), spec=spec).assessment
     assert contract(decision, "own ties").result == "pass"
     assert "ties" in unmet(decision)
+
+
+def test_a_strong_tie_that_the_noise_would_hide_is_refused_until_it_would_show(tmp_path):
+    rng = np.random.default_rng(0)
+    is_child = pl.Series(rng.random(2_000) < 0.025)
+    real = pl.DataFrame(rng.integers(1, 5, (2_000, 2)), ["school", "job"]).select(
+        pl.when(~is_child).then(pl.all())
+    )
+    with pytest.raises(sg.InputError, match="between school and job is strong") as refusal:
+        sg.release(real, tmp_path / "out")
+    assert not sg.Ledger().standings()
+    epsilon = float(re.search(r"--epsilon ([\d.]+\d|\d)", str(refusal.value))[1])
+    assert sg.release(real, tmp_path / "out", epsilon=epsilon).metrics["ties"].problem is None

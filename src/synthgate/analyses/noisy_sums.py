@@ -36,6 +36,7 @@ def noisy_sums(
     rho: float,
     purpose: str,
     rng: np.random.Generator,
+    may_turn: bool,
 ) -> list[NoisySum | None]:
     """None for a group that is lost in the noise. A synthetic row is worth `scale` real ones."""
     edges = [edges_for(lengths_of(each)) for each in synthetic]
@@ -49,7 +50,7 @@ def noisy_sums(
     )
     rho *= 1 - share
     tails = [
-        Tail.of(noisy, counts.sigma, own, scale, rng)
+        Tail.of(noisy, counts.sigma, own, scale, rng, may_turn=may_turn)
         for noisy, own in zip(counts.values, synthetic, strict=True)
     ]
     noise = curator.sigma(1, rho)

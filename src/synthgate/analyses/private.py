@@ -38,6 +38,7 @@ _DOUBT_IN_ERRORS = 0.05
 _BENDING_ROWS, _BENDING_STEPS, _DAMPING = 2_000, 6, 0.7
 _AMPLE = 400
 """Effective rows for each σ and parameter, at half of which an even split is enough."""
+_CENTRING_STEPS = 6
 _GROWING = 0.08
 """Under separation, the last correction is 0.11 of the step."""
 _LOST = "it is lost in the privacy noise"
@@ -92,7 +93,9 @@ class _Search:
         if self.points:
             variances = self._residual_variances(SHARES.residuals * rho)
             left -= SHARES.residuals * rho * (variances is not None)
-            for group, found in self._sums("scores", left).items():
+            for group, found in self._sums(
+                "scores", left, is_near=not self.estimator.is_total
+            ).items():
                 if variances is None or group in variances:
                     fits[group] = self._fit(group, found, variances[group] if variances else 1.0)
         reasons = [
@@ -115,15 +118,18 @@ class _Search:
             _vector(self.estimator, kind, self.synthetic[g], at) for g, at in self.points.items()
         ]
 
-    def _sums(self, kind: str, rho: float) -> dict[int, NoisySum]:
+    def _sums(self, kind: str, rho: float, *, is_near: bool = False) -> dict[int, NoisySum]:
+        """`is_near` says that the real rows' sum is about 0."""
+        synthetic = self._synthetic(kind)
         sums = noisy_sums(
             self.curator,
             partial(_vectors, self.design, kind, dict(self.points)),
-            self._synthetic(kind),
+            [_centred(each, self.rng) for each in synthetic] if is_near else synthetic,
             scale=self.scale,
             rho=rho,
             purpose=f"{self.name}, {kind}",
             rng=self.rng,
+            may_turn=self.estimator.is_model_based,
         )
         return {group: each for group, each in zip(self.points, sums, strict=True) if each}
 
@@ -259,6 +265,24 @@ def _vectors(
 ) -> Sequence[Floats]:
     groups = design.split(frame)
     return [_vector(design.estimator, kind, groups[group], at) for group, at in points.items()]
+
+
+def _centred(scores: Floats, rng: np.random.Generator) -> Floats:
+    """Synthetic scores drawn again with a mean of 0, which takes out most of the model's lean.
+
+    The chances are logistic in the scores, and found by Newton's method.
+    """
+    slopes, chances = np.zeros(scores.shape[1]), np.full(len(scores), 0.5)
+    for _ in range(_CENTRING_STEPS):
+        curvature = (scores * (chances * (1 - chances) + 0.01)[:, None]).T @ scores
+        if not np.isfinite(curvature).all():
+            return scores
+        slopes -= np.linalg.lstsq(curvature, chances @ scores)[0]
+        chances = 1 / (1 + np.exp(-(scores @ slopes).clip(-30, 30)))
+    places = np.arange(len(scores)) + rng.random()
+    return scores[
+        np.searchsorted(chances.cumsum() / chances.mean(), places).clip(max=len(scores) - 1)
+    ]
 
 
 def _bound(vectors: Floats, scale: float, noise: float) -> float:

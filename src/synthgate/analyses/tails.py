@@ -19,7 +19,7 @@ BINS = 22
 # These were tuned on the settings of benchmarks/analyses.py that are not marked fresh.
 _PARTICLES, _DRAWS_TO_CHOOSE = 8_000, 200
 _CLEAR, _CLEAR_IF_UNEXPECTED = 3.0, 4.0
-"""In standard deviations of the noise, where synthetic rows lie and where none does."""
+"""In standard deviations of the noise, where many synthetic rows lie and where few do."""
 _STEEPEST, _FLATTEST, _FLATTEST_FAR, _MOST_BEND = 1e-4, 0.7, 0.33, 0.6
 """Ratios of a bin's rows to the last one's. Where the noise hides a bin, a tail is taken to be no
 heavier than a Pareto tail of index 1.6."""
@@ -30,9 +30,11 @@ _DRAWN_ROWS, _DONORS, _FEWEST_DONORS = 250, 96, 20
 _MOST_STARTS, _STRETCHES = 8, (1, 1.15, 1.3, 1.5, 1.75, 2, 2.4, 3)
 _TRUST = 16
 """How many rows' worth of evidence the synthetic rows are for the directions in a bin."""
-_LEAN = (0.1, 0.5)
+_LEAN = (0.5, 0.5)
 """The mean and spread of how much the real rows share of the way that the synthetic ones turn as
 they grow longer. In several dimensions a model's longest rows are mostly its mistakes."""
+_TURN, _MOST_DOUBLINGS = 0.15, 2
+"""The spread of a turn that the synthetic rows lack, in each dimension, and how far it goes on."""
 _CAUTION = 1.2
 """In choosing the clipping, the variance of what it cuts counts so many times that of the noise."""
 
@@ -88,15 +90,28 @@ class Tail:
     """[kind, dimension]: the mean direction in its bin, less that in the first bin."""
     distrust: Floats
     """[draw, 1]: the share of that which the real rows lack."""
+    turns: Floats
+    """[draw, dimension]: how the real rows' mean direction turns as their length doubles."""
 
     @classmethod
     def of(
-        cls, noisy: Floats, sigma: float, synthetic: Floats, scale: float, rng: np.random.Generator
+        cls,
+        noisy: Floats,
+        sigma: float,
+        synthetic: Floats,
+        scale: float,
+        rng: np.random.Generator,
+        *,
+        may_turn: bool,
     ) -> Self | None:
-        """None if the noise hides the rows. A synthetic row is worth `scale` real ones."""
-        lengths = lengths_of(synthetic)
+        """None if the noise hides the rows. A synthetic row is worth `scale` real ones.
+
+        `may_turn` allows for far rows that all point one way. Standard errors that come from the
+        rows' own scatter have no need of that, since such rows would raise them as much.
+        """
+        lengths, size = lengths_of(synthetic), synthetic.shape[1]
         edges, expected = edges_for(lengths), histogram(lengths, edges_for(lengths)) * scale
-        is_clear = noisy > sigma * np.where(expected > 0, _CLEAR, _CLEAR_IF_UNEXPECTED)
+        is_clear = noisy > sigma * np.where(expected > sigma, _CLEAR, _CLEAR_IF_UNEXPECTED)
         if not (is_clear.any() and lengths.any()):
             return None
         last = int(np.flatnonzero(is_clear)[-1])
@@ -109,7 +124,7 @@ class Tail:
         lows = np.r_[edges[0] / 2, edges]
         donors = _Donors(synthetic[lengths > 0], lengths[lengths > 0], rng)
         vectors, kinds, leans = [], [], []
-        others = np.zeros((DRAWS, synthetic.shape[1], synthetic.shape[1]))
+        others = np.zeros((DRAWS, size, size))
         for place in np.flatnonzero(counts.any(axis=0)):
             own = donors.between(lows[place], 2 * lows[place])
             if place < first:
@@ -126,8 +141,9 @@ class Tail:
             others,
             rows,
             lows[first : np.flatnonzero(counts.any(axis=0))[-1] + 1],
-            (np.vstack(leans) - leans[0][0]) * (synthetic.shape[1] > 1),
+            (np.vstack(leans) - leans[0][0]) * (size > 1),
             1 - rng.normal(*_LEAN, (DRAWS, 1)),
+            rng.normal(0, _TURN * (may_turn and size > 1), (DRAWS, size)),
         )
 
     @property
@@ -141,7 +157,10 @@ class Tail:
         lengths = lengths_of(self.vectors)[:, None]
         excess = lengths - clipping.lengths(lengths)
         leaning = self.counts @ (self.leans * excess)
-        return np.asarray(self.counts @ (self.vectors * excess / lengths) - self.distrust * leaning)
+        doublings = np.log2(lengths / clipping.bound).clip(0, _MOST_DOUBLINGS)
+        turning = self.turns * (self.counts @ (doublings * excess))
+        own = self.counts @ (self.vectors * excess / lengths)
+        return np.asarray(own - self.distrust * leaning + turning)
 
     def best_clipping(self, noise: float) -> Clipping:
         """The one with the least error in its worst dimension, if `noise` times the bound is added.
@@ -149,7 +168,9 @@ class Tail:
         Errors are in each draw's own standard errors, which a few very long rows raise too.
         """
         some = slice(_DRAWS_TO_CHOOSE)
-        few = replace(self, counts=self.counts[some], distrust=self.distrust[some])
+        few = replace(
+            self, counts=self.counts[some], distrust=self.distrust[some], turns=self.turns[some]
+        )
         variances = np.trace(self.others[some], axis1=1, axis2=2) + 1e-300
         variances += few.counts @ lengths_of(self.vectors) ** 2
 

@@ -180,6 +180,11 @@ def _looks(
     return looks
 
 
+def noise_of(metric: str, scopes: Sequence[Scope], rho: float, max_rows: int) -> float:
+    """The σ, in rows, of a statistic of sensitivity 1 that is judged against the whole table."""
+    return gaussian_sigma(max_rows, rho * _weight(metric) / _total_weight(scopes, "table"))
+
+
 def _with_weight(frame: pl.DataFrame, request: Request) -> pl.DataFrame:
     """A row of no weight must neither shape a bin nor cover a cell."""
     weights = weights_in(frame, request.spec.evaluation.weights)

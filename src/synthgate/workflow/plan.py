@@ -16,7 +16,7 @@ from synthgate.gate.advice import COMFORT, rounded_up
 from synthgate.gate.contracts.decision import check_policy
 from synthgate.gate.contracts.own import metrics_used
 from synthgate.gate.error_budgets import check_scenarios
-from synthgate.gate.noisy import rows_needed
+from synthgate.gate.noisy import noise_of, rows_needed
 from synthgate.gate.scopes import EXACT_METRICS, Scope, scopes_of, severity_of
 from synthgate.io.reading import TableLike
 from synthgate.io.registry import origin_format
@@ -72,9 +72,10 @@ class ReleasePlan:
 
     @property
     def proposed(self) -> ProposedRun:
-        real, account = self.real, self.real.budget.training
+        real, account, tie_noise = self.real, self.real.budget.training, 0.0
         if self.against == "table" and real.budget.has_noise:
             account = replace(account, rho=account.rho - real.budget.gate_rho)
+            tie_noise = noise_of("ties", self.scopes, real.budget.gate_rho, real.max_rows or 1)
         return ProposedRun(
             real.source,
             real.curator,
@@ -86,6 +87,7 @@ class ReleasePlan:
             synthetic=self.synthetic,
             model=self.model,
             seed=real.seed,
+            tie_noise=tie_noise,
             rows_needed=self.rows_needed(self.against) if real.budget.has_noise else 0,
         )
 

@@ -1,7 +1,7 @@
 """The largest change in a correlation between two columns' ranks, levels or null flags."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
@@ -27,6 +27,8 @@ _ROWS_PER_BOUND, _HELD_OUT_ROWS_PER_BOUND = 150, 500
 _GONE, _GONE_WEIGHT, _ROWS_TO_WEIGH = 0.05, 1.75, 5_000
 """Correlation understates a tie between categories: risks of 10% and 1% give only 0.2. So one that
 is gone counts for more, where the rows are enough to tell."""
+_SCALED_DOWN, _MATTERS = 0.5, 1.25
+"""Only noise scales a product down this far. A tie matters from that many times the tolerance."""
 # Round sizes. The sums of all batches for two blocks take 33 MB.
 _RANKS, _FEATURES_PER_BLOCK, _CHUNK, _SCREENED_ROWS = 64, 256, 8_192, 20_000
 
@@ -112,7 +114,16 @@ class Ties(Statistic):
         largest = np.outer(*ends).ravel()[self._places]
         self._weights = np.minimum(np.array(weights)[self._pair], bound / np.maximum(largest, 1))
         self._largest = self._weights * largest
+        self._ties = abs(ties)
         self._variances = self._weights**2 * (squares - ties**2)
+
+    def unseen(self, tolerance: float) -> Iterator[tuple[float, float, Target]]:
+        """Each tie that could be lost within the tolerance, and what its loss would count."""
+        is_rare = (self._weights < _SCALED_DOWN) & (self._ties > _MATTERS * tolerance)
+        strengths = np.maximum.reduceat(self._ties * is_rare, self._starts)
+        counts = np.maximum.reduceat(self._ties * self._weights.clip(max=1), self._starts)
+        for place in np.flatnonzero((strengths > 0) & (counts < tolerance)):
+            yield float(strengths[place]), float(counts[place]), self.targets[place]
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
         return BatchSums((self._products(frame, rows) * self._weights)[None], rows.mass)
@@ -183,6 +194,12 @@ def _statistics(reference: Reference) -> list[Ties]:
     for each in found:
         each.encode = encode
     return found
+
+
+def unseen_tie(reference: Reference, tolerance: float) -> tuple[float, float, Target] | None:
+    """The strongest tie of the reference's own rows that rests on too few for the noise."""
+    found = (each for ties in _statistics(reference) for each in ties.unseen(tolerance))
+    return max(found, key=lambda each: each[0], default=None)
 
 
 METRIC = Metric(

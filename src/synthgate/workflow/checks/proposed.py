@@ -41,6 +41,8 @@ class ProposedRun:
     synthetic: Source | None = None
     model: Model | None = None
     seed: int = 0
+    tie_noise: float = 0.0
+    """In rows, if a private gate is to judge ties against this table."""
     rows_needed: int = 0
     """Fewer unweighted rows cannot pass the private gate."""
 

@@ -20,6 +20,7 @@ from synthgate.workflow.checks.analyses import require_answerable
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.roles import check_given_rows, check_roles
 from synthgate.workflow.checks.rules import require_feasible
+from synthgate.workflow.checks.ties import require_visible_ties
 from synthgate.workflow.checks.units import (
     require_distinct_units,
     require_no_person_key,
@@ -119,5 +120,6 @@ def _check_rows(run: ProposedRun) -> None:
     require_answerable(run)
     if run.fits and run.is_private:
         require_feasible(run)
+        require_visible_ties(run)
     if run.holdout is not None:
         require_unseen(run, run.holdout)
