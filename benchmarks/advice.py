@@ -33,12 +33,18 @@ MOST_RELEASES = 5
 
 
 def followed(real: pl.DataFrame, most: int, **options: object) -> list[Release]:
-    """Releases on one new ledger, each with the options that the last one advised."""
+    """Releases on one new ledger, each with the options that the last one advised.
+
+    There are none if the first is refused before it spends.
+    """
     releases = []
     with tempfile.TemporaryDirectory() as folder:
         for number in range(most):
             output, home = Path(folder, str(number)), Path(folder, "home")
-            releases.append(last := sg.release(real, output, home=home, **options))
+            try:
+                releases.append(last := sg.release(real, output, home=home, **options))
+            except sg.InputError:
+                break
             if last.advice is None or last.advice.options is None:
                 break
             options |= last.advice.options
@@ -52,7 +58,10 @@ def follow(names: list[str], runs: int, no_dp: bool) -> None:
         for name in names:
             real = table(name)
             for _ in range(runs):
-                *earlier, last = followed(real, MOST_RELEASES, no_dp=no_dp)
+                if not (releases := followed(real, MOST_RELEASES, no_dp=no_dp)):
+                    yield [name, real.height, "", "refused before it spent", 0.0]
+                    continue
+                *earlier, last = releases
                 ends.append((bool(last), len(earlier)))
                 steps = "; ".join(each.advice.text for each in earlier)
                 end = "signed" if last else last.advice.text
@@ -74,7 +83,7 @@ def chance(names: list[str], runs: int, no_dp: bool) -> None:
             real = table(name)
             with tempfile.TemporaryDirectory() as home:
                 forecast = sg.release(real, dry_run=True, no_dp=no_dp, home=home)
-            rate = sum(bool(followed(real, 1, no_dp=no_dp)[0]) for _ in range(runs)) / runs
+            rate = sum(any(followed(real, 1, no_dp=no_dp)) for _ in range(runs)) / runs
             yield [name, forecast.rehearsals, forecast.chance, rate, forecast.chance - rate]
 
     print_table(["table", "rehearsals", "chance", f"signed, of {runs}", "error"], rows())

@@ -20,6 +20,8 @@ SPEC = {
 def replayer(folder, monkeypatch):
     """Privacy must not need the checks, which would refuse most of these rows."""
     monkeypatch.setattr("synthgate.workflow.checks.run.check_weights", lambda run: None)
+    # So that the joint look is always taken, and replayed.
+    monkeypatch.setattr("synthgate.metrics.looks.Look.may_pass", True)
     real = people(1_500).with_columns(w=np.random.default_rng(0).lognormal(3, 1, 1_500))
     coins = Coins.seeded(0)
 

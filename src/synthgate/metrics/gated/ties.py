@@ -122,7 +122,7 @@ class Ties(Statistic):
         is_rare = (self._weights < _SCALED_DOWN) & (self._ties > _MATTERS * tolerance)
         strengths = np.maximum.reduceat(self._ties * is_rare, self._starts)
         counts = np.maximum.reduceat(self._ties * self._weights.clip(max=1), self._starts)
-        for place in np.flatnonzero((strengths > 0) & (counts < tolerance)):
+        for place in np.flatnonzero((strengths > 0) & (counts < tolerance)).tolist():
             yield float(strengths[place]), float(counts[place]), self.targets[place]
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
