@@ -100,10 +100,11 @@ def test_a_clear_pass_stops_early_and_changes_nothing(cli):
 
 
 def test_recommended_tolerances_are_only_ever_wider_and_pass(tmp_path):
-    real, tight = answers(3_000), {"tolerances": {"tv": 0.008}}
+    real, tight = people(8_000), {"tolerances": {"pair_tv": 0.02}}
     forecast = sg.release(real, dry_run=True, spec=tight)
     spec = tomllib.loads(forecast.recommended_spec)
-    assert (list(spec["tolerances"]), spec["tolerances"]["tv"] > 0.008) == (["tv"], True)
+    assert list(spec["tolerances"]) == ["pair_tv"]
+    assert spec["tolerances"]["pair_tv"] > 0.02
     assert sg.release(real, tmp_path / "out", spec=spec)
 
 
