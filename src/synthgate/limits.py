@@ -3,6 +3,8 @@
 MAX_COLUMNS = 1_000
 MAX_DECLARED_LEVELS = 100_000
 MAX_CELL_BYTES = 1 << 20
+MAX_EXPANSION, SMALL_UNPACKED_BYTES = 500, 128 << 20
+"""A compressed file may unpack to so many times its size, or else to so many bytes."""
 MAX_SPEC_BYTES = 8 << 20
 MAX_NESTING = 50
 MAX_EXPRESSION_CHARS = 20_000

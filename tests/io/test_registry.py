@@ -43,15 +43,15 @@ def write(batches, stream, settings):
     pl.concat(frames).write_ipc(stream)
 
 
-FORMAT = FileFormat(extensions=(".arrow",), read=read, write=write, max_rows=500)
+FORMAT = FileFormat(extensions=(".own",), read=read, write=write, max_rows=500)
 """
 COMMANDS = """
 from synthgate.cli.main import main
 
 for words in [
-    "fit real.arrow -o model --no-dp --spec spec.toml",
-    "sample model -o sample.arrow --rows 500",
-    "sample model -o long.arrow --rows 501",
+    "fit real.own -o model --no-dp --spec spec.toml",
+    "sample model -o sample.own --rows 500",
+    "sample model -o long.own --rows 501",
     "sample model -o sample.docx",
     "fit real.docx -o other --no-dp",
 ]:
@@ -73,31 +73,40 @@ def test_a_new_format_is_one_file_and_one_line(tmp_path):
     line = '    "synthgate.io.formats.arrow_ipc",\n'
     registry.write_text(registry.read_text().replace(start, start + line))
     real = pl.DataFrame({"*": ["a", "b"] * 200, "age": np.arange(400, dtype=np.int16) % 7})
-    real.write_ipc(tmp_path / "real.arrow")
+    real.write_ipc(tmp_path / "real.own")
     (tmp_path / "real.docx").write_text("words")
     (tmp_path / "spec.toml").write_text('[generator]\nkind = "copula"\n')
 
     done = python(COMMANDS, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(package.parent)})
     statuses = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("status")]
     assert statuses == ["0", "0", "2", "2", "2"], done.stderr
-    sample = pl.read_ipc(tmp_path / "sample.arrow")
+    sample = pl.read_ipc(tmp_path / "sample.own")
     assert (sample.schema, sample.height) == (real.schema, 500)
     assert set(sample.to_series()) == {"a", "b"}
     too_long, unwritable, unreadable = done.stderr.splitlines()[-3:]
     assert "at most 500 rows" in too_long
-    assert not (tmp_path / "long.arrow").exists()
-    assert ".arrow" in unwritable
-    assert ".arrow" in unreadable
+    assert not (tmp_path / "long.own").exists()
+    assert ".own" in unwritable
+    assert ".own" in unreadable
 
 
 def test_listing_the_formats_imports_none_of_their_libraries():
     code = "import sys, synthgate.io.reading as r; r.formats(); print(*sys.modules)"
     loaded = set(python(code).stdout.split())
     assert "synthgate.io.formats.parquet" in loaded
-    assert not loaded & {"pyarrow", "pandas", "python_calamine", "xlsxwriter", "distributed"}
+    assert not loaded & {
+        "pyarrow",
+        "pandas",
+        "python_calamine",
+        "xlsxwriter",
+        "pyreadstat",
+        "distributed",
+    }
 
 
-@pytest.mark.parametrize("extension", formats(writable=True))
+@pytest.mark.parametrize(
+    "extension", [e for e, each in formats(writable=True).items() if not each.limits_names]
+)
 def test_every_format_reads_back_what_it_wrote(tmp_path, extension):
     types = {safe_name(name): type_of(dtype) for name, dtype in ODD.schema.items()}
     origin = Origin("file", ".csv", ";")

@@ -1,7 +1,7 @@
 """Every command's options. Parsing them imports no library, so that `--help` is quick."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -17,6 +17,15 @@ class _Parser(ArgumentParser):
     def _print_message(self, message: str, file: object = None) -> None:
         """Help and the version, which argparse would drop in silence if it could not write them."""
         print_verbatim(message)
+
+
+class _StreamFormats:
+    """Listing them imports Polars, so it waits until argparse asks."""
+
+    def __iter__(self) -> Iterator[str]:
+        from synthgate.io.registry import stream_formats
+
+        return iter(stream_formats())
 
 
 def parse(words: list[str]) -> Namespace:
@@ -165,7 +174,13 @@ def _sample(parser: ArgumentParser) -> None:
         help="rebalance a column, as in sex=F:0.5; may be repeated",
     )
     add("--rate", type=float, metavar="R", help="at most R rows a second")
-    add("--format", choices=("csv", "tsv", "jsonl"), default="csv", help="of standard output")
+    add(
+        "--format",
+        choices=_StreamFormats(),
+        default="csv",
+        metavar="NAME",
+        help="of standard output: %(choices)s (default: csv)",
+    )
     _add_shared(parser, "--force", "--seed", "--scheduler", "--json")
 
 

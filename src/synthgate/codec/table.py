@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from synthgate.codec.cells import Cells, Codes, NumberCells
+from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.numerics import bootstrap
 from synthgate.codec.parts import (
     ColumnPart,
@@ -55,6 +55,11 @@ class Codec:
     def columns(self) -> tuple[str, ...]:
         known = {part.column for part in self.cells}
         return tuple(name for name in self.types if name in known)
+
+    @property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """Of each column of text."""
+        return {p.column: c.levels for p, c in self.cells.items() if isinstance(c, LevelCells)}
 
     @property
     def sizes(self) -> list[int]:

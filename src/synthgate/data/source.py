@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import ColumnType, Floats
+from synthgate.data.types import ColumnType, Floats, Types
+from synthgate.data.variables import Variable
 from synthgate.spec.sections import ColumnName
 
 S = TypeVar("S")
@@ -54,7 +55,7 @@ def run_locally(tasks: Sequence[Callable[[], S]]) -> Iterator[S]:
 
 @dataclass(frozen=True)
 class Origin:
-    """The form of a table. It holds no row's value, no list of levels and no file metadata."""
+    """The form of a table. As it is stored, it holds nothing of the rows that is not public."""
 
     kind: Literal["file", "pandas", "polars", "lazy", "arrow", "numpy", "records"] = "polars"
     extension: str = ".parquet"
@@ -67,6 +68,18 @@ class Origin:
     """The names of pandas, NumPy or Arrow types, by column name."""
     is_vector: bool = False
     """Whether it was a Series or a 1-D array."""
+    variables: dict[ColumnName, Variable] = field(default_factory=dict)
+    """What a statistics package said of each column."""
+
+    def publishing(self, types: Types, levels: Mapping[str, Iterable[object]]) -> "Origin":
+        """With the labels of the values that are public: codes, booleans and these `levels`."""
+        variables = {}
+        for name in filter(types.__contains__, self.variables):
+            column, known = types[name], levels.get(name, ())
+            own = (f"{x:.15g}" if isinstance(x, float) else str(x) for x in known)
+            truth = (column.spelling.truth or "").split("/")
+            variables[name] = self.variables[name].publishing([*column.codes, *truth, *own])
+        return replace(self, variables=variables)
 
 
 @dataclass(frozen=True)

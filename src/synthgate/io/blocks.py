@@ -1,16 +1,15 @@
 """A text file as blocks of whole records, each of which can be read on its own."""
 
-import gzip
 import io
 import json
 import threading
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from synthgate.errors import InputError
+from synthgate.io.compression import explain_read_errors, is_compressed, open_bytes
 from synthgate.limits import MAX_CELL_BYTES
 
 # Round numbers that bound memory, not tuned.
@@ -37,10 +36,6 @@ class TextFile:
 
     path: Path
     encoding: str | None = None
-
-    @property
-    def is_compressed(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
 
     def head(self, count: int) -> str:
         """Up to `count` first lines."""
@@ -81,7 +76,7 @@ class TextFile:
                 above += lines + max(1, rest.count("\n"))
 
     def open(self) -> io.TextIOWrapper:
-        file = gzip.open(self.path) if self.is_compressed else self.path.open("rb")  # noqa: SIM115
+        file = open_bytes(self.path)
         try:
             return io.TextIOWrapper(file, encoding_of(file.peek(4)[:4], self.encoding))
         except BaseException:
@@ -91,15 +86,13 @@ class TextFile:
     @contextmanager
     def explain_errors(self) -> Iterator[None]:
         try:
-            yield
+            with explain_read_errors(self.path):
+                yield
         except UnicodeError:
             raise InputError(
                 f"{self.path} is not {self.encoding or 'UTF-8'} text; name its encoding with "
                 "--encoding or under [input] in the spec, such as cp1252."
             ) from None
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InputError(f"Cannot read {self.path}: {reason}.") from error
 
     def _line(self, text: io.TextIOWrapper) -> str:
         line = text.readline(MAX_RECORD_BYTES)
@@ -132,14 +125,14 @@ class Block:
     def read(self) -> str:
         check_unchanged(self.file.path, self.stamp)
         with self.file.explain_errors():
-            if self.file.is_compressed:
+            if is_compressed(self.file.path):
                 return self._read_from_cursor()
             with self.file.open() as text:
                 text.seek(self.start)
                 return text.read(self.size)
 
     def _read_from_cursor(self) -> str:
-        """Gzip can only be read from the start, and starts again at any step back.
+        """A compressed file can only be read from the start, and starts again at any step back.
 
         Each thread is given blocks in order, so it keeps its place and a pass stays linear.
         """

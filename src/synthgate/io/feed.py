@@ -25,12 +25,13 @@ from synthgate.data.text.cells import tidy_cells, unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.errors import InputError, suggestion
 from synthgate.io.blocks import encoding_of
+from synthgate.io.compression import COMPRESSIONS
 from synthgate.io.csv_parser import NO_SEPARATOR, is_well_quoted, parse
 from synthgate.io.dialect import Head, read_head, separator_of, without_hint
 from synthgate.io.formats.json_lines import FORMAT as JSON_LINES
 from synthgate.io.formats.json_lines import json_cells, too_deep
 from synthgate.io.header import HEAD_ROWS, MAX_PREAMBLE, check_names
-from synthgate.io.registry import GZIP, extension_of, formats
+from synthgate.io.registry import extension_of, formats
 from synthgate.spec.sections import InputSpec
 from synthgate.storage import PathLike
 
@@ -152,7 +153,7 @@ def open_feed(
     is_stdin = path is None or os.fspath(path) == "-"
     label = "standard input" if is_stdin else str(path)
     known = formats().get(extension := extension_of(label))
-    if extension.endswith(GZIP) or (known and not known.is_line_based):
+    if extension.endswith(COMPRESSIONS) or (known and not known.is_line_based):
         raise InputError(
             f"{label} cannot be read line by line; give the stream as plain CSV or JSON Lines."
         )

@@ -20,6 +20,8 @@ from synthgate.errors import InputError
 from synthgate.io.header import check_names
 from synthgate.io.registry import ReadOptions
 
+PANDAS_INDEX = "__index_level_"
+"""How the name of a column begins in which pandas has saved an index with no name."""
 _LABEL = "The table"
 _PLAIN_OBJECTS = (Real, np.bool_, date, datetime, time)
 

@@ -13,7 +13,7 @@ from synthgate.io.registry import Batch, OutputColumn, batch_of
 
 def to_input_form(frame: pl.DataFrame, types: Types, origin: Origin) -> Any:
     """Parsed rows as the kind of table that was given, or as a Polars frame for a file."""
-    batch = batch_of(frame, types)
+    batch = batch_of(frame, types, origin)
     if origin.kind == "arrow":
         return _to_arrow_as_given(batch, origin)
     batch = [OutputColumn(as_stored(each.values, each.type), each.type) for each in batch]

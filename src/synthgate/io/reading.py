@@ -21,9 +21,11 @@ from synthgate.io.registry import (
     ReadOptions,
     extension_of,
     formats,
-    input_format,
+    input_extension,
+    output_extension,
     output_format,
 )
+from synthgate.io.statistics.labels import labelled_like
 from synthgate.limits import MAX_CELL_BYTES
 from synthgate.spec.document import Spec
 
@@ -32,24 +34,31 @@ TableLike = Any
 
 
 def open_table(
-    table: TableLike, spec: Spec | None = None, *, strict: bool = False, scheduler: Any = None
+    table: TableLike,
+    spec: Spec | None = None,
+    *,
+    strict: bool = False,
+    scheduler: Any = None,
+    like: Origin | None = None,
 ) -> Source:
     """A table's columns, and its rows as they are stored, not yet parsed.
 
     With `strict`, nothing that might be a row becomes a column name, not even a run of years.
     `scheduler` is the address or the client of a Dask cluster whose workers see the same files.
+    Labelled values are read as they are in the table that this one is `like`.
     """
     spec = spec or Spec()
     if isinstance(table, Source):
         source = table
     else:
-        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict)
+        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict, spec.columns)
         is_path = isinstance(table, str | os.PathLike)
         source = _open_path(table, options) if is_path else open_frame(table, options)
         source = replace(
             source.map(lambda frame, _: _check_cells(with_safe_names(frame), options)),
             types={safe_name(name): stored for name, stored in source.types.items()},
         )
+    source = labelled_like(source, like) if like else source
     source = replace(source, types=with_declared(source.types, spec))
     return source if scheduler is None else replace(source, run=cluster_runner(scheduler))
 
@@ -63,7 +72,7 @@ def read_back(path: Path, types: Types, origin: Origin | None = None) -> Source:
             name: column.with_spelling(from_text=True) if column.kind == "text" else column
             for name, column in types.items()
         }
-    return parse_source(open_table(path, Spec(input=settings)), types)
+    return parse_source(open_table(path, Spec(input=settings), like=origin), types)
 
 
 def _open_path(name: str | os.PathLike[str], options: ReadOptions) -> Source:
@@ -72,17 +81,16 @@ def _open_path(name: str | os.PathLike[str], options: ReadOptions) -> Source:
     size, _ = stamp_of(Path(name))
     path = Path(name).absolute()
     if path.is_dir():
-        file_format, extension = formats()[PARTS_EXTENSION], PARTS_EXTENSION
+        extension = PARTS_EXTENSION
     elif not path.is_file():
         raise InputError(f"{path} is not a file that can be read twice; save it to one first.")
     elif not size:
         raise InputError(f"{path} is empty.")
     else:
-        file_format, extension = input_format(path), extension_of(path)
-    if extension not in formats(writable=True):
-        extension = file_format.extensions[0]
-    source = file_format.read(path, options)
-    return replace(source, origin=replace(source.origin, kind="file", extension=extension))
+        extension = input_extension(path)
+    source = formats()[extension].read(path, options)
+    origin = replace(source.origin, kind="file", extension=output_extension(extension))
+    return replace(source, origin=origin)
 
 
 def _check_cells(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:

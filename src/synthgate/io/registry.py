@@ -3,8 +3,8 @@
 A new one is a module with a `FORMAT`, and a line here.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -16,17 +16,23 @@ from synthgate.column_names import given_name, with_safe_names
 from synthgate.data.parsing import merge_codes
 from synthgate.data.source import Origin, Source
 from synthgate.data.types import ColumnType, Types, type_of
+from synthgate.data.variables import Variable
 from synthgate.errors import InputError
-from synthgate.spec.sections import InputSpec
+from synthgate.io.compression import COMPRESSIONS, ZIP, zip_member
+from synthgate.spec.sections import ColumnSpec, InputSpec
 from synthgate.storage import PathLike
 
 _MODULES = (
     "synthgate.io.formats.delimited",
     "synthgate.io.formats.json_lines",
+    "synthgate.io.formats.json_array",
+    "synthgate.io.formats.stata",
+    "synthgate.io.formats.spss",
+    "synthgate.io.formats.sas",
     "synthgate.io.formats.parquet",
+    "synthgate.io.formats.feather",
     "synthgate.io.formats.workbook",
 )
-GZIP = ".gz"
 PARTS_EXTENSION = ".parquet"
 """Of the files in a folder that holds one table."""
 
@@ -40,6 +46,7 @@ class ReadOptions:
     """The column that identifies a person, if one does."""
     strict: bool
     """Whether to refuse a header that might be a row, and an index that might be a person's key."""
+    columns: Mapping[str, ColumnSpec] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class OutputColumn:
     values: pl.Series
     """Parsed values, or text if the column has codes among them."""
     type: ColumnType
+    variable: Variable | None = None
 
     @property
     def name(self) -> str:
@@ -57,10 +65,13 @@ class OutputColumn:
 Batch = list[OutputColumn]
 
 
-def batch_of(frame: pl.DataFrame, types: Types) -> Batch:
+def batch_of(frame: pl.DataFrame, types: Types, origin: Origin) -> Batch:
     """Parsed rows as the columns that the user knows, with codes back among their values."""
     columns = merge_codes(with_safe_names(frame), types)
-    return [OutputColumn(each, types.get(each.name) or type_of(each.dtype)) for each in columns]
+    return [
+        OutputColumn(c, types.get(c.name) or type_of(c.dtype), origin.variables.get(c.name))
+        for c in columns
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +88,7 @@ class FileFormat:
     """Writes one or more batches, in the layout that `output_settings` gave."""
     output_settings: Callable[[str, Origin], InputSpec] = lambda _extension, _origin: InputSpec()
     """The layout of an output, which reads it back with nothing left to guess."""
-    can_be_gzipped: bool = False
+    can_be_compressed: bool = False
     is_line_based: bool = False
     """Whether it can be followed line by line as it grows."""
     has_layout: bool = False
@@ -85,6 +96,8 @@ class FileFormat:
     implies_decimal_point: Callable[[Origin], bool] = lambda _origin: True
     """Whether 1.234 in its text is known to be a little over one."""
     max_rows: int | None = None
+    limits_names: bool = False
+    """Whether its writer refuses some column names."""
     formula_escape: str | None = None
     """What its writer puts before text that a spreadsheet would run."""
 
@@ -97,23 +110,47 @@ def formats(*, writable: bool = False) -> dict[str, FileFormat]:
         each: FileFormat = import_module(module).FORMAT
         for extension in each.extensions + (() if writable else each.read_only_extensions):
             found[extension] = each
-            if each.can_be_gzipped:
-                found[extension + GZIP] = each
+            if each.can_be_compressed:
+                found |= {extension + compression: each for compression in COMPRESSIONS}
     return found
 
 
 def extension_of(path: PathLike) -> str:
-    """In lower case, and with what comes before a closing `.gz`."""
+    """In lower case, and with what comes before that of a compression, as in `.csv.gz`."""
     path = Path(path)
     suffix = path.suffix.lower()
-    return Path(path.stem).suffix.lower() + suffix if suffix == GZIP else suffix
+    return Path(path.stem).suffix.lower() + suffix if suffix in COMPRESSIONS else suffix
 
 
-def input_format(path: PathLike) -> FileFormat:
-    if found := formats().get(extension_of(path)):
-        return found
-    choices = _choices(formats())
-    raise InputError(f"Cannot tell the format of {path} from its extension; use {choices}.")
+def input_extension(path: Path) -> str:
+    """That of a file which can be read. A zip archive's comes from the file within."""
+    extension = extension_of(path)
+    if extension.endswith(ZIP):
+        extension = extension_of(member := zip_member(path)) + ZIP
+        if extension not in formats():
+            raise InputError(f"{member!r} cannot be read from within {path}; unpack it.")
+    if extension not in formats():
+        choices = _choices(formats())
+        raise InputError(f"Cannot tell the format of {path} from its extension; use {choices}.")
+    return extension
+
+
+def output_extension(extension: str) -> str:
+    """That of the output for an input of this one. It keeps any compression."""
+    if extension in formats(writable=True):
+        return extension
+    return formats()[extension].extensions[0] + split_compression(extension)[1]
+
+
+def split_compression(extension: str) -> tuple[str, str]:
+    compression = next(filter(extension.endswith, COMPRESSIONS), "")
+    return extension.removesuffix(compression), compression
+
+
+def stream_formats() -> list[str]:
+    """The names of the formats that can be written without end."""
+    known = formats(writable=True)
+    return [e[1:] for e, each in known.items() if each.is_line_based and e in each.extensions]
 
 
 def output_format(path: PathLike) -> FileFormat:
@@ -139,9 +176,9 @@ def is_table_part(path: PathLike) -> bool:
 
 
 def _choices(known: dict[str, FileFormat]) -> str:
-    gzipped = [extension for extension in known if extension + GZIP in known]
-    others = [extension for extension, each in known.items() if not each.can_be_gzipped]
-    return f"{_either(gzipped)} (with or without {GZIP}), {_either(others)}"
+    packed = [extension for extension in known if extension + ZIP in known]
+    others = [extension for extension, each in known.items() if not each.can_be_compressed]
+    return f"{_either(packed)} (alone or before {_either([*COMPRESSIONS])}), {_either(others)}"
 
 
 def _either(words: list[str]) -> str:

@@ -1,6 +1,6 @@
 """Writing a table, frame by frame, in the form of its input."""
 
-import gzip
+import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO
@@ -8,9 +8,18 @@ from typing import IO
 import polars as pl
 
 from synthgate.data.source import Origin
-from synthgate.data.types import Types
+from synthgate.data.types import ColumnType, Types
 from synthgate.errors import InputError
-from synthgate.io.registry import GZIP, Batch, batch_of, extension_of, formats, output_format
+from synthgate.io.compression import compressing
+from synthgate.io.registry import (
+    Batch,
+    batch_of,
+    extension_of,
+    formats,
+    origin_format,
+    output_format,
+    split_compression,
+)
 from synthgate.storage import PathLike, atomic_file
 
 
@@ -36,10 +45,10 @@ def write_stream(
     extension: str = ".csv",
 ) -> None:
     """Write to an open stream. It is flushed after each frame, so a slow reader sets the pace."""
-    if extension.endswith(GZIP):
-        # No name and no time, so that equal rows give equal bytes. The level favours speed.
-        with gzip.GzipFile("", "wb", compresslevel=3, fileobj=stream, mtime=0) as packed:
-            write_stream(frames, packed, types, origin, extension.removesuffix(GZIP))  # type: ignore[arg-type]
+    origin, (extension, compression) = origin or Origin(), split_compression(extension)
+    if compression:
+        with compressing(stream, compression, extension) as packed:
+            write_stream(frames, packed, types, origin, extension)
         return
     file_format, frames = formats(writable=True)[extension], iter(frames)
     first = next(frames, pl.DataFrame(schema={name: types[name].dtype for name in types}))
@@ -53,7 +62,14 @@ def write_stream(
                     f"A file ending in {extension} holds at most {limit:,} rows; "
                     "write CSV or Parquet."
                 )
-            yield batch_of(frame, types)
+            yield batch_of(frame, types, origin)
             stream.flush()
 
-    file_format.write(batches(), stream, file_format.output_settings(extension, origin or Origin()))
+    file_format.write(batches(), stream, file_format.output_settings(extension, origin))
+
+
+def check_writable(names: Iterable[str], origin: Origin) -> None:
+    """Refuse the column names that could not be written in the format that they came in."""
+    if origin_format(origin).limits_names:
+        types = dict.fromkeys(names, ColumnType("text"))
+        write_stream([], io.BytesIO(), types, extension=origin.extension)

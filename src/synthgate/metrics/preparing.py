@@ -39,11 +39,12 @@ def tables_of(real: Given, syn: Given, holdout: Any, request: Request) -> Compar
     source, table = exact_schema(source.select(n for n in source.names if n not in spec.drop), spec)
     types, units = _compared(table, spec)
     beside = [spec.evaluation.weights, spec.evaluation.cluster, *units]
-    stored = open_table(syn.rows, spec)
+    stored = open_table(syn.rows, spec, like=source.origin)
     synthetic = _conformed(stored, types, beside, spec)
     sources = [source, synthetic.map(lambda frame, _: convert_units(frame, spec.columns))]
     if holdout is not None:
-        sources.append(_conformed(open_table(holdout, spec), types, beside, spec))
+        held_out = open_table(holdout, spec, like=source.origin)
+        sources.append(_conformed(held_out, types, beside, spec))
     sides = (real, syn, Given("held-out", holdout))
     given = [replace(side, rows=rows) for side, rows in zip(sides, sources, strict=False)]
     return comparison_of(given, table, request, single_precision(stored, types))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.declared import with_declared_order
+from synthgate.codec.table import Codec
 from synthgate.column_names import given_name, given_names
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
@@ -53,12 +54,14 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     rules = _with_learnt_combinations(rules, curator, spec)
     generator: Generator = EmptyGenerator()
     arrivals = None
+    levels = {name: column.domain.levels or () for name, column in learnt.columns.items()}
     if learnt.columns:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
         task = Task(
             curator.mapped(learnt), learnt, rows, spec, rng, broken, _checks_on(learnt, rules)
         )
-        generator, arrivals = _fit_generator(task, rules, kept)
+        generator, arrivals, codec = _fit_generator(task, rules, kept)
+        levels |= codec.levels
     if generator.hidden:
         logger.warning(
             "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
@@ -75,7 +78,7 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     )
     model = Model(
         **vars(_with_repairs(recipe, table, rng)),
-        origin=origin,
+        origin=origin.publishing(types, levels),
         rows=max(round(rows), 1),
         seed=seed,
         not_modelled=given_names(reasons),
@@ -129,7 +132,8 @@ def _rule_breakers(rules: Rules, frame: pl.DataFrame) -> Mask:
 
 def _fit_generator(
     task: Task, rules: Rules, kept: float
-) -> tuple[Generator, ArrivalProcess | None]:
+) -> tuple[Generator, ArrivalProcess | None, Codec]:
+    """The codec has the levels of every column, of which relations take some from the generator."""
     name = generator_name(task.spec, task.curator.is_private)
     logger.info("Fitting the %s generator to %d columns", name, len(task.types))
     has_events = task.curator.table.order is not None
@@ -138,7 +142,7 @@ def _fit_generator(
     checks = {text: node for text, node in rules.checks.items() if _is_on(task.table, node)}
     cells = discover_cells(own.curator, own.rows, own.rng, task.spec.structure)
     generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed, checks)
-    return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None
+    return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None, cells.codec
 
 
 def _reason(name: str, why: str, rules: Rules) -> str:

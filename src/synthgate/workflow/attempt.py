@@ -161,7 +161,7 @@ def _draw(
     plan: ReleasePlan, model: Model, training: Curator | None, real_rows: float, scratch: Path
 ) -> Candidate:
     real, rows = plan.real, plan.rows or round(min(real_rows, plan.most_rows))
-    origin = real.source.origin
+    origin = replace(real.source.origin, variables=model.origin.variables)
     return drawn_candidate(
         model,
         rows,

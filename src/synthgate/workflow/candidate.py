@@ -170,7 +170,11 @@ def given_candidate(
     for name, found in known_types(fresh).items():
         if found.dtype != real_types[name].dtype:  # It may hold fractions where the real has none.
             table = table.with_column(name, type=found)
-    frozen = _freeze(fresh.frames(), fresh.summarise(len), table, real.origin, scratch, seed)
+    labelled = [name for name in table.modelled.columns if name in real.origin.variables]
+    rows = fresh.select(labelled).collect() if labelled else pl.DataFrame()
+    levels = {cells.name: cells.unique() for cells in rows if cells.dtype == pl.String}
+    origin = real.origin.publishing(table.types, levels)
+    frozen = _freeze(fresh.frames(), fresh.summarise(len), table, origin, scratch, seed)
     return replace(
         frozen,
         whole=lambda: given,

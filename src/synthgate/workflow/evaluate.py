@@ -113,9 +113,10 @@ def evaluate(
     if is_array_like(real):
         found = _compare_arrays(real, syn, holdout, asked, pipeline, backbone)
     else:
-        tables = [
-            open_table(each, spec, scheduler=scheduler)
-            for each in (real, syn, holdout)
+        tables = [first := open_table(real, spec, scheduler=scheduler)]
+        tables += [
+            open_table(each, spec, scheduler=scheduler, like=first.origin)
+            for each in (syn, holdout)
             if each is not None
         ]
         events = EVENT_METRICS if spec.time.column else ()

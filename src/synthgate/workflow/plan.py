@@ -20,6 +20,7 @@ from synthgate.gate.noisy import noise_of, rows_needed
 from synthgate.gate.scopes import EXACT_METRICS, Scope, scopes_of, severity_of
 from synthgate.io.reading import TableLike
 from synthgate.io.registry import origin_format
+from synthgate.io.writing import check_writable
 from synthgate.ledger.balance import ROW, unit_key
 from synthgate.metrics.request import Against
 from synthgate.model.model import Model
@@ -166,6 +167,7 @@ def plan_release(
     conversion_log(spec.columns)
     if real.budget.has_noise:
         refuse_exact_metrics(spec)
+    check_writable(real.types, real.source.origin)
     given = None if synthetic is None else real.open_other(synthetic, is_real=False)
     plan = ReleasePlan(
         real,

@@ -70,7 +70,9 @@ class RealTable:
         """A second table, with this one's columns. A real one needs its privacy unit too."""
         unit = self.spec.privacy.unit_column if is_real else None
         strict = is_real and self.budget.has_noise
-        source = open_table(other, self.spec, strict=strict, scheduler=self.scheduler)
+        source = open_table(
+            other, self.spec, strict=strict, scheduler=self.scheduler, like=self.source.origin
+        )
         return match_columns(source, dict.fromkeys([*self.types, *filter(None, [unit])]))
 
 

@@ -86,14 +86,17 @@ def refuse_stray_rows(source: Source, types: Types, settings: InputSpec) -> None
             "rows are records, set rows_are_data = true under [input]."
         )
 
-    if headers := _extra_headers(summary.head):
+    # A value's label is a word, but of no header or note.
+    is_worded = not any(each.is_number for each in source.origin.variables.values())
+    if is_worded and (headers := _extra_headers(summary.head)):
         remedy = _choice_of_header(source, _rows(summary.head[:headers]), settings)
         refuse(0, summary.head[0], "a header, or units or questions below one", remedy)
     if source.places and (row := _later_header(summary.head)):
         remedy = _choice_of_header(source, _rows(summary.head[: row + 1]), settings, row)
         refuse(row, summary.head[row], "the header", remedy)
 
-    closing, what = _closing_rows(summary.tail, summary.height), "totals or notes"
+    closing = _closing_rows(summary.tail, summary.height) if is_worded else 0
+    what = "totals or notes"
     head, tail = RowBlock(summary.head, types), RowBlock(summary.tail, types)
     if total := find_total(source.select(types), summary.parts, head, tail):
         sums = f"the sums or means of other rows in {', '.join(map(repr, total.columns[:3]))}"

@@ -23,7 +23,7 @@ from synthgate.io.csv_parser import (
 )
 from synthgate.io.dialect import Dialect, read_head
 from synthgate.io.header import HEAD_ROWS
-from synthgate.io.registry import Batch, FileFormat, OutputColumn, ReadOptions, extension_of
+from synthgate.io.registry import Batch, FileFormat, OutputColumn, ReadOptions, input_extension
 from synthgate.spec.sections import InputSpec
 
 # A round number, not tuned.
@@ -35,7 +35,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     settings = options.settings
     file = TextFile(path, settings.encoding)
     head = file.head(HEAD_ROWS)
-    spaces = extension_of(path).startswith(".txt")
+    spaces = input_extension(path).startswith(".txt")
     dialect, skipped = read_head(head, settings, str(path), strict=options.strict, spaces=spaces)
     _check_head(head, skipped, dialect, settings, path)
 
@@ -186,7 +186,7 @@ FORMAT = FileFormat(
     read=read,
     write=write,
     output_settings=_output_settings,
-    can_be_gzipped=True,
+    can_be_compressed=True,
     is_line_based=True,
     has_layout=True,
     # People who separate cells with commas write 1.5 and not 1,5.

@@ -33,15 +33,20 @@ _MANY_UNITS = 2 * FEWEST_UNITS
 _MOST_KEY_LISTS = 100_000
 # Python writes these three constants bare, though JSON has none of them.
 _STRING_OR_CONSTANT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 _LIST_THEM = "list the keys to read as names = [...] under [input] in the spec."
 
 
 def read(path: Path, options: ReadOptions) -> Source:
-    blocks = [block for block, _ in TextFile(path, options.settings.encoding).blocks()]
+    file = TextFile(path, options.settings.encoding)
+    return source_of([block for block, _ in file.blocks()], options)
+
+
+def source_of(blocks: Sequence[Block], options: ReadOptions) -> Source:
+    """The table whose records are the lines of these blocks."""
     unit = options.unit and given_name(options.unit)
     names = options.settings.names or _shared_keys(blocks, unit)
-    check_names(names, str(path))
+    check_names(names, str(blocks[0].file.path))
     return Source(dict.fromkeys(names), tuple(partial(_load, block, names) for block in blocks))
 
 
@@ -142,7 +147,7 @@ def _records(block: Block) -> Iterator[dict[str, object]]:
         if not line.strip(" \t"):
             continue
         try:
-            record = _DECODER.decode(line)
+            record = DECODER.decode(line)
         except ValueError:
             record = None
         if not isinstance(record, dict):
@@ -179,13 +184,14 @@ def _load(block: Block, names: Sequence[str]) -> pl.DataFrame:
 
 def write(batches: Iterator[Batch], stream: IO[bytes], _settings: InputSpec) -> None:
     for batch in batches:
-        if any(column.type.codes for column in batch):
-            members = (pl.lit(_members(column)) for column in batch)
-            lines = "{" + pl.concat_str(members, separator=",") + "}\n"
-            text = pl.select(lines.str.join()).item()
-        else:
-            text = pl.DataFrame({c.name: _values(c.values, c.type) for c in batch}).write_ndjson()
-        stream.write(text.encode())
+        stream.write(lines_of(batch).encode())
+
+
+def lines_of(batch: Batch) -> str:
+    if not any(column.type.codes for column in batch):
+        return pl.DataFrame({c.name: _values(c.values, c.type) for c in batch}).write_ndjson()
+    members = (pl.lit(_members(column)) for column in batch)
+    return str(pl.select(("{" + pl.concat_str(members, separator=",") + "}\n").str.join()).item())
 
 
 def _members(column: OutputColumn) -> pl.Series:
@@ -215,6 +221,6 @@ FORMAT = FileFormat(
     extensions=(".jsonl", ".ndjson"),
     read=read,
     write=write,
-    can_be_gzipped=True,
+    can_be_compressed=True,
     is_line_based=True,
 )

@@ -16,7 +16,7 @@ from synthgate.data.source import Partition, Source, partition_rows
 from synthgate.data.types import null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import check_unchanged, stamp_of
-from synthgate.io.frames import stored_types
+from synthgate.io.frames import PANDAS_INDEX, stored_types
 from synthgate.io.header import check_names
 from synthgate.io.output_frames import to_arrow
 from synthgate.io.registry import Batch, FileFormat, ReadOptions, is_table_part
@@ -36,7 +36,6 @@ _DOCUMENT_NAMES = (
     *("readme", "license", "licence", "changelog", "manifest", "metadata", "schema"),
     *("dataset_info", "dataset_infos", "datapackage", "thumbs", "desktop"),
 )
-_PANDAS_INDEX = "__index_level_"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -63,7 +62,7 @@ class _File:
                 schema = _read_groups(path, []).schema
                 runs = _group_runs(file.metadata, rows)
                 self.pieces = [partial(_read_groups, path, groups) for groups in runs]
-        self.schema = {safe_name(n): schema[n] for n in schema if not n.startswith(_PANDAS_INDEX)}
+        self.schema = {safe_name(n): schema[n] for n in schema if not n.startswith(PANDAS_INDEX)}
         periods = (safe_name(field.name) for field in fields if is_period(field))
         self.periods = [name for name in periods if name in self.schema]
 
