@@ -94,7 +94,7 @@ def simulate(
     rng = np.random.default_rng(zlib.crc32(generator.__name__.encode()))
     spec = load_spec({"evaluation": {"weights": weigh and "weight"}})
     plan = BudgetPlan.of(epsilon, 1e-9, fits=True, has_holdout=False)
-    plan = plan.with_weights() if weigh else plan
+    plan = plan.suiting(load_spec({"evaluation": {"weights": "w"}})) if weigh else plan
 
     def survey(rows: int) -> pl.DataFrame:
         frame = claims(rows, rng)

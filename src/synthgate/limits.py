@@ -1,6 +1,10 @@
 """Sizes past which input is refused. docs/limits.md explains each."""
 
 MAX_COLUMNS = 1_000
+MAX_TABLES = 50
+MAX_ROWS_PER_UNIT = 100_000
+"""In one table, where a person's rows are kept together."""
+MAX_PUBLIC_ROWS = 1_000_000
 MAX_DECLARED_LEVELS = 100_000
 MAX_CELL_BYTES = 1 << 20
 MAX_EXPANSION, SMALL_UNPACKED_BYTES = 500, 128 << 20

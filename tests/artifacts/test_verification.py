@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import synthgate as sg
-from synthgate.artifacts.attestation import PREDICATE_TYPE, attest
+from synthgate.artifacts.attestation import PREDICATE_TYPE, attest, files_in
 from synthgate.artifacts.signing import KEY_FILE, key_id, public_pem, signing_key
 
 ENVELOPE = "attestation.dsse.json"
@@ -25,7 +25,7 @@ def signed(folder, key, verdict="pass"):
     (folder / "report.html").write_text("<p>")
     (folder / "synthetic.csv").write_text("a\n1\n")
     (folder / ENVELOPE).unlink(missing_ok=True)
-    (folder / ENVELOPE).write_text(attest(sorted(folder.iterdir()), {}, key))
+    (folder / ENVELOPE).write_text(attest(files_in(folder), {}, key))
     return folder
 
 

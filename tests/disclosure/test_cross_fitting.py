@@ -112,8 +112,8 @@ def test_the_folds_hold_out_each_row_once_and_train_on_the_rest():
 def test_a_small_table_is_released_with_every_unit_as_a_control(tmp_path, unit):
     real = people(1_200, 1)["age", "region", "height", "joined"]
     if unit:
-        real = real.with_columns(person=pl.int_range(pl.len()) // 2)
+        real = real.with_columns(person=pl.int_range(pl.len()) // 4)
     release = sg.release(real, tmp_path / "out", unit=unit, **OPEN)
     risk = release.evidence.disclosure["membership_inference"]
-    assert (risk.details["folds"], risk.n_eff) == (5, 600 if unit else 1_200)
+    assert (risk.details["folds"], risk.n_eff) == (5, 300 if unit else 1_200)
     assert release.verdict.privacy_ok

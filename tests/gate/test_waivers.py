@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import synthgate as sg
-from synthgate.artifacts.attestation import attest
+from synthgate.artifacts.attestation import attest, files_in
 from synthgate.artifacts.manifest import Manifest
 from synthgate.artifacts.signing import signing_key
 from synthgate.disclosure.tolerances import TOLERANCES
@@ -108,7 +108,7 @@ def signed_again(folder, change):
     change(manifest)
     path.write_text(json.dumps(manifest))
     envelope.unlink()
-    envelope.write_text(attest(sorted(folder.iterdir()), {}, signing_key()))
+    envelope.write_text(attest(files_in(folder), {}, signing_key()))
     return folder
 
 

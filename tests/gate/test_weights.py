@@ -22,7 +22,9 @@ from tests.support import OPEN, contract, people, unmet
 WEIGHTED = {"evaluation": {"weights": "w"}}
 SPEC = load_spec(WEIGHTED)
 SCOPES = [each for each in scopes_of(SPEC) if each.is_gated]
-PLAN = BudgetPlan.of(3, 1e-9, fits=True, has_holdout=False).with_weights()
+PLAN = BudgetPlan.of(3, 1e-9, fits=True, has_holdout=False).suiting(
+    load_spec({"evaluation": {"weights": "w"}})
+)
 
 
 def survey(rows, seed=0):

@@ -47,5 +47,6 @@ def test_a_cluster_writes_the_same_files(tmp_path):
 
 
 def test_a_cluster_needs_a_folder(tmp_path, capsys):
-    assert main(["sample", "model", "-o", str(tmp_path / "a.csv"), "--scheduler", "unused"]) == 2
+    fitted(["user"]).save(model := str(tmp_path / "model"))
+    assert main(["sample", model, "-o", str(tmp_path / "a.csv"), "--scheduler", "unused"]) == 2
     assert "end the output with /" in capsys.readouterr().err

@@ -24,6 +24,7 @@ from synthgate.generators.events import irregular
 from synthgate.privacy.curator import Account, Curator
 from synthgate.privacy.units import Coins
 from synthgate.spec import load_spec
+from synthgate.spec.policy import LINK_METRICS
 from tests.privacy.file_formats import FORMATS
 from tests.privacy.odd_rows import (
     DECLARED,
@@ -58,7 +59,8 @@ POLICY = {
         "ties": 9,
         "covg": 0,
         "n_eff": 0,
-    },
+    }
+    | dict.fromkeys(LINK_METRICS, 9),
     "severity": {"pair_tv": "info"},
     "input": {"rows_are_data": True},
 }
@@ -150,7 +152,7 @@ def test_odd_rows_move_each_statistic_within_its_sensitivity_and_nothing_else(
     tmp_path, monkeypatch, name, unit, columns
 ):
     shrink_partitions(monkeypatch, 3_000)
-    replay = replay_odd_rows(tmp_path, name, unit, columns)
+    replay = replay_odd_rows(tmp_path, name, unit, columns, generator={"histories": name == "tsv"})
     events = json.loads(replay.expected["manifest.synth.json"])["privacy"]["events"]
     assert len(events) == len(replay.first.calls)
     assert len({event["mechanism"] for event in events}) >= 4

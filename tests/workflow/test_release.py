@@ -217,7 +217,8 @@ def test_a_unit_scales_every_sensitivity_and_its_identifiers_are_replaced(tmp_pa
         with pytest.raises(sg.InputError, match="--unit patient_id"):
             sg.release(real, tmp_path / "out", **options)
     assert not sg.Ledger().standings()
-    release = sg.release(real, tmp_path / "out", unit="patient_id", max_rows=2)
+    apart = {"generator": {"histories": False}}
+    release = sg.release(real, tmp_path / "out", unit="patient_id", max_rows=2, spec=apart)
     privacy = release.manifest.privacy
     assert (privacy.unit, privacy.max_rows) == ("patient_id", 2)
     assert min(event.sensitivity for event in privacy.events) == 2

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pydantic import BaseModel, Field, ValidationError
 
 from synthgate.artifacts.signing import key_id
+from synthgate.storage.home import DATA_STEM
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 PREDICATE_TYPE = "urn:synthgate:release:v1"
@@ -48,11 +49,20 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def attest(files: Iterable[Path], predicate: dict[str, Any], key: Ed25519PrivateKey) -> str:
-    """The envelope, as JSON, that vouches for `files`."""
+def files_in(folder: Path) -> dict[str, Path]:
+    """By its name in an attestation, all that a release folder holds."""
+    found = {path.name: path for path in folder.iterdir()}
+    tables = folder / DATA_STEM
+    if tables.is_dir() and not tables.is_symlink() and any(tables.iterdir()):
+        found |= {f"{DATA_STEM}/{path.name}": path for path in found.pop(DATA_STEM).iterdir()}
+    return dict(sorted(found.items()))
+
+
+def attest(files: Mapping[str, Path], predicate: dict[str, Any], key: Ed25519PrivateKey) -> str:
+    """The envelope, as JSON, that vouches for `files` under these names."""
     statement = _Statement(
         _type="https://in-toto.io/Statement/v1",
-        subject=[_Subject(name=file.name, digest={"sha256": sha256_of(file)}) for file in files],
+        subject=[_Subject(name=n, digest={"sha256": sha256_of(file)}) for n, file in files.items()],
         predicateType=PREDICATE_TYPE,
         predicate=predicate,
     )

@@ -23,6 +23,7 @@ from synthgate.errors import InputError
 from synthgate.gate.evidence import Evidence
 from synthgate.jsonable import as_json
 from synthgate.limits import MAX_MANIFEST_BYTES
+from synthgate.spec.tables import TABLE_NAME
 from synthgate.storage import PathLike, atomic_file, data_path, writing_to
 from synthgate.storage.home import (
     DATA_STEM,
@@ -30,18 +31,22 @@ from synthgate.storage.home import (
     MANIFEST_FILE,
     MODEL_FILE,
     RUNS_FOLDER,
+    name_in_release,
 )
 
 _BLOCK_BYTES = 1 << 20
 
 
 class DataFile(Record):
-    name: Annotated[str, Field(pattern=rf"^({DATA_STEM}(\.\w+)*|{DICTIONARY_FILE}|{MODEL_FILE})$")]
+    name: Annotated[
+        str,
+        Field(pattern=rf"^({DATA_STEM}(/{TABLE_NAME})?(\.\w+)*|{DICTIONARY_FILE}|{MODEL_FILE})$"),
+    ]
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
     @classmethod
     def of(cls, path: Path) -> "DataFile":
-        return cls(name=path.name, sha256=sha256_of(path))
+        return cls(name=name_in_release(path), sha256=sha256_of(path))
 
 
 class KeptRun(Record):
@@ -60,7 +65,7 @@ class KeptRuns:
         """Keep the record, and those of the run's files that are given."""
         with writing_to(self.folder):
             self.folder.mkdir(mode=0o700, exist_ok=True)
-        paths = {path.name: path for path in files}
+        paths = {name_in_release(path): path for path in files}
         for data in run.files:
             if (path := paths.get(data.name)) and not self._copy(data).exists():
                 with atomic_file(self._copy(data), confidential=True) as draft:
@@ -104,6 +109,7 @@ class KeptRuns:
         """A copy in `scratch` of that very file, from `folder` or from here."""
         copy = scratch / data.name
         with writing_to(copy):
+            copy.parent.mkdir(exist_ok=True)
             if (folder / data.name).is_file():
                 shutil.copyfile(folder / data.name, copy)
                 if DataFile.of(copy) == data:
@@ -115,7 +121,7 @@ class KeptRuns:
         return None
 
     def _copy(self, data: DataFile) -> Path:
-        stem = data.name.partition(".")[0]
+        stem = re.split("[./]", data.name)[0]
         return self.folder / f"{data.sha256}.{'rows' if stem == DATA_STEM else stem}"
 
 

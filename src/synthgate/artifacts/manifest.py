@@ -10,6 +10,7 @@ from synthgate.artifacts.baseline import Baseline
 from synthgate.artifacts.findings import Findings, Record
 from synthgate.artifacts.rejudging import Rejudging
 from synthgate.discovery.structure.relation import Finding
+from synthgate.gate.evidence import RowBound
 from synthgate.generators.interface import Objective
 from synthgate.privacy.events import PrivacyEvent
 
@@ -36,11 +37,27 @@ class ColumnRecord(Record):
     is_empty: bool = False
 
 
+class TableRecord(Record):
+    name: str
+    """Empty for a single table of histories."""
+    rows: int
+    key: tuple[str, ...] = ()
+    references: dict[str, tuple[str, ...]] = {}
+    order: str | None = None
+    is_public: bool = False
+    """Whether it is the real table, copied as it is."""
+    bound: RowBound | None = None
+    """How many of each person's rows a private gate judged, and the share that this left out."""
+
+
 class DatasetRecord(Record):
     name: str
     rows: int
-    """Synthetic rows."""
+    """Synthetic rows: of the root, if there are several tables."""
     columns: list[ColumnRecord]
+    """Those of related tables are named `table.column`."""
+    tables: list[TableRecord] = []
+    """Empty if the rows were drawn and judged one by one."""
     dropped: list[str]
     units: dict[str, dict[str, str]]
     conversions: list[dict[str, Any]]
@@ -71,6 +88,7 @@ class Privacy(Record):
     delta: float
     unit: str
     max_rows: int | None
+    """Null if each unit is protected with all its rows."""
     eps_total: float
     """Of every run on this data set so far, for each `unit`. Infinite if one protected another."""
     eps_charged: float | None = None

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from synthgate.analyses.results import AnalysisResult
-from synthgate.artifacts.attestation import AttestationError, attested_digests, sha256_of
+from synthgate.artifacts.attestation import AttestationError, attested_digests, files_in, sha256_of
 from synthgate.artifacts.rejudging import Rejudging
 from synthgate.artifacts.signing import key_id, trusted_key
 from synthgate.artifacts.unchecked import unchecked_of
@@ -114,14 +114,14 @@ def _verify(folder: Path, public: Ed25519PublicKey) -> Verification:
 
 
 def _file_problems(folder: Path, digests: dict[str, str]) -> Iterator[str]:
-    has_data = any(name.startswith(f"{DATA_STEM}.") for name in digests)
+    has_data = any(name.startswith((f"{DATA_STEM}.", f"{DATA_STEM}/")) for name in digests)
     if not (has_data and {MANIFEST_FILE, REPORT_FILE} <= digests.keys()):
         yield "The attestation does not cover the data, the manifest and the report."
-    present = {path.name: path for path in folder.iterdir() if path.name != ATTESTATION_FILE}
+    present = {name: path for name, path in files_in(folder).items() if name != ATTESTATION_FILE}
     for name in sorted(present.keys() | digests.keys()):
         if name not in present:
             yield f"{name} is missing."
-        elif name not in digests and _LEFT_BY_FILE_MANAGERS.fullmatch(name):
+        elif name not in digests and _LEFT_BY_FILE_MANAGERS.fullmatch(present[name].name):
             # Such a file can hold anything, so its name alone does not excuse it.
             yield (
                 f"{name} was added after signing. macOS and Windows leave hidden files of this "

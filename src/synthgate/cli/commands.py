@@ -91,7 +91,7 @@ def run_evaluate(arguments: Namespace) -> int:
 
     passed_on = ("holdout", "metrics", "drop", "seed", "html", "force", "scheduler", "backbone")
     spec = spec_of(arguments).overridden("evaluation", target=arguments.target)
-    settings = attributes(arguments, *passed_on)
+    settings = attributes(arguments, "unit", "order", *passed_on)
     found = evaluate(arguments.real, arguments.syn, spec=spec, **settings).assessment
     if arguments.json:
         print_json(found)
@@ -118,7 +118,7 @@ def run_fit(arguments: Namespace) -> int:
             **attributes(paid, "dataset", "epsilon", "delta", "unit"),
             "not_modelled": dict(model.not_modelled),
             "pooled": dict(model.pooled),
-            "hidden": dict(model.generator.hidden),
+            "hidden": dict(model.hidden),
             "structure": model.findings,
             "ledger": budget.charge_of(receipt),
         }
@@ -219,5 +219,5 @@ def attributes(owner: object, *names: str) -> dict[str, Any]:
 
 def _run_settings(arguments: Namespace) -> dict[str, Any]:
     """The options that `fit` and `release` have in common, as keyword arguments."""
-    shared = ("epsilon", "delta", "no_dp", "unit", "max_rows", "drop", "seed", "scheduler")
+    shared = ("epsilon", "delta", "no_dp", "unit", "order", "max_rows", "drop", "seed", "scheduler")
     return attributes(arguments, *shared) | {"spec": spec_of(arguments)}

@@ -99,12 +99,20 @@ def _add_run_options(parser: ArgumentParser) -> None:
     add("--delta", type=float, metavar="D", help="its δ (default: 1e-9)")
     add("--no-dp", action="store_true", help="give up differential privacy")
     add("--unit", metavar="COLUMN|row", help="the column that identifies a person, or `row`")
-    add("--max-rows", type=_whole_number, metavar="K", help="rows kept per unit (default: 5)")
+    add("--order", metavar="COLUMN", help="the column that puts each person's rows in sequence")
+    add(
+        "--max-rows",
+        type=_whole_number,
+        metavar="K",
+        help="rows of each unit that count (default: chosen privately)",
+    )
 
 
 def _release(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("real", metavar="REAL", help="the real table")
+    add(
+        "real", metavar="REAL", help="the real table, or with [tables] a folder or workbook of them"
+    )
     add("-o", "--output", metavar="DIR", help="a new folder for the release")
     add("--rows", type=_whole_number, metavar="N", help="rows to draw (default: about REAL's)")
     add("--model", metavar="MODEL", help="gate a saved model; needs --holdout")
@@ -136,6 +144,12 @@ def _evaluate(parser: ArgumentParser) -> None:
     metrics = "w1, tv, js, kl, mmd2, fid, kid, covg, detection and utility_gap"
     add("--metrics", type=_names, metavar="a,b", help=f"of {metrics}")
     add("--target", metavar="COLUMN", help="the column that utility_gap predicts")
+    add(
+        "--unit",
+        metavar="COLUMN",
+        help="the column that identifies a person; judges their rows together",
+    )
+    add("--order", metavar="COLUMN", help="the column that puts each person's rows in sequence")
     add("--backbone", metavar="MODEL", help="Hugging Face model that embeds images")
     add("--html", metavar="FILE", help="also write a confidential report")
     _add_shared(parser, "--force", *_OF_A_RUN)

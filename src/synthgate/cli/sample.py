@@ -18,8 +18,12 @@ from synthgate.storage import check_folder, check_output, is_stream, writing_to
 
 
 def run(arguments: Namespace) -> int:
-    output, kind = arguments.output, _output_kind(arguments)
-    model = load_model(arguments.model)
+    output, model = arguments.output, load_model(arguments.model)
+    if model.related and (output == "-" or Path(output).suffix):
+        raise InputError(
+            "This model makes several tables, so it needs a folder: end the output with /."
+        )
+    kind = _output_kind(arguments, is_folder=model.related is not None)
     rows = model.rows if arguments.rows is None and output != "-" else arguments.rows
     shares: dict[str, dict[str, float]] = {}
     for column, level, share in arguments.share:
@@ -41,14 +45,15 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print_json({"output": output, "rows": rows})
     else:
-        print_text(f"Wrote {rows:,} rows to {output}.")
+        others = f" of {model.related.layout.root}, and the other tables," if model.related else ""
+        print_text(f"Wrote {rows:,} rows{others} to {output}.")
     return Exit.PASS
 
 
-def _output_kind(arguments: Namespace) -> Literal["file", "folder", "stream"]:
+def _output_kind(arguments: Namespace, *, is_folder: bool) -> Literal["file", "folder", "stream"]:
     output = arguments.output
     with writing_to(output):
-        is_folder = output not in ("", "-") and Path(output).is_dir()
+        is_folder |= output not in ("", "-") and Path(output).is_dir()
     if is_folder or output.endswith(("/", os.sep)):
         if arguments.rate is not None:
             raise InputError("--rate needs one file or standard output, not a folder.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Uniforms = Callable[[int, np.random.Generator], Iterator[NDArray[np.float64]]]
 """For one variable after another, a number in [0, 1) for each of so many rows."""
+_FEW_ROWS = 256
 
 
 def plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[NDArray[np.float64]]:
@@ -31,6 +32,16 @@ def balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[NDArray[n
             strata = rng.permutation(side)[(first + slope * step) % side]
             # Rounding must not lift a number of the last stratum to 1.
             yield (side - 1 - strata + rng.random(rows)) / side * (1 - 2**-50)
+
+
+def draw_cells(weights: NDArray[Any], uniforms: NDArray[Any]) -> NDArray[np.uint16]:
+    """One cell for each column of `weights`, which is overwritten by its running sums."""
+    if len(uniforms) < _FEW_ROWS:
+        np.cumsum(weights, axis=0, out=weights)
+    else:  # NumPy's cumsum down the first axis is then several times slower.
+        for previous, row in pairwise(weights):
+            row += previous
+    return (weights[:-1] < uniforms * weights[-1]).sum(axis=0, dtype=np.uint16)
 
 
 def draw_members(

@@ -39,6 +39,8 @@ class Placeholder:
 
     kind: str
     null_share: float = 0.0
+    is_shared: bool = False
+    """Whether all the rows of a unit have one value."""
     reason: Annotated[str, Field(exclude=True)] = ""
     """For people to read. A model file keeps it apart, and out of the model's hash."""
 

@@ -17,12 +17,23 @@ Piece = tuple[int, int]
 """Where some rows start in the store, and their length in bytes."""
 
 
-def regrouped(source: Source, key: str, partitions: int) -> Source:
-    """The rows in so many partitions, by the remainder of `key`. Each keeps its rows' order."""
+def regrouped(
+    source: Source,
+    key: str,
+    partitions: int,
+    first: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
+) -> Source:
+    """The rows in so many partitions, by the remainder of `key`. Each keeps its rows' order.
+
+    `first` is called once on each old partition, in order and in this process, to give its rows.
+    """
+    frames = map(first, source.frames()) if first else source.frames()
     if partitions == len(source.partitions) == 1:
-        return source
-    store, pieces = _Store(), [list[Piece]() for _ in range(partitions)]
-    for frame in source.frames():
+        return (
+            replace(source, partitions=tuple(map(InMemoryPartition, frames))) if first else source
+        )
+    store, pieces = Spool(), [list[Piece]() for _ in range(partitions)]
+    for frame in frames:
         groups = frame.group_by((pl.col(key) % partitions).alias("\0group"))
         for (number,), rows in groups:
             pieces[number].append(store.put(rows))
@@ -31,7 +42,7 @@ def regrouped(source: Source, key: str, partitions: int) -> Source:
     return replace(source, partitions=loaders, cached_bytes=0)
 
 
-class _Store:
+class Spool:
     """Memory at first, and then a file with no name. The key to its rows never leaves memory."""
 
     def __init__(self) -> None:
@@ -48,7 +59,7 @@ class _Store:
             return start, self._file.write(sealed)
         except OSError as error:
             raise InputError(
-                f"There is no room in {tempfile.gettempdir()} to sort the rows by person "
+                f"There is no room in {tempfile.gettempdir()} for a temporary file of rows "
                 f"({error.strerror}); make room, or set TMPDIR to another folder."
             ) from None
 
@@ -66,7 +77,7 @@ def _nonce(start: int) -> bytes:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Stored:
-    store: _Store
+    store: Spool
     pieces: list[Piece]
     carries_rows = True
 

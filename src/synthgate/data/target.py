@@ -74,4 +74,4 @@ class Target:
         """For people to read. No code takes it apart again."""
         columns = " × ".join(self.columns)
         label = " where ".join(str(part) for part in (columns, self.stratum) if part)
-        return f"{self.table}: {label}" if self.table else label
+        return ": ".join(filter(None, [self.table, label]))

@@ -51,6 +51,7 @@ def assess_disclosure(
     identifiers: Collection[str] = (),
     train_rows: int | None = None,
     refits: Sequence[tuple[Mask, pl.DataFrame]] = (),
+    runs_attacks: bool = True,
 ) -> dict[str, Estimate]:
     """Each test's risk, from 0 (training rows fare like held-out ones) to 1.
 
@@ -61,6 +62,7 @@ def assess_disclosure(
 
     Each of `refits` marks some training rows, and has a table like `synthetic` from the same
     generator fitted to all the other real rows. The attacks then use those rows as controls too.
+    Without `runs_attacks`, only copies are looked for.
     """
     spec = load_spec(spec)
     if not isinstance(synthetic, Source):
@@ -89,7 +91,9 @@ def assess_disclosure(
         unseen = [marked for marked, _ in refits]
         sides = RowSplit(_units(real, spec), train.height, len(rows.keys), share, unseen)
         others = [encoding.encode(_frame(table, spec)).codes for _, table in refits]
-        risks = _risks(encoding, real, rows, others, sides, np.random.default_rng(seed))
+        risks = _risks(
+            encoding, real, rows, others, sides, np.random.default_rng(seed), runs_attacks
+        )
         common = {"seed": seed, "left_out": given_names(left_out)}
         return {test: replace(risk, details=risk.details | common) for test, risk in risks.items()}
 
@@ -128,6 +132,7 @@ def _risks(
     refits: Sequence[Codes],
     sides: RowSplit,
     rng: np.random.Generator,
+    runs_attacks: bool,
 ) -> dict[str, Estimate]:
     parts, no_holdout = [encoding.encode(table) for table in tables], "no real rows were held out"
     units = sides.units[sides.is_train]
@@ -146,6 +151,8 @@ def _risks(
     whole_rows, near = _copied_rows(equal, real.keys, synthetic.keys), close.risk(_NEAR)
     exact = _exact_copies(whole_rows, real, synthetic, sides, space.names)
     risks = {"exact_copies": exact, "near_copies": near}
+    if not runs_attacks:
+        return risks
     if not sides.holdout_rows:
         return risks | _not_run(ATTACKS, no_holdout)
     if not all(risk.details["has_control"] for risk in (whole_rows, near)):

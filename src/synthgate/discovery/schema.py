@@ -9,7 +9,7 @@ import polars as pl
 from synthgate.data.parsing import VALUE, companions, parse_frame
 from synthgate.data.schema import Domain, Table, roll_up
 from synthgate.data.source import Source
-from synthgate.data.types import Types
+from synthgate.data.types import ColumnType, Types, without_infinities
 from synthgate.discovery.roles.assignment import (
     ExactRoles,
     discover_roles,
@@ -79,3 +79,29 @@ def _with_known_levels(table: Table) -> Table:
             cut = dict.fromkeys(str(level)[:length] for level in domain.levels)
             table = table.with_column(name, domain=replace(domain, levels=tuple(cut)))
     return table
+
+
+def in_types_of(table: Table, real: Curator, spec: Spec | None, *, finite: bool) -> Curator:
+    """Raw rows as values of a table's types, with its codes rolled up.
+
+    With a `spec` they come from another file than the types did, and vote on their own spelling.
+    With `finite`, an infinity is null, as it is to a generator.
+    """
+    types = table.types
+    if spec is not None:
+        voters = real.limited(1) if real.is_private and not real.is_bounded else real
+        own = discover_types(voters, spec, SHARES.types * real.rho_left)
+        plain = [name for name in types if name not in companions(types)]
+        types |= {name: own[name] for name in plain if _is_alike(own[name], types[name])}
+    return real.mapped(table, partial(_values, types, table.prefixes, finite))
+
+
+def _is_alike(first: ColumnType, second: ColumnType) -> bool:
+    return first.kind == second.kind or (first.dtype.is_numeric() and second.dtype.is_numeric())
+
+
+def _values(
+    types: Types, prefixes: dict[str, int], finite: bool, frame: pl.DataFrame
+) -> pl.DataFrame:
+    values = roll_up(prefixes, parse_frame(frame, types))
+    return values.with_columns(map(without_infinities, values)) if finite else values

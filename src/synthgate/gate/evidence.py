@@ -64,6 +64,14 @@ class Circumstances:
 
 
 @dataclass(frozen=True)
+class RowBound:
+    rows: int
+    """The most of one person's rows that were judged."""
+    cut: float
+    """The share of all rows that this leaves out, going by the synthetic ones."""
+
+
+@dataclass(frozen=True)
 class Evidence:
     metrics: Mapping[str, Estimate]
     """By the name of the scope."""
@@ -86,6 +94,10 @@ class Evidence:
     """The rules and found equations whose units were checked, each with any clash."""
     violations: Mapping[str, int] = field(default_factory=dict)
     """Rows that break each rule."""
+    key_faults: tuple[str, ...] | None = None
+    """What is wrong with the keys of related tables, in sentences. None if unchecked."""
+    bounds: Mapping[str, RowBound] = field(default_factory=dict)
+    """By table, where a private gate read only some of each person's rows."""
     circumstances: Circumstances = field(default_factory=Circumstances)
 
     @property

@@ -8,9 +8,9 @@ from synthgate.disclosure.tolerances import TOLERANCES, WIDEST
 from synthgate.gate.digits import in_full
 from synthgate.gate.scopes import Scope
 from synthgate.gate.verdict import Contract, Group, Result
-from synthgate.spec.policy import GATED_METRICS, Severity, Tolerances
+from synthgate.spec.policy import GATED_METRICS, LINK_METRICS, Severity, Tolerances
 
-_SETTINGS = {name: name for name in (*GATED_METRICS, "n_eff", "reproducibility")} | {
+_SETTINGS = {name: name for name in (*GATED_METRICS, *LINK_METRICS, "n_eff", "reproducibility")} | {
     "weights": "r_min",
     "analysis": "analyses",
 }

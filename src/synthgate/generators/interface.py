@@ -32,6 +32,7 @@ Broken = Callable[[pl.DataFrame], NDArray[np.bool_]]
 _GENERATORS = {
     "none": "interface:EmptyGenerator",
     "structured": "structured:StructuredGenerator",
+    "histories": "linked.histories:HistoryGenerator",
     "marginal": "marginal.generator:MarginalGenerator",
     "autoregressive": "autoregressive.generator:AutoregressiveGenerator",
     "copula": "copula.generator:CopulaGenerator",
@@ -74,6 +75,8 @@ class Generator(ABC):
     """A distribution over a codec's cells. The model file holds a subclass's fields."""
 
     name: ClassVar[str]
+    keeps_histories: ClassVar[bool] = False
+    """Whether it draws whole people, whose rows carry UNIT."""
 
     codec: Codec
     objective: Objective

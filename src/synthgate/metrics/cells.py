@@ -48,9 +48,17 @@ class PairCells(Statistic):
 
     @classmethod
     def all_of(
-        cls, reference: Reference, groups: int = PAIR_GROUPS, *, pooled_apart: bool = False
+        cls,
+        reference: Reference,
+        groups: int = PAIR_GROUPS,
+        *,
+        pooled_apart: bool = False,
+        between: Sequence[tuple[Sequence[str], Sequence[str]]] | None = None,
     ) -> list[Self]:
-        """With `pooled_apart`, the pooled level goes to the spare cell."""
+        """Of all pairs, or of those `between` some blocks of columns.
+
+        With `pooled_apart`, the pooled level goes to the spare cell.
+        """
         names, size = reference.frame.columns, _COLUMNS_PER_BLOCK
         binnings = {name: reference.binning(name, groups, groups - 1) for name in names}
         encode = partial(_encoded, binnings, groups + 1 if pooled_apart else None)
@@ -58,7 +66,7 @@ class PairCells(Statistic):
         blocks = [names[start : start + size] for start in range(0, len(names), size)]
         found = [
             cls(left, None if left is right else right, groups)
-            for left, right in combinations_with_replacement(blocks, 2)
+            for left, right in between or combinations_with_replacement(blocks, 2)
         ]
         for each in found:
             each.encode, each.labels = encode, labels

@@ -32,7 +32,7 @@ class Statistic(ABC):
     features: int = 1
     """How many sums each target has."""
     encode: Callable[[pl.DataFrame], pl.DataFrame] | None = None
-    """A first step that all of a metric's statistics share, and `sums` relies on."""
+    """A first step that `sums` relies on. Later statistics that have none of their own share it."""
 
     is_biased = True
     """Whether sampling alone pushes the distance up."""
@@ -76,6 +76,18 @@ class Statistic(ABC):
     def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
         """What an exact estimate records of one target. It may show real values."""
         return {}
+
+
+def by_encoding(
+    statistics: Sequence[Statistic],
+) -> list[tuple[Callable[[pl.DataFrame], pl.DataFrame], list[Statistic]]]:
+    """Runs of statistics, each with the first step that they share."""
+    runs: list[tuple[Callable[[pl.DataFrame], pl.DataFrame], list[Statistic]]] = []
+    for each in statistics:
+        if not runs or each.encode not in (None, runs[-1][0]):
+            runs.append((each.encode or pl.DataFrame.clone, []))
+        runs[-1][1].append(each)
+    return runs
 
 
 class NoisyQuery(Protocol):

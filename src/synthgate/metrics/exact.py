@@ -11,8 +11,8 @@ import polars as pl
 from synthgate.data.target import Target
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Bracket, worst_estimate
-from synthgate.metrics.comparison import Comparison
-from synthgate.metrics.definition import Metric, Statistic
+from synthgate.metrics.comparison import Comparison, Side
+from synthgate.metrics.definition import Metric, Statistic, by_encoding
 from synthgate.metrics.precision import not_applicable
 from synthgate.uncertainty.estimate import Estimate
 
@@ -75,9 +75,16 @@ def sums_of(
     statistics: Sequence[Statistic], tables: Comparison
 ) -> Iterator[tuple[Statistic, BatchSums, BatchSums]]:
     """Each one's real and synthetic sums, in as few passes as bounded memory allows."""
-    real, syn = tables.real, tables.syn
-    if encode := statistics[0].encode:
-        real, syn = real.mapped(encode).cached(), syn.mapped(encode).cached()
+    for encode, own in by_encoding(statistics):
+        sides = tables.real, tables.syn
+        yield from _in_passes(
+            own, *(s.mapped(encode).cached() if own[0].encode else s for s in sides)
+        )
+
+
+def _in_passes(
+    statistics: Sequence[Statistic], real: Side, syn: Side
+) -> Iterator[tuple[Statistic, BatchSums, BatchSums]]:
     passes: list[list[Statistic]] = []
     size = _SUMS_PER_PASS
     for statistic in statistics:

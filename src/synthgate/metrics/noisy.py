@@ -17,7 +17,7 @@ from synthgate.data.binning import Binning
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
 from synthgate.metrics.batches import BatchedRows, BatchSums
-from synthgate.metrics.definition import Metric, Statistic
+from synthgate.metrics.definition import Metric, Statistic, by_encoding
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.privacy.weights import NoisyWeights, weights_in
@@ -68,9 +68,11 @@ class Scorer:
         self._means = [each.sums[:, 0] / each.mass.total for each in own]
 
     def sums(self, frame: pl.DataFrame, weights: Floats | None = None) -> list[BatchSums]:
-        encode, rows = self.statistics[0].encode, BatchedRows.together(frame.height, weights)
-        frame = encode(frame) if encode else frame
-        return [statistic.sums(frame, rows) for statistic in self.statistics]
+        rows, sums = BatchedRows.together(frame.height, weights), []
+        for encode, statistics in by_encoding(self.statistics):
+            encoded = encode(frame)
+            sums += [statistic.sums(encoded, rows) for statistic in statistics]
+        return sums
 
     def scores(self, sums: Sequence[BatchSums]) -> Floats:
         """m times each target's distance."""

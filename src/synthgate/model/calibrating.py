@@ -65,7 +65,7 @@ def calibrated(
     )
     declared = [m for each in spec.analyses for m in measure(each, rho * SHARES.weight_of(each))]
     model = replace(model, measurements=tuple(declared) if curator.is_private else ())
-    if model.arrivals is not None:  # Thinning would change the gaps between the events.
+    if model.arrivals or model.generator.keeps_histories:  # Thinning would leave gaps in them.
         return model
     pilot = pooling.applied(pilot, model.types) if pooling else pilot
     steered = [steering(each, model.types, pilot, rows) for each in declared]

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -29,16 +30,28 @@ from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler
 from synthgate.spec import Spec
 
+if TYPE_CHECKING:
+    from synthgate.generators.linked.histories import HistoryGenerator
+
 logger = logging.getLogger(__name__)
 
 _PILOT_ROWS = 2_000
 """The synthetic rows on which repairs are chosen. A round number, not tuned."""
 
 
-def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: float = 1.0) -> Model:
+def fit_model(
+    curator: Curator,
+    spec: Spec,
+    *,
+    rows: float,
+    seed: int,
+    kept: float = 1.0,
+    everyone: Curator | None = None,
+) -> Model:
     """Learn a model with all of the budget of a curator whose schema has been discovered.
 
     `rows` is their number, as the curator counted them, and `kept` their share of the real table.
+    To keep histories, `everyone` has all rows, and with noise `curator` has one of each person.
     """
     whole, table, origin = curator, curator.table, curator.origin
     if curator.is_private:
@@ -55,13 +68,22 @@ def fit_model(curator: Curator, spec: Spec, *, rows: float, seed: int, kept: flo
     generator: Generator = EmptyGenerator()
     arrivals = None
     levels = {name: column.domain.levels or () for name, column in learnt.columns.items()}
-    if learnt.columns:
+    if learnt.columns or everyone:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
         task = Task(
             curator.mapped(learnt), learnt, rows, spec, rng, broken, _checks_on(learnt, rules)
         )
-        generator, arrivals, codec = _fit_generator(task, rules, kept)
-        levels |= codec.levels
+        if everyone is None:
+            generator, arrivals, codec = _fit_generator(task, rules, kept)
+            levels |= codec.levels
+        else:
+            generator = histories = _fit_histories(task, rules, everyone.spending(curator.account))
+            levels |= histories.children.steps.codec.levels
+            rows = histories.rows_of(rows) if curator.is_private else rows
+            placeholders = {
+                name: replace(each, is_shared=name in histories.shared)
+                for name, each in placeholders.items()
+            }
     if generator.hidden:
         logger.warning(
             "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
@@ -143,6 +165,15 @@ def _fit_generator(
     cells = discover_cells(own.curator, own.rows, own.rng, task.spec.structure)
     generator = fit_with_structure(generator_class(name).from_cells, cells, own, fixed, checks)
     return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None, cells.codec
+
+
+def _fit_histories(task: Task, rules: Rules, everyone: Curator) -> "HistoryGenerator":
+    from synthgate.generators.linked.histories import HistoryGenerator
+
+    def fit_people(people: Task) -> Generator:
+        return _fit_generator(people, rules, 1.0)[0]
+
+    return HistoryGenerator.fit(task, everyone, rules.checks, fit_people)
 
 
 def _reason(name: str, why: str, rules: Rules) -> str:

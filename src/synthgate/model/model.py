@@ -3,10 +3,12 @@
 import math
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,26 +16,41 @@ import polars as pl
 
 from synthgate.analyses.measurement import Measurement
 from synthgate.codec.stored import dump, load
-from synthgate.column_names import given_name, with_given_names
+from synthgate.column_names import given_name, given_names, with_given_names
 from synthgate.data.arguments import whole_number
 from synthgate.data.parsing import companions, merge_codes
 from synthgate.data.schema import roll_up
+from synthgate.data.shuffle import Spool
 from synthgate.data.source import Origin, Source, partition_rows
+from synthgate.data.types import Types
 from synthgate.discovery.structure.listing import as_listed
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
+from synthgate.generators.linked.children import ChildGenerator
 from synthgate.io.cluster import cluster_runner, write_partitions
 from synthgate.io.output_frames import to_input_form
+from synthgate.io.registry import PARTS_EXTENSION
+from synthgate.io.writing import write_table
 from synthgate.model import file as model_file
+from synthgate.model.public import PublicTable
+from synthgate.model.related import (
+    Drawing,
+    PrivateTable,
+    Related,
+    Tables,
+    named_findings,
+    related_batches,
+)
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.privacy.weights import NoisyWeights
 from synthgate.rules.ruleset import Rules
+from synthgate.sampling.placeholders import Shard
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import SampledRows
-from synthgate.sampling.sampler import Sampler, Shard, Shares, event_draws, keys_to_track
+from synthgate.sampling.sampler import Sampler, Shares, event_draws, keys_to_track
 from synthgate.spec.sections import ColumnName
-from synthgate.storage import PathLike
+from synthgate.storage import PathLike, atomic_folder, check_folder
 
 BATCH_ROWS = 100_000
 
@@ -46,7 +63,8 @@ class Provenance:
     epsilon: float = math.inf
     delta: float = 0.0
     unit: str = "row"
-    max_rows: int = 1
+    max_rows: int | None = 1
+    """None if each unit is protected with all its rows."""
     events: tuple[PrivacyEvent, ...] = ()
     run: str | None = None
     """The id of the ledger's spend that paid for it."""
@@ -68,24 +86,52 @@ class Model(Recipe):
     """What a private fit released about them."""
     measurements: tuple[Measurement, ...] = ()
     """The real table's answers to the declared analyses, with noise. None without it."""
+    related: Related | None = None
+    """The other tables. All else is then about the root, as its generator sees it."""
     version_1_ref: str | None = None
     """The hash that its parameters had in a file of version 1, which releases have cited."""
 
     def __repr__(self) -> str:
-        columns = len(self.types) - len(companions(self.types))
-        return (
-            f"<Model: {self.generator.method}, {columns} columns, ε = {self.provenance.epsilon:g}>"
-        )
+        size = f"{len(self.types) - len(companions(self.types))} columns"
+        size = f"{len(self.related.layout.tables)} tables" if self.related else size
+        return f"<Model: {self.generator.method}, {size}, ε = {self.provenance.epsilon:g}>"
 
     @property
     def pooled(self) -> Mapping[str, float]:
-        return {given_name(name): share for name, share in self.generator.pooled.items()}
+        return self._by_column(self.generator.pooled, lambda each: each.pooled)
+
+    @property
+    def hidden(self) -> Mapping[str, float]:
+        return self._by_column(self.generator.hidden, lambda each: each.hidden)
+
+    def _by_column(
+        self, own: Mapping[str, float], of: Callable[[ChildGenerator], Mapping[str, float]]
+    ) -> dict[str, float]:
+        if (related := self.related) is None:
+            return dict(given_names(dict(own)))
+        tables = {related.layout.root: own} | {n: of(g) for n, g in related.generators.items()}
+        return {
+            given_name(f"{table}.{name}"): share
+            for table, shares in tables.items()
+            for name, share in shares.items()
+            if name in related.tables[table].types
+        }
 
     @property
     def findings(self) -> list[Finding]:
         """The structure that was found in the real rows, and that samples keep."""
         found = as_listed(self.generator.findings(), self.types)
-        return [each.with_given_names() for each in found if each.rule not in self.rules.checks]
+        found = [each for each in found if each.rule not in self.rules.checks]
+        if related := self.related:
+            tables = {related.layout.root: found} | {
+                n: g.findings() for n, g in related.generators.items()
+            }
+            found = [
+                f
+                for n, own in tables.items()
+                for f in named_findings(n, own, related.tables[n].types)
+            ]
+        return [each.with_given_names() for each in found]
 
     @property
     def objective(self) -> Objective:
@@ -94,6 +140,8 @@ class Model(Recipe):
     @cached_property
     def theta_ref(self) -> str:
         """A hash of the parameters and rules."""
+        if self.related:
+            return model_file.digest(dump(tuple[Recipe, Related], (self, self.related)))
         return self.version_1_ref or model_file.digest(dump(Recipe, self))
 
     def prepare(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -111,8 +159,18 @@ class Model(Recipe):
 
         `where` is a condition that every row meets. `shares` rebalances one column, as in
         `{"sex": {"F": 0.5}}`; the levels that it does not name share the rest.
+
+        Related tables come as a dictionary, with `rows` rows in the root.
         """
         rows = self.rows if rows is None else rows
+        if self.related:
+            found = list(self.tables(rows, _generator(seed), where=where, shares=shares))
+            return {
+                name: to_input_form(
+                    pl.concat(_frames(name, table, found)), table.types, table.origin
+                )
+                for name, table in self.related.outputs.items()
+            }
         batches = self.batches(rows, seed, where=where, shares=shares)
         return to_input_form(pl.concat(batches), self.types, self.origin)
 
@@ -124,11 +182,47 @@ class Model(Recipe):
         where: str | None = None,
         shares: Shares | None = None,
         size: int = BATCH_ROWS,
-    ) -> Iterator[pl.DataFrame]:
-        """Polars frames of at most `size` rows, `rows` in all, or without end if that is None."""
-        rng = np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
-        draws = self.draws(rows, rng, where=where, shares=shares, size=size)
-        return (with_given_names(merge_codes(drawn.frame, self.types)) for drawn in draws)
+    ) -> Iterator[Any]:
+        """Polars frames of at most `size` rows, `rows` in all, or without end if that is None.
+
+        For related tables each is a dictionary of some people's rows, without the public tables.
+        """
+        if related := self.related:
+            return (
+                {name: _as_given(rows, related.tables[name].types) for name, rows in batch.items()}
+                for batch in self.tables(rows, _generator(seed), where=where, shares=shares)
+            )
+        draws = self.draws(rows, _generator(seed), where=where, shares=shares, size=size)
+        return (_as_given(drawn.frame, self.types) for drawn in draws)
+
+    def tables(
+        self,
+        rows: int | None,
+        rng: np.random.Generator,
+        *,
+        where: str | None = None,
+        shares: Shares | None = None,
+    ) -> Iterator[Tables]:
+        """Batches of related tables, with their codes in companion columns."""
+        assert self.related is not None
+        rows = None if rows is None else whole_number(rows, "The number of rows", 0)
+        return related_batches(self.related, self, rows, rng, where, shares)
+
+    def write_tables(
+        self, batches: Iterable[Tables], folder: Path, extension: str | None = None
+    ) -> list[Path]:
+        """A file for each related table, by default in the format that it was given in."""
+        assert self.related is not None
+        spool, pieces, files = Spool(), defaultdict(list), []
+        for batch in batches:
+            for name, frame in batch.items():
+                pieces[name].append(spool.put(frame))
+        for name, table in self.related.outputs.items():
+            files.append(folder / f"{name}{extension or table.origin.extension}")
+            is_public = isinstance(table, PublicTable)
+            frames = _frames(name, table, []) if is_public else map(spool.get, pieces[name])
+            write_table(frames, files[-1], table.types, table.origin)
+        return files
 
     def save_partitions(
         self,
@@ -142,8 +236,16 @@ class Model(Recipe):
     ) -> None:
         """Write a folder of Parquet files, the same with or without a Dask `scheduler`.
 
-        Events, and unique keys without an identifier, tie the files together, and are drawn here.
+        Events, histories, and unique keys without an identifier tie the files together, so they
+        are drawn here.
+        So are related tables, which get a file each.
         """
+        if self.related:
+            check_folder(folder)
+            batches = self.tables(rows, _generator(seed), where=where, shares=shares)
+            with atomic_folder(folder) as draft:
+                self.write_tables(batches, draft, PARTS_EXTENSION)
+            return
         # A multiple of 1,000, so that each partition can meet round shares exactly.
         size = partition_rows(len(self.types)) // 1_000 * 1_000
         # Also refuses bad arguments before any worker starts.
@@ -156,7 +258,7 @@ class Model(Recipe):
             rng, shard = np.random.default_rng([base, 1 + number]), Shard(number, len(sizes), base)
             return Sampler(self, rng, rows, where, shares, shard=shard).take(sizes[number]).frame
 
-        if self.arrivals or keys_to_track(self, rows):
+        if self.arrivals or self.generator.keeps_histories or keys_to_track(self, rows):
             in_order = (partial(next, batches),) * len(sizes)
             source = Source(self.types, in_order, run=lambda tasks: (task() for task in tasks))
         else:
@@ -233,8 +335,28 @@ def _try_out(model: Model) -> None:
     if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
         raise ValueError("parts that do not fit together")
     # The extension ends the name of a release's file.
-    if not re.fullmatch(r"(\.\w+)*", model.origin.extension):
+    others = model.related.outputs.values() if model.related else ()
+    if not all(re.fullmatch(r"(\.\w+)*", each.origin.extension) for each in (model, *others)):
         raise ValueError("not an extension")
+    if model.related:
+        drawing = Drawing(model.related, rng)
+        drawing.descendants(drawing.root(frame.head(1)))
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else whole_number(seed, "The seed", 0))
+
+
+def _as_given(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
+    return with_given_names(merge_codes(frame, types))
+
+
+def _frames(
+    name: str, table: PrivateTable | PublicTable, batches: list[Tables]
+) -> list[pl.DataFrame]:
+    if isinstance(table, PublicTable):
+        return [table.frame.select(list(table.types))]
+    return [batch[name] for batch in batches]
 
 
 def _batch_sizes(rows: int | None, size: int) -> Iterator[int]:

@@ -65,6 +65,18 @@ class Shares:
     selection: float = 0.15
     empty_sets: float = 0.06
 
+    linked_judging: float = 0.24
+    """In the place of `judging`, where a person's rows are kept together."""
+    links: float = 0.3
+    """Of that, for the contracts on links."""
+    root_column: float = 0.6
+    """A column of the root gets this much of the model's ρ, for 1 of any other table's."""
+    child_cells: float = 0.65
+    """Levels, bins and relations within a child's row are priced as if there were this much."""
+    sequence_question: float = 0.01
+    sequences: float = 0.5
+    """No question about sequences is started once this share of their table's ρ has gone."""
+
     analyses: dict[str, float] = field(
         default_factory=lambda: {"generator": 6, "formula": 3.5, "survival": 1.5, "other": 1}
     )
@@ -155,8 +167,14 @@ class BudgetPlan:
     def gate_rho(self) -> float:
         return self.holdout.rho or self.judging * self.training.rho
 
-    def with_weights(self) -> Self:
-        """The plan for a table with survey weights."""
+    def suiting(self, spec: Spec) -> Self:
+        """With more for the gate, if it has links or survey weights to judge."""
+        if not self.has_noise:
+            return self
+        if spec.has_links:
+            return replace(self, judging=SHARES.linked_judging)
+        if spec.evaluation.weights is None:
+            return self
         training, holdout = self.training, self.holdout
         rho = training.rho + holdout.rho
         if training.rho and holdout.rho:

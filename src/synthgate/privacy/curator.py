@@ -14,8 +14,8 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from synthgate.column_names import given_name
-from synthgate.data.dataset import UNIT, Dataset
-from synthgate.data.schema import ONLY_TABLE, Table
+from synthgate.data.dataset import UNIT, Combine, Dataset, links_in
+from synthgate.data.schema import ONLY_TABLE, Schema, Table
 from synthgate.data.source import Origin, Source
 from synthgate.data.types import ColumnType
 from synthgate.limits import FEWEST_UNITS
@@ -120,6 +120,8 @@ class Curator:
     max_rows: int = 1
     name: str = ONLY_TABLE
     """The table that it answers about."""
+    is_bounded: bool = True
+    """If not, a unit may have any number of rows, and no noise can be drawn."""
 
     @classmethod
     def over(
@@ -127,7 +129,34 @@ class Curator:
     ) -> Self:
         """One without noise, which keeps `max_rows` rows of each unit in each table, or all."""
         bounded = units.by_unit(dataset, coins, max_rows, privacy)
-        return cls(bounded, max_rows=max_rows or 1, name=next(iter(dataset.sources)))
+        name = next(iter(dataset.sources))
+        return cls(bounded, max_rows=max_rows or 1, name=name, is_bounded=max_rows is not None)
+
+    def limited(self, max_rows: int) -> Self:
+        """One that keeps `max_rows` rows of each unit in this table, each with an equal chance."""
+        rows = self._source.map(lambda frame, _: units.limited(frame, max_rows)).cached()
+        dataset = Dataset(Schema({self.name: self.table}), {self.name: rows})
+        return replace(self, _dataset=dataset, max_rows=max_rows, is_bounded=True)
+
+    def by_unit(self) -> Self:
+        """One whose callers bound what a whole unit adds, and state sensitivities to that."""
+        return replace(self, max_rows=1, is_bounded=True)
+
+    def derived(self, table: Table, combine: Combine, names: Sequence[str]) -> Self:
+        """The same account over a table that is made from these.
+
+        A unit's new rows, of which there may be any number, must follow from its own alone.
+        """
+        rows = self._dataset.combined(names, combine, table)
+        dataset = Dataset(Schema({self.name: table}), {self.name: rows})
+        return replace(self, _dataset=dataset, max_rows=1, is_bounded=False)
+
+    def reshaped(self, transform: Transform, table: Table | None = None) -> Self:
+        """`derived` from this table alone."""
+        return self.derived(table or self.table, partial(_of_only, transform), [self.name])
+
+    def cached(self) -> Self:
+        return replace(self, _dataset=self._dataset.map(Source.cached))
 
     def spending(self, account: Account) -> Self:
         """The same rows, with the noise that this account pays for."""
@@ -137,9 +166,15 @@ class Curator:
         """A curator that charges the same list of events, but cannot spend the last `rho`."""
         return self.spending(replace(self.account, rho=self.account.rho - rho))
 
+    def sharing(self, share: float) -> Self:
+        """A curator that may spend that share of the ρ and of the δ that are left."""
+        rho, delta = self.account.rho, self.account.delta - (1 - share) * self.delta_left
+        rho -= (1 - share) * self.rho_left if self.is_private else 0.0
+        return self.spending(replace(self.account, rho=rho, delta=delta))
+
     def split(self, coins: Coins, share: float, fold: int = 0) -> tuple[Self, Self]:
         """Curators of the training and of the held-out units, which may each spend in full."""
-        training, holdout = units.split(self._dataset.map(Source.cached), coins, share, fold)
+        training, holdout = units.split(self.cached()._dataset, coins, share, fold)
         return replace(self, _dataset=training), replace(self, _dataset=holdout)
 
     def on(self, name: str) -> Self:
@@ -311,9 +346,16 @@ class Curator:
             raise AssertionError("a private run asked for its rows")
         return self._source
 
+    def opened(self, sealed: Sealed[S]) -> S:
+        """The same for a summary."""
+        self.open()
+        return sealed._summary
+
     def _charge(
         self, purpose: str, mechanism: Mechanism, sensitivity: float, scale: float, **cost: float
     ) -> None:
+        if not self.is_bounded:
+            raise AssertionError(f"{purpose} would read any number of a unit's rows")
         side = self.account.side
         self.account.charge(
             PrivacyEvent(
@@ -325,9 +367,13 @@ class Curator:
 def _keeping_units(
     names: list[str], transform: Transform | None, frame: pl.DataFrame, _number: int
 ) -> pl.DataFrame:
-    rows = frame.drop(UNIT, strict=False)
+    rows = frame.drop(links := links_in(frame))
     rows = (transform(rows) if transform else rows).select(names)
-    return rows.with_columns(frame[UNIT]) if UNIT in frame.columns else rows
+    return pl.DataFrame([*rows, *frame.select(links)]) if links else rows
+
+
+def _of_only(transform: Transform, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    return transform(*frames.values())
 
 
 def _thinned(rate: float, seed: int, frame: pl.DataFrame, number: int) -> pl.DataFrame:

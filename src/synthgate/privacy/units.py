@@ -18,6 +18,8 @@ from synthgate.spec.sections import PrivacySpec
 
 Words = NDArray[np.uint64]
 _UNIT_DRAWS, _ROW_DRAWS = 0, 1
+_PHASES, _COINS = 1_000_003, 1_000_033
+"""Two primes, so that a unit's remainders by them, its side and its partition are independent."""
 _DRAW = "\0draw"
 
 
@@ -80,8 +82,24 @@ def split(dataset: Dataset, coins: Coins, share: float, fold: int) -> tuple[Data
     return dataset.map(partial(side, False)), dataset.map(partial(side, True))
 
 
+def limited(frame: pl.DataFrame, max_rows: int) -> pl.DataFrame:
+    """At most `max_rows` evenly spaced rows of each unit, from a start that its number gives."""
+    if UNIT not in frame.columns:
+        return frame
+    place, rows = pl.int_range(pl.len()).over(UNIT), pl.len().over(UNIT)
+    start = (pl.col(UNIT) % _PHASES).cast(pl.Int64) * rows // _PHASES
+    return frame.filter((place * max_rows + start) % rows < max_rows)
+
+
+def thinned(frame: pl.DataFrame, rate: float) -> pl.DataFrame:
+    """All the rows of about that share of the units, each kept by its own number."""
+    return frame if rate >= 1 else frame.filter(pl.col(UNIT) % _COINS < rate * _COINS)
+
+
 def unit_labels(values: pl.Series, *, exact: bool) -> pl.Series:
     """What tells units apart. Outer spaces and the `.0` of a float never do."""
+    if values.dtype.is_integer():
+        return values.cast(pl.String)
     labels = tidy_cells(values.cast(pl.String)).str.replace(r"^(\d+)\.0*$", "${1}")
     labels = labels.set(is_null_word(labels), None)
     return labels if exact else labels.str.to_lowercase().str.replace(r"^0+(\d+)$", "${1}")
@@ -102,13 +120,14 @@ def _numbered(
     frame: pl.DataFrame,
     partition: int,
 ) -> pl.DataFrame:
-    draws = pl.Series(_DRAW, coins.row_draws(frame.height, partition))
-    frame = frame.with_columns(unit_numbers(frame[column], coins, privacy), draws)
+    frame = frame.with_columns(unit_numbers(frame[column], coins, privacy))
+    if max_rows is not None:
+        frame = frame.with_columns(pl.Series(_DRAW, coins.row_draws(frame.height, partition)))
     return _lowest_draws(frame.drop_nulls(UNIT), max_rows)
 
 
 def _kept(max_rows: int | None, frame: pl.DataFrame, _partition: int) -> pl.DataFrame:
-    return _lowest_draws(frame, max_rows).drop(_DRAW)
+    return _lowest_draws(frame, max_rows).drop(_DRAW, strict=False)
 
 
 def _lowest_draws(frame: pl.DataFrame, max_rows: int | None) -> pl.DataFrame:

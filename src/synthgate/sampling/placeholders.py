@@ -4,6 +4,7 @@ Contacts lie in ranges reserved for examples: domains by RFC 2606, IP addresses 
 the North American telephone numbers 555-0100 to 555-0199.
 """
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,8 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from synthgate.data.dataset import UNIT
 from synthgate.data.schema import Placeholder
-from synthgate.data.types import ColumnType
+from synthgate.data.types import ColumnType, Types
 
 Serials = NDArray[np.uint64]
 
@@ -38,6 +40,47 @@ _NARROW = {
     "UInt32": (2**31, 31),
     "Float32": (2**23, 23),
 }
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of several samplers of one table. They take serial numbers in turn, so none repeats."""
+
+    number: int
+    count: int
+    seed: int
+
+
+class FreshColumns:
+    """The placeholders of one table, whose serial numbers run on from batch to batch."""
+
+    def __init__(
+        self,
+        placeholders: Mapping[str, Placeholder],
+        types: Types,
+        rng: np.random.Generator,
+        shard: Shard | None = None,
+    ) -> None:
+        self._placeholders, self._types, self._rng = placeholders, types, rng
+        self._serials = dict.fromkeys(placeholders, 0)
+        self._shard = shard or Shard(0, 1, int(rng.integers(1 << 62)))
+        shared = np.random.default_rng(self._shard.seed)
+        self._orders = {name: int(shared.integers(1 << 62)) for name in placeholders}
+
+    def added(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
+        for name in names:
+            fresh, owners, count = self._placeholders[name], None, frame.height
+            if fresh.is_shared:
+                owners = frame[UNIT].rle_id()
+                count = owners.n_unique()
+            turns = np.arange(count, dtype=np.uint64) + self._serials[name]
+            self._serials[name] += count
+            serials = turns * self._shard.count + self._shard.number
+            values = fresh_values(fresh, serials, self._orders[name], self._types[name], self._rng)
+            frame = frame.hstack(
+                [(values if owners is None else values.gather(owners)).alias(name)]
+            )
+        return frame
 
 
 def distinct_values(placeholder: Placeholder, column_type: ColumnType) -> int:

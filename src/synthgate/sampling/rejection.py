@@ -14,7 +14,7 @@ from synthgate.expressions.syntax import quoted
 from synthgate.rules.ruleset import SeenKeys, unique_rule
 
 # Round numbers, not tuned. Repairs borrow from the other rows of their batch, so none is tiny.
-_SMALLEST_BATCH = 2_000
+SMALLEST_BATCH = 2_000
 _LARGEST_BATCH = 100_000
 # At one row in 10,000, this many draws all miss with probability e^-30.
 _DRAWS_PER_CHECK = 300_000
@@ -72,8 +72,13 @@ class RejectionSampler:
     """Takes exactly the rows asked for from batches of proposed rows, and buffers the rest."""
 
     def __init__(
-        self, propose: Callable[[int], ProposedRows], keys: list[SeenKeys], condition: str | None
+        self,
+        propose: Callable[[int], ProposedRows],
+        keys: list[SeenKeys],
+        condition: str | None,
+        least: int = SMALLEST_BATCH,
     ) -> None:
+        self._least = least
         self._propose, self._keys, self._condition = propose, keys, condition
         self._buffer = ProposedRows(pl.DataFrame())
         self._acceptance = 1.0
@@ -100,9 +105,9 @@ class RejectionSampler:
                 raise self._refusal()
             self._proposed = self._accepted = 0
             self._rejections.clear()
-        count = min(max(math.ceil(rows / self._acceptance), _SMALLEST_BATCH), _LARGEST_BATCH)
+        count = min(max(math.ceil(rows / self._acceptance), self._least), _LARGEST_BATCH)
         self._buffer = self._propose(count)
-        self._proposed += count
+        self._proposed += count if self._least > 1 else max(self._buffer.frame.height, 1)
 
     def _accept(self, rows: int) -> SampledRows:
         """Go through the buffer until `rows` of its rows are accepted."""

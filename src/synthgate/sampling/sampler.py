@@ -1,8 +1,8 @@
 """One synthetic table or stream, drawn batch after batch from a recipe."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from itertools import compress
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from synthgate.data.dataset import UNIT
 from synthgate.data.parsing import reconcile_codes
 from synthgate.data.types import Floats, Types
 from synthgate.errors import InputError
@@ -24,9 +25,9 @@ from synthgate.generators.interface import Generator
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.contradictions import require_possible
 from synthgate.rules.ruleset import SeenKeys, level_conditions
-from synthgate.sampling.placeholders import distinct_values, fresh_values
+from synthgate.sampling.placeholders import FreshColumns, Shard, distinct_values
 from synthgate.sampling.recipe import Recipe
-from synthgate.sampling.rejection import ProposedRows, RejectionSampler, SampledRows
+from synthgate.sampling.rejection import SMALLEST_BATCH, ProposedRows, RejectionSampler, SampledRows
 
 Shares = Mapping[str, Mapping[Any, float]]
 Draw = Callable[[int], pl.DataFrame]
@@ -37,15 +38,6 @@ _ROUNDING = 1e-9
 _PILOT_ROWS = 2_000
 # A stream is taken to be this long when asking whether its identifiers can run out.
 _ENDLESS = 1 << 30
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One of several samplers of one table. They take serial numbers in turn, so none repeats."""
-
-    number: int
-    count: int
-    seed: int
 
 
 class Sampler:
@@ -65,10 +57,7 @@ class Sampler:
         """`total` is the number of rows in all batches; `events` stands in for the generator."""
         self._recipe, self._rng, self._events = recipe, rng, events
         self._repairs = recipe.repairs
-        self._serials = dict.fromkeys(recipe.placeholders, 0)
-        self._shard = shard or Shard(0, 1, int(rng.integers(1 << 62)))
-        shared = np.random.default_rng(self._shard.seed)
-        self._orders = {name: int(shared.integers(1 << 62)) for name in recipe.placeholders}
+        self._add_placeholders = FreshColumns(recipe.placeholders, recipe.types, rng, shard).added
         self._keys = [SeenKeys(key) for key in keys_to_track(recipe, total)]
         if where is not None:
             self._parse(where)
@@ -77,7 +66,11 @@ class Sampler:
             by_level = _share_conditions(shares, recipe.types).items()
             conditions = {f"({where}) and ({c})" if where else c: share for c, share in by_level}
         # Placeholders outside the rules are made last, for the rows that are kept.
-        self._in_rules = [name for name in recipe.placeholders if name in recipe.rules.columns]
+        self._in_rules = [
+            name
+            for name, fresh in recipe.placeholders.items()
+            if name in recipe.rules.columns or fresh.is_shared
+        ]
         self._outside_rules = [name for name in recipe.placeholders if name not in self._in_rules]
         self._by_condition = [self._draw_given(condition) for condition in conditions]
         self._shares = np.array(list(conditions.values())) / sum(conditions.values())
@@ -109,12 +102,19 @@ class Sampler:
     def _draw_given(self, condition: str | None) -> Callable[[int], SampledRows]:
         draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
         recipe = self._recipe
-        if not (condition or recipe.rules.columns or recipe.adjustment or recipe.calibration):
+        is_whole = recipe.generator.keeps_histories
+        if not (
+            condition or recipe.rules.columns or recipe.adjustment or recipe.calibration or is_whole
+        ):
             return lambda rows: SampledRows(draw(max(rows, 1)).head(rows))
         node = None if condition is None else self._parse(condition)
         if condition and node and not self._events:
             draw = self._proposal(condition, node)
-        return RejectionSampler(lambda n: self._propose(draw(n), node), self._keys, condition).take
+        # A person's rows are cut short only at the very end, and there only if they must be.
+        least = 1 if is_whole and not (condition or recipe.rules.columns) else SMALLEST_BATCH
+        return RejectionSampler(
+            lambda n: self._propose(draw(n), node), self._keys, condition, least
+        ).take
 
     def _parse(self, condition: str) -> Node:
         recipe = self._recipe
@@ -178,22 +178,15 @@ class Sampler:
         return proposed
 
     def _as_written(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The rows that a reader of the file will have, which are the ones to check and judge."""
-        types = self._recipe.types
-        months = [name for name in frame.columns if types[name].is_monthly]
-        # The first day of the nearest month, but never one past the calendar's last.
-        rounded = pl.col(months).clip(upper_bound=date(9999, 12, 1)).dt.round("1mo")
-        return reconcile_codes(frame.with_columns(rounded) if months else frame, types, self._rng)
+        return as_written(frame, self._recipe.types, self._rng)
 
-    def _add_placeholders(self, frame: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
-        for name in names:
-            turns = np.arange(frame.height, dtype=np.uint64) + self._serials[name]
-            self._serials[name] += frame.height
-            serials = turns * self._shard.count + self._shard.number
-            fresh, stored = self._recipe.placeholders[name], self._recipe.types[name]
-            values = fresh_values(fresh, serials, self._orders[name], stored, self._rng)
-            frame = frame.hstack([values.alias(name)])
-        return frame
+
+def as_written(frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
+    """The rows that a reader of the file will have, which are the ones to check and judge."""
+    months = [name for name in frame.columns if name in types and types[name].is_monthly]
+    # The first day of the nearest month, but never one past the calendar's last.
+    rounded = pl.col(months).clip(upper_bound=date(9999, 12, 1)).dt.round("1mo")
+    return reconcile_codes(frame.with_columns(rounded) if months else frame, types, rng)
 
 
 def without_unique_keys(recipe: R) -> R:
@@ -209,6 +202,7 @@ def keys_to_track(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
         name
         for name, fresh in recipe.placeholders.items()
         if distinct_values(fresh, recipe.types[name]) >= needed
+        and not fresh.is_shared
         and name not in recipe.rules.in_tables
     }
     return [key for key in recipe.rules.unique if distinct.isdisjoint(key)]
@@ -254,7 +248,11 @@ def _draw_from_boxes(
 
 def _shuffle_together(pieces: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
     frame = pl.concat(pieces)
-    return frame[rng.permutation(frame.height)] if len(pieces) > 1 else frame
+    if len(pieces) == 1:
+        return frame
+    if UNIT in frame.columns:  # Its numbers are random, and keep each person's rows together.
+        return frame.sort(UNIT, maintain_order=True)
+    return frame[rng.permutation(frame.height)]
 
 
 def _share_conditions(shares: Shares, types: Types) -> dict[str, float]:

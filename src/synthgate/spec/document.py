@@ -11,11 +11,12 @@ from pydantic import Field, ValidationError, field_validator
 
 from synthgate.column_names import safe_name
 from synthgate.errors import InputError
-from synthgate.limits import MAX_ANALYSES, MAX_NESTING, MAX_SPEC_BYTES
+from synthgate.limits import MAX_ANALYSES, MAX_NESTING, MAX_SPEC_BYTES, MAX_TABLES
 from synthgate.spec import sections
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.spec.policy import OwnContract, Severity, Tolerances
 from synthgate.spec.sections import ColumnName, ColumnSpec, Section
+from synthgate.spec.tables import TableName, TableSpec
 from synthgate.storage import PathLike
 
 
@@ -28,6 +29,7 @@ class Spec(Section):
     drop: tuple[ColumnName, ...] = ()
     input: sections.InputSpec = sections.InputSpec()
     columns: dict[ColumnName, ColumnSpec] = {}
+    tables: Annotated[dict[TableName, TableSpec], Field(max_length=MAX_TABLES)] = {}
     privacy: sections.PrivacySpec = sections.PrivacySpec()
     generator: sections.GeneratorSpec = sections.GeneratorSpec()
     structure: sections.StructureSpec = sections.StructureSpec()
@@ -60,7 +62,8 @@ class Spec(Section):
     @property
     def files(self) -> list[Path]:
         """Its own file, and those that it names."""
-        named = [key.table for key in self.rules.foreign_keys]
+        rules = [self.rules, *(table.rules for table in self.tables.values())]
+        named = [key.table for each in rules for key in each.foreign_keys]
         named += [self.time.clock.file] if self.time.clock and self.time.clock.file else []
         return [*filter(None, [self.path]), *(self.folder / name for name in named)]
 
@@ -74,6 +77,31 @@ class Spec(Section):
             "A rule of learnt combinations": [name for columns in learnt for name in columns],
             "[reweight]": self.reweight.names,
         }
+
+    @property
+    def needing_single_rows(self) -> list[str]:
+        """The settings that thin, move or weigh rows one by one, which would break a history."""
+        settings = {
+            "[time]": self.time.column,
+            "[reweight]": self.reweight.names,
+            "evaluation.weights": self.evaluation.weights,
+            "the copula generator": self.generator.kind == "copula",
+        }
+        return [name for name, is_set in settings.items() if is_set]
+
+    @property
+    def keeps_histories(self) -> bool:
+        """Whether the rows of one table are drawn, and judged, a unit at a time."""
+        privacy, asked = self.privacy, self.generator.histories
+        if self.tables or privacy.unit_column in (None, *self.drop) or asked is False:
+            return False
+        # Only single rows can be steered to an analysis.
+        is_free = not (self.needing_single_rows or self.analyses or privacy.max_rows == 1)
+        return bool(asked or privacy.order or is_free)
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self.tables) or self.keeps_histories
 
     def column(self, name: str) -> ColumnSpec:
         return self.columns.get(name) or ColumnSpec()

@@ -49,7 +49,20 @@ class GatedTolerances(Section):
 GATED_METRICS = tuple(GatedTolerances.model_fields)
 
 
-class Tolerances(GatedTolerances):
+class LinkTolerances(Section):
+    """The contracts on rows that belong together. `metrics/links.py` defines their distance."""
+
+    children: NonNegative = 0.20
+    parent_child: NonNegative = 0.20
+    next_row: NonNegative = 0.20
+    first_last: NonNegative = 0.20
+    siblings: NonNegative = 0.20
+
+
+LINK_METRICS = tuple(LinkTolerances.model_fields)
+
+
+class Tolerances(LinkTolerances, GatedTolerances):
     columns: dict[ColumnName, PartTolerances] = {}
     strata: dict[ColumnName, StratumTolerances] = {}
 

@@ -160,6 +160,8 @@ class PrivacySpec(Section):
     drop_rows_without_unit: bool = False
     max_rows: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """Rows kept per unit. The noise grows in proportion."""
+    order: ColumnName | None = None
+    """The column that puts each unit's rows in sequence."""
 
     @property
     def unit_column(self) -> str | None:
@@ -204,6 +206,8 @@ class GeneratorSpec(Section):
     """D in the objective D + λ·R. Left out, it is the generator's own default."""
     penalty: NonNegative = 1.0
     """λ in the objective D + λ·R."""
+    histories: bool | None = None
+    """Whether a unit's rows are drawn together. Left out, they are wherever the spec allows."""
 
 
 class CombinationSpec(Section):

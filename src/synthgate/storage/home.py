@@ -29,6 +29,11 @@ ATTESTATION_FILE = "attestation.dsse.json"
 PathLike = str | os.PathLike[str]
 
 
+def name_in_release(path: Path) -> str:
+    """Related tables lie in a folder of their own."""
+    return f"{DATA_STEM}/{path.name}" if path.parent.name == DATA_STEM else path.name
+
+
 def data_path(home: PathLike | None = None) -> Path:
     """The folder of the ledger, the key and kept models: `home`, SYNTHGATE_HOME or the user's."""
     if named := home or os.environ.get("SYNTHGATE_HOME"):

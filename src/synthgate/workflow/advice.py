@@ -180,7 +180,7 @@ class Miss:
         # More rows could run out of keys or crowd the events, and a holdout's error would remain.
         if spec.rules.unique or spec.time.column or self.plan.holdout or self.plan.synthetic:
             return {}
-        if any(each.total for each in spec.analyses):
+        if spec.has_links or any(each.total for each in spec.analyses):
             return {}
         rows = int(min(rounded_up(_MORE_ROWS * real), _ENOUGH_ROWS, self.plan.most_rows))
         return {"rows": rows} if rows > 1.5 * (self.plan.rows or real) else {}
@@ -224,7 +224,7 @@ class Miss:
     def may_drop(self, names: Sequence[str]) -> bool:
         """Whether the spec can do without them, and most of the table is left."""
         real, table = self.plan.real, self.table
-        if table is None or 3 * len(names) > len(table.modelled.columns):
+        if table is None or real.related or 3 * len(names) > len(table.modelled.columns):
             return False
         spec, coded = real.spec.dropping(names), companions(table.types)
         rest = table.select(name for name in table.columns if coded.get(name, name) not in names)
@@ -250,7 +250,7 @@ def changed(
         has_holdout = plan.holdout is not None
         budget = budget.of(
             epsilon, spec.privacy.delta, fits=plan.model is None, has_holdout=has_holdout
-        )
+        ).suiting(spec)
     return replace(plan, real=replace(real, spec=spec, budget=budget), rows=rows or plan.rows)
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from synthgate.data.schema import Table
 from synthgate.data.types import Types
 from synthgate.disclosure.cross_fitting import Refit
+from synthgate.discovery.schema import in_types_of
 from synthgate.errors import InputError
 from synthgate.gate.evidence import Circumstances, Evidence, Spend
 from synthgate.gate.panels import Panels
@@ -25,7 +26,9 @@ from synthgate.workflow.candidate import Candidate, drawn_candidate, given_candi
 from synthgate.workflow.fit import discover_and_fit
 from synthgate.workflow.payment import Payment
 from synthgate.workflow.plan import ReleasePlan
-from synthgate.workflow.real_table import in_types_of
+from synthgate.workflow.related.attempt import Remake, in_types_of_all, measure_tables
+from synthgate.workflow.related.candidates import drawn_tables
+from synthgate.workflow.related.measuring import Sides, measure_histories
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ def run_attempt(
     real, spec = plan.real, plan.real.spec
     whole = real.released(real.curator).spending(real.budget.training)
     training, holdout = _sides(plan, whole)
-    count, held_out = _count(training), _count(holdout)
+    count, held_out = (_count(side and real.counted(side)) for side in (training, holdout))
     rows = count + held_out if plan.splits else count or held_out
     counted = held_out if holdout else rows
     if training.is_private and (shortfall := plan.too_few_rows(counted)):
@@ -88,10 +91,14 @@ def run_attempt(
         )
         if payment is not None:
             payment.keep(model)
+        # With noise, it was people that were counted.
+        rows = model.rows if spec.keeps_histories and training.is_private else rows
         candidate = _draw(plan, model, values, rows, scratch)
         table = candidate.table
 
     def aligned(rows: Curator, *, is_other_file: bool) -> Curator:
+        if real.related:
+            return in_types_of_all(plan, candidate, rows, is_other_file=is_other_file)
         finite = candidate.model is not None
         return in_types_of(table, rows, spec if is_other_file else None, finite=finite)
 
@@ -105,8 +112,14 @@ def run_attempt(
         rows_given = aligned(whole.spending(judged.account), is_other_file=values is None)
         weights = measure_weights(rows_given, column, real.budget.weights_rho)
         candidate = replace(candidate, real_weights=weights)
-    refit = partial(_refits, plan, whole, types, candidate) if plan.splits else None
-    measured = plan.pipeline.measure(candidate, judged, seen, held, refit)
+    remake = partial(_remade, plan, whole, types, candidate) if plan.splits else None
+    refit = partial(_refits, candidate, remake) if remake else None
+    if real.related:
+        measured = measure_tables(plan, candidate, Sides(judged, seen, held), remake)
+    elif spec.keeps_histories:
+        measured = measure_histories(plan.pipeline, candidate, Sides(judged, seen, held), refit)
+    else:
+        measured = plan.pipeline.measure(candidate, judged, seen, held, refit)
     evidence = replace(
         measured.evidence,
         analyses=compare_answers(spec, candidate, seen and (seen if plan.holdout else judged)),
@@ -125,9 +138,9 @@ def _sides(plan: ReleasePlan, whole: Curator) -> tuple[Curator, Curator | None]:
     return whole.reserving(real.budget.gate_rho) if whole.is_private else whole, None
 
 
-def _refits(
+def _remade(
     plan: ReleasePlan, whole: Curator, types: Types | None, candidate: Candidate
-) -> list[Refit]:
+) -> list[tuple[Curator, Candidate]]:
     """The candidate made again without each other fold. None of them, if one cannot be made."""
     real, share, refits = plan.real, SHARES.held_out_units, []
     folds = round(1 / share)
@@ -139,14 +152,20 @@ def _refits(
                 training, real, None, types, rows=_count(training), share=plan.training_share
             )
             with scratch_folder() as scratch:
-                synthetic = _draw(plan, model, values, candidate.rows, scratch).sample
+                refits.append((left_out, _draw(plan, model, values, candidate.rows, scratch)))
         except InputError as error:
             log.warning("The disclosure tests have only the first fold as controls: %s", error)
             return []
-        if synthetic.schema != candidate.sample.schema:
+    return refits
+
+
+def _refits(candidate: Candidate, remake: Remake) -> list[Refit]:
+    refits = []
+    for left_out, other in remake():
+        if other.sample.schema != candidate.sample.schema:
             return []
         rows = in_types_of(candidate.table, left_out, None, finite=True).open()
-        refits.append(Refit(pl.concat(rows.frames()), synthetic))
+        refits.append(Refit(pl.concat(rows.frames()), other.sample))
     return refits
 
 
@@ -161,6 +180,11 @@ def _draw(
     plan: ReleasePlan, model: Model, training: Curator | None, real_rows: float, scratch: Path
 ) -> Candidate:
     real, rows = plan.real, plan.rows or round(min(real_rows, plan.most_rows))
+    if real.related:
+        log.info("Drawing %s synthetic people", f"{rows:,}")
+        return drawn_tables(
+            model, rows, real.related.plans(real.spec), seed=real.seed, scratch=scratch
+        )
     origin = replace(real.source.origin, variables=model.origin.variables)
     return drawn_candidate(
         model,
@@ -177,5 +201,6 @@ def _draw(
 def _circumstances(model: Model | None, rows: float) -> Circumstances:
     if model is None:
         return Circumstances("foreign", rows=rows)
+    pooled = model.pooled if model.related else model.generator.pooled
     is_exact = math.isinf(model.provenance.epsilon)
-    return Circumstances("open" if is_exact else "private", model.generator.pooled, rows)
+    return Circumstances("open" if is_exact else "private", pooled, rows)

@@ -13,7 +13,7 @@ import polars as pl
 
 from synthgate.column_names import given_name
 from synthgate.data.parsing import parse_frame
-from synthgate.data.schema import Table
+from synthgate.data.schema import Placeholder, Table
 from synthgate.data.source import Origin, Source
 from synthgate.data.types import Types, to_numbers
 from synthgate.discovery.roles.assignment import without_placeholder_codes
@@ -58,12 +58,18 @@ class Candidate:
     repeated_rows: int = 0
     single: Sequence[str] = ()
     """The columns that another tool stored in 32 bits, so that its 0.1 is not the real 0.1."""
+    tables: Mapping[str, "Candidate"] = field(default_factory=dict)
+    """If it is the root of related tables, each of the private ones."""
+    files: Sequence[Path] = ()
+    """And the files of all."""
 
     @classmethod
-    def of(cls, rows: Source, table: Table, seed: int) -> Self:
-        """Rows as they stand."""
-        limit = sample_rows(len(table.columns))
-        sample, count = rows.sample_and_count(limit, np.random.default_rng([seed, 1]))
+    def of(cls, rows: Source, table: Table, seed: int, unit: str | None = None) -> Self:
+        """Rows as they stand. The sample has all of a `unit`'s rows or none."""
+        limit, rng = sample_rows(len(table.columns)), np.random.default_rng([seed, 1])
+        sample, count = rows.sample_and_count(limit, rng)
+        if count > limit and unit in rows.names:
+            sample = pl.concat(_some(frame, limit / count, unit, rng) for frame in rows.frames())
         return cls(table, count, sample, rows, lambda: rows)
 
     @property
@@ -77,11 +83,20 @@ class Candidate:
 
 def table_of(model: Model, spec: Spec) -> Table:
     table = Table.declared(model.types, spec)
+    return with_roles(table, model.placeholders, model.not_modelled, model.prefixes)
+
+
+def with_roles(
+    table: Table,
+    placeholders: Mapping[str, Placeholder],
+    reasons: Mapping[str, str],
+    prefixes: Mapping[str, int],
+) -> Table:
     for name in table.columns:
-        domain = replace(table.domain(name), prefix=model.prefixes.get(name))
+        domain = replace(table.domain(name), prefix=prefixes.get(name))
         table = table.with_column(name, role="data", domain=domain)
-    for name, fresh in model.placeholders.items():
-        placeholder = replace(fresh, reason=model.not_modelled[given_name(name)])
+    for name, fresh in placeholders.items():
+        placeholder = replace(fresh, reason=reasons[given_name(name)])
         table = table.with_column(name, role="placeholder", placeholder=placeholder)
     return table
 
@@ -119,7 +134,9 @@ def drawn_candidate(
             counts.append(replace(each, frame=pl.DataFrame()))
             yield _reweighted(each.frame, model, real_rows / rows, rounding)
 
-    frozen = _freeze(frames(), rows, table_of(model, spec), origin, scratch, seed)
+    frozen = _freeze(
+        frames(), rows, table_of(model, spec), origin, scratch, seed, by_unit=spec.keeps_histories
+    )
     return replace(
         frozen,
         violations=model.rules.violations(frozen.sample)
@@ -196,6 +213,8 @@ def _freeze(
     origin: Origin,
     scratch: Path,
     seed: int,
+    *,
+    by_unit: bool = False,
 ) -> Candidate:
     """Write the frames in one pass, keeping a bounded sample of them."""
     types, kept = table.types, []
@@ -203,7 +222,7 @@ def _freeze(
 
     def sampled() -> Iterator[pl.DataFrame]:
         for frame in frames:
-            kept.append(frame.filter(pl.Series(rng.random(frame.height) < rate)))
+            kept.append(_some(frame, rate, table.unit if by_unit else None, rng))
             yield frame
 
     file = scratch / f"{DATA_STEM}{origin.extension}"
@@ -212,3 +231,13 @@ def _freeze(
     compared = Source.of(sample, types)
     whole = partial(read_back, file, types, origin) if sample.height < rows else lambda: compared
     return Candidate(table, rows, sample, compared, whole, file=file)
+
+
+def _some(
+    frame: pl.DataFrame, rate: float, unit: str | None, rng: np.random.Generator
+) -> pl.DataFrame:
+    """About that share of the rows, or of the units with all their rows."""
+    draws = rng.random(frame.height)
+    if unit in frame.columns:
+        draws = frame[str(unit)].hash().to_numpy() / 2**64
+    return frame.filter(pl.Series(draws < rate))

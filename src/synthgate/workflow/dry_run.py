@@ -7,6 +7,7 @@ import logging
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -29,11 +30,12 @@ from synthgate.spec import Spec
 from synthgate.spec.policy import Tolerances
 from synthgate.workflow.advice import LIKELY, Advice
 from synthgate.workflow.changes import Search
-from synthgate.workflow.checks.run import Preview, preview_run
+from synthgate.workflow.checks.run import Preview
 from synthgate.workflow.exact_structure import exact_findings
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
 from synthgate.workflow.rehearsal import Rehearsals, rehearse
+from synthgate.workflow.related.checks import preview_all
 from synthgate.workflow.spending import require_a_chance
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ _MOST_RUNS, _WORK, _CELLS_A_PAIR = 20, 20_000_000, 500
 """Larger tables get fewer rehearsals. A pair of columns takes about as long as that many cells."""
 _WITHOUT_NOISE = 3
 """How many times as long a run takes with the disclosure tests and their generator."""
+_LINKED_RUNS = 3
 _RISK, _WIDEST = 0.03, 2
 """A wider tolerance is missed by that share of runs, and is at most that many times the default."""
 
@@ -123,11 +126,26 @@ class Forecast:
 
 
 def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
-    budget, preview = plan.real.budget, preview_run(plan.proposed)
+    budget, previews = plan.real.budget, preview_all(plan.real, plan.proposed)
+    preview, is_related = next(iter(previews.values())), plan.real.related is not None
     balance, refusal = charge.balance(), _refusal(plan, charge)
-    rows, real, problems = preview.rows, preview.sample, list(preview.problems)
-    judged = plan.holdout.summarise(len) if plan.holdout else rows
-    structure = exact_findings(real, preview.table, plan.real.spec) if plan.fits else []
+    rows, real, problems = (
+        preview.rows,
+        preview.sample,
+        [f"{t}: {p}" if t else p for t, each in previews.items() for p in each.problems],
+    )
+    judged = rows
+    if plan.holdout is not None:
+        is_table = isinstance(plan.holdout, Source) and not plan.real.spec.has_links
+        held = (
+            plan.holdout
+            if is_table
+            else plan.real.counted(plan.real.curator_of(plan.holdout)).open()
+        )
+        judged = held.summarise(len)  # type: ignore[union-attr]
+    structure = (
+        exact_findings(real, preview.table, plan.real.spec) if plan.fits and not is_related else []
+    )
     most, done = _most_runs(plan, rows, real.width), Rehearsals()
     if not problems:
         log.info("Rehearsing the release, up to %d times", most)
@@ -154,8 +172,13 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         judged,
         " ".join(problems) or None,
         preview.rows_per_level,
-        given_names(_pooled(preview, plan.training_share)),
-        given_names({name: each.reason for name, each in preview.table.placeholders.items()}),
+        _by_column({t: _pooled(each, plan.training_share) for t, each in previews.items()}),
+        _by_column(
+            {
+                t: {n: p.reason for n, p in each.table.placeholders.items()}
+                for t, each in previews.items()
+            }
+        ),
         tuple(filter(None, (_expectation(name, done) for name in done.contracts))),
         refusal,
         balance,
@@ -166,6 +189,11 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         _best(changes, chance),
         _unchecked(plan.real.spec, preview, done),
     )
+
+
+def _by_column(tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    named = {f"{t}.{n}" if t else n: each for t, own in tables.items() for n, each in own.items()}
+    return dict(given_names(named))
 
 
 def _refusal(plan: ReleasePlan, charge: Charge) -> str | None:
@@ -179,6 +207,8 @@ def _refusal(plan: ReleasePlan, charge: Charge) -> str | None:
 def _most_runs(plan: ReleasePlan, rows: int, columns: int) -> int:
     work = columns * (rows + _CELLS_A_PAIR * columns / 2)
     work *= 1 if plan.real.budget.has_noise else _WITHOUT_NOISE
+    if plan.real.spec.has_links:
+        return _LINKED_RUNS if work < _WORK / _LINKED_RUNS else 1
     return int(min(max(_WORK / max(work, 1), 1), _MOST_RUNS))
 
 

@@ -35,6 +35,7 @@ from synthgate.metrics.measure import (
 from synthgate.metrics.preparing import single_precision
 from synthgate.model.checks import check_analyses
 from synthgate.privacy.curator import Curator
+from synthgate.privacy.units import Coins
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.policy import GATED_METRICS
 from synthgate.storage import PathLike, atomic_file, check_output
@@ -44,7 +45,9 @@ from synthgate.workflow.answers import compare_answers
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.foreign import comparable, rule_violations
 from synthgate.workflow.pipeline import Measurements, Pipeline
-from synthgate.workflow.real_table import check_column_names
+from synthgate.workflow.real_table import check_column_names, check_histories
+from synthgate.workflow.related.evaluate import compare_related
+from synthgate.workflow.related.measuring import Sides, measure_histories, without_histories
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +94,8 @@ def evaluate(
     holdout: Any = None,
     metrics: str | Sequence[str] | None = None,
     spec: SpecLike = None,
+    unit: str | None = None,
+    order: str | None = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
     html: PathLike | None = None,
@@ -103,6 +108,8 @@ def evaluate(
     Disclosure tests need both: `real` is then the rows that the generator was fitted on.
     """
     spec, seed = load_spec(spec).dropping(drop), whole_number(seed or 0, "The seed", least=0)
+    spec = spec.overridden("privacy", unit=unit, order=order)
+    check_histories(spec)
     check_policy(spec)
     if html is not None:
         if Path(html).suffix.lower() not in (".html", ".htm"):
@@ -110,7 +117,10 @@ def evaluate(
         check_output(html, force=force, inputs=[real, syn, holdout, *spec.files])
     asked = [metrics] if isinstance(metrics, str) else metrics or spec.evaluation.metrics
     pipeline = Pipeline(spec, seed, time_base(spec), is_release=False)
-    if is_array_like(real):
+    if spec.tables:
+        wanted = _wanted(asked, (*COLUMN_METRICS, *GATED_METRICS), spec)
+        found = compare_related(replace(pipeline, metrics=wanted), real, syn, holdout, scheduler)
+    elif is_array_like(real):
         found = _compare_arrays(real, syn, holdout, asked, pipeline, backbone)
     else:
         tables = [first := open_table(real, spec, scheduler=scheduler)]
@@ -191,6 +201,10 @@ def _compare_tables(
 
     def curator(values: Source) -> Curator:
         rolled = values.map(lambda frame, _: roll_up(table.prefixes, frame))
+        if spec.keeps_histories and spec.privacy.unit in values.names:
+            return Curator.over(
+                Dataset.of(rolled, table), Coins.seeded(pipeline.seed), None, spec.privacy
+            )
         return Curator(Dataset.of(rolled, table))
 
     training = curator(real)
@@ -198,11 +212,18 @@ def _compare_tables(
     synthetic = comparable(syn, types_in(syn), spec)
     violations = rule_violations(synthetic, training.open(), spec)
     candidate = replace(
-        Candidate.of(synthetic, table, pipeline.seed),
+        Candidate.of(synthetic, table, pipeline.seed, table.unit if spec.keeps_histories else None),
         violations=violations,
         single=single_precision(syn, types_in(syn)),
     )
-    found = pipeline.measure(candidate, held or training, training, held)
+    if spec.keeps_histories and all(
+        spec.privacy.unit in each.open().names for each in (training, held or training)
+    ):
+        found = measure_histories(pipeline, candidate, Sides(held or training, training, held))
+    else:
+        found = without_histories(
+            pipeline.measure(candidate, held or training, training, held), spec
+        )
     circumstances = Circumstances(rows=(held or training).open().summarise(len))
     analyses = compare_answers(spec, candidate, training)
     evidence = replace(found.evidence, analyses=analyses, circumstances=circumstances)

@@ -7,18 +7,19 @@ from typing import Any
 
 from synthgate.column_names import given_name
 from synthgate.data.types import Types
-from synthgate.discovery.schema import discover_schema
+from synthgate.discovery.schema import discover_schema, in_types_of
 from synthgate.io.reading import TableLike
-from synthgate.ledger.balance import ROW
 from synthgate.ledger.ledger import Ledger, Receipt
 from synthgate.model.fitting import fit_model
 from synthgate.model.model import Model, Provenance
+from synthgate.model.related_fitting import RelatedFit
 from synthgate.privacy.curator import Curator
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_output, record_real_tables
-from synthgate.workflow.checks.run import ProposedRun, check_run
+from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.payment import Charge, Payment
 from synthgate.workflow.real_table import RealTable, open_real
+from synthgate.workflow.related.checks import check_all
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ def fit(
     delta: float | None = None,
     no_dp: bool = False,
     unit: str | None = None,
+    order: str | None = None,
     max_rows: int | None = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
@@ -45,6 +47,7 @@ def fit(
     paid for is not lost.
     """
     options: dict[str, Any] = {"epsilon": epsilon, "delta": delta, "no_dp": no_dp, "unit": unit}
+    options |= {"order": order}
     options |= {"drop": drop, "max_rows": max_rows, "seed": seed, "scheduler": scheduler}
     return fit_on_record(real, output, spec=spec, force=force, home=home, **options)[0]
 
@@ -64,14 +67,16 @@ def fit_on_record(
         check_output(output, force=force, inputs=[real, *spec.files], home=home)
     table = open_real(real, spec, **options)
     charge, account = Charge(ledger, table, tables=(real,)), table.budget.training
-    types = check_run(ProposedRun(table.source, table.curator, table.spec, account, draws=False))
+    run = ProposedRun(table.source, table.counted(table.curator), table.spec, account, draws=False)
+    types = check_all(table, run)
+    del run
     if table.budget.has_noise:
         charge.require_models_folder()
     record_real_tables([real], home)
     payment = charge.pay("fit")
     with payment.accounting_for_errors():
         curator = table.released(table.curator).spending(account)
-        count = float(curator.count(account.epsilon).values)
+        count = float(table.counted(curator).count(account.epsilon).values)
         model, _ = discover_and_fit(curator, table, payment, types, rows=count)
         if table.budget.has_noise:
             payment.keep(model)
@@ -95,16 +100,29 @@ def discover_and_fit(
     `types` are those that the checks found, and `share` is the curator's share of the real rows.
     """
     spec, seed, rows, paid = real.spec, real.seed, max(rows, 1.0), real.budget
-    log.info("Choosing the types of %d columns", len(real.types))
-    values = discover_schema(curator, spec, rows=rows, seed=seed, types=types)
-    log.info("Fitting the model%s", f" at ε = {paid.epsilon:g}" if curator.is_private else "")
-    model = fit_model(values, spec, rows=rows, seed=seed, kept=share)
+    at = f" at ε = {paid.epsilon:g}" if curator.is_private else ""
+    if related := real.related:
+        log.info("Fitting %d tables%s", len(related.layout.private), at)
+        fitting = RelatedFit(
+            curator, related.layout, related.plans(spec), related.public, rows, seed
+        )
+        model, values = fitting.run(), fitting.values
+    else:
+        log.info("Choosing the types of %d columns", len(real.types))
+        values = some = discover_schema(
+            real.counted(curator), spec, rows=rows, seed=seed, types=types
+        )
+        everyone = None
+        if spec.keeps_histories:
+            everyone = values = in_types_of(some.table, curator, None, finite=True)
+        log.info("Fitting the model%s", at)
+        model = fit_model(some, spec, rows=rows, seed=seed, kept=share, everyone=everyone)
     provenance = Provenance(
         payment.receipt.dataset if payment else None,
         paid.epsilon,
         paid.delta if curator.is_private else 0.0,
-        given_name(spec.privacy.unit or ROW),
-        curator.max_rows,
+        given_name(real.unit),
+        real.max_rows if spec.has_links else curator.max_rows,
         tuple(curator.account.events),
         payment.run if payment else None,
     )

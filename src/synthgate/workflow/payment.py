@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from synthgate.errors import InputError
-from synthgate.ledger.balance import ROW, BudgetBalance, Entry, Limits, is_unnamed
+from synthgate.ledger.balance import BudgetBalance, Entry, Limits, is_unnamed
 from synthgate.ledger.file import MODEL_EXTENSION
 from synthgate.ledger.ledger import Ledger, Receipt
 from synthgate.model.model import Model
@@ -40,7 +40,7 @@ class Charge:
 
     @property
     def unit(self) -> str:
-        return self.real.spec.privacy.unit or ROW
+        return self.real.unit
 
     def balance(self) -> BudgetBalance:
         return self.ledger.standing(*self._table, **self._options)
@@ -66,7 +66,7 @@ class Charge:
 
     @property
     def _table(self) -> tuple[str | None, list[str]]:
-        return self.real.spec.name, self.real.source.names
+        return self.real.spec.name, self.real.names
 
     @property
     def _cost(self) -> tuple[float, float]:

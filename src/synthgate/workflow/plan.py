@@ -29,16 +29,18 @@ from synthgate.spec import Spec
 from synthgate.storage import is_same_file
 from synthgate.timing.time_base import TimeBase, time_base
 from synthgate.workflow.answers import measured
-from synthgate.workflow.checks.run import ProposedRun, check_run
+from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.pipeline import Pipeline
 from synthgate.workflow.real_table import RealTable
+from synthgate.workflow.related.checks import check_all, require_other_people
+from synthgate.workflow.related.tables import RelatedTables
 
 
 @dataclass(frozen=True)
 class ReleasePlan:
     real: RealTable
     rows: int | None
-    holdout: Source | None
+    holdout: Source | RelatedTables | None
     model: Model | None
     synthetic: Source | None
     time_base: TimeBase | None
@@ -76,15 +78,15 @@ class ReleasePlan:
         real, account, tie_noise = self.real, self.real.budget.training, 0.0
         if self.against == "table" and real.budget.has_noise:
             account = replace(account, rho=account.rho - real.budget.gate_rho)
-            tie_noise = noise_of("ties", self.scopes, real.budget.gate_rho, real.max_rows or 1)
+            tie_noise = noise_of("ties", self.scopes, *self._for_one_table)
         return ProposedRun(
             real.source,
-            real.curator,
+            real.counted(real.curator),
             real.spec,
             account,
             training_share=self.training_share,
             rows=self.rows,
-            holdout=self.holdout,
+            holdout=self.holdout if isinstance(self.holdout, Source) else None,
             synthetic=self.synthetic,
             model=self.model,
             seed=real.seed,
@@ -102,16 +104,26 @@ class ReleasePlan:
         """Those that can be measured with privacy noise."""
         return [scope for scope in scopes_of(self.real.spec) if scope.is_gated]
 
+    @property
+    def _for_one_table(self) -> tuple[float, int]:
+        """About the ρ that judges it, and what one unit adds to the rows that are counted."""
+        real = self.real
+        if not real.spec.has_links:
+            return real.budget.gate_rho, real.max_rows or 1
+        tables = len(real.related.layout.private) if real.related else 1
+        return (1 - SHARES.links) * real.budget.gate_rho / tables, 1
+
     def too_few_rows(self, judged: float) -> str | None:
         """Why no synthetic table could pass the private gate on that many real rows."""
         needed = self.rows_needed(self.against)
         if judged >= needed:
             return None
         kind = "" if self.against == "table" else "held-out "
+        rows = "people" if self.real.spec.has_links else "rows"
         return (
-            f"So few rows cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
-            f"table under about {rounded_up(needed):,} {kind}rows can pass, and about "
-            f"{self.rows_that_usually_pass:,} usually do. Use more rows, or a larger ε if the "
+            f"So few {rows} cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
+            f"table under about {rounded_up(needed):,} {kind}{rows} can pass, and about "
+            f"{self.rows_that_usually_pass:,} usually do. Use more {rows}, or a larger ε if the "
             "ledger has room for one."
         )
 
@@ -123,9 +135,7 @@ class ReleasePlan:
         """Fewer real rows cannot pass the private gate, however good the synthetic ones."""
         types = self.model.types if self.model else self.real.types
         has_numbers = any(stored is None or stored.is_ordered for stored in types.values())
-        needed = rows_needed(
-            self.scopes, self.real.budget.gate_rho, self.real.max_rows or 1, against
-        )
+        needed = rows_needed(self.scopes, *self._for_one_table, against)
         binding = (
             rows
             for scope, rows in needed.items()
@@ -159,11 +169,17 @@ def plan_release(
     synthetic: TableLike | None,
     holdout: TableLike | None,
 ) -> ReleasePlan:
+    if real.related and (model is not None or synthetic is not None):
+        raise InputError(
+            "--model and --synthetic are for one table. For related ones, fit and gate in one "
+            "release, or judge another tool's with `synthgate evaluate`."
+        )
     if model is not None:
         real = _for_model(real, model)
     spec = real.spec
     check_policy(spec)
-    check_scenarios(spec, real.types)
+    if real.related is None:
+        check_scenarios(spec, real.types)
     conversion_log(spec.columns)
     if real.budget.has_noise:
         refuse_exact_metrics(spec)
@@ -172,7 +188,7 @@ def plan_release(
     plan = ReleasePlan(
         real,
         None if rows is None else whole_number(rows, "--rows", least=1),
-        None if holdout is None else real.open_other(holdout, is_real=True),
+        None if holdout is None else real.open_holdout(holdout),
         model,
         given,
         time_base(spec),
@@ -199,7 +215,9 @@ def check_rows(plan: ReleasePlan) -> Types | None:
             f"--rows {plan.rows} is too few to meet the tolerances: ask for about "
             f"{rounded_up(COMFORT * needed):,}, or widen them."
         )
-    return check_run(plan.proposed)
+    if isinstance(plan.holdout, RelatedTables):
+        require_other_people(real, plan.holdout)
+    return check_all(real, plan.proposed)
 
 
 def check_space(plan: ReleasePlan, *places: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from synthgate import __version__
-from synthgate.artifacts.attestation import attest
+from synthgate.artifacts.attestation import attest, files_in
 from synthgate.artifacts.baseline import baseline_of, with_js
 from synthgate.artifacts.dictionary import Dictionary
 from synthgate.artifacts.findings import Timing, metrics_of
@@ -25,10 +25,12 @@ from synthgate.artifacts.manifest import (
     Manifest,
     Privacy,
     Sign,
+    TableRecord,
     Trace,
 )
 from synthgate.artifacts.report.page import render, render_for_recipient
 from synthgate.artifacts.signing import key_id
+from synthgate.column_names import given_name
 from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.data.parsing import companions
 from synthgate.disclosure.tolerances import WIDEST
@@ -37,7 +39,8 @@ from synthgate.gate.contracts.decision import Decision
 from synthgate.gate.contracts.privacy import privacy_contracts
 from synthgate.gate.evidence import Evidence
 from synthgate.io.registry import output_format
-from synthgate.ledger.balance import ROW, BudgetBalance
+from synthgate.ledger.balance import BudgetBalance
+from synthgate.model.model import Model
 from synthgate.spec import Spec
 from synthgate.storage import PathLike, atomic_folder, writing_to
 from synthgate.storage.home import (
@@ -47,6 +50,7 @@ from synthgate.storage.home import (
     MODEL_FILE,
     RECIPIENT_FILE,
     REPORT_FILE,
+    name_in_release,
 )
 from synthgate.workflow.attempt import Attempt
 from synthgate.workflow.candidate import Candidate
@@ -78,7 +82,7 @@ def manifest_of(
         timing=timing,
         panels=attempt.panels,
         trace=trace,
-        dataset=_dataset(plan, attempt.candidate, standing.dataset),
+        dataset=_dataset(plan, attempt, standing.dataset),
         engine=_engine(plan, attempt.candidate),
         privacy=_privacy(plan, attempt, standing),
         sign=sign_of(decision, key),
@@ -97,9 +101,19 @@ def files_of(attempt: Attempt, spec: Spec, scratch: Path) -> list[Path]:
     candidate = attempt.candidate
     if candidate is None or candidate.file is None:
         return []
-    model, files = candidate.model, [candidate.file, scratch / DICTIONARY_FILE]
+    model, files = (
+        candidate.model,
+        [*(candidate.files or [candidate.file]), scratch / DICTIONARY_FILE],
+    )
     weights = spec.evaluation.weights or (model.weights if model else None)
     dictionary = Dictionary.of(candidate.sample, candidate.table, spec, weights)
+    if candidate.tables:
+        entries = [
+            entry.model_copy(update={"name": f"{name}.{entry.name}"})
+            for name, each in candidate.tables.items()
+            for entry in Dictionary.of(each.sample, each.table, spec, None).columns
+        ]
+        dictionary = dictionary.model_copy(update={"columns": entries})
     with writing_to(files[-1]):
         files[-1].write_text(dictionary.model_dump_json(indent=1), encoding="utf-8")
     if attempt.evidence.is_private and model and math.isfinite(model.provenance.epsilon):
@@ -135,10 +149,13 @@ def write_folder(
         (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
         if manifest.verdict.passed:
             for file in files:
-                shutil.copyfile(file, draft / file.name)
+                (copy := draft / name_in_release(file)).parent.mkdir(exist_ok=True)
+                shutil.copyfile(file, copy)
             dictionary = Dictionary.model_validate_json((draft / DICTIONARY_FILE).read_bytes())
             has_model = (draft / MODEL_FILE).exists()
-            page = render_for_recipient(manifest, dictionary, files[0].name, has_model=has_model)
+            page = render_for_recipient(
+                manifest, dictionary, name_in_release(files[0]), has_model=has_model
+            )
             (draft / RECIPIENT_FILE).write_text(page, encoding="utf-8")
             predicate: dict[str, Any] = {
                 "version": manifest.version,
@@ -147,45 +164,85 @@ def write_folder(
             }
             if manifest.rejudged:
                 predicate["rejudged"] = asdict(manifest.rejudged)
-            envelope = attest(sorted(draft.iterdir()), predicate, key)
+            envelope = attest(files_in(draft), predicate, key)
             (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
 
 
-def _dataset(plan: ReleasePlan, candidate: Candidate | None, name: str) -> DatasetRecord:
-    spec = plan.real.spec
-    pooled = candidate.model.generator.pooled if candidate and candidate.model else {}
-    coded = companions(candidate.table.types) if candidate else {}
-    # A companion is null only where its column's cell is empty, and it holds the pooled words.
-    holder = {column: companion for companion, column in coded.items()}
-    pooled = {coded.get(column, column): share for column, share in pooled.items()}
-    hidden = candidate.model.generator.hidden if candidate and candidate.model else {}
-    hidden = {coded.get(column, column): share for column, share in hidden.items()}
-    fresh = candidate.table.placeholders if candidate else {}
-    columns = [
-        ColumnRecord(
-            name=column,
-            type=stored.kind if stored else None,
-            not_modelled=fresh[column].reason if column in fresh else None,
-            is_empty=candidate is not None
-            and candidate.sample[holder.get(column, column)].null_count()
-            == candidate.sample.height,
-            pooled=round(pooled[column], 3) if column in pooled else None,
-            hidden=hidden.get(column),
-        )
-        for column, stored in (candidate.table.types if candidate else plan.real.types).items()
-        if column not in coded
-    ]
+def _dataset(plan: ReleasePlan, attempt: Attempt, name: str) -> DatasetRecord:
+    spec, candidate = plan.real.spec, attempt.candidate
+    model = candidate.model if candidate else None
+    if candidate is None:
+        columns = [
+            ColumnRecord(name=n, type=t.kind if t else None) for n, t in plan.real.types.items()
+        ]
+    else:
+        tables = candidate.tables or {"": candidate}
+        columns = [
+            record for table, each in tables.items() for record in _columns(table, each, model)
+        ]
     return DatasetRecord(
         name=name,
         rows=candidate.rows if candidate else 0,
         columns=columns,
-        dropped=list(spec.drop),
+        tables=_tables(plan, attempt),
+        dropped=[*spec.drop, *(f"{t}.{c}" for t, each in spec.tables.items() for c in each.drop)],
         units=unit_table(spec.columns),
         conversions=[] if plan.synthetic is None else conversion_log(spec.columns),
         formula_escape=output_format(candidate.file).formula_escape
         if candidate and candidate.file
         else None,
     )
+
+
+def _columns(table: str, candidate: Candidate, model: Model | None) -> list[ColumnRecord]:
+    coded, fresh = companions(candidate.table.types), candidate.table.placeholders
+    # A companion is null only where its column's cell is empty, and it holds the pooled words.
+    holder = {column: companion for companion, column in coded.items()}
+    records = []
+    for column, stored in candidate.table.types.items():
+        own, both = holder.get(column, column), (holder.get(column, column), column)
+        names = [given_name(f"{table}.{each}" if table else each) for each in both]
+        pooled, hidden = (
+            next((shares[name] for name in names if name in shares), None)
+            for shares in ((model.pooled, model.hidden) if model else ({}, {}))
+        )
+        record = ColumnRecord(
+            name=names[1],
+            type=stored.kind,
+            not_modelled=fresh[column].reason if column in fresh else None,
+            is_empty=candidate.sample[own].null_count() == candidate.sample.height,
+            pooled=pooled and round(pooled, 3),
+            hidden=hidden,
+        )
+        records += [record] * (column not in coded)
+    return records
+
+
+def _tables(plan: ReleasePlan, attempt: Attempt) -> list[TableRecord]:
+    spec, related, candidate = plan.real.spec, plan.real.related, attempt.candidate
+    bounds = attempt.evidence.bounds
+    if candidate is None or not spec.has_links:
+        return []
+    if related is None:
+        return [
+            TableRecord(
+                name="", rows=candidate.rows, order=spec.privacy.order, bound=bounds.get("")
+            )
+        ]
+    return [
+        TableRecord(
+            name=name,
+            rows=related.public[name].frame.height
+            if links.is_public
+            else candidate.tables[name].rows,
+            key=links.key,
+            references={key.table: key.columns for key in links.foreign_keys},
+            order=links.order,
+            is_public=links.is_public,
+            bound=bounds.get(name) if links.parent else None,
+        )
+        for name, links in related.layout.tables.items()
+    ]
 
 
 def _engine(plan: ReleasePlan, candidate: Candidate | None) -> Engine:
@@ -217,7 +274,7 @@ def _privacy(plan: ReleasePlan, attempt: Attempt, standing: BudgetBalance) -> Pr
     inherited = plan.model.provenance.events if plan.model and attempt.candidate else ()
     return Privacy(
         **spend,
-        unit=plan.real.spec.privacy.unit or ROW,
+        unit=plan.real.unit,
         max_rows=plan.real.max_rows,
         accountant_parameters=standing.accountant_parameters,
         cohort=standing.cohort,

@@ -3,27 +3,25 @@
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
-
-import polars as pl
 
 from synthgate.data.arguments import whole_number
 from synthgate.data.dataset import Dataset
-from synthgate.data.parsing import companions, parse_frame
-from synthgate.data.schema import Table, roll_up
+from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.data.types import ColumnType, Types, without_infinities
+from synthgate.data.types import ColumnType
 from synthgate.discovery.types.exact import match_columns
-from synthgate.discovery.types.inference import discover_types
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
 from synthgate.io.reading import TableLike, open_table
-from synthgate.privacy.budget import SHARES, BudgetPlan
+from synthgate.ledger.balance import ROW
+from synthgate.privacy.budget import BudgetPlan
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.units import Coins
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
+from synthgate.workflow.related.tables import RelatedTables, open_tables
 
 DEFAULT_MAX_ROWS = 5
 
@@ -38,6 +36,17 @@ class RealTable:
     """It decides, once, whether the run's curators add noise."""
     seed: int
     scheduler: Any = None
+    related: RelatedTables | None = None
+    """All the tables, if `source` is the root of several."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.related.names if self.related else self.source.names
+
+    @property
+    def unit(self) -> str:
+        """What the ledger and the manifest call a person."""
+        return (self.related.unit if self.related else self.spec.privacy.unit) or ROW
 
     @property
     def types(self) -> dict[str, ColumnType | None]:
@@ -46,25 +55,45 @@ class RealTable:
 
     @property
     def max_rows(self) -> int | None:
-        """Rows kept per unit. Without differential privacy, all unless a limit is given."""
-        if self.spec.privacy.unit_column is None:
+        """Rows kept per unit, or None for all."""
+        spec, declared = self.spec, self.spec.privacy.max_rows
+        if spec.has_links:  # Leaving rows out would break a sequence.
+            return None if spec.tables or spec.privacy.order else declared
+        if spec.privacy.unit_column is None:
             return 1
-        return self.spec.privacy.max_rows or (DEFAULT_MAX_ROWS if self.budget.has_noise else None)
+        return declared or (DEFAULT_MAX_ROWS if self.budget.has_noise else None)
 
     @cached_property
     def curator(self) -> Curator:
         """Of every column, and without noise: only refusals may depend on its answers."""
-        return self.curator_of(self.source)
+        return self.related.curator(self.spec) if self.related else self.curator_of(self.source)
 
-    def curator_of(self, source: Source) -> Curator:
-        dataset = Dataset.of(source, Table.declared(source.types, self.spec))
+    def curator_of(self, other: Source | RelatedTables) -> Curator:
+        if isinstance(other, RelatedTables):
+            return other.curator(self.spec)
+        dataset = Dataset.of(other, Table.declared(other.types, self.spec))
         return Curator.over(dataset, self.coins(), self.max_rows, self.spec.privacy)
 
+    def counted(self, curator: Curator) -> Curator:
+        """The rows that are counted, and that columns are discovered on.
+
+        With noise, a person whose rows are kept together has one of them there.
+        """
+        return curator.limited(1) if self.spec.has_links and self.budget.has_noise else curator
+
     def released(self, curator: Curator) -> Curator:
-        return curator.mapped(curator.table.select(self.types))
+        return curator if self.related else curator.mapped(curator.table.select(self.types))
 
     def coins(self) -> Coins:
         return Coins.secret() if self.budget.has_noise else Coins.seeded(self.seed)
+
+    def open_holdout(self, other: object) -> Source | RelatedTables:
+        if self.related is None:
+            return self.open_other(other, is_real=True)
+        strict = self.budget.has_noise
+        return self.related.like(
+            other, self.spec, self.coins(), strict=strict, scheduler=self.scheduler
+        )
 
     def open_other(self, other: TableLike, *, is_real: bool) -> Source:
         """A second table, with this one's columns. A real one needs its privacy unit too."""
@@ -84,6 +113,7 @@ def open_real(
     delta: float | None,
     no_dp: bool,
     unit: str | None,
+    order: str | None = None,
     max_rows: int | None,
     drop: str | Sequence[str] | None,
     seed: int | None,
@@ -98,6 +128,7 @@ def open_real(
         epsilon=epsilon,
         delta=delta,
         unit=None if unit is None else str(unit),
+        order=None if order is None else str(order),
         max_rows=max_rows,
     )
     spec = spec.dropping(drop)
@@ -106,39 +137,38 @@ def open_real(
             f"The spec names the real table {real}, but all that it names is published."
         )
     privacy, budget = spec.privacy, BudgetPlan.exact()
-    if privacy.unit_column is None and privacy.max_rows not in (None, 1):
+    check_histories(spec)
+    if privacy.unit_column is None and not spec.tables and privacy.max_rows not in (None, 1):
         raise InputError("--max-rows limits the rows of each unit, so it needs --unit COLUMN.")
     if not no_dp:
         budget = BudgetPlan.of(privacy.epsilon, privacy.delta, fits=fits, has_holdout=has_holdout)
-        budget = budget if spec.evaluation.weights is None else budget.with_weights()
+    budget, seed = budget.suiting(spec), chosen_seed(seed)
+    if spec.tables:
+        sources = open_tables(real, spec, spec.tables, strict=budget.has_noise, scheduler=scheduler)
+        coins = Coins.secret() if budget.has_noise else Coins.seeded(seed)
+        related = RelatedTables.of(sources, spec, coins)
+        return RealTable(sources[related.layout.root], spec, budget, seed, scheduler, related)
     source = open_table(real, spec, strict=budget.has_noise, scheduler=scheduler)
     check_column_names(spec, source.names)
-    return RealTable(source, spec, budget, chosen_seed(seed), scheduler)
+    return RealTable(source, spec, budget, seed, scheduler)
 
 
-def in_types_of(table: Table, real: Curator, spec: Spec | None, *, finite: bool) -> Curator:
-    """Raw rows as values of a table's types, with its codes rolled up.
-
-    With a `spec` they come from another file than the types did, and vote on their own spelling.
-    With `finite`, an infinity is null, as it is to a generator.
-    """
-    types = table.types
-    if spec is not None:
-        own = discover_types(real, spec, SHARES.types * real.rho_left)
-        plain = [name for name in types if name not in companions(types)]
-        types |= {name: own[name] for name in plain if _is_alike(own[name], types[name])}
-    return real.mapped(table, partial(_values, types, table.prefixes, finite))
-
-
-def _is_alike(first: ColumnType, second: ColumnType) -> bool:
-    return first.kind == second.kind or (first.dtype.is_numeric() and second.dtype.is_numeric())
-
-
-def _values(
-    types: Types, prefixes: dict[str, int], finite: bool, frame: pl.DataFrame
-) -> pl.DataFrame:
-    values = roll_up(prefixes, parse_frame(frame, types))
-    return values.with_columns(map(without_infinities, values)) if finite else values
+def check_histories(spec: Spec) -> None:
+    privacy = spec.privacy
+    if spec.tables or not (privacy.order or spec.generator.histories):
+        return
+    asked = "--order" if privacy.order else "`histories = true`"
+    if privacy.unit_column is None:
+        raise InputError(f"{asked} is about the rows of each person, so it needs --unit COLUMN.")
+    if privacy.unit in spec.drop:
+        raise InputError(f"{asked} needs the column {privacy.unit!r}, which is dropped.")
+    if privacy.order == privacy.unit:
+        raise InputError("--order and --unit name one column: --order is a time or a counter.")
+    for setting in (
+        *spec.needing_single_rows,
+        *["`histories = false`"] * (not spec.keeps_histories),
+    ):
+        raise InputError(f"{setting} works on single rows, so it cannot go with {asked}.")
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -165,6 +195,7 @@ def _mentions(spec: Spec) -> Iterator[tuple[str, str, bool]]:
     places: list[tuple[str, Iterable[str | None], bool]] = [
         ("--drop", spec.drop, False),
         ("--unit", [spec.privacy.unit_column], False),
+        ("--order", [spec.privacy.order], True),
         ("[columns]", spec.columns, False),
         ("[tolerances.columns]", spec.tolerances.columns, True),
         ("A stratum", strata_of(spec), True),

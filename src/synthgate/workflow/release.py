@@ -18,10 +18,10 @@ from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Outcome, Verdict
 from synthgate.io.reading import TableLike
-from synthgate.ledger.balance import BudgetBalance
+from synthgate.ledger.balance import ROW, BudgetBalance
 from synthgate.ledger.ledger import Ledger
 from synthgate.model.model import Model, load_model
-from synthgate.spec import SpecLike, load_spec
+from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import PathLike, check_folder, record_real_tables, scratch_folder
 from synthgate.uncertainty.estimate import Estimates
 from synthgate.workflow.advice import Advice, Miss
@@ -99,6 +99,7 @@ def release(  # type: ignore[misc]
     synthetic: TableLike | None = None,
     holdout: TableLike | None = None,
     unit: str | None = None,
+    order: str | None = None,
     max_rows: int | None = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
@@ -120,6 +121,10 @@ def release(  # type: ignore[misc]
     if given is not None and not (unit or spec.privacy.unit):
         unit = given.provenance.unit
         max_rows = max_rows or (None if no_dp else given.provenance.max_rows)
+    if (given is not None or synthetic is not None) and (
+        unit or spec.privacy.unit or (given and given.related)
+    ):
+        spec, order = _as_made(spec, order, given)
     opened = open_real(
         real,
         spec,
@@ -127,6 +132,7 @@ def release(  # type: ignore[misc]
         delta=delta,
         no_dp=no_dp,
         unit=unit,
+        order=order,
         max_rows=max_rows,
         drop=drop,
         seed=seed,
@@ -141,6 +147,21 @@ def release(  # type: ignore[misc]
     types = check_rows(plan)
     record_real_tables([real, holdout], home)
     return _carry_out(plan, charge, types, Path(output), home=home)
+
+
+def _as_made(spec: Spec, order: str | None, model: Model | None) -> tuple[Spec, str | None]:
+    """Rows from elsewhere have histories only if a model of ours kept them."""
+    if model and model.related:
+        raise InputError("--model is for one table: fit and gate related ones in one release.")
+    keeps = model is not None and model.generator.keeps_histories
+    made = model.generator.order if model and keeps else None  # type: ignore[attr-defined]
+    if (order or spec.privacy.order) not in (None, made):
+        raise InputError(
+            "These rows were not made with that --order: fit them in the release, or judge them "
+            "with `synthgate evaluate`."
+        )
+    is_by_row = model is not None and model.provenance.unit == ROW
+    return spec if is_by_row else spec.overridden("generator", histories=keeps), made
 
 
 def _carry_out(

@@ -55,7 +55,8 @@ def promise(manifest: Manifest) -> str:
     privacy = manifest.privacy
     if math.isinf(privacy.epsilon):
         return "No differential privacy (ε = ∞). Disclosure tests stand in for it, and prove less."
-    whom = "row" if privacy.unit == "row" else f"{privacy.unit} (up to {privacy.max_rows} rows)"
+    rows = f"up to {privacy.max_rows} rows" if privacy.max_rows else "with all its rows"
+    whom = "row" if privacy.unit == "row" else f"{privacy.unit} ({rows})"
     return f"ε = {privacy.epsilon:g}, δ = {privacy.delta:g} for each {whom}. {total(manifest)}"
 
 
@@ -91,7 +92,16 @@ def not_kept(manifest: Manifest) -> list[str]:
         lines.append(
             f"Too few filled cells for their values to be judged in full: {_listed(sparse)}."
         )
-    lines.append("One person's history across rows is not kept: rows are judged one at a time.")
+    for table in dataset.tables:
+        if table.bound and table.bound.cut:
+            rows = f"{table.bound.rows} row{'s' * (table.bound.rows > 1)}"
+            where = f" in {table.name}" * bool(table.name)
+            lines.append(
+                f"The gate read at most {rows} of each person{where}, "
+                f"which left out about {table.bound.cut:.0%} of the rows."
+            )
+    if not dataset.tables:
+        lines.append("One person's history across rows is not kept: rows are judged one at a time.")
     return lines
 
 

@@ -172,7 +172,12 @@ def declared_kinds(table: Table, spec: Spec) -> dict[str, str]:
 
 def identifier_tests(table: Table, spec: Spec, rows: float) -> dict[str, IdentifierTests]:
     """For the columns of text or whole numbers whose rows must decide. It reads no row."""
-    decided = {*declared_kinds(table, spec), table.order, spec.evaluation.weights}
+    decided = {
+        *declared_kinds(table, spec),
+        table.order,
+        spec.privacy.order,
+        spec.evaluation.weights,
+    }
     needed, found = {name for names in spec.needing_a_model.values() for name in names}, {}
     for name, stored in table.types.items():
         declared, hint = spec.column(name), _hint_for(name, stored)

@@ -50,6 +50,10 @@ class Structure:
     cells: DiscoveredCells
     """Of that table."""
 
+    def forward(self, frame: pl.DataFrame, types: Types) -> pl.DataFrame:
+        """Real rows of these types, with the remainders in their columns' places."""
+        return _forward([each for each in self.relations if each.remainder()], types, frame)
+
 
 def discover_structure(
     cells: DiscoveredCells,

@@ -8,6 +8,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.gate.contracts.analyses import analysis_contracts
 from synthgate.gate.contracts.dimensions import dimension_contracts
 from synthgate.gate.contracts.fidelity import fidelity_contracts
+from synthgate.gate.contracts.links import link_contracts
 from synthgate.gate.contracts.method import method_contracts
 from synthgate.gate.contracts.own import FREE_IDS, own_contracts
 from synthgate.gate.contracts.privacy import privacy_contracts
@@ -23,6 +24,7 @@ from synthgate.uncertainty.estimate import Estimate
 
 _FAMILIES = (
     fidelity_contracts,
+    link_contracts,
     analysis_contracts,
     weight_contracts,
     privacy_contracts,

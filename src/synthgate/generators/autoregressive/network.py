@@ -10,14 +10,13 @@ Skip connections (`Ties`) add to the logits.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.numerics import balanced_uniforms
+from synthgate.codec.numerics import balanced_uniforms, draw_cells
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
@@ -41,6 +40,28 @@ _NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
+class Echoes:
+    """Each adds w·hidden + b to the logit of the cell that an earlier part points to.
+
+    One weight so keeps "the same as before" for any number of cells.
+    """
+
+    links: tuple[tuple[int, int, int], ...]
+    """The part, the one that points, and how many cells further on."""
+    weights: Array[Singles]
+    """For each, w and then b."""
+
+    def of(
+        self, part: int, size: int, codes: Codes
+    ) -> Iterator[tuple[int, NDArray[np.integer], NDArray[np.intp]]]:
+        """Each echo of a part, with the cells that it points to and their rows."""
+        for number, (own, source, shift) in enumerate(self.links):
+            if own == part:
+                rows = np.flatnonzero(codes[source] + shift < size)
+                yield number, codes[source, rows] + shift, rows
+
+
+@dataclass(frozen=True, eq=False)
 class Network:
     """The cells of all parts are stacked, in order, along the first axis of E, W and b."""
 
@@ -51,6 +72,9 @@ class Network:
     biases: Array[Singles]
     exclusions: list[Exclusion]
     ties: Ties | None = None
+    given: tuple[int, ...] = ()
+    """The parts that are only read, and have no logits."""
+    echoes: Echoes | None = None
 
     def __post_init__(self) -> None:
         cells, width = sum(self.sizes), self.weights.shape[-1]
@@ -67,7 +91,12 @@ class Network:
     @property
     def arrays(self) -> list[Singles]:
         ties = [self.ties.weights] if self.ties else []
-        return [self.embeddings, self.hidden_biases, self.weights, self.biases, *ties]
+        echoes = [self.echoes.weights] if self.echoes else []
+        return [self.embeddings, self.hidden_biases, self.weights, self.biases, *ties, *echoes]
+
+    @cached_property
+    def drawn(self) -> list[int]:
+        return [part for part in range(len(self.sizes)) if part not in self.given]
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -82,13 +111,13 @@ class Network:
         ]
 
     def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
-        """For each part: the hidden layer by row, and the probabilities by cell and row."""
-        for hidden, logits in self._logits(codes):
+        """For each drawn part: the hidden layer by row, and the probabilities by cell and row."""
+        for hidden, logits in self.logits(codes):
             np.exp(np.maximum(logits, _FAINTEST, out=logits), out=logits)
             logits *= 1 / logits.sum(axis=0)
             yield hidden, logits
 
-    def _logits(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
+    def logits(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
         """The same before the softmax, with 0 as each row's largest logit.
 
         A part's codes are read only after it is yielded, so the caller may draw them meanwhile.
@@ -97,27 +126,36 @@ class Network:
         ties = self.ties
         inputs = np.empty((len(ties.weights) if ties else 0, codes.shape[1]), np.float32)
         for part, span in enumerate(self.spans):
-            hidden = context + self.hidden_biases[part]
-            np.maximum(hidden, 0, out=hidden)
-            logits = self.weights[span] @ hidden.T
-            logits += self.biases[span, None]
-            if ties:
-                features, own = ties.features[part], ties.spans[part]
-                logits += np.dot(features.T, ties.weights[own, : own.start] @ inputs[: own.start])
-            for parent, excluded in self._exclusions_by_part[part]:
-                logits += excluded.take(codes[parent], axis=1)
-            logits -= logits.max(axis=0)
-            yield hidden, logits
+            if part not in self.given:
+                hidden = context + self.hidden_biases[part]
+                np.maximum(hidden, 0, out=hidden)
+                yield hidden, self._logits_of(part, hidden, inputs, codes)
             context += self.embeddings[span].take(codes[part], axis=0)
             if ties:
-                inputs[own] = features.take(codes[part], axis=1)
+                inputs[ties.spans[part]] = ties.features[part].take(codes[part], axis=1)
+
+    def _logits_of(self, part: int, hidden: Singles, inputs: Singles, codes: Codes) -> Singles:
+        span, ties, echoes = self.spans[part], self.ties, self.echoes
+        logits: Singles = self.weights[span] @ hidden.T
+        logits += self.biases[span, None]
+        if ties:
+            features, own = ties.features[part], ties.spans[part]
+            logits += np.dot(features.T, ties.weights[own, : own.start] @ inputs[: own.start])
+        for number, cells, rows in echoes.of(part, len(logits), codes) if echoes else ():
+            assert echoes is not None
+            weights = echoes.weights[number]
+            logits[cells, rows] += (hidden @ weights[:-1])[rows] + weights[-1]
+        for parent, excluded in self._exclusions_by_part[part]:
+            logits += excluded.take(codes[parent], axis=1)
+        logits -= logits.max(axis=0)
+        return logits
 
     def negative_log_likelihood(self, codes: Codes) -> float:
         """The rows' mean negative log-likelihood, in nats."""
         total = 0.0
         for block in blocks(codes):
             rows = np.arange(block.shape[1])
-            for part, (_, chances) in enumerate(self.walk(block)):
+            for part, (_, chances) in zip(self.drawn, self.walk(block), strict=True):
                 total -= float(np.log(np.maximum(chances[block[part], rows], 1e-6)).sum())
         return total / codes.shape[1]
 
@@ -127,8 +165,8 @@ class Network:
             # Models of format 1 have no ties, and a seed must give the rows that it always gave.
             numbers = _balanced_uniforms if self.ties else _plain_uniforms
             uniforms = numbers(block.shape[1], rng)
-            for part, (_, logits) in enumerate(self._logits(block)):
-                block[part] = _draw_cells(np.exp(logits, out=logits), next(uniforms))
+            for part, (_, logits) in enumerate(self.logits(block)):
+                block[part] = draw_cells(np.exp(logits, out=logits), next(uniforms))
         return codes
 
 
@@ -145,14 +183,6 @@ def _plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
 
 def _balanced_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:
     return ((1 - each).astype(np.float32) for each in balanced_uniforms(rows, rng))
-
-
-def _draw_cells(weights: NDArray[Any], uniforms: Singles) -> NDArray[np.uint16]:
-    """One cell for each column of `weights`, which is overwritten by its running sums."""
-    # Row by row, since NumPy's cumsum down the first axis is several times slower.
-    for previous, row in pairwise(weights):
-        row += previous
-    return (weights[:-1] < uniforms * weights[-1]).sum(axis=0, dtype=np.uint16)
 
 
 @dataclass(frozen=True)
@@ -209,7 +239,7 @@ class ImportanceSampler:
             weight = np.ones(block.shape[1])
             for part, (_, chances) in enumerate(self.network.walk(block)):
                 proposal = self._proposal(part, chances)
-                block[part] = _draw_cells(proposal, 1 - rng.random(weight.size, np.float32))
+                block[part] = draw_cells(proposal, 1 - rng.random(weight.size, np.float32))
                 weight *= proposal[-1] / np.maximum(self.tilts[part][block[part]], 1e-30)
             weights.append(weight)
         return codes, np.concatenate(weights)

@@ -5,7 +5,7 @@ maximum of the likelihood, each product of two features then has the mean that i
 So one weight keeps a tie that the hidden layer would need hundreds for, and would shrink.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -24,6 +24,7 @@ Singles = NDArray[np.float32]
 
 _MAX_LEVELS, _MAX_FEATURES = 50, 800
 """The commonest levels of a part have a feature each, as far as a wide table can afford."""
+_GIVEN_FEATURES = 8
 _VARIANCE_FLOOR = 0.03
 """Features are standardised as if they had this much more variance. A rare level then takes steps
 of a sound size, and a coincidence between a few rows weighs little against the prior."""
@@ -52,9 +53,16 @@ class Ties:
             raise ValueError("the ties do not match the features")
 
     @classmethod
-    def between(cls, cells: Sequence[Cells], shares: Sequence[Floats], rows: int) -> "Ties":
+    def between(
+        cls,
+        cells: Sequence[Cells],
+        shares: Sequence[Floats],
+        rows: int,
+        given: Collection[int] = (),
+    ) -> "Ties":
         """Weights of 0, between the features of parts whose cells have these shares of the rows."""
         features = [_features(*each, rows) for each in zip(cells, shares, strict=True)]
+        features = [f[:_GIVEN_FEATURES] if n in given else f for n, f in enumerate(features)]
         while sum(map(len, features)) > _MAX_FEATURES and (most := max(map(len, features))) > 1:
             features = [each[: most - 1] for each in features]
         return cls(features, np.zeros((sum(map(len, features)),) * 2, np.float32))
@@ -72,10 +80,12 @@ class Ties:
         """By feature and row."""
         return feature_values(self.features, codes)
 
-    def gradient(self, codes: Codes, errors: Sequence[Singles]) -> Singles:
-        """For the weights, from each part's gradient for its logits, by cell and row."""
-        outputs = np.vstack([f @ each for f, each in zip(self.features, errors, strict=True)])
-        return outputs @ self.inputs(codes).T * self._is_used
+    def gradient(self, codes: Codes, errors: Mapping[int, Singles]) -> Singles:
+        """For the weights, from each drawn part's gradient for its logits, by cell and row."""
+        outputs = np.vstack([self.features[part] @ each for part, each in errors.items()])
+        gradient, own = np.zeros_like(self.weights), np.r_[tuple(self.spans[n] for n in errors)]
+        gradient[own] = outputs @ self.inputs(codes).T * self._is_used[own]
+        return gradient
 
     def replicates(
         self,
@@ -151,7 +161,7 @@ def _features(cells: Cells, shares: Floats, rows: int) -> Singles:
         lines, marked = np.empty((0, cells.filled)), (-shares).argsort(kind="stable")[wanted]
     marked = marked[np.rint(shares[marked] * rows) >= FEWEST_UNITS]
     marks = (marked[:, None] == np.arange(cells.size)) - shares[marked, None]
-    features = np.vstack([np.pad(lines, ((0, 0), (0, cells.nullable))), marks])
+    features = np.vstack([np.pad(lines, ((0, 0), (0, cells.size - cells.filled))), marks])
     features /= np.sqrt(features**2 @ shares + _VARIANCE_FLOOR)[:, None]
     return features.astype(np.float32)
 

@@ -16,7 +16,7 @@ from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
-from synthgate.generators.autoregressive.network import Network, blocks
+from synthgate.generators.autoregressive.network import Echoes, Network, blocks
 from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
 
 _WIDTH = 128
@@ -54,7 +54,7 @@ _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 
 
 class Parameters:
-    """The network as one vector: the terms of E and of W, then the ties, then the biases."""
+    """The network as one vector: the terms of E and of W, then the ties, echoes and biases."""
 
     def __init__(
         self,
@@ -63,7 +63,10 @@ class Parameters:
         exclusions: list[Exclusion],
         effective_rows: float,
         rng: np.random.Generator,
+        given: tuple[int, ...] = (),
+        echoes: tuple[tuple[int, int, int], ...] = (),
     ) -> None:
+        self._given, self._echoes = given, echoes
         self._sizes = [each.size for each in cells]
         self._exclusions = exclusions
         self._own = np.concatenate([_own_scales(each) for each in cells])[:, None]
@@ -81,50 +84,73 @@ class Parameters:
                 terms += basis.shape[1]
             start += each.size
         self._terms = 2 * terms * self._width
-        self._ties = Ties.between(cells, all_shares, codes.shape[1])
+        self._ties = Ties.between(cells, all_shares, codes.shape[1], given)
         self.tie_prior = TiePrior.of(self._ties, codes, effective_rows, rng)
         others = self._ties.weights.size + len(cells) * self._width + start
+        others += len(echoes) * (self._width + 1)
         self.values = np.zeros(self._terms + others, np.float32)
-        tables, _, _, biases = self._split(self.values)
+        tables, _, echo_weights, _, biases = self._split(self.values)
         tables[0] = rng.normal(0, 0.04, tables[0].shape)
         biases[:] = np.log(np.concatenate(all_shares))
+        for weights, (part, source, shift) in zip(echo_weights, echoes, strict=True):
+            # Its log odds beyond chance, less what the part's earlier echoes have taken.
+            is_own = codes[source] + shift < self._sizes[part]
+            for _, other, step in (
+                e for e in echoes[: echoes.index((part, source, shift))] if e[0] == part
+            ):
+                is_own &= codes[other] + step != codes[source] + shift
+            cells_named = codes[source, is_own] + shift
+            hits, chance = (
+                (codes[part, is_own] == cells_named).sum(),
+                all_shares[part][cells_named].sum(),
+            )
+            odds = [(each + 1) / (is_own.sum() - each + 1) for each in (hits, chance)]
+            weights[-1] = np.log(odds[0] / odds[1])
 
     def network(self, values: Singles) -> Network:
-        tables, ties, hidden_biases, biases = self._split(values)
+        tables, ties, echo_weights, hidden_biases, biases = self._split(values)
         both = tables[:, : len(self._own)] * self._own
         for cells, terms, basis in self._shared:
             both[:, cells] += basis @ tables[:, terms]
         both[1] *= _OUTPUT_SCALE
         arrays = both[0], hidden_biases, both[1], biases
-        return Network(self._sizes, *arrays, self._exclusions, replace(self._ties, weights=ties))
+        echoes = Echoes(self._echoes, echo_weights) if self._echoes else None
+        skips = replace(self._ties, weights=ties)
+        return Network(self._sizes, *arrays, self._exclusions, skips, self._given, echoes)
 
     def gradient(self, network: Network, codes: Codes, weights: Singles) -> Singles:
         """Of the negative log-likelihood, summed with `weights` by part and row."""
-        gradient = np.empty_like(self.values)
-        tables, ties, hidden_biases, biases = self._split(gradient)
+        gradient = (np.zeros_like if self._given else np.empty_like)(self.values)
+        tables, ties, echo_weights, hidden_biases, biases = self._split(gradient)
         rows, ones = np.arange(codes.shape[1]), np.ones(codes.shape[1], np.float32)
-        slopes, all_errors = [], []
-        for part, (hidden, errors) in enumerate(network.walk(codes)):
+        slopes, all_errors, echoes = {}, {}, network.echoes
+        for part, (hidden, errors) in zip(network.drawn, network.walk(codes), strict=True):
             span = network.spans[part]
             errors[codes[part], rows] -= 1
             errors *= weights[part]
             np.matmul(errors, ones, out=biases[span])
             np.matmul(errors, hidden, out=tables[1, span])
             slope = errors.T @ network.weights[span]
+            for number, cells, among in echoes.of(part, len(errors), codes) if echoes else ():
+                assert echoes is not None
+                own = np.zeros(rows.size, np.float32)
+                own[among] = errors[cells, among]
+                echo_weights[number] = np.append(own @ hidden, own.sum())
+                slope += own[:, None] * echoes.weights[number, :-1]
             slope *= hidden > 0
             np.matmul(ones, slope, out=hidden_biases[part])
-            slopes.append(slope)
-            all_errors.append(errors)
+            slopes[part], all_errors[part] = slope, errors
         ties[:] = self._ties.gradient(codes, all_errors)
-        later = np.zeros_like(slopes[0])
+        later = np.zeros((rows.size, self._width), np.float32)
         for part, span in reversed(list(enumerate(network.spans))):
             marks = np.zeros((self._sizes[part], rows.size), np.float32)
             marks[codes[part], rows] = 1
             np.matmul(marks, later, out=tables[0, span])
-            later += slopes[part]
+            if part in slopes:
+                later += slopes[part]
         tables[1, : len(self._own)] *= _OUTPUT_SCALE
-        for cells, terms, basis in self._shared:
-            np.matmul(basis.T, tables[:, cells], out=tables[:, terms])
+        for columns, terms, basis in self._shared:
+            np.matmul(basis.T, tables[:, columns], out=tables[:, terms])
         tables[:, : len(self._own)] *= self._own
         return gradient
 
@@ -133,18 +159,20 @@ class Parameters:
 
         Its heavy tails hold weak terms near 0 and leave alone those that a tight tie needs.
         """
-        terms, ties, _, _ = self._split(self.values)
+        terms, ties, *_ = self._split(self.values)
         pull = precision / (1 + np.einsum("tch,tch->tc", terms, terms))
-        for_terms, for_ties, _, _ = self._split(gradient)
+        for_terms, for_ties, *_ = self._split(gradient)
         for_terms += terms * pull[:, :, None]
         for_ties += self.tie_prior.gradient(ties, batch)
 
-    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles, Singles]:
-        ends = [self._terms, self._terms + self._ties.weights.size, -len(self._own)]
-        tables, ties, hidden_biases, biases = np.split(values, ends)
+    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles, Singles, Singles]:
+        sizes = [self._terms, self._ties.weights.size, len(self._echoes) * (self._width + 1)]
+        ends = [*np.cumsum(sizes), -len(self._own)]
+        tables, ties, echoes, hidden_biases, biases = np.split(values, ends)
         return (
             tables.reshape(2, -1, self._width),
             ties.reshape(self._ties.weights.shape),
+            echoes.reshape(-1, self._width + 1),
             hidden_biases.reshape(-1, self._width),
             biases,
         )
@@ -209,7 +237,7 @@ class Trainer:
         for network in self._descent(seen):
             loss = network.negative_log_likelihood(held)
             gap = loss - network.negative_log_likelihood(seen[:, :_JUDGED_ROWS])
-            score = loss + gap + _OVERFIT_COST * max(gap, 0) ** 2 / len(codes)
+            score = loss + gap + _OVERFIT_COST * max(gap, 0) ** 2 / len(network.drawn)
             least = min(least, score)
             if best is None or score < least + _INDIFFERENCE:
                 best, waited = (network, loss), 0
@@ -261,13 +289,15 @@ class Trainer:
         # Steps of about a standard error reach what the descent left, and add little noise.
         rate = min(_MATCHING_RATE, rows**-0.5)
         for step, block in enumerate(islice(_batches(codes, batch, self.rng), _MATCHING_STEPS), 1):
-            errors = [chances for _, chances in network.walk(block)]
-            for each, row, emphasis in zip(errors, block, self.emphasis, strict=True):
-                each[row, np.arange(batch)] -= 1
-                each *= emphasis
+            errors = dict(zip(network.drawn, (c for _, c in network.walk(block)), strict=True))
+            for_biases = np.zeros_like(biases)
+            for part, each in errors.items():
+                each[block[part], np.arange(batch)] -= 1
+                each *= self.emphasis[part]
+                for_biases[network.spans[part]] = each.sum(axis=1)
             for_ties = ties.gradient(block, errors)
             for_ties += self.parameters.tie_prior.gradient(ties.weights, batch)
-            gradient = np.concatenate([for_ties.ravel(), *(each.sum(axis=1) for each in errors)])
+            gradient = np.append(for_ties, for_biases)
             adam.step(step, gradient, rate * min(step / 5, 1.02 - step / _MATCHING_STEPS))
         return network
 
@@ -284,7 +314,7 @@ def _calibrate(network: Network, codes: Codes) -> Network:
     for _ in range(2):
         gaps, information = np.zeros((2, network.biases.size))
         for block in blocks(codes):
-            for part, (_, chances) in enumerate(network.walk(block)):
+            for part, (_, chances) in zip(network.drawn, network.walk(block), strict=True):
                 span, expected = network.spans[part], chances.sum(axis=1)
                 gaps[span] += np.bincount(block[part], minlength=len(chances)) - expected
                 information[span] += expected - np.einsum("cr,cr->c", chances, chances)

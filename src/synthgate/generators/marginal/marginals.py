@@ -41,9 +41,9 @@ _FINAL_SWEEPS = 8
 
 
 class Grouping:
-    """Runs of neighbouring cells, and null on its own."""
+    """Runs of neighbouring cells, and then null, or any so many more, each on its own."""
 
-    def __init__(self, runs: NDArray[np.intp], nullable: bool) -> None:
+    def __init__(self, runs: NDArray[np.intp], nullable: int) -> None:
         self.groups = _with_null(runs, nullable)
         """Each cell's group."""
         self.starts = np.flatnonzero(np.diff(self.groups, prepend=-1))
@@ -150,8 +150,8 @@ def _shape_variances(cells: Cells, bins: NDArray[np.intp]) -> Floats:
     return (parts * (wholes - parts)) @ wholes / (wholes.sum() or 1)
 
 
-def _with_null(groups: NDArray[np.intp], nullable: bool) -> NDArray[np.intp]:
-    return np.r_[groups, groups.max(initial=-1) + 1] if nullable else groups
+def _with_null(groups: NDArray[np.intp], nullable: int) -> NDArray[np.intp]:
+    return np.r_[groups, groups.max(initial=-1) + 1 + np.arange(int(nullable))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -301,3 +301,14 @@ FORMAT = FileFormat(
     has_layout=True,
     max_rows=_MAX_ROWS,
 )
+
+
+def sheet_names(path: Path) -> list[str]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            return book.sheet_names
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(f"Cannot read {path} as a workbook: {reason}.") from None

@@ -3,6 +3,8 @@
 It is Σ max(0, synthetic share − λ · real share) over a view's cells: the hockey-stick divergence.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -84,24 +86,28 @@ def _weight(cells: Cells, views: Views, bound: float, rows: float) -> float:
     return bound / _RATIO if cells.kind in ("pair", "gap", "nulls") else 1.0
 
 
-def _statistics(reference: Reference) -> list[Impossible]:
+def impossible_in(
+    reference: Reference, is_wanted: Callable[[Cells], bool] = bool, factor: float = 1.0
+) -> list[Impossible]:
+    """For the views that are wanted. Each counts `factor` times."""
     bound = float(np.clip(_NOISE / (reference.noise or 1e-9), _LEAST_RATIO, _RATIO))
     found: list[Impossible] = []
     with np.errstate(all="ignore"):
         views = Views(reference.synthetic, reference.fewer_rows)
-        for cells in views:
+        for cells in filter(is_wanted, views):
             weight = _weight(cells, views, bound, reference.fewer_rows)
-            found.append(Impossible(cells, bound / weight, weight))
+            found.append(Impossible(cells, bound / weight, factor * weight))
             if cells.kind == "value":
                 found.append(Lost(cells, max(weight, 1.0)))
-    found[0].encode = views.encode
+    for each in found[:1]:
+        each.encode = views.encode
     return found
 
 
 METRIC = Metric(
     "impossible",
     "Impossible rows",
-    _statistics,
+    impossible_in,
     details=lambda _, found: {"views": len(found), "ratio": found[0].weight * found[0].ratio},
     most_parts=20,
     unseen_variance=_RATIO**2 / 4,

@@ -22,17 +22,17 @@ class PairTV(PairCells, TotalVariation):
         return np.asarray(total_variation(shares, independent.reshape(shares.shape)))
 
 
-def _statistics(reference: Reference) -> list[PairTV]:
+def pair_groups(reference: Reference) -> int:
     is_sample = reference.request.against == "population"
     rows = reference.n_eff or reference.rows
     is_coarse = is_sample and rows < _FEW_ROWS and reference.noise > _SLIGHT_NOISE
-    return PairTV.all_of(reference, _COARSE_GROUPS if is_coarse else PAIR_GROUPS)
+    return _COARSE_GROUPS if is_coarse else PAIR_GROUPS
 
 
 METRIC = Metric(
     "pair_tv",
     "Each pair of columns",
-    _statistics,
+    lambda reference: PairTV.all_of(reference, pair_groups(reference)),
     needs="two columns",
     details=lambda _, statistics: {"groups": statistics[0].side - 2},
 )

@@ -172,7 +172,10 @@ def _encoded(columns: Sequence[Features], frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _statistics(reference: Reference) -> list[Ties]:
+def ties_of(
+    reference: Reference, between: Sequence[tuple[Sequence[str], Sequence[str]]] | None = None
+) -> list[Ties]:
+    """Of all pairs, or of those `between` some blocks of columns."""
     columns = [Features.of(name, reference) for name in reference.frame.columns]
     columns = [each for each in columns if len(each.values)]
     ends = np.cumsum([len(each.values) for each in columns]) // _FEATURES_PER_BLOCK
@@ -186,10 +189,11 @@ def _statistics(reference: Reference) -> list[Ties]:
     gone_weight = _GONE_WEIGHT if rows >= _ROWS_TO_WEIGH else 1.0
     synthetic, screened = reference.every(_SCREENED_ROWS)
     synthetic = encode(synthetic)
+    named = [[[c for c in columns if c.name in side] for side in pair] for pair in between or ()]
     found = [
         Ties(left, right, synthetic, screened, bound, gone_weight)
-        for left, right in combinations_with_replacement(blocks, 2)
-        if left is not right or len(left) > 1
+        for left, right in named or combinations_with_replacement(blocks, 2)
+        if left and right and (left is not right or len(left) > 1)
     ]
     for each in found:
         each.encode = encode
@@ -198,14 +202,14 @@ def _statistics(reference: Reference) -> list[Ties]:
 
 def unseen_tie(reference: Reference, tolerance: float) -> tuple[float, float, Target] | None:
     """The strongest tie of the reference's own rows that rests on too few for the noise."""
-    found = (each for ties in _statistics(reference) for each in ties.unseen(tolerance))
+    found = (each for ties in ties_of(reference) for each in ties.unseen(tolerance))
     return max(found, key=lambda each: each[0], default=None)
 
 
 METRIC = Metric(
     "ties",
     "Ties between columns",
-    _statistics,
+    ties_of,
     needs="two columns that vary",
     details=lambda _, found: {"bound": found[0].bound},
     most_parts=20,

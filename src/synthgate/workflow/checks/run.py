@@ -77,7 +77,7 @@ def preview_run(run: ProposedRun) -> Preview:
 def _check_tables(run: ProposedRun) -> None:
     privacy, tables = run.spec.privacy, [run.real, *filter(None, [run.holdout])]
     if privacy.unit_column is not None:
-        for table in tables if run.is_private or privacy.max_rows else ():
+        for table in tables if run.is_private or privacy.max_rows or privacy.order else ():
             require_distinct_units(table, privacy.unit_column, privacy)
     elif privacy.unit is None:
         require_no_person_key(run.real, run.stored_sample, run.real_rows)

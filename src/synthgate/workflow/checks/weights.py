@@ -97,7 +97,7 @@ def _usual_weights(run: ProposedRun, source: Source, column: str) -> NoisyWeight
     """What the run would find, but for its noise."""
     privacy, real = run.spec.privacy, Curator(Dataset.of(source), max_rows=run.curator.max_rows)
     plan = BudgetPlan.of(privacy.epsilon, privacy.delta, fits=True, has_holdout=False)
-    return measure_weights(real, column, plan.with_weights().weights_rho)
+    return measure_weights(real, column, plan.suiting(run.spec).weights_rho)
 
 
 def _require_enough_rows(source: Source, usual: NoisyWeights, needed: int) -> None:

@@ -1,0 +1,61 @@
+"""Rows that belong together: their keys must hold, and their links be like the real ones."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from synthgate.gate.contracts.builders import Clause
+from synthgate.gate.evidence import Evidence
+from synthgate.gate.verdict import Contract
+from synthgate.gate.wording import fault_in_words
+from synthgate.metrics.links import TITLES
+from synthgate.spec import Spec
+from synthgate.spec.policy import LINK_METRICS
+from synthgate.uncertainty.estimate import Estimate
+
+
+def link_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
+    if not spec.has_links:
+        return
+    if spec.tables:
+        yield _keys(evidence)
+    for name in LINK_METRICS:
+        limit = getattr(spec.tolerances, name)
+        clause = Clause("links", name, "fidelity", TITLES[name], f"{name} + U ≤ {limit:g}", limit)
+        if name in evidence.skipped:
+            yield clause.not_applicable(evidence.skipped[name])
+            continue
+        estimate = evidence.metrics.get(name) or Estimate.invalid("no result was given")
+        among = len(evidence.metrics) * estimate.details.get("among", 1)
+        contract = clause.measured(estimate, _next_step(evidence, spec), among=max(among, 1))
+        if contract.is_unmet and estimate.raw > limit and (fault := fault_in_words(estimate)):
+            found = contract.evidence | {"fault": fault}
+            contract = replace(contract, finding=f"{contract.finding} {fault}", evidence=found)
+        yield contract
+
+
+def _keys(evidence: Evidence) -> Contract:
+    clause = Clause(
+        "links", "keys", "contract", "Keys are unique, and every reference holds", "faults = 0", 0.0
+    )
+    if evidence.key_faults is None:
+        return clause.settled("inconclusive", "Not measured.", evidence.circumstances.shortfall)
+    return clause.asserted(
+        not evidence.key_faults,
+        " ".join(evidence.key_faults) or "No key is null or repeated, and no row is an orphan.",
+        "Make the tables again with a generator that keeps their keys, or with keys of a wider "
+        "type.",
+    )
+
+
+def _next_step(evidence: Evidence, spec: Spec) -> str:
+    if evidence.circumstances.shortfall:
+        return evidence.circumstances.shortfall
+    if evidence.circumstances.generator == "foreign":
+        return "Make the rows again with a generator that keeps each person's rows together."
+    apart = (
+        ""
+        if spec.tables or spec.privacy.order
+        else " To draw rows one by one, set `histories = false` under [generator]."
+    )
+    more = " or a larger ε" * evidence.is_private
+    return f"Leave the worst column out with --drop, or use more people{more}.{apart}"

@@ -1,0 +1,147 @@
+"""Measuring the links between rows, with noise or without."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from synthgate.data.dataset import UNIT
+from synthgate.data.schema import Column, Table
+from synthgate.data.source import Source
+from synthgate.data.target import Target
+from synthgate.data.types import type_of
+from synthgate.gate.evidence import GateResults
+from synthgate.gate.whole_table import between_tables
+from synthgate.generators.linked.pilot import bound_of
+from synthgate.metrics.exact import exact_estimate
+from synthgate.metrics.links import Link
+from synthgate.metrics.looks import first_looks
+from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
+from synthgate.metrics.preparing import comparison_of
+from synthgate.metrics.reference import Reference
+from synthgate.metrics.request import Given, Request
+from synthgate.privacy.curator import Curator
+from synthgate.privacy.units import limited
+from synthgate.spec import Spec
+from synthgate.spec.policy import LINK_METRICS
+from synthgate.uncertainty.combining import worst_of
+from synthgate.uncertainty.estimate import FIXED, Component, Estimate
+
+# Round numbers, not tuned.
+_COUNTING, _NAMING = 0.08, 0.15
+_RARE = 0.02
+"""A link that fewer of the units have is not judged: no one could learn much from it."""
+_CLEARLY = 4
+_NO_LINKS = "the tables have no such links"
+
+
+@dataclass(frozen=True)
+class LinkedRows:
+    """One link of one table, with the flat tables that it is listed from."""
+
+    table: str
+    link: Link
+    real: Curator
+    synthetic: pl.DataFrame
+    is_sample: bool = False
+    """Whether `synthetic` has only some of the people."""
+
+
+def rows_bound(rows: pl.DataFrame, max_rows: int | None) -> int:
+    """How many of a unit's rows the private gate reads: as declared, or by these public ones."""
+    return max_rows or bound_of(rows[UNIT].unique_counts().to_numpy().astype(np.intp))
+
+
+def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> GateResults:
+    """For each kind of link, its worst table. With noise, they spend `rho` together."""
+    spec, found = request.spec, defaultdict[str, dict[Target, Estimate]](dict)
+    # What the spec says of columns and of rows is not about lines that are made of them.
+    plain = replace(request, spec=Spec())
+    lines = [each.link.lines(each.synthetic) for each in links]
+    people = [each.synthetic[UNIT].n_unique() for each in links]
+    # A link that fewer units have needs more of ρ for the same noise on a share.
+    needs = np.array(
+        [1 / max(own[UNIT].n_unique(), _RARE * n, 1) for own, n in zip(lines, people, strict=True)]
+    )
+    for each, own, units, need in zip(links, lines, people, needs, strict=True):
+        table = Table({n: Column(type_of(own.schema[n]), "data") for n in each.link.columns})
+        real = each.real.reshaped(each.link.lines, table)
+        if real.is_private:
+            limit, share = getattr(spec.tolerances, each.link.name), rho * need / needs.sum()
+            bound = rows_bound(
+                own, spec.privacy.max_rows and min(spec.privacy.max_rows, rows_bound(own, None))
+            )
+            estimate = _noisy(
+                each, real.limited(bound), limited(own, bound), plain, limit, share, units
+            )
+        else:
+            estimate = _exact(each.link, real.open().cached(), own, table, plain, units)
+        if estimate is not None:
+            found[each.link.name][replace(estimate.target or Target(), table=each.table)] = estimate
+    skipped = {name: _NO_LINKS for name in LINK_METRICS if name not in found}
+    return GateResults({name: worst_table(parts) for name, parts in found.items()}, skipped)
+
+
+def worst_table(estimates: Mapping[Target, Estimate], *, is_floor: bool = False) -> Estimate:
+    if len(estimates) > 1:
+        return worst_of(estimates, is_floor=is_floor)
+    ((target, estimate),) = estimates.items()
+    return replace(estimate, target=target)
+
+
+def _absent(units: float) -> Estimate:
+    """The real rows have such links, and the synthetic ones none."""
+    budget = replace(FIXED, eval=Component("analytic", 0.0))
+    return Estimate.between(1, 1, raw=1, err_budget=budget, n_eff=units)
+
+
+def _exact(
+    link: Link, real: Source, synthetic: pl.DataFrame, table: Table, request: Request, units: int
+) -> Estimate | None:
+    real_units = real.summarise(lambda frame: frame[UNIT].n_unique())
+    if not (real_units and synthetic.height):
+        return (
+            _absent(max(real_units, units))
+            if max(real_units, synthetic.height) > _RARE * units
+            else None
+        )
+    if max(real_units, synthetic[UNIT].n_unique()) < _RARE * units:
+        return None
+    given = [Given("real", real), Given("synthetic", Source.of(synthetic, table.types))]
+    estimate = exact_estimate(link.metric, comparison_of(given, table, request))
+    return between_tables(estimate) if request.against == "table" else estimate
+
+
+def _noisy(
+    rows: LinkedRows,
+    real: Curator,
+    synthetic: pl.DataFrame,
+    request: Request,
+    tolerance: float,
+    rho: float,
+    units: int,
+) -> Estimate | None:
+    link, purpose = rows.link, f"{rows.link.name}{f' of {rows.table}' * bool(rows.table)}"
+    count = real.measure(
+        real.tabulate(len),
+        int,
+        sensitivity=1,
+        rho=_COUNTING * rho,
+        purpose=f"gate: links in {purpose}",
+    )
+    lines, few = max(float(count.values), 1.0), _RARE * units * real.max_rows
+    if synthetic.height < few and lines < few + _CLEARLY * count.sigma:
+        return None
+    if synthetic.is_empty():
+        return _absent(lines / real.max_rows)
+    own = (1 - _COUNTING - _NAMING) * rho
+    noise = real.sigma(1, own) / lines
+    reference = Reference(synthetic.select(link.columns), request, rows=lines, noise=noise)
+    scorer = Scorer(Group(lines, count.sigma), link.metric.statistics(reference), reference)
+    sealed = real.tabulate(partial(GroupSums.of, scorer)).map(lambda sums: [[sums]])
+    measurement = NoisyMeasurement(link.metric, [scorer], real, sealed, 0, purpose, own, 1)
+    (look,) = first_looks(measurement, tolerance, is_sample=rows.is_sample, keep=0.0)
+    return replace(look.estimate(), target=measurement.worst_target(None, _NAMING * rho))

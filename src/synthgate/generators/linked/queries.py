@@ -1,0 +1,216 @@
+"""Tables over a drawn variable and a few earlier ones, and which of them may be measured."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthgate.codec.cells import Codes
+from synthgate.codec.contingency import Scope, spread
+from synthgate.data.sequences import Indices
+from synthgate.data.types import Floats
+from synthgate.generators.autoregressive.ties import Singles
+from synthgate.generators.linked.residuals import Rows, UnitSums
+from synthgate.generators.linked.variables import DIRECT, POSITION, Steps, Variable
+from synthgate.generators.linked.walk import Walk
+from synthgate.generators.marginal.marginals import Grouping, runs
+
+_RESOLUTIONS = (None, 9, 5, 3)
+_SHIFTS = np.array([-3.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4.5])
+_MOST_CELLS, _MOST_FINE_CELLS = 2_500, 1_500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """Groups of the cells of one variable, or of the pairs of cells of a source and a variable."""
+
+    scope: Scope
+    groups: NDArray[np.intp]
+    size: int
+
+    def of(self, codes: Codes) -> Indices:
+        return self.groups[tuple(codes[variable] for variable in self.scope)]
+
+    @classmethod
+    def grouped(
+        cls, number: int, variable: Variable, shares: Floats, most: int | None
+    ) -> "Feature":
+        """Levels come commonest first, so the last of their groups takes the rest."""
+        if variable.ordered:
+            own = shares[: variable.ordered] + 1e-9
+            starts = runs(own, most) if most and most < own.size else np.arange(own.size)
+            grouping = Grouping(starts, variable.size - variable.ordered)
+            return cls((number,), grouping.groups, grouping.size)
+        groups = np.minimum((-shares).argsort(kind="stable").argsort(), (most or shares.size) - 1)
+        return cls((number,), groups, int(groups.max()) + 1)
+
+    @classmethod
+    def relation(cls, source: int, number: int, variable: Variable, *, is_fine: bool) -> "Feature":
+        """Group 0 is for rows with no source. Then come the same cell or not, or how far apart."""
+        shifts = np.arange(variable.size) - np.arange(variable.size + 1)[:, None]
+        groups = 1 + (shifts != 0)
+        if is_fine:
+            own = slice(variable.ordered)
+            groups[own, own] = 3 + np.searchsorted(_SHIFTS, shifts[own, own])
+        groups[-1] = 0
+        groups = np.unique(groups, return_inverse=True)[1].reshape(groups.shape)
+        return cls((source, number), groups, int(groups.max()) + 1)
+
+
+@dataclass(frozen=True)
+class Query:
+    variable: int
+    given: tuple[Feature, ...] = ()
+    relation: Feature | None = None
+    own: Feature | None = None
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        return (*self.given, *filter(None, [self.relation, self.own]))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(each.size for each in self.features)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return tuple(sorted({variable for each in self.features for variable in each.scope}))
+
+    def groups(self) -> NDArray[np.intp]:
+        """Over the cells of its scope, the place of each in the flat table of counts."""
+        return reduce(
+            lambda flat, each: flat * each.size + spread(each.groups, each.scope, self.scope),  # type: ignore[arg-type, return-value]
+            self.features,
+            np.zeros((), np.intp),
+        )
+
+    def cells(self, codes: Codes) -> Indices:
+        return _flat(self.features, codes)
+
+    def by_unit(self, rows: Rows, residuals: Singles) -> UnitSums:
+        given = _flat(self.given, rows.codes)
+        count = math.prod(each.size for each in self.given)
+        within = Query(self.variable, (), self.relation, self.own)
+        width = within.size
+        pairs, line = np.unique(rows.units * count + given, return_inverse=True)
+        groups = within.groups()
+        cells = groups[rows.codes[within.scope[0]]] if self.relation else groups
+        flat = (width * line[:, None] + cells).ravel()
+        lines = np.bincount(flat, residuals.ravel(), width * pairs.size).reshape(-1, width)
+        return UnitSums(
+            np.asarray(lines, float), pairs // count, pairs % count, count, np.bincount(rows.units)
+        )
+
+
+def _flat(features: Sequence[Feature], codes: Codes) -> Indices:
+    flat = np.zeros(codes.shape[1], np.intp)
+    for each in features:
+        flat = flat * each.size + each.of(codes)
+    return flat
+
+
+class Candidates:
+    """The queries that may be measured. They follow from public rows and from what has been."""
+
+    def __init__(self, steps: Steps, walk: Walk) -> None:
+        self._variables = variables = steps.variables
+        self._grouped, self._relations = [], {}
+        for number, variable in enumerate(variables):
+            rows = (
+                walk.codes[variable.when[0]] == variable.when[1] if variable.when else slice(None)
+            )
+            shares = np.bincount(walk.codes[number, rows], minlength=variable.size).astype(float)
+            if variable.cells:
+                shares[: variable.cells.filled] += (
+                    1e-3 * variable.cells.totals / variable.cells.mass.sum()
+                )
+            features = [Feature.grouped(number, variable, shares, most) for most in _RESOLUTIONS]
+            sizes = [each.size for each in features]
+            self._grouped.append([features[sizes.index(size)] for size in sizes])
+            self._relations[number] = [
+                Feature.relation(source, number, variable, is_fine=variable.ordered > 4)
+                for source in variable.sources
+            ]
+        self._is_varying = walk.codes.max(axis=1, initial=0) > walk.codes.min(
+            axis=1, initial=1 << 30
+        )
+        self._is_varying[steps.drawn] = True
+
+    def earlier(self, number: int) -> list[int]:
+        """The variables that say something in the rows where this one is drawn."""
+        own = self._variables[number]
+
+        def is_known(other: Variable) -> bool:
+            if other.when is None:
+                return True
+            if own.when and own.when[0] == other.when[0]:
+                return own.when == other.when
+            return other.when[1] != DIRECT
+
+        return [n for n in range(number) if self._is_varying[n] and is_known(self._variables[n])]
+
+    def alone(self, number: int) -> Query:
+        return Query(number, own=self._grouped[number][0])
+
+    def first(self, number: int) -> Query:
+        """What is always measured: how often each of a few groups is kept from row to row.
+
+        For a place in a public table, it is the step from the previous place.
+        """
+        variable = self._variables[number]
+        if not (variable.sources and self._is_varying[variable.sources[0]]):
+            return self.alone(number)
+        if variable.is_place and self._relations[number][0].size > 3:
+            return Query(number, relation=self._relations[number][0])
+        same = Feature.relation(variable.sources[0], number, variable, is_fine=False)
+        return Query(number, relation=same, own=self._grouped[number][2 if variable.ordered else 1])
+
+    def of(self, number: int, measured: Sequence[Query]) -> list[Query]:
+        queries = dict.fromkeys(self._each(number, measured))
+        return [
+            query
+            for query in queries
+            if query.size <= _MOST_CELLS
+            and math.prod(self._variables[v].size for v in query.scope) <= _MOST_FINE_CELLS
+        ]
+
+    def _each(self, number: int, measured: Sequence[Query]) -> Iterator[Query]:
+        variable, own, relations = (
+            self._variables[number],
+            self._grouped[number],
+            self._relations[number],
+        )
+        earlier = [
+            other
+            for other in self.earlier(number)
+            if self._variables[other].column == variable.column
+            or not self._variables[other].is_memory
+        ]
+        yield self.alone(number)
+        for relation in relations:
+            yield Query(number, relation=relation)
+        for other in earlier:
+            theirs = self._grouped[other]
+            for a, b in ((0, 0), (1, 1), (2, 2), (0, 2), (3, 0)):
+                yield Query(number, (theirs[a],), own=own[b])
+            is_near = other == POSITION or self._variables[other].cells is not None
+            for relation in relations if is_near else relations[:1]:
+                if other != relation.scope[0]:
+                    yield Query(
+                        number, (theirs[1 + bool(self._variables[other].ordered)],), relation
+                    )
+        for base in dict.fromkeys(q.given[0].scope[0] for q in measured if q.own and q.given):
+            for other in (other for other in earlier if other != base):
+                pair = sorted((base, other))
+                for level in (2, 1) if self._grouped[other][1].size <= 5 else (2,):
+                    given = (
+                        self._grouped[v][level if self._variables[v].ordered else 1] for v in pair
+                    )
+                    yield Query(number, tuple(given), own=own[level])

@@ -1,0 +1,403 @@
+"""Opening related tables, and dividing the spec between them."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import polars as pl
+
+from synthgate.data.dataset import UNIT, Dataset, link_to
+from synthgate.data.joining import Joiner, aliases_of, row_of, rows_of
+from synthgate.data.layout import Layout, Links
+from synthgate.data.schema import Table
+from synthgate.data.source import Source
+from synthgate.discovery.types.exact import match_columns, parse_exactly
+from synthgate.errors import InputError, suggestion
+from synthgate.io.folders import find_tables, is_workbook
+from synthgate.io.reading import open_table
+from synthgate.limits import MAX_PUBLIC_ROWS, MAX_ROWS_PER_UNIT
+from synthgate.model.public import PublicTable
+from synthgate.model.related import table_for
+from synthgate.model.related_fitting import TablePlan
+from synthgate.privacy.curator import Curator
+from synthgate.privacy.linking import Fault, Linked, linked
+from synthgate.privacy.units import Coins
+from synthgate.spec import Spec
+from synthgate.spec.sections import ColumnSpec, RulesSpec, columns_named
+from synthgate.spec.tables import TableSpec
+from synthgate.workflow.foreign import known_types
+
+log = logging.getLogger(__name__)
+
+_FAULTS = {
+    "null key": "{rows} of {table} {have} a null in the key.",
+    "repeated key": "{rows} of {table} {have} the key of an earlier row.",
+    "orphan": "{rows} of {table} {have} a reference that is no key of {other}.",
+    "other person": "{rows} of {table} {have} references to rows of two different people.",
+}
+_DROPPING = "set drop_rows_without_unit = true under [privacy] in the spec to leave them out"
+
+
+def fault_sentences(faults: Counter[Fault]) -> dict[Fault, str]:
+    """A null reference is no fault."""
+    return {
+        fault: _FAULTS[fault.kind].format(
+            rows=f"{rows:,} row{'s' * (rows > 1)}",
+            have="have" if rows > 1 else "has",
+            **fault._asdict(),
+        )
+        for fault, rows in faults.items()
+        if fault.kind in _FAULTS
+    }
+
+
+def open_tables(
+    tables: object, spec: Spec, names: Collection[str], *, strict: bool, scheduler: Any
+) -> dict[str, Source]:
+    """These tables of the spec, with their key columns under the spec's spelling of the names."""
+    sources = {}
+    for name, (called, table) in find_tables(tables, names).items():
+        own = spec.tables[name]
+        reading = spec.model_copy(
+            update={"input": own.input or spec.input, "columns": spec.columns | own.columns}
+        )
+        reading = reading.dropping([*own.drop, *(c.removeprefix(f"{name}.") for c in spec.drop)])
+        if is_workbook(tables):
+            reading = reading.overridden("input", sheet=called)
+        try:
+            sources[name] = open_table(
+                table, reading, strict=strict and not own.public, scheduler=scheduler
+            )
+        except InputError as error:
+            raise InputError(f"In the table {name}: {error}") from error
+        named = [
+            *(own.key or ()),
+            *(c for key in own.references.values() for c in key),
+            *filter(None, [own.order]),
+        ]
+        for column in (*named, *own.drop, *own.columns):
+            if column not in sources[name].names:
+                raise InputError(
+                    f"[tables.{name}] names no column "
+                    f"{column!r}.{suggestion(column, sources[name].names)}"
+                )
+    return sources
+
+
+@dataclass(frozen=True)
+class RelatedTables:
+    layout: Layout
+    sources: Mapping[str, Source]
+    """Every column of each, unparsed."""
+    dataset: Dataset
+    """The private ones, by person."""
+    public: Mapping[str, PublicTable]
+
+    @classmethod
+    def of(cls, sources: Mapping[str, Source], spec: Spec, coins: Coins) -> Self:
+        layout = Layout.of(spec.tables)
+        _check_spec(layout, sources, spec)
+        found = _by_person(layout, sources, spec, coins)
+        public = {
+            name: _public(name, sources[name], found.public[name], layout, spec)
+            for name in layout.public
+        }
+        return cls(layout, sources, found.private, public)
+
+    def alike(
+        self, other: object, spec: Spec, *, strict: bool, scheduler: Any
+    ) -> dict[str, Source]:
+        """Another set's private tables with these ones' columns, beside these public ones."""
+        sources = open_tables(
+            other, _without_columns(spec), self.layout.private, strict=strict, scheduler=scheduler
+        )
+        for name, source in sources.items():
+            try:
+                sources[name] = match_columns(
+                    source, dict.fromkeys(_kept(name, self.sources[name], spec))
+                )
+            except InputError as error:
+                raise InputError(f"In the table {name}: {error}") from error
+        return {**self.sources, **sources}
+
+    def like(
+        self, other: object, spec: Spec, coins: Coins, *, strict: bool, scheduler: Any
+    ) -> "RelatedTables":
+        """Other real people, such as held-out ones."""
+        sources = self.alike(other, spec, strict=strict, scheduler=scheduler)
+        return replace(
+            self, dataset=_by_person(self.layout, sources, spec, coins).private, sources=sources
+        )
+
+    @cached_property
+    def joiner(self) -> Joiner:
+        return Joiner(self.layout, {name: each.frame for name, each in self.public.items()})
+
+    @property
+    def names(self) -> list[str]:
+        """Of all private columns, by which the ledger knows the data set."""
+        return list(
+            dict.fromkeys(n for table in self.layout.private for n in self.sources[table].names)
+        )
+
+    @property
+    def unit(self) -> str | None:
+        return " + ".join(self.layout.tables[self.layout.root].key) or None
+
+    def own(self, name: str, spec: Spec) -> list[str]:
+        """The columns of a private table that are learnt or made up, and not taken from another."""
+        return [
+            c
+            for c in _kept(name, self.sources[name], spec)
+            if c not in self.layout.tables[name].linking
+        ]
+
+    def curator(self, spec: Spec) -> Curator:
+        """Of each table's own columns, and without noise."""
+        curator = Curator(self.dataset, is_bounded=False)
+        for name, plan in self.plans(spec).items():
+            types = {column: self.sources[name].types[column] for column in self.own(name, spec)}
+            curator = curator.on(name).mapped(Table.declared(types, plan.spec))
+        return curator.on(self.layout.root)
+
+    def plans(self, spec: Spec) -> dict[str, TablePlan]:
+        layout, root = self.layout, self.layout.root
+        own = {name: dict.fromkeys(self.own(name, spec), pl.String()) for name in layout.private}
+        flats = self.joiner.blank(own).items()
+        names = {name: aliases_of(name, flat.frame.columns, layout.tables) for name, flat in flats}
+        checks: dict[str, list[str]] = {"": [], **{name: [] for name in names}}
+        for text in spec.rules.checks:
+            checks[table_for(text, {"": self.own(root, spec), **names})].append(text)
+        for name in names:
+            among = {"": self.own(root, spec)} if name == root else {}
+            for text in spec.tables[name].rules.checks:
+                checks[table_for(text, among | {name: names[name]})].append(text)
+        return {
+            name: TablePlan(
+                self._spec_of(name, spec, checks[""] if name == root else []),
+                _kept(name, self.sources[name], spec),
+                tuple(checks[name]),
+            )
+            for name in names
+        }
+
+    def _spec_of(self, name: str, spec: Spec, checks: list[str]) -> Spec:
+        """As for a table of its own."""
+        table, links = spec.tables[name], self.layout.tables[name]
+        own, judged = (
+            self.own(name, spec),
+            {*_kept(name, self.sources[name], spec)} - links.inherited,
+        )
+        columns = {n: each for n, each in (spec.columns | table.columns).items() if n in own}
+        for column in (c for c in links.key if c in own):
+            said = columns.get(column, ColumnSpec())
+            fresh = (
+                {"placeholder": said.placeholder or "identifier"}
+                if column == links.fresh_key
+                else {}
+            )
+            columns[column] = said.model_copy(update={"nullable": False, **fresh})
+        if links.order in own:
+            said = columns.get(links.order, ColumnSpec())
+            columns[links.order] = said.model_copy(update={"placeholder": False})
+
+        def only(section: str, among: Collection[str], *keys: str) -> Any:
+            settings = getattr(spec, section)
+            kept = {key: _among(getattr(settings, key), among) for key in keys}
+            return settings.model_copy(update=kept)
+
+        off = (
+            entry.removeprefix(f"{name}: ").removeprefix(f"{name}.") for entry in spec.structure.off
+        )
+        changes = {
+            "tables": {},
+            "drop": (),
+            "analyses": (),
+            "contracts": (),
+            "input": table.input or spec.input,
+            "columns": columns,
+            "rules": table.rules.model_copy(update={"checks": tuple(checks)}),
+            "privacy": spec.privacy.model_copy(
+                update={
+                    "unit": "row" if links.parent else spec.privacy.unit and "row",
+                    "max_rows": None,
+                }
+            ),
+            "structure": spec.structure.model_copy(
+                update={"off": tuple(e for e in off if columns_named(e, own))}
+            ),
+            "generator": only("generator", own, "target"),
+            "evaluation": only("evaluation", judged, "strata", "target", "cluster"),
+            "uncertainty": only("uncertainty", judged, "scenario", "conditions"),
+            "tolerances": only("tolerances", judged, "columns", "strata"),
+        }
+        return spec.model_copy(update=changes)
+
+
+def _among(setting: Any, names: Collection[str]) -> Any:
+    """What a setting says of these columns."""
+    if isinstance(setting, dict):
+        return {name: each for name, each in setting.items() if name in names}
+    if isinstance(setting, tuple):
+        return tuple(name for name in setting if name in names)
+    return setting if setting in names else None
+
+
+def _by_person(layout: Layout, sources: Mapping[str, Source], spec: Spec, coins: Coins) -> Linked:
+    """Real tables. It refuses keys that would leave in doubt whose a row is."""
+    drops = spec.privacy.drop_rows_without_unit
+    found = linked(layout, sources, coins, drops_unowned=drops)
+    for fault, sentence in fault_sentences(found.faults).items():
+        can_drop = fault.kind != "repeated key" and not layout.tables[fault.table].is_public
+        if not (can_drop and drops):
+            remedy = (
+                f"Correct them, or {_DROPPING}"
+                if can_drop
+                else "Correct or remove them, or declare the right `key`"
+            )
+            raise InputError(f"{sentence} {remedy}.")
+        log.warning("%s They are left out.", sentence)
+    for fault, rows in found.faults.items():
+        if fault.kind == "no owner":
+            fate = (
+                "They are left out."
+                if drops
+                else "Each is protected as a person of its own. If some are one person's, "
+                f"{_DROPPING}."
+            )
+            log.warning(
+                "%s rows of %s have no reference to %s. %s",
+                f"{rows:,}",
+                fault.table,
+                fault.other,
+                fate,
+            )
+    for name, rows_by_person in found.private.sources.items():
+        require_few_enough_rows(rows_by_person, f" of {name}")
+    return found
+
+
+def _without_columns(spec: Spec) -> Spec:
+    """Another set of tables may lack a dropped column, or spell a name in another way."""
+    bare = {
+        name: TableSpec(input=each.input, columns=each.columns)
+        for name, each in spec.tables.items()
+    }
+    return spec.model_copy(update={"tables": bare})
+
+
+def require_few_enough_rows(rows: Source, where: str = "") -> None:
+    most = rows.summarise(lambda frame: frame[UNIT].unique_counts().to_numpy().max(initial=0), max)
+    if most > MAX_ROWS_PER_UNIT:
+        raise InputError(
+            f"One person has {most:,} rows{where}, which is over the limit of "
+            f"{MAX_ROWS_PER_UNIT:,}: "
+            "if the key stands for many people give each their own, or else leave rows out."
+        )
+
+
+def _kept(name: str, source: Source, spec: Spec) -> list[str]:
+    dropped = {*spec.tables[name].drop, *(column.removeprefix(f"{name}.") for column in spec.drop)}
+    return [column for column in source.names if column not in dropped]
+
+
+def _public(
+    name: str, source: Source, places: pl.DataFrame, layout: Layout, spec: Spec
+) -> PublicTable:
+    if not 0 < places.height <= MAX_PUBLIC_ROWS:
+        raise InputError(
+            f"The public table {name} has {places.height:,} rows; it needs from 1 to "
+            f"{MAX_PUBLIC_ROWS:,}."
+        )
+    table = spec.tables[name]
+    reading = Spec(input=table.input or spec.input, columns=spec.columns | table.columns)
+    values = parse_exactly(source.select(_kept(name, source, spec)), reading)
+    pointed = (
+        places[link_to(key.table)].alias(row_of(key.table)) for key in layout.tables[name].lookups
+    )
+    return PublicTable.of(
+        values.collect().with_columns(pointed), known_types(values), source.origin
+    )
+
+
+def _check_spec(layout: Layout, sources: Mapping[str, Source], spec: Spec) -> None:
+    privacy, rules, root = spec.privacy, spec.rules, layout.root
+    for setting in spec.needing_single_rows:
+        raise InputError(
+            f"{setting} works on single rows, so it cannot go with [tables]: take it out of the "
+            "spec."
+        )
+    if spec.analyses:
+        raise InputError("[[analyses]] cannot go with [tables].")
+    if privacy.order or (privacy.unit_column and (privacy.unit,) != layout.tables[root].key):
+        raise InputError(
+            f"With [tables], a person is a row of {root} and each table has its own `order`: leave "
+            "out --unit and --order."
+        )
+    if rules.model_copy(update={"checks": ()}) != RulesSpec():
+        raise InputError(
+            "With [tables], only `checks` may stand under [rules]: move the others to "
+            "[tables.NAME.rules]."
+        )
+    every = {
+        form for name, each in sources.items() for c in each.names for form in (c, f"{name}.{c}")
+    }
+    plain = {c for each in sources.values() for c in each.names}
+    places = [
+        ("--drop", spec.drop, every),
+        ("[columns]", spec.columns, plain),
+        ("[tolerances.columns]", spec.tolerances.columns, plain),
+    ]
+    places += [("A stratum", (*spec.evaluation.strata, *spec.tolerances.strata), plain)]
+    for place, names, known in places:
+        for column in (column for column in names if column not in known):
+            raise InputError(f"{place} names no column {column!r}.{suggestion(column, known)}")
+    for name in layout.tables:
+        _check_table(name, layout, _kept(name, sources[name], spec))
+        _check_rules(name, layout.tables[name], spec.tables[name].rules)
+
+
+def _check_table(name: str, layout: Layout, kept: list[str]) -> None:
+    links = layout.tables[name]
+    for column in (*links.key, *links.linking, *filter(None, [links.order])):
+        if column not in kept:
+            raise InputError(
+                f"The column {column!r} is a key or the order of {name}, so it cannot be dropped."
+            )
+    if links.order in links.linking or (links.order and links.order == links.fresh_key):
+        raise InputError(
+            f"The `order` of {name} is a key, whose values are not learnt: name a time or a "
+            "counter, or none."
+        )
+    made = {f(other) for other in layout.tables for f in (row_of, rows_of)}
+    for column in kept:
+        if column in made or column.partition(".")[0] in layout.tables.keys() - {column}:
+            raise InputError(
+                f"The column {column!r} of {name} could be taken for another table's: rename it."
+            )
+    for key in links.lookups:
+        for source in filter(None, (layout.source_of(name, column) for column in key.columns)):
+            if source[1] == layout.tables[source[0]].fresh_key:
+                raise InputError(
+                    f"The public table {key.table} holds keys of the private {source[0]}, which it "
+                    "would publish. Take `public` off it."
+                )
+
+
+def _check_rules(name: str, links: Links, rules: RulesSpec) -> None:
+    if links.is_public and rules != RulesSpec():
+        raise InputError(f"The public table {name} is copied as it is, so it can have no rules.")
+    if links.parent and (rules.combinations or rules.foreign_keys):
+        raise InputError(
+            f"The rules of {name} cannot have combinations or foreign keys: reference a public "
+            "table of the allowed values."
+        )
+    for key in rules.unique:
+        if links.parent and key[1:] and not {*links.parent.columns} <= {*key}:
+            raise InputError(
+                f"In {name}, the unique columns {list(key)} must be a single one, or include the "
+                "reference to its parent."
+            )
