@@ -136,6 +136,26 @@ def test_fid(rng, rows):
     assert measured(x, y, "fid", real_weights=a).raw == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("decay", "kept", "size"), [(0, 512, 1), (1.5, 512, 1), (1, 100, 1), (0, 512, 1e-22)]
+)
+def test_fid_of_many_features_is_precise_however_they_are_conditioned(rng, decay, kept, size):
+    spread, turn = np.arange(1, 513) ** (-decay / 2), np.linalg.qr(rng.normal(size=(512, 512)))[0]
+    x, y = rng.normal(size=(2, 2_048, 512)) * spread * size
+    x, y = x @ turn, y[:, :kept] @ turn[:kept]
+    a, b = (np.linalg.qr(v - v.mean(axis=0), "r") for v in (x, y))
+    spread = (np.sum(a**2) + np.sum(b**2) - 2 * np.linalg.norm(a @ b.T, "nuc")) / 2_047
+    expected = np.sum((x.mean(0) - y.mean(0)) ** 2) + spread
+    assert measured(x, y, "fid").raw == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def test_fid_is_narrow_between_equal_rows_of_very_unequal_spreads(rng):
+    """The map between them is the identity, so every row scores 0 and only the bias is left."""
+    x = rng.normal(size=(800, 100)) / np.arange(1, 101) ** 2
+    x = x @ np.linalg.qr(rng.normal(size=(100, 100)))[0]
+    assert measured(x, x, "fid").interval[1] < 0.1
+
+
 def test_fid_with_fewer_rows_than_features_is_finite_and_wide(rng):
     x, y = rng.normal(size=(2, 30, 200))
     a, b = (v - v.mean(axis=0) for v in (x, y))
