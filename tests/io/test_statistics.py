@@ -145,6 +145,17 @@ def test_labels_that_could_mislead_are_read_with_their_numbers(tmp_path):
     assert about.variable_value_labels == {"x": labels}
 
 
+def test_the_labelled_ends_of_a_scale_stay_amounts(tmp_path):
+    sparse = {n: f"{n} Zzyzx" for n in (10, 20, 30)}
+    labels = {"children": {0: "None", 8: "8 or more"}, "firm": sparse, "only": {0: "Zzyzx"}}
+    frame = pd.DataFrame({"children": [0, 3, 8], "firm": [10, 20, 30], "only": 0}, dtype="int32")
+    pyreadstat.write_dta(frame, path := tmp_path / "t.dta", variable_value_labels=labels)
+    assert sg.read_table(path).row(2) == (8, "30 Zzyzx", "Zzyzx")
+    source = parse_exactly(open_table(path))
+    write_table(source.frames(), again := tmp_path / "again.dta", source.types, source.origin)
+    assert pyreadstat.read_dta(again)[1].variable_value_labels == {"children": labels["children"]}
+
+
 @pytest.mark.parametrize(
     ("declared", "cells"),
     [

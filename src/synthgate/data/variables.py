@@ -40,8 +40,8 @@ class Variable:
         return self.published + self.confidential
 
     def publishing(self, cells: Iterable[str]) -> Self:
-        """With only the values that are read as these public cells, in any letter case."""
+        """With no confidential value but those that are read as these public cells."""
         public = {cell.lower() for cell in cells} if self.is_number else set(cells)
         fold = str.lower if self.is_number else str
-        kept = tuple(each for each in self.values if fold(each.cell) in public)
-        return replace(self, published=kept, confidential=())
+        kept = tuple(each for each in self.confidential if fold(each.cell) in public)
+        return replace(self, published=self.published + kept, confidential=())

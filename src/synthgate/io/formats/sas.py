@@ -30,7 +30,8 @@ _MARK = 0x10_5347_4154_0000
 
 def _save(columns: list[StoredColumn], path: Path) -> None:
     """The library writes no code such as .A, which is its letter and seven bytes of zero."""
-    cells, marks = {}, {}
+    cells = {}
+    marks: dict[str, int] = {}
     for each in columns:
         cells[each.name] = each.values
         if each.letters is not None:

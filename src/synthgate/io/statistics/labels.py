@@ -1,5 +1,6 @@
 """The words that labelled values and missing-value codes are read as."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,10 +11,13 @@ import polars as pl
 
 from synthgate.data.declared_types import text_type
 from synthgate.data.source import Origin, Source
+from synthgate.data.text.cell_forms import points_to_a_person
 from synthgate.data.text.cells import is_null_word
 from synthgate.data.types import NUMBERS, ColumnType
 from synthgate.data.variables import LabelledValue, Variable
 from synthgate.spec.sections import ColumnSpec
+
+Values = tuple[LabelledValue, ...]
 
 _TEXT = text_type("text")
 _READINGS = (
@@ -35,8 +39,11 @@ def number_cells(numbers: pl.Series) -> pl.Series:
 
 def labelled_numbers(
     labels: Mapping[float | str, str], missing: Mapping[Any, Any], declared: ColumnSpec
-) -> tuple[LabelledValue, ...]:
-    """Each is read as its label, and after it its number if the label alone could mislead."""
+) -> tuple[Values, Values]:
+    """Those that are public, and the others.
+
+    The others are read as their label, and after it their number if the label alone could mislead.
+    """
     values = list({**labels, **missing})
     numbers = number_cells(pl.Series([0.0 if isinstance(v, str) else v for v in values]))
     words = _TEXT.parse(pl.Series([labels.get(value) for value in values], dtype=pl.String))
@@ -44,18 +51,33 @@ def labelled_numbers(
     for reading in _READINGS if words.str.contains(r"(?i)\d|inf").any() else ():
         misleads |= reading.parse(words).is_not_null()
     repeats, stays_a_number = Counter(words.str.to_lowercase()), _declared_numbers(declared)
-    found = []
+    ends, found = _ends_of_a_scale(labels, missing), []
     for value, number, word, is_unclear in zip(values, numbers, words, misleads, strict=True):
         is_letter = isinstance(value, str)
         cell, is_code = plain(value) if is_letter else number, is_letter or value in missing
-        if stays_a_number(value, is_code):
-            pass
-        elif word and word != cell:
-            cell = f"{word} ({cell})" if is_unclear or repeats[word.lower()] > 1 else word
-        elif value in missing:
-            cell = f"missing ({cell})"
+        if value not in ends and not stays_a_number(value, is_code):
+            if word and word != cell:
+                cell = f"{word} ({cell})" if is_unclear or repeats[word.lower()] > 1 else word
+            elif value in missing:
+                cell = f"missing ({cell})"
         found.append(LabelledValue(cell, value, labels.get(value), missing.get(value)))
-    return tuple(found)
+    public = tuple(each for each in found if each.value in ends)
+    return public, tuple(each for each in found if each.value not in ends)
+
+
+def _ends_of_a_scale(labels: Mapping[float | str, str], missing: Mapping[Any, Any]) -> set[float]:
+    """Such as 0 for `None` and 89 for `89 or older`: amounts, whose labels no row gave rise to.
+
+    Lists that are made from rows number their values in turn, or else have more than two.
+    """
+    valid = {v: t for v, t in labels.items() if not isinstance(v, str) and v not in missing}
+    apart = {v: t for v, t in valid.items() if v - 1 not in valid and v + 1 not in valid}
+    ends = {v for v, t in apart.items() if f"{v:.15g}" in re.findall(r"-?\d+(?:\.\d+)?", t)}
+    if 0 in apart and (len(labels) > 1 or is_null_word(pl.Series([apart[0]]))[0]):
+        ends.add(0)
+    if not 0 < len(ends) <= 2 or points_to_a_person(pl.Series([valid[v] for v in ends])).any():
+        return set()
+    return ends
 
 
 def _declared_numbers(declared: ColumnSpec) -> Callable[[Any, bool], bool]:

@@ -25,7 +25,7 @@ from synthgate.errors import InputError
 from synthgate.io.compression import explain_read_errors, open_bytes
 from synthgate.io.header import check_names
 from synthgate.io.registry import ReadOptions, input_extension, split_compression
-from synthgate.io.statistics.labels import labelled_numbers, number_cells
+from synthgate.io.statistics.labels import Values, labelled_numbers, number_cells
 from synthgate.io.statistics.package import Package, TimeKind, library
 from synthgate.spec.sections import ColumnSpec
 
@@ -55,7 +55,7 @@ def read(package: Package, path: Path, options: ReadOptions) -> Source:
         types[name] = _TIME_TYPES.get(kind) if is_number else ColumnType("text")
         if name not in options.dropped:
             kept = shown if kind else package.kept_format(shown)
-            variables[name] = Variable(package.name, is_number, labels.get(given), kept, (), values)
+            variables[name] = Variable(package.name, is_number, labels.get(given), kept, *values)
     return replace(Source.of(pl.DataFrame(columns), types), origin=Origin(variables=variables))
 
 
@@ -94,9 +94,7 @@ def _variable_labels(about: Any, dropped: tuple[str, ...]) -> dict[str, str]:
     return {name: label for name, label in labels.items() if name not in withheld}
 
 
-def _strings(
-    stored: list[Any], name: str, about: Any
-) -> tuple[pl.Series, tuple[LabelledValue, ...]]:
+def _strings(stored: list[Any], name: str, about: Any) -> tuple[pl.Series, tuple[Values, Values]]:
     """They are read as they are, whatever their labels. An empty one is null."""
     labels = about.variable_value_labels.get(name, {})
     missing = [each["lo"] for each in about.missing_ranges.get(name, ())]
@@ -105,12 +103,12 @@ def _strings(
         for value in dict.fromkeys([*labels, *missing])
         if isinstance(value, str)
     )
-    return pl.Series(stored, dtype=pl.String).replace("", None), values
+    return pl.Series(stored, dtype=pl.String).replace("", None), ((), values)
 
 
 def _numbers(
     stored: list[Any], name: str, about: Any, package: Package, declared: ColumnSpec
-) -> tuple[pl.Series, tuple[LabelledValue, ...]]:
+) -> tuple[pl.Series, tuple[Values, Values]]:
     letters = None
     if name in about.missing_user_values:
         letters = pl.Series([x if isinstance(x, str) else None for x in stored], dtype=pl.String)
@@ -127,7 +125,7 @@ def _numbers(
         for value, label in about.variable_value_labels.get(name, {}).items()
         if value == value and (package.has_letters or not isinstance(value, str))
     }
-    values = labelled_numbers(labels, missing, declared) if labels or missing else ()
+    public, values = labelled_numbers(labels, missing, declared) if labels or missing else ((), ())
 
     is_single = about.readstat_variable_types[name] == "float"  # so that 0.1 stays 0.1
     cells = number_cells(numbers.cast(pl.Float32) if is_single else numbers)
@@ -139,7 +137,7 @@ def _numbers(
     if letters is not None:
         named = {f".{each.value}": each.cell for each in values if isinstance(each.value, str)}
         cells = cells.zip_with(letters.is_null(), ("." + letters).replace(named))
-    return cells, values
+    return cells, (public, values)
 
 
 def _times(seconds: pl.Series, kind: TimeKind, package: Package) -> pl.Series:
