@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from synthgate.data import source
+from synthgate.data import source, spooling
 from synthgate.discovery.types.exact import parse_exactly, read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
@@ -142,3 +142,18 @@ def test_a_cluster_gives_the_local_answers_though_a_worker_dies(tmp_path):
         (tmp_path / "out").mkdir()
         write_partitions(in_memory, tmp_path / "out", in_memory.types)
     assert_frame_equal(read_table(tmp_path / "out"), TABLE)
+
+
+def test_a_text_file_that_is_read_often_is_parsed_once(saved, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 200_000)
+    rows = "".join(f"{n},{n % 300},{'é' * (n % 3)},\n" for n in range(15_000))
+    path = saved("key,few,*,none\n" + rows)
+    expected, kept = open_table(path).collect(), open_table(path, often=True)
+    monkeypatch.setattr(spooling, "_free_bytes", lambda: 1_000)
+    without_room = open_table(path, often=True)
+    assert without_room.collect().equals(expected)
+    path.unlink()
+    assert len(kept.partitions) > 1
+    assert kept.collect().equals(expected)
+    with pytest.raises(InputError, match="Cannot read"):
+        without_room.collect()

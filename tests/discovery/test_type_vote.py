@@ -12,6 +12,7 @@ from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Source
 from synthgate.data.text.dates import CODINGS
 from synthgate.data.types import ColumnType
+from synthgate.discovery.types import evidence
 from synthgate.discovery.types.evidence import ANSWERS, ROWS, count_answers
 from synthgate.discovery.types.exact import check_readable, parse_exactly, vote_noise
 from synthgate.discovery.types.inference import discover_types
@@ -164,3 +165,11 @@ def test_a_date_order_that_the_vote_would_miss_is_refused_before_the_spend(tmp_p
     with pytest.raises(InputError, match="day_first"):
         check_readable(source, noise=vote_noise(2, RHO))
     check_readable(source, load_spec({"input": {"day_first": True}}), noise=1)
+
+
+@pytest.mark.parametrize("most_waiting", [20, 10**6])
+def test_answers_over_partitions_add_up(monkeypatch, most_waiting):
+    monkeypatch.setattr(evidence, "_MOST_WAITING", most_waiting)
+    frame, types = pl.DataFrame({"x": [*ODD_CELLS, *ODD_CELLS[::2]]}), {"x": None}
+    first, *others = (evidence.CellTally.of(part, types) for part in frame.iter_slices(15))
+    assert sum(others, first).answers() == count_answers(frame, types)

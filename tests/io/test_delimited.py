@@ -51,13 +51,12 @@ def test_a_pass_over_gzip_unpacks_it_once(saved, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 40_000)
     text = "a,b\n" + "".join(f"{n},é\n" for n in range(100_000))
     source = open_table(saved(gzip.compress(text.encode(), 1), "t.csv.gz"))
-    seek, places = gzip.GzipFile.seek, []
-    monkeypatch.setattr(
-        gzip.GzipFile, "seek", lambda file, *to: places.append(to) or seek(file, *to)
-    )
+    tell, places = gzip.GzipFile.tell, []
+    monkeypatch.setattr(gzip.GzipFile, "tell", lambda file: places.append(tell(file)) or places[-1])
     assert sum(load().height for load in source.partitions) == 100_000
     assert len(source.partitions) > 15
-    assert sum(len(to) == 1 or to[1] == io.SEEK_SET for to in places) == 1
+    assert places == sorted(places)
+    assert places[-1] == len(text.encode())
 
 
 def test_an_empty_row_means_the_same_beside_a_quoted_cell(saved):

@@ -139,15 +139,13 @@ class Source:
         is_held = all(isinstance(each, InMemoryPartition) for each in self.partitions)
         if is_held or self.run is not run_locally:
             return self
-        frames, size = [self.partitions[0]()], 0
-        if self.cached_bytes + _size(frames[0]) * len(self.partitions) > CACHE_BYTES:
-            return self
-        for frame in run_locally(self.partitions[1:]):
+        frames, size = [], 0
+        for frame in self.frames():
             frames.append(frame)
-            if self.cached_bytes + (size := size + _size(frame)) > CACHE_BYTES:
+            size += _size(frame)
+            if self.cached_bytes + max(size, _size(frames[0]) * len(self.partitions)) > CACHE_BYTES:
                 return self
-        held = tuple(map(InMemoryPartition, frames))
-        return replace(self, partitions=held, cached_bytes=size + _size(frames[0]))
+        return replace(self, partitions=tuple(map(InMemoryPartition, frames)), cached_bytes=size)
 
     def collect(self) -> pl.DataFrame:
         return pl.concat(self.frames())
@@ -168,15 +166,24 @@ class Source:
             return _lowest_keys(frame, keys, rows), len(frame)
 
         results = self.run(self._tasks(sample_partition))
-        (kept, keys), count = next(results)
-        for (frame, more), height in results:
-            kept, keys = _lowest_keys(pl.concat([kept, frame]), np.append(keys, more), rows)
+        held: list[_Keyed] = []
+        count, bar = 0, 1.0
+        for (frame, keys), height in results:
             count += height
-        return kept.rechunk(), count
+            held.append((frame.filter(keys <= bar), keys[keys <= bar]))
+            if sum(len(keys) for _, keys in held) > 1.2 * rows:
+                held = [_lowest_keys(*_joined(held), rows)]
+                bar = held[0][1].max(initial=0)
+        return _lowest_keys(*_joined(held), rows)[0].rechunk(), count
 
 
 def partition_rows(columns: int) -> int:
     return PARTITION_CELLS // max(columns, 5)
+
+
+def _joined(parts: Sequence[_Keyed]) -> _Keyed:
+    frames, keys = zip(*parts, strict=True)
+    return pl.concat(frames), np.concatenate(keys)
 
 
 def _lowest_keys(frame: pl.DataFrame, keys: Floats, rows: int) -> _Keyed:

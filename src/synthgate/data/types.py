@@ -6,6 +6,7 @@ Numbers are themselves, booleans 0 and 1, dates are days since 1970, timestamps 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -72,13 +73,18 @@ class Spelling:
 
     def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
         """Values of any `dtype` but a duration. A cell that does not parse is null."""
+        if dtype.is_numeric():  # which is quicker than finding the distinct cells
+            return parse_numbers(text, dtype, self.mark or ".")
+        if dtype == pl.String and not self.from_text:
+            return text
+        return per_distinct(text, lambda cells: self._parse_words(cells, dtype))
+
+    def _parse_words(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
         if dtype == pl.String:
-            return tidy_cells(unescape_formulas(text)) if self.from_text else text
+            return tidy_cells(unescape_formulas(text))
         if dtype == pl.Boolean:
-            return per_distinct(text, parse_booleans)
-        if dtype.is_temporal():
-            return parse_dates(text, dtype, self.format, self.day_first, self.latest_year)
-        return parse_numbers(text, dtype, self.mark or ".")
+            return parse_booleans(text)
+        return parse_dates(text, dtype, self.format, self.day_first, self.latest_year)
 
     def write(self, values: pl.Series, decimals: int | None = None) -> pl.Series:
         """Values as text, from which they parse again."""
@@ -193,7 +199,9 @@ class ColumnType:
 
     def spell(self, values: pl.Series) -> pl.Series:
         """Values as text, in the input's spelling. `parse` is its inverse."""
-        return self.spelling.write(values, self.decimals).alias(values.name)
+        write = partial(self.spelling.write, decimals=self.decimals)
+        is_slow = values.dtype.is_float() or values.dtype.is_temporal()
+        return (per_distinct(values, write) if is_slow else write(values)).alias(values.name)
 
     def from_numbers(self, numbers: Floats, name: str = "") -> pl.Series:
         """The inverse of `to_numbers`, rounded to this type's precision and cut to its range."""

@@ -30,7 +30,7 @@ class Records:
         empty = pl.repeat(True, self.cells.height, eager=True)
         for column in self.cells:
             if empty.any():
-                empty &= column.str.contains(r"^\s+$").fill_null(True)
+                empty &= ((column.str.strip_chars_start() == "") & (column != "")).fill_null(True)
         return empty
 
     def first_lines(self) -> NDArray[np.int64]:

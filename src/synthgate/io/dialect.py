@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -57,6 +58,7 @@ class Head:
     """The lines above each row, and then the number of lines."""
 
     @classmethod
+    @lru_cache(1)  # Finding a header asks for the same one several times.
     def of(cls, text: str, separator: str) -> "Head":
         width = min(int(parse(text, separator, 1).counts.max(initial=1)), MAX_COLUMNS + 1)
         records = parse(text, separator, width)

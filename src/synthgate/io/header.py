@@ -49,7 +49,8 @@ def find_header(rows: Sequence[Row], settings: InputSpec, label: str) -> int:
         return start
     if settings.skip_rows is not None:
         return filled[0]
-    wider = [i for i in filled if _width(rows[i]) > _width(rows[filled[0]])]
+    first_width = _width(rows[filled[0]])
+    wider = [i for i in filled if len(rows[i]) > first_width < _width(rows[i])]
     is_a_table_below = len(wider) > 1 and wider == filled[-len(wider) :]
     if 2 * len(wider) < len(filled) and not is_a_table_below:
         return filled[0]

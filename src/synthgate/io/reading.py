@@ -11,6 +11,7 @@ from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.declared_types import with_declared
 from synthgate.data.parsing import parse_source
 from synthgate.data.source import Origin, Source
+from synthgate.data.spooling import spooled
 from synthgate.data.types import Types, null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import stamp_of
@@ -22,6 +23,7 @@ from synthgate.io.registry import (
     extension_of,
     formats,
     input_extension,
+    origin_format,
     output_extension,
     output_format,
 )
@@ -40,12 +42,14 @@ def open_table(
     strict: bool = False,
     scheduler: Any = None,
     like: Origin | None = None,
+    often: bool = False,
 ) -> Source:
     """A table's columns, and its rows as they are stored, not yet parsed.
 
     With `strict`, nothing that might be a row becomes a column name, not even a run of years.
     `scheduler` is the address or the client of a Dask cluster whose workers see the same files.
-    Labelled values are read as they are in the table that this one is `like`.
+    Labelled values are read as they are in the table that this one is `like`. A text file
+    that is to be read `often` is parsed now, once.
     """
     spec = spec or Spec()
     if isinstance(table, Source):
@@ -60,7 +64,9 @@ def open_table(
         )
     source = labelled_like(source, like) if like else source
     source = replace(source, types=with_declared(source.types, spec))
-    return source if scheduler is None else replace(source, run=cluster_runner(scheduler))
+    if scheduler is not None:
+        return replace(source, run=cluster_runner(scheduler))
+    return spooled(source) if often and origin_format(source.origin).is_line_based else source
 
 
 def read_back(path: Path, types: Types, origin: Origin | None = None) -> Source:

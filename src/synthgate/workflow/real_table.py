@@ -148,7 +148,7 @@ def open_real(
         coins = Coins.secret() if budget.has_noise else Coins.seeded(seed)
         related = RelatedTables.of(sources, spec, coins)
         return RealTable(sources[related.layout.root], spec, budget, seed, scheduler, related)
-    source = open_table(real, spec, strict=budget.has_noise, scheduler=scheduler)
+    source = open_table(real, spec, strict=budget.has_noise, scheduler=scheduler, often=True)
     check_column_names(spec, source.names)
     return RealTable(source, spec, budget, seed, scheduler)
 

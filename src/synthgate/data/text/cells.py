@@ -21,6 +21,8 @@ NULL_WORDS = (
     *("?", ".", "0000-00-00", "0000-00-00 00:00:00"),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
+_GLANCE = 2_000
+"""The cells that show whether a column repeats itself. A round number, not tuned."""
 TRUTH_PAIRS = ("true/false", "yes/no", "t/f", "y/n")
 _TRUTH = {"1": True, "0": False} | {
     word: not side for pair in TRUTH_PAIRS for side, word in enumerate(pair.split("/"))
@@ -55,12 +57,26 @@ def is_null_word(cells: pl.Series) -> pl.Series:
     return tidy_cells(cells).str.to_lowercase().is_in(NULL_WORDS).fill_null(True)
 
 
+def often_repeat(cells: pl.Series) -> bool:
+    """Whether a long column seems to have few distinct cells. It may decide speed, and no more."""
+    if len(cells) < 2 * _GLANCE:
+        return False
+    some = cells.gather_every(len(cells) // _GLANCE)
+    return some.n_unique() < 0.95 * len(some)
+
+
+def dictionary_encoded(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The distinct cells that are not null, and the place of each cell among them."""
+    encoded = cells.rechunk().to_arrow().dictionary_encode()
+    return pl.Series(encoded.dictionary), pl.Series(encoded.indices).cast(pl.UInt32)
+
+
 def per_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`parse(tidy_cells(cells))`, worked out once for each distinct cell."""
-    distinct = cells.drop_nulls().unique()
-    values = parse(tidy_cells(distinct))
-    places = pl.int_range(len(distinct), eager=True, dtype=pl.UInt32)
-    return values.gather(cells.replace_strict(distinct, places, default=None).cast(pl.UInt32))
+    """`parse(cells)`, which takes each on its own, with no work repeated for common ones."""
+    if not often_repeat(cells):
+        return parse(cells)
+    distinct, places = dictionary_encoded(cells)
+    return parse(distinct).gather(places)
 
 
 def parse_remaining(
@@ -69,9 +85,11 @@ def parse_remaining(
     """The values of a quick parse, with the cells that it missed given to a slower one."""
     if values.null_count() == cells.null_count():
         return values
-    found = values.is_not_null()
-    return values.zip_with(found, per_distinct(cells.set(found, None), parse))
+    missed = (values.is_null() & cells.is_not_null()).arg_true()
+    others = per_distinct(cells.gather(missed), lambda rest: parse(tidy_cells(rest)))
+    return values.clone().scatter(missed, others)
 
 
 def parse_booleans(cells: pl.Series) -> pl.Series:
-    return cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+    words = tidy_cells(cells).str.to_lowercase()
+    return words.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)

@@ -7,6 +7,7 @@ the counts of any one question by at most 1, which is what the private vote reli
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -15,7 +16,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.text import dates, durations
-from synthgate.data.text.cells import DECIMAL, DURATION, LITERAL, MARKERS, TRUTH_PAIRS, is_null_word
+from synthgate.data.text.cells import (
+    DECIMAL,
+    DURATION,
+    LITERAL,
+    MARKERS,
+    TRUTH_PAIRS,
+    is_null_word,
+    often_repeat,
+)
 from synthgate.data.text.numerals import AFFIXES, NOTATIONS, Numerals, to_floats
 from synthgate.data.types import (
     MOMENTS,
@@ -28,6 +37,7 @@ from synthgate.data.types import (
 AnswerCounts = Counter[tuple[str, str, Any]]
 """Cells by column, question and answer."""
 Counts = NDArray[np.integer]
+OpenTypes = Mapping[str, ColumnType | None]
 
 ROWS = ("", "rows", None)
 """The key in `AnswerCounts` of the number of rows."""
@@ -75,23 +85,58 @@ _EITHER = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _CODE = r"^[-+]?0[0-9]|^\+[0-9 ]{7,}$"
 _LETTERED_CODE = r"^[A-Za-z]{1,3}[0-9]"
 _SHORT = 10_000
+# Round numbers that bound memory, not tuned.
+_FEW_CELLS, _MOST_WAITING = 10_000, 1_000_000
 _NO_DATES = [10_101, *(digit * (10**width // 9) for digit in (8, 9) for width in range(5, 15))]
 
 
-def count_answers(frame: pl.DataFrame, types: Mapping[str, ColumnType | None]) -> AnswerCounts:
+def count_answers(frame: pl.DataFrame, types: OpenTypes) -> AnswerCounts:
     """The answers of the cells of the columns in `types` to every question that fits them."""
-    total: AnswerCounts = Counter({ROWS: frame.height})
-    for name, known in types.items():
-        values = frame[name].alias("cell")
-        answers = _ColumnAnswers(name, total)
-        if known and known.kind in NUMBERS and values.dtype.is_numeric():
-            answers.add_stored_numbers(values.drop_nulls())
-        elif values.dtype.is_temporal():
-            answers.add_resolutions(null_outside_calendar(values), None)
-        else:
-            cells, rows = ColumnType("text").parse(values).drop_nulls().value_counts()
-            answers.add_text(cells, rows.to_numpy(), known)
-    return +total
+    return CellTally.of(frame, types).answers()
+
+
+@dataclass(frozen=True)
+class CellTally:
+    """`count_answers` over partitions, in which a cell that many of them hold is asked once."""
+
+    types: OpenTypes
+    asked: AnswerCounts
+    waiting: Mapping[str, pl.DataFrame]
+    """For a column, cells that have not been asked yet, and the count of each."""
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, types: OpenTypes) -> "CellTally":
+        total: AnswerCounts = Counter({ROWS: frame.height})
+        waiting = {}
+        for name, known in types.items():
+            values = frame[name].alias("cell")
+            answers = _ColumnAnswers(name, total)
+            if known and known.kind in NUMBERS and values.dtype.is_numeric():
+                answers.add_stored_numbers(values.drop_nulls())
+            elif values.dtype.is_temporal():
+                answers.add_resolutions(null_outside_calendar(values), None)
+            else:
+                cells = ColumnType("text").parse(values).drop_nulls()
+                if len(cells) > _FEW_CELLS and not often_repeat(cells):
+                    answers.add_text(cells, np.ones(len(cells), np.int64), known)
+                else:
+                    waiting[name] = cells.value_counts().cast({"count": pl.Int64})
+        return cls(types, total, waiting)
+
+    def __add__(self, other: "CellTally") -> "CellTally":
+        waiting = {**self.waiting, **other.waiting}
+        for name in self.waiting.keys() & other.waiting.keys():
+            waiting[name] = self.waiting[name].vstack(other.waiting[name])
+        both = CellTally(self.types, self.asked + other.asked, waiting)
+        is_full = sum(map(len, waiting.values())) > _MOST_WAITING
+        return CellTally(self.types, both.answers(), {}) if is_full else both
+
+    def answers(self) -> AnswerCounts:
+        total = self.asked.copy()
+        for name, counts in self.waiting.items():
+            cells, rows = counts.group_by("cell").sum() if counts.n_chunks() > 1 else counts
+            _ColumnAnswers(name, total).add_text(cells, rows.to_numpy(), self.types[name])
+        return +total
 
 
 class _ColumnAnswers:
@@ -109,6 +154,8 @@ class _ColumnAnswers:
 
     def add_text(self, cells: pl.Series, rows: Counts, known: ColumnType | None) -> None:
         """Offer the cells to one family after another; each passes on those it does not take."""
+        if not len(cells):
+            return
         cells = cells.str.strip_chars()
         quoted = _mask(cells.str.starts_with(LITERAL))
         self.add("quoted", True, rows[quoted])
@@ -125,9 +172,10 @@ class _ColumnAnswers:
             elif known.kind in NUMBERS:
                 families = [self._plain_numbers, self._numerals]
         for take in families:
-            if len(cells):
-                left = ~take(cells, rows)
-                cells, rows = cells.filter(left), rows[left]
+            left = ~take(cells, rows)
+            if not left.any():
+                return
+            cells, rows = _kept(cells, rows, left)
         self.add("family", "text", rows)
 
     def add_stored_numbers(self, values: pl.Series) -> None:
@@ -142,6 +190,8 @@ class _ColumnAnswers:
     def _add_integers(self, numbers: NDArray[Any], rows: Counts) -> None:
         is_short = np.abs(numbers) < _SHORT
         self.add("family", "integer", rows[is_short])
+        if is_short.all():
+            return
         whole = np.clip(numbers[~is_short].astype(np.float64), -1, 1e15).astype(np.int64)
         rows, left = rows[~is_short], np.ones(len(whole), bool)
         # Such as 20200100, whose day is not known.
@@ -161,6 +211,8 @@ class _ColumnAnswers:
     def _padded_dates(self, cells: pl.Series, rows: Counts) -> NDArray[np.bool_]:
         """Such as 01312030."""
         taken = _mask(cells.str.contains("^0[1-9][0-9]{6}$"))
+        if not taken.any():
+            return taken
         whole = cells.filter(taken).cast(pl.Int64).to_numpy()
         fits = np.any([*dates.codings_of(whole).values()], axis=0)
         taken[taken] = fits
@@ -180,23 +232,28 @@ class _ColumnAnswers:
         taken = _mask(cells.str.contains(_PLAIN))
         if not taken.any():
             return taken
-        cells, rows = cells.filter(taken), rows[taken]
-        written = _written_places(cells)
-        either = _mask(cells.str.contains(_EITHER))
+        cells, rows = _kept(cells, rows, taken)
+        written = _digits_after_point(cells)
+        if (either := written == 3).any():
+            either[either] = _mask(cells.filter(either).str.contains(_EITHER))
         numbers = to_floats(cells).to_numpy()
         # pandas writes the dates of a column with nulls as 20300131.0.
         dated = (written == 1) & (numbers >= 1e5) & (numbers < 1e15) & (numbers == numbers.round())
-        dated[dated] = np.any([*dates.codings_of(numbers[dated].astype(np.int64)).values()], axis=0)
+        if dated.any():
+            codings = dates.codings_of(numbers[dated].astype(np.int64))
+            dated[dated] = np.any([*codings.values()], axis=0)
         point = (written > 0) & ~either & ~dated
-        fits = _mask(cells.cast(pl.Int64, strict=False).is_not_null())
+        fits = written == 0
+        fits[fits] = _mask(cells.filter(fits).cast(pl.Int64, strict=False).is_not_null())
         self._add_integers(numbers[fits | dated], rows[fits | dated])
         self.add("family", "long", rows[(written == 0) & ~fits])
         for family, notation, chosen in (("point", "|.", point), ("either", "?|.", either)):
             self.add("family", family, rows[chosen])
             self.add("notation", notation, rows[chosen])
         self.add("affix", "|", rows)
-        self.add_places("places.", numbers, written, rows)
-        self.add_places("places,", np.where(either, 1.0, numbers), written * ~either, rows)
+        codes = _places_codes(numbers, written)
+        self._add_codes("places.", codes, rows)
+        self._add_codes("places,", np.where(either, 0, codes), rows)
         return taken
 
     def _decimals(self, cells: pl.Series, rows: Counts) -> NDArray[np.bool_]:
@@ -303,22 +360,7 @@ class _ColumnAnswers:
     def add_places(
         self, question: str, numbers: NDArray[Any], written: Counts | None, rows: Counts | None
     ) -> None:
-        """Places needed, allowing for the last-digit error of arithmetic such as 0.1 + 0.2.
-
-        Zeros abstain: a spike of them would outvote the few cells that have a precision.
-        """
-        finite = np.isfinite(numbers) & (numbers != 0)
-        wide = numbers[finite].astype(np.float64)
-        slack = np.abs(wide) * np.finfo(numbers.dtype).eps
-        needed = np.full(len(wide), MANY_PLACES)
-        left = np.arange(len(wide))
-        for places in range(MANY_PLACES):
-            fits = np.abs(np.round(wide, places) - wide) <= slack
-            needed[left[fits]] = places
-            left, wide, slack = left[~fits], wide[~fits], slack[~fits]
-        shown = needed if written is None else np.minimum(written[finite], MANY_PLACES)
-        weights = None if rows is None else rows[finite]
-        self._add_codes(question, needed * (MANY_PLACES + 1) + shown, weights)
+        self._add_codes(question, _places_codes(numbers, written), rows)
 
     def add_resolutions(self, values: pl.Series, rows: Counts | None) -> None:
         per_second = TICKS_PER_SECOND[getattr(values.dtype, "time_unit", "ns")]
@@ -328,16 +370,42 @@ class _ColumnAnswers:
         self._add_codes("resolution", np.sum([ticks % stride != 0 for stride in strides], 0), rows)
 
     def _add_codes(self, question: str, codes: Counts, rows: Counts | None) -> None:
-        counts = np.bincount(codes, rows)
+        """A code is the place of an answer in ANSWERS, or −1 for none."""
+        counts = np.bincount(codes + 1, rows)[1:]
         for code in np.flatnonzero(counts).tolist():
             self.add(question, ANSWERS[question][code], counts[code])
 
 
 def _mask(chosen: pl.Series) -> NDArray[np.bool_]:
-    return chosen.fill_null(False).to_numpy(writable=True)
+    return (chosen.fill_null(False) if chosen.has_nulls() else chosen).to_numpy(writable=True)
+
+
+def _kept(cells: pl.Series, rows: Counts, chosen: NDArray[np.bool_]) -> tuple[pl.Series, Counts]:
+    return (cells, rows) if chosen.all() else (cells.filter(chosen), rows[chosen])
+
+
+def _places_codes(numbers: NDArray[Any], written: Counts | None) -> Counts:
+    """Places needed, allowing for the last-digit error of arithmetic such as 0.1 + 0.2.
+
+    Zeros abstain: a spike of them would outvote the few cells that have a precision.
+    """
+    votes = np.isfinite(numbers) & (numbers != 0)
+    needed, left = np.full(len(numbers), MANY_PLACES), np.flatnonzero(votes)
+    wide = numbers[left].astype(np.float64)
+    slack = np.abs(wide) * np.finfo(numbers.dtype).eps
+    for places in range(MANY_PLACES):
+        if (fits := np.abs(np.round(wide, places) - wide) <= slack).any():
+            needed[left[fits]] = places
+            left, wide, slack = left[~fits], wide[~fits], slack[~fits]
+    shown = needed if written is None else np.minimum(written, MANY_PLACES)
+    return np.where(votes, needed * (MANY_PLACES + 1) + shown, -1)
+
+
+def _digits_after_point(plain: pl.Series) -> Counts:
+    places = plain.str.len_bytes() - plain.str.find(".", literal=True) - 1
+    return places.fill_null(0).to_numpy().astype(np.int64)
 
 
 def _written_places(plain: pl.Series) -> Counts:
-    """The digits after the point. An exponent says nothing of them."""
-    places = plain.str.len_bytes() - plain.str.find(".", literal=True) - 1
-    return places.fill_null(0).to_numpy().astype(np.int64) * ~_mask(plain.str.contains("[eE]"))
+    """An exponent says nothing of them."""
+    return _digits_after_point(plain) * ~_mask(plain.str.contains("[eE]"))

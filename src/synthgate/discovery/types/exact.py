@@ -17,7 +17,7 @@ from synthgate.data.source import Source
 from synthgate.data.text.cells import unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, Types
-from synthgate.discovery.types.evidence import ROWS, count_answers
+from synthgate.discovery.types.evidence import ROWS, CellTally
 from synthgate.discovery.types.inference import infer_types, known_types, open_columns
 from synthgate.discovery.types.stray_rows import refuse_stray_rows
 from synthgate.discovery.types.unreadable_cells import (
@@ -191,7 +191,7 @@ def _exact_types(
 ) -> dict[str, ColumnType]:
     """Given `people`, the same rows with any UNIT, the codes are those that a run could publish."""
     known = known_types(source.types, spec, source.origin)
-    counts = source.summarise(partial(count_answers, types=open_columns(known, spec)))
+    counts = source.summarise(partial(CellTally.of, types=open_columns(known, spec))).answers()
     if not counts[ROWS]:
         raise InputError(f"The {'other ' if like else ''}table has column names but no rows.")
     curator = Curator(Dataset.of(people or source))
@@ -252,14 +252,12 @@ def _warn_of_serial_dates(source: Source, types: Types) -> None:
         for name, column in types.items()
         if source.types[name] is None and column.kind in NUMBERS and _DATE_NAME.search(name)
     }
-    if not named:
-        return
-    unlike = parse_source(source, named).summarise(
-        lambda frame: {v.name for v in frame if not v.is_between(*_SERIAL_DAYS).all()}, operator.or_
-    )
+    for frame in parse_source(source, named).frames() if named else ():
+        named = {n: t for n, t in named.items() if frame[n].is_between(*_SERIAL_DAYS).all()}
+        if not named:
+            return
     for name in named:
-        if name not in unlike:
-            log.warning(
-                f"Column {name!r} seems to hold dates as serial numbers, which are read and "
-                "written as numbers; format them as dates in the file to have them read as dates."
-            )
+        log.warning(
+            f"Column {name!r} seems to hold dates as serial numbers, which are read and "
+            "written as numbers; format them as dates in the file to have them read as dates."
+        )

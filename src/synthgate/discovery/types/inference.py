@@ -13,7 +13,7 @@ from synthgate.data.source import Origin
 from synthgate.data.text import dates, durations
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import MOMENTS, NUMBERS, ColumnType, Spelling, Types
-from synthgate.discovery.types.evidence import MANY_PLACES, TRUTH_WORDS, count_answers
+from synthgate.discovery.types.evidence import MANY_PLACES, TRUTH_WORDS, CellTally
 from synthgate.discovery.types.families import TypeChoice, choose_type, may_hide_values
 from synthgate.discovery.types.votes import CountVotes, Question, VoteCounter, Votes
 from synthgate.discovery.types.words import (
@@ -36,7 +36,8 @@ _FAMILY_SHARE = 0.6
 def discover_types(curator: Curator, spec: Spec, rho: float) -> dict[str, ColumnType]:
     """Every column's type. The vote spends at most `rho`, and the search for codes its share."""
     known = known_types(curator.types, spec, curator.origin)
-    answers = curator.tabulate(partial(count_answers, types=open_columns(known, spec)))
+    tally = curator.tabulate(partial(CellTally.of, types=open_columns(known, spec)))
+    answers = tally.map(CellTally.answers)
     votes, search = VoteCounter(curator, answers, rho), partial(find_common_cells, curator)
     return infer_types(known, votes, search, spec, curator.origin)
 

@@ -182,7 +182,8 @@ def _texts(cells: pl.Series) -> list[str]:
 
 
 def _rows(frame: pl.DataFrame) -> list[Row]:
-    return list(zip(*map(_texts, frame), strict=True))
+    texts = _texts(pl.concat(ColumnType("text").parse(cells) for cells in frame))
+    return [texts[row :: frame.height] for row in range(frame.height)]
 
 
 def _shape(cell: str) -> str:

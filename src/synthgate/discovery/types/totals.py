@@ -28,6 +28,9 @@ _LABEL_CHANCE = 1e-4
 _CLOSING_ROWS = 8
 _SUSPECTS = 12
 _NEARBY = 1_000
+_RUN = 256
+_FACTORS = 32
+"""A product of so many ratios cannot overflow, as each is at most the number of rows."""
 _STALE = 0.05
 """How far a total may be from the sum, if rows were changed after it was worked out."""
 _PRECISION = 1e-7
@@ -50,20 +53,49 @@ class RowBlock:
 
     def __init__(self, cells: pl.DataFrame, types: Types) -> None:
         self.cells, self.types = cells, types
-        self.numbers = np.array([_numbers(cells[name], each) for name, each in types.items()]).T
-        self.amounts = np.where(np.isnan(self.numbers), 0.0, self.numbers)
+        # By column, so that each is worked on while it is in the processor's cache.
+        shape = cells.height, len(types)
+        self.numbers, self.amounts = np.empty(shape, order="F"), np.empty(shape, order="F")
+        self._gaps = []
+        for place, (name, column) in enumerate(types.items()):
+            numbers = _numbers(cells[name], column)
+            self.numbers[:, place] = self.amounts[:, place] = numbers
+            self._gaps.append(gaps := np.flatnonzero(~np.isfinite(numbers)))
+            self.numbers[gaps, place], self.amounts[gaps, place] = np.nan, 0.0
 
     def sums(self, start: int = 0, end: int | None = None) -> Floats:
         """Each column's sum, and below it the count of its numbers."""
+        end = len(self.numbers) if end is None else end
+        first, last = -(-start // _RUN), end // _RUN
+        if first >= last:
+            return self._sums_between(start, end)
+        ends = self._sums_between(start, first * _RUN) + self._sums_between(last * _RUN, end)
+        return ends + self._run_sums[:, first:last].sum(axis=1)
+
+    def _sums_between(self, start: int, end: int) -> Floats:
         counts = np.count_nonzero(~np.isnan(self.numbers[start:end]), axis=0)
         return np.array([self.amounts[start:end].sum(axis=0), counts])
 
     @cached_property
+    def _run_sums(self) -> Floats:
+        """`sums` of each whole run of rows, along the middle axis."""
+        runs = len(self.numbers) // _RUN
+        sums = [column[: runs * _RUN].reshape(runs, _RUN).sum(axis=1) for column in self.amounts.T]
+        counts = [_RUN - np.bincount(gaps // _RUN, minlength=runs)[:runs] for gaps in self._gaps]
+        return np.array([sums, counts]).transpose(0, 2, 1)
+
+    @cached_property
     def sizes(self) -> Floats:
         """How far each row's numbers exceed those that are usual in their columns."""
-        sizes = np.abs(self.amounts)
-        usual = sizes.sum(axis=0) / np.count_nonzero(sizes, axis=0)
-        return np.log(np.fmax(sizes / usual, 1)).sum(axis=1)
+        total = np.zeros(len(self.amounts))
+        for start in range(0, self.amounts.shape[1], _FACTORS):
+            product = np.ones(len(total))
+            for column in self.amounts.T[start : start + _FACTORS]:
+                if whole := (sizes := np.abs(column)).sum():
+                    sizes /= whole / np.count_nonzero(sizes != 0)
+                    product *= np.fmax(sizes, 1, out=sizes)
+            total += np.log(product)
+        return total
 
     @cached_property
     def suspects(self) -> list[int]:
@@ -140,8 +172,7 @@ def _numbers(cells: pl.Series, column: ColumnType) -> Floats:
         values = cells.cast(pl.Float64, strict=False)  # a label may have made it text
     else:
         return np.full(len(cells), np.nan)
-    numbers = to_numbers(values)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    return to_numbers(values)
 
 
 def _first_sure(matches: list[Total | None]) -> Total | None:
@@ -172,10 +203,9 @@ def _starts(rows: RowBlock, row: int) -> set[int]:
         return set()
     sizes = np.abs(rows.amounts[max(0, row - _NEARBY) : row + 1])
     leading = np.argsort(-np.nan_to_num(sizes[-1] / sizes.mean(axis=0)))[:3]
-    targets = rows.amounts[row, leading]
-    sums = np.cumsum(rows.amounts[:row, leading][::-1], axis=0)[1:]
-    misses = np.abs(sums / targets - 1)[:, targets != 0]
-    lengths = {*misses.argmin(axis=0).tolist(), int(misses.sum(axis=1).argmin())}
+    columns = [rows.amounts[:, place] for place in leading if rows.amounts[row, place]]
+    misses = [np.abs(np.cumsum(each[row - 1 :: -1])[1:] / each[row] - 1) for each in columns]
+    lengths = {int(each.argmin()) for each in (*misses, sum(misses, np.zeros(row - 1)))}
     after = [earlier + 1 for earlier in rows.suspects if earlier < row - 2]
     return {0, *after[-1:], *(row - 2 - length for length in lengths)}
 

@@ -100,7 +100,8 @@ def _count_picked(groups: Sequence[Pickers], frame: pl.DataFrame) -> list[pl.Dat
     tables = []
     for group in groups:
         picked = (pick(frame[name]) for name, pick in group.items())
-        keys = pl.coalesce(f"{number} " + pl.lit(cells) for number, cells in enumerate(picked))
+        filled = ((n, cells) for n, cells in enumerate(picked) if not n or cells.count())
+        keys = pl.coalesce(f"{number} " + pl.lit(cells) for number, cells in filled)
         tables.append(count_keys(pl.select(keys).to_series(), frame).drop_nulls("key"))
     return tables
 
@@ -183,8 +184,10 @@ def with_codes(
 def _words(column: ColumnType, cells: pl.Series, *, null_words: bool) -> pl.Series:
     """Picks the cells that give no value. `NA` and its like are among them with `null_words`."""
     words = words_in(cells, column.parse(cells))
+    if not words.count():
+        return words
     is_dropped = (words.str.len_chars() > _LONGEST_CODE).fill_null(True)
-    if not null_words and words.count():
+    if not null_words:
         is_dropped |= is_null_word(words)
     return words.set(is_dropped, None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.source import Origin, Source
-from synthgate.data.text.cells import ESCAPE, escape_formulas
+from synthgate.data.text.cells import ESCAPE, escape_formulas, per_distinct
 from synthgate.errors import InputError
 from synthgate.io.blocks import Block, TextFile
 from synthgate.io.csv_parser import (
@@ -40,9 +40,15 @@ def read(path: Path, options: ReadOptions) -> Source:
     _check_head(head, skipped, dialect, settings, path)
 
     blocks = []
-    is_open = partial(ends_in_quotes, separator=dialect.separator, width=dialect.width)
+    # Text that is well quoted does not end in quotes, and that is much quicker to tell.
+    misquoted = lru_cache(1)(partial(misquoted_line, separator=dialect.separator))
+
+    def is_open(text: str) -> bool:
+        is_suspect = '"' in text and misquoted(text) is not None
+        return is_suspect and ends_in_quotes(text, dialect.separator, dialect.width)
+
     for block, text in file.blocks(skipped, dialect.width, is_open):
-        _check_quotes(text, dialect.separator, block.first_line, path)
+        _check_quotes(misquoted(text) if '"' in text else None, block.first_line, path)
         blocks.append(block)
     blocks = _without_footer(blocks, dialect, settings)
     separator = None if dialect.separator == NO_SEPARATOR else dialect.separator
@@ -106,13 +112,13 @@ def _check_head(head: str, skipped: int, dialect: Dialect, settings: InputSpec, 
     above = "".join(f"{line}\n" for line in head.split("\n")[:skipped])
     records = parse(above, dialect.separator, dialect.width)
     if records.cells.height < skipped or ends_in_quotes(above, dialect.separator, dialect.width):
-        _check_quotes(above, dialect.separator, 1, path)
+        _check_quotes(misquoted_line(above, dialect.separator), 1, path)
         if not settings.line_breaks:
             _refuse_enclosed_rows(above, records, dialect, 1, path)
 
 
-def _check_quotes(text: str, separator: str, first_line: int, path: Path) -> None:
-    if (line := misquoted_line(text, separator)) is not None:
+def _check_quotes(line: int | None, first_line: int, path: Path) -> None:
+    if line is not None:
         raise InputError(
             f"Line {first_line + line:,} of {path} has a quote that opens a cell and does not "
             'close at its end; correct it, and write a quote within a quoted cell as "".'
@@ -156,7 +162,7 @@ def write(batches: Iterator[Batch], stream: IO[bytes], settings: InputSpec) -> N
 def _cells(column: OutputColumn) -> pl.Series:
     values, spelling = column.values, column.type.spelling
     if values.dtype == pl.String:
-        return escape_formulas(values)
+        return per_distinct(values, escape_formulas)
     is_plain = values.dtype.is_integer() and not spelling.group and spelling.affix == "|"
     return values if is_plain else column.type.spell(values)
 

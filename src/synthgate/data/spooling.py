@@ -1,0 +1,51 @@
+"""Keeping the cells of a text file between passes, so that it is read and parsed only once."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from synthgate.data.shuffle import Piece, Spool
+from synthgate.data.source import Partition, Source
+from synthgate.data.text.cells import dictionary_encoded, often_repeat
+
+_ROOM = 4
+"""The temporary folder must have room for so many times the cells. A round number, not tuned."""
+
+_Packed = tuple[pl.DataFrame, pl.DataFrame]
+
+
+def spooled(source: Source) -> Source:
+    """The same rows from an encrypted spool, unless there is no room for one."""
+    spool, loaders, room = Spool(), [], _free_bytes() / _ROOM / len(source.partitions)
+    for places, words in source.run([partial(_packed, load) for load in source.partitions]):
+        if places.estimated_size() + words.estimated_size() > room:
+            return source
+        loaders.append(partial(_unpacked, spool, spool.put(places), spool.put(words)))
+    return replace(source, partitions=tuple(loaders))
+
+
+def _free_bytes() -> int:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:  # a read-only container may have no temporary folder
+        return 0
+
+
+def _packed(load: Partition) -> _Packed:
+    """Each column that repeats as places in a list, and one row that holds those lists."""
+    columns, lists = load().to_dict(), {}
+    for name, cells in columns.items():
+        if cells.dtype == pl.String and often_repeat(cells):
+            distinct, places = dictionary_encoded(cells)
+            columns[name], lists[name] = places.shrink_dtype(), distinct.implode()
+    return pl.DataFrame(columns), pl.DataFrame(lists)
+
+
+def _unpacked(spool: Spool, places: Piece, words: Piece) -> pl.DataFrame:
+    columns = spool.get(places).to_dict()
+    for lists in spool.get(words):
+        columns[lists.name] = lists[0].gather(columns[lists.name])
+    return pl.DataFrame(columns)
