@@ -307,7 +307,11 @@ def _move_into(folder: Path, files: list[Path]) -> None:
     others = [each.name for each in folder.iterdir() if not each.name.startswith(DRAFT_PREFIX)]
     with ExitStack() as placed:
         for file in files:
-            if not place_new(file, target := folder / file.name):
+            target = folder / file.name
+            if file.is_dir() and not os.path.lexists(target):
+                _flush_to_disk(file)
+                file.rename(target)
+            elif file.is_dir() or not place_new(file, target):
                 raise InputError(f"{target} appeared during the run, and is left as it is.")
             placed.enter_context(remove_on_failure(target))
     if others:
@@ -333,6 +337,11 @@ def _copy_permissions(old: Path, new: Path, confidential: bool) -> None:
 
 
 def _flush_to_disk(file: Path) -> None:
+    if file.is_dir():
+        for each in file.iterdir():
+            _flush_to_disk(each)
+        _flush_names(file)
+        return
     with file.open("rb+") as opened:
         os.fsync(opened.fileno())
 

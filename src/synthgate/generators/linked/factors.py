@@ -23,12 +23,10 @@ class Trend:
     """For each earlier variable, by its cell and by the score that it raises."""
 
     def add_to(self, logits: Singles, codes: Codes) -> None:
-        """With no matrix product, whose rounding in one row could depend on the other rows."""
         total = np.zeros((codes.shape[1], len(self.basis)), np.float32)
         for variable, loading in self.loadings.items():
             total += loading.take(codes[variable], axis=0)
-        for amounts, scores in zip(total.T, self.basis, strict=True):
-            logits += amounts[:, None] * scores
+        logits += total @ self.basis
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.cells.exact.cells import exact_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
 from synthgate.discovery.cells.noisy.cells import noisy_new_cells
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.noisy.searches import NoisyCells
 from synthgate.discovery.cells.result import DiscoveredCells
@@ -29,11 +30,11 @@ from synthgate.discovery.sequences.searches import CourseSearch, constant_column
 from synthgate.discovery.structure.discover import discover_structure
 from synthgate.expressions.syntax import Node
 from synthgate.generators.linked.children import ChildGenerator
-from synthgate.generators.linked.choosing import RealWalk
 from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.network import SequenceNetwork
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.private import PrivateFit
+from synthgate.generators.linked.tally import Tally
 from synthgate.generators.linked.tmp import _T
 from synthgate.generators.linked.variables import Attribute, Steps, context_cells
 from synthgate.generators.linked.walk import Walk
@@ -51,7 +52,7 @@ _MOST_ROWS, _MOST_CELLS, _CHANCE_ROWS, _SIMULATED_ROWS = (
     1_000_000,
     20_000_000,
     30_000,
-    int(_T("SR", 24_000)),
+    int(_T("SR", 30_000)),
 )
 _MOST_CONTEXT, _LISTED_CELLS, _NUMBER_CELLS, _FEW_CELLS = 48, 256, int(_T("NC", 64)), 12
 
@@ -136,7 +137,7 @@ class _Fit:
             search.find_repeats(codec)
         steps = self._steps(codec, self._with_gap_cells(search.courses, codec))
         longest = 2 * int(self._pilot.counts.max())
-        real = search.questions.sealed.map(partial(_read, steps, longest, self._is_private))
+        real = search.questions.sealed.map(partial(_read, steps, longest))
         conditionals: Factors | SequenceNetwork
         if self._is_private:
             scale = self._pilot.scale * self._questions.units / self._pilot.people
@@ -313,28 +314,26 @@ class _Fit:
         context = {name: context_cells(parents[name]) for name in self._context}
         return Steps(codec, courses, context, attributes)
 
-    def _priors(self, steps: Steps) -> dict[int, Floats]:
+    def _priors(self, steps: Steps) -> dict[int, NoisyCounts]:
         priors = {}
         for slots in steps.columns:
             for variable, (part, cells) in zip(slots.direct, slots.parts, strict=True):
-                priors[variable] = Axis.on(cells, self._noisy[part]).tally.counts
+                priors[variable] = Axis.on(cells, self._noisy[part]).tally
             own = priors[slots.direct[0]]
             for number, variable in slots.gaps.items():
                 noisy, gaps = self._noisy[slots.name, number], steps.variables[variable].cells
                 assert gaps is not None
                 tally = Axis.on(replace(gaps, nullable=noisy.cells.nullable), noisy).tally
-                counts = tally.counts[: gaps.filled]
+                tally = tally[: gaps.filled]
                 # Among the gaps that were counted, null also stood for a base that is not known.
-                null = own[-1:] * counts.sum() / max(own[:-1].sum(), 1)
-                priors[variable] = np.append(counts, null) if gaps.nullable else counts
+                ratio = tally.counts.sum() / max(own.counts[:-1].sum(), 1)
+                null = NoisyCounts(own.counts[-1:] * ratio, own.variances[-1:] * ratio**2 + 1)
+                priors[variable] = tally.joined(null) if gaps.nullable else tally
         return priors
 
 
-def _read(steps: Steps, longest: int, notes_limits: bool, rows: Sequences) -> RealWalk:
-    firsts = rows.frame[rows.starts]
-    numbers = firsts[UNIT].to_numpy() + 2**20 * firsts[PARENT].fill_null(0).to_numpy()
-    walk = Walk.read(steps, rows, longest, notes_limits=notes_limits)
-    return RealWalk(walk, rows.units[rows.starts], numbers)
+def _read(steps: Steps, longest: int, rows: Sequences) -> Tally:
+    return Tally(Walk.read(steps, rows, longest), rows.units[rows.starts])
 
 
 def _within(span: tuple[str, str], rows: int) -> Course:

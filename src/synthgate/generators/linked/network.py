@@ -13,8 +13,8 @@ from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Network
 from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.autoregressive.training import Parameters, Trainer
-from synthgate.generators.linked.choosing import RealWalk
-from synthgate.generators.linked.variables import Steps, Variable
+from synthgate.generators.linked.tally import Tally
+from synthgate.generators.linked.variables import COUNT, Steps, Variable
 
 # Round numbers, not tuned.
 _EXPECTED_ROWS, _MOST_EXCLUSIONS = 25, 3
@@ -33,9 +33,9 @@ class SequenceNetwork:
         return self.network.sizes
 
     @classmethod
-    def fit(cls, steps: Steps, real: RealWalk, rng: np.random.Generator) -> tuple[Self, float]:
+    def fit(cls, steps: Steps, real: Tally, rng: np.random.Generator) -> tuple[Self, float]:
         """It also gives the negative log-likelihood of a row, on units that were held out."""
-        variables, codes, units = steps.variables, real.walk.codes, real.units[real.walk.parent]
+        variables, codes, units = steps.variables, real.walk.codes, real.units(COUNT)
         given = tuple(n for n, each in enumerate(variables) if each.cells is None)
         echoes = tuple(
             (number, source, shift)

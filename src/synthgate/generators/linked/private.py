@@ -1,247 +1,315 @@
-"""Fitting the factors under differential privacy, in a few rounds.
+"""Fitting the factors under differential privacy: select, measure, simulate and correct.
 
-Each round measures what the model so far gets wrong in the real rows, each given its real past: in
-some tables that are chosen for it, or along trends. The model is then moved to mend that, on
-sequences that it draws itself.
+Each unit's part in a table of counts is scaled down to a bound in the L2 norm, so a person whose
+rows fall in many cells counts for more than a few rows of theirs would. The model is corrected
+until the sequences that it draws, scaled down in the same way, give the counts that were measured.
+That removes most of the bias of the bound, and any drift from one row to the next.
 """
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from synthgate.codec.contingency import Scope
+from synthgate.codec.contingency import Scope, flat_codes
+from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
-from synthgate.discovery.cells.noisy.denoise import nonnegative
+from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
+from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.generators.autoregressive.ties import Singles
-from synthgate.generators.linked.choosing import Options, RealWalk, choose, choose_step
-from synthgate.generators.linked.factors import Factors, Trend
+from synthgate.generators.linked.choosing import choose
+from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.queries import Candidates, Query
-from synthgate.generators.linked.residuals import FINENESS, Rows
-from synthgate.generators.linked.scores import TrendQuery, scores_of
+from synthgate.generators.linked.tally import FINENESS, Tally, sums_by
 from synthgate.generators.linked.tmp import _T, V
-from synthgate.generators.linked.updating import Measurement, update
-from synthgate.generators.linked.variables import Steps
-from synthgate.generators.linked.walk import Walk
+from synthgate.generators.linked.trends import TrendFit
+from synthgate.generators.linked.variables import COUNT, Steps
+from synthgate.generators.linked.walk import RULED_OUT, Walk
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Sealed
-from synthgate.privacy.units import Coins
 
 logger = logging.getLogger(__name__)
 
-# Tuned on the fielding records of baseball players, the panel nlswork and OULAD.
-_ROUNDS = _T("RO", "F1,T1,T1,T1,A1").split(",")
-_COSTS = {"F": _T("CF", 0.4), "L": _T("CL", 1.0), "T": 1.0, "A": _T("CA", 0.4)}
-_CHOSEN = _T("CH", 0.7)
-_WHOLE_UNITS, _WHOLE_ROWS = _T("CU", 0.75), _T("CR", 0.8)
-"""The bound leaves whole a unit at this quantile of rows, whose residuals are at that quantile."""
-_ROW_WEIGHT = 0.3
-"""The share of that bound which counts the rows."""
-_TREND_ERROR, _MOST_SCORES = _T("TE", 0.3), 128
-"""The noise in a trend, as a share of the residuals' spread, at which it takes no more scores."""
-_A_STEP = 0.03
+# These were tuned on the fielding records of baseball players, the panel nlswork and OULAD.
+_PER_VARIABLE = _T("PV", 2.6)
+"""The tables chosen for each variable, where the units are 1,000 times the noise."""
+_BIAS = _T("BI", 0.15)
+"""The error that clipping is taken to leave in a table, for each share of its rows that it cuts."""
+_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = _T("ST", 0.7), _T("RB", 2), _T("LR", 8)
 _RARELY_DRAWN = 0.03
-_MOST_STEPS = 1_000
-"""A round simulates only once if sequences are longer."""
+_LEAN = _T("LEAN", 0.3)
+"""How far a share in the rows that discovery read may be from that in all rows, for its size."""
+_PRIOR_ROWS = 10.0
+_TREND_AT, _TREND_COST, _MARGIN_COST = _T("TA", 0.45), _T("TC", 0.7), _T("MC", 0.4)
+"""Trends are measured after that share of the chosen tables. The costs are in tables."""
+_MOST_STEPS = 10_000
+"""Positions walked in all. Very long sequences are simulated fewer times."""
+_QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.97, 0.99)
+
+
+@dataclass
+class _Measurement:
+    query: Query
+    clip: float
+    noisy: Floats
+    sigma: float
+    counts: Floats
+    """Denoised."""
+    groups: Indices
+    unclipped: Floats = field(default_factory=lambda: np.ones(1))
+    """What undoes the clipping of each count, going by the model's own rows."""
 
 
 class PrivateFit:
     def __init__(
         self,
         curator: Curator,
-        real: Sealed[RealWalk],
+        real: Sealed[Tally],
         steps: Steps,
-        priors: dict[int, Floats],
+        priors: dict[int, NoisyCounts],
         pilot: Pilot,
         rng: np.random.Generator,
     ) -> None:
         """`priors` are each drawn variable's counts, as discovery left them."""
         self._curator, self._real, self._steps = curator, real, steps
-        self._pilot, self._rng = pilot, rng
-        self._shares = {number: _shares(counts) for number, counts in priors.items()}
+        self._priors, self._pilot, self._rng = priors, pilot, rng
+        self._margins = {number: _shares(each.counts) for number, each in priors.items()}
+        sizes = [each.size for each in steps.variables]
         tables: dict[Scope, Singles] = {
-            (n,): np.log(each).astype(np.float32) for n, each in self._shares.items()
+            (n,): np.log(each).astype(np.float32) for n, each in self._margins.items()
         }
-        self._model = Factors([each.size for each in steps.variables], tables)
-        self._measured: dict[int, list[Measurement]] = {number: [] for number in steps.drawn}
-        self._simulate(self._model)
+        self.model = Factors(sizes, dict(tables))
+        self._measured: dict[int, list[_Measurement]] = {number: [] for number in steps.drawn}
+        self._trends: dict[int, TrendFit] = {}
+        self._tally = self._simulated()
+        self._candidates = Candidates(steps, self._tally.walk)
 
     def run(self) -> Factors:
         """Spend what is left of the budget."""
-        units = np.unique(self._pilot.units[self._pilot.counts > 0]).size
+        units = np.unique(self._tally.units(COUNT)).size
         variables = [
             number
-            for number, rows in self._rows.items()
-            if self._model.sizes[number] > 1 and rows.sizes.size > _RARELY_DRAWN * units
+            for number in self._steps.drawn
+            if self.model.sizes[number] > 1
+            and np.unique(self._tally.units(number)).size > _RARELY_DRAWN * units
         ]
-        costs = _COSTS | {"T": math.ceil(_CHOSEN * len(variables)) / max(len(variables), 1)}
-        logger.info("Measuring the residuals of %d variables", len(variables))
-        for place, kinds in enumerate(_ROUNDS if variables else ()):
-            left = sum(costs[kind] for later in _ROUNDS[place:] for kind in later[:-1])
-            rho = self._curator.rho_left / (left * len(variables))
-            candidates = Candidates(self._steps, self._walk)
-            known = [number for number in variables if self._rows[number].size]
-            if "T" in kinds:
-                for query in self._chosen(candidates, known, rho):
-                    self._measure(query, (1 - SHARES.selection) * rho)
-            for number in known:
-                if "F" in kinds:
-                    self._measure(candidates.first(number), costs["F"] * rho)
-                if "A" in kinds:
-                    self._measure(candidates.alone(number), costs["A"] * rho)
-                if "L" in kinds and (trend := self._trend(candidates, number, costs["L"] * rho)):
-                    self._measure(trend, costs["L"] * rho)
-            times = 1 if self._pilot.counts.max() > _MOST_STEPS else int(kinds[-1])
-            self._move(
-                candidates, times, _A_STEP * rho * ("L" in kinds), is_last=place == len(_ROUNDS) - 1
-            )
-        return replace(self._model, errors=self._errors())
+        if not variables:
+            return self.model
+        noise = self._curator.sigma(math.sqrt(len(variables)), self._curator.rho_left)
+        clarity = units * self._pilot.scale / noise
+        each = float(np.clip(_PER_VARIABLE * (clarity / 1_000) ** 0.35, 1, 7))
+        left = max(round(each * len(variables)), 1)
+        fixed = 1 + _TREND_COST + _MARGIN_COST
+        rho = self._curator.rho_left / (left + fixed * len(variables))
+        logger.info("Measuring about %d tables of counts", left + 3 * len(variables))
+        batches = math.ceil(left / math.ceil(len(variables) * _T("BS", 0.5)))
+        rounds = _ROUNDS_A_BATCH * (batches + 1) + _LAST_ROUNDS
+        every = math.ceil(rounds * int(self._pilot.counts.max()) / _MOST_STEPS)
+        for number in variables:
+            self._measure(self._candidates.first(number), rho, is_first=True)
+        self._improve([_STEP] * (_ROUNDS_A_BATCH + 1), every)
+        for batch, count in enumerate(map(len, np.array_split(range(left), batches))):
+            if batch == 1:
+                self._candidates = Candidates(self._steps, self._tally.walk)
+            known = [number for number in variables if self._tally.sizes(number).size]
+            for query in self._choose(known, count, rho):
+                self._measure(query, (1 - SHARES.selection) * rho)
+            if batch == int(_T("MA", 0.2) * batches):
+                for number in known:
+                    self._measure(self._candidates.coarse(number), _MARGIN_COST * rho)
+            if batch == int(_TREND_AT * batches) and _TREND_COST:
+                self._measure_trends(known, _TREND_COST * rho)
+            self._improve([_STEP] * _ROUNDS_A_BATCH, every)
+        steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
+        self._improve(steps, every, is_last=True)
+        return replace(self.model, errors=self._errors())
 
-    def _simulate(self, model: Factors) -> None:
+    def _simulated(self) -> Tally:
         pilot = self._pilot
         walk = Walk(self._steps, pilot.parents, pilot.counts)
-        self._walk = walk.draw(model, self._rng, for_fitting=True)
-        self._rows = {n: Rows.of(walk, pilot.units, n) for n in self._steps.drawn}
+        return Tally(walk.draw(self.model, self._rng, for_fitting=True), pilot.units)
 
-    def _sigma(self, rows: Rows, rho: float) -> float:
-        """About the noise, in real rows, of a sum to which each row adds a length of 1."""
-        bound = float(np.quantile(rows.sizes, _WHOLE_UNITS))
-        kept = np.minimum(rows.sizes, np.sqrt(bound * rows.sizes)).sum() / rows.size
-        return self._curator.sigma(math.sqrt(bound), rho) / kept
+    def _choose(self, variables: list[int], count: int, rho: float) -> list[Query]:
+        queries = [
+            query
+            for number in variables
+            for query in self._candidates.of(number, [m.query for m in self._measured[number]])
+        ]
+        sigma = self._curator.sigma(1, (1 - SHARES.selection) * rho)
+        settings = {"scale": self._pilot.scale, "sigma": sigma, "rho": SHARES.selection * rho}
+        return choose(self._curator, self._real, self._tally, queries, count, **settings)
 
-    def _chosen(self, candidates: Candidates, variables: Sequence[int], rho: float) -> list[Query]:
-        options = {}
+    def _measure_trends(self, variables: list[int], rho: float) -> None:
         for number in variables:
-            earlier = [m.query for m in self._measured[number] if isinstance(m.query, Query)]
-            rows, queries = self._rows[number], candidates.of(number, earlier)
-            options[number] = Options(queries, rows, self._pilot.scale, self._sigma(rows, rho))
-        count, coins = math.ceil(_CHOSEN * len(variables)), Coins(self._rng.bytes(32))
-        price = SHARES.selection * rho
-        return choose(self._curator, self._real, self._model, options, count, price, coins)
+            inputs, scale = self._candidates.for_trend(number), self._pilot.scale
+            own = min(rho, self._curator.rho_left)
+            fit = TrendFit.measured(
+                self._curator, self._real, self._tally, number, inputs, scale, own
+            )
+            if fit is not None:
+                self._trends[number] = fit
 
-    def _trend(self, candidates: Candidates, number: int, rho: float) -> TrendQuery | None:
-        """Over its own column's past first, then the rest of the row, and then all else."""
-        variables, rows = self._steps.variables, self._rows[number]
-        own, known = variables[number], self._model.trends.get(number)
-        basis = known.basis if known else scores_of(own, self._shares[number])
-        most = _TREND_ERROR * rows.size * self._pilot.scale / self._sigma(rows, rho)
-        if not basis.size or (most := min(most / len(basis), _MOST_SCORES)) < 2:
-            return None
+    def _clip(self, query: Query, rho: float, *, is_first: bool) -> float:
+        """The bound with the least noise and bias together, going by the model's own rows."""
+        norms, rows = self._tally.norms(query), np.bincount(self._tally.units(query.variable))
+        if is_first:  # The model's rows are not yet as alike as the real ones may be.
+            norms = np.sqrt(norms * rows)
+        norms, rows = norms[rows > 0], rows[rows > 0]
+        if not rows.size:
+            return 1.0
+        clips = np.quantile(norms, _QUANTILES)
+        kept = np.minimum(clips[:, None] / norms, 1) @ rows
+        cells = np.unique(self._tally.cells(query)).size
+        noise = 0.4 * cells * self._curator.sigma(1, rho) * clips / (self._pilot.scale * kept)
+        return float(clips[np.argmin(noise**2 + (_BIAS * (1 - kept / rows.sum())) ** 2)])
 
-        def turn(other: int) -> tuple[bool, ...]:
-            each = variables[other]
-            is_past = each.column is not None and other < self._steps.drawn[0]
-            return each.column != own.column, each.is_memory, is_past, each.column is None
-
-        firsts = {each.first for each in self._steps.columns if each.name != own.column}
-        inputs = sorted((n for n in candidates.earlier(number) if n not in firsts), key=turn)
-        query = TrendQuery.of(
-            rows, inputs, variables, basis, rows.residuals(self._model), int(most)
-        )
-        return query if query.inputs else None
-
-    def _measure(self, query: Query | TrendQuery, rho: float) -> None:
-        model, rows = self._model, self._rows[query.variable]
-        sums = query.by_unit(rows, rows.residuals(model))
-        lengths = sums.lengths(0)[sums.rows > 0] / np.sqrt(rows.sizes)
-        size = float(np.quantile(rows.sizes, _WHOLE_UNITS))
-        bound = max(float(np.quantile(lengths, _WHOLE_ROWS)), 0.5) * math.sqrt(size)
-        weight = _ROW_WEIGHT * bound / size
-
-        def clipped(real: RealWalk) -> NDArray[np.int64]:
-            own = real.rows(query.variable)
-            return query.by_unit(own, own.residuals(model)).clipped(bound, weight)
-
-        names = query.scope if isinstance(query, Query) else (query.variable,)
+    def _measure(self, query: Query, rho: float, *, is_first: bool = False) -> None:
+        tally, names = self._tally, [self._steps.variables[v].name for v in query.scope]
+        clip = self._clip(query, rho, is_first=is_first)
         noisy = self._curator.measure(
             self._real,
-            clipped,
-            sensitivity=FINENESS * bound,
+            lambda real: real.clipped(query, clip),
+            sensitivity=FINENESS * clip,
             rho=min(rho, self._curator.rho_left),
-            purpose=f"residuals of {', '.join(self._steps.variables[n].name for n in names)}",
+            purpose=f"counts of {', '.join(names)}",
         )
-        total = max(noisy.values[-1] / weight, FINENESS * rows.size * self._pilot.scale / 5)
-        residuals = noisy.values[:-1].reshape(query.shape) / total
+        counts, sigma = noisy.values.reshape(query.shape) / FINENESS, noisy.sigma / FINENESS
+        model = (tally.clipped(query, clip) / FINENESS + 0.3).reshape(query.shape)
+        model *= max(counts.sum(), model.sum() * self._pilot.scale / 2) / model.sum()
+        measurement = _Measurement(
+            query, clip, counts, sigma, denoise(counts, model, sigma), query.groups()
+        )
         if V:
             print(
-                [self._steps.variables[n].name for n in names],
-                type(query).__name__,
+                names,
                 query.shape,
-                getattr(query, "relation", None) is not None,
-                round(bound, 1),
-                round(total / FINENESS),
-                round(noisy.sigma / total, 4),
+                query.relation is not None,
+                round(clip, 1),
+                round(sigma),
+                round(counts.sum()),
                 "tv",
-                round(abs(residuals).sum() / 2, 3),
-                "rms",
-                round((residuals**2).mean() ** 0.5 / noisy.sigma * total, 1),
+                round(abs(measurement.counts - model).sum() / 2 / model.sum(), 3),
             )
-        kept = [each for each in self._measured[query.variable] if not _is_like(each.query, query)]
-        new = Measurement(query, noisy.sigma / total, residuals, np.zeros(query.shape))
-        self._measured[query.variable] = [*kept, new]
+        self._measured[query.variable].append(measurement)
+        shape = [self.model.sizes[v] for v in query.scope]
+        empty = {query.scope: np.zeros(shape, np.float32)}
+        self.model = replace(self.model, tables=empty | self.model.tables)
 
-    def _move(self, candidates: Candidates, times: int, rho: float, *, is_last: bool) -> None:
-        """The rows that a variable depends on change as the others move, so it may take turns."""
-        old, moved = self._model, dict[int, list[Measurement]]()
-        for number, own in self._measured.items():
-            if any(each.residuals is not None for each in own):
-                alone, moved[number] = candidates.alone(number), list(own)
-                if not any(_is_like(each.query, alone) for each in own):
-                    sigma = 3 * max(each.sigma for each in own if isinstance(each.query, Query))
-                    moved[number].append(Measurement(alone, sigma, None, np.zeros(alone.shape)))
-        for turn in range(times):
-            for number, own in moved.items():
-                if not (rows := self._rows[number]).size:
-                    continue
-                before = [each.weights for each in own]
-                update(rows, rows.logits(old), own)
-                if rho:
-                    models = self._model, _moved(old, own)
-                    step = choose_step(self._curator, self._real, models, rows, rho)
-                    if V:
-                        print("step", self._steps.variables[number].name, step)
-                    for each, start in zip(own, before, strict=True):
-                        each.weights = start + step * (each.weights - start)
-            self._model = _moved(old, [each for own in moved.values() for each in own])
-            if not (is_last and turn == times - 1):
-                self._simulate(self._model)
-        for each in (each for own in moved.values() for each in own):
-            each.residuals, each.weights = None, np.zeros(each.query.shape)
+    def _improve(self, steps: list[float], every: int, *, is_last: bool = False) -> None:
+        for number, step in enumerate(steps):
+            for variable, measurements in self._measured.items():
+                if measurements and number % 3 == 0:
+                    self._unclip(measurements)
+                    self._margins[variable] = self._margin(variable)
+                if measurements:
+                    self._correct(variable, step, smooth=not is_last)
+            if (len(steps) - 1 - number) % every == 0 and not (
+                is_last and number == len(steps) - 1
+            ):
+                self._tally = self._simulated()
+
+    def _unclip(self, measurements: list[_Measurement]) -> None:
+        for each in measurements:
+            whole = np.bincount(self._tally.cells(each.query), minlength=each.query.size)
+            clipped = self._tally.clipped(each.query, each.clip) / FINENESS
+            usual = (whole.sum() + 1) / (clipped.sum() + 1)
+            ratios = (whole + 3 * _PRIOR_ROWS * usual) / (clipped + 3 * _PRIOR_ROWS)
+            ratios = ratios.reshape(each.query.shape)
+            each.unclipped = (
+                ratios
+                if each.unclipped.ndim == 1 and each.unclipped.size == 1
+                else (each.unclipped + ratios) / 2
+            )
+
+    def _margin(self, variable: int) -> Floats:
+        """Weighted least squares over discovery's shares and every measurement's."""
+        prior = self._priors[variable]
+        total = max(prior.counts.sum(), 1)
+        shares = prior.counts / total
+        lean = _LEAN * (np.bincount(self._tally.units(variable)).max(initial=1) > 1)
+        variances = prior.variances / total**2 + (lean * shares) ** 2 + 1e-10
+        precision, weighted = np.diag(1 / variances), shares / variances
+        for each in self._measured[variable]:
+            if (own := each.query.own) is not None:
+                rows = (each.counts * each.unclipped).sum()
+                margin = (each.noisy * each.unclipped / rows).reshape(-1, own.size).sum(axis=0)
+                noise = (
+                    ((each.sigma * each.unclipped / rows) ** 2).reshape(-1, own.size).sum(axis=0)
+                )
+                noise += (_BIAS * _T("MB", 2.0) * (1 - each.counts.sum() / rows) * margin) ** 2
+                precision += (own.groups[:, None] == own.groups) / noise[own.groups]
+                weighted += (margin / noise)[own.groups]
+        covariance = np.linalg.inv(precision)
+        found, with_total = covariance @ weighted, covariance.sum(axis=1)
+        return _shares(found + with_total / with_total.sum() * (1 - found.sum()))
+
+    def _correct(self, variable: int, step: float, *, smooth: bool) -> None:
+        """One step of proportional fitting for each of a variable's tables, on the latest rows."""
+        rows, walk = self._tally.rows(variable), self._tally.walk
+        codes = self._tally.codes(variable)
+        if not (count := codes.shape[1]):
+            return
+        logits = self.model.logits_of(variable, codes)
+        if variable in walk.ruled_out:
+            logits += RULED_OUT * walk.ruled_out[variable][rows]
+        logits -= logits[np.arange(count), codes[variable]][:, None]
+        chances = np.exp(logits.clip(-40, 25))
+        ones, cells = np.ones(count, np.float32), np.ones(logits.shape[1], np.float32)
+        if fit := self._trends.get(variable):
+            change = fit.step(self._tally, chances / (chances @ cells)[:, None], step)
+            chances *= np.exp(change)
+            self.model.trends[variable] = fit.trend
+        for measurement in (*self._measured[variable], None):
+            scope = measurement.query.scope if measurement else (variable,)
+            table, flat = self.model.tables[scope], flat_codes(codes, scope[:-1], self.model.sizes)
+            sums = sums_by(flat, table.size // cells.size, ones / (chances @ cells)) @ chances
+            if measurement:
+                change = self._change(measurement, sums, smooth)
+            else:
+                change = np.log((self._margins[variable] * count + 0.1) / (sums[0] + 0.1))
+            change = (step * change.clip(-3, 3)).astype(np.float32)
+            table += change
+            np.clip(table, -25, 25, out=table)
+            chances *= np.exp(change).reshape(-1, cells.size).take(flat, axis=0)
+
+    def _change(self, measurement: _Measurement, sums: Singles, smooth: bool) -> Floats:
+        """Only the ties are corrected: the margins of the target are made those of the model."""
+        query, groups = measurement.query, measurement.groups
+        expected = np.bincount(groups.ravel(), sums.ravel(), query.size).reshape(query.shape)
+        target = measurement.counts * measurement.unclipped
+        target = target * (expected.sum() / target.sum()) * (expected > 0) + 1e-9
+        last = tuple(range(len(query.given), target.ndim))
+        for _ in range(4):
+            if query.own and target.ndim > 1:
+                others = tuple(range(target.ndim - 1))
+                target *= (expected.sum(others) + 1e-9) / target.sum(others)
+            blocks: list[tuple[slice, ...]] = [()]
+            if query.relation:
+                at = (slice(None),) * len(query.given)
+                blocks = [(*at, slice(1)), (*at, slice(1, None))]
+            for block in blocks:
+                wanted = expected[block].sum(last, keepdims=True) + 1e-9
+                target[block] *= wanted / target[block].sum(last, keepdims=True)
+        slack = 0.02 * measurement.sigma / self._pilot.scale
+        change = np.log((target + slack) / (expected + slack))
+        if smooth and query.relation is None and query.size < groups.size:
+            return query.smooth(change.clip(-2, 2))
+        return np.asarray(change.ravel()[groups])
 
     def _errors(self) -> dict[Scope, Singles]:
         """Of each variable's own table: sampling by unit, and the noise of its best measurement."""
         errors: dict[Scope, Singles] = {}
-        for number, shares in self._shares.items():
-            units = max(self._rows[number].sizes.size * self._pilot.scale, 1)
-            noise = min((each.sigma for each in self._measured[number]), default=0.01)
-            spread = np.sqrt(1 / (units * shares) + (noise / shares) ** 2)
-            errors[number,] = spread.clip(0, 1).astype(np.float32)
+        for variable, shares in self._margins.items():
+            units = max(np.unique(self._tally.units(variable)).size * self._pilot.scale, 1)
+            noise = min(
+                (each.sigma / each.counts.sum() for each in self._measured[variable]), default=0.01
+            )
+            errors[variable,] = (
+                np.sqrt(1 / (units * shares) + (noise / shares) ** 2).clip(0, 1).astype(np.float32)
+            )
         return errors
-
-
-def _is_like(first: Query | TrendQuery, second: Query | TrendQuery) -> bool:
-    if isinstance(first, Query) and isinstance(second, Query):
-        return (first.scope, first.shape) == (second.scope, second.shape)
-    return type(first) is type(second)
-
-
-def _moved(model: Factors, measurements: Sequence[Measurement]) -> Factors:
-    tables, trends = dict(model.tables), dict(model.trends)
-    for each in measurements:
-        query, number = each.query, each.query.variable
-        if isinstance(query, Query):
-            change = each.weights.astype(np.float32).ravel()[query.groups()]
-            tables[query.scope] = tables.get(query.scope, np.float32(0)) + change
-            continue
-        constant, added = query.loadings(each.weights)
-        old = trends[number].loadings if number in trends else {}
-        tables[number,] = tables[number,] + constant
-        trends[number] = Trend(query.basis, old | {n: old.get(n, 0) + a for n, a in added.items()})
-    return Factors(model.sizes, tables, trends)
 
 
 def _shares(counts: Floats) -> Floats:

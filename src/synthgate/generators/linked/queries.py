@@ -12,8 +12,6 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, spread
 from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
-from synthgate.generators.autoregressive.ties import Singles
-from synthgate.generators.linked.residuals import Rows, UnitSums
 from synthgate.generators.linked.variables import DIRECT, POSITION, Steps, Variable
 from synthgate.generators.linked.walk import Walk
 from synthgate.generators.marginal.marginals import Grouping, runs
@@ -30,9 +28,13 @@ class Feature:
     scope: Scope
     groups: NDArray[np.intp]
     size: int
+    interpolation: Floats | None = None
 
     def of(self, codes: Codes) -> Indices:
-        return self.groups[tuple(codes[variable] for variable in self.scope)]
+        cells = codes[self.scope[-1]]
+        if self.scope[1:]:
+            cells = cells + codes[self.scope[0]] * np.int32(self.groups.shape[1])
+        return self.groups.take(cells)
 
     @classmethod
     def grouped(
@@ -43,7 +45,7 @@ class Feature:
             own = shares[: variable.ordered] + 1e-9
             starts = runs(own, most) if most and most < own.size else np.arange(own.size)
             grouping = Grouping(starts, variable.size - variable.ordered)
-            return cls((number,), grouping.groups, grouping.size)
+            return cls((number,), grouping.groups, grouping.size, grouping.interpolation)
         groups = np.minimum((-shares).argsort(kind="stable").argsort(), (most or shares.size) - 1)
         return cls((number,), groups, int(groups.max()) + 1)
 
@@ -91,35 +93,21 @@ class Query:
             np.zeros((), np.intp),
         )
 
-    def cells(self, codes: Codes) -> Indices:
-        return _flat(self.features, codes)
-
-    def by_unit(self, rows: Rows, residuals: Singles) -> UnitSums:
-        given = _flat(self.given, rows.codes)
-        count = math.prod(each.size for each in self.given)
-        within = Query(self.variable, (), self.relation, self.own)
-        width = within.size
-        pairs, line = np.unique(rows.units * count + given, return_inverse=True)
-        groups = within.groups()
-        cells = groups[rows.codes[within.scope[0]]] if self.relation else groups
-        flat = (width * line[:, None] + cells).ravel()
-        lines = np.bincount(flat, residuals.ravel(), width * pairs.size).reshape(-1, width)
-        return UnitSums(
-            np.asarray(lines, float), pairs // count, pairs % count, count, np.bincount(rows.units)
-        )
-
-
-def _flat(features: Sequence[Feature], codes: Codes) -> Indices:
-    flat = np.zeros(codes.shape[1], np.intp)
-    for each in features:
-        flat = flat * each.size + each.of(codes)
-    return flat
+    def smooth(self, table: Floats) -> Floats:
+        """A table of its own shape over the cells of its scope, sloping from group to group."""
+        for each in self.features:
+            matrix = (
+                np.eye(each.size)[each.groups] if each.interpolation is None else each.interpolation
+            )
+            table = np.tensordot(table, matrix, (0, 1))
+        return table
 
 
 class Candidates:
     """The queries that may be measured. They follow from public rows and from what has been."""
 
     def __init__(self, steps: Steps, walk: Walk) -> None:
+        self._steps = steps
         self._variables = variables = steps.variables
         self._grouped, self._relations = [], {}
         for number, variable in enumerate(variables):
@@ -156,8 +144,23 @@ class Candidates:
 
         return [n for n in range(number) if self._is_varying[n] and is_known(self._variables[n])]
 
+    def for_trend(self, number: int) -> list[int]:
+        """Its own column's past first, and then the rest of the row, the ancestors and the past."""
+        column, first_drawn = self._variables[number].column, self._steps.drawn[0]
+
+        def turn(other: int) -> tuple[bool, ...]:
+            each = self._variables[other]
+            is_past = each.column is not None and other < first_drawn
+            return each.column != column, is_past and each.is_memory, is_past, each.column is None
+
+        firsts = {each.first for each in self._steps.columns if each.name != column}
+        return sorted((n for n in self.earlier(number) if n not in firsts), key=turn)
+
     def alone(self, number: int) -> Query:
         return Query(number, own=self._grouped[number][0])
+
+    def coarse(self, number: int) -> Query:
+        return Query(number, own=self._grouped[number][bool(self._variables[number].ordered)])
 
     def first(self, number: int) -> Query:
         """What is always measured: how often each of a few groups is kept from row to row.

@@ -6,21 +6,24 @@ from statistics import NormalDist
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.data.types import Floats
 from synthgate.generators.autoregressive.ties import Singles
-from synthgate.generators.linked.residuals import Rows, UnitSums, sums_by
+from synthgate.generators.linked.factors import Trend
+from synthgate.generators.linked.tally import Tally, scales, sums_by
+from synthgate.generators.linked.tmp import _T
 from synthgate.generators.linked.variables import Variable
 
 # Round numbers, not tuned.
 _RARE, _HEAPED, _MOST_LEVELS, _FAR = 0.03, 0.2, 7, 2.5
-_SAME, _FLAT = 0.98, 0.05
+_SAME, _FLAT = 0.98, _T("FL", 0.3)
 """A score so like an earlier one is left out. No direction counts as flatter than this."""
 _SAMPLE_ROWS, _GRID = 10_000, 1024
 
 
-def scores_of(variable: Variable, shares: Floats) -> Singles:
+def _scores_of(variable: Variable, shares: Floats) -> Singles:
     """By score and cell: the normal score of the cells in order, and marks of the common others."""
     is_ranked = variable.ordered > 2 and shares[: variable.ordered].max() < 1 - _RARE
     found, marked = [], np.argsort(-shares, kind="stable")[:_MOST_LEVELS]
@@ -39,85 +42,78 @@ def scores_of(variable: Variable, shares: Floats) -> Singles:
 
 @dataclass(frozen=True, eq=False)
 class TrendQuery:
-    """The products of a variable's scores with those of earlier ones, and with 1.
+    """The products of a variable's scores with those of earlier ones.
 
-    Both are whitened by the model's own rows, so that noise harms every direction alike.
+    The earlier ones are partly whitened by the model's own rows, or what they have in common would
+    take up all of a unit's bound.
     """
 
     variable: int
+    basis: Singles
+    """By score and cell of the variable."""
     inputs: Mapping[int, Singles]
-    """For each earlier variable, by cell and by score. The scores have a mean of 0."""
+    """The same for each earlier variable. All scores have a mean of 0 and a variance of 1."""
     whitening: Floats
     """Whole numbers, _GRID times too large."""
-    mixing: Singles
-    """From the trend's basis to scores whose residuals have a variance of 1."""
-    basis: Singles
 
     @classmethod
-    def of(
-        cls,
-        rows: Rows,
-        inputs: Sequence[int],
-        variables: Sequence[Variable],
-        basis: Singles,
-        residuals: Singles,
-        most: int,
-    ) -> Self:
-        """With at most so many scores of the first of the `inputs`."""
-        codes, kept = rows.codes[:, :: rows.size // _SAMPLE_ROWS + 1], dict[int, Singles]()
-        columns = np.ones((1, codes.shape[1]), np.float32)
-        for number in inputs:
-            shares = np.bincount(codes[number], minlength=variables[number].size) / codes.shape[1]
+    def of(cls, tally: Tally, variable: int, inputs: Sequence[int], most: float) -> Self | None:
+        """With at most so many products, of the first of the `inputs`. None if there are none."""
+        codes, variables = tally.codes(variable), tally.walk.steps.variables
+        codes = codes[:, :: codes.shape[1] // _SAMPLE_ROWS + 1]
+        basis = _standardised(variables[variable], codes[variable])
+        columns, kept = np.zeros((0, codes.shape[1]), np.float32), dict[int, Singles]()
+        for number in inputs if basis.size else ():
             own = []
-            for score in scores_of(variables[number], shares):
-                values = score[codes[number]]
-                if len(columns) > most or values.std() < 1e-3:
-                    continue
-                score = (score - values.mean()) / values.std()
-                if np.abs(columns @ score[codes[number]]).max() < _SAME * codes.shape[1]:
-                    columns = np.vstack([columns, score[codes[number]]])
+            for score in _standardised(variables[number], codes[number]):
+                values, is_full = score[codes[number]], (len(columns) + 1) * len(basis) > most
+                if not is_full and np.abs(columns @ values).max(initial=0) < _SAME * values.size:
+                    columns = np.vstack([columns, values])
                     own.append(score)
             if own:
-                kept[number] = np.ascontiguousarray(np.transpose(own))
-        whitening = np.rint(_GRID * _inverse_root(columns @ columns.T / codes.shape[1], _FLAT))
-        errors = residuals @ basis.T
-        spread = errors.T @ errors / rows.size
-        mixing = _inverse_root(spread, _FLAT * np.trace(spread) / len(spread) + 1e-4)
-        return cls(rows.variable, kept, whitening, mixing.astype(np.float32), basis)
+                kept[number] = np.array(own)
+        if not kept:
+            return None
+        spreads, vectors = np.linalg.eigh(columns @ columns.T / codes.shape[1])
+        whitening = vectors / np.sqrt(np.maximum(spreads, _FLAT)) @ vectors.T
+        return cls(variable, basis, kept, np.rint(_GRID * whitening.astype(float)))
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.basis), len(self.whitening)
 
-    @property
-    def outputs(self) -> Singles:
-        return self.mixing @ self.basis
-
     def design(self, codes: Codes) -> Singles:
-        """By row and whitened score."""
-        return self._scores(codes) @ (self.whitening / _GRID).astype(np.float32)
+        """By whitened score and row."""
+        return (self.whitening / _GRID).astype(np.float32) @ self._scores(codes)
 
-    def by_unit(self, rows: Rows, residuals: Singles) -> UnitSums:
-        scores, counts = self._scores(rows.codes), np.bincount(rows.units)
-        errors = ((residuals * each).sum(axis=1) for each in self.outputs)
-        sums = (sums_by(rows.units, counts.size, each) @ scores for each in errors)
-        # A product of whole numbers is exact, however its terms are grouped.
-        lines = np.hstack([np.rint(each * _GRID) @ self.whitening / _GRID**2 for each in sums])
-        units = np.arange(counts.size)
-        return UnitSums(lines, units, np.zeros_like(units), 1, counts)
+    def by_unit(self, tally: Tally) -> Floats:
+        """For each unit, the sums of its products and then its number of rows."""
+        codes, units = tally.codes(self.variable), tally.units(self.variable)
+        scores, counts = np.ascontiguousarray(self._scores(codes).T), np.bincount(units)
+        own = self.basis.take(codes[self.variable], axis=1)
+        sums = (sums_by(units, counts.size, each) @ scores for each in own)
+        # A product of whole numbers is exact, so no unit's rounding depends on another's rows.
+        whitened = (np.rint(each * _GRID) @ self.whitening / _GRID**2 for each in sums)
+        return np.column_stack([*whitened, counts])
 
-    def loadings(self, weights: Floats) -> tuple[Singles, dict[int, Singles]]:
-        """What `weights` add to each of the variable's own logits, and to the trend's loadings."""
-        plain = (self.whitening / _GRID @ weights.T @ self.mixing).astype(np.float32)
-        ends = np.cumsum([1, *(each.shape[1] for each in self.inputs.values())])
-        parts = zip(self.inputs.items(), np.split(plain, ends)[1:], strict=False)
-        return plain[0] @ self.basis, {number: scores @ own for (number, scores), own in parts}
+    def trend(self, weights: Floats) -> Trend:
+        plain = (self.whitening / _GRID @ weights.T).astype(np.float32)
+        parts = np.split(plain, np.cumsum([len(each) for each in self.inputs.values()]))
+        pairs = zip(self.inputs.items(), parts, strict=False)
+        return Trend(self.basis, {number: scores.T @ own for (number, scores), own in pairs})
 
     def _scores(self, codes: Codes) -> Singles:
-        own = (each.take(codes[number], axis=0) for number, each in self.inputs.items())
-        return np.hstack([np.ones((codes.shape[1], 1), np.float32), *own])
+        return np.vstack([each.take(codes[number], axis=1) for number, each in self.inputs.items()])
 
 
-def _inverse_root(covariance: Singles | Floats, least: float) -> Floats:
-    values, vectors = np.linalg.eigh(covariance.astype(float))
-    return np.asarray(vectors / np.sqrt(np.maximum(values, least)) @ vectors.T)
+def clipped_sums(by_unit: Floats, clip: float) -> NDArray[np.int64]:
+    """FINENESS times their sum, with each unit's scaled to an L2 norm of at most `clip`."""
+    norms = np.sqrt(np.square(by_unit).sum(axis=1))
+    return np.asarray(np.trunc(by_unit * scales(norms, clip)[:, None]).sum(axis=0), np.int64)
+
+
+def _standardised(variable: Variable, codes: Codes) -> Singles:
+    shares = np.bincount(codes, minlength=variable.size) / codes.size
+    scores = _scores_of(variable, shares)
+    centred = scores - (scores @ shares)[:, None]
+    return np.asarray(centred / np.sqrt(centred**2 @ shares + 1e-9)[:, None], np.float32)

@@ -92,7 +92,7 @@ class Walk:
         }
 
     @classmethod
-    def read(cls, steps: Steps, rows: Sequences, longest: int, *, notes_limits: bool) -> Self:
+    def read(cls, steps: Steps, rows: Sequences, longest: int) -> Self:
         """The variables of real rows, each from its own parent's alone. It stops at `longest`."""
         walk = cls(steps, rows.frame[rows.starts], np.minimum(rows.counts, longest))
         walk.remaining = rows.counts[walk.parent] - 1 - walk.position
@@ -105,12 +105,8 @@ class Walk:
         for position in range(len(walk._ends) - 1):
             walk._recall(position)
         for slots in steps.columns:
-            is_free = slots.mode is None and not slots.course.limits
-            setting = None if is_free else walk._setting(slots, everything)
-            if setting:
-                walk._read_column(slots, setting)
-            if notes_limits:
-                walk._note_limits(slots, setting)
+            if slots.mode is not None or slots.floor is not None:
+                walk._read_column(slots, walk._setting(slots, everything))
             walk._settle(slots, everything)
         for position in range(len(walk._ends) - 1):
             walk._recall_gaps(position)
@@ -268,13 +264,6 @@ class Walk:
             marks = broken if marks is None else marks | broken
         return marks
 
-    def _note_limits(self, slots: Slots, setting: Setting | None) -> None:
-        if (marks := self._forbidden(slots, setting, slice(None))) is not None:
-            self.ruled_out[slots.direct[0]] = marks.T
-        for number, variable in slots.gaps.items():
-            assert setting is not None
-            self.ruled_out[variable] = _gaps_outside(slots, number, setting).T
-
     def _read_column(self, slots: Slots, setting: Setting) -> None:
         self.codes[slots.direct] = self.codes[slots.value] * (setting.mode == DIRECT)
         for number, gap in slots.course.gaps.items():
@@ -343,7 +332,7 @@ class _Step:
 
     def _cells(self, variable: int, logits: Singles, marks: Marks | None) -> NDArray[np.uint16]:
         if marks is not None:
-            logits = without(logits, marks)
+            logits = _without(logits, marks)
             if self.notes_limits:
                 if variable not in self.walk.ruled_out:
                     self.walk.ruled_out[variable] = np.zeros(
@@ -380,7 +369,7 @@ class _Step:
             if attempt:
                 logits[drawn[left], left] += RULED_OUT / 5
                 drawn[left] = _drawn(
-                    without(logits[:, left], marks[:, left]), self.rng.random(left.size)
+                    _without(logits[:, left], marks[:, left]), self.rng.random(left.size)
                 )
             tries = _CANDIDATES if attempt or len(slots.parts) > 1 else 2
             gaps = _numbers_in(cells, np.tile(drawn[left], tries), self.rng)
@@ -397,7 +386,7 @@ class _Step:
         return values
 
 
-def without(logits: Singles, marks: Marks) -> Singles:
+def _without(logits: Singles, marks: Marks) -> Singles:
     return np.asarray(logits + RULED_OUT * marks, np.float32)
 
 
