@@ -105,7 +105,7 @@ def test_listing_the_formats_imports_none_of_their_libraries():
 
 
 @pytest.mark.parametrize(
-    "extension", [e for e, each in formats(writable=True).items() if not each.limits_names]
+    "extension", [e for e in formats(writable=True) if not e.startswith((".dta", ".sav", ".xpt"))]
 )
 def test_every_format_reads_back_what_it_wrote(tmp_path, extension):
     types = {safe_name(name): type_of(dtype) for name, dtype in ODD.schema.items()}

@@ -267,3 +267,34 @@ def test_the_missing_library_is_named(saved, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(InputError, match=r"\[stats\]"):
         sg.read_table(saved("x", "t.dta"))
+
+
+def test_related_tables_and_histories_keep_the_labels_of_public_values(tmp_path):
+    rng, folder = np.random.default_rng(0), tmp_path / "real"
+    folder.mkdir()
+    town = np.append(5, rng.integers(1, 4, 599))
+    visits = {"id": np.arange(600) // 3, "town": town, "ward": rng.integers(1, 3, 600)}
+    visits["sex"] = visits["id"] % 2 + 1
+    labels = {"town": TOWNS, "sex": {1: "Man", 2: "Woman", 3: "Nowhere"}}
+    pyreadstat.write_dta(pd.DataFrame(visits), folder / "visits.dta", variable_value_labels=labels)
+    people = pd.DataFrame({"id": range(200), "age": rng.integers(20, 60, 200)})
+    pyreadstat.write_dta(people, folder / "people.dta")
+    wards = {"ward": {1: "East", 2: "West"}}
+    pyreadstat.write_dta(
+        pd.DataFrame({"ward": [1, 2]}), folder / "wards.dta", variable_value_labels=wards
+    )
+    tables = {
+        "people": {"key": "id"},
+        "wards": {"key": "ward", "public": True},
+        "visits": {"references": {"people": "id", "wards": "ward"}},
+    }
+    related = sg.fit(folder, spec={"tables": tables}, no_dp=True).related
+    spec = {"generator": {"histories": True}}
+    histories = sg.fit(folder / "visits.dta", spec=spec, unit="id", no_dp=True)
+
+    def published(origin):
+        return {n: [e.label for e in v.values] for n, v in origin.variables.items() if v.values}
+
+    expected = {"town": ["Leeds", "York", "Hull"], "sex": ["Man", "Woman"]}
+    assert published(related.tables["visits"].origin) == published(histories.origin) == expected
+    assert published(related.public["wards"].origin) == {"ward": ["East", "West"]}

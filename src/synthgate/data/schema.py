@@ -89,6 +89,16 @@ class Table:
         return {name: each.placeholder for name, each in self.columns.items() if each.placeholder}
 
     @property
+    def levels(self) -> dict[str, tuple[Value, ...]]:
+        """Those that are declared."""
+        return {name: c.domain.levels for name, c in self.columns.items() if c.domain.levels}
+
+    def words_in(self, drawn: pl.DataFrame) -> dict[str, pl.Series]:
+        """The levels of text that synthetic rows have. A placeholder's are real only by chance."""
+        names = [name for name in self.modelled.columns if drawn.schema.get(name) == pl.String]
+        return {name: drawn[name].drop_nulls().unique() for name in names}
+
+    @property
     def prefixes(self) -> dict[str, int]:
         return {name: c.domain.prefix for name, c in self.columns.items() if c.domain.prefix}
 

@@ -71,14 +71,15 @@ class Origin:
     variables: dict[ColumnName, Variable] = field(default_factory=dict)
     """What a statistics package said of each column."""
 
-    def publishing(self, types: Types, levels: Mapping[str, Iterable[object]]) -> "Origin":
+    def publishing(self, types: Types, *levels: Mapping[str, Iterable[object]]) -> "Origin":
         """With the labels of the values that are public: codes, booleans and these `levels`."""
         variables = {}
         for name in filter(types.__contains__, self.variables):
-            column, known = types[name], levels.get(name, ())
-            own = (f"{x:.15g}" if isinstance(x, float) else str(x) for x in known)
+            column, variable = types[name], self.variables[name]
+            known = (x for each in levels if variable.confidential for x in each.get(name, ()))
+            own = {f"{x:.15g}" if isinstance(x, float) else str(x) for x in known}
             truth = (column.spelling.truth or "").split("/")
-            variables[name] = self.variables[name].publishing([*column.codes, *truth, *own])
+            variables[name] = variable.publishing([*column.codes, *truth, *own])
         return replace(self, variables=variables)
 
 

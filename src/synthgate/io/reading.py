@@ -1,6 +1,7 @@
 """Opening any table as a Source."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from synthgate.io.registry import (
 from synthgate.io.statistics.labels import labelled_like
 from synthgate.limits import MAX_CELL_BYTES
 from synthgate.spec.document import Spec
+from synthgate.spec.sections import ColumnSpec
 
 TableLike = Any
 """A path; a pandas, Polars or Arrow table; a NumPy array; or a Source."""
@@ -43,19 +45,21 @@ def open_table(
     scheduler: Any = None,
     like: Origin | None = None,
     often: bool = False,
+    keys: Iterable[str] = (),
 ) -> Source:
     """A table's columns, and its rows as they are stored, not yet parsed.
 
     With `strict`, nothing that might be a row becomes a column name, not even a run of years.
     `scheduler` is the address or the client of a Dask cluster whose workers see the same files.
     Labelled values are read as they are in the table that this one is `like`. A text file
-    that is to be read `often` is parsed now, once.
+    that is to be read `often` is parsed now, once. `keys` stay numbers, whatever their labels.
     """
     spec = spec or Spec()
     if isinstance(table, Source):
         source = table
     else:
-        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict, spec.columns)
+        columns = spec.columns | dict.fromkeys(keys, ColumnSpec(type="float"))
+        options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict, columns)
         is_path = isinstance(table, str | os.PathLike)
         source = _open_path(table, options) if is_path else open_frame(table, options)
         source = replace(

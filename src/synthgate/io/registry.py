@@ -96,8 +96,6 @@ class FileFormat:
     implies_decimal_point: Callable[[Origin], bool] = lambda _origin: True
     """Whether 1.234 in its text is known to be a little over one."""
     max_rows: int | None = None
-    limits_names: bool = False
-    """Whether its writer refuses some column names."""
     formula_escape: str | None = None
     """What its writer puts before text that a spreadsheet would run."""
 

@@ -16,7 +16,6 @@ from synthgate.io.registry import (
     batch_of,
     extension_of,
     formats,
-    origin_format,
     output_format,
     split_compression,
 )
@@ -68,8 +67,8 @@ def write_stream(
     file_format.write(batches(), stream, file_format.output_settings(extension, origin))
 
 
-def check_writable(names: Iterable[str], origin: Origin) -> None:
+def check_writable(origin: Origin) -> None:
     """Refuse the column names that could not be written in the format that they came in."""
-    if origin_format(origin).limits_names:
-        types = dict.fromkeys(names, ColumnType("text"))
+    if origin.variables:
+        types = dict.fromkeys(origin.variables, ColumnType("text"))
         write_stream([], io.BytesIO(), types, extension=origin.extension)

@@ -1,6 +1,7 @@
 """Fitting a model: the generator, and the placeholders, rules and events around it."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -67,7 +68,7 @@ def fit_model(
     rules = _with_learnt_combinations(rules, curator, spec)
     generator: Generator = EmptyGenerator()
     arrivals = None
-    levels = {name: column.domain.levels or () for name, column in learnt.columns.items()}
+    levels: list[Mapping[str, Iterable[object]]] = [learnt.levels]
     if learnt.columns or everyone:
         broken = partial(_rule_breakers, rules) if rules.checks or rules.allowed else None
         task = Task(
@@ -75,10 +76,13 @@ def fit_model(
         )
         if everyone is None:
             generator, arrivals, codec = _fit_generator(task, rules, kept)
-            levels |= codec.levels
+            levels.append(codec.levels)
         else:
-            generator = histories = _fit_histories(task, rules, everyone.spending(curator.account))
-            levels |= histories.children.steps.codec.levels
+            histories, codec = _fit_histories(task, rules, everyone.spending(curator.account))
+            generator = histories
+            levels += [codec.levels, histories.children.steps.codec.levels]
+            if origin.variables:  # The codec of a person's rows lacks the columns of relations.
+                levels.append(learnt.words_in(histories.draw(10 * _PILOT_ROWS, rng)))
             rows = histories.rows_of(rows) if curator.is_private else rows
             placeholders = {
                 name: replace(each, is_shared=name in histories.shared)
@@ -100,7 +104,7 @@ def fit_model(
     )
     model = Model(
         **vars(_with_repairs(recipe, table, rng)),
-        origin=origin.publishing(types, levels),
+        origin=origin.publishing(types, *levels),
         rows=max(round(rows), 1),
         seed=seed,
         not_modelled=given_names(reasons),
@@ -167,13 +171,18 @@ def _fit_generator(
     return generator, ArrivalProcess.fit(task, generator, kept) if has_events else None, cells.codec
 
 
-def _fit_histories(task: Task, rules: Rules, everyone: Curator) -> "HistoryGenerator":
+def _fit_histories(task: Task, rules: Rules, everyone: Curator) -> tuple["HistoryGenerator", Codec]:
+    """With the codec of the columns that a person's rows share."""
     from synthgate.generators.linked.histories import HistoryGenerator
 
-    def fit_people(people: Task) -> Generator:
-        return _fit_generator(people, rules, 1.0)[0]
+    codecs = []
 
-    return HistoryGenerator.fit(task, everyone, rules.checks, fit_people)
+    def fit_people(people: Task) -> Generator:
+        generator, _, codec = _fit_generator(people, rules, 1.0)
+        codecs.append(codec)
+        return generator
+
+    return HistoryGenerator.fit(task, everyone, rules.checks, fit_people), codecs[0]
 
 
 def _reason(name: str, why: str, rules: Rules) -> str:

@@ -27,6 +27,7 @@ class PublicTable:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, types: Mapping[str, ColumnType], origin: Origin) -> Self:
+        origin = origin.publishing(types, frame.to_dict())
         return cls(types, origin, {each.name: as_texts(each).to_list() for each in frame})
 
     @cached_property

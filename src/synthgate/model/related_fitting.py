@@ -192,6 +192,11 @@ class RelatedFit:
         )
         self._add(name, fitted)
         self._flats[name], places = Drawing(self._related, self._rng).children(name, self._flats)
+        drawn = learnt.words_in(self._flats[name].own)
+        origin = fitted.origin.publishing(
+            fitted.types, learnt.levels, generator.steps.codec.levels, drawn
+        )
+        self._add(name, replace(fitted, origin=origin))
         self._units[name] = self._pilot_units(name, int(places.max(initial=0)) + 1)[places]
 
     def _add(self, name: str, table: PrivateTable) -> None:

@@ -189,8 +189,7 @@ def given_candidate(
             table = table.with_column(name, type=found)
     labelled = [name for name in table.modelled.columns if name in real.origin.variables]
     rows = fresh.select(labelled).collect() if labelled else pl.DataFrame()
-    levels = {cells.name: cells.unique() for cells in rows if cells.dtype == pl.String}
-    origin = real.origin.publishing(table.types, levels)
+    origin = real.origin.publishing(table.types, table.levels, table.words_in(rows))
     frozen = _freeze(fresh.frames(), fresh.summarise(len), table, origin, scratch, seed)
     return replace(
         frozen,

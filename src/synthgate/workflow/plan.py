@@ -183,7 +183,8 @@ def plan_release(
     conversion_log(spec.columns)
     if real.budget.has_noise:
         refuse_exact_metrics(spec)
-    check_writable(real.types, real.source.origin)
+    for source in real.related.sources.values() if real.related else [real.source]:
+        check_writable(source.origin)
     given = None if synthetic is None else real.open_other(synthetic, is_real=False)
     plan = ReleasePlan(
         real,

@@ -81,5 +81,4 @@ FORMAT = FileFormat(
     read=partial(reading.read, SAS),
     write=partial(writing.write, SAS),
     can_be_compressed=True,
-    limits_names=True,
 )

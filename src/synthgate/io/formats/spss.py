@@ -75,5 +75,4 @@ FORMAT = FileFormat(
     read=partial(reading.read, SPSS),
     write=partial(writing.write, SPSS),
     can_be_compressed=True,
-    limits_names=True,
 )

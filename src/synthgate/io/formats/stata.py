@@ -69,5 +69,4 @@ FORMAT = FileFormat(
     read=partial(reading.read, STATA),
     write=partial(writing.write, STATA),
     can_be_compressed=True,
-    limits_names=True,
 )

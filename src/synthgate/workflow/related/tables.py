@@ -67,18 +67,19 @@ def open_tables(
         reading = reading.dropping([*own.drop, *(c.removeprefix(f"{name}.") for c in spec.drop)])
         if is_workbook(tables):
             reading = reading.overridden("input", sheet=called)
+        keys = [*(own.key or ()), *(c for key in own.references.values() for c in key)]
         try:
             sources[name] = open_table(
-                table, reading, strict=strict and not own.public, scheduler=scheduler
+                table,
+                reading,
+                strict=strict and not own.public,
+                scheduler=scheduler,
+                often=True,
+                keys=keys,
             )
         except InputError as error:
             raise InputError(f"In the table {name}: {error}") from error
-        named = [
-            *(own.key or ()),
-            *(c for key in own.references.values() for c in key),
-            *filter(None, [own.order]),
-        ]
-        for column in (*named, *own.drop, *own.columns):
+        for column in (*keys, *filter(None, [own.order]), *own.drop, *own.columns):
             if column not in sources[name].names:
                 raise InputError(
                     f"[tables.{name}] names no column "
