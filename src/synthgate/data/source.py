@@ -131,7 +131,7 @@ class Source:
         """Merge the partitions' summaries, in order."""
         return reduce(merge, self.run(self._tasks(lambda frame, _: summary(frame))))
 
-    def cached(self) -> "Source":
+    def cached(self, allowances: int = 1) -> "Source":
         """The same rows, kept in memory between passes if they are few enough.
 
         The result does not refer to the cache it was made from, which is freed with its own
@@ -144,7 +144,8 @@ class Source:
         for frame in self.frames():
             frames.append(frame)
             size += _size(frame)
-            if self.cached_bytes + max(size, _size(frames[0]) * len(self.partitions)) > CACHE_BYTES:
+            expected = max(size, size / len(frames) * len(self.partitions))
+            if self.cached_bytes + expected > allowances * CACHE_BYTES:
                 return self
         return replace(self, partitions=tuple(map(InMemoryPartition, frames)), cached_bytes=size)
 

@@ -49,6 +49,9 @@ _SEARCH_SIGMAS = 11
 _FULL_SEARCHES = 4
 """More searches than these share the budget of so many."""
 
+_ALLOWANCES_TO_READ = 8
+"""A table that is to be in memory anyway may keep more of its cells there between passes."""
+
 _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?:(?:birth)?(?:date|day)|dob|datetime|timestamp)(?![a-z]))|[a-z]Date"
 )
@@ -61,9 +64,9 @@ def read_table(
 ) -> pl.DataFrame:
     """A table as a Polars frame, with the types of text cells settled over all rows."""
     spec = load_spec(spec).overridden("input", encoding=encoding)
-    source = parse_exactly(open_table(table, spec), spec)
-    types = {name: found for name, found in source.types.items() if found}
-    return with_given_names(merge_codes(source.collect(), types))
+    source = open_table(table, spec).cached(_ALLOWANCES_TO_READ)
+    types = _exact_types(source, spec)
+    return with_given_names(merge_codes(parse_source(source, types).collect(), types))
 
 
 def parse_exactly(source: Source, spec: Spec | None = None) -> Source:
