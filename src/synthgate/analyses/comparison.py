@@ -34,10 +34,15 @@ _CLEARLY_MORE = 3 * FEWEST_UNITS
 _OTHER_SIZE = 0.1
 
 
-def designs_of(variables: Variables, table: Table, rows: Source, fewest: float) -> list[Design]:
-    """The analysis's questions, with the levels that so many units of `rows` have."""
+def designs_of(
+    variables: Variables, table: Table, rows: Source, fewest: float, about: str | None = None
+) -> list[Design]:
+    """The analysis's questions, with the levels that so many units of `rows` have.
+
+    `about` is the table's name, where a person's rows are kept together.
+    """
     questions = questions_of(variables, table, level_counts(variables, rows), fewest)
-    designs = [Design(question, table.types) for question in questions]
+    designs = [Design(replace(each, table=about), table.types) for each in questions]
     if len(designs[-1].terms) * len(questions[-1].labels) > MAX_ESTIMATES:
         raise InputError(
             f"It has more estimates than the limit of {MAX_ESTIMATES:,}; use fewer groups."
@@ -46,12 +51,17 @@ def designs_of(variables: Variables, table: Table, rows: Source, fewest: float) 
 
 
 def compare_exactly(
-    analysis: AnalysisSpec, table: Table, weights: str | None, real: Source, synthetic: Source
+    analysis: AnalysisSpec,
+    table: Table,
+    weights: str | None,
+    real: Source,
+    synthetic: Source,
+    about: str | None = None,
 ) -> AnalysisResult:
     """No level or group that too few real people have is named."""
     variables, types = variables_of(analysis, table, weights), _types_of(synthetic, table)
     try:
-        designs = designs_of(variables, table, real, FEWEST_UNITS)
+        designs = designs_of(variables, table, real, FEWEST_UNITS, about)
     except InputError as error:
         return AnalysisResult(analysis.name, "", problem=str(error).rstrip("."))
     theirs = level_counts(Variables(analysis, types, weights), synthetic)

@@ -12,6 +12,7 @@ from synthgate.analyses.formula import Factor, Term
 from synthgate.analyses.variables import LARGEST, Variables
 from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
+from synthgate.data.dataset import units_of
 from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.expressions.evaluation import Mask, any_of
@@ -31,6 +32,12 @@ class Question:
     levels: dict[str, tuple[str, ...]]
     """By the name of each category: the baseline first, and any POOLED last."""
     groups: tuple[str, ...] | None = None
+    table: str | None = None
+    """Where a person's rows are kept together, the table that it is about."""
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.table is not None
 
     @property
     def labels(self) -> Sequence[str | None]:
@@ -50,6 +57,8 @@ class Question:
         words += f", for each {' and '.join(analysis.by or ())}" * bool(analysis.by)
         words += f", weighted by {self.weights}" * bool(self.weights)
         baselines = ", ".join(f"{name} = {each[0]}" for name, each in self.levels.items() if each)
+        words += f", over the rows of {self.table}" * bool(self.table)
+        words += ", with standard errors clustered by person" * self.is_clustered
         return given_name(f"{words}." + f" The baseline is {baselines}." * bool(baselines))
 
 
@@ -67,7 +76,7 @@ class Design:
             times = sorted(set(analysis.at))
             self.estimator, self.terms = LifeTable(times), [f"survival at {t:.12g}" for t in times]
         elif not analysis.total:
-            is_plain = analysis.formula is not None and question.weights is None
+            is_plain = bool(analysis.formula) and not (question.weights or question.is_clustered)
             self.estimator = Regression(
                 len(self._columns), analysis.family, is_model_based=is_plain
             )
@@ -122,7 +131,8 @@ class Design:
             is_odd |= (events != 0) & (events != 1)
             x, y = self.estimator.arrays(y, events)
         offset = sum((numbers[each] for each in formula.offsets), np.zeros(frame.height))
-        rows = Rows(x, y, offset, numbers.get("weights", np.ones(frame.height)))
+        units = units_of(frame) if self.question.is_clustered else None
+        rows = Rows(x, y, offset, numbers.get("weights", np.ones(frame.height)), units)
         return rows, counts & ~is_odd, counts & is_odd
 
     def places(self, frame: pl.DataFrame, counts: Mask) -> Iterator[Places]:

@@ -23,12 +23,14 @@ class Rows:
     y: Floats
     offset: Floats
     weights: Floats
+    units: np.ndarray | None = None
+    """Whose each row is, where a person's rows count as one."""
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, places: np.ndarray) -> Self:
-        return type(self)(*(each[places] for each in vars(self).values()))
+        return type(self)(*(None if each is None else each[places] for each in vars(self).values()))
 
 
 class Estimator(ABC):

@@ -68,7 +68,9 @@ class Fit:
     parameters: Floats
     estimates: Floats
     errors: Floats
-    """The standard errors that R's `glm`, or with weights its `survey` package, would print."""
+    """The standard errors that R's `glm`, or with weights its `survey` package, would print.
+
+    Where a person's rows are kept together, they are the robust ones."""
     robust_errors: Floats
     """Those that assume only that units are independent."""
     white: Floats
@@ -99,7 +101,7 @@ def fit_exactly(design: Design, source: Source, *, is_strict: bool = True) -> li
             is_still = np.all(np.abs(change) <= _CONVERGED * (np.abs(after) + scale))
             parameters[group] = after
             if step and (estimator.is_linear or is_still):
-                fits[group] = _fit(estimator, own, after, white, height)
+                fits[group] = _fit(design, own, after, white, height)
         if len(fits) == groups:
             break
     return [fits.get(group, _NO_LIMIT) for group in range(groups)]
@@ -139,12 +141,12 @@ def _white(design: Design, sums: Sums, step: int) -> Floats:
     raise NoFitError(f"no row has {term}, or it follows from the terms before it")
 
 
-def _fit(
-    estimator: Estimator, sums: Sums, parameters: Floats, white: Floats, height: int
-) -> Fit | str:
-    inverse = white.T @ white
+def _fit(design: Design, sums: Sums, parameters: Floats, white: Floats, height: int) -> Fit | str:
+    estimator, inverse = design.estimator, white.T @ white
     plain, robust = (inverse @ each @ inverse for each in (sums.squares, sums.unit_squares))
-    if estimator.is_total:  # The table's size is fixed, so only the rows' scatter counts.
+    if design.question.is_clustered:
+        plain = robust
+    elif estimator.is_total:  # The table's size is fixed, so only the rows' scatter counts.
         plain, robust = (each - parameters**2 / height for each in (plain, robust))
     elif estimator.is_model_based:
         freedom = max(sums.rows - estimator.size, 1)
@@ -195,3 +197,8 @@ def unit_sums(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
     order = np.argsort(units, kind="stable")
     starts = np.flatnonzero(np.r_[True, np.diff(units[order]) != 0])
     return np.add.reduceat(values[order].astype(np.float64), starts)
+
+
+def for_each_row(by_unit: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """What `unit_sums` gave for each unit, for each of its rows."""
+    return by_unit if units is None else by_unit[np.unique(units, return_inverse=True)[1]]

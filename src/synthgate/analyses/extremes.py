@@ -1,4 +1,4 @@
-"""An analysis with its most extreme rows counting for no more than the next."""
+"""An analysis with its most extreme rows, or people, counting for no more than the next."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import polars as pl
 
 from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Rows
-from synthgate.analyses.exact import Fit, fit_exactly
+from synthgate.analyses.exact import Fit, fit_exactly, for_each_row, unit_sums
 from synthgate.analyses.measurement import allowed_by
 from synthgate.analyses.support import people_behind
 from synthgate.analyses.tails import lengths_of
@@ -40,16 +40,19 @@ class _Winsorised(Design):
         self._limits = np.where(longest[:, :1] > 0, longest[:, :1], np.inf)
 
     def _lengths(self, rows: Rows) -> Floats:
-        """[score or leverage, row]"""
+        """[score or leverage, row or person]"""
         estimator, at, white = self.estimator, self._fit.parameters, self._fit.white
         with np.errstate(all="ignore"):
             scores, slopes = estimator.scores(rows, at), estimator.slopes(rows, at)
+            pulls = unit_sums(scores @ white.T, rows.units)
             leverages = lengths_of(slopes @ white.T) ** 2 * (not estimator.is_total)
-            return np.array([lengths_of(scores @ white.T), leverages])
+            return np.array([lengths_of(pulls), unit_sums(leverages, rows.units)])
 
     def rows(self, frame: pl.DataFrame) -> tuple[Rows, Mask, Mask]:
         rows, counts, is_odd = super().rows(frame)
-        shares = 1 / (self._lengths(rows) / self._limits).clip(1).max(axis=0)
+        counted, shares = rows.take(counts), np.ones(len(rows))
+        excess = (self._lengths(counted) / self._limits).clip(1).max(axis=0)
+        shares[counts] = 1 / for_each_row(excess, counted.units)
         return replace(rows, weights=rows.weights * shares), counts, is_odd
 
 

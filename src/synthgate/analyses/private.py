@@ -3,7 +3,7 @@
 The synthetic rows are public. They give a starting point, and the coordinates in which each real
 row's score is its pull on the answer in standard errors. The noisy sum of those pulls is one step.
 The last step is drawn many times, with its noise, what its clipping cut, and the doubt about its
-slope.
+slope. Where a person's rows are kept together, the sum of their pulls stands in for a row's.
 """
 
 import math
@@ -16,11 +16,17 @@ import polars as pl
 
 from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Estimator, Regression, Rows
-from synthgate.analyses.exact import errors_of, fit_exactly, whitening
+from synthgate.analyses.exact import errors_of, fit_exactly, unit_sums, whitening
 from synthgate.analyses.extremes import winsorised
 from synthgate.analyses.measurement import UNKNOWN, Measurement, RealFit, centre_of
-from synthgate.analyses.noisy_sums import NoisySum, noisy_products, noisy_sums
-from synthgate.analyses.tails import DRAWS, Clipping, lengths_of
+from synthgate.analyses.noisy_sums import (
+    NoisySum,
+    joint_squares,
+    noisy_products,
+    noisy_sums,
+    shortened,
+)
+from synthgate.analyses.tails import DRAWS, lengths_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
 from synthgate.privacy.budget import SHARES
@@ -60,7 +66,9 @@ class _Search:
         synthetic: pl.DataFrame,
         rows: float,
         rng: np.random.Generator,
+        overlap: int,
     ) -> None:
+        self.overlap = overlap
         self.design, self.estimator, self.curator, self.rng = design, design.estimator, curator, rng
         self.rows, self.scale = rows, rows / synthetic.height
         self.name = f"analysis {design.question.analysis.name}".strip()
@@ -130,18 +138,21 @@ class _Search:
             purpose=f"{self.name}, {kind}",
             rng=self.rng,
             may_turn=self.estimator.is_model_based,
+            overlap=self.overlap,
         )
         return {group: each for group, each in zip(self.points, sums, strict=True) if each}
 
     def _measure_slopes(self, rho: float) -> None:
-        synthetic, size = self._synthetic("slopes"), self.estimator.size
-        bounds = [_bound(each, self.scale, self.curator.sigma(1, rho)) for each in synthetic]
-        vectors = partial(_vectors, self.design, "slopes", dict(self.points))
-        measured = noisy_products(self.curator, vectors, bounds, size, rho, f"{self.name}, slopes")
+        units = [self.synthetic[group].units for group in self.points]
+        synthetic = list(zip(self._synthetic("slopes"), units, strict=True))
+        noise, purpose = self.curator.sigma(math.sqrt(self.overlap), rho), f"{self.name}, slopes"
+        bounds = [_bound(*each, self.scale, noise) for each in synthetic]
+        vectors = partial(_slopes, self.design, dict(self.points))
+        measured = noisy_products(self.curator, vectors, bounds, self.overlap, rho, purpose)
         for group, own, bound, (real, sigma) in zip(
             self.points, synthetic, bounds, measured, strict=True
         ):
-            kept = self.estimator.curvature(Clipping(bound, bound)(own)) * self.scale
+            kept = self.estimator.curvature(shortened(*own, bound)) * self.scale
             self.slopes[group] = self._possible_slopes(real, sigma, kept)
 
     def _possible_slopes(self, real: Floats, sigma: float, kept: Floats) -> Floats:
@@ -209,7 +220,7 @@ class _Search:
         steps = (inverse @ found.draws[..., None])[..., 0]
         (bent, last), robust = self._bent(group, steps), inverse @ found.tail.squares @ inverse
         parameters = steps if estimator.is_total else point.parameters + bent @ point.white
-        if estimator.is_total:
+        if estimator.is_total and not self.design.question.is_clustered:
             robust = robust - parameters[..., None] ** 2 / self.rows
         gradient = estimator.gradient(np.median(parameters, axis=0)) @ point.white.T
         errors = errors_of(gradient, inverse * variance if estimator.is_model_based else robust)
@@ -233,9 +244,19 @@ def measure_privately(
     rows: float,
     rho: float,
     rng: np.random.Generator,
+    has_one_group_each: bool = False,
 ) -> Measurement:
-    """`synthetic` holds rows of a private model, and `rows` is the noisy count of the real ones."""
-    return _Search(design, curator, synthetic, rows, rng).run(rho)
+    """`synthetic` holds rows of a private model, and `rows` is the noisy count of the real ones.
+
+    A person whose rows are kept together may be in every group, unless that is known not to be so.
+    """
+    overlap = 1
+    if design.question.is_clustered:
+        curator, overlap = (
+            curator.by_unit(),
+            1 if has_one_group_each else len(design.question.labels),
+        )
+    return _Search(design, curator, synthetic, rows, rng, overlap).run(rho)
 
 
 def share_for_all_rows(design: Design, synthetic: pl.DataFrame, rows: float, noise: float) -> float:
@@ -257,7 +278,9 @@ def share_for_all_rows(design: Design, synthetic: pl.DataFrame, rows: float, noi
 def _vector(estimator: Estimator, kind: str, rows: Rows, point: _Point) -> Floats:
     with np.errstate(all="ignore"):
         values = getattr(estimator, kind)(rows, point.parameters)
-        return np.asarray(values[:, None] ** 2 if kind == "residuals" else values @ point.white.T)
+        if kind == "residuals":
+            return np.asarray(values[:, None] ** 2)
+        return unit_sums(values @ point.white.T, rows.units if kind == "scores" else None)
 
 
 def _vectors(
@@ -265,6 +288,15 @@ def _vectors(
 ) -> Sequence[Floats]:
     groups = design.split(frame)
     return [_vector(design.estimator, kind, groups[group], at) for group, at in points.items()]
+
+
+def _slopes(
+    design: Design, points: dict[int, _Point], frame: pl.DataFrame
+) -> Sequence[tuple[Floats, np.ndarray | None]]:
+    groups, estimator = design.split(frame), design.estimator
+    return [
+        (_vector(estimator, "slopes", groups[g], at), groups[g].units) for g, at in points.items()
+    ]
 
 
 def _centred(scores: Floats, rng: np.random.Generator) -> Floats:
@@ -285,10 +317,10 @@ def _centred(scores: Floats, rng: np.random.Generator) -> Floats:
     ]
 
 
-def _bound(vectors: Floats, scale: float, noise: float) -> float:
+def _bound(vectors: Floats, units: np.ndarray | None, scale: float, noise: float) -> float:
     """The length that leaves the least error in Σ v vᵀ, if half of what it cuts is wrong."""
-    squares = lengths_of(vectors) ** 2
-    choices = np.quantile(squares[squares > 0], 1 - 0.5 ** np.arange(1, 14), method="higher")
+    squares, by_unit = joint_squares(vectors, units), unit_sums(lengths_of(vectors) ** 2, units)
+    choices = np.quantile(by_unit[by_unit > 0], 1 - 0.5 ** np.arange(1, 14), method="higher")
 
     def error(choice: float) -> float:
         own = squares > choice

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -34,16 +35,22 @@ Counts = Counter[tuple[str, str]]
 
 def variables_of(analysis: AnalysisSpec, table: Table, weights: str | None) -> Variables:
     """Raises InputError, naming the analysis, if it does not fit the table's columns."""
-    try:
+    with naming(analysis):
         found = Variables(analysis, table.types, weights)
         for name in (each for each in found.columns if each in table.placeholders):
             raise InputError(
                 f"{name!r} is not modelled; if it identifies nobody, set `placeholder = false` "
                 f"under [columns.{name}]."
             )
+    return found
+
+
+@contextmanager
+def naming(analysis: AnalysisSpec) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"In the analysis {analysis.name!r}: {error}") from None
-    return found
 
 
 def level_counts(variables: Variables, rows: Source) -> Counts:

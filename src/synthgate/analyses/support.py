@@ -8,7 +8,7 @@ import polars as pl
 
 from synthgate.analyses.design import Design
 from synthgate.analyses.estimators import Rows
-from synthgate.analyses.exact import unit_sums, whitening
+from synthgate.analyses.exact import for_each_row, unit_sums, whitening
 from synthgate.data.dataset import units_of
 from synthgate.data.source import Source
 from synthgate.data.types import Floats
@@ -71,6 +71,6 @@ def _products(
         x = rows.x
         if whites and (white := whites[group]) is not None:
             leverages = unit_sums(((x @ white.T) ** 2).sum(axis=1), units)
-            x = x[(leverages < _HIGH_LEVERAGE)[np.unique(units, return_inverse=True)[1]]]
+            x = x[for_each_row(leverages < _HIGH_LEVERAGE, units)]
         found.append(x.T @ x)
     return np.array(found)

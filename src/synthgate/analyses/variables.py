@@ -1,5 +1,6 @@
 """What an analysis reads from each row: its numbers, its labels and its group."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Self
@@ -33,9 +34,7 @@ class Variable:
 
     @classmethod
     def of(cls, text: str, types: Types) -> Self:
-        is_column = safe_name(text) in types
-        source = "`" + given_name(text).replace("`", "``") + "`" if is_column else text
-        return cls(given_name(text), *parse_value(source, types), types)
+        return cls(given_name(text), *parse_value(source_of(text, types), types), types)
 
     def requiring(self, *allowed: ValueType, otherwise: str) -> Self:
         if self.type not in allowed:
@@ -65,15 +64,28 @@ class Variable:
         return text
 
 
+def source_of(text: str, names: Collection[str]) -> str:
+    """A column's own name needs no quotes, whatever signs it has."""
+    return "`" + given_name(text).replace("`", "``") + "`" if safe_name(text) in names else text
+
+
+def expressions_of(analysis: AnalysisSpec) -> list[str]:
+    formula = _formula_of(analysis)
+    factors = (each.expression for each in (formula.response, *formula.factors, *formula.offsets))
+    return [*factors, *(analysis.by or ()), *filter(None, [analysis.where, analysis.event])]
+
+
+def _formula_of(analysis: AnalysisSpec) -> Formula:
+    text = getattr(analysis, analysis.kind)
+    return parse_formula(text) if analysis.formula else Formula(Factor(text, text), ((),))
+
+
 class Variables:
     """What an analysis reads from a table of these types. A mistake in it raises InputError."""
 
     def __init__(self, analysis: AnalysisSpec, types: Types, weights: str | None) -> None:
         self.analysis, self.weights_name = analysis, weights
-        text = getattr(analysis, analysis.kind)
-        self.formula = (
-            parse_formula(text) if analysis.formula else Formula(Factor(text, text), ((),))
-        )
+        self.formula = _formula_of(analysis)
         self.response = Variable.of(self.formula.response.expression, types)
         self.factors = {
             each: Variable.of(each.expression, types)

@@ -20,7 +20,7 @@ from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class
 from synthgate.generators.structured import fit_with_structure
-from synthgate.model.calibrating import calibrated
+from synthgate.model.calibrating import calibrated, calibrated_by_person
 from synthgate.model.checks import check_spec, generator_name
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -111,6 +111,8 @@ def fit_model(
         prefixes=prefixes,
         weights=spec.evaluation.weights if spec.evaluation.weights in types else None,
     )
+    if everyone is not None:
+        return calibrated_by_person(model, everyone, spec, rng)
     return calibrated(model, whole, spec, model.rows, rng)
 
 

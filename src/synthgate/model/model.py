@@ -44,6 +44,7 @@ from synthgate.model.related import (
 )
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.privacy.weights import NoisyWeights
+from synthgate.reweighting.people import Flats
 from synthgate.rules.ruleset import Rules
 from synthgate.sampling.placeholders import Shard
 from synthgate.sampling.recipe import Recipe
@@ -272,7 +273,8 @@ class Model(Recipe):
         It is not balanced on the analyses, so it varies as a real sample would.
         """
         calibration = self.calibration and replace(self.calibration, balances=False)
-        plain = replace(self, calibration=calibration)
+        people = self.people_calibration and replace(self.people_calibration, balances=False)
+        plain = replace(self, calibration=calibration, people_calibration=people)
         return SampledRows.merged(list(plain.draws(rows, rng, over_real_span=True)))
 
     def draws(
@@ -329,8 +331,6 @@ def _try_out(model: Model) -> None:
     model.rules.violations(model.prepare(frame))
     for repair in model.repairs:
         repair.applied(frame, model.types, rng)
-    for measurement in model.measurements:
-        measurement.try_out(frame, model.types)
     dtypes = [stored.dtype for stored in model.types.values()]
     if frame.dtypes != dtypes or any(a.table.is_empty() for a in model.rules.allowed):
         raise ValueError("parts that do not fit together")
@@ -338,9 +338,16 @@ def _try_out(model: Model) -> None:
     others = model.related.outputs.values() if model.related else ()
     if not all(re.fullmatch(r"(\.\w+)*", each.origin.extension) for each in (model, *others)):
         raise ValueError("not an extension")
-    if model.related:
-        drawing = Drawing(model.related, rng)
-        drawing.descendants(drawing.root(frame.head(1)))
+    flats: Flats = {}
+    if related := model.related:
+        drawing = Drawing(related, rng)
+        tables = drawing.descendants(drawing.root(frame.head(1)))
+        if model.measurements or model.people_calibration:
+            flats = related.flats(related.by_person(tables))
+        if model.people_calibration:
+            model.people_calibration.kept(flats, rng)
+    for measurement in model.measurements:
+        measurement.try_out(*flats.get(measurement.question.table or "", (frame, model.types)))
 
 
 def _generator(seed: int | None) -> np.random.Generator:

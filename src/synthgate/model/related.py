@@ -11,11 +11,13 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from synthgate.analyses.views import Views
+from synthgate.data.dataset import UNIT, links_in
 from synthgate.data.joining import FlatRows, Joiner, aliases_of, row_of, rows_of, with_aliases
 from synthgate.data.layout import Layout
-from synthgate.data.schema import Placeholder
+from synthgate.data.schema import Column, Placeholder, Table
 from synthgate.data.sequences import Indices
-from synthgate.data.source import Origin
+from synthgate.data.source import InMemoryPartition, Origin, Source
 from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
@@ -25,6 +27,9 @@ from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.linked.children import ChildGenerator
 from synthgate.limits import MAX_ROWS_PER_UNIT
 from synthgate.model.public import Pointer, PublicTable
+from synthgate.privacy.linking import linked
+from synthgate.privacy.units import Coins
+from synthgate.reweighting.people import Flats, PeopleCalibration
 from synthgate.sampling.placeholders import FreshColumns
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler, Shares, as_written
@@ -34,7 +39,7 @@ from synthgate.spec.tables import TableName
 Tables = dict[str, pl.DataFrame]
 
 # Round numbers, not tuned.
-_BATCH_ROWS, _FRUITLESS_ROWS = 300_000, 300_000
+_BATCH_ROWS, _FRUITLESS_ROWS, _FEWEST_TO_STEER = 300_000, 300_000, 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +83,33 @@ class Related:
     @property
     def generators(self) -> dict[str, ChildGenerator]:
         return {name: each.generator for name, each in self.tables.items() if each.generator}
+
+    @cached_property
+    def views(self) -> Views:
+        own = {}
+        for name, table in self.tables.items():
+            names = (n for n in table.types if n not in self.layout.tables[name].linking)
+            own[name] = Table({n: Column(table.types[n]) for n in names})
+        return Views(own, self.joiner)
+
+    def by_person(self, tables: Tables) -> Tables:
+        """Drawn tables, with the hidden columns that say whose each row is."""
+        frames = {name: each.frame for name, each in self.public.items()} | tables
+        sources = {
+            name: Source(self.table(name).types, (InMemoryPartition(frame),))
+            for name, frame in frames.items()
+        }
+        found = linked(self.layout, sources, Coins.seeded(0)).private.sources
+        return {name: found[name].collect() for name in tables}
+
+    def flats(self, people: Tables) -> Flats:
+        """What analyses read of the tables that `by_person` gave."""
+        views = self.views
+        own = {n: each.select(*views.own[n].columns, *links_in(each)) for n, each in people.items()}
+        return {
+            name: (views.frame(name, table.columns, own), table.types)
+            for name, table in views.tables.items()
+        }
 
 
 def named_findings(
@@ -222,31 +254,59 @@ def related_batches(
     """Whole people, with `rows` rows of the root in all.
 
     A condition on the root picks people. One on another table picks its rows, with their own.
+    Neither is steered to the analyses, whose answers are those of everyone.
     """
     root, drawing = related.layout.root, Drawing(related, rng)
     found = _condition(related, recipe, where)
     sampler = Sampler(recipe, rng, rows, where if found is None else None, shares)
     size = max(round(_BATCH_ROWS / related.rows_each), 1)
+    calibration = None if where or shares else recipe.people_calibration
 
     def batches() -> Iterator[Tables]:
         left, tried, kept = math.inf if rows is None else rows, 0, 0
         while left or not tried:
             count = int(min(size, left * (tried + 1) / (kept + 1)))
+            if calibration and left:
+                count = min(max(count, _FEWEST_TO_STEER), size)
             people = drawing.root(sampler.take(count).frame)
             if found and found[0] == root:
                 types = related.tables[root].types
                 people = people.filter(meets(related.layout, root, people.frame, types, found[1]))
-            tried, kept = tried + max(count, 1), kept + people.own.height
+            steered = calibration and _steered(
+                related, calibration, drawing.descendants(people), left, rng
+            )
+            passed = (steered[root] if steered else people.own).height
+            tried, kept = tried + max(count, 1), kept + passed
             if left and not kept and tried > _FRUITLESS_ROWS:
                 raise InputError(
                     f"None of {tried:,} rows of {root} met the condition and the rules; check them "
                     "against the real rows."
                 )
             people = people.filter(np.arange(people.own.height) < left)
-            left -= people.own.height
-            yield drawing.descendants(people, found)
+            left -= min(passed, left)
+            yield steered or drawing.descendants(people, found)
 
     return batches()
+
+
+def _steered(
+    related: Related,
+    calibration: PeopleCalibration,
+    tables: Tables,
+    most: float,
+    rng: np.random.Generator,
+) -> Tables:
+    """The people that the calibration keeps, with at most so many rows of the root."""
+    people, root = related.by_person(tables), related.layout.root
+    if people[root].is_empty():
+        return tables
+    kept = calibration.kept(related.flats(people), rng)
+    # A row that has no owner is a person too, but none of the root's.
+    kept = kept.filter(kept.is_in(people[root][UNIT].implode()).cum_sum() <= most)
+    return {
+        name: frame.filter(frame[UNIT].is_in(kept.implode())).select(tables[name].columns)
+        for name, frame in people.items()
+    }
 
 
 def _condition(related: Related, recipe: Recipe, where: str | None) -> tuple[str, str] | None:

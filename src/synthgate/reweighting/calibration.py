@@ -4,7 +4,7 @@ Each row is kept with a chance that is logistic in its features, which gives the
 in expectation. A few rows are then swapped for spare ones, which takes out the sampling error.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -114,10 +114,15 @@ class Targets:
     precision: Floats
     """How nearly a table is to have the mean, in its standard errors."""
 
+    @classmethod
+    def joined(cls, parts: Iterable["Targets"]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
 
-@dataclass(frozen=True)
-class Calibration:
-    features: Features
+
+@dataclass(frozen=True, kw_only=True)
+class Thinning:
+    """Which rows of a matrix of features to keep."""
+
     slopes: Array[Floats]
     offset: float
     means: Array[Floats]
@@ -125,17 +130,11 @@ class Calibration:
     scales: Array[Floats]
     """By how much a mean of one row may be off."""
     balances: bool = True
-    pooling: Pooling | None = None
-    """To be applied to rows before anything else."""
 
-    @classmethod
-    def fit(
-        cls, features: Features, targets: Targets, pilot: pl.DataFrame, types: Types, rows: float
-    ) -> Self:
-        """`pilot` holds rows of the model, and `rows` is the size of the real table."""
-        pilot = pilot.filter(features.usable(pilot, types))
-        values = features.of(pilot, types)
-        means, spreads = _moments(values, np.ones(pilot.height))
+    @staticmethod
+    def of(values: "csr_array", targets: Targets, rows: float) -> "Thinning":
+        """`values` are those of a model's rows, and `rows` is the size of the real table."""
+        means, spreads = _moments(values, np.ones(values.shape[0]))
         wanted = np.where(np.isnan(targets.means), means, targets.means)
         for draws in _DRAWS_PER_ROW:
             slopes, offset = _tilt(values, wanted, spreads, targets.slack, 1 / draws)
@@ -145,22 +144,22 @@ class Calibration:
             if is_soft and not (missed[targets.slack <= FIRM] > _MISSED).any():
                 break
         means, spreads = _moments(values, chances)
-        return cls(features, slopes, offset, means, spreads * targets.precision)
+        return Thinning(
+            slopes=slopes, offset=offset, means=means, scales=spreads * targets.precision
+        )
 
-    def thin(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> Mask:
-        """The rows to keep."""
-        chances = _logistic(self.features.of(frame, types) @ self.slopes + self.offset)
-        return (rng.random(frame.height) < chances) & self.features.usable(frame, types)
+    def coins(self, values: "csr_array", rng: np.random.Generator) -> Mask:
+        return rng.random(values.shape[0]) < _logistic(values @ self.slopes + self.offset)
 
     def spare_for(self, rows: int) -> int:
         is_worthwhile = self.balances and rows >= _FEWEST_TO_BALANCE
         return min(max(rows // 4, _FEWEST_SPARE), _MOST_SPARE) * is_worthwhile
 
-    def balanced(self, frame: pl.DataFrame, types: Types, rows: int) -> np.ndarray:
+    def swapped(self, values: "csr_array", rows: int) -> np.ndarray:
         """The places of that many rows: the first, but for swaps that bring the means nearer."""
         scales = self.scales * np.sqrt(rows)
-        values = self.features.of(frame, types).multiply(1 / scales).tocsr()
-        squares, order = values.multiply(values).sum(axis=1), np.arange(frame.height)
+        values = values.multiply(1 / scales).tocsr()
+        squares, order = values.multiply(values).sum(axis=1), np.arange(values.shape[0])
         centre = self.means / scales
         # Half of each row's squared distance from the centre, but for a constant.
         sizes = squares / 2 - values @ centre
@@ -178,6 +177,28 @@ class Calibration:
                 order[[out[i], spare[j]]] = order[[spare[j], out[i]]]
                 error += coming[j] - leaving[i]
         return order[:rows]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration(Thinning):
+    features: Features
+    pooling: Pooling | None = None
+    """To be applied to rows before anything else."""
+
+    @classmethod
+    def fit(
+        cls, features: Features, targets: Targets, pilot: pl.DataFrame, types: Types, rows: float
+    ) -> Self:
+        """`pilot` holds rows of the model, and `rows` is the size of the real table."""
+        values = features.of(pilot.filter(features.usable(pilot, types)), types)
+        return cls(features=features, **vars(Thinning.of(values, targets, rows)))
+
+    def thin(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> Mask:
+        """The rows to keep."""
+        return self.coins(self.features.of(frame, types), rng) & self.features.usable(frame, types)
+
+    def balanced(self, frame: pl.DataFrame, types: Types, rows: int) -> np.ndarray:
+        return self.swapped(self.features.of(frame, types), rows)
 
 
 def _swaps(leaving: Floats, coming: Floats, error: Floats) -> list[tuple[int, int]]:

@@ -16,6 +16,7 @@ from synthgate.generators.events.process import ArrivalProcess
 from synthgate.generators.interface import NamedGenerator
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.reweighting.calibration import Calibration
+from synthgate.reweighting.people import PeopleCalibration
 from synthgate.rules.repairs import Repair, clauses_of
 from synthgate.rules.ruleset import AllowedTuples, Rules, as_texts, from_texts
 from synthgate.spec.sections import ColumnName
@@ -69,6 +70,8 @@ class Recipe:
     arrivals: ArrivalProcess | None
     calibration: Calibration | None = field(default=None, kw_only=True)
     """To the declared analyses and the survey weights."""
+    people_calibration: PeopleCalibration | None = field(default=None, kw_only=True)
+    """In its place, where a person's rows are kept together."""
     adjustment: Annotated[Adjustment | None, _NOT_STORED, Field(exclude=True)] = field(
         default=None, kw_only=True
     )

@@ -13,6 +13,7 @@ import polars as pl
 
 from synthgate.data.dataset import UNIT
 from synthgate.data.parsing import reconcile_codes
+from synthgate.data.schema import ONLY_TABLE
 from synthgate.data.types import Floats, Types
 from synthgate.errors import InputError
 from synthgate.expressions.branches import covering, matching
@@ -111,7 +112,8 @@ class Sampler:
         if condition and node and not self._events:
             draw = self._proposal(condition, node)
         # A person's rows are cut short only at the very end, and there only if they must be.
-        least = 1 if is_whole and not (condition or recipe.rules.columns) else SMALLEST_BATCH
+        is_thinned = condition or recipe.rules.columns or recipe.people_calibration
+        least = 1 if is_whole and not is_thinned else SMALLEST_BATCH
         return RejectionSampler(
             lambda n: self._propose(draw(n), node), self._keys, condition, least
         ).take
@@ -171,6 +173,9 @@ class Sampler:
         proposed = ProposedRows(frame, repaired, recipe.rules.broken(frame))
         if recipe.calibration:
             proposed = proposed[recipe.calibration.thin(frame, recipe.types, self._rng)]
+        if recipe.people_calibration and recipe.generator.keeps_histories and not condition:
+            people = recipe.people_calibration.kept({ONLY_TABLE: (frame, recipe.types)}, self._rng)
+            proposed = proposed[frame[UNIT].is_in(people.implode()).to_numpy()]
         if recipe.adjustment:
             proposed = proposed[recipe.adjustment.thin(proposed.frame, self._rng)]
         if condition:

@@ -95,8 +95,7 @@ class Spec(Section):
         privacy, asked = self.privacy, self.generator.histories
         if self.tables or privacy.unit_column in (None, *self.drop) or asked is False:
             return False
-        # Only single rows can be steered to an analysis.
-        is_free = not (self.needing_single_rows or self.analyses or privacy.max_rows == 1)
+        is_free = not (self.needing_single_rows or privacy.max_rows == 1)
         return bool(asked or privacy.order or is_free)
 
     @property

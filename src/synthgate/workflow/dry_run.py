@@ -26,14 +26,15 @@ from synthgate.gate.advice import Gap
 from synthgate.gate.verdict import Contract, Result
 from synthgate.ledger.balance import BudgetBalance
 from synthgate.limits import MAX_GROUPS
-from synthgate.spec import Spec
 from synthgate.spec.policy import Tolerances
 from synthgate.workflow.advice import LIKELY, Advice
 from synthgate.workflow.changes import Search
+from synthgate.workflow.checks.analyses import real_views
 from synthgate.workflow.checks.run import Preview
 from synthgate.workflow.exact_structure import exact_findings
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
+from synthgate.workflow.real_table import RealTable
 from synthgate.workflow.rehearsal import Rehearsals, rehearse
 from synthgate.workflow.related.checks import preview_all
 from synthgate.workflow.spending import require_a_chance
@@ -187,7 +188,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         len(done.runs),
         tuple(changes),
         _best(changes, chance),
-        _unchecked(plan.real.spec, preview, done),
+        _unchecked(plan.real, previews, done),
     )
 
 
@@ -223,17 +224,26 @@ def _pooled(preview: Preview, training_share: float) -> dict[str, float]:
     return shares
 
 
-def _unchecked(spec: Spec, preview: Preview, done: Rehearsals) -> dict[str, list[str]]:
+def _unchecked(
+    real: RealTable, previews: dict[str, Preview], done: Rehearsals
+) -> dict[str, list[str]]:
     """The real groups, less those that nearly every rehearsal checked, and the rare levels."""
     found, results = {}, [each for run in done.runs for each in run.evidence.analyses]
-    rare = SURELY_FOUND * (preview.rows_per_level or 0) * preview.sample.height / preview.rows
+    spec, preview = real.spec, next(iter(previews.values()))
+    tables = {name: each.table for name, each in previews.items()}
+    by_person = real_views(real, tables) if results and spec.has_links else None
     for analysis in spec.analyses if results else ():
         own = [each.answers for each in results if each.name == analysis.name]
         checked = Counter(g for each in own for g in {a.group for a in each if a.is_checked})
-        variables = variables_of(analysis, preview.table, spec.evaluation.weights)
-        counts = level_counts(variables, Source.of(preview.sample, {}))
+        table, rows = preview.table, Source.of(preview.sample, {})
+        fewest = (preview.rows_per_level or 0) * preview.sample.height / preview.rows
+        if by_person:
+            view = by_person[0].rows_for(analysis, by_person[1])
+            table, rows = view.table, view.open()
+            fewest = previews.get(view.name, preview).rows_per_level or 0
+        counts = level_counts(variables_of(analysis, table, spec.evaluation.weights), rows)
         groups = [each for each in groups_in(counts) if checked[each] < LIKELY * len(own)]
-        found[analysis.name] = groups + levels_under(rare, counts)
+        found[analysis.name] = groups + levels_under(SURELY_FOUND * fewest, counts)
     return {name: groups[:MAX_GROUPS] for name, groups in found.items() if groups}
 
 

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from synthgate.column_names import given_name
 from synthgate.data.types import Types
 from synthgate.discovery.schema import discover_schema, in_types_of
 from synthgate.io.reading import TableLike
 from synthgate.ledger.ledger import Ledger, Receipt
+from synthgate.model.calibrating import calibrated_by_person
 from synthgate.model.fitting import fit_model
 from synthgate.model.model import Model, Provenance
 from synthgate.model.related_fitting import RelatedFit
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_output, record_real_tables
@@ -103,10 +107,11 @@ def discover_and_fit(
     at = f" at ε = {paid.epsilon:g}" if curator.is_private else ""
     if related := real.related:
         log.info("Fitting %d tables%s", len(related.layout.private), at)
-        fitting = RelatedFit(
-            curator, related.layout, related.plans(spec), related.public, rows, seed
-        )
-        model, values = fitting.run(), fitting.values
+        kept_back = sum(SHARES.kept_back(spec)) * curator.rho_left if curator.is_private else 0.0
+        own = curator.reserving(kept_back)
+        fitting = RelatedFit(own, related.layout, related.plans(spec), related.public, rows, seed)
+        model, values = fitting.run(), fitting.values.spending(curator.account)
+        model = calibrated_by_person(model, values, spec, np.random.default_rng([seed, 8]))
     else:
         log.info("Choosing the types of %d columns", len(real.types))
         values = some = discover_schema(

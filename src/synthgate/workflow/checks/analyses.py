@@ -1,5 +1,6 @@
 """Refusing an analysis that has no answer on the real rows, or none that a release could give."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import polars as pl
@@ -10,14 +11,18 @@ from synthgate.analyses.exact import fit_exactly
 from synthgate.analyses.extremes import HIDDEN_ROWS, decided_by_extremes
 from synthgate.analyses.measurement import Measurement
 from synthgate.analyses.questions import GROUP, NEGLIGIBLE, SURELY_FOUND, level_counts, variables_of
+from synthgate.analyses.views import Views
 from synthgate.data.dataset import UNIT
 from synthgate.data.parsing import parse_frame
 from synthgate.data.schema import Table, roll_up
 from synthgate.data.source import Source
+from synthgate.discovery.schema import in_types_of
 from synthgate.errors import InputError
 from synthgate.limits import FEWEST_UNITS
+from synthgate.privacy.curator import Curator
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.workflow.checks.proposed import ProposedRun
+from synthgate.workflow.real_table import RealTable
 
 _ROUNDING = 1e-13
 _REMEDIES = {
@@ -27,23 +32,59 @@ _REMEDIES = {
 
 
 def require_answerable(run: ProposedRun) -> None:
-    spec = run.spec
-    if not spec.analyses:
+    spec, weights = run.spec, run.spec.evaluation.weights
+    if not spec.analyses or spec.has_links:
         return
-    if spec.privacy.unit_column and run.real_rows < (1 - NEGLIGIBLE) * run.real.summarise(len):
+    _require_all_rows(
+        run, run.real_rows, run.curator.max_rows if spec.privacy.unit_column else None
+    )
+    for analysis in _to_fit(run):
+        columns = variables_of(analysis, run.table, weights).columns
+        rows = _real_values(run, [*columns, weights or next(iter(run.table.columns))])
+        _require_fit(analysis, run.table, rows, run)
+
+
+def require_answerable_by_person(
+    real: RealTable, run: ProposedRun, by_table: Mapping[str, ProposedRun]
+) -> None:
+    """For histories and related tables, of which a private run's other checks see only part."""
+    if not run.spec.analyses:
+        return
+    _require_all_rows(run, real.curator.open().summarise(len), real.max_rows)
+    tables = {name: each.table for name, each in by_table.items() if each.real.names}
+    views, values = real_views(real, tables)
+    for analysis in _to_fit(run):
+        rows = views.rows_for(analysis, values)
+        _require_fit(analysis, rows.table, rows.open(), by_table[rows.name], rows.name)
+
+
+def real_views(real: RealTable, tables: Mapping[str, Table]) -> tuple[Views, Curator]:
+    """With a curator of the exact rows, as values of these tables' types."""
+    values = real.released(real.curator)
+    for name, table in tables.items():
+        values = in_types_of(table, values.on(name), None, finite=True)
+    return Views.of(values, real.related.joiner if real.related else None), values
+
+
+def _to_fit(run: ProposedRun) -> tuple[AnalysisSpec, ...]:
+    """A private model that is given had its own fit checked."""
+    return run.spec.analyses if run.model is None or not run.is_private else ()
+
+
+def _require_all_rows(run: ProposedRun, kept: int, max_rows: int | None) -> None:
+    spec = run.spec
+    if max_rows and kept < (1 - NEGLIGIBLE) * run.real.summarise(len):
         raise InputError(
-            f"Only {run.curator.max_rows} rows of each unit are kept, so the analyses would not "
+            f"Only {max_rows} rows of each unit are kept, so the analyses would not "
             "describe the whole table: raise --max-rows."
         )
-    is_resized = run.rows is not None and abs(run.rows - run.real_rows) > NEGLIGIBLE * run.real_rows
+    is_resized = run.rows is not None and abs(run.rows - kept) > NEGLIGIBLE * kept
     for analysis in spec.analyses:
         if analysis.total and is_resized and not spec.evaluation.weights:
             raise InputError(
                 f"With --rows the total of the analysis {analysis.name!r} would be wrong: leave "
                 "--rows out, or ask for a mean or a share."
             )
-        if run.model is None or not run.is_private:  # Or else its own fit was checked.
-            _require_fit(analysis, run)
 
 
 def _real_values(run: ProposedRun, columns: list[str]) -> Source:
@@ -56,12 +97,13 @@ def _real_values(run: ProposedRun, columns: list[str]) -> Source:
     return Source.of(_values(table, run.stored_sample, 0), table.types)
 
 
-def _require_fit(analysis: AnalysisSpec, run: ProposedRun) -> None:
+def _require_fit(
+    analysis: AnalysisSpec, table: Table, rows: Source, run: ProposedRun, about: str | None = None
+) -> None:
     weights, start = run.spec.evaluation.weights, f"The analysis {analysis.name!r} cannot be"
-    variables = variables_of(analysis, run.table, weights)
-    rows = _real_values(run, [*variables.columns, weights or next(iter(run.table.columns))])
+    variables = variables_of(analysis, table, weights)
     try:
-        designs = designs_of(variables, run.table, rows, FEWEST_UNITS)
+        designs = designs_of(variables, table, rows, FEWEST_UNITS, about)
     except InputError as error:
         raise InputError(f"{start} fitted to the real rows. {error}") from None
     if problem := Measurement.exact(designs[0], rows).problem:
@@ -78,11 +120,12 @@ def _require_fit(analysis: AnalysisSpec, run: ProposedRun) -> None:
             f"{start} checked privately: its outcome is constant, or follows exactly from its "
             "terms. Leave it out, and state that as a rule."
         )
+    extreme = "rows" if about is None else "people"
     for term in filter(None, (decided_by_extremes(each, fit, rows) for each in designs)):
         raise InputError(
-            f"{start} checked privately: about {HIDDEN_ROWS} extreme rows decide its {term}, and "
-            "the noise hides so few. Take the logarithm of a column with a long tail, or cap it as "
-            "in min(income, 200000); merge a rare level; or raise its `standard_errors`."
+            f"{start} checked privately: about {HIDDEN_ROWS} extreme {extreme} decide its {term}, "
+            "and the noise hides so few. Take the logarithm of a column with a long tail, or cap "
+            "it as in min(income, 200000); merge a rare level; or raise its `standard_errors`."
         )
 
 

@@ -11,9 +11,11 @@ from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.model.related import meets
 from synthgate.model.related_fitting import model_shares
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.linking import key_numbers
 from synthgate.privacy.units import Coins
 from synthgate.spec import Spec
+from synthgate.workflow.checks.analyses import require_answerable_by_person
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.run import Preview, check_run, preview_run
 from synthgate.workflow.real_table import RealTable
@@ -27,15 +29,17 @@ def check_all(real: RealTable, run: ProposedRun) -> Types | None:
         if real.spec.keeps_histories:
             require_few_enough_rows(real.curator.open())
             _require_order(real.spec.privacy.order, run.types, real.spec)
+            require_answerable_by_person(real, run, {"": run})
         return types
-    found = {}
-    for name, own in _runs(real, run).items():
+    found, runs = {}, _runs(real, run)
+    for name, own in runs.items():
         with _naming(name):
             found[name] = own.types if own.real.names else {}
             if own.real.names:
                 check_run(own)
             _require_order(real.related.layout.tables[name].order, found[name], own.spec)
     _check_rules(real, found)
+    require_answerable_by_person(real, run, runs)
     return None
 
 
@@ -83,8 +87,9 @@ def _runs(real: RealTable, run: ProposedRun) -> dict[str, ProposedRun]:
         rows = real.curator.on(name).reshaped(
             lambda frame: frame.drop(n for n in frame.columns if n.startswith(LINK))
         )
+        rho = run.account.rho * (1 - sum(SHARES.kept_back(real.spec)))
         account = replace(
-            run.account, rho=run.account.rho * shares[name], delta=run.account.delta * shares[name]
+            run.account, rho=rho * shares[name], delta=run.account.delta * shares[name]
         )
         runs[name] = ProposedRun(
             related.sources[name].select(related.own(name, real.spec)),

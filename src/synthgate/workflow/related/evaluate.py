@@ -6,12 +6,14 @@ from typing import Any
 
 import polars as pl
 
+from synthgate.analyses.views import Views
 from synthgate.data.schema import Column, Table
 from synthgate.data.source import Source
 from synthgate.discovery.schema import exact_schema, in_types_of
 from synthgate.gate.evidence import Circumstances
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.units import Coins
+from synthgate.workflow.answers import compare_by_person
 from synthgate.workflow.candidate import Candidate
 from synthgate.workflow.foreign import comparable
 from synthgate.workflow.pipeline import Measurements, Pipeline
@@ -83,8 +85,12 @@ def compare_related(
         Sides(held or training, training, held),
     )
     count = (held or training).on(related.layout.root).open().summarise(len)
+    analyses = compare_by_person(spec, Views.of(training, related.joiner), people.curator, training)
     evidence = replace(
-        found.evidence, key_faults=people.faults, circumstances=Circumstances(rows=count)
+        found.evidence,
+        analyses=analyses,
+        key_faults=people.faults,
+        circumstances=Circumstances(rows=count),
     )
     return replace(found, evidence=evidence)
 

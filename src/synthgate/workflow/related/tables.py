@@ -331,8 +331,6 @@ def _check_spec(layout: Layout, sources: Mapping[str, Source], spec: Spec) -> No
             f"{setting} works on single rows, so it cannot go with [tables]: take it out of the "
             "spec."
         )
-    if spec.analyses:
-        raise InputError("[[analyses]] cannot go with [tables].")
     if privacy.order or (privacy.unit_column and (privacy.unit,) != layout.tables[root].key):
         raise InputError(
             f"With [tables], a person is a row of {root} and each table has its own `order`: leave "
