@@ -16,6 +16,7 @@ from synthgate.data.joining import (
     Joiner,
     in_sequence,
     order_of,
+    qualified,
     row_of,
     rows_of,
 )
@@ -376,7 +377,8 @@ class RelatedFit:
         )
 
     def _public_rows(self, name: str, pointer: Pointer) -> PublicRows:
-        table = self._related.joiner.lookups[name].drop(self._layout.tables[name].key)
+        table, key = self._related.joiner.lookups[name], self._layout.tables[name].key
+        table = table if key[1:] else table.drop(key)
         agreed = {own for own, _ in pointer.agreements}
         varying = [
             each
@@ -399,7 +401,11 @@ def _view(
     flat = joiner.flat(name, frames).frame
     for other, pointer in pointers.items():
         flat = pointer.with_span(row_of(other), joiner.lookups[other], flat)
-        flat = flat.with_columns(pointer.ranks(flat[row_of(other)]))
+        places, keys = (
+            flat[row_of(other)],
+            joiner.lookups[other].select(joiner.layout.tables[other].key),
+        )
+        flat = flat.with_columns(*qualified(other, keys.gather(places)), pointer.ranks(places))
     if PARENT not in flat.columns:
         return flat.select(*columns or (), UNIT)
     return in_sequence(flat if columns is None else flat.select(*columns, UNIT, PARENT), order)

@@ -18,6 +18,9 @@ Numbers = Callable[[str, bool], Floats]
 Side = Literal["floor", "ceiling"]
 Place = Literal["first", "later", "last", "earlier", "after itself", "again"]
 
+FIRST, LATER, STEP = 1, 2, 3
+"""The numbers of a column's gaps."""
+
 _PLACES: dict[Place, str] = {
     "first": "the first row",
     "later": "a row but the first",
@@ -137,6 +140,8 @@ class Course:
     is_constant: bool = False
     first: Gap | None = None
     later: Gap | None = None
+    step: Gap | None = None
+    """From the previous value, for the later rows that are nearer to it than to their own base."""
     limits: tuple[Limit, ...] = ()
     restrictions: tuple[Restriction, ...] = ()
     repeats: float = 0.0
@@ -144,8 +149,15 @@ class Course:
 
     @property
     def gaps(self) -> dict[int, Gap]:
-        """By their number: 1 for first rows and 2 for later ones."""
-        return {n: gap for n, gap in enumerate((self.first, self.later), 1) if gap}
+        """By their number: FIRST, LATER and STEP."""
+        return {n: gap for n, gap in enumerate((self.first, self.later, self.step), 1) if gap}
+
+    def takes_step(self, values: Floats, numbers: Numbers) -> NDArray[np.bool_]:
+        if not (self.step and self.later):
+            return np.zeros(values.shape, bool)
+        previous, base = self.step.base(numbers), self.later.base(numbers)
+        is_nearer = np.abs(values - previous) < np.abs(values - base)
+        return np.asarray(is_nearer | (np.isnan(base) & ~np.isnan(previous)))
 
     @property
     def terms(self) -> list[Term]:
@@ -157,10 +169,13 @@ class Course:
         rules = [f"{name} never changes from row to row"] * self.is_constant
         for number, gap in self.gaps.items():
             assert gap.cells is not None
+            if number == STEP:
+                rules[-1] += f", or {gap} + a gap"
+                continue
             amount = "a number of months" if gap.in_months else "a gap"
             if gap.cells.lows[0] == gap.cells.highs[-1]:
                 amount = "a fixed step" if gap.cells.lows[0] else ""
-            place = "first row" if number == 1 else "later rows"
+            place = "first row" if number == FIRST else "later rows"
             rules.append(f"in the {place}, {name} = {' + '.join(filter(None, [str(gap), amount]))}")
         rules += [each.rule(column) for each in self.limits]
         rules += [each.rule(column) for each in self.restrictions]

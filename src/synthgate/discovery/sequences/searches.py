@@ -37,14 +37,27 @@ _LEAST_SCORE, _MARGIN, _A_TERM = 0.42, 0.15, 0.05
 _BROKEN_BY_CHANCE = 0.08
 """Of the rows. A limit that fewer would break says little."""
 _DAYS_A_MONTH = 30.44
-_LEAST_REPEATS = 0.2
+_LEAST_REPEATS, _LEAST_STEPS = 0.2, 0.08
+_UNUSUAL, _SEVERAL = 0.01, 2.0
+"""The noise on a share of unusual units. By chance, a row or two would differ for each of them."""
 
 
-def constant_columns(questions: Questions, names: Sequence[str], several: float) -> list[str]:
-    """Those that a parent's rows share, where so many units have `several` rows to differ."""
-    found = questions.obeyed(
-        names, lambda name, rows: rows.changes(name), [several] * len(names), "constant columns"
-    )
+def constant_columns(questions: Questions, names: Sequence[str]) -> list[str]:
+    """Those that a parent's rows share, though they differ between parents."""
+
+    def unusual(rows: Sequences) -> list[int]:
+        """The units that do not start with the commonest value, in a first sequence of several."""
+        starts = rows.starts[rows.counts > 1]
+        firsts = rows.frame[starts[np.unique(rows.units[starts], return_index=True)[1]]]
+        counts = (firsts[name].unique_counts().to_numpy() for name in names)
+        return [firsts.height - int(each.max(initial=0)) for each in counts]
+
+    if not names:
+        return []
+    purpose = "constant columns"
+    counts, sigma = questions.count(unusual, len(names), _UNUSUAL * questions.units, purpose)
+    by_chance = (_SEVERAL * (counts - 2 * sigma)).clip(0, questions.units).tolist()
+    found = questions.obeyed(names, lambda name, rows: rows.changes(name), by_chance, purpose)
     return [name for name in names if name in found]
 
 
@@ -132,7 +145,21 @@ class CourseSearch:
                 later = self._best_gap(name, gaps, is_first=False, is_needed=runs_one_way)
             if first is None and later and not any(term.is_previous for term in later.terms):
                 first = later
-            self.courses[name] = replace(course, first=first, later=later)
+            course = replace(course, first=first, later=later)
+            if runs_one_way and later and own not in later.terms:
+                stepping = replace(course, step=Gap((own,)))
+                course = stepping if self._often_steps(name, stepping) else course
+            self.courses[name] = course
+
+    def _often_steps(self, name: str, course: Course) -> bool:
+        def counted(rows: Sequences) -> list[int]:
+            chosen = self._some(rows, ~rows.is_first, _SCORED_ROWS)
+            steps = int(course.takes_step(rows.numbers(name), rows.numbers)[chosen].sum())
+            return [steps, len(chosen) - steps]
+
+        sigma = _LEAST_STEPS / 8 * self.questions.units
+        (steps, others), sigma = self.questions.count(counted, 1, sigma, f"the steps of {name}")
+        return bool(steps > max(_LEAST_STEPS * (steps + others), 8 * sigma))
 
     def find_lead(self) -> tuple[str, int] | None:
         """A level that exactly one row of each parent has, such as the head of a household."""

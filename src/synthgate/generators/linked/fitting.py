@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.noisy.searches import NoisyCells
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.sequences.course import Course, Gap, Limit, Term
+from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Course, Gap, Limit, Term
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import CourseSearch, constant_columns, equal_columns
 from synthgate.discovery.structure.discover import discover_structure
@@ -181,10 +182,7 @@ class _Fit:
         names = [
             name for name in table.columns if self._is_free(name) and self._task.may_be_constant
         ]
-        several = np.unique(self._pilot.units[self._pilot.counts > 1]).size * self._pilot.scale
-        return constant_columns(
-            self._questions, names, several * self._questions.units / self._pilot.people
-        )
+        return constant_columns(self._questions, names)
 
     def _is_free(self, name: str) -> bool:
         task = self._task
@@ -276,7 +274,7 @@ class _Fit:
 
     def _with_gap_cells(self, courses: dict[str, Course], codec: Codec) -> dict[str, Course]:
         """A gap whose values the noise hides is given up."""
-        for number, place in ((1, "first"), (2, "later")):
+        for number, place in ((FIRST, "first"), (LATER, "later"), (STEP, "step")):
             gaps = {name: c.gaps[number] for name, c in courses.items() if number in c.gaps}
             if not gaps:
                 continue
@@ -284,13 +282,15 @@ class _Fit:
             table = Table(
                 {name: Column(_gap_type(gaps[name], each)) for name, each in types.items()}
             )
-            view = self._view.reshaped(partial(_gaps, gaps, types, table, number == 1), table)
+            view = self._view.reshaped(partial(_gaps, courses, types, table, number), table)
             view, counts = (
-                self._limited(view, self._bound if number == 2 else 1),
+                self._limited(view, 1 if number == FIRST else self._bound),
                 self._pilot.counts,
             )
             if self._is_private:
-                rows = self._rows_kept((counts - 1).clip(0)) if number == 2 else self._pilot.people
+                rows = (
+                    self._rows_kept((counts - 1).clip(0)) if number != FIRST else self._pilot.people
+                )
                 found = noisy_new_cells(
                     SealedSample.take(view, rows), table, len(codec.cells) // 2 + 1
                 )
@@ -302,7 +302,10 @@ class _Fit:
                     cells = self._merged(found, part, (name, number), is_listed=False)
                     nullable = next(iter(codec.select([name]).cells.values())).nullable
                     kept = replace(gap, cells=replace(cells, nullable=nullable))  # type: ignore[arg-type]
-                courses = courses | {name: replace(courses[name], **{place: kept})}  # type: ignore[arg-type]
+                changes: dict[str, Any] = {place: kept}
+                if number == LATER and kept is None:
+                    changes["step"] = None
+                courses = courses | {name: replace(courses[name], **changes)}
         return courses
 
     def _steps(self, codec: Codec, courses: dict[str, Course]) -> Steps:
@@ -320,6 +323,8 @@ class _Fit:
             for variable, (part, cells) in zip(slots.direct, slots.parts, strict=True):
                 priors[variable] = Axis.on(cells, self._noisy[part]).tally
             own = priors[slots.direct[0]]
+            if slots.takes_step is not None:
+                priors[slots.takes_step] = NoisyCounts(np.ones(2), np.ones(2))
             for number, variable in slots.gaps.items():
                 noisy, gaps = self._noisy[slots.name, number], steps.variables[variable].cells
                 assert gaps is not None
@@ -355,14 +360,17 @@ def _gap_type(gap: Gap, column: ColumnType) -> ColumnType:
 
 
 def _gaps(
-    gaps: Mapping[str, Gap],
+    courses: Mapping[str, Course],
     types: Mapping[str, ColumnType],
     table: Table,
-    is_first: bool,
+    number: int,
     frame: pl.DataFrame,
 ) -> pl.DataFrame:
     rows, columns = Sequences(frame), []
-    for name, gap in gaps.items():
-        found: Floats = gap.between(gap.base(rows.numbers), rows.numbers(name), types[name])
+    for name, stored in types.items():
+        gap, values = courses[name].gaps[number], rows.numbers(name)
+        found: Floats = gap.between(gap.base(rows.numbers), values, stored)
+        if number != FIRST:
+            found[courses[name].takes_step(values, rows.numbers) != (number == STEP)] = np.nan
         columns.append(table.types[name].from_numbers(found, name))
-    return pl.DataFrame([*columns, rows.frame[UNIT]]).filter(rows.is_first == is_first)
+    return pl.DataFrame([*columns, rows.frame[UNIT]]).filter(rows.is_first == (number == FIRST))

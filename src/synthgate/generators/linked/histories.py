@@ -177,11 +177,8 @@ def _shared_columns(view: Curator, people: float, task: Task) -> list[str]:
     names = [name for name in table.columns if name not in (table.unit, spec.privacy.order, *off)]
     few = view.reshaped(partial(limited, max_rows=_ROWS_TO_COMPARE))
     questions = Questions.about(few, people, people * _ROWS_TO_COMPARE / 2)
-    (several,), _ = questions.count(
-        lambda rows: [np.sum(rows.counts > 1)], 1, 0.05 * questions.units, "units with several rows"
-    )
     unit = [table.unit] if table.unit in table.columns else []
-    return [*filter(None, unit), *constant_columns(questions, names, several)]
+    return [*filter(None, unit), *constant_columns(questions, names)]
 
 
 def _first_rows(names: list[str], frame: pl.DataFrame) -> pl.DataFrame:

@@ -27,6 +27,7 @@ from synthgate.generators.linked.tmp import _T, V
 from synthgate.generators.linked.trends import TrendFit
 from synthgate.generators.linked.variables import COUNT, Steps
 from synthgate.generators.linked.walk import RULED_OUT, Walk
+from synthgate.generators.marginal.marginals import CELL_SIGMAS
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Sealed
 
@@ -101,14 +102,18 @@ class PrivateFit:
         clarity = units * self._pilot.scale / noise
         each = float(np.clip(_PER_VARIABLE * (clarity / 1_000) ** 0.35, 1, 7))
         left = max(round(each * len(variables)), 1)
-        fixed = 1 + _TREND_COST + _MARGIN_COST
-        rho = self._curator.rho_left / (left + fixed * len(variables))
+        left_for = left + (1 + _TREND_COST + _MARGIN_COST) * len(variables)
+        rough = self._curator.rho_left / left_for
+        firsts = [
+            q for n in variables for q in self._candidates.first(n, self._most_cells(n, rough))
+        ]
+        rho = self._curator.rho_left / (left_for + len(firsts) - len(variables))
         logger.info("Measuring about %d tables of counts", left + 3 * len(variables))
         batches = math.ceil(left / math.ceil(len(variables) * _T("BS", 0.5)))
         rounds = _ROUNDS_A_BATCH * (batches + 1) + _LAST_ROUNDS
         every = math.ceil(rounds * int(self._pilot.counts.max()) / _MOST_STEPS)
-        for number in variables:
-            self._measure(self._candidates.first(number), rho, is_first=True)
+        for query in firsts:
+            self._measure(query, rho, is_first=True)
         self._improve([_STEP] * (_ROUNDS_A_BATCH + 1), every)
         for batch, count in enumerate(map(len, np.array_split(range(left), batches))):
             if batch == 1:
@@ -118,7 +123,10 @@ class PrivateFit:
                 self._measure(query, (1 - SHARES.selection) * rho)
             if batch == int(_T("MA", 0.2) * batches):
                 for number in known:
-                    self._measure(self._candidates.coarse(number), _MARGIN_COST * rho)
+                    self._measure(
+                        self._candidates.margin(number, self._most_cells(number, rho) / 10),
+                        _MARGIN_COST * rho,
+                    )
             if batch == int(_TREND_AT * batches) and _TREND_COST:
                 self._measure_trends(known, _TREND_COST * rho)
             self._improve([_STEP] * _ROUNDS_A_BATCH, every)
@@ -130,6 +138,11 @@ class PrivateFit:
         pilot = self._pilot
         walk = Walk(self._steps, pilot.parents, pilot.counts)
         return Tally(walk.draw(self.model, self._rng, for_fitting=True), pilot.units)
+
+    def _most_cells(self, variable: int, rho: float) -> float:
+        """Among which a variable's rows can be spread, and stand well clear of the noise."""
+        units = self._tally.sizes(variable).size * self._pilot.scale
+        return units / (CELL_SIGMAS * self._curator.sigma(1, rho))
 
     def _choose(self, variables: list[int], count: int, rho: float) -> list[Query]:
         queries = [
@@ -154,7 +167,9 @@ class PrivateFit:
     def _clip(self, query: Query, rho: float, *, is_first: bool) -> float:
         """The bound with the least noise and bias together, going by the model's own rows."""
         norms, rows = self._tally.norms(query), np.bincount(self._tally.units(query.variable))
-        if is_first:  # The model's rows are not yet as alike as the real ones may be.
+        if (
+            is_first and self._steps.variables[query.variable].classes is None
+        ):  # The model's rows are not yet as alike as the real ones may be.
             norms = np.sqrt(norms * rows)
         norms, rows = norms[rows > 0], rows[rows > 0]
         if not rows.size:

@@ -126,6 +126,10 @@ class Candidates:
                 Feature.relation(source, number, variable, is_fine=variable.ordered > 4)
                 for source in variable.sources
             ]
+        self._classes = {
+            number: [Feature((number,), each, int(each.max()) + 1) for each in own.classes or ()]
+            for number, own in enumerate(variables)
+        }
         self._is_varying = walk.codes.max(axis=1, initial=0) > walk.codes.min(
             axis=1, initial=1 << 30
         )
@@ -159,21 +163,33 @@ class Candidates:
     def alone(self, number: int) -> Query:
         return Query(number, own=self._grouped[number][0])
 
-    def coarse(self, number: int) -> Query:
-        return Query(number, own=self._grouped[number][bool(self._variables[number].ordered)])
+    def margin(self, number: int, most_cells: float) -> Query:
+        own = self._grouped[number]
+        return Query(number, own=next((each for each in own if each.size <= most_cells), own[1]))
 
-    def first(self, number: int) -> Query:
+    def first(self, number: int, most_cells: float) -> list[Query]:
         """What is always measured: how often each of a few groups is kept from row to row.
 
-        For a place in a public table, it is the step from the previous place.
+        For a place in a public table it is where rows lie, and how they go on from each place, in
+        tables of at most so many full cells.
         """
-        variable = self._variables[number]
+        variable, relations = self._variables[number], self._relations[number]
         if not (variable.sources and self._is_varying[variable.sources[0]]):
-            return self.alone(number)
-        if variable.is_place and self._relations[number][0].size > 3:
-            return Query(number, relation=self._relations[number][0])
+            return [self.alone(number)]
         same = Feature.relation(variable.sources[0], number, variable, is_fine=False)
-        return Query(number, relation=same, own=self._grouped[number][2 if variable.ordered else 1])
+        own = self._grouped[number][2 if variable.ordered else 1]
+        if variable.classes is None:
+            return [Query(number, relation=same, own=own)]
+        slots = next(each for each in self._steps.columns if each.name == variable.column)
+        if slots.floor is None:
+            pairs = zip(slots.previous_attributes.values(), self._classes[number], strict=True)
+            tables = [Query(number, (self._grouped[v][0],), own=each) for v, each in pairs]
+            tables.sort(key=lambda query: -query.size)
+            return [self.alone(number), Query(number, relation=relations[0]), *tables[:1]]
+        before = self._grouped[variable.sources[0]]
+        given = next((each for each in before if each.size <= most_cells), before[-1])
+        start = Query(number, (self._grouped[POSITION][2],), relations[1])
+        return [self.alone(number), Query(number, (given,), relations[0]), start]
 
     def of(self, number: int, measured: Sequence[Query]) -> list[Query]:
         queries = dict.fromkeys(self._each(number, measured))
@@ -203,6 +219,8 @@ class Candidates:
             theirs = self._grouped[other]
             for a, b in ((0, 0), (1, 1), (2, 2), (0, 2), (3, 0)):
                 yield Query(number, (theirs[a],), own=own[b])
+            for each in self._classes[number]:
+                yield Query(number, (theirs[bool(self._variables[other].ordered)],), own=each)
             is_near = other == POSITION or self._variables[other].cells is not None
             for relation in relations if is_near else relations[:1]:
                 if other != relation.scope[0]:

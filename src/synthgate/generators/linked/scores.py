@@ -37,6 +37,10 @@ def _scores_of(variable: Variable, shares: Floats) -> Singles:
     if shares[marked].sum() > 1 - _RARE:
         marked = marked[:-1]
     found += list(np.arange(variable.size) == marked[:, None])
+    for classes in variable.classes or ():
+        totals = np.bincount(classes, shares)
+        common = np.flatnonzero((totals > _RARE) & (totals < 1 - _RARE))
+        found += list(classes == common[1:, None])
     return np.reshape(found, (-1, variable.size)).astype(np.float32)
 
 
@@ -61,7 +65,7 @@ class TrendQuery:
         """With at most so many products, of the first of the `inputs`. None if there are none."""
         codes, variables = tally.codes(variable), tally.walk.steps.variables
         codes = codes[:, :: codes.shape[1] // _SAMPLE_ROWS + 1]
-        basis = _standardised(variables[variable], codes[variable])
+        basis = _standardised(variables[variable], codes[variable])[:_MOST_LEVELS]
         columns, kept = np.zeros((0, codes.shape[1]), np.float32), dict[int, Singles]()
         for number in inputs if basis.size else ():
             own = []

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.cells import Cells, NumberCells
+from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array
 from synthgate.codec.table import Codec
 from synthgate.data.binning import Binning, Bins, binning_of
 from synthgate.data.types import Floats, is_ordered, to_numbers
-from synthgate.discovery.sequences.course import Course
+from synthgate.discovery.sequences.course import LATER, Course
 from synthgate.spec.sections import ColumnName
 
-DIRECT, COPIED = 0, 3
+DIRECT, COPIED = 0, 4
 """How a row gets a column's value. Between them are the numbers of its gaps."""
 MEANS = 12
 """The cells of a column's mean rank so far."""
@@ -27,9 +27,11 @@ PLACES = np.array([1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 23, 32, 50, 100, 300, 1_000]
 COUNT, POSITION, REMAINING = range(3)
 """The first three variables."""
 _BINS, _LEVELS = 32, 64
+_FEW_CLASSES, _MOST_CLASSES = 16, 4
+"""A public column of so few values sorts its rows into classes. At most so many are used."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     name: str
     size: int
@@ -44,8 +46,8 @@ class Variable:
     column: str | None = None
     is_memory: bool = False
     """Whether it is of older rows than the last, and so matters mostly to its own column."""
-    is_place: bool = False
-    """Whether it is a rank in a public table."""
+    classes: tuple[NDArray[np.intp], ...] | None = None
+    """Only for a rank in a public table: each cell's class, by each of a few of its columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +90,12 @@ class Slots:
     course: Course
     codec: Codec
     mode: int | None = None
+    """How the row gets its value: directly, by one of the gaps, or as a copy."""
+    choice: int | None = None
+    """The same, before it is drawn whether the row `takes_step`."""
+    takes_step: int | None = None
+    lead: int | None = None
+    """The later gap that the previous value would have."""
     direct: list[int] = field(default_factory=list)
     value: list[int] = field(default_factory=list)
     """The same as `direct`, unless some rows get their value in another way."""
@@ -101,6 +109,7 @@ class Slots:
     gaps: dict[int, int] = field(default_factory=dict)
     previous_gap: int | None = None
     changed: int | None = None
+    previous_attributes: dict[str, int] = field(default_factory=dict)
     attributes: dict[str, int] = field(default_factory=dict)
 
     @cached_property
@@ -145,7 +154,7 @@ class Steps:
             found.append(Variable(name, cells.size, (cells.size - 1) * isinstance(cells, Bins)))
         columns = [Slots(n, course, self.codec.select([n])) for n, course in self.courses.items()]
         for slots in columns:
-            _add_history(found, slots)
+            _add_history(found, slots, self.attributes.get(slots.name) or {})
         for slots in columns:
             _add_row(found, slots, self.attributes.get(slots.name))
         return found, columns
@@ -164,7 +173,22 @@ def _pointer(name: str, cells: Cells, column: str, *, is_memory: bool) -> Variab
     return replace(_like(name, cells, column), size=cells.size + 1, is_memory=is_memory)
 
 
-def _add_history(found: list[Variable], slots: Slots) -> None:
+def _classifying(attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
+    few = [
+        (n, each) for n, each in attributes.items() if np.unique(each.codes).size <= _FEW_CLASSES
+    ]
+    return dict(sorted(few, key=lambda each: bool(each[1].ordered))[:_MOST_CLASSES])
+
+
+def _classes(cells: Cells, attributes: Mapping[str, Attribute]) -> tuple[NDArray[np.intp], ...]:
+    """A cell of several ranks has the class of its first."""
+    assert isinstance(cells, NumberCells)
+    ranks = np.append(cells.lows[cells.starts[:-1]], -1).astype(np.intp)[: cells.size]
+    found = (each.codes[ranks] for each in _classifying(attributes).values())
+    return tuple(np.unique(each, return_inverse=True)[1] for each in found)
+
+
+def _add_history(found: list[Variable], slots: Slots, attributes: Mapping[str, Attribute]) -> None:
     name, cells, later = slots.name, slots.cells, slots.course.later
     if slots.course.is_constant:
         return
@@ -177,6 +201,10 @@ def _add_history(found: list[Variable], slots: Slots) -> None:
     if not isinstance(cells, NumberCells):
         memory = _pointer(f"the former {name}", cells, name, is_memory=True)
     slots.memory = _added(found, memory)
+    for label, each in _classifying(attributes).items():
+        size, label_before = int(each.codes.max()) + 1, f"the previous {label}"
+        before = Variable(label_before, size, each.ordered, column=name)
+        slots.previous_attributes[label] = _added(found, before)
     if later and later.cells:
         label = f"the previous gap of {name}"
         slots.previous_gap = _added(found, _pointer(label, later.cells, name, is_memory=True))
@@ -188,7 +216,15 @@ def _add_row(
     name, course, when = slots.name, slots.course, None
     if course.gaps or course.is_constant:
         how = Variable(f"how {name} is made", COPIED + 1, 0, column=name, is_memory=True)
-        slots.mode = _added(found, how)
+        slots.mode = slots.choice = _added(found, how)
+        if course.step and course.later and course.later.cells:
+            lead = _pointer(f"the lead of {name}", course.later.cells, name, is_memory=True)
+            slots.lead, answers = _added(found, lead), LevelCells.of(("no", "yes"), False)
+            whether = _like(f"whether {name} follows the previous", answers, name)
+            slots.takes_step = _added(
+                found, replace(whether, cells=answers, when=(slots.mode, LATER))
+            )
+            slots.mode = _added(found, how)
         when = slots.mode, DIRECT
     if attributes is not None and course.limits and not course.gaps:
         slots.floor = _added(
@@ -200,12 +236,13 @@ def _add_row(
             former = None if isinstance(cells, NumberCells) else slots.memory
             sources += [each for each in (slots.floor, slots.first, former) if each is not None]
         drawn = replace(_like(name, cells, name), cells=cells, sources=tuple(sources), when=when)
-        slots.direct.append(_added(found, replace(drawn, is_place=attributes is not None)))
+        classes = None if attributes is None else _classes(cells, attributes)
+        slots.direct.append(_added(found, replace(drawn, classes=classes)))
     for number, gap in course.gaps.items():
         assert gap.cells is not None
         assert slots.mode is not None
-        label, sources = f"the {'first' if number == 1 else 'later'} gap of {name}", []
-        if gap is course.later and slots.previous_gap is not None:
+        label, sources = f"the {('first gap', 'later gap', 'step')[number - 1]} of {name}", []
+        if number == LATER and slots.previous_gap is not None:
             slots.room = _added(
                 found, _pointer(f"the room for {name}", gap.cells, name, is_memory=True)
             )

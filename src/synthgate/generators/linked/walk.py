@@ -17,7 +17,7 @@ from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.numerics import balanced_uniforms, draw_cells, draw_members, plain_uniforms
 from synthgate.data.sequences import Indices, Sequences, positions_of
 from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
-from synthgate.discovery.sequences.course import Gap
+from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Gap
 from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.variables import (
     COPIED,
@@ -166,7 +166,12 @@ class Walk:
             if not position:
                 for variable in (*slots.previous, slots.first, slots.memory):
                     codes[variable, rows] = variables[variable].size - 1
+                for variable in slots.previous_attributes.values():
+                    codes[variable, rows] = variables[variable].size - 1
                 continue
+            for label, variable in slots.previous_attributes.items():
+                places = np.nan_to_num(self.numbers(slots.name)[before], nan=-1).astype(np.intp)
+                codes[variable, rows] = self.steps.attributes[slots.name][label].codes[places]
             for previous, value in zip(slots.previous, slots.value, strict=True):
                 codes[previous, rows] = codes[value, before]
             last, cells = codes[slots.value[0], before], slots.cells
@@ -194,8 +199,8 @@ class Walk:
                 self.codes[slots.previous_gap, rows] = none
                 if position:
                     gaps, had_one = (
-                        self.codes[slots.gaps[2], before],
-                        self.codes[slots.mode, before] == 2,
+                        self.codes[slots.gaps[LATER], before],
+                        self.codes[slots.mode, before] == LATER,
                     )
                     self.codes[slots.previous_gap, rows] = np.where(had_one, gaps, none)
 
@@ -212,8 +217,16 @@ class Walk:
 
         mode = np.where(is_first | (not course.is_constant), DIRECT, COPIED)
         bases = {number: gap.base(numbers) for number, gap in course.gaps.items()}
-        for number, base in bases.items():
-            mode[np.isfinite(base) & (is_first == (number == 1))] = number
+        for number, base in reversed(bases.items()):
+            mode[np.isfinite(base) & (is_first == (number == FIRST))] = number
+        if slots.lead is not None and course.later and course.later.cells:
+            cells, lead = (
+                course.later.cells,
+                course.later.between(bases[LATER], bases[STEP], stored),
+            )
+            self.codes[slots.lead, rows] = np.where(
+                np.isnan(lead), cells.size, _cells_of(cells, lead)
+            )
         low, high = np.full((2, mode.size), [[-np.inf], [np.inf]])
         for limit in course.limits:
             bound = limit.bound(numbers, stored)
@@ -230,16 +243,21 @@ class Walk:
                 np.minimum(high, np.maximum(most, low)),
             )
             if course.later and course.later.cells and slots.room is not None:
-                room = course.later.between(bases[2], high, stored) / (self.remaining[rows] + 1)
+                room = course.later.between(bases[LATER], high, stored) / (self.remaining[rows] + 1)
                 cells = course.later.cells
                 self.codes[slots.room, rows] = np.where(
-                    mode == 2, _cells_of(cells, room), cells.size
+                    mode == LATER, _cells_of(cells, room), cells.size
                 )
             high = np.maximum(_leaving_room(slots, high, self.remaining[rows]), low)
         if slots.mode is not None:
-            self.codes[slots.mode, rows] = mode
+            self.codes[slots.mode, rows] = self.codes[slots.choice, rows] = mode
         if slots.floor is not None:
-            self.codes[slots.floor, rows] = _cells_of(slots.cells, low)
+            floor = _cells_of(slots.cells, low)
+            if (seen := self._seen.get(slots.name)) is not None:
+                floor = (~seen[rows] & (np.arange(slots.cells.size) >= floor[:, None])).argmax(
+                    axis=1
+                )
+            self.codes[slots.floor, rows] = floor
         return Setting(mode, bases, low, high, is_stuck)
 
     def _forbidden(self, slots: Slots, setting: Setting | None, rows: slice) -> Marks | None:
@@ -264,7 +282,15 @@ class Walk:
             marks = broken if marks is None else marks | broken
         return marks
 
+    def _choose_steps(self, slots: Slots, setting: Setting, rows: slice, marks: Marks) -> None:
+        marks = marks & (setting.mode == LATER) & np.isfinite(setting.bases[STEP])
+        setting.mode[marks] = STEP
+        self.codes[slots.takes_step, rows], self.codes[slots.mode, rows] = marks, setting.mode
+
     def _read_column(self, slots: Slots, setting: Setting) -> None:
+        if slots.takes_step is not None:
+            marks = slots.course.takes_step(self.numbers(slots.name), self.numbers)
+            self._choose_steps(slots, setting, slice(None), marks)
         self.codes[slots.direct] = self.codes[slots.value] * (setting.mode == DIRECT)
         for number, gap in slots.course.gaps.items():
             assert gap.cells is not None
@@ -300,6 +326,9 @@ class _Step:
         walk, course, rows = self.walk, slots.course, self.walk._at(self.position)
         codes, is_free = walk.codes[:, rows], slots.mode is None and not course.limits
         setting = None if is_free else walk._setting(slots, rows)
+        if setting and slots.takes_step is not None:
+            drawn = self._cells(slots.takes_step, next(self.logits), None)
+            walk._choose_steps(slots, setting, rows, drawn == 1)
         is_direct = True if setting is None else setting.mode == DIRECT
         values = walk.numbers(slots.name)[rows]
         for variable in slots.direct:
