@@ -91,6 +91,8 @@ class CourseSearch:
     courses: dict[str, Course]
     skipped: Collection[str]
     """The columns about which nothing is to be found."""
+    places: Collection[str] = ()
+    """Ranks in public tables, of which it is still asked whether they repeat."""
 
     def find_limits(self, *, within_rows: bool) -> None:
         """Within a row, only for columns that the search for its structure may not rewrite."""
@@ -282,7 +284,7 @@ class CourseSearch:
         return self.chance.units_with(marks) * self.scale
 
     def _may_repeat(self, name: str) -> bool:
-        return name in self._varying and not any(
+        return name in (*self._varying, *self.places) and not any(
             each.is_strict for each in self.courses[name].limits
         )
 

@@ -217,7 +217,8 @@ class _Fit:
         ]
         off = [name for name in names if name != task.order and not self._is_free(name)]
         scale = pilot.scale * self._questions.units / self._pilot.people
-        search = CourseSearch(self._questions, codec, chance, scale, numbers, courses, off)
+        places = list(task.pointers) if task.settings.find else []
+        search = CourseSearch(self._questions, codec, chance, scale, numbers, courses, off, places)
         if task.order is None and (lead := search.find_lead()):
             led = partial(_led_by, codec.cells[ColumnPart(lead[0])], *lead)
             search.questions = search.questions.mapped(led)

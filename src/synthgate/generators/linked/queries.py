@@ -36,6 +36,11 @@ class Feature:
             cells = cells + codes[self.scope[0]] * np.int32(self.groups.shape[1])
         return self.groups.take(cells)
 
+    def kept_from(self, source: int) -> "Feature":
+        """Group 0 is for rows with no source. Then come those in its group, and the others."""
+        groups = np.vstack([1 + (self.groups[:, None] != self.groups), 0 * self.groups])
+        return Feature((source, *self.scope), groups, 3)
+
     @classmethod
     def grouped(
         cls, number: int, variable: Variable, shares: Floats, most: int | None
@@ -181,15 +186,19 @@ class Candidates:
         if variable.classes is None:
             return [Query(number, relation=same, own=own)]
         slots = next(each for each in self._steps.columns if each.name == variable.column)
-        if slots.floor is None:
+        if slots.spare is None:
+            found = [self.alone(number), Query(number, relation=relations[0])]
             pairs = zip(slots.previous_attributes.values(), self._classes[number], strict=True)
-            tables = [Query(number, (self._grouped[v][0],), own=each) for v, each in pairs]
-            tables.sort(key=lambda query: -query.size)
-            return [self.alone(number), Query(number, relation=relations[0]), *tables[:1]]
+            for other, classes in pairs:
+                if not self._variables[other].ordered:
+                    found.append(Query(number, relation=classes.kept_from(variable.sources[0])))
+                    found.append(Query(number, (self._grouped[other][0],), own=classes))
+            return found
         before = self._grouped[variable.sources[0]]
         given = next((each for each in before if each.size <= most_cells), before[-1])
         start = Query(number, (self._grouped[POSITION][2],), relations[1])
-        return [self.alone(number), Query(number, (given,), relations[0]), start]
+        spare = Query(number, (self._grouped[slots.spare][0],), relations[0])
+        return [self.alone(number), Query(number, (given,), relations[0]), start, spare]
 
     def of(self, number: int, measured: Sequence[Query]) -> list[Query]:
         queries = dict.fromkeys(self._each(number, measured))

@@ -20,6 +20,8 @@ from synthgate.spec.sections import ColumnName
 
 DIRECT, COPIED = 0, 4
 """How a row gets a column's value. Between them are the numbers of its gaps."""
+SPARE = 4
+"""More spare values than this are as good as any number."""
 MEANS = 12
 """The cells of a column's mean rank so far."""
 PLACES = np.array([1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 23, 32, 50, 100, 300, 1_000])
@@ -104,6 +106,8 @@ class Slots:
     memory: int | None = None
     """The mean rank so far of a number, or the level before the last change."""
     floor: int | None = None
+    spare: int | None = None
+    """How many of the ranks above the previous one the remaining rows can do without."""
     room: int | None = None
     """The gap at which the remaining rows would just reach the column's ceiling."""
     gaps: dict[int, int] = field(default_factory=dict)
@@ -230,6 +234,8 @@ def _add_row(
         slots.floor = _added(
             found, _pointer(f"the lowest {name}", slots.cells, name, is_memory=True)
         )
+        spare = Variable(f"the spare values of {name}", SPARE + 2, SPARE + 2, column=name)
+        slots.spare = _added(found, replace(spare, is_memory=True))
     for number, (_, cells) in enumerate(slots.parts):
         sources = slots.previous[number : number + 1]
         if number == 0:

@@ -27,6 +27,7 @@ from synthgate.generators.linked.variables import (
     PLACES,
     POSITION,
     REMAINING,
+    SPARE,
     Slots,
     Steps,
     context_codes,
@@ -258,6 +259,9 @@ class Walk:
                     axis=1
                 )
             self.codes[slots.floor, rows] = floor
+            previous = self.codes[slots.previous[0], rows]
+            above = _cells_of(slots.cells, high) - np.where(is_first, floor - 1, previous)
+            self.codes[slots.spare, rows] = (above - self.remaining[rows]).clip(0, SPARE + 1)
         return Setting(mode, bases, low, high, is_stuck)
 
     def _forbidden(self, slots: Slots, setting: Setting | None, rows: slice) -> Marks | None:
