@@ -30,7 +30,8 @@ class Rows:
         return len(self.weights)
 
     def take(self, places: np.ndarray) -> Self:
-        return type(self)(*(None if each is None else each[places] for each in vars(self).values()))
+        taken = {name: each[places] for name, each in vars(self).items() if each is not None}
+        return type(self)(**taken)
 
 
 class Estimator(ABC):

@@ -8,13 +8,12 @@ import numpy as np
 from synthgate.data.types import Floats
 from synthgate.generators.linked.queries import Query
 from synthgate.generators.linked.tally import Tally
-from synthgate.generators.linked.tmp import _T
 from synthgate.privacy.curator import Curator, Sealed
 
 # Tuned on the fielding records of baseball players, the panel nlswork and OULAD.
 _WEIGHED_UNITS = 0.6
 """That share of the units have too few rows to reach their full weight."""
-_NOISE_DEVIATIONS, _A_CELL = _T("ND", 1.0), _T("CP", 0.05)
+_NOISE_DEVIATIONS, _A_CELL = 1.0, 0.05
 _SENSITIVITY = 2
 
 

@@ -36,7 +36,6 @@ from synthgate.generators.linked.network import SequenceNetwork
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.private import PrivateFit
 from synthgate.generators.linked.tally import Tally
-from synthgate.generators.linked.tmp import _T
 from synthgate.generators.linked.variables import Attribute, Steps, context_cells
 from synthgate.generators.linked.walk import Walk
 from synthgate.generators.marginal.marginals import Axis, runs
@@ -49,13 +48,8 @@ from synthgate.spec.sections import StructureSpec
 logger = logging.getLogger(__name__)
 
 # Round numbers, which bound the time and memory of a fit.
-_MOST_ROWS, _MOST_CELLS, _CHANCE_ROWS, _SIMULATED_ROWS = (
-    1_000_000,
-    20_000_000,
-    30_000,
-    int(_T("SR", 30_000)),
-)
-_MOST_CONTEXT, _LISTED_CELLS, _NUMBER_CELLS, _FEW_CELLS = 48, 256, int(_T("NC", 64)), 12
+_MOST_ROWS, _MOST_CELLS, _CHANCE_ROWS, _SIMULATED_ROWS = (1_000_000, 20_000_000, 30_000, 30_000)
+_MOST_CONTEXT, _LISTED_CELLS, _NUMBER_CELLS, _FEW_CELLS = 48, 256, 64, 12
 
 
 @dataclass(frozen=True)
@@ -119,11 +113,7 @@ class _Fit:
         if not table.columns:
             return _without_variables(types, copies), 0.0
         constants = self._constants(table)
-        own = (
-            self._limited(self._view, 1 if _T("K1", 0) else self._bound)
-            .mapped(table)
-            .sharing(_T("DS", SHARES.child_cells))
-        )
+        own = self._limited(self._view, self._bound).mapped(table).sharing(SHARES.child_cells)
         cells = discover_cells(own, self._rows_kept(self._pilot.counts), self._rng, task.settings)
         search = self._search(cells, constants)
         courses = search.courses
@@ -159,15 +149,8 @@ class _Fit:
     def _rows_kept(self, counts: Indices) -> float:
         """About how many real rows discovery reads, where each pilot parent has so many."""
         rows = np.bincount(self._pilot.units, counts)
-        return max(
-            float(
-                np.minimum(
-                    rows, (1 if _T("K1", 0) else self._bound) if self._is_private else np.inf
-                ).sum()
-            )
-            * self._pilot.scale,
-            1,
-        )
+        kept = np.minimum(rows, self._bound if self._is_private else np.inf)
+        return max(float(kept.sum()) * self._pilot.scale, 1)
 
     def _copies(self) -> dict[str, str]:
         pairs = [

@@ -23,7 +23,6 @@ from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.queries import Candidates, Query
 from synthgate.generators.linked.tally import FINENESS, Tally, sums_by
-from synthgate.generators.linked.tmp import _T, V
 from synthgate.generators.linked.trends import TrendFit
 from synthgate.generators.linked.variables import COUNT, Steps
 from synthgate.generators.linked.walk import RULED_OUT, Walk
@@ -34,17 +33,19 @@ from synthgate.privacy.curator import Curator, Sealed
 logger = logging.getLogger(__name__)
 
 # These were tuned on the fielding records of baseball players, the panel nlswork and OULAD.
-_PER_VARIABLE = _T("PV", 2.6)
+_PER_VARIABLE = 2.6
 """The tables chosen for each variable, where the units are 1,000 times the noise."""
-_BIAS = _T("BI", 0.15)
+_BIAS = 0.15
 """The error that clipping is taken to leave in a table, for each share of its rows that it cuts."""
-_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = _T("ST", 0.7), _T("RB", 2), _T("LR", 8)
+_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 8
 _RARELY_DRAWN = 0.03
-_LEAN = _T("LEAN", 0.3)
+_LEAN = 0.3
 """How far a share in the rows that discovery read may be from that in all rows, for its size."""
 _PRIOR_ROWS = 10.0
-_TREND_AT, _TREND_COST, _MARGIN_COST = _T("TA", 0.45), _T("TC", 0.7), _T("MC", 0.4)
-"""Trends are measured after that share of the chosen tables. The costs are in tables."""
+_BATCH = 0.5
+"""That share of the variables each get a table before the model is corrected again."""
+_MARGINS_AT, _TREND_AT, _MARGIN_COST, _TREND_COST = 0.2, 0.45, 0.4, 0.7
+"""Each is measured after that share of the chosen tables. The costs are in tables."""
 _MOST_STEPS = 10_000
 """Positions walked in all. Very long sequences are simulated fewer times."""
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.97, 0.99)
@@ -109,7 +110,7 @@ class PrivateFit:
         ]
         rho = self._curator.rho_left / (left_for + len(firsts) - len(variables))
         logger.info("Measuring about %d tables of counts", left + 3 * len(variables))
-        batches = math.ceil(left / math.ceil(len(variables) * _T("BS", 0.5)))
+        batches = math.ceil(left / math.ceil(len(variables) * _BATCH))
         rounds = _ROUNDS_A_BATCH * (batches + 1) + _LAST_ROUNDS
         every = math.ceil(rounds * int(self._pilot.counts.max()) / _MOST_STEPS)
         for query in firsts:
@@ -121,13 +122,13 @@ class PrivateFit:
             known = [number for number in variables if self._tally.sizes(number).size]
             for query in self._choose(known, count, rho):
                 self._measure(query, (1 - SHARES.selection) * rho)
-            if batch == int(_T("MA", 0.2) * batches):
+            if batch == int(_MARGINS_AT * batches):
                 for number in known:
                     self._measure(
                         self._candidates.margin(number, self._most_cells(number, rho) / 10),
                         _MARGIN_COST * rho,
                     )
-            if batch == int(_TREND_AT * batches) and _TREND_COST:
+            if batch == int(_TREND_AT * batches):
                 self._measure_trends(known, _TREND_COST * rho)
             self._improve([_STEP] * _ROUNDS_A_BATCH, every)
         steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
@@ -167,9 +168,8 @@ class PrivateFit:
     def _clip(self, query: Query, rho: float, *, is_first: bool) -> float:
         """The bound with the least noise and bias together, going by the model's own rows."""
         norms, rows = self._tally.norms(query), np.bincount(self._tally.units(query.variable))
-        if (
-            is_first and self._steps.variables[query.variable].classes is None
-        ):  # The model's rows are not yet as alike as the real ones may be.
+        # The model's rows are not yet as alike as the real ones may be.
+        if is_first and self._steps.variables[query.variable].classes is None:
             norms = np.sqrt(norms * rows)
         norms, rows = norms[rows > 0], rows[rows > 0]
         if not rows.size:
@@ -196,17 +196,6 @@ class PrivateFit:
         measurement = _Measurement(
             query, clip, counts, sigma, denoise(counts, model, sigma), query.groups()
         )
-        if V:
-            print(
-                names,
-                query.shape,
-                query.relation is not None,
-                round(clip, 1),
-                round(sigma),
-                round(counts.sum()),
-                "tv",
-                round(abs(measurement.counts - model).sum() / 2 / model.sum(), 3),
-            )
         self._measured[query.variable].append(measurement)
         shape = [self.model.sizes[v] for v in query.scope]
         empty = {query.scope: np.zeros(shape, np.float32)}
@@ -253,7 +242,7 @@ class PrivateFit:
                 noise = (
                     ((each.sigma * each.unclipped / rows) ** 2).reshape(-1, own.size).sum(axis=0)
                 )
-                noise += (_BIAS * _T("MB", 2.0) * (1 - each.counts.sum() / rows) * margin) ** 2
+                noise += (2 * _BIAS * (1 - each.counts.sum() / rows) * margin) ** 2
                 precision += (own.groups[:, None] == own.groups) / noise[own.groups]
                 weighted += (margin / noise)[own.groups]
         covariance = np.linalg.inv(precision)
@@ -281,10 +270,10 @@ class PrivateFit:
             table, flat = self.model.tables[scope], flat_codes(codes, scope[:-1], self.model.sizes)
             sums = sums_by(flat, table.size // cells.size, ones / (chances @ cells)) @ chances
             if measurement:
-                change = self._change(measurement, sums, smooth)
+                wanted = self._change(measurement, sums, smooth)
             else:
-                change = np.log((self._margins[variable] * count + 0.1) / (sums[0] + 0.1))
-            change = (step * change.clip(-3, 3)).astype(np.float32)
+                wanted = np.log((self._margins[variable] * count + 0.1) / (sums[0] + 0.1))
+            change = (step * wanted.clip(-3, 3)).astype(np.float32)
             table += change
             np.clip(table, -25, 25, out=table)
             chances *= np.exp(change).reshape(-1, cells.size).take(flat, axis=0)

@@ -13,12 +13,11 @@ from synthgate.data.types import Floats
 from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.factors import Trend
 from synthgate.generators.linked.tally import Tally, scales, sums_by
-from synthgate.generators.linked.tmp import _T
 from synthgate.generators.linked.variables import Variable
 
 # Round numbers, not tuned.
 _RARE, _HEAPED, _MOST_LEVELS, _FAR = 0.03, 0.2, 7, 2.5
-_SAME, _FLAT = 0.98, _T("FL", 0.3)
+_SAME, _FLAT = 0.98, 0.3
 """A score so like an earlier one is left out. No direction counts as flatter than this."""
 _SAMPLE_ROWS, _GRID = 10_000, 1024
 

@@ -15,14 +15,13 @@ from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.factors import Trend
 from synthgate.generators.linked.scores import TrendQuery, clipped_sums
 from synthgate.generators.linked.tally import FINENESS, Tally
-from synthgate.generators.linked.tmp import _T, V
 from synthgate.privacy.curator import Curator, Sealed
 
 # Tuned on the fielding records of baseball players, the panel nlswork and OULAD.
-_WHOLE_UNITS = _T("WT", 0.6)
-_WORST_NOISE, _MOST_PRODUCTS = _T("WN", 0.05), _T("MP", 200)
+_WHOLE_UNITS = 0.6
+_WORST_NOISE, _MOST_PRODUCTS = 0.05, 200
 """No more products are taken than leave each with that noise."""
-_DAMPING, _RIDGE, _FLATTEST, _FURTHEST = _T("DA", 0.6), _T("RI", 3.0), _T("FT", 0.15), 3.0
+_DAMPING, _RIDGE, _FLATTEST, _FURTHEST = 0.6, 3.0, 0.15, 3.0
 """The ridge is in σ of the noise. No direction's curvature is taken as less than the third."""
 _SPREADS = np.array([0.3, 1, 2, 4, 8, 16, 40, 100])
 """In σ, for a mixture of normal distributions of the model's errors."""
@@ -67,15 +66,6 @@ class TrendFit:
         rows = max(noisy.values[-1], scale * ours[-1] / 2)
         expected, sigma = ours[:-1] / ours[-1], noisy.sigma / rows
         target = expected + sigma * _shrunk((noisy.values[:-1] / rows - expected) / sigma)
-        if V:
-            print(
-                "trend",
-                simulated.walk.steps.variables[variable].name,
-                query.shape,
-                round(sigma, 3),
-                "rms",
-                round(((target - expected) ** 2).mean() ** 0.5, 3),
-            )
         return cls(query, clip, target.reshape(query.shape), sigma, np.zeros(query.shape))
 
     @property
