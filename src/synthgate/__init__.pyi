@@ -4,6 +4,7 @@ from .disclosure.assess import assess_disclosure as assess_disclosure
 from .discovery.types.exact import read_table as read_table
 from .errors import BudgetExceededError as BudgetExceededError
 from .errors import InputError as InputError
+from .errors import NotVerifiedError as NotVerifiedError
 from .errors import SynthgateError as SynthgateError
 from .gate.contracts.decision import assert_synth_contract as assert_synth_contract
 from .inference.population import estimate_population as estimate_population
@@ -35,6 +36,7 @@ from .uncertainty.weights import evaluate_weight_effective as evaluate_weight_ef
 from .uncertainty.weights import weighted_mean as weighted_mean
 from .workflow.evaluate import evaluate as evaluate
 from .workflow.fit import fit as fit
+from .workflow.load import load as load
 from .workflow.rejudge import rejudge as rejudge
 from .workflow.release import release as release
 

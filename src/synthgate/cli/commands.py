@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from synthgate.cli.output import Exit, print_json, print_message, print_text, print_verbatim
 
 if TYPE_CHECKING:
+    from synthgate.artifacts.verification import Verification
     from synthgate.spec import Spec
     from synthgate.workflow.release import Release
 
@@ -61,13 +62,37 @@ def _print_release(result: "Release", arguments: Namespace) -> int:
 
 
 def run_verify(arguments: Namespace) -> int:
-    from synthgate.artifacts.unchecked import unchecked_lines
     from synthgate.artifacts.verification import verify
 
     result = verify(arguments.folder, arguments.key)
     if arguments.json:
         print_json(result)
-    elif result.privacy is not None:
+    else:
+        _print_verification(result, arguments)
+    return Exit.PASS if result.ok else Exit.FAIL
+
+
+def run_load(arguments: Namespace) -> int:
+    from synthgate.artifacts.verification import verify
+    from synthgate.io.databases.connecting import shown
+    from synthgate.workflow.load import load_verified
+
+    result = verify(arguments.folder, arguments.key)
+    rows = load_verified(arguments.folder, result, arguments.database, arguments.table)
+    if arguments.json:
+        print_json({"database": shown(arguments.database), "rows": rows, "verification": result})
+    else:
+        _print_verification(result, arguments)
+        print_text(f"LOADED into {shown(arguments.database)}")
+        for name, count in rows.items():
+            print_text(f"  {name}: {count:,} rows")
+    return Exit.PASS
+
+
+def _print_verification(result: "Verification", arguments: Namespace) -> None:
+    from synthgate.artifacts.unchecked import unchecked_lines
+
+    if result.privacy is not None:
         epsilon, delta = float(result.privacy["epsilon"]), result.privacy["delta"]
         print_text(f"VERIFIED: {arguments.folder} is a passing release, unchanged since signing.")
         if result.privacy_waived:
@@ -82,7 +107,6 @@ def run_verify(arguments: Namespace) -> int:
         print_text("  Waivers  " + ("\n           ".join(map(str, result.waivers)) or "none"))
     else:
         print_text("\n  ".join([f"NOT VERIFIED: {arguments.folder}", *result.problems]))
-    return Exit.PASS if result.ok else Exit.FAIL
 
 
 def run_evaluate(arguments: Namespace) -> int:
@@ -91,7 +115,7 @@ def run_evaluate(arguments: Namespace) -> int:
 
     passed_on = ("holdout", "metrics", "drop", "seed", "html", "force", "scheduler", "backbone")
     spec = spec_of(arguments).overridden("evaluation", target=arguments.target)
-    settings = attributes(arguments, "unit", "order", *passed_on)
+    settings = attributes(arguments, "unit", "order", "table", "public", *passed_on)
     found = evaluate(arguments.real, arguments.syn, spec=spec, **settings).assessment
     if arguments.json:
         print_json(found)
@@ -220,4 +244,4 @@ def attributes(owner: object, *names: str) -> dict[str, Any]:
 def _run_settings(arguments: Namespace) -> dict[str, Any]:
     """The options that `fit` and `release` have in common, as keyword arguments."""
     shared = ("epsilon", "delta", "no_dp", "unit", "order", "max_rows", "drop", "seed", "scheduler")
-    return attributes(arguments, *shared) | {"spec": spec_of(arguments)}
+    return attributes(arguments, *shared, "table", "public") | {"spec": spec_of(arguments)}

@@ -17,7 +17,7 @@ from synthgate.cli.output import (
     print_message,
     writing_results,
 )
-from synthgate.errors import BudgetExceededError, InputError
+from synthgate.errors import InputError, SynthgateError, without_passwords
 
 _OBJECTS_PER_COLLECTION = 50_000
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Exit.PASS if words[0] == "sample" else Exit.PIPE_CLOSED
     except BaseException as error:  # Polars reports its panics outside Exception.
         message, status = _describe_failure(error)
-        print_message(f"synthgate: {message}")
+        print_message(f"synthgate: {without_passwords(message)}")
     finally:
         log.removeHandler(progress)
         flush_or_discard(sys.stdout)
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _describe_failure(error: BaseException) -> tuple[str, Exit]:
     """What the system refuses is for the user to put right. Anything else is ours."""
-    if isinstance(error, InputError | BudgetExceededError):
+    if isinstance(error, SynthgateError):
         return str(error), Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAIL
     if isinstance(error, KeyboardInterrupt):
         return "interrupted.", Exit.INTERRUPTED

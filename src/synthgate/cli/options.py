@@ -66,7 +66,8 @@ def _share(text: str) -> tuple[str, str, float]:
 
 
 _HOLDOUT = "real rows that the generator never saw"
-_OF_A_RUN = ("--spec", "--encoding", "--drop", "--seed", "--scheduler", "--json")
+_OF_A_DATABASE = ("--table", "--public")
+_OF_A_RUN = (*_OF_A_DATABASE, "--spec", "--encoding", "--drop", "--seed", "--scheduler", "--json")
 _SHARED: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--force": {"action": "store_true", "help": "replace the output if it exists"},
@@ -77,6 +78,18 @@ _SHARED: dict[str, dict[str, Any]] = {
         "type": _whole_number,
         "metavar": "S",
         "help": "seed for fitting, sampling and resampling; it never reaches privacy noise",
+    },
+    "--table": {
+        "type": _names,
+        "action": "extend",
+        "metavar": "NAMES",
+        "help": "tables or views of a database to use: a,b (default: all its tables)",
+    },
+    "--public": {
+        "type": _names,
+        "action": "extend",
+        "metavar": "NAMES",
+        "help": "tables of a database that hold nothing personal, and are copied as they are",
     },
     "--drop": {
         "type": _names,
@@ -134,6 +147,13 @@ def _verify(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the release folder")
     parser.add_argument("--key", metavar="PUBLIC.pem", help="key to trust (default: your own)")
     _add_shared(parser, "--json")
+
+
+def _load(parser: ArgumentParser) -> None:
+    _verify(parser)
+    add = parser.add_argument
+    add("database", metavar="DATABASE", help="a .sqlite or .duckdb file, or a postgresql:// URL")
+    add("--table", metavar="NAME", help="a name for a release's only table")
 
 
 def _evaluate(parser: ArgumentParser) -> None:
@@ -267,6 +287,7 @@ _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
     "release": (_release, "make synthetic data, gate it, and sign it if it passes"),
     "rejudge": (_rejudge, "judge a release's measurements by another policy; spends nothing"),
     "verify": (_verify, "check a release folder against a key you trust"),
+    "load": (_load, "verify a release, and create its tables in a database"),
     "evaluate": (_evaluate, "measure a synthetic table against the real one"),
     "fit": (_fit, "fit a model and save it"),
     "sample": (_sample, "draw rows from a saved model"),

@@ -3,14 +3,14 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Source
+from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Partition, Source
 from synthgate.errors import InputError
 
 Piece = tuple[int, int]
@@ -40,6 +40,11 @@ def regrouped(
     empty = frame.clear()
     loaders = tuple(_Stored(store, each) if each else InMemoryPartition(empty) for each in pieces)
     return replace(source, partitions=loaders, cached_bytes=0)
+
+
+def stored_partitions(frames: Iterable[pl.DataFrame], store: "Spool") -> tuple[Partition, ...]:
+    """Partitions for rows that can be read only once."""
+    return tuple(_Stored(store, [store.put(frame)]) for frame in frames)
 
 
 class Spool:

@@ -1,4 +1,4 @@
-"""Opening several tables: a folder with a file for each, a workbook's sheets, or a dictionary."""
+"""Opening several tables: a folder with a file for each, a workbook, a database or a dictionary."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from synthgate.errors import InputError, suggestion
+from synthgate.io.databases.connecting import is_database
+from synthgate.io.databases.reading import snapshots
 from synthgate.io.registry import extension_of, formats
 
 _WORKBOOK = ".xlsx"
@@ -28,7 +30,7 @@ def tables_in(tables: object) -> list[tuple[str, Any]]:
         what = tables if isinstance(tables, str | os.PathLike) else f"a {type(tables).__name__}"
         raise InputError(
             f"The spec has [tables], so it needs a folder with a file for each, a workbook with a "
-            f"sheet for each, or a dictionary of tables, and not {what}."
+            f"sheet for each, a database or a dictionary of tables, and not {what}."
         )
     try:
         paths = sorted(
@@ -50,6 +52,9 @@ def tables_in(tables: object) -> list[tuple[str, Any]]:
 
 def find_tables(tables: object, names: Collection[str]) -> dict[str, tuple[str, Any]]:
     """For each of the names, the table that has it in any letter case, and what it is called."""
+    if is_database(tables):
+        read = snapshots(tables, list(names))
+        return {name: (name, table) for name, table in zip(names, read, strict=True)}
     given, found = tables_in(tables), {}
     place = "The dictionary" if isinstance(tables, Mapping) else str(tables)
     for name in names:

@@ -17,6 +17,8 @@ from synthgate.data.types import Types, null_outside_calendar
 from synthgate.errors import InputError
 from synthgate.io.blocks import stamp_of
 from synthgate.io.cluster import cluster_runner
+from synthgate.io.databases.connecting import is_database
+from synthgate.io.databases.reading import Snapshot, only_table
 from synthgate.io.frames import open_frame
 from synthgate.io.registry import (
     PARTS_EXTENSION,
@@ -34,7 +36,7 @@ from synthgate.spec.document import Spec
 from synthgate.spec.sections import ColumnSpec
 
 TableLike = Any
-"""A path; a pandas, Polars or Arrow table; a NumPy array; or a Source."""
+"""A path or a database's URL; a pandas, Polars or Arrow table; a NumPy array; or a Source."""
 
 
 def open_table(
@@ -60,8 +62,7 @@ def open_table(
     else:
         columns = spec.columns | dict.fromkeys(keys, ColumnSpec(type="float"))
         options = ReadOptions(spec.input, spec.drop, spec.privacy.unit_column, strict, columns)
-        is_path = isinstance(table, str | os.PathLike)
-        source = _open_path(table, options) if is_path else open_frame(table, options)
+        source = _open(table, options)
         source = replace(
             source.map(lambda frame, _: _check_cells(with_safe_names(frame), options)),
             types={safe_name(name): stored for name, stored in source.types.items()},
@@ -83,6 +84,15 @@ def read_back(path: Path, types: Types, origin: Origin | None = None) -> Source:
             for name, column in types.items()
         }
     return parse_source(open_table(path, Spec(input=settings), like=origin), types)
+
+
+def _open(table: TableLike, options: ReadOptions) -> Source:
+    if is_database(table):
+        table = only_table(table, options.settings.table)
+    if isinstance(table, Snapshot):
+        return table.open(options)
+    is_path = isinstance(table, str | os.PathLike)
+    return _open_path(table, options) if is_path else open_frame(table, options)
 
 
 def _open_path(name: str | os.PathLike[str], options: ReadOptions) -> Source:

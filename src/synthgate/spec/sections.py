@@ -82,6 +82,8 @@ class InputSpec(Section):
     day_first: bool | None = None
     """Whether 03/04/2030 is in April."""
     sheet: str | None = None
+    table: str | None = None
+    """Of a database."""
     skip_rows: Lines | None = None
     """Rows above the header."""
     skip_after_header: Lines = 0

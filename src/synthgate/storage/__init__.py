@@ -5,6 +5,7 @@ from synthgate.storage.home import PathLike, data_folder, data_path, record_real
 from synthgate.storage.outputs import (
     atomic_file,
     atomic_folder,
+    check_addition,
     check_folder,
     check_output,
     is_same_file,
@@ -18,6 +19,7 @@ __all__ = [
     "PathLike",
     "atomic_file",
     "atomic_folder",
+    "check_addition",
     "check_folder",
     "check_output",
     "data_folder",

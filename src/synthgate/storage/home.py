@@ -69,7 +69,9 @@ def record_real_tables(tables: Iterable[object], home: PathLike | None = None) -
 
     A model cannot hold their paths, since it may be published.
     """
-    paths = {Path(table).resolve() for table in tables if isinstance(table, str | os.PathLike)}
+    named = (table for table in tables if isinstance(table, str | os.PathLike))
+    # A server's URL names no file, and may hold a password.
+    paths = {Path(table).resolve() for table in named if os.path.exists(table)}  # noqa: PTH110
     if not (new := paths - real_tables(data_path(home))):
         return
     folder = data_folder(home)

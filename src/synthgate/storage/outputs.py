@@ -38,7 +38,9 @@ log = logging.getLogger(__name__)
 
 _OWNER_ONLY = 0o600
 _RUN_MODEL = re.compile(r"[0-9a-f]{16}\.synthgate", re.IGNORECASE)
-_KEY_OR_DATABASE = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----|SQLite format 3\0")
+_KEY_OR_DATABASE = re.compile(
+    rb"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----|SQLite format 3\0|.{8}DUCK.\0"
+)
 
 
 def check_output(
@@ -76,6 +78,12 @@ def check_folder(
         file = target / ATTESTATION_FILE
         _try_writing(path, file)
         require_space(existing_parent(file))
+
+
+def check_addition(path: PathLike, home: PathLike | None = None) -> None:
+    """Refuse a database file, old or new, that is synthgate's own or lies in a release."""
+    with writing_to(path):
+        _require_unreserved(path, resolve_output(path), home)
 
 
 def file_target(

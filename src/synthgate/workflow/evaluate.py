@@ -43,6 +43,7 @@ from synthgate.timing.time_base import time_base
 from synthgate.uncertainty.estimate import Estimate, Estimates
 from synthgate.workflow.answers import compare_answers
 from synthgate.workflow.candidate import Candidate
+from synthgate.workflow.catalogue import TableNames, with_catalogue
 from synthgate.workflow.foreign import comparable, rule_violations
 from synthgate.workflow.pipeline import Measurements, Pipeline
 from synthgate.workflow.real_table import check_column_names, check_histories
@@ -96,6 +97,8 @@ def evaluate(
     spec: SpecLike = None,
     unit: str | None = None,
     order: str | None = None,
+    table: TableNames = None,
+    public: TableNames = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
     html: PathLike | None = None,
@@ -108,7 +111,7 @@ def evaluate(
     Disclosure tests need both: `real` is then the rows that the generator was fitted on.
     """
     spec, seed = load_spec(spec).dropping(drop), whole_number(seed or 0, "The seed", least=0)
-    spec = spec.overridden("privacy", unit=unit, order=order)
+    spec = with_catalogue(real, spec.overridden("privacy", unit=unit, order=order), table, public)
     check_histories(spec)
     check_policy(spec)
     if html is not None:

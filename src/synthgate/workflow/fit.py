@@ -20,6 +20,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.spec import SpecLike, load_spec
 from synthgate.storage import PathLike, check_output, record_real_tables
+from synthgate.workflow.catalogue import TableNames
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.payment import Charge, Payment
 from synthgate.workflow.real_table import RealTable, open_real
@@ -38,6 +39,8 @@ def fit(
     no_dp: bool = False,
     unit: str | None = None,
     order: str | None = None,
+    table: TableNames = None,
+    public: TableNames = None,
     max_rows: int | None = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
@@ -51,7 +54,7 @@ def fit(
     paid for is not lost.
     """
     options: dict[str, Any] = {"epsilon": epsilon, "delta": delta, "no_dp": no_dp, "unit": unit}
-    options |= {"order": order}
+    options |= {"order": order, "table": table, "public": public}
     options |= {"drop": drop, "max_rows": max_rows, "seed": seed, "scheduler": scheduler}
     return fit_on_record(real, output, spec=spec, force=force, home=home, **options)[0]
 

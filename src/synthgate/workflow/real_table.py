@@ -21,6 +21,7 @@ from synthgate.privacy.curator import Curator
 from synthgate.privacy.units import Coins
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
+from synthgate.workflow.catalogue import TableNames, with_catalogue
 from synthgate.workflow.related.tables import RelatedTables, open_tables
 
 DEFAULT_MAX_ROWS = 5
@@ -114,6 +115,8 @@ def open_real(
     no_dp: bool,
     unit: str | None,
     order: str | None = None,
+    table: TableNames = None,
+    public: TableNames = None,
     max_rows: int | None,
     drop: str | Sequence[str] | None,
     seed: int | None,
@@ -131,7 +134,7 @@ def open_real(
         order=None if order is None else str(order),
         max_rows=max_rows,
     )
-    spec = spec.dropping(drop)
+    spec = with_catalogue(real, spec.dropping(drop), table, public)
     if any(is_same_file(real, file) for file in spec.files):
         raise InputError(
             f"The spec names the real table {real}, but all that it names is published."

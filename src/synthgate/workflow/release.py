@@ -26,7 +26,9 @@ from synthgate.storage import PathLike, check_folder, record_real_tables, scratc
 from synthgate.uncertainty.estimate import Estimates
 from synthgate.workflow.advice import Advice, Miss
 from synthgate.workflow.attempt import draw_from_given_model, run_attempt
+from synthgate.workflow.catalogue import TableNames
 from synthgate.workflow.dry_run import Forecast, forecast
+from synthgate.workflow.load import in_kind
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import (
     ReleasePlan,
@@ -100,6 +102,8 @@ def release(  # type: ignore[misc]
     holdout: TableLike | None = None,
     unit: str | None = None,
     order: str | None = None,
+    table: TableNames = None,
+    public: TableNames = None,
     max_rows: int | None = None,
     drop: str | Sequence[str] | None = None,
     seed: int | None = None,
@@ -133,6 +137,8 @@ def release(  # type: ignore[misc]
         no_dp=no_dp,
         unit=unit,
         order=order,
+        table=table,
+        public=public,
         max_rows=max_rows,
         drop=drop,
         seed=seed,
@@ -190,7 +196,7 @@ def _carry_out(
             trace = Trace(id=payment.run, started=started, attempt=charged.attempts, spec=given)
             manifest = manifest_of(plan, attempt, decision, after, key, trace)
             spare = charge.ledger.path.with_name("releases") / payment.run
-            files = files_of(attempt, spec, scratch)
+            files = in_kind(charge.tables[0], files_of(attempt, spec, scratch), manifest, scratch)
             problem = _write_somewhere(folder, spare, manifest, files, key)
             keep_run(manifest, attempt.evidence, [*map(DataFile.of, files)], files, key, home)
     if attempt.candidate is not None:

@@ -1,0 +1,1 @@
+"""SQLite and DuckDB files, and PostgreSQL servers."""
