@@ -140,7 +140,7 @@ def run_fit(arguments: Namespace) -> int:
             "generator": model.generator.method,
             **attributes(model, "theta_ref", "seed"),
             **attributes(paid, "dataset", "epsilon", "delta", "unit"),
-            "not_modelled": dict(model.not_modelled),
+            "not_modelled": model.made_up,
             "pooled": dict(model.pooled),
             "hidden": dict(model.hidden),
             "structure": model.findings,

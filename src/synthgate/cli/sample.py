@@ -10,7 +10,7 @@ from typing import IO, Literal
 
 from synthgate.cli.output import Exit, print_json, print_text, writing_results
 from synthgate.errors import InputError
-from synthgate.io.registry import extension_of, output_format
+from synthgate.io.registry import extension_of, formats, output_format
 from synthgate.io.writing import write_stream, write_table
 from synthgate.model.model import BATCH_ROWS, load_model
 from synthgate.model.streaming import batch_rows, stream
@@ -19,7 +19,7 @@ from synthgate.storage import check_folder, check_output, is_stream, writing_to
 
 def run(arguments: Namespace) -> int:
     output, model = arguments.output, load_model(arguments.model)
-    if model.related and (output == "-" or Path(output).suffix):
+    if model.related and (output == "-" or extension_of(output) in formats()):
         raise InputError(
             "This model makes several tables, so it needs a folder: end the output with /."
         )

@@ -83,7 +83,10 @@ def print_forecast(forecast: "Forecast") -> None:
         + ("" if forecast.affordable else f" The ledger would refuse it. {forecast.refusal}")
     )
     print_charge(forecast.standing)
-    print_text(f"Of {forecast.rows:,} rows, it would judge on about {forecast.held_out_rows:,}.")
+    print_text(
+        f"Of {forecast.rows:,} {forecast.counted}, it would judge on about "
+        f"{forecast.held_out_rows:,}."
+    )
     if forecast.shortfall:
         print_text(forecast.shortfall)
     for name, reason in forecast.not_modelled.items():
@@ -91,7 +94,8 @@ def print_forecast(forecast: "Forecast") -> None:
     for name, share in forecast.pooled.items():
         print_text(
             f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
-            "training rows that it takes to be learnt. Declaring its levels would keep them."
+            f"training {forecast.counted} that it takes to be learnt. Declaring its levels would "
+            "keep them."
         )
     for name, groups in forecast.unchecked.items():
         print_text(

@@ -170,7 +170,10 @@ def _links(
                 "personal data, or take one reference out and drop its column."
             )
     if table.order and not private:
-        raise InputError(f"[tables.{name}] has an `order`, which needs a private parent.")
+        raise InputError(
+            f"[tables.{name}] has an `order`, which sorts the rows of one private parent, and it "
+            "has none. Take `order` out, or reference the table of the people whose rows these are."
+        )
     given = {column for key in private for column in key.columns}
     theirs = reached([key.table for key in private], above)
     lookups, implied = list[ForeignKey](), list[ForeignKey]()

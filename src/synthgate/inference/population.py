@@ -242,6 +242,12 @@ def estimate_together(
     They share one set of synthetic tables, and so take little longer than one.
     """
     model = without_unique_keys(model if isinstance(model, Model) else load_model(model))
+    if model.related or model.generator.keeps_histories:
+        raise InputError(
+            "This model draws several rows for each person, and its intervals would take them for "
+            "independent. Ask the sender to work the estimate out on the real rows, or to fit one "
+            "table with `histories = false` under [generator]."
+        )
     asked = {name: Question.of(model, **keywords) for name, keywords in questions.items()}
     if rows is None:
         rows = min(max(_ROWS_PER_FITTED_ROW * model.rows, _FEWEST_ROWS), _MOST_ROWS)

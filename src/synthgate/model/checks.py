@@ -18,7 +18,7 @@ from synthgate.rules.contradictions import require_consistent
 from synthgate.rules.ruleset import domain_checks, require_columns, rules_of
 from synthgate.sampling import placeholders
 from synthgate.spec import Spec
-from synthgate.spec.sections import columns_named
+from synthgate.spec.sections import columns_named, is_about_course
 
 _LISTED_SHARE = re.compile(r" \(in [0-9.]+% of rows\)$")
 
@@ -112,6 +112,8 @@ def _check_findings_off(names: Collection[str], spec: Spec) -> None:
     for entry in spec.structure.off:
         named = columns_named(entry, names)
         if given_name(entry) in map(given_name, names) or (named and IN_WORDS.search(entry)):
+            continue
+        if any(is_about_course(entry, name) for name in named):
             continue
         try:
             if not isinstance(parse(_LISTED_SHARE.sub("", entry), names), Apply) or not named:

@@ -11,7 +11,7 @@ import polars as pl
 
 from synthgate.codec.declared import with_declared_order
 from synthgate.codec.table import Codec
-from synthgate.column_names import given_name, given_names
+from synthgate.column_names import given_names
 from synthgate.data.schema import Table
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
@@ -88,17 +88,7 @@ def fit_model(
                 name: replace(each, is_shared=name in histories.shared)
                 for name, each in placeholders.items()
             }
-    if generator.hidden:
-        logger.warning(
-            "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
-            ", ".join(
-                f"{n!r} (up to {share:.1%} of rows)" for n, share in generator.hidden.items()
-            ),
-        )
     reasons = {name: _reason(name, each.reason, rules) for name, each in placeholders.items()}
-    if reasons:
-        listed = "; ".join(f"{name!r} ({why})" for name, why in reasons.items())
-        logger.warning("Not modelled, and filled with fresh values: %s.", given_name(listed))
     recipe = Recipe(
         with_declared_order(table), generator, placeholders, rules, {}, table.order, arrivals
     )

@@ -105,6 +105,15 @@ class Model(Recipe):
     def hidden(self) -> Mapping[str, float]:
         return self._by_column(self.generator.hidden, lambda each: each.hidden)
 
+    @property
+    def made_up(self) -> dict[str, str]:
+        """`not_modelled`, for all related tables."""
+        if (related := self.related) is None:
+            return dict(self.not_modelled)
+        tables = {name: each.not_modelled for name, each in related.tables.items()}
+        tables[related.layout.root] = self.not_modelled
+        return {f"{t}.{name}": why for t, own in tables.items() for name, why in own.items()}
+
     def _by_column(
         self, own: Mapping[str, float], of: Callable[[ChildGenerator], Mapping[str, float]]
     ) -> dict[str, float]:

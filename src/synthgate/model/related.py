@@ -12,6 +12,7 @@ import polars as pl
 from pydantic import Field
 
 from synthgate.analyses.views import Views
+from synthgate.column_names import safe_name
 from synthgate.data.dataset import UNIT, links_in
 from synthgate.data.joining import FlatRows, Joiner, aliases_of, row_of, rows_of, with_aliases
 from synthgate.data.layout import Layout
@@ -20,7 +21,7 @@ from synthgate.data.sequences import Indices
 from synthgate.data.source import InMemoryPartition, Origin, Source
 from synthgate.data.types import ColumnType, Types, type_of
 from synthgate.discovery.structure.relation import Finding
-from synthgate.errors import InputError
+from synthgate.errors import InputError, suggestion
 from synthgate.expressions.evaluation import Mask, any_of, is_false, is_true
 from synthgate.expressions.syntax import parse, quoted
 from synthgate.expressions.typecheck import parse_condition
@@ -258,6 +259,12 @@ def related_batches(
     """
     root, drawing = related.layout.root, Drawing(related, rng)
     found = _condition(related, recipe, where)
+    if shares and found and found[0] == root:
+        raise InputError(
+            f"With target shares, a condition on {root} may name only its own columns, and "
+            "without the table's name."
+        )
+    shares = _root_shares(related, recipe, shares)
     sampler = Sampler(recipe, rng, rows, where if found is None else None, shares)
     size = max(round(_BATCH_ROWS / related.rows_each), 1)
     calibration = None if where or shares else recipe.people_calibration
@@ -307,6 +314,20 @@ def _steered(
         name: frame.filter(frame[UNIT].is_in(kept.implode())).select(tables[name].columns)
         for name, frame in people.items()
     }
+
+
+def _root_shares(related: Related, recipe: Recipe, shares: Shares | None) -> Shares | None:
+    if not isinstance(shares, Mapping):
+        return shares
+    root = related.layout.root
+    own = {str(name).removeprefix(f"{root}."): levels for name, levels in shares.items()}
+    for name in own:
+        if safe_name(name) not in recipe.types:
+            raise InputError(
+                f"Target shares choose people, so they need a column of {root} that is no "
+                f"reference, unlike {name!r}.{suggestion(name, recipe.types)}"
+            )
+    return own
 
 
 def _condition(related: Related, recipe: Recipe, where: str | None) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.declared import with_declared_order
-from synthgate.column_names import given_name, given_names
+from synthgate.column_names import given_names
 from synthgate.data.dataset import PARENT, UNIT
 from synthgate.data.joining import (
     FlatRows,
@@ -176,11 +176,6 @@ class RelatedFit:
         ]
         keys = [key for key in keys if links.parent and {*links.parent.columns} <= {*key}]
         reasons = {column: each.reason for column, each in table.placeholders.items()}
-        if reasons:
-            listed = "; ".join(f"{column!r} ({why})" for column, why in reasons.items())
-            logger.warning(
-                "Not modelled in %s, and filled with fresh values: %s.", name, given_name(listed)
-            )
         fitted = replace(
             drawing,
             types=self._types(name, table),

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from synthgate.column_names import safe_name
+from synthgate.column_names import given_name, safe_name
 from synthgate.errors import InputError
 from synthgate.limits import MAX_ANALYSES, MAX_NESTING, MAX_SPEC_BYTES, MAX_TABLES
 from synthgate.spec import sections
@@ -102,8 +102,9 @@ class Spec(Section):
     def has_links(self) -> bool:
         return bool(self.tables) or self.keeps_histories
 
-    def column(self, name: str) -> ColumnSpec:
-        return self.columns.get(name) or ColumnSpec()
+    def column(self, name: str, table: str = "") -> ColumnSpec:
+        own = self.tables[table].columns if table else {}
+        return own.get(name) or self.columns.get(name) or ColumnSpec()
 
     def dropping(self, drop: str | Sequence[str] | None) -> "Spec":
         """This spec with more columns left out."""
@@ -147,6 +148,17 @@ def load_spec(spec: SpecLike) -> Spec:
 def toml_value(value: object) -> str:
     """A JSON scalar is also TOML, once the one control character that JSON allows is escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_value(name)
+
+
+def heading(table: str, section: str = "", column: str | None = None) -> str:
+    """Where the spec says something of a table, which has no name if it is the only one."""
+    own = [f"tables.{toml_key(table)}"] * bool(table)
+    named = [] if column is None else [toml_value(given_name(column))]
+    return f"[{'.'.join(filter(None, [*own, section, *named]))}]"
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -178,6 +178,14 @@ def columns_named(text: str, columns: Iterable[str]) -> set[str]:
     }
 
 
+def is_about_course(finding: str, column: str) -> bool:
+    """Whether a finding's text says how a column follows from earlier rows or from a parent."""
+    name, place = re.escape(given_name(column)), "in the (first row|later rows), "
+    claims = r"([<>]=? |= \S+$|is (never|always) |never changes)"
+    pattern = f'{place}"?{name}"? = |"?{name}"? {claims}'
+    return bool(re.match(pattern, given_name(finding).replace('""', '"')))
+
+
 class StructureSpec(Section):
     """`[structure]`: the relations between columns that a fit finds by itself."""
 
@@ -195,6 +203,11 @@ class StructureSpec(Section):
         if not off.isdisjoint([*names, *listed, *map(given_name, rules)]):
             return True
         return len(listed) > 1 and any(listed == columns_named(entry, listed) for entry in off)
+
+    def finds_course(self, column: str) -> bool:
+        """Whether to look for what holds of a column from one row to the next."""
+        is_named = any(is_about_course(entry, column) for entry in self.off)
+        return self.find and not (is_named or self.turns_off([column]))
 
 
 class GeneratorSpec(Section):

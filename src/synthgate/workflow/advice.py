@@ -14,11 +14,11 @@ from synthgate.column_names import given_name, safe_name
 from synthgate.data.parsing import companions
 from synthgate.data.schema import Table
 from synthgate.errors import BudgetExceededError, InputError
-from synthgate.gate.advice import Gap, is_near_miss, rounded_up
+from synthgate.gate.advice import Gap, droppable, is_near_miss, rounded_up
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
 from synthgate.ledger.balance import DEFAULT_EPS_CAP, BudgetBalance
-from synthgate.model.checks import check_spec
+from synthgate.model.checks import check_spec, generator_name
 from synthgate.spec.document import toml_value
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan, refuse_exact_metrics
@@ -80,12 +80,23 @@ class Miss:
         others = [each for each in self.blocking if each.group != "fidelity"]
         return len(others) < len(self.blocking) and all(each.result != "fail" for each in others)
 
+    @property
+    def _more(self) -> str:
+        return "more people" if self.plan.real.spec.has_links else "more real rows"
+
+    @property
+    def _width(self) -> int:
+        """How many columns are modelled."""
+        if related := self.plan.real.related:
+            return related.width(self.plan.real.spec)
+        return len(self.table.modelled.columns) if self.table else 0
+
     def advice(self) -> Advice:
         groups = {each.group for each in self.blocking}
         if self.evidence.circumstances.shortfall:
             if epsilon := self._epsilon_for_the_rows():
                 return Advice.to_run_with({"epsilon": epsilon} | self.more_rows())
-            return _nothing(self.most_epsilon(), "It needs more real rows, or wider tolerances.")
+            return _nothing(self.most_epsilon(), f"It needs {self._more}, or wider tolerances.")
         if not self.plan.fits or self._needs_more_held_out_rows():
             return _nothing()
         if "privacy" in groups and not self.plan.real.budget.has_noise:
@@ -98,7 +109,10 @@ class Miss:
         private = changed(self.plan, epsilon=spec.privacy.epsilon)
         try:
             refuse_exact_metrics(spec)
-            check_spec(self.table or Table({}), spec, private=True)
+            if self.plan.real.related:
+                generator_name(spec, private=True)
+            else:
+                check_spec(self.table or Table({}), spec, private=True)
         except InputError:
             return _nothing()
         if epsilon := replace(self, plan=private)._epsilon_for_the_rows(spec.privacy.epsilon):
@@ -127,7 +141,7 @@ class Miss:
             is_enough = "drop" in options or (options and is_near_miss(self.blocking))
             return Advice.to_run_with(options) if is_enough and ratio < _DOUBT else _nothing()
         if now * ratio**2 >= most:
-            return _nothing(most, "Take the steps above, or use fewer columns or more real rows.")
+            return _nothing(most, f"Take the steps above, or use fewer columns or {self._more}.")
         # ρ grows about as ε², so this leaves as much again for a run that mends what is left.
         half = math.floor(2 * most / math.sqrt(2)) / 2
         if max(now, now * ratio**2) < half:
@@ -156,7 +170,7 @@ class Miss:
 
         It is close behind in a wide table, unless several contracts name the same column.
         """
-        width = len(self.table.modelled.columns) if self.table else 0
+        width = self._width
         blames = [
             sum(n in self.blamed(c) for c in self.blocking)
             for n in self.blamed(contract)
@@ -218,19 +232,24 @@ class Miss:
         estimate = self.evidence.metrics.get(metric)
         if estimate is None or estimate.target is None or self.table is None:
             return []
+        if self.plan.real.spec.has_links:
+            return droppable(estimate.target, self.plan.real.spec)
         coded = companions(self.table.types)
         return [coded.get(name, name) for name in map(safe_name, estimate.target.columns)]
 
     def may_drop(self, names: Sequence[str]) -> bool:
         """Whether the spec can do without them, and most of the table is left."""
         real, table = self.plan.real, self.table
-        if table is None or real.related or 3 * len(names) > len(table.modelled.columns):
+        if table is None or 3 * len(names) > self._width:
             return False
         spec, coded = real.spec.dropping(names), companions(table.types)
         rest = table.select(name for name in table.columns if coded.get(name, name) not in names)
         try:
-            check_column_names(spec, real.source.names)
-            check_spec(rest, spec, private=real.budget.has_noise)
+            if real.related:
+                real.related.check(spec)
+            else:
+                check_column_names(spec, real.source.names)
+                check_spec(rest, spec, private=real.budget.has_noise)
         except InputError:
             return False
         return True

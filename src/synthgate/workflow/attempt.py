@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -128,6 +130,18 @@ def run_attempt(
     return Attempt(evidence, candidate, measured.panels)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a run that is repeated: its messages would be too, and speak of a model not kept."""
+    package = logging.getLogger("synthgate")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)
+
+
 def _sides(plan: ReleasePlan, whole: Curator) -> tuple[Curator, Curator | None]:
     """The curators of the rows that the model may learn from, and of any that it may not."""
     real = plan.real
@@ -148,10 +162,10 @@ def _remade(
         log.info("Holding out fold %d of %d, to settle the disclosure tests", fold + 1, folds)
         training, left_out = whole.split(real.coins(), share, fold)
         try:
-            model, values = discover_and_fit(
-                training, real, None, types, rows=_count(training), share=plan.training_share
-            )
-            with scratch_folder() as scratch:
+            with quietly(), scratch_folder() as scratch:
+                model, values = discover_and_fit(
+                    training, real, None, types, rows=_count(training), share=plan.training_share
+                )
                 refits.append((left_out, _draw(plan, model, values, candidate.rows, scratch)))
         except InputError as error:
             log.warning("The disclosure tests have only the first fold as controls: %s", error)

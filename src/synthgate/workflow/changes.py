@@ -12,11 +12,14 @@ from typing import Any
 
 import polars as pl
 
-from synthgate.column_names import given_name, safe_name
+from synthgate.column_names import safe_name
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.gate.advice import is_near_miss
-from synthgate.spec.document import toml_value
+from synthgate.model.related import Tables
+from synthgate.spec import Spec
+from synthgate.spec.document import heading, toml_value
+from synthgate.spec.sections import ColumnSpec
 from synthgate.workflow.advice import LIKELY, Advice, Miss, changed
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
@@ -36,8 +39,8 @@ class Search:
         self.plan, self.charge, self.first, self.runs = plan, charge, first, runs
         self.tried: list[Advice] = []
 
-    def changes(self, rows: pl.DataFrame, findings: Sequence[Finding]) -> list[Advice]:
-        """Each one that was rehearsed, with its chance."""
+    def changes(self, rows: Tables, findings: Sequence[Finding]) -> list[Advice]:
+        """Each one that was rehearsed, with its chance. `rows` are by table."""
         miss = self._miss(self.plan, self.first)
         blamed = list(dict.fromkeys(n for each in miss.blocking for n in miss.blamed(each)))
         if self.plan.fits:
@@ -110,17 +113,17 @@ class Search:
 
 
 def _declarations(
-    plan: ReleasePlan, blamed: Sequence[str], rows: pl.DataFrame, findings: Sequence[Finding]
+    plan: ReleasePlan, blamed: Sequence[str], rows: Tables, findings: Sequence[Finding]
 ) -> Iterator[tuple[str, ReleasePlan]]:
     """The levels, bounds and rules of the columns to blame, all at once."""
     spec, asked = plan.real.spec, []
-    for name in blamed:
-        column = spec.column(name)
-        if name in rows.columns and not (column.levels or column.bounds or column.prefix):
-            for key, values in _domain(rows[name].drop_nulls()).items():
-                columns = spec.columns | {name: column.model_copy(update={key: values})}
-                spec = spec.model_copy(update={"columns": columns})
-                asked.append(f"`{key}` under [columns.{toml_value(given_name(name))}]")
+    for label in blamed:
+        table, _, name = label.partition(".") if spec.tables else ("", "", label)
+        column = spec.column(name, table)
+        if name in rows.get(table, ()) and not (column.levels or column.bounds or column.prefix):
+            for key, values in _domain(rows[table][name].drop_nulls()).items():
+                spec = _declaring(spec, table, name, column.model_copy(update={key: values}))
+                asked.append(f"`{key}` under {heading(table, 'columns', name)}")
     rules = [
         each.rule
         for each in findings
@@ -131,6 +134,14 @@ def _declarations(
         spec = spec.overridden("rules", checks=(*spec.rules.checks, *rules))
         text = f"Declare {', '.join(asked)}, from a public source such as a code book."
         yield text, replace(plan, real=replace(plan.real, spec=spec))
+
+
+def _declaring(spec: Spec, table: str, name: str, column: ColumnSpec) -> Spec:
+    if not table:
+        return spec.model_copy(update={"columns": spec.columns | {name: column}})
+    own = spec.tables[table]
+    own = own.model_copy(update={"columns": own.columns | {name: column}})
+    return spec.model_copy(update={"tables": spec.tables | {table: own}})
 
 
 def _domain(values: pl.Series) -> dict[str, tuple[Any, ...]]:

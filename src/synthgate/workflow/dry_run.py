@@ -26,6 +26,7 @@ from synthgate.gate.advice import Gap
 from synthgate.gate.verdict import Contract, Result
 from synthgate.ledger.balance import BudgetBalance
 from synthgate.limits import MAX_GROUPS
+from synthgate.model.related import named_findings
 from synthgate.spec.policy import Tolerances
 from synthgate.workflow.advice import LIKELY, Advice
 from synthgate.workflow.changes import Search
@@ -103,6 +104,8 @@ class Forecast:
     """The first of them that can be typed and makes a pass likely, or else the best."""
     unchecked: dict[str, list[str]]
     """By analysis, the groups that a release is not sure to settle, and so may not check."""
+    counted: str = "rows"
+    """What `rows`, `held_out_rows` and `rows_per_level` count: rows, or people."""
     confidential: bool = True
 
     @property
@@ -128,26 +131,15 @@ class Forecast:
 
 def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     budget, previews = plan.real.budget, preview_all(plan.real, plan.proposed)
-    preview, is_related = next(iter(previews.values())), plan.real.related is not None
-    balance, refusal = charge.balance(), _refusal(plan, charge)
-    rows, real, problems = (
-        preview.rows,
-        preview.sample,
-        [f"{t}: {p}" if t else p for t, each in previews.items() for p in each.problems],
-    )
-    judged = rows
-    if plan.holdout is not None:
-        is_table = isinstance(plan.holdout, Source) and not plan.real.spec.has_links
-        held = (
-            plan.holdout
-            if is_table
-            else plan.real.counted(plan.real.curator_of(plan.holdout)).open()
-        )
-        judged = held.summarise(len)  # type: ignore[union-attr]
-    structure = (
-        exact_findings(real, preview.table, plan.real.spec) if plan.fits and not is_related else []
-    )
-    most, done = _most_runs(plan, rows, real.width), Rehearsals()
+    preview, balance = next(iter(previews.values())), charge.balance()
+    rows = judged = preview.rows
+    refusal, problems = _refusal(plan, charge), [p for e in previews.values() for p in e.problems]
+    if isinstance(plan.holdout, Source) and not plan.real.spec.has_links:
+        judged = plan.holdout.summarise(len)
+    elif plan.holdout is not None:
+        judged = plan.real.counted(plan.real.curator_of(plan.holdout)).open().summarise(len)
+    structure = _structure(plan, previews) if plan.fits else []
+    most, done = _most_runs(plan, previews), Rehearsals()
     if not problems:
         log.info("Rehearsing the release, up to %d times", most)
         try:
@@ -160,7 +152,8 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     problems += filter(None, [plan.too_few_rows(judged) if budget.has_noise else None])
     chance, changes = 0.0 if refusal else round(done.chance.value, 2), []
     if chance < LIKELY and done.runs and not refusal:
-        changes = Search(plan, charge, done, most).changes(real, structure)
+        samples = {name: each.sample for name, each in previews.items()}
+        changes = Search(plan, charge, done, most).changes(samples, structure)
     return Forecast(
         balance.dataset,
         budget.epsilon,
@@ -189,6 +182,7 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
         tuple(changes),
         _best(changes, chance),
         _unchecked(plan.real, previews, done),
+        "people" if plan.real.counts_people else "rows",
     )
 
 
@@ -205,8 +199,28 @@ def _refusal(plan: ReleasePlan, charge: Charge) -> str | None:
     return None
 
 
-def _most_runs(plan: ReleasePlan, rows: int, columns: int) -> int:
-    work = columns * (rows + _CELLS_A_PAIR * columns / 2)
+def _structure(plan: ReleasePlan, previews: dict[str, Preview]) -> list[Finding]:
+    """Within each table's rows."""
+    spec, related = plan.real.spec, plan.real.related
+    if related is None:
+        return exact_findings(previews[""].sample, previews[""].table, spec)
+    plans = related.plans(spec)
+    return [
+        finding
+        for name, each in previews.items()
+        for finding in named_findings(
+            name, exact_findings(each.sample, each.table, plans[name].spec), each.table.columns
+        )
+    ]
+
+
+def _most_runs(plan: ReleasePlan, previews: dict[str, Preview]) -> int:
+    work = 0.0
+    for name, preview in previews.items():
+        rows, columns = preview.rows, preview.sample.width
+        if plan.real.spec.has_links:  # A preview may have one row of each person.
+            rows = plan.real.curator.on(name).open().summarise(len)
+        work += columns * (rows + _CELLS_A_PAIR * columns / 2)
     work *= 1 if plan.real.budget.has_noise else _WITHOUT_NOISE
     if plan.real.spec.has_links:
         return _LINKED_RUNS if work < _WORK / _LINKED_RUNS else 1

@@ -125,6 +125,7 @@ def discover_and_fit(
             everyone = values = in_types_of(some.table, curator, None, finite=True)
         log.info("Fitting the model%s", at)
         model = fit_model(some, spec, rows=rows, seed=seed, kept=share, everyone=everyone)
+    _note_losses(model)
     provenance = Provenance(
         payment.receipt.dataset if payment else None,
         paid.epsilon,
@@ -135,3 +136,13 @@ def discover_and_fit(
         payment.run if payment else None,
     )
     return replace(model, provenance=provenance), values
+
+
+def _note_losses(model: Model) -> None:
+    if hidden := [f"{name!r} (up to {share:.1%} of rows)" for name, share in model.hidden.items()]:
+        log.warning(
+            "The noise may hide rare values of %s. Declaring a column's levels keeps them.",
+            ", ".join(hidden),
+        )
+    if fresh := [f"{name!r} ({why})" for name, why in model.made_up.items()]:
+        log.warning("Not modelled, and filled with fresh values: %s.", given_name("; ".join(fresh)))

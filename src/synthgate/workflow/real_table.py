@@ -64,6 +64,11 @@ class RealTable:
             return 1
         return declared or (DEFAULT_MAX_ROWS if self.budget.has_noise else None)
 
+    @property
+    def counts_people(self) -> bool:
+        """Whether `counted` has one row for each person, who may have more."""
+        return bool(self.related) or (self.spec.has_links and self.budget.has_noise)
+
     @cached_property
     def curator(self) -> Curator:
         """Of every column, and without noise: only refusals may depend on its answers."""

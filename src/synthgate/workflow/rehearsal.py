@@ -5,8 +5,6 @@ Repeated answers average their noise away, so all of this is for the steward's e
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +18,7 @@ from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence, Spend
 from synthgate.gate.verdict import Contract
 from synthgate.storage import scratch_folder
-from synthgate.workflow.attempt import draw_from_given_model, run_attempt
+from synthgate.workflow.attempt import draw_from_given_model, quietly, run_attempt
 from synthgate.workflow.chance import Chance, Margins, chance_of_pass
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan, check_rows, check_space
@@ -90,7 +88,7 @@ def rehearse(
 
     It raises InputError if the run would be refused before it spends.
     """
-    with _quietly():
+    with quietly():
         types = check_rows(plan)
     spend, done = expected_spend(replace(charge, real=plan.real), charge.balance()), Rehearsals()
     for number in range(most):
@@ -105,7 +103,7 @@ def rehearse(
 def _once(plan: ReleasePlan, types: Types | None, spend: Spend, number: int) -> Rehearsal:
     real = plan.real
     plan = replace(plan, real=replace(real, budget=deepcopy(real.budget), seed=real.seed ^ number))
-    with scratch_folder() as scratch, _quietly():
+    with scratch_folder() as scratch, quietly():
         check_space(plan, scratch)
         drawn = draw_from_given_model(plan, scratch)
         try:
@@ -114,15 +112,3 @@ def _once(plan: ReleasePlan, types: Types | None, spend: Spend, number: int) -> 
             return Rehearsal(Evidence({}), error=str(error))
     decision = assert_synth_contract(attempt.evidence, real.spec)
     return Rehearsal(attempt.evidence, decision.contracts, decision.verdict.passed, attempt.table)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """A run's messages would be repeated, and speak of a spend and a model that do not exist."""
-    package = logging.getLogger("synthgate")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)

@@ -37,7 +37,7 @@ def person_key(sample: pl.DataFrame, rate: float = 1.0) -> tuple[str, str] | Non
     `sample` holds a uniform share `rate` of the rows, in their order.
     """
     columns = {
-        values.name: _Column(values)
+        values.name: StoredColumn(values)
         for values in sample
         if not (values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object, pl.Null))
     }
@@ -58,7 +58,7 @@ def _is_own(hint: Hint) -> bool:
     return hint.of in ("person", "maybe person") or hint == Hint("identifier", "record")
 
 
-def _sign(key: "_Grouping", others: list["_Column"], hint: Hint, rate: float) -> str | None:
+def _sign(key: "_Grouping", others: list["StoredColumn"], hint: Hint, rate: float) -> str | None:
     named = "its name says so, and its values repeat"
     codes = key.column.codes
     if hint.of == "person" and FEW_VALUES < codes.max(initial=-1) + 1 < np.sum(codes >= 0):
@@ -75,7 +75,7 @@ def _sign(key: "_Grouping", others: list["_Column"], hint: Hint, rate: float) ->
     return None if key.is_amount() else _behaviour(key, others, hint)
 
 
-def _behaviour(key: "_Grouping", others: list["_Column"], hint: Hint) -> str | None:
+def _behaviour(key: "_Grouping", others: list["StoredColumn"], hint: Hint) -> str | None:
     # A table sorted by region or by week has long runs too, but few of them.
     is_short = key.rows <= _SHORT * key.groups
     is_fine = is_short or key.common_groups >= _FEWEST_SCATTERED or hint.of == "person"
@@ -97,7 +97,9 @@ def _behaviour(key: "_Grouping", others: list["_Column"], hint: Hint) -> str | N
 
 
 @dataclass
-class _Column:
+class StoredColumn:
+    """What a column's cells show, before its type is known."""
+
     values: pl.Series
 
     @cached_property
@@ -148,7 +150,7 @@ class _Column:
 class _Grouping:
     """The groups of rows that share a value of a column."""
 
-    def __init__(self, column: _Column) -> None:
+    def __init__(self, column: StoredColumn) -> None:
         self.column, codes = column, column.codes
         # A value far commoner than any other, such as 0 for all guests, is no group.
         sizes = np.bincount(codes[codes >= 0])
@@ -191,7 +193,7 @@ class _Grouping:
         ranks = ranks - ranks.mean()
         return not self.is_balanced and bool(ranks[:-1] @ ranks[1:] > 0.4 * (ranks @ ranks))
 
-    def fixes(self, other: _Column) -> bool:
+    def fixes(self, other: StoredColumn) -> bool:
         """Whether the other column is constant within each value, but not between neighbours."""
         stride = -(-len(self.pairs[0]) // _MOST_PAIRS)
         before, after = (other.codes[rows[::stride]] for rows in self.pairs)

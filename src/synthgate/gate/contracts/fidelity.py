@@ -29,7 +29,8 @@ def fidelity_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
         rivals = among * estimate.details.get("among", 1)
         contract = clause.measured(estimate, "", is_floor=scope.is_floor, among=rivals)
         if contract.is_unmet:
-            contract = replace(contract, next_step=next_step(scope, contract, estimate, evidence))
+            step = next_step(scope, contract, estimate, evidence, spec)
+            contract = replace(contract, next_step=step)
             # Noise alone can leave a contract unsettled, and then nothing is known to be wrong.
             if estimate.raw > scope.tolerance and (fault := fault_in_words(estimate)):
                 found = contract.evidence | {"fault": fault}

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from synthgate.column_names import given_name
+from synthgate.gate.advice import droppable, more_people
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
@@ -26,7 +28,8 @@ def link_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
             continue
         estimate = evidence.metrics.get(name) or Estimate.invalid("no result was given")
         among = len(evidence.metrics) * estimate.details.get("among", 1)
-        contract = clause.measured(estimate, _next_step(evidence, spec), among=max(among, 1))
+        step = _next_step(estimate, evidence, spec)
+        contract = clause.measured(estimate, step, among=max(among, 1))
         if contract.is_unmet and estimate.raw > limit and (fault := fault_in_words(estimate)):
             found = contract.evidence | {"fault": fault}
             contract = replace(contract, finding=f"{contract.finding} {fault}", evidence=found)
@@ -47,7 +50,7 @@ def _keys(evidence: Evidence) -> Contract:
     )
 
 
-def _next_step(evidence: Evidence, spec: Spec) -> str:
+def _next_step(estimate: Estimate, evidence: Evidence, spec: Spec) -> str:
     if evidence.circumstances.shortfall:
         return evidence.circumstances.shortfall
     if evidence.circumstances.generator == "foreign":
@@ -57,5 +60,6 @@ def _next_step(evidence: Evidence, spec: Spec) -> str:
         if spec.tables or spec.privacy.order
         else " To draw rows one by one, set `histories = false` under [generator]."
     )
-    more = " or a larger ε" * evidence.is_private
-    return f"Leave the worst column out with --drop, or use more people{more}.{apart}"
+    free = droppable(estimate.target, spec) if estimate.target else []
+    dropping = f", or leave {given_name(free[0])} out with --drop" if free else ""
+    return f"To come closer, {more_people(evidence)}{dropping}.{apart}"

@@ -13,7 +13,7 @@ from synthgate.gate.evidence import Evidence
 from synthgate.gate.scopes import COUNT_COVERAGE, EXACT_METRICS, scopes_of
 from synthgate.gate.verdict import Contract, Result
 from synthgate.spec import Spec
-from synthgate.spec.policy import GATED_METRICS, OwnContract
+from synthgate.spec.policy import GATED_METRICS, LINK_METRICS, OwnContract
 from synthgate.uncertainty.estimate import UNDERSTATED, Estimates
 
 _PROPERTIES = ("lower", "upper", "value", "raw", "u", "U", "n_eff")
@@ -80,7 +80,8 @@ def metrics_used(spec: Spec) -> set[str]:
 
 
 def _metric_names(spec: Spec) -> set[str]:
-    return {*(scope.name for scope in scopes_of(spec)), COUNT_COVERAGE, *EXACT_METRICS, *TOLERANCES}
+    names = {*(scope.name for scope in scopes_of(spec)), COUNT_COVERAGE, *EXACT_METRICS}
+    return {*names, *TOLERANCES, *LINK_METRICS * spec.has_links}
 
 
 def _values(evidence: Evidence, estimates: Estimates) -> Values:

@@ -169,7 +169,7 @@ class _Fit:
 
     def _is_free(self, name: str) -> bool:
         task = self._task
-        is_off = not task.settings.find or task.settings.turns_off([name])
+        is_off = not task.settings.finds_course(name)
         return not (is_off or name in (task.order, *task.pointers, *task.last))
 
     def _search(self, cells: DiscoveredCells, constants: Sequence[str]) -> CourseSearch:

@@ -169,11 +169,7 @@ def as_sequences(order: list[pl.Expr], frame: pl.DataFrame) -> pl.DataFrame:
 
 def _shared_columns(view: Curator, people: float, task: Task) -> list[str]:
     table, spec = view.table, task.spec
-    off = (
-        name
-        for name in table.columns
-        if not spec.structure.find or spec.structure.turns_off([name])
-    )
+    off = (name for name in table.columns if not spec.structure.finds_course(name))
     names = [name for name in table.columns if name not in (table.unit, spec.privacy.order, *off)]
     few = view.reshaped(partial(limited, max_rows=_ROWS_TO_COMPARE))
     questions = Questions.about(few, people, people * _ROWS_TO_COMPARE / 2)

@@ -35,8 +35,8 @@ def require_no_person_key(table: Source, sample: pl.DataFrame, rows: int) -> Non
         name, sign = found
         raise InputError(
             f"The column {name!r} looks like it identifies a person or account: {sign}. Pass "
-            f"--unit {shlex.quote(name)} --max-rows K to protect each with up to K rows, or "
-            "--unit row if no one has more than one."
+            f"--unit {shlex.quote(name)} to protect each with all their rows, with --order COLUMN "
+            "if those are a sequence; or --unit row if no one has more than one."
         )
 
 

@@ -1,5 +1,7 @@
 """The checks before a spend, for each of several tables and for histories."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +10,8 @@ import numpy as np
 
 from synthgate.data.dataset import LINK
 from synthgate.data.types import Types
+from synthgate.discovery.roles.name_hints import hint_of
+from synthgate.discovery.roles.person_keys import StoredColumn
 from synthgate.errors import InputError
 from synthgate.model.related import meets
 from synthgate.model.related_fitting import model_shares
@@ -15,25 +19,34 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.linking import key_numbers
 from synthgate.privacy.units import Coins
 from synthgate.spec import Spec
+from synthgate.spec.document import heading
 from synthgate.workflow.checks.analyses import require_answerable_by_person
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.run import Preview, check_run, preview_run
 from synthgate.workflow.real_table import RealTable
 from synthgate.workflow.related.tables import RelatedTables, require_few_enough_rows
 
+_PEOPLE_AT_EPSILON_1 = 300
+"""With fewer than this over ε, not even a level that everyone has stands out from the noise."""
+
 
 def check_all(real: RealTable, run: ProposedRun) -> Types | None:
     """`check_run` for any kind of real data."""
+    if not real.spec.has_links:
+        return check_run(run)
+    if problem := _too_few_people(real, run):
+        raise InputError(problem)
     if real.related is None:
-        types = check_run(run)
-        if real.spec.keeps_histories:
-            require_few_enough_rows(real.curator.open())
-            _require_order(real.spec.privacy.order, run.types, real.spec)
-            require_answerable_by_person(real, run, {"": run})
+        with _reworded(real, ""):
+            types = check_run(run)
+        require_few_enough_rows(real.curator.open())
+        _require_order(real.spec.privacy.order, run.types, real.spec)
+        require_answerable_by_person(real, run, {"": run})
         return types
     found, runs = {}, _runs(real, run)
     for name, own in runs.items():
-        with _naming(name):
+        _require_identifier(real.related, name, real.spec)
+        with _reworded(real, name):
             found[name] = own.types if own.real.names else {}
             if own.real.names:
                 check_run(own)
@@ -41,6 +54,55 @@ def check_all(real: RealTable, run: ProposedRun) -> Types | None:
     _check_rules(real, found)
     require_answerable_by_person(real, run, runs)
     return None
+
+
+def _too_few_people(real: RealTable, run: ProposedRun) -> str | None:
+    if not (real.spec.has_links and run.is_private):
+        return None
+    people, least = run.real_rows, _PEOPLE_AT_EPSILON_1 / real.budget.epsilon
+    if not 0 < people < least:
+        return None
+    whom = f"values of {real.unit!r}"
+    instead = "pass --unit row and no --order, which protects and draws the rows one by one"
+    if real.related:
+        root = real.related.layout.root
+        whom = f"rows of {root}"
+        instead = (
+            f"set `public = true` under {heading(root)}, and take out the `key` and `order` of a "
+            "table that then has no private parent"
+        )
+    return (
+        f"There are too few people for differential privacy: each of the {people:,} {whom} is "
+        f"protected with all their rows, and at ε = {real.budget.epsilon:g} nothing can be learnt "
+        f"from under about {math.ceil(least):,}. If they are not people and may be known, "
+        f"{instead}. Or use --no-dp, which keeps their histories and gives no guarantee."
+    )
+
+
+def _require_identifier(related: RelatedTables, name: str, spec: Spec) -> None:
+    """A key is kept unique by making up one of its columns, which would ruin a day or a year."""
+    links = related.layout.tables[name]
+    column = links.fresh_key
+    if column is None or spec.column(column, name).placeholder or hint_of(column).kind:
+        return
+    cells = related.sources[name].partitions[0]()[column]
+    if not links.key[1:] and StoredColumn(cells).may_be_key():
+        return
+    remedies = ["take the `key` out, which keeps its values but not that each occurs once"]
+    remedies *= not related.layout.children_of(name)
+    remedies += [
+        f"take `public` off {key.table}, which keeps each of its rows' values once"
+        for key in links.lookups
+        if {*key.columns} < {*links.key} and not (links.parent or links.lookups[1:])
+    ]
+    remedies.append(
+        f'if it only numbers the rows, set placeholder = "identifier" under '
+        f"{heading(name, 'columns', column)}"
+    )
+    raise InputError(
+        f"The key of {name} would be kept unique by making up its {column!r}, which does not look "
+        f"like an identifier, and so would be lost. In the spec, {'; or '.join(remedies)}."
+    )
 
 
 def require_other_people(real: RealTable, holdout: RelatedTables) -> None:
@@ -71,8 +133,15 @@ def preview_all(real: RealTable, run: ProposedRun) -> dict[str, Preview]:
     previews = {}
     for name, own in runs.items():
         if own.real.names:
-            with _naming(name):
-                previews[name] = preview_run(own)
+            with _reworded(real, name):
+                found = preview_run(own)
+            problems = [_for_table(real, name, each) for each in found.problems]
+            previews[name] = replace(found, problems=problems)
+    if problem := _too_few_people(real, run):
+        return {
+            name: replace(each, problems=[problem] * (not place))
+            for place, (name, each) in enumerate(previews.items())
+        }
     return previews
 
 
@@ -110,14 +179,25 @@ def _runs(real: RealTable, run: ProposedRun) -> dict[str, ProposedRun]:
 
 
 @contextmanager
-def _naming(table: str) -> Iterator[None]:
+def _reworded(real: RealTable, table: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if not table:
-            raise
-        text = str(error).replace("[columns.", f"[tables.{table}.columns.")
-        raise InputError(f"In the table {table}: {text}") from error
+        raise InputError(_for_table(real, table, str(error))) from error
+
+
+def _for_table(real: RealTable, table: str, message: str) -> str:
+    """A check's message, which was worded for one table with one row for each person."""
+    if real.spec.has_links and real.budget.has_noise:
+        message = re.sub(r"(too few|use more|has the [\d,]+) rows", r"\1 people", message)
+    if not table:
+        return message
+    if "has column names but no rows" in message:
+        message += f" Take {heading(table)} out of the spec."
+    message = re.sub(
+        r"\[(?=columns\.|rules\]|input\])", lambda _: f"{heading(table)[:-1]}.", message
+    )
+    return f"In the table {table}: {message}"
 
 
 def _require_order(column: str | None, types: Types, spec: Spec) -> None:
@@ -130,8 +210,7 @@ def _require_order(column: str | None, types: Types, spec: Spec) -> None:
     if types[column].kind == "text" and not spec.column(column).levels:
         raise InputError(
             f"The order {column!r} is text, which has no order of its own: in the spec, declare "
-            "its "
-            "`levels` from first to last, or its `type` and `format` if it is a date."
+            "its `levels` from first to last, or its `type` and `format` if it is a date."
         )
 
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 import polars as pl
 
 from synthgate.data.dataset import UNIT, Dataset, link_to
-from synthgate.data.joining import Joiner, aliases_of, row_of, rows_of
-from synthgate.data.layout import Layout, Links
+from synthgate.data.joining import Joiner, aliases_of, row_of
+from synthgate.data.layout import Layout
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.discovery.types.exact import match_columns, parse_exactly
@@ -26,9 +26,10 @@ from synthgate.privacy.curator import Curator
 from synthgate.privacy.linking import Fault, Linked, linked
 from synthgate.privacy.units import Coins
 from synthgate.spec import Spec
-from synthgate.spec.sections import ColumnSpec, RulesSpec, columns_named
-from synthgate.spec.tables import TableSpec
+from synthgate.spec.document import heading
+from synthgate.spec.sections import ColumnSpec
 from synthgate.workflow.foreign import known_types
+from synthgate.workflow.related.declarations import check_tables, entry_for, kept_columns
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +56,15 @@ def fault_sentences(faults: Counter[Fault]) -> dict[Fault, str]:
 
 
 def open_tables(
-    tables: object, spec: Spec, names: Collection[str], *, strict: bool, scheduler: Any
+    tables: object,
+    spec: Spec,
+    names: Collection[str],
+    *,
+    strict: bool,
+    scheduler: Any,
+    like: Mapping[str, Source] | None = None,
 ) -> dict[str, Source]:
-    """These tables of the spec, with their key columns under the spec's spelling of the names."""
+    """These tables of the spec. Labelled values are read as in the tables that they are `like`."""
     sources = {}
     for name, (called, table) in find_tables(tables, names).items():
         own = spec.tables[name]
@@ -74,15 +81,17 @@ def open_tables(
                 reading,
                 strict=strict and not own.public,
                 scheduler=scheduler,
+                like=like[name].origin if like else None,
                 often=True,
                 keys=keys,
             )
         except InputError as error:
             raise InputError(f"In the table {name}: {error}") from error
-        for column in (*keys, *filter(None, [own.order]), *own.drop, *own.columns):
+        # Another set of tables may lack a dropped column, or spell a name in another way.
+        for column in () if like else (*keys, *filter(None, [own.order]), *own.drop, *own.columns):
             if column not in sources[name].names:
                 raise InputError(
-                    f"[tables.{name}] names no column "
+                    f"{heading(name)} names no column "
                     f"{column!r}.{suggestion(column, sources[name].names)}"
                 )
     return sources
@@ -100,7 +109,7 @@ class RelatedTables:
     @classmethod
     def of(cls, sources: Mapping[str, Source], spec: Spec, coins: Coins) -> Self:
         layout = Layout.of(spec.tables)
-        _check_spec(layout, sources, spec)
+        check_tables(layout, sources, spec)
         found = _by_person(layout, sources, spec, coins)
         public = {
             name: _public(name, sources[name], found.public[name], layout, spec)
@@ -113,12 +122,12 @@ class RelatedTables:
     ) -> dict[str, Source]:
         """Another set's private tables with these ones' columns, beside these public ones."""
         sources = open_tables(
-            other, _without_columns(spec), self.layout.private, strict=strict, scheduler=scheduler
+            other, spec, self.layout.private, strict=strict, scheduler=scheduler, like=self.sources
         )
         for name, source in sources.items():
             try:
                 sources[name] = match_columns(
-                    source, dict.fromkeys(_kept(name, self.sources[name], spec))
+                    source, dict.fromkeys(kept_columns(name, self.sources[name], spec))
                 )
             except InputError as error:
                 raise InputError(f"In the table {name}: {error}") from error
@@ -152,9 +161,19 @@ class RelatedTables:
         """The columns of a private table that are learnt or made up, and not taken from another."""
         return [
             c
-            for c in _kept(name, self.sources[name], spec)
+            for c in kept_columns(name, self.sources[name], spec)
             if c not in self.layout.tables[name].linking
         ]
+
+    def width(self, spec: Spec) -> int:
+        """About how many columns are learnt."""
+        fresh = sum(bool(self.layout.tables[name].fresh_key) for name in self.layout.private)
+        return sum(len(self.own(name, spec)) for name in self.layout.private) - fresh
+
+    def check(self, spec: Spec) -> None:
+        """Raise InputError if another spec does not fit the tables' columns."""
+        check_tables(self.layout, self.sources, spec)
+        self.plans(spec)
 
     def curator(self, spec: Spec) -> Curator:
         """Of each table's own columns, and without noise."""
@@ -179,7 +198,7 @@ class RelatedTables:
         return {
             name: TablePlan(
                 self._spec_of(name, spec, checks[""] if name == root else []),
-                _kept(name, self.sources[name], spec),
+                kept_columns(name, self.sources[name], spec),
                 tuple(checks[name]),
             )
             for name in names
@@ -190,7 +209,7 @@ class RelatedTables:
         table, links = spec.tables[name], self.layout.tables[name]
         own, judged = (
             self.own(name, spec),
-            {*_kept(name, self.sources[name], spec)} - links.inherited,
+            {*kept_columns(name, self.sources[name], spec)} - links.inherited,
         )
         columns = {n: each for n, each in (spec.columns | table.columns).items() if n in own}
         for column in (c for c in links.key if c in own):
@@ -210,9 +229,7 @@ class RelatedTables:
             kept = {key: _among(getattr(settings, key), among) for key in keys}
             return settings.model_copy(update=kept)
 
-        off = (
-            entry.removeprefix(f"{name}: ").removeprefix(f"{name}.") for entry in spec.structure.off
-        )
+        off = (entry_for(name, entry, spec.tables, own) for entry in spec.structure.off)
         changes = {
             "tables": {},
             "drop": (),
@@ -227,9 +244,7 @@ class RelatedTables:
                     "max_rows": None,
                 }
             ),
-            "structure": spec.structure.model_copy(
-                update={"off": tuple(e for e in off if columns_named(e, own))}
-            ),
+            "structure": spec.structure.model_copy(update={"off": tuple(filter(None, off))}),
             "generator": only("generator", own, "target"),
             "evaluation": only("evaluation", judged, "strata", "target", "cluster"),
             "uncertainty": only("uncertainty", judged, "scenario", "conditions"),
@@ -281,15 +296,6 @@ def _by_person(layout: Layout, sources: Mapping[str, Source], spec: Spec, coins:
     return found
 
 
-def _without_columns(spec: Spec) -> Spec:
-    """Another set of tables may lack a dropped column, or spell a name in another way."""
-    bare = {
-        name: TableSpec(input=each.input, columns=each.columns)
-        for name, each in spec.tables.items()
-    }
-    return spec.model_copy(update={"tables": bare})
-
-
 def require_few_enough_rows(rows: Source, where: str = "") -> None:
     most = rows.summarise(lambda frame: frame[UNIT].unique_counts().to_numpy().max(initial=0), max)
     if most > MAX_ROWS_PER_UNIT:
@@ -298,11 +304,6 @@ def require_few_enough_rows(rows: Source, where: str = "") -> None:
             f"{MAX_ROWS_PER_UNIT:,}: "
             "if the key stands for many people give each their own, or else leave rows out."
         )
-
-
-def _kept(name: str, source: Source, spec: Spec) -> list[str]:
-    dropped = {*spec.tables[name].drop, *(column.removeprefix(f"{name}.") for column in spec.drop)}
-    return [column for column in source.names if column not in dropped]
 
 
 def _public(
@@ -315,88 +316,10 @@ def _public(
         )
     table = spec.tables[name]
     reading = Spec(input=table.input or spec.input, columns=spec.columns | table.columns)
-    values = parse_exactly(source.select(_kept(name, source, spec)), reading)
+    values = parse_exactly(source.select(kept_columns(name, source, spec)), reading)
     pointed = (
         places[link_to(key.table)].alias(row_of(key.table)) for key in layout.tables[name].lookups
     )
     return PublicTable.of(
         values.collect().with_columns(pointed), known_types(values), source.origin
     )
-
-
-def _check_spec(layout: Layout, sources: Mapping[str, Source], spec: Spec) -> None:
-    privacy, rules, root = spec.privacy, spec.rules, layout.root
-    for setting in spec.needing_single_rows:
-        raise InputError(
-            f"{setting} works on single rows, so it cannot go with [tables]: take it out of the "
-            "spec."
-        )
-    if privacy.order or (privacy.unit_column and (privacy.unit,) != layout.tables[root].key):
-        raise InputError(
-            f"With [tables], a person is a row of {root} and each table has its own `order`: leave "
-            "out --unit and --order."
-        )
-    if rules.model_copy(update={"checks": ()}) != RulesSpec():
-        raise InputError(
-            "With [tables], only `checks` may stand under [rules]: move the others to "
-            "[tables.NAME.rules]."
-        )
-    every = {
-        form for name, each in sources.items() for c in each.names for form in (c, f"{name}.{c}")
-    }
-    plain = {c for each in sources.values() for c in each.names}
-    places = [
-        ("--drop", spec.drop, every),
-        ("[columns]", spec.columns, plain),
-        ("[tolerances.columns]", spec.tolerances.columns, plain),
-    ]
-    places += [("A stratum", (*spec.evaluation.strata, *spec.tolerances.strata), plain)]
-    for place, names, known in places:
-        for column in (column for column in names if column not in known):
-            raise InputError(f"{place} names no column {column!r}.{suggestion(column, known)}")
-    for name in layout.tables:
-        _check_table(name, layout, _kept(name, sources[name], spec))
-        _check_rules(name, layout.tables[name], spec.tables[name].rules)
-
-
-def _check_table(name: str, layout: Layout, kept: list[str]) -> None:
-    links = layout.tables[name]
-    for column in (*links.key, *links.linking, *filter(None, [links.order])):
-        if column not in kept:
-            raise InputError(
-                f"The column {column!r} is a key or the order of {name}, so it cannot be dropped."
-            )
-    if links.order in links.linking or (links.order and links.order == links.fresh_key):
-        raise InputError(
-            f"The `order` of {name} is a key, whose values are not learnt: name a time or a "
-            "counter, or none."
-        )
-    made = {f(other) for other in layout.tables for f in (row_of, rows_of)}
-    for column in kept:
-        if column in made or column.partition(".")[0] in layout.tables.keys() - {column}:
-            raise InputError(
-                f"The column {column!r} of {name} could be taken for another table's: rename it."
-            )
-    for key in links.lookups:
-        for source in filter(None, (layout.source_of(name, column) for column in key.columns)):
-            if source[1] == layout.tables[source[0]].fresh_key:
-                raise InputError(
-                    f"The public table {key.table} holds keys of the private {source[0]}, which it "
-                    "would publish. Take `public` off it."
-                )
-
-
-def _check_rules(name: str, links: Links, rules: RulesSpec) -> None:
-    if links.is_public and rules != RulesSpec():
-        raise InputError(f"The public table {name} is copied as it is, so it can have no rules.")
-    if links.parent and (rules.combinations or rules.foreign_keys):
-        raise InputError(
-            f"The rules of {name} cannot have combinations or foreign keys: reference a public "
-            "table of the allowed values."
-        )
-    for key in rules.unique:
-        if links.parent and key[1:] and not {*links.parent.columns} <= {*key}:
-            raise InputError(
-                f"In {name}, the unique columns {list(key)} must be a single one, or include the "
-                "reference to its parent."
-            )
