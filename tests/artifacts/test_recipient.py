@@ -174,13 +174,14 @@ def test_the_total_counts_every_run_and_admits_what_it_cannot_bound(private, tmp
     sg.Ledger().spend("staff", [], 0.5, 0, "external", unit="row")
     privacy = sg.rejudge(private.folder, tmp_path / "new", spec={}).manifest.privacy
     assert privacy.rho_total == pytest.approx(privacy.rho + 0.5**2 / 2)
-    said = " ".join(plain.guarantee(privacy))
+    dataset = private.manifest.dataset
+    said = " ".join(plain.guarantee(privacy, dataset))
     assert re.findall(r"at most (\d+) times", said) == ["63", "68"]
     other = privacy.model_copy(update={"eps_total": math.inf, "runs_without_dp": 1})
-    assert "no such limit" in plain.guarantee(other)[-2]
-    assert "None of these limits holds" in plain.guarantee(other)[-1]
+    assert "no such limit" in plain.guarantee(other, dataset)[-2]
+    assert "None of these limits holds" in plain.guarantee(other, dataset)[-1]
     weak = privacy.model_copy(update={"epsilon": 1_000, "rho": 800})
-    assert "up to every time" in plain.guarantee(weak)[1]
+    assert "up to every time" in plain.guarantee(weak, dataset)[1]
 
 
 @pytest.mark.parametrize("rho", [0.01, 0.119, 0.5, 3.0])

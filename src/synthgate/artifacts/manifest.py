@@ -43,6 +43,8 @@ class TableRecord(Record):
     rows: int
     key: tuple[str, ...] = ()
     references: dict[str, tuple[str, ...]] = {}
+    parent: str | None = None
+    """The private table among those whose rows its own belong to."""
     order: str | None = None
     is_public: bool = False
     """Whether it is the real table, copied as it is."""
@@ -57,12 +59,21 @@ class DatasetRecord(Record):
     columns: list[ColumnRecord]
     """Those of related tables are named `table.column`."""
     tables: list[TableRecord] = []
-    """Empty if the rows were drawn and judged one by one."""
+    """The root first. Empty if the rows were drawn and judged one by one."""
     dropped: list[str]
     units: dict[str, dict[str, str]]
     conversions: list[dict[str, Any]]
     formula_escape: str | None = None
     """What the data file puts before a text that a spreadsheet would otherwise run as a formula."""
+
+    @property
+    def root(self) -> str:
+        """Empty unless there are related tables."""
+        return self.tables[0].name if self.tables else ""
+
+    @property
+    def public(self) -> list[str]:
+        return [table.name for table in self.tables if table.is_public]
 
 
 class Engine(Record):

@@ -79,9 +79,11 @@ def _table_facts(arguments: Namespace, spec: Spec) -> tuple[str | None, list[str
     if arguments.table is None:
         return name, [], unit
     # Only --table is worth the time that Polars takes to load.
-    from synthgate.io.reading import open_table
+    from synthgate.workflow.related.tables import ledger_facts, open_one
 
-    columns = given_names(open_table(arguments.table, spec).names)
+    if spec.tables:
+        return name, *ledger_facts(arguments.table, spec)
+    columns = given_names(open_one(arguments.table, spec).names)
     if unit not in (None, ROW, *columns):
         raise InputError(f"--unit names no column {unit!r}.{suggestion(str(unit), columns)}")
     return name, columns, unit

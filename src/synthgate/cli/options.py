@@ -176,7 +176,7 @@ def _evaluate(parser: ArgumentParser) -> None:
 
 
 def _fit(parser: ArgumentParser) -> None:
-    parser.add_argument("real", metavar="REAL", help="the real table; every row is used")
+    parser.add_argument("real", metavar="REAL", help="the real table or tables; every row is used")
     parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model file")
     _add_shared(parser, "--force")
     _add_run_options(parser)
@@ -190,7 +190,7 @@ def _sample(parser: ArgumentParser) -> None:
         "--output",
         metavar="FILE",
         required=True,
-        help="the table, FOLDER/ for Parquet partitions, or - for standard output",
+        help="the table, FOLDER/ for partitions or related tables, or - for standard output",
     )
     add(
         "--rows",
@@ -219,7 +219,9 @@ def _sample(parser: ArgumentParser) -> None:
 
 
 def _init(parser: ArgumentParser) -> None:
-    parser.add_argument("real", metavar="REAL", help="the table; no value is taken from its rows")
+    parser.add_argument(
+        "real", metavar="REAL", help="the table, or a folder or workbook of several"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="a new file (default: print it)")
     _add_shared(parser, "--force", "--spec", "--encoding")
 
@@ -227,7 +229,7 @@ def _init(parser: ArgumentParser) -> None:
 def _budget(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("dataset", nargs="?", metavar="DATASET", help="a data set's name (default: show all)")
-    add("--table", metavar="FILE", help="the data set that this table is, going by its columns")
+    add("--table", metavar="FILE", help="the data set that this table or folder is, by its columns")
     add("--unit", metavar="COLUMN|row", help="whom a spend protects; it also identifies a table")
     add("--cap-epsilon", type=float, metavar="E", help="set the cap on its total ε")
     add("--cap-delta", type=float, metavar="D", help="set the cap on its total δ")
@@ -291,7 +293,7 @@ _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], str]] = {
     "evaluate": (_evaluate, "measure a synthetic table against the real one"),
     "fit": (_fit, "fit a model and save it"),
     "sample": (_sample, "draw rows from a saved model"),
-    "init": (_init, "write a commented spec for a table"),
+    "init": (_init, "write a commented spec, with the keys of related tables"),
     "budget": (_budget, "show and manage the privacy ledger"),
     "key": (_key, "print the public signing key"),
     "monitor": (_monitor, "judge a stream, window by window, against a reference"),

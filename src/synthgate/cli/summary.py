@@ -12,6 +12,7 @@ from synthgate.artifacts.report.wording import (
     not_kept,
     offer_text,
     promise,
+    size,
 )
 from synthgate.artifacts.unchecked import unchecked_lines, unchecked_of
 from synthgate.cli.budget import print_charge
@@ -40,13 +41,16 @@ def print_release(release: "Release") -> None:
     if manifest.rejudged:
         print_text(f"Rejudged  {manifest.rejudged} Nothing was spent.")
     print_text(f"Privacy   {promise(manifest)}")
+    if public := manifest.dataset.public:
+        print_text(f"Public    Copied as they are, with no protection: {', '.join(public)}.")
     print_charge(release.standing)
     print_structure(manifest.engine.structure, "The report lists them all.")
     if manifest.engine.generator is not None:
         print_text("Not kept  " + "\n          ".join(not_kept(manifest)))
     print_text(f"Report    {release.folder / REPORT_FILE}")
     if release.verdict.passed:
-        print_text(f"Release   {release.folder} ({manifest.dataset.rows:,} rows, signed)")
+        rows = size(manifest.dataset).replace("synthetic ", "")
+        print_text(f"Release   {release.folder} ({rows}, signed)")
         print_text(f"          Its recipient should start with {RECIPIENT_FILE}.")
         return
     if release.model_path is not None:

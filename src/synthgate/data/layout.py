@@ -110,6 +110,11 @@ class Layout:
     def root(self) -> str:
         return self.private[0]
 
+    @property
+    def unit(self) -> str | None:
+        """What the ledger and the manifest call a person."""
+        return " + ".join(self.tables[self.root].key) or None
+
     def parent_of(self, name: str) -> str | None:
         parent = self.tables[name].parent
         return parent.table if parent else None

@@ -49,6 +49,7 @@ from synthgate.workflow.pipeline import Measurements, Pipeline
 from synthgate.workflow.real_table import check_column_names, check_histories
 from synthgate.workflow.related.evaluate import compare_related
 from synthgate.workflow.related.measuring import Sides, measure_histories, without_histories
+from synthgate.workflow.related.tables import open_one
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ def evaluate(
     elif is_array_like(real):
         found = _compare_arrays(real, syn, holdout, asked, pipeline, backbone)
     else:
-        tables = [first := open_table(real, spec, scheduler=scheduler)]
+        tables = [first := open_one(real, spec, scheduler=scheduler)]
         tables += [
             open_table(each, spec, scheduler=scheduler, like=first.origin)
             for each in (syn, holdout)

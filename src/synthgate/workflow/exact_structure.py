@@ -25,6 +25,7 @@ from synthgate.expressions.typecheck import parse_condition
 from synthgate.io.reading import TableLike, open_table
 from synthgate.privacy.curator import Curator
 from synthgate.spec import Spec
+from synthgate.workflow.related.tables import may_be_several
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ _ROWS = 20_000
 
 def findings_in_file(real: TableLike, spec: Spec) -> list[Finding]:
     """Empty if its cells cannot be read yet: that is what the spec is being written for."""
+    if may_be_several(real, spec):
+        return []
     try:
         source = open_table(real, spec)
         source = source.select(name for name in source.names if name not in spec.drop)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from synthgate import __version__
 from synthgate.artifacts.attestation import attest, files_in
 from synthgate.artifacts.baseline import baseline_of, with_js
-from synthgate.artifacts.dictionary import Dictionary
+from synthgate.artifacts.dictionary import Dictionary, Excerpt
 from synthgate.artifacts.findings import Timing, metrics_of
 from synthgate.artifacts.kept_runs import DataFile, KeptRun, KeptRuns
 from synthgate.artifacts.manifest import (
@@ -33,6 +33,7 @@ from synthgate.artifacts.signing import key_id
 from synthgate.column_names import given_name
 from synthgate.data.measurement_units import conversion_log, unit_table
 from synthgate.data.parsing import companions
+from synthgate.data.schema import Table
 from synthgate.disclosure.tolerances import WIDEST
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import Decision
@@ -101,19 +102,17 @@ def files_of(attempt: Attempt, spec: Spec, scratch: Path) -> list[Path]:
     candidate = attempt.candidate
     if candidate is None or candidate.file is None:
         return []
-    model, files = (
-        candidate.model,
-        [*(candidate.files or [candidate.file]), scratch / DICTIONARY_FILE],
-    )
-    weights = spec.evaluation.weights or (model.weights if model else None)
-    dictionary = Dictionary.of(candidate.sample, candidate.table, spec, weights)
-    if candidate.tables:
-        entries = [
-            entry.model_copy(update={"name": f"{name}.{entry.name}"})
-            for name, each in candidate.tables.items()
-            for entry in Dictionary.of(each.sample, each.table, spec, None).columns
-        ]
-        dictionary = dictionary.model_copy(update={"columns": entries})
+    model = candidate.model
+    files = [*(candidate.files or [candidate.file]), scratch / DICTIONARY_FILE]
+    if model and (related := model.related):
+        rows = {name: each.frame for name, each in related.public.items()}
+        tables = {name: Table.declared(each.types, spec) for name, each in related.public.items()}
+        rows |= {name: each.sample for name, each in candidate.tables.items()}
+        tables |= {name: each.table for name, each in candidate.tables.items()}
+        dictionary = Dictionary.of_related(related.layout, rows, tables, spec)
+    else:
+        weights = spec.evaluation.weights or (model.weights if model else None)
+        dictionary = Dictionary.of(candidate.sample, candidate.table, spec, weights)
     with writing_to(files[-1]):
         files[-1].write_text(dictionary.model_dump_json(indent=1), encoding="utf-8")
     if attempt.evidence.is_private and model and math.isfinite(model.provenance.epsilon):
@@ -146,26 +145,26 @@ def write_folder(
     # The signature arrives last, so a part of a release never verifies.
     with atomic_folder(folder, last=ATTESTATION_FILE) as draft:
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-        (draft / REPORT_FILE).write_text(render(manifest), encoding="utf-8")
+        examples: Sequence[Sequence[Excerpt]] = ()
         if manifest.verdict.passed:
             for file in files:
                 (copy := draft / name_in_release(file)).parent.mkdir(exist_ok=True)
                 shutil.copyfile(file, copy)
             dictionary = Dictionary.model_validate_json((draft / DICTIONARY_FILE).read_bytes())
             has_model = (draft / MODEL_FILE).exists()
-            page = render_for_recipient(
-                manifest, dictionary, name_in_release(files[0]), has_model=has_model
-            )
+            names = [name_in_release(file) for file in files]
+            page = render_for_recipient(manifest, dictionary, names, has_model=has_model)
             (draft / RECIPIENT_FILE).write_text(page, encoding="utf-8")
-            predicate: dict[str, Any] = {
-                "version": manifest.version,
-                "verdict": "pass",
-                "trace": manifest.trace.id,
-            }
-            if manifest.rejudged:
-                predicate["rejudged"] = asdict(manifest.rejudged)
-            envelope = attest(files_in(draft), predicate, key)
+            examples = dictionary.examples
+        (draft / REPORT_FILE).write_text(render(manifest, examples=examples), encoding="utf-8")
+        if manifest.verdict.passed:
+            envelope = attest(files_in(draft), _predicate(manifest), key)
             (draft / ATTESTATION_FILE).write_text(envelope, encoding="utf-8")
+
+
+def _predicate(manifest: Manifest) -> dict[str, Any]:
+    predicate = {"version": manifest.version, "verdict": "pass", "trace": manifest.trace.id}
+    return predicate | ({"rejudged": asdict(manifest.rejudged)} if manifest.rejudged else {})
 
 
 def _dataset(plan: ReleasePlan, attempt: Attempt, name: str) -> DatasetRecord:
@@ -221,27 +220,27 @@ def _columns(table: str, candidate: Candidate, model: Model | None) -> list[Colu
 def _tables(plan: ReleasePlan, attempt: Attempt) -> list[TableRecord]:
     spec, related, candidate = plan.real.spec, plan.real.related, attempt.candidate
     bounds = attempt.evidence.bounds
-    if candidate is None or not spec.has_links:
+    if not spec.has_links:
         return []
+    drawn = (
+        {n: c.rows for n, c in (candidate.tables or {"": candidate}).items()} if candidate else {}
+    )
     if related is None:
-        return [
-            TableRecord(
-                name="", rows=candidate.rows, order=spec.privacy.order, bound=bounds.get("")
-            )
-        ]
+        rows, order = drawn.get("", 0), spec.privacy.order
+        return [TableRecord(name="", rows=rows, order=order, bound=bounds.get(""))]
     return [
         TableRecord(
             name=name,
-            rows=related.public[name].frame.height
-            if links.is_public
-            else candidate.tables[name].rows,
+            rows=related.public[name].frame.height if links.is_public else drawn.get(name, 0),
             key=links.key,
             references={key.table: key.columns for key in links.foreign_keys},
+            parent=related.layout.parent_of(name),
             order=links.order,
             is_public=links.is_public,
             bound=bounds.get(name) if links.parent else None,
         )
-        for name, links in related.layout.tables.items()
+        for name in (*related.layout.private, *related.layout.public)
+        for links in [related.layout.tables[name]]
     ]
 
 

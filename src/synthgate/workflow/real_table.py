@@ -22,7 +22,7 @@ from synthgate.privacy.units import Coins
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.storage import is_same_file
 from synthgate.workflow.catalogue import TableNames, with_catalogue
-from synthgate.workflow.related.tables import RelatedTables, open_tables
+from synthgate.workflow.related.tables import RelatedTables, open_one, open_tables
 
 DEFAULT_MAX_ROWS = 5
 
@@ -156,7 +156,7 @@ def open_real(
         coins = Coins.secret() if budget.has_noise else Coins.seeded(seed)
         related = RelatedTables.of(sources, spec, coins)
         return RealTable(sources[related.layout.root], spec, budget, seed, scheduler, related)
-    source = open_table(real, spec, strict=budget.has_noise, scheduler=scheduler, often=True)
+    source = open_one(real, spec, strict=budget.has_noise, scheduler=scheduler, often=True)
     check_column_names(spec, source.names)
     return RealTable(source, spec, budget, seed, scheduler)
 

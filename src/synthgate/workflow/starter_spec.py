@@ -1,13 +1,21 @@
-"""A commented spec to start from. A spec is public, so it takes only names and stored types."""
+"""A commented spec to start from. A spec is public, so no value from the rows goes into it."""
 
 from synthgate.column_names import given_name
+from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
+from synthgate.discovery.links.keys import KeyedTable, find_order
+from synthgate.discovery.links.proposal import propose_tables
 from synthgate.discovery.roles.name_hints import hint_of
+from synthgate.discovery.roles.person_keys import person_key
+from synthgate.errors import InputError
+from synthgate.io.folders import is_workbook
 from synthgate.io.reading import TableLike, open_table
-from synthgate.spec import Spec
-from synthgate.spec.document import toml_value
+from synthgate.spec import Spec, SpecLike, load_spec
+from synthgate.spec.document import heading, toml_value
 from synthgate.spec.policy import Tolerances
 from synthgate.spec.sections import PrivacySpec
+from synthgate.workflow.related.tables import may_be_several
+from synthgate.workflow.starter_tables import LEFT_OUT, note_proposal, open_all, table_text
 
 _OPENING = """\
 # Everything in this file counts as public. Take levels and bounds from a codebook or from
@@ -20,7 +28,6 @@ version = 2
 # epsilon = {privacy.epsilon:g}
 # delta = {privacy.delta:g}
 {unit}
-
 [tolerances]
 # tv = {limits.tv:g}         # worst column: the share of rows in the wrong bin or level
 # w1 = {limits.w1:g}        # worst ordered column: the mean shift, in standard deviations
@@ -36,32 +43,72 @@ version = 2
 
 [rules]
 # checks = ["start <= end"]
-
+"""
+_ANALYSES = """\
 # [[analyses]]          # what the recipient will ask: it steers the rows, and is checked
 # name = "pay"
 # formula = "log(pay) ~ age + sex"    # or mean, share or total, each with an optional by
 """
-_ROW_UNIT = '# unit = "row"          # or the column that identifies a person'
-_COLUMN_UNIT = """\
-unit = {name}    # its name marks a person or account; write "row" if no one has two rows
-# max_rows = 5          # rows kept for each; the noise grows in proportion"""
+_ROW_UNIT = '# unit = "row"          # or the column that identifies a person\n'
+_COLUMN_UNIT = 'unit = {}    # it seems to identify a person; write "row" if no one has two rows\n'
+_ORDER = "order = {}    # it seems to put each person's rows in sequence\n"
 
 
-def starter_spec(real: TableLike, spec: Spec) -> str:
-    # Opened as for a private run, where no cell can be mistaken for a column's name.
-    types = open_table(real, spec, strict=True).types
-    person = next((name for name in types if hint_of(name).of == "person"), None)
-    unit = _ROW_UNIT if person is None else _COLUMN_UNIT.format(name=toml_value(person))
-    sections = [_OPENING.format(privacy=PrivacySpec(), limits=Tolerances(), unit=unit)]
+def starter_spec(real: TableLike, spec: SpecLike = None) -> str:
+    """TOML for one table or for several. Of `spec`, it takes how the files are to be read."""
+    spec = load_spec(spec)
+    unit, sections = "", _several_tables(real, spec)
+    if not sections:
+        # Opened as for a private run, where no cell can be mistaken for a column's name.
+        source = open_table(real, spec, strict=True)
+        unit = _unit_and_order(source)
+        sections = [_ANALYSES, *(_column("", *each) for each in source.types.items())]
+    opening = [_OPENING.format(privacy=PrivacySpec(), limits=Tolerances(), unit=unit)]
     if reading := spec.input.model_dump(exclude_defaults=True):
         settings = "".join(f"{key} = {toml_value(value)}\n" for key, value in reading.items())
-        sections.append(f"[input]\n{settings}")
-    sections += [_column(name, stored) for name, stored in types.items()]
-    return given_name("\n".join(sections))
+        opening.append(f"[input]\n{settings}")
+    return given_name("\n".join([*opening, *sections]))
 
 
-def _column(name: str, stored: ColumnType | None) -> str:
-    lines = [f"[columns.{toml_value(name)}]"]
+def _unit_and_order(source: Source) -> str:
+    named = next((name for name in source.names if hint_of(name).of == "person"), None)
+    try:
+        table = KeyedTable.of("", source)
+    except InputError:  # Reading its rows may need the very spec that is being written.
+        return _ROW_UNIT if named is None else _COLUMN_UNIT.format(toml_value(named))
+    found = person_key(table.sample, table.sample.height / max(table.rows, 1))
+    if (person := found[0] if found else named) is None:
+        return _ROW_UNIT
+    order = find_order(table, [person], ()) if person in table.distinct else None
+    return _COLUMN_UNIT.format(toml_value(person)) + _ORDER.format(toml_value(order)) * bool(order)
+
+
+def _several_tables(real: TableLike, spec: Spec) -> list[str]:
+    """Empty for one table. A workbook whose sheets have no links is one, with notes beside it."""
+    if not may_be_several(real, spec):
+        return []
+    sources = open_all(real, spec)
+    proposed = propose_tables({name: KeyedTable.of(name, each) for name, each in sources.items()})
+    if not (proposed or is_workbook(real)):
+        raise InputError(
+            "No table was found to refer to another. Name one table, or write their `key` and "
+            "`references` under [tables.NAME] in a spec yourself."
+        )
+    if proposed:
+        note_proposal(proposed)
+    sections = [_ANALYSES] * bool(proposed)
+    sections += [table_text(name, each) for name, each in proposed.items()]
+    for name, each in proposed.items():
+        table = each.spec
+        keys = {*(table.key or ()), *table.drop}.union(*table.references.values()) - {table.order}
+        if not (table.public or each.role in LEFT_OUT):
+            own = sources[name].types.items()
+            sections += [_column(name, column, kind) for column, kind in own if column not in keys]
+    return sections
+
+
+def _column(table: str, name: str, stored: ColumnType | None) -> str:
+    lines = [heading(table, "columns", name)]
     if stored is None:
         lines.append(
             '# type = "text"         # or integer, float, decimal, boolean, date, datetime'

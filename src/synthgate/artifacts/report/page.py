@@ -2,10 +2,11 @@
 
 import html
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from synthgate.artifacts.dictionary import Dictionary
+from synthgate.artifacts.dictionary import Dictionary, Excerpt
 from synthgate.artifacts.findings import Findings
 from synthgate.artifacts.manifest import Manifest
 from synthgate.artifacts.report import plain, wording
@@ -17,11 +18,17 @@ from synthgate.gate.verdict import Contract
 _PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
 
 
-def render(findings: Findings, *, embedded: bool = False) -> str:
-    """The page, or with `embedded` a frame around it that keeps its styles out of a notebook's."""
+def render(
+    findings: Findings, *, embedded: bool = False, examples: Sequence[Sequence[Excerpt]] = ()
+) -> str:
+    """The page, or with `embedded` a frame around it that keeps its styles out of a notebook's.
+
+    `examples` are synthetic rows, which only a signed release may show.
+    """
     page = _page(
         "page.html",
         findings,
+        examples=examples,
         unmeasured=[name for name in _PANEL_METRICS if name not in findings.metrics],
     )
     if not embedded:
@@ -31,9 +38,10 @@ def render(findings: Findings, *, embedded: bool = False) -> str:
 
 
 def render_for_recipient(
-    manifest: Manifest, dictionary: Dictionary, data_file: str, *, has_model: bool
+    manifest: Manifest, dictionary: Dictionary, files: Sequence[str], *, has_model: bool
 ) -> str:
-    given = {"dictionary": dictionary, "data_file": data_file, "has_model": has_model}
+    """`files` start with the data's."""
+    given = {"dictionary": dictionary, "files": files, "has_model": has_model}
     return _page("recipient.html", manifest, **given)
 
 

@@ -4,7 +4,7 @@ import math
 
 from synthgate.artifacts.dictionary import Dictionary
 from synthgate.artifacts.findings import Findings
-from synthgate.artifacts.manifest import Manifest, Privacy
+from synthgate.artifacts.manifest import DatasetRecord, Manifest, Privacy, TableRecord
 from synthgate.data.types import NUMBERS, ColumnType
 from synthgate.expressions.syntax import name_text, value_text
 from synthgate.gate.digits import in_full, number
@@ -27,6 +27,11 @@ MEASURES = {
     "impossible": "The share of synthetic rows of a kind that real rows hardly ever are.",
     "ties": "The largest change in a correlation between two columns.",
     "covg": "The share of real rows whose level or bin also occurs in the synthetic rows.",
+    "children": "How far the number of rows of each person or parent is from the real numbers.",
+    "parent_child": "How far the ties between a row and those that it belongs to have changed.",
+    "next_row": "How far the step from one of a person's rows to the next has changed.",
+    "first_last": "How far the tie between a person's first row and their last has changed.",
+    "siblings": "How far the likeness of rows that belong together has changed.",
     "analysis": "The largest difference in its estimates, as a share of what is allowed.",
 }
 _LARGEST_FACTOR = 1e6
@@ -49,13 +54,16 @@ def lead(found: Findings) -> str:
     return f"{said} No data was written, and nothing was signed."
 
 
-def guarantee(privacy: Privacy) -> list[str]:
+def guarantee(privacy: Privacy, dataset: DatasetRecord) -> list[str]:
     """What the ε of a private folder allows, alone and with the data set's other runs."""
     whom = "one person's row" if privacy.unit == "row" else f"the rows of one {privacy.unit}"
+    real, but = "table", " but the public tables" * bool(dataset.public)
+    if dataset.root:
+        real, whom = "data", f"one row of {dataset.root}, with all the rows that belong to it,"
     lines = [
-        f"Random noise protects everything in this folder (differential privacy, at a level of "
-        f"ε = {in_full(privacy.epsilon)}; smaller is safer).",
-        f"Suppose that an attacker knows all the rest of the real table, and has to guess whether "
+        f"Random noise protects everything in this folder{but} (differential privacy, at a level "
+        f"of ε = {in_full(privacy.epsilon)}; smaller is safer).",
+        f"Suppose that an attacker knows all the rest of the real {real}, and has to guess whether "
         f"{whom} went into it. A coin toss is right 50 times in 100. With this folder, the best "
         f"possible attacker is right {_how_often(privacy.epsilon, privacy.delta, privacy.rho)}.",
         _worst_case(privacy),
@@ -80,6 +88,18 @@ def guarantee(privacy: Privacy) -> list[str]:
             "This data set has also been used without this protection. None of these limits holds "
             "for someone who has those results."
         )
+    return lines
+
+
+def links_of(table: TableRecord, dataset: DatasetRecord) -> list[str]:
+    """Where a table stands among the others."""
+    lines = ["Real, and copied as it is."] * table.is_public
+    lines += ["One row for each person."] * (table.name == dataset.root)
+    for other, columns in table.references.items():
+        verb = "refers" if other in dataset.public else "belongs"
+        lines.append(f"Each row {verb} to one of {other}, by {', '.join(columns)}.")
+    if table.order:
+        lines.append(f"The rows of one of {table.parent} are in order of {table.order}.")
     return lines
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from synthgate.artifacts.findings import Findings
-from synthgate.artifacts.manifest import Manifest
+from synthgate.artifacts.manifest import DatasetRecord, Manifest
 from synthgate.discovery.structure.relation import Finding
 from synthgate.gate.digits import beside, in_full
 from synthgate.spec.document import toml_value
@@ -57,6 +57,8 @@ def promise(manifest: Manifest) -> str:
         return "No differential privacy (ε = ∞). Disclosure tests stand in for it, and prove less."
     rows = f"up to {privacy.max_rows} rows" if privacy.max_rows else "with all its rows"
     whom = "row" if privacy.unit == "row" else f"{privacy.unit} ({rows})"
+    if root := manifest.dataset.root:
+        whom = f"row of {root} (with all the rows that belong to it)"
     return f"ε = {privacy.epsilon:g}, δ = {privacy.delta:g} for each {whom}. {total(manifest)}"
 
 
@@ -74,6 +76,14 @@ def total(manifest: Manifest) -> str:
         "Earlier runs on the data set protected another unit, so no total ε holds for each "
         f"{privacy.unit}. Its runs come to {used}.{cohorts}"
     )
+
+
+def size(dataset: DatasetRecord) -> str:
+    made = [table.rows for table in dataset.tables if not table.is_public]
+    if not dataset.root:
+        return f"{dataset.rows:,} synthetic rows"
+    tables = f"{len(made)} table{'s' * (len(made) > 1)}"
+    return f"{dataset.rows:,} synthetic people, with {sum(made):,} rows in {tables}"
 
 
 def not_kept(manifest: Manifest) -> list[str]:
@@ -100,6 +110,8 @@ def not_kept(manifest: Manifest) -> list[str]:
                 f"The gate read at most {rows} of each person{where}, "
                 f"which left out about {table.bound.cut:.0%} of the rows."
             )
+    if [table.order for table in dataset.tables if not table.name] == [None]:
+        lines.append("Each person's rows are kept together, but in no order.")
     if not dataset.tables:
         lines.append("One person's history across rows is not kept: rows are judged one at a time.")
     return lines

@@ -194,9 +194,10 @@ def _for_table(real: RealTable, table: str, message: str) -> str:
         return message
     if "has column names but no rows" in message:
         message += f" Take {heading(table)} out of the spec."
-    message = re.sub(
-        r"\[(?=columns\.|rules\]|input\])", lambda _: f"{heading(table)[:-1]}.", message
-    )
+    own = f"{heading(table)[:-1]}."
+    message = re.sub(r"\[(?=columns\.|rules\]|input\])", lambda _: own, message)
+    people = "Add a table with one row for each, and reference it; or pass --unit row"
+    message = re.sub("Pass --unit .*--unit row", people, message)
     return f"In the table {table}: {message}"
 
 

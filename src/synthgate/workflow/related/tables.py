@@ -1,6 +1,7 @@
 """Opening related tables, and dividing the spec between them."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import polars as pl
 
+from synthgate.column_names import given_name, given_names
 from synthgate.data.dataset import UNIT, Dataset, link_to
 from synthgate.data.joining import Joiner, aliases_of, row_of
 from synthgate.data.layout import Layout
@@ -16,8 +18,9 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.discovery.types.exact import match_columns, parse_exactly
 from synthgate.errors import InputError, suggestion
-from synthgate.io.folders import find_tables, is_workbook
-from synthgate.io.reading import open_table
+from synthgate.io.folders import find_tables, is_workbook, tables_in
+from synthgate.io.reading import TableLike, open_table
+from synthgate.ledger.balance import ROW
 from synthgate.limits import MAX_PUBLIC_ROWS, MAX_ROWS_PER_UNIT
 from synthgate.model.public import PublicTable
 from synthgate.model.related import table_for
@@ -53,6 +56,44 @@ def fault_sentences(faults: Counter[Fault]) -> dict[Fault, str]:
         for fault, rows in faults.items()
         if fault.kind in _FAULTS
     }
+
+
+def may_be_several(real: object, spec: Spec) -> bool:
+    """Unlike one table, or a folder of its parts, which all have the same columns."""
+    try:
+        tables = tables_in(real)
+    except InputError:
+        return False
+    if isinstance(real, Mapping) or is_workbook(real):
+        return isinstance(real, Mapping) or bool(tables[1:] and spec.input.sheet is None)
+    columns = set()
+    for _, table in tables:
+        try:
+            columns.add(frozenset(open_table(table, spec, strict=True).names))
+        except InputError:
+            continue
+        if len(columns) > 1:
+            return True
+    return False
+
+
+def open_one(real: TableLike, spec: Spec, **options: Any) -> Source:
+    """`open_table`, which says what to do if it is given several."""
+    try:
+        return open_table(real, spec, **options)
+    except InputError as error:
+        if not may_be_several(real, spec):
+            raise
+        if isinstance(real, Mapping):
+            raise InputError(
+                "A dictionary of tables needs a spec with their keys, which "
+                "`synthgate.starter_spec(tables)` proposes. For one table, pass a data frame."
+            ) from error
+        raise InputError(
+            f"{error} If these are related tables, they need a spec with their keys: run "
+            f"`synthgate init {shlex.quote(str(real))} -o spec.toml`, read what it writes, and add "
+            "--spec spec.toml."
+        ) from error
 
 
 def open_tables(
@@ -149,13 +190,11 @@ class RelatedTables:
     @property
     def names(self) -> list[str]:
         """Of all private columns, by which the ledger knows the data set."""
-        return list(
-            dict.fromkeys(n for table in self.layout.private for n in self.sources[table].names)
-        )
+        return _private_names(self.layout, self.sources)
 
     @property
     def unit(self) -> str | None:
-        return " + ".join(self.layout.tables[self.layout.root].key) or None
+        return self.layout.unit
 
     def own(self, name: str, spec: Spec) -> list[str]:
         """The columns of a private table that are learnt or made up, and not taken from another."""
@@ -251,6 +290,17 @@ class RelatedTables:
             "tolerances": only("tolerances", judged, "columns", "strata"),
         }
         return spec.model_copy(update=changes)
+
+
+def ledger_facts(tables: object, spec: Spec) -> tuple[list[str], str]:
+    """The columns and the unit that a run on these tables would give the ledger."""
+    layout = Layout.of(spec.tables)
+    sources = open_tables(tables, spec, layout.private, strict=False, scheduler=None)
+    return given_names(_private_names(layout, sources)), given_name(layout.unit or ROW)
+
+
+def _private_names(layout: Layout, sources: Mapping[str, Source]) -> list[str]:
+    return list(dict.fromkeys(n for table in layout.private for n in sources[table].names))
 
 
 def _among(setting: Any, names: Collection[str]) -> Any:

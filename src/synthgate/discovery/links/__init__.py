@@ -1,0 +1,1 @@
+"""Proposing how tables hang together. It reads exact rows, so only `init` may use it."""
