@@ -99,7 +99,7 @@ def reconcile_codes(frame: pl.DataFrame, types: Types, rng: np.random.Generator)
         needy = (says_value & ~has_value).arg_true()
         code = code.scatter(needy, donors.gather(rng.integers(len(donors), size=len(needy))))
         columns[companion] = code.set(has_value, VALUE)
-    return pl.DataFrame(columns, height=frame.height)
+    return pl.DataFrame(columns) if columns else frame
 
 
 def with_pooled_code(column: ColumnType) -> ColumnType:

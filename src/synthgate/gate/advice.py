@@ -89,15 +89,21 @@ def next_step(
     scope: Scope, contract: Contract, estimate: Estimate, evidence: Evidence, spec: Spec
 ) -> str:
     """It names no ε: what the ledger has left is for the advice on the whole verdict."""
+    return fit_or_rows(_closer_fit(scope, estimate, evidence, spec), contract, evidence, spec)
+
+
+def fit_or_rows(closer_fit: str, contract: Contract, evidence: Evidence, spec: Spec) -> str:
+    """That step if the synthetic rows are too far off, and more real ones if it is in doubt."""
     if evidence.circumstances.shortfall is not None:
         return evidence.circumstances.shortfall
     if (gap := Gap.of(contract)) is None:
         return "Remove the cause, or stop gating this metric; `synthgate evaluate` shows more."
     if evidence.against == "table" or gap.best >= gap.limit:
-        return _closer_fit(scope, estimate, evidence, spec)
-    more_rows = _more_rows(gap, evidence, "people" if spec.tables else "rows")
+        return closer_fit
+    counts_people = spec.tables or (spec.has_links and evidence.is_private)
+    more_rows = _more_rows(gap, evidence, "people" if counts_people else "rows")
     if gap.best > gap.limit / 2 and (gap.best + gap.worst) / 2 > gap.limit:
-        return f"{_closer_fit(scope, estimate, evidence, spec)} {more_rows}"
+        return f"{closer_fit} {more_rows}"
     return more_rows
 
 

@@ -159,7 +159,7 @@ def dependent_size(real: BatchedRows, syn: BatchedRows) -> float:
     for x, y in zip(real.values.T[:PROBED_COLUMNS], syn.values.T, strict=False):
         deviations = real.mass.deviations(real.totals(x)) - syn.mass.deviations(syn.totals(y))
         independent = x.var() / real.mass.rows + y.var() / syn.mass.rows
-        ratio = deviations @ deviations / independent
+        ratio = deviations @ deviations / independent if independent else 1.0
         effect = max(effect, ratio) if math.isfinite(ratio) else effect
     return float(min(real.mass.rows, syn.mass.rows) / effect)
 

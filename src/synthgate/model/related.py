@@ -1,7 +1,7 @@
 """The tables around a model's root: what decides their rows, and drawing them."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -30,7 +30,7 @@ from synthgate.limits import MAX_ROWS_PER_UNIT
 from synthgate.model.public import Pointer, PublicTable
 from synthgate.privacy.linking import linked
 from synthgate.privacy.units import Coins
-from synthgate.reweighting.people import Flats, PeopleCalibration
+from synthgate.reweighting.people import Flats
 from synthgate.sampling.placeholders import FreshColumns
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.sampler import Sampler, Shares, as_written
@@ -40,7 +40,7 @@ from synthgate.spec.tables import TableName
 Tables = dict[str, pl.DataFrame]
 
 # Round numbers, not tuned.
-_BATCH_ROWS, _FRUITLESS_ROWS, _FEWEST_TO_STEER = 300_000, 300_000, 1_000
+_BATCH_ROWS, _FRUITLESS_ROWS, _FEWEST_TO_PICK_FROM = 300_000, 300_000, 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,60 +254,61 @@ def related_batches(
 ) -> Iterator[Tables]:
     """Whole people, with `rows` rows of the root in all.
 
-    A condition on the root picks people. One on another table picks its rows, with their own.
-    Neither is steered to the analyses, whose answers are those of everyone.
+    A condition on the root picks people. One on another table picks its rows, and the people who
+    have one. Neither is steered to the analyses, whose answers are those of everyone.
     """
     root, drawing = related.layout.root, Drawing(related, rng)
     found = _condition(related, recipe, where)
-    if shares and found and found[0] == root:
+    if shares and found:
         raise InputError(
-            f"With target shares, a condition on {root} may name only its own columns, and "
-            "without the table's name."
+            f"With target shares, a condition may name only the own columns of {root}, and without "
+            "the table's name."
         )
     shares = _root_shares(related, recipe, shares)
     sampler = Sampler(recipe, rng, rows, where if found is None else None, shares)
     size = max(round(_BATCH_ROWS / related.rows_each), 1)
     calibration = None if where or shares else recipe.people_calibration
+    is_picking = bool(calibration or (found and found[0] != root))
+
+    def pick(people: Tables) -> pl.Series:
+        if calibration:
+            return calibration.kept(related.flats(people), rng)
+        return people[found[0] if found else root][UNIT].unique(maintain_order=True)
 
     def batches() -> Iterator[Tables]:
         left, tried, kept = math.inf if rows is None else rows, 0, 0
         while left or not tried:
             count = int(min(size, left * (tried + 1) / (kept + 1)))
-            if calibration and left:
-                count = min(max(count, _FEWEST_TO_STEER), size)
+            if is_picking and left:
+                count = min(max(count, _FEWEST_TO_PICK_FROM), size)
             people = drawing.root(sampler.take(count).frame)
             if found and found[0] == root:
                 types = related.tables[root].types
                 people = people.filter(meets(related.layout, root, people.frame, types, found[1]))
-            steered = calibration and _steered(
-                related, calibration, drawing.descendants(people), left, rng
-            )
-            passed = (steered[root] if steered else people.own).height
-            tried, kept = tried + max(count, 1), kept + passed
-            if left and not kept and tried > _FRUITLESS_ROWS:
+            if is_picking:
+                tables = _picked(related, drawing.descendants(people, found), pick, left)
+            else:
+                tables = drawing.descendants(people.filter(np.arange(people.own.height) < left))
+            tried, kept = tried + max(count, 1), kept + tables[root].height
+            if left and not kept and tried > (size if found and is_picking else _FRUITLESS_ROWS):
                 raise InputError(
                     f"None of {tried:,} rows of {root} met the condition and the rules; check them "
                     "against the real rows."
                 )
-            people = people.filter(np.arange(people.own.height) < left)
-            left -= min(passed, left)
-            yield steered or drawing.descendants(people, found)
+            left -= tables[root].height
+            yield tables
 
     return batches()
 
 
-def _steered(
-    related: Related,
-    calibration: PeopleCalibration,
-    tables: Tables,
-    most: float,
-    rng: np.random.Generator,
+def _picked(
+    related: Related, tables: Tables, pick: Callable[[Tables], pl.Series], most: float
 ) -> Tables:
-    """The people that the calibration keeps, with at most so many rows of the root."""
+    """The people whose numbers `pick` gives, with at most so many rows of the root."""
     people, root = related.by_person(tables), related.layout.root
     if people[root].is_empty():
         return tables
-    kept = calibration.kept(related.flats(people), rng)
+    kept = pick(people)
     # A row that has no owner is a person too, but none of the root's.
     kept = kept.filter(kept.is_in(people[root][UNIT].implode()).cum_sum() <= most)
     return {

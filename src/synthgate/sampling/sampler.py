@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from synthgate.column_names import safe_name
 from synthgate.data.dataset import UNIT
 from synthgate.data.parsing import reconcile_codes
 from synthgate.data.schema import ONLY_TABLE
@@ -23,6 +24,7 @@ from synthgate.expressions.syntax import Node, columns_of, name_text, quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.events.process import Timeline
 from synthgate.generators.interface import Generator
+from synthgate.generators.linked.histories import HistoryGenerator
 from synthgate.reweighting.adjustment import Adjustment
 from synthgate.rules.contradictions import require_possible
 from synthgate.rules.ruleset import SeenKeys, level_conditions
@@ -65,6 +67,7 @@ class Sampler:
         conditions: dict[str | None, float] = {where: 1.0}
         if shares is not None:
             by_level = _share_conditions(shares, recipe.types).items()
+            _require_shared(str(next(iter(shares))), recipe.generator)
             conditions = {f"({where}) and ({c})" if where else c: share for c, share in by_level}
         # Placeholders outside the rules are made last, for the rows that are kept.
         self._in_rules = [
@@ -258,6 +261,14 @@ def _shuffle_together(pieces: list[pl.DataFrame], rng: np.random.Generator) -> p
     if UNIT in frame.columns:  # Its numbers are random, and keep each person's rows together.
         return frame.sort(UNIT, maintain_order=True)
     return frame[rng.permutation(frame.height)]
+
+
+def _require_shared(name: str, generator: Generator) -> None:
+    if isinstance(generator, HistoryGenerator) and safe_name(name) not in generator.shared:
+        raise InputError(
+            f"Target shares of {name!r} would take rows out of histories: choose a column that is "
+            "the same in all of a person's rows."
+        )
 
 
 def _share_conditions(shares: Shares, types: Types) -> dict[str, float]:

@@ -48,7 +48,9 @@ class KeyedTable:
         sample = source.partitions[0]().head(_SAMPLE)
         names = [each.name for each in sample if not StoredColumn(each).has_fractions]
         coded = source.map(
-            lambda frame, _: pl.DataFrame({n: _codes(frame[n]) for n in names}, height=len(frame))
+            lambda frame, _: pl.DataFrame(
+                [_codes(frame[n]).alias(n) for n in names] or None, height=len(frame)
+            )
         )
         return cls(name, sample, coded.collect())
 

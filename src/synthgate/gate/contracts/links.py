@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from synthgate.column_names import given_name
-from synthgate.gate.advice import droppable, more_people
+from synthgate.gate.advice import droppable, fit_or_rows, more_people
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Contract
@@ -28,8 +28,10 @@ def link_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
             continue
         estimate = evidence.metrics.get(name) or Estimate.invalid("no result was given")
         among = len(evidence.metrics) * estimate.details.get("among", 1)
-        step = _next_step(estimate, evidence, spec)
-        contract = clause.measured(estimate, step, among=max(among, 1))
+        contract = clause.measured(estimate, "", among=max(among, 1))
+        if contract.is_unmet:
+            step = fit_or_rows(_closer_fit(estimate, evidence, spec), contract, evidence, spec)
+            contract = replace(contract, next_step=step)
         if contract.is_unmet and estimate.raw > limit and (fault := fault_in_words(estimate)):
             found = contract.evidence | {"fault": fault}
             contract = replace(contract, finding=f"{contract.finding} {fault}", evidence=found)
@@ -50,11 +52,9 @@ def _keys(evidence: Evidence) -> Contract:
     )
 
 
-def _next_step(estimate: Estimate, evidence: Evidence, spec: Spec) -> str:
-    if evidence.circumstances.shortfall:
-        return evidence.circumstances.shortfall
+def _closer_fit(estimate: Estimate, evidence: Evidence, spec: Spec) -> str:
     if evidence.circumstances.generator == "foreign":
-        return "Make the rows again with a generator that keeps each person's rows together."
+        return "Make the rows again with a generator that keeps the ties between one person's rows."
     apart = (
         ""
         if spec.tables or spec.privacy.order

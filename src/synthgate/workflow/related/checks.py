@@ -43,6 +43,9 @@ def check_all(real: RealTable, run: ProposedRun) -> Types | None:
         _require_order(real.spec.privacy.order, run.types, real.spec)
         require_answerable_by_person(real, run, {"": run})
         return types
+    layout = real.related.layout
+    if not (real.related.width(real.spec) or any(layout.tables[n].lookups for n in layout.private)):
+        raise InputError("The private tables have nothing but keys, so there is nothing to learn.")
     found, runs = {}, _runs(real, run)
     for name, own in runs.items():
         _require_identifier(real.related, name, real.spec)
@@ -50,7 +53,7 @@ def check_all(real: RealTable, run: ProposedRun) -> Types | None:
             found[name] = own.types if own.real.names else {}
             if own.real.names:
                 check_run(own)
-            _require_order(real.related.layout.tables[name].order, found[name], own.spec)
+            _require_order(layout.tables[name].order, found[name], own.spec)
     _check_rules(real, found)
     require_answerable_by_person(real, run, runs)
     return None
@@ -95,8 +98,12 @@ def _require_identifier(related: RelatedTables, name: str, spec: Spec) -> None:
         for key in links.lookups
         if {*key.columns} < {*links.key} and not (links.parent or links.lookups[1:])
     ]
+    remedies += [
+        f"if {other!r} is an identifier, put it last in the `key` and in each reference to it"
+        for other in [c for c in links.key if c not in (column, *links.linking)][:1]
+    ]
     remedies.append(
-        f'if it only numbers the rows, set placeholder = "identifier" under '
+        f'if {column!r} only numbers the rows, set placeholder = "identifier" under '
         f"{heading(name, 'columns', column)}"
     )
     raise InputError(
