@@ -244,6 +244,21 @@ def test_a_history_is_shown_in_order_and_its_findings_can_be_turned_off(tmp_path
     assert not [each for each in model.findings if "previous paid" in each.rule]
 
 
+def test_a_finding_of_a_child_is_turned_off_by_its_listed_text():
+    rows = visits(400).select("patient", "visit", "paid")
+    real = {"patients": rows.select("patient").unique(maintain_order=True), "visits": rows}
+    tables = {
+        "patients": {"key": "patient"},
+        "visits": {"references": {"patients": "patient"}, "order": "visit"},
+    }
+    spec = {"tables": tables, "structure": {"off": ["visits: paid > the previous paid"]}}
+    rules = [each.rule for each in sg.fit(real, spec=spec, no_dp=True, seed=0).findings]
+    assert "visits: visit > the previous visit" in rules
+    assert not [rule for rule in rules if "previous paid" in rule]
+    with pytest.raises(sg.InputError, match="is no column and no finding"):
+        sg.fit(real, spec=spec | {"structure": {"off": ["patients.paid"]}})
+
+
 @pytest.mark.parametrize(
     ("target", "columns"),
     [

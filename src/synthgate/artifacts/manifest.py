@@ -72,6 +72,10 @@ class DatasetRecord(Record):
         return self.tables[0].name if self.tables else ""
 
     @property
+    def has_unordered_histories(self) -> bool:
+        return [table.order for table in self.tables if not table.name] == [None]
+
+    @property
     def public(self) -> list[str]:
         return [table.name for table in self.tables if table.is_public]
 

@@ -47,6 +47,8 @@ def print_release(release: "Release") -> None:
     print_structure(manifest.engine.structure, "The report lists them all.")
     if manifest.engine.generator is not None:
         print_text("Not kept  " + "\n          ".join(not_kept(manifest)))
+        if manifest.dataset.has_unordered_histories:
+            print_text("          If they are a sequence, name its time or counter with --order.")
     print_text(f"Report    {release.folder / REPORT_FILE}")
     if release.verdict.passed:
         rows = size(manifest.dataset).replace("synthetic ", "")

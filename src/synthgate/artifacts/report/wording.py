@@ -110,7 +110,7 @@ def not_kept(manifest: Manifest) -> list[str]:
                 f"The gate read at most {rows} of each person{where}, "
                 f"which left out about {table.bound.cut:.0%} of the rows."
             )
-    if [table.order for table in dataset.tables if not table.name] == [None]:
+    if dataset.has_unordered_histories:
         lines.append("Each person's rows are kept together, but in no order.")
     if not dataset.tables:
         lines.append("One person's history across rows is not kept: rows are judged one at a time.")
