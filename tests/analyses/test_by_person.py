@@ -13,6 +13,7 @@ from synthgate.analyses import noisy_sums, private
 from synthgate.analyses.comparison import designs_of
 from synthgate.analyses.exact import fit_exactly
 from synthgate.analyses.questions import variables_of
+from synthgate.analyses.views import Views
 from synthgate.codec.stored import dump
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.schema import Table
@@ -85,6 +86,28 @@ def test_a_few_people_with_many_rows_are_refused_since_the_noise_hides_them(tmp_
     many = pl.concat([rows.filter(pl.col("patient") < 10).with_columns(weight=200.0)] * 60)
     with pytest.raises(InputError, match="20 extreme people decide its mean"):
         sg.fit(pl.concat([rows, many]), spec=declaring(mean="weight"), unit="patient", order="day")
+
+
+@pytest.mark.parametrize(
+    ("by", "references", "is_apart"),
+    [
+        ("age is null", {"loans": "loan"}, True),
+        # A payment with no loan has no age, though its customer's other payments do.
+        ("age is null", {"loans": "loan", "customers": "customer"}, False),
+        ("rate", {"loans": "loan"}, False),
+    ],
+)
+def test_a_person_is_taken_to_be_in_one_group_only_if_no_rows_could_break_that(
+    by, references, is_apart
+):
+    payments = REAL["loans"].select("loan", "customer", paid="amount")
+    tables = BANK | {"payments": {"references": references}}
+    options = dict.fromkeys(["epsilon", "delta", "unit", "max_rows", "drop", "scheduler"])
+    spec = declaring(mean="paid", by=by) | {"tables": tables}
+    real = open_real(REAL | {"payments": payments}, spec, no_dp=True, seed=0, **options)
+    views = Views.of(real.released(real.curator), real.related.joiner)
+    variables = variables_of(real.spec.analyses[0], views.tables["payments"], None)
+    assert views.has_one_group_each("payments", variables) is is_apart
 
 
 def panel(people, seed, shared=1.0):

@@ -120,7 +120,11 @@ class Views:
         """Whether no person can have rows in two groups, whatever the real rows are."""
         if self.joiner is None:
             return False
-        root, by = self.joiner.layout.root, (c for v in variables.by for c in columns_of(v.node))
+        layout = self.joiner.layout
+        # A row that names an ancestor may lack its parent, and then the root's values too.
+        if any(layout.tables[each].ancestors for each in (name, *layout.line_of(name))):
+            return False
+        root, by = layout.root, (c for v in variables.by for c in columns_of(v.node))
         return name == root or all(self._aliases[name][c].startswith(f"{root}.") for c in by)
 
 
