@@ -190,9 +190,9 @@ def test_a_release_is_whole_though_nobody_reads_its_streams():
 
 COMPILED = """
 import resource, sys
-from synthgate.disclosure.neighbours import _compiled
+from synthgate.compiling import compiled
 
-@_compiled
+@compiled
 def double(x):
     return 2 * x
 

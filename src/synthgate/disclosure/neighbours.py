@@ -5,16 +5,12 @@ distance, and the sum must fit 15 bits. Every operation is cast back to 16 bits,
 widen it to 64 and the processor would compare a quarter as many rows at once.
 """
 
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
-
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-P = ParamSpec("P")
-R = TypeVar("R")
+from synthgate.compiling import compiled
+
 Codes = NDArray[np.int16]
 Indices = NDArray[np.int64]
 
@@ -23,25 +19,7 @@ _TILE = 1024
 """Rows of the pool that stay in the cache while every query is compared with them. Not tuned."""
 
 
-def _compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """Machine code that is cached on disk, or compiled in each run where it cannot be."""
-    uncached = njit(nogil=True)(function)
-    try:
-        cached = njit(cache=True, nogil=True)(function)
-    except RuntimeError:  # Numba found no folder that it can write in
-        return uncached
-
-    @wraps(function)
-    def call(*arguments: P.args, **options: P.kwargs) -> R:
-        try:
-            return cached(*arguments, **options)
-        except OSError:  # the disk is full, or the cached files are another user's
-            return uncached(*arguments, **options)
-
-    return call
-
-
-@_compiled
+@compiled
 def nearest_two(
     queries: Codes,
     query_units: Indices,
@@ -74,7 +52,7 @@ def nearest_two(
     return nearest, first, second
 
 
-@_compiled
+@compiled
 def nearest_without(
     queries: Codes, pool: Codes, limits: Codes, weights: Codes, hidden: Indices
 ) -> Indices:

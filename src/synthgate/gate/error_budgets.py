@@ -22,7 +22,7 @@ from synthgate.errors import InputError, suggestion
 from synthgate.gate.evidence import Remeasure
 from synthgate.gate.scopes import scopes_of
 from synthgate.model.model import Model
-from synthgate.sampling.sampler import without_unique_keys
+from synthgate.sampling.sampler import without_autocorrelation, without_unique_keys
 from synthgate.spec import Spec
 from synthgate.uncertainty.combining import with_component
 from synthgate.uncertainty.estimate import Component, Estimate
@@ -147,7 +147,7 @@ def _of_model(again: _Remeasurement, model: Model, repaired: int, rejected: int)
     rows = min(max(_DRAWN_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
     model = without_unique_keys(model)
     models = [*model.replicates(_REPLICATES, rng), *[model] * _CONTROLS]
-    frames = (each.draw(rows, rng).frame for each in models)
+    frames = (without_autocorrelation(each).draw(rows, rng).frame for each in models)
     scores = again.scores(pl.DataFrame([f[name] for name in columns]) for f in frames)
 
     # What the rules did is in the metric's value already. How many rows they touched is a matter

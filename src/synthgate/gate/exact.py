@@ -40,7 +40,7 @@ def measure_exactly(
     """`metrics` and those that the spec needs, on rows with values of `table`'s types.
 
     `sides` are the training and the held-out rows, if there are any. Metrics that are judged only
-    on request then take the held-out ones.
+    on request then take the held-out ones, but for those of events, which need their neighbours.
     """
     spec, wanted = request.spec, wanted_metrics(metrics, request.spec)
     request = replace(request, spec=spec.overridden("evaluation", strata=strata_of(spec)))
@@ -59,7 +59,7 @@ def measure_exactly(
     if sides and apart:
         measured |= measure(apart, sides[0], synthetic, unseen)
     if len(plain) < len(wanted):
-        measured |= event_metrics(unseen, synthetic, spec, seed=request.seed)
+        measured |= event_metrics(real, synthetic, spec, seed=request.seed)
     return measured
 
 

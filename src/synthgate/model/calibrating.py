@@ -30,7 +30,7 @@ from synthgate.privacy.weights import measure_weights, weights_in, weights_of
 from synthgate.reweighting.calibration import Calibration, Features, Scores, Targets
 from synthgate.reweighting.people import Flats, PeopleCalibration
 from synthgate.sampling.placeholders import distinct_values
-from synthgate.sampling.sampler import keys_to_track, without_unique_keys
+from synthgate.sampling.sampler import keys_to_track, without_autocorrelation, without_unique_keys
 from synthgate.spec import Spec
 from synthgate.spec.analyses import AnalysisSpec
 
@@ -51,7 +51,7 @@ def calibrated(
     if not (spec.analyses or weights):
         return model
     log.info("Measuring the %s", "analyses" if spec.analyses else "weights")
-    pilot = without_unique_keys(model).draw(_PILOT_ROWS, rng).frame
+    pilot = without_autocorrelation(without_unique_keys(model)).draw(_PILOT_ROWS, rng).frame
     kept_back = SHARES.kept_back(spec)
     for_answers, for_weights, for_shares = (
         share and share * curator.rho_left / sum(kept_back) for share in kept_back

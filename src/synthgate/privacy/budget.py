@@ -25,6 +25,10 @@ class Shares:
     """For the gate, when it judges against the rows that the model learns from."""
     weighted_judging: float = 0.24
     """In its place if there are survey weights, since a heavy row raises the noise."""
+    timed_judging: float = 0.21
+    """In its place if there is a time column."""
+    next_row: float = 0.25
+    """Of the gate's ρ, for the contract on a series."""
     holdout_file: float = 0.2
     """Two files may share a unit under another spelling, so they divide one ρ."""
     row_count: float = 0.02
@@ -40,6 +44,8 @@ class Shares:
     roles: float = 0.01
     combinations: float = 0.15
     events: float = 0.15
+    series: float = 0.12
+    """Beside it, for the autocorrelation of the other columns."""
 
     small_numbers: float = 0.015
     first_search: float = 0.06
@@ -168,13 +174,13 @@ class BudgetPlan:
         return self.holdout.rho or self.judging * self.training.rho
 
     def suiting(self, spec: Spec) -> Self:
-        """With more for the gate, if it has links or survey weights to judge."""
+        """With more for the gate, if it has links, a series or survey weights to judge."""
         if not self.has_noise:
             return self
         if spec.has_links:
             return replace(self, judging=SHARES.linked_judging)
         if spec.evaluation.weights is None:
-            return self
+            return replace(self, judging=SHARES.timed_judging) if spec.time.column else self
         training, holdout = self.training, self.holdout
         rho = training.rho + holdout.rho
         if training.rho and holdout.rho:

@@ -202,6 +202,12 @@ def without_unique_keys(recipe: R) -> R:
     return replace(recipe, rules=replace(recipe.rules, unique=()))
 
 
+def without_autocorrelation(recipe: R) -> R:
+    """One that draws the same kinds of row much faster, for uses that ignore their order."""
+    arrivals = recipe.arrivals
+    return replace(recipe, arrivals=arrivals and replace(arrivals, autocorrelation=None))
+
+
 def keys_to_track(recipe: Recipe, total: int | None) -> list[tuple[str, ...]]:
     """The unique keys whose values must be remembered, since no placeholder keeps them apart."""
     # Rejected rows use up serial numbers too.

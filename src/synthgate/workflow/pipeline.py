@@ -22,6 +22,7 @@ from synthgate.gate.noisy import noisy_results, remeasurer
 from synthgate.gate.panels import Panels, compared_panels, synthetic_panels
 from synthgate.gate.redaction import redacted, shared_strata
 from synthgate.gate.scopes import COUNT_COVERAGE, TOTAL_WEIGHT, scopes_of, strata_of
+from synthgate.gate.series import series_results
 from synthgate.gate.total_weight import total_weight
 from synthgate.gate.whole_table import between_tables, to_population
 from synthgate.limits import FEWEST_UNITS, sample_rows
@@ -61,10 +62,12 @@ class Measurements:
         return replace(self, evidence=evidence, metrics=shown)
 
     def with_total(self, total: Estimate | None) -> "Measurements":
-        own = {} if total is None else {TOTAL_WEIGHT: total}
-        return replace(
-            self, evidence=replace(self.evidence, metrics={**self.evidence.metrics, **own})
-        )
+        return self if total is None else self.with_results(GateResults({TOTAL_WEIGHT: total}))
+
+    def with_results(self, results: GateResults) -> "Measurements":
+        metrics = {**self.evidence.metrics, **results.estimates}
+        skipped = {**self.evidence.skipped, **results.skipped}
+        return replace(self, evidence=replace(self.evidence, metrics=metrics, skipped=skipped))
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,8 @@ class Pipeline:
         log.info("Measuring against the %s rows", "held-out" if real is holdout else "real")
         counting = SHARES.level_count * real.rho_left if real.is_private else 0.0
         weights = self._real_weights(candidate, real)
+        # Rows that were held out of a series have lost their neighbours.
+        series = self._series(candidate, training if training and real is holdout else real)
         results = self.gate(candidate, real.reserving(counting), training, holdout, weights)
         evidence = self.evidence(candidate, held_out=holdout is not None)
         evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
@@ -177,12 +182,21 @@ class Pipeline:
             found = Measurements(
                 evidence, panels=synthetic_panels(candidate.modelled, self.spec.evaluation.weights)
             )
-            return found.with_count(counted).with_total(total)
+            return found.with_count(counted).with_total(total).with_results(series)
         assert training is not None
         found = self._with_exact_tests(
             evidence, results.measured, candidate, training, holdout, refit
         )
-        return found.with_count(counted).with_total(total)
+        return found.with_count(counted).with_total(total).with_results(series)
+
+    def _series(self, candidate: Candidate, real: Curator) -> GateResults:
+        left_out = {*candidate.table.placeholders, *uncompared_columns(candidate.table, self.spec)}
+        names = real.types.keys() - (left_out - {self.spec.time.column})
+        sample = pl.DataFrame([each for each in candidate.sample if each.name in names])
+        rho = SHARES.next_row * real.rho_left
+        return series_results(
+            real, sample, candidate.whole, candidate.rows, self.spec, self.against, rho
+        )
 
     def _real_weights(self, candidate: Candidate, real: Curator) -> NoisyWeights | None:
         """What the private gate knows of the weights of the rows that it judges against."""

@@ -7,6 +7,7 @@ from synthgate.column_names import given_name
 from synthgate.gate.advice import droppable, fit_or_rows, more_people
 from synthgate.gate.contracts.builders import Clause
 from synthgate.gate.evidence import Evidence
+from synthgate.gate.series import NEXT_ROW
 from synthgate.gate.verdict import Contract
 from synthgate.gate.wording import fault_in_words
 from synthgate.metrics.links import TITLES
@@ -16,15 +17,16 @@ from synthgate.uncertainty.estimate import Estimate
 
 
 def link_contracts(evidence: Evidence, spec: Spec) -> Iterator[Contract]:
-    if not spec.has_links:
-        return
     if spec.tables:
         yield _keys(evidence)
-    for name in LINK_METRICS:
+    for name in LINK_METRICS if spec.has_links else [NEXT_ROW] * bool(spec.time.column):
         limit = getattr(spec.tolerances, name)
         clause = Clause("links", name, "fidelity", TITLES[name], f"{name} + U ≤ {limit:g}", limit)
         if name in evidence.skipped:
             yield clause.not_applicable(evidence.skipped[name])
+            continue
+        if not (spec.has_links or evidence.is_release or name in evidence.metrics):
+            yield clause.not_applicable("it is not among the metrics measured")
             continue
         estimate = evidence.metrics.get(name) or Estimate.invalid("no result was given")
         among = len(evidence.metrics) * estimate.details.get("among", 1)
@@ -54,7 +56,14 @@ def _keys(evidence: Evidence) -> Contract:
 
 def _closer_fit(estimate: Estimate, evidence: Evidence, spec: Spec) -> str:
     if evidence.circumstances.generator == "foreign":
-        return "Make the rows again with a generator that keeps the ties between one person's rows."
+        kept = "the order of a series" if spec.time.column else "the ties between one person's rows"
+        return f"Make the rows again with a generator that keeps {kept}."
+    if spec.time.column:
+        more = " or a larger ε" * evidence.is_private
+        return (
+            f"Leave some columns out with --drop, or use a longer series{more}, and leave --rows "
+            'out. If the order does not matter, set next_row = "warn" under [severity].'
+        )
     apart = (
         ""
         if spec.tables or spec.privacy.order

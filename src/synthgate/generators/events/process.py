@@ -27,6 +27,7 @@ from synthgate.data.magnitudes import sentinels_of
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
+from synthgate.generators.events.autocorrelation import Autocorrelation, reach_for
 from synthgate.generators.events.intensity import (
     HOURS,
     SHORTEST_RHYTHM,
@@ -38,6 +39,7 @@ from synthgate.generators.events.regular import Regular, RegularClock, find_fixe
 from synthgate.generators.events.times import ROW_SENSITIVITY, TimeQueries, Times, is_time
 from synthgate.generators.interface import Generator, Task
 from synthgate.generators.structured import StructuredGenerator
+from synthgate.metrics.series import Feature, SeriesReader, codes_of, tick_numbers
 from synthgate.privacy.budget import SHARES
 from synthgate.spec.sections import ColumnName
 
@@ -66,6 +68,7 @@ class ArrivalProcess:
     arrivals: Regular | Irregular
     sentinels: dict[ColumnName, list[float]] = field(default_factory=dict)
     """Of the columns in `types`. They are no times of events, and never move."""
+    autocorrelation: Autocorrelation | None = None
 
     @classmethod
     def fit(cls, task: Task, generator: Generator, kept: float = 1.0) -> "ArrivalProcess":
@@ -83,8 +86,11 @@ class ArrivalProcess:
         drawn = drawn.filter(is_time(drawn, sentinels[name]))
         axis = EventAxis.of(drawn, task.spec)
         rows = max(task.rows * len(drawn) / pilot.height, 2.0)
-        times = task.curator.tabulate(partial(Times.of, axis, sentinels[name]))
-        queries = TimeQueries(task.curator, times, task.curator.rho_left, rows, kept)
+        curator = task.curator
+        if curator.is_private:
+            curator = curator.reserving(_series_share(task) / _share(task) * curator.rho_left)
+        times = curator.tabulate(partial(Times.of, axis, sentinels[name]))
+        queries = TimeQueries(curator, times, curator.rho_left, rows, kept)
 
         beat = find_fixed_step(queries)
         grids = queries.measure("grid", 0.05, ROW_SENSITIVITY, grid_counts)
@@ -104,7 +110,39 @@ class ArrivalProcess:
         moving = {other: task.types[other] for other in (name, *_following(pilot, name, sentinels))}
         sentinels = {other: sentinels[other] for other in moving if sentinels[other]}
         span = (int(edges[0]), int(edges[-1]))
-        return cls(axis, moving, span, 1 - len(drawn) / pilot.height, arrivals, sentinels)
+        found = cls(axis, moving, span, 1 - len(drawn) / pilot.height, arrivals, sentinels)
+        others = pilot.select(found.free_columns(generator))
+        if not others.width:
+            return found
+        reach = reach_for(task.curator, others.width, rows)
+        reader = SeriesReader.of(axis, drawn, others, rows, reach)
+        if not reader.features:
+            return found
+        codes = codes_of(reader.features, pilot)
+        spreads = np.array(list(map(Feature.spread, reader.features, codes))) / pilot.height
+        wanted = Autocorrelation.fit(task.curator, reader, spreads, found.ticks, rows, kept)
+        return replace(found, autocorrelation=wanted)
+
+    @property
+    def ticks(self) -> Regular | None:
+        """The arrivals, if they are one row at each tick of a fixed step."""
+        arrivals = self.arrivals
+        return arrivals if isinstance(arrivals, Regular) and arrivals.per_tick == 1 else None
+
+    def free_columns(self, generator: Generator) -> list[str]:
+        """Those that stay as they are when a row is moved in time.
+
+        There are none if a relation would break, as that to a date of birth would.
+        """
+        bound = set(self.types)
+        for each in generator.relations if isinstance(generator, StructuredGenerator) else ():
+            if bound.isdisjoint(each.inputs) or bound.issuperset(each.outputs):
+                continue
+            if each.remainder() is not None:
+                return []
+            if len(each.inputs) == 1:
+                bound.update(each.outputs)
+        return [name for name in generator.columns if name not in bound]
 
     def in_order(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows by time, those without one last."""
@@ -117,7 +155,15 @@ def generator_task(task: Task) -> Task:
     curator = task.curator
     if not curator.is_private:
         return task
-    return replace(task, curator=curator.reserving(SHARES.events * curator.rho_left))
+    return replace(task, curator=curator.reserving(_share(task) * curator.rho_left))
+
+
+def _share(task: Task) -> float:
+    return SHARES.events + _series_share(task)
+
+
+def _series_share(task: Task) -> float:
+    return SHARES.series * (len(task.types) > 1)
 
 
 def grid_counts(times: Times) -> Micros:
@@ -196,12 +242,18 @@ class Timeline:
         self._process, self._generator, self._fill = process, generator, fill
         self._axis = process.axis
         self._sentinels = process.sentinels.get(process.axis.column, [])
-        dated = fill and max(round(fill * (1 - process.undated)), 1)
+        self._dated = dated = fill and max(round(fill * (1 - process.undated)), 1)
         self._clock = _CLOCKS[process.arrivals.kind](process.arrivals, process.axis, dated)
         self._latest = np.iinfo(np.int64).min
         # A few rows have too few hours among them to be matched, so they come from a larger block.
         self._block = int(np.clip((fill or process.arrivals.events) / 8, 1, _LARGEST_BLOCK))
-        self._spare = pl.DataFrame()
+        self._spare, self._count = pl.DataFrame(), 0
+        self._ordering = None
+        if process.autocorrelation:
+            # Numba takes a fifth of a second to load, which other tables need not wait for.
+            from synthgate.generators.events.ordering import Ordering
+
+            self._ordering = Ordering(process.autocorrelation)
 
     def draw(self, rows: int, rng: np.random.Generator) -> pl.DataFrame:
         if rows > self._spare.height or not self._spare.width:
@@ -239,8 +291,22 @@ class Timeline:
             frame = self._rows_near(start + places[chosen], rng)
             own = self._axis.local(self._axis.micros(frame[self._axis.column]))
             order = _match_rows(own, places[chosen], hour_of_week(local[chosen]), span)
-            frames.append(self._derive_again(self._move_times(frame[order], instants[chosen]), rng))
+            frame = self._in_series(frame[order], instants[chosen], local[chosen], rng)
+            frames.append(self._derive_again(self._move_times(frame, instants[chosen]), rng))
         return frames
+
+    def _in_series(
+        self, frame: pl.DataFrame, instants: Micros, local: Micros, rng: np.random.Generator
+    ) -> pl.DataFrame:
+        """The events' rows, exchanged so that each is as like the last as real ones are."""
+        if self._ordering is None:
+            return frame
+        places = self._count + np.arange(frame.height)
+        self._count += frame.height
+        if (ticks := self._process.ticks) and ticks.pace(self._dated) == 1:
+            places = tick_numbers(instants, ticks.first, ticks.step)
+        free = frame.select(self._process.free_columns(self._generator))
+        return frame[self._ordering.order(free, places, local, rng)]
 
     def _rows_near(self, local: Micros, rng: np.random.Generator) -> pl.DataFrame:
         """Rows from that stretch of the real span, or from a wider one if it has too few."""

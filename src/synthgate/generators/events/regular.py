@@ -68,13 +68,17 @@ class Regular:
         first = start + (phase + MONDAY_US - start + step // 2) % step - step // 2
         return cls(first, step, per_tick, events, open_hours.tolist(), skips.tolist())
 
+    def pace(self, fill: int | None) -> float:
+        """The real events that each of `fill` stands for."""
+        pace = self.events / fill if fill else 1.0
+        # The count of real events is noisy, so a pace near 1 is 1 and the step is kept.
+        return 1.0 if 0.9 < pace < 1.1 else pace
+
 
 class RegularClock:
     def __init__(self, process: Regular, axis: EventAxis, fill: int | None) -> None:
         self._process, self._axis = process, axis
-        pace = process.events / fill if fill else 1.0
-        # The count of real events is noisy, so a pace near 1 is 1 and the step is kept.
-        self._pace = 1.0 if 0.9 < pace < 1.1 else pace
+        self._pace = process.pace(fill)
         self._tick, self._drawn, self._passed = -1, 0, 0
         self._ready: Micros = np.empty(0, np.int64)
 
