@@ -21,7 +21,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs chromium, cosign and git on the PATH, and downloads DINOv2-small.
+# Needs chromium, cosign and git on the PATH, and PostgreSQL's server. It downloads DINOv2-small.
 test-external: .venv/images
 	$(BIN)/pytest -q -n 2 -m external
 
@@ -30,7 +30,7 @@ test-external: .venv/images
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install -q uv
-	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra dask --extra images
+	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) --resolution lowest-direct -r pyproject.toml --extra dask --extra images --extra sql
 	$(LOWEST)/bin/uv pip freeze -q -p $(LOWEST) > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) -c $(LOWEST)/versions.txt -e '.[dev]'
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -q $(TESTS)

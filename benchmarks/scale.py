@@ -1,6 +1,7 @@
-"""Private releases of long and wide tables, and one Dask worker against two."""
+"""Private releases of long and wide tables, from files and a server; one Dask worker or two."""
 
 import json
+import subprocess
 import tempfile
 import tomllib
 from functools import partial
@@ -10,11 +11,15 @@ import numpy as np
 import polars as pl
 
 import synthgate as sg
-from benchmarks.harness import AIRCRAFT, print_table, seconds, synthgate, table
+from benchmarks.harness import AIRCRAFT, UnavailableError, print_table, seconds, synthgate, table
+from synthgate.io.databases.writing import NewTable, create_tables
+from synthgate.io.reading import open_table
+from tests import postgres
 
 # With the fidelity contracts waived, a run always goes on to write, hash and sign the data, which
 # is part of what is timed.
 WAIVED = '[severity]\n"C40-201" = "warn"\n"C40-202" = "warn"\n'
+LONGEST = 10_000_000
 
 
 def write_long(path: Path, rows: int) -> None:
@@ -40,7 +45,7 @@ def write_wide(path: Path, rows: int = 100_000, columns: int = 200) -> None:
     pl.DataFrame({f"x{n}": kinds[n % 3](x) for n, x in enumerate(scores)}).write_parquet(path)
 
 
-def released(label: str, real: Path, *options: object) -> list[object]:
+def released(label: str, real: Path | str, *options: object) -> list[object]:
     with tempfile.TemporaryDirectory() as output:
         result = synthgate("release", real, "-o", output, "--json", *options)
     contracts = json.loads(result.output)["contracts"]
@@ -52,7 +57,7 @@ def sizes(folder: Path):
     spec = folder / "waived.toml"
     spec.write_text(WAIVED + AIRCRAFT)
     for suffix in (".parquet", ".csv"):
-        for rows in (1_000_000, 10_000_000):
+        for rows in (1_000_000, LONGEST):
             write_long(path := folder / f"{rows}{suffix}", rows)
             yield released(f"flights-shaped {suffix}, {rows:,} × 19", path, "--spec", spec)
     write_wide(path := folder / "wide.parquet")
@@ -60,11 +65,22 @@ def sizes(folder: Path):
     yield released("simulated, 100,000 × 200, no DP", path, "--no-dp")
 
 
+def from_server(folder: Path):
+    """The rows of the longest CSV file, from a server on this machine, and on the same cores."""
+    if postgres.programs() is None:
+        raise UnavailableError("install PostgreSQL's server")
+    with postgres.server() as server:
+        rows = NewTable("flights", open_table(folder / f"{LONGEST}.parquet"))
+        create_tables(url := f"{server}/postgres", [rows])
+        subprocess.run([postgres.programs() / "vacuumdb", "-q", "--freeze", url], check=True)
+        label = f"flights-shaped in PostgreSQL, {LONGEST:,} × 19"
+        yield released(label, url, "--spec", folder / "waived.toml")
+
+
 def workers(real: Path):
     from distributed import Client, LocalCluster
 
     from synthgate.discovery.types.exact import parse_exactly
-    from synthgate.io.reading import open_table
     from synthgate.metrics.gated.pair_tv import PairTV
     from synthgate.metrics.noisy import Group, Scorer
     from synthgate.metrics.reference import Reference
@@ -95,9 +111,11 @@ def workers(real: Path):
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        print_table(["table", "contracts not met", "s", "peak MiB"], sizes(folder))
+        header_of_sizes = ["table", "contracts not met", "s", "peak MiB"]
+        print_table(header_of_sizes, sizes(folder))
         header = ["workers", "equal to one machine", "all pair counts s", "private fit s"]
-        print_table(header, workers(folder / "10000000.parquet"))
+        print_table(header, workers(folder / f"{LONGEST}.parquet"))
+        print_table(header_of_sizes, from_server(folder))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ def programs():
 @contextmanager
 def server():
     """Gives its URL, without a database. It refuses to run as root."""
+    assert programs(), "PostgreSQL's server is not installed"
     user = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as name, socket.socket() as probe:
         folder = Path(name)

@@ -79,8 +79,11 @@ def _table_facts(arguments: Namespace, spec: Spec) -> tuple[str | None, list[str
     if arguments.table is None:
         return name, [], unit
     # Only --table is worth the time that Polars takes to load.
+    from synthgate.workflow.catalogue import with_catalogue
     from synthgate.workflow.related.tables import ledger_facts, open_one
 
+    spec = spec.overridden("privacy", unit=arguments.unit)
+    spec = with_catalogue(arguments.table, spec, public=arguments.public)
     if spec.tables:
         return name, *ledger_facts(arguments.table, spec)
     columns = given_names(open_one(arguments.table, spec).names)

@@ -167,15 +167,18 @@ def run_init(arguments: Namespace) -> int:
     from synthgate.workflow.starter_spec import starter_spec
 
     spec, output = spec_of(arguments), arguments.output
+    picked = attributes(arguments, "table", "public")
     if output in (None, "-"):
-        print_verbatim(starter_spec(arguments.real, spec))
+        print_verbatim(starter_spec(arguments.real, spec, **picked))
     else:
         check_output(output, force=arguments.force, inputs=[arguments.real, *spec.files])
-        text = starter_spec(arguments.real, spec)
+        text = starter_spec(arguments.real, spec, **picked)
         with atomic_file(output, force=arguments.force) as draft:
             draft.write_text(text, encoding="utf-8")
         print_text(f"Wrote {output}. Edit it, then pass it with --spec.")
     # On standard error, since a spec is public and may be what standard output is saved as.
+    if len(arguments.table or ()) == 1 and not arguments.public:
+        spec = spec.overridden("input", table=arguments.table[0])
     if findings := findings_in_file(arguments.real, spec):
         print_message(f"\nExact and confidential, and so not in the spec. {offer_text(findings)}")
     return Exit.PASS

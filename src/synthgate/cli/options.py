@@ -124,7 +124,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
 def _release(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "real", metavar="REAL", help="the real table, or with [tables] a folder or workbook of them"
+        "real", metavar="REAL", help="the real table, a database, or a folder or workbook of tables"
     )
     add("-o", "--output", metavar="DIR", help="a new folder for the release")
     add("--rows", type=_whole_number, metavar="N", help="rows to draw (default: about REAL's)")
@@ -220,16 +220,17 @@ def _sample(parser: ArgumentParser) -> None:
 
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "real", metavar="REAL", help="the table, or a folder or workbook of several"
+        "real", metavar="REAL", help="the table, or a folder, workbook or database of several"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="a new file (default: print it)")
-    _add_shared(parser, "--force", "--spec", "--encoding")
+    _add_shared(parser, "--force", *_OF_A_DATABASE, "--spec", "--encoding")
 
 
 def _budget(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("dataset", nargs="?", metavar="DATASET", help="a data set's name (default: show all)")
     add("--table", metavar="FILE", help="the data set that this table or folder is, by its columns")
+    _add_shared(parser, "--public")
     add("--unit", metavar="COLUMN|row", help="whom a spend protects; it also identifies a table")
     add("--cap-epsilon", type=float, metavar="E", help="set the cap on its total ε")
     add("--cap-delta", type=float, metavar="D", help="set the cap on its total δ")

@@ -3,14 +3,14 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Partition, Source
+from synthgate.data.source import CACHE_BYTES, InMemoryPartition, Source
 from synthgate.errors import InputError
 
 Piece = tuple[int, int]
@@ -38,13 +38,8 @@ def regrouped(
         for (number,), rows in groups:
             pieces[number].append(store.put(rows))
     empty = frame.clear()
-    loaders = tuple(_Stored(store, each) if each else InMemoryPartition(empty) for each in pieces)
+    loaders = tuple(Spooled(store, each) if each else InMemoryPartition(empty) for each in pieces)
     return replace(source, partitions=loaders, cached_bytes=0)
-
-
-def stored_partitions(frames: Iterable[pl.DataFrame], store: "Spool") -> tuple[Partition, ...]:
-    """Partitions for rows that can be read only once."""
-    return tuple(_Stored(store, [store.put(frame)]) for frame in frames)
 
 
 class Spool:
@@ -81,13 +76,16 @@ def _nonce(start: int) -> bytes:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Stored:
+class Spooled:
+    """A partition."""
+
     store: Spool
     pieces: list[Piece]
+    join: Callable[..., pl.DataFrame] = lambda *parts: pl.concat(parts, rechunk=True)
     carries_rows = True
 
     def __call__(self) -> pl.DataFrame:
-        return pl.concat(map(self.store.get, self.pieces), rechunk=True)
+        return self.join(*map(self.store.get, self.pieces))
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[pl.DataFrame]]:
         """A cluster's workers cannot see the store, so their task takes its rows along."""

@@ -1,14 +1,16 @@
-"""Keeping the cells of a text file between passes, so that it is read and parsed only once."""
+"""Keeping the cells of a text file or a database between passes, so that it is read only once."""
 
 import shutil
 import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from synthgate.data.shuffle import Piece, Spool
-from synthgate.data.source import Partition, Source
+from synthgate.data.shuffle import Spool, Spooled
+from synthgate.data.source import InMemoryPartition, Partition, Source, in_order
 from synthgate.data.text.cells import dictionary_encoded, often_repeat
 
 _ROOM = 4
@@ -23,8 +25,23 @@ def spooled(source: Source) -> Source:
     for places, words in source.run([partial(_packed, load) for load in source.partitions]):
         if places.estimated_size() + words.estimated_size() > room:
             return source
-        loaders.append(partial(_unpacked, spool, spool.put(places), spool.put(words)))
+        loaders.append(_stored(spool, places, words))
     return replace(source, partitions=tuple(loaders))
+
+
+def spooled_stream(frames: Iterable[pl.DataFrame], spool: Spool) -> tuple[Partition, ...]:
+    """For rows that can be read only once. Each frame is stored while the next is being read."""
+
+    def store(load: Partition) -> Partition:
+        return _stored(spool, *_packed(load))
+
+    with ThreadPoolExecutor(1) as pool:
+        tasks = (partial(store, InMemoryPartition(frame)) for frame in frames)
+        return tuple(in_order(tasks, pool.submit, 2))
+
+
+def _stored(spool: Spool, places: pl.DataFrame, words: pl.DataFrame) -> Partition:
+    return Spooled(spool, [spool.put(places), spool.put(words)], _unpacked)
 
 
 def _free_bytes() -> int:
@@ -44,8 +61,8 @@ def _packed(load: Partition) -> _Packed:
     return pl.DataFrame(columns), pl.DataFrame(lists)
 
 
-def _unpacked(spool: Spool, places: Piece, words: Piece) -> pl.DataFrame:
-    columns = spool.get(places).to_dict()
-    for lists in spool.get(words):
+def _unpacked(places: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
+    columns = places.to_dict()
+    for lists in words:
         columns[lists.name] = lists[0].gather(columns[lists.name])
     return pl.DataFrame(columns)

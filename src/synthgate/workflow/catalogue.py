@@ -34,32 +34,43 @@ def with_catalogue(
     real: object, spec: Spec, table: TableNames = None, public: TableNames = None
 ) -> Spec:
     """`table` picks some tables, and `public` are copied as they are. The spec's own word wins."""
-    picked, copied = ([n] if isinstance(n, str) else [*(n or ())] for n in (table, public))
+    if not (tables := picked_tables(real, spec, table, public)):
+        return spec
+    marked = {table_called(name, [*tables.values()], "").label for name in _listed(public)}
+    marked |= {name for name, each in spec.tables.items() if each.public and name in tables}
+    related = _Tables(real, spec, tables, marked)
+    if len(tables) > 1 or marked or spec.tables.keys() & tables.keys():
+        return related.completed()
+    related.require_whole_people(name := next(iter(tables)))
+    return _for_one_table(real, spec, tables[name])
+
+
+def picked_tables(
+    real: object, spec: Spec, table: TableNames, public: TableNames
+) -> dict[str, StoredTable]:
+    """By their names in a spec. Empty if `real` is no database."""
     if not is_database(real):
-        if picked or copied:
+        if table or public:
             raise InputError(
                 "--table and --public are for a database. For files, list the tables under "
                 "[tables] in the spec."
             )
-        return spec
+        return {}
     catalogue, place = catalogue_of(real), shown(real)
 
-    def called(names: Collection[str]) -> dict[str, StoredTable]:
-        return {name: table_called(name, catalogue, place) for name in names}
+    def called(names: TableNames) -> list[StoredTable]:
+        return [table_called(name, catalogue, place) for name in _listed(names)]
 
-    stated = called(spec.tables)
-    for name, each in (item for item in stated.items() if item[0] != item[1].label):
-        raise InputError(f'Write [tables.{name}] as [tables."{each.label}"] in the spec.')
-    chosen = [*called(picked or [*filter(None, [spec.input.table])]).values()]
-    chosen = chosen or [t for t in catalogue if not t.is_view or t.label in stated]
-    public_ones = called(copied).values()
-    tables = _by_label([*chosen, *public_ones], place)
-    marked = {t.label for t in public_ones} | {n for n in stated if spec.tables[n].public}
-    related = _Tables(real, spec, tables, marked & tables.keys())
-    if len(tables) > 1 or marked & tables.keys() or stated.keys() & tables.keys():
-        return related.completed()
-    related.require_whole_people(name := next(iter(tables)))
-    return _for_one_table(real, spec, tables[name])
+    for name, each in zip(spec.tables, called([*spec.tables]), strict=True):
+        if name != each.label:
+            raise InputError(f'Write [tables.{name}] as [tables."{each.label}"] in the spec.')
+    chosen = called(table or spec.input.table)
+    chosen = chosen or [t for t in catalogue if not t.is_view or t.label in spec.tables]
+    return _by_label([*chosen, *called(public)], place)
+
+
+def _listed(names: TableNames) -> list[str]:
+    return [names] if isinstance(names, str) else [*(names or ())]
 
 
 def _by_label(tables: Sequence[StoredTable], place: str) -> dict[str, StoredTable]:
@@ -106,8 +117,18 @@ class _Tables:
 
     def completed(self) -> Spec:
         self._require_one_root()
+        if self._empty and (others := self.tables.keys() - {*self._empty}):
+            raise InputError(
+                f"There are no rows in {listed(self._empty)}; pick the other tables with "
+                f"{_option('--table', others)}."
+            )
         found = {name: self._entry(name) for name in self.tables}
         return self.spec.model_copy(update={"tables": load_spec({"tables": found}).tables})
+
+    @cached_property
+    def _empty(self) -> list[str]:
+        counts = row_counts(self.address, self.tables.values(), most=1)
+        return [name for name, rows in zip(self.tables, counts, strict=True) if not rows]
 
     def _stated(self, name: str) -> TableSpec:
         return self.spec.tables.get(name) or TableSpec()
@@ -214,6 +235,12 @@ class _Tables:
         tops = [name for name in private if self._above[name] <= {*self.public}]
         if not tops:
             return  # The layout gives the reason.
+        if tops[1:] and not any(self._above.values()):
+            raise InputError(
+                f"No references are declared between the tables {listed(tops)}. Pick one with "
+                "--table, or have `synthgate init DATABASE -o spec.toml` propose their keys, and "
+                "add --spec spec.toml."
+            )
         is_settled = self.spec.privacy.unit or self.public or self._is_of_people(tops[0])
         if tops[1:] or not (is_settled or not any(map(self._is_of_people, private))):
             raise InputError(self._suggestion(private, tops))
@@ -238,12 +265,13 @@ class _Tables:
         rows = row_counts(self.address, (self.tables[name] for name in likely))
         # Customers with orders come before the staff above them, and before a table of logins.
         root = max(zip(likely, rows, strict=True), key=lambda n: (len(below[n[0]]) > 1, n[1]))[0]
-        unsafe = {name for name in private if self._may_name_people(name)} - below[root]
+        below[root] -= {*self._empty} - {root}
+        unsafe = {*filter(self._may_name_people, private), *self._empty} - below[root]
         safe = {name: others - unsafe for name, others in self._above.items()}
         public = sorted((reached(below[root], safe) | {*self.public}) - below[root])
         left = sorted(self.tables.keys() - below[root] - {*public})
-        options = [("--table", sorted(below[root]) if left else []), ("--public", public)]
-        words = [f"{flag} {shlex.quote(','.join(names))}" for flag, names in options if names]
+        words = [_option("--table", below[root])] * bool(left)
+        words += [_option("--public", public)] * bool(public)
         words += ["--unit row"] * bool(self._above[root] & {*left} or self._outward(root))
         if tops[1:]:
             problem = f"The tables {listed(tops)} have no common parent"
@@ -259,4 +287,8 @@ class _Tables:
 
 
 def _dropping(table: str, *keys: Sequence[str]) -> str:
-    return "--drop " + shlex.quote(",".join(f"{table}.{key[-1]}" for key in keys))
+    return _option("--drop", [f"{table}.{key[-1]}" for key in keys])
+
+
+def _option(flag: str, names: Collection[str]) -> str:
+    return f"{flag} {shlex.quote(','.join(sorted(names)))}"

@@ -12,6 +12,7 @@ from synthgate.artifacts.manifest import Manifest
 from synthgate.artifacts.verification import Verification, verify
 from synthgate.column_names import given_name, given_names
 from synthgate.data.declared_types import text_type, with_declared
+from synthgate.data.layout import Layout
 from synthgate.data.parsing import parse_frame
 from synthgate.data.source import Origin, Source
 from synthgate.data.types import MOMENTS
@@ -103,7 +104,7 @@ def _tables(folder: Path, files: Sequence[str], manifest: Manifest) -> Iterator[
         return
     records = {record.name: record for record in manifest.dataset.tables}
     called = {n: (each.input and each.input.table) or n for n, each in spec.tables.items()}
-    for name, (_, file) in find_tables(data, records).items():
+    for name, (_, file) in find_tables(data, Layout.of(spec.tables).tables).items():
         stated, record = spec.tables[name], records[name]
         own = Spec(input=stated.input or spec.input, columns=spec.columns | stated.columns)
         prefix = f"{name}."
@@ -126,7 +127,7 @@ def _kinds(folder: Path, files: Sequence[str], manifest: Manifest) -> dict[str, 
             (folder / DICTIONARY_FILE).read_bytes()
         ).columns:
             if pl.Series(entry.codes, dtype=pl.String).cast(pl.Float64, strict=False).has_nulls():
-                kinds[entry.name] = "text"
+                kinds[f"{entry.table}.{entry.name}" if entry.table else entry.name] = "text"
     return kinds
 
 

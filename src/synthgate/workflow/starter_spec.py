@@ -4,18 +4,25 @@ from synthgate.column_names import given_name
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
 from synthgate.discovery.links.keys import KeyedTable, find_order
-from synthgate.discovery.links.proposal import propose_tables
+from synthgate.discovery.links.proposal import ProposedTable, propose_tables
 from synthgate.discovery.roles.name_hints import hint_of
 from synthgate.discovery.roles.person_keys import person_key
 from synthgate.errors import InputError
-from synthgate.io.folders import is_workbook
+from synthgate.io.folders import find_tables, is_workbook
 from synthgate.io.reading import TableLike, open_table
 from synthgate.spec import Spec, SpecLike, load_spec
 from synthgate.spec.document import heading, toml_value
 from synthgate.spec.policy import Tolerances
 from synthgate.spec.sections import PrivacySpec
+from synthgate.workflow.catalogue import TableNames, picked_tables, with_catalogue
 from synthgate.workflow.related.tables import may_be_several
-from synthgate.workflow.starter_tables import LEFT_OUT, note_proposal, open_all, table_text
+from synthgate.workflow.starter_tables import (
+    LEFT_OUT,
+    as_proposed,
+    note_proposal,
+    open_all,
+    table_text,
+)
 
 _OPENING = """\
 # Everything in this file counts as public. Take levels and bounds from a codebook or from
@@ -54,10 +61,22 @@ _COLUMN_UNIT = 'unit = {}    # it seems to identify a person; write "row" if no 
 _ORDER = "order = {}    # it seems to put each person's rows in sequence\n"
 
 
-def starter_spec(real: TableLike, spec: SpecLike = None) -> str:
-    """TOML for one table or for several. Of `spec`, it takes how the files are to be read."""
-    spec = load_spec(spec)
-    unit, sections = "", _several_tables(real, spec)
+def starter_spec(
+    real: TableLike, spec: SpecLike = None, *, table: TableNames = None, public: TableNames = None
+) -> str:
+    """TOML for one table or for several. Of `spec`, it takes how the files are to be read.
+
+    A database's declared keys are written as they are, and proposed only if it has none.
+    """
+    spec, declared = load_spec(spec), {}
+    stored = picked_tables(real, spec, table, public)
+    if len(stored) == 1:
+        spec = spec.overridden("input", table=next(iter(stored.values())).name)
+    elif stored:
+        if any(each.references for each in stored.values()):
+            declared = as_proposed(with_catalogue(real, spec, table, public).tables)
+        real = {name: found for name, (_, found) in find_tables(real, stored).items()}
+    unit, sections = "", _several_tables(real, spec, declared)
     if not sections:
         # Opened as for a private run, where no cell can be mistaken for a column's name.
         source = open_table(real, spec, strict=True)
@@ -83,12 +102,12 @@ def _unit_and_order(source: Source) -> str:
     return _COLUMN_UNIT.format(toml_value(person)) + _ORDER.format(toml_value(order)) * bool(order)
 
 
-def _several_tables(real: TableLike, spec: Spec) -> list[str]:
+def _several_tables(real: TableLike, spec: Spec, declared: dict[str, ProposedTable]) -> list[str]:
     """Empty for one table. A workbook whose sheets have no links is one, with notes beside it."""
     if not may_be_several(real, spec):
         return []
     sources = open_all(real, spec)
-    proposed = propose_tables({name: KeyedTable.of(name, each) for name, each in sources.items()})
+    proposed = declared or propose_tables({n: KeyedTable.of(n, s) for n, s in sources.items()})
     if not (proposed or is_workbook(real)):
         raise InputError(
             "No table was found to refer to another. Name one table, or write their `key` and "
@@ -101,7 +120,7 @@ def _several_tables(real: TableLike, spec: Spec) -> list[str]:
     for name, each in proposed.items():
         table = each.spec
         keys = {*(table.key or ()), *table.drop}.union(*table.references.values()) - {table.order}
-        if not (table.public or each.role in LEFT_OUT):
+        if name in sources and not (table.public or each.role in LEFT_OUT):
             own = sources[name].types.items()
             sections += [_column(name, column, kind) for column, kind in own if column not in keys]
     return sections

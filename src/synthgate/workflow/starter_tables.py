@@ -13,7 +13,7 @@ from synthgate.io.folders import is_workbook, tables_in
 from synthgate.io.reading import open_table
 from synthgate.spec import Spec
 from synthgate.spec.document import heading, toml_key, toml_value
-from synthgate.spec.tables import TABLE_NAME
+from synthgate.spec.tables import TABLE_NAME, TableSpec
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,14 @@ def open_all(real: object, spec: Spec) -> dict[str, Source]:
         except InputError as error:
             log.warning("The table %s is left out. %s", name, error)
     return sources
+
+
+def as_proposed(tables: Mapping[str, TableSpec]) -> dict[str, ProposedTable]:
+    roles: dict[str, Role] = {Layout.of(tables).root: "root"}
+    return {
+        name: ProposedTable(each, roles.get(name, "public" if each.public else "child"))
+        for name, each in tables.items()
+    }
 
 
 def note_proposal(proposed: Mapping[str, ProposedTable]) -> None:

@@ -83,7 +83,7 @@ class DuckDB(Database):
         return strict_selection(column, declared, _DTYPES)
 
     def batches(self, query: str, rows: int) -> Iterator[pl.DataFrame]:
-        return map(pl.DataFrame, self.connection.execute(query).to_arrow_reader(rows))
+        return map(pl.DataFrame, self.connection.sql(query).to_arrow_reader(rows))
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
         numbered = rows.to_arrow().rename_columns([f"c{n}" for n in range(rows.width)])

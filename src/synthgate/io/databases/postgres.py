@@ -23,9 +23,10 @@ _DTYPES: dict[str, pl.DataType] = {name.lower(): dtype for dtype, name in SQL_TY
     "time without time zone": pl.Time(),
     "timestamp without time zone": pl.Datetime("us"),
 }
+_HOST = r"(?:\[[\w:.%]+\]|[^@/?:,\[]*)(?::\d*)?"
 _URL = re.compile(
     r"(?i:postgres(?:ql)?)(?:\+\w+)?://(?P<user>[^@/?]*@)?"
-    r"(?P<place>(?:(?:\[[\w:.%]+\]|[^@/?:,\[]*)(?::\d*)?,?+)*+(?:/[^@?]*)?)"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?]*)?)"
     r"(?:\?(?P<options>\w+=[^@&=]*(?:&\w+=[^@&=]*)*))?"
 )
 # So that a server which has stopped answering is an error within minutes. The URL's own come later.

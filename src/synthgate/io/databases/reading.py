@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from synthgate.column_names import safe_name
-from synthgate.data.shuffle import Spool, stored_partitions
+from synthgate.data.shuffle import Spool
 from synthgate.data.source import Origin, Source, partition_rows
+from synthgate.data.spooling import spooled_stream
 from synthgate.errors import InputError
 from synthgate.io.databases.catalogue import StoredTable, listed, table_called
 from synthgate.io.databases.connecting import connected, shown
@@ -61,10 +62,11 @@ def catalogue_of(address: PathLike) -> list[StoredTable]:
         return database.tables()
 
 
-def row_counts(address: PathLike, tables: Iterable[StoredTable]) -> list[int]:
-    """Exact, and so only for the steward's eyes."""
+def row_counts(address: PathLike, tables: Iterable[StoredTable], most: int = 10**7) -> list[int]:
+    """Exact up to `most`, and so only for a refusal."""
     with connected(address) as database:
-        return [database.rows(f"SELECT count(*) FROM {quoted(*t.path)}")[0][0] for t in tables]
+        firsts = (f"SELECT 1 FROM {quoted(*table.path)} LIMIT {most}" for table in tables)
+        return [database.rows(f"SELECT count(*) FROM ({each}) AS t")[0][0] for each in firsts]
 
 
 def only_table(address: PathLike, name: str | None) -> Snapshot:
@@ -99,7 +101,7 @@ def _read(database: Database, table: StoredTable, store: Spool) -> Snapshot:
     empty = pl.DataFrame(schema={name: each.dtype or pl.String for name, each in by_name.items()})
     frames = _of_height(rows, (_typed(batch, by_name) for batch in batches), empty)
     types = {name: each.type for name, each in by_name.items()}
-    source = Source(types, stored_partitions(frames, store))
+    source = Source(types, spooled_stream(frames, store))
     opaque = {
         safe_name(name): table.columns[name]
         for name, each in chosen.items()

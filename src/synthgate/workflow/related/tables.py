@@ -18,6 +18,8 @@ from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.discovery.types.exact import match_columns, parse_exactly
 from synthgate.errors import InputError, suggestion
+from synthgate.io.databases.connecting import is_database
+from synthgate.io.databases.reading import catalogue_of
 from synthgate.io.folders import find_tables, is_workbook, tables_in
 from synthgate.io.reading import TableLike, open_table
 from synthgate.ledger.balance import ROW
@@ -60,6 +62,8 @@ def fault_sentences(faults: Counter[Fault]) -> dict[Fault, str]:
 
 def may_be_several(real: object, spec: Spec) -> bool:
     """Unlike one table, or a folder of its parts, which all have the same columns."""
+    if is_database(real):
+        return spec.input.table is None and sum(not t.is_view for t in catalogue_of(real)) > 1
     try:
         tables = tables_in(real)
     except InputError:
