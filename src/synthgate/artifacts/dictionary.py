@@ -84,7 +84,8 @@ class Dictionary(Record):
             links = layout.tables[name]
             joins = {c: key.table for key in reversed(links.foreign_keys) for c in key.columns}
             for entry in _entries(rows[name], tables[name], spec, name):
-                facts = {"joins": joins.get(entry.name), "is_key": entry.name in links.key}
+                facts: dict[str, object] = {"joins": joins.get(entry.name)}
+                facts["is_key"] = entry.name in links.key
                 source = layout.source_of(name, entry.name)
                 if source and source[1] in tables[source[0]].placeholders:
                     facts |= {"is_made_up": True, "distinct": 0, "levels": (), "range": None}

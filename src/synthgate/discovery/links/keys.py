@@ -210,9 +210,9 @@ def _composite(child: KeyedTable, parent: KeyedTable) -> Iterator[Reference]:
         return
     for size in range(2, _MOST_COLUMNS + 1):
         for key in combinations(shared, size):
-            own = tuple(partners[name] for name in key)
-            if sure & {*key} and len({*own}) == size and parent.is_unique(key):
-                yield from _if_it_holds(child, own, parent, key, named >= {*key})
+            columns = tuple(partners[name] for name in key)
+            if sure & {*key} and len({*columns}) == size and parent.is_unique(key):
+                yield from _if_it_holds(child, columns, parent, key, named >= {*key})
                 return
 
 
@@ -240,7 +240,7 @@ def _if_it_holds(
 
 
 def _share_in(values: pl.Series, keys: pl.Series) -> float:
-    return values.drop_nulls().is_in(keys.implode()).sum() / max(values.count(), 1)
+    return int(values.drop_nulls().is_in(keys.implode()).sum()) / max(values.count(), 1)
 
 
 def _is_no_chance(child: KeyedTable, own: str, parent: KeyedTable, key: str) -> bool:

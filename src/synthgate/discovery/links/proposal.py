@@ -78,7 +78,7 @@ def propose_tables(tables: Mapping[str, KeyedTable]) -> dict[str, ProposedTable]
 class _Shape:
     def __init__(self, tables: Mapping[str, KeyedTable], references: Sequence[Reference]) -> None:
         self._tables, self._references = tables, references
-        self._above = {name: [] for name in tables} | parents_of(references)
+        self._above = {name: list[str]() for name in tables} | parents_of(references)
         self._keys = {each.parent: each.key for each in references}
         self._signs = {name: self._signs_of_people(name) for name in tables}
         self.order = list(TopologicalSorter(self._above).static_order())
