@@ -100,6 +100,13 @@ def test_a_reference_between_people_must_be_dropped(new, table, problem):
     assert tables_of(address, {"drop": ["t.b"]})["t"][1] == {"students": ("a",)}
 
 
+def test_a_table_on_its_own_cannot_refer_to_itself_either(new):
+    address = new("sqlite").run("CREATE TABLE staff (id INT PRIMARY KEY, boss REFERENCES staff)")
+    with pytest.raises(sg.InputError, match=r"to itself.* --drop boss\."):
+        tables_of(address)
+    assert tables_of(address, {"drop": ["boss"]}) == {}
+
+
 def test_a_key_made_of_references_takes_in_the_parents(new):
     address = new("sqlite").run(
         *SCHOOL,

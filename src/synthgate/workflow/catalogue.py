@@ -39,9 +39,10 @@ def with_catalogue(
     marked = {table_called(name, [*tables.values()], "").label for name in _listed(public)}
     marked |= {name for name, each in spec.tables.items() if each.public and name in tables}
     related = _Tables(real, spec, tables, marked)
-    if len(tables) > 1 or marked or spec.tables.keys() & tables.keys():
+    if related.are_related:
         return related.completed()
     related.require_whole_people(name := next(iter(tables)))
+    related.refuse_self_references(name)
     return _for_one_table(real, spec, tables[name])
 
 
@@ -115,6 +116,11 @@ class _Tables:
     tables: Mapping[str, StoredTable]
     public: Collection[str]
 
+    @property
+    def are_related(self) -> bool:
+        """Or else there is one, which is released as a file of rows would be."""
+        return bool(len(self.tables) > 1 or self.public or self.spec.tables.keys() & self.tables)
+
     def completed(self) -> Spec:
         self._require_one_root()
         if self._empty and (others := self.tables.keys() - {*self._empty}):
@@ -180,20 +186,16 @@ class _Tables:
 
     def _entry(self, name: str) -> dict[str, Any]:
         table, stated = self.tables[name], self._stated(name)
-        keys, is_public = self._references[name], name in self.public
+        if not (is_public := name in self.public):
+            self.refuse_self_references(name)
         # A public table is copied whole, so references that a layout cannot hold stay true.
-        keys = [key for key in keys if not (is_public and key.table == name)]
+        keys = [key for key in self._references[name] if key.table != name]
         for other, count in Counter(key.table for key in keys).items():
             own = [key.columns for key in keys if key.table == other]
-            if other == name:
-                raise InputError(
-                    f"The table {name} refers to itself, which ties one person's row to another's. "
-                    f"Leave that out with {_dropping(name, own[0])}."
-                )
             if count > 1 and not (is_public and other in self.public):
                 raise InputError(
                     f"The table {name} refers to {other} {count} times, and only one reference "
-                    f"can be kept. Leave the others out, as with {_dropping(name, *own[1:])}."
+                    f"can be kept. Leave the others out, as with {self._dropping(name, *own[1:])}."
                 )
         references = {key.table: self._in_key_order(name, key) for key in keys}
         entry = stated.model_dump(exclude_unset=True) | {"key": self._unique_key(name) or None}
@@ -210,9 +212,20 @@ class _Tables:
             raise InputError(
                 f"The table {name} refers to {key.table} by columns that are not its key "
                 f"({listed(theirs) or 'it has none'}). State `key` and `references` under [tables] "
-                f"in the spec, or leave the reference out with {_dropping(name, key.columns)}."
+                f"in the spec, or leave it out with {self._dropping(name, key.columns)}."
             )
         return [key.columns[key.theirs.index(column)] for column in theirs]
+
+    def refuse_self_references(self, name: str) -> None:
+        if own := [key.columns for key in self._references[name] if key.table == name]:
+            raise InputError(
+                f"The table {name} refers to itself, which ties one person's row to another's. "
+                f"Leave that out with {self._dropping(name, *own)}."
+            )
+
+    def _dropping(self, name: str, *keys: Sequence[str]) -> str:
+        prefix = f"{name}." if self.are_related else ""
+        return _option("--drop", [prefix + key[-1] for key in keys])
 
     def require_whole_people(self, root: str) -> None:
         """A row that belongs to one of a table which is left out may not be all of a person."""
@@ -284,10 +297,6 @@ class _Tables:
             * bool(public)
             + f" That leaves out {listed(left)}." * bool(left)
         )
-
-
-def _dropping(table: str, *keys: Sequence[str]) -> str:
-    return _option("--drop", [f"{table}.{key[-1]}" for key in keys])
 
 
 def _option(flag: str, names: Collection[str]) -> str:
