@@ -39,6 +39,7 @@ from .workflow.fit import fit as fit
 from .workflow.load import load as load
 from .workflow.rejudge import rejudge as rejudge
 from .workflow.release import release as release
+from .workflow.released_rows import read_release as read_release
 from .workflow.starter_spec import starter_spec as starter_spec
 
 __version__: str

@@ -39,7 +39,8 @@ def test_the_page_leads_with_the_verdict_and_has_every_panel_field(failed):
 
 
 def test_a_notebook_gets_the_page_in_a_frame_of_its_own(failed):
-    frame = failed._repr_html_()
+    summary, frame = failed._repr_html_().split("</div>")
+    assert "not signed (fail)" in summary
     assert (frame.count("<"), frame.startswith("<iframe")) == (2, True)
     assert "<h1>✗ Fail</h1>" in html.unescape(frame)
 

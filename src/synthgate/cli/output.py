@@ -13,6 +13,7 @@ from typing import TextIO
 
 from synthgate.column_names import given_name
 from synthgate.errors import InputError
+from synthgate.progress import erase_bars
 
 
 class Exit(IntEnum):
@@ -98,6 +99,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def print_message(message: str) -> None:
     """Write to standard error. A message that cannot be delivered is no reason to stop."""
     with suppress(OSError):
+        erase_bars()
         print(_printable(message), file=sys.stderr, flush=True)
 
 

@@ -14,6 +14,7 @@ from synthgate.io.registry import extension_of, formats, output_format
 from synthgate.io.writing import write_stream, write_table
 from synthgate.model.model import BATCH_ROWS, load_model
 from synthgate.model.streaming import batch_rows, stream
+from synthgate.progress import tracked
 from synthgate.storage import check_folder, check_output, is_stream, writing_to
 
 
@@ -41,7 +42,8 @@ def run(arguments: Namespace) -> int:
                 with _open_stream(output, f".{arguments.format}") as (file, extension):
                     write_stream(frames, file, model.types, model.origin, extension)
                 return Exit.PASS
-            write_table(frames, output, model.types, model.origin, force=arguments.force)
+            counted = tracked(frames, "Drawing rows", rows or 0, len)
+            write_table(counted, output, model.types, model.origin, force=arguments.force)
     if arguments.json:
         print_json({"output": output, "rows": rows})
     else:

@@ -10,7 +10,6 @@ from synthgate.artifacts.report.wording import (
     RESULTS,
     meaning,
     not_kept,
-    offer_text,
     promise,
     size,
 )
@@ -22,6 +21,7 @@ from synthgate.gate.advice import Gap, is_near_miss
 from synthgate.gate.digits import in_full, number, span
 from synthgate.gate.verdict import Contract
 from synthgate.storage.home import RECIPIENT_FILE, REPORT_FILE
+from synthgate.workflow.forecast_text import DRY_RUN, forecast_parts
 
 if TYPE_CHECKING:
     from synthgate.workflow.dry_run import Forecast
@@ -81,85 +81,12 @@ def print_structure(findings: Sequence[Finding], where_else: str) -> None:
 
 
 def print_forecast(forecast: "Forecast") -> None:
-    print_text("DRY RUN. Nothing was spent. This is exact and confidential: do not publish it.\n")
-    print_text(
-        f"It would spend ε = {in_full(forecast.epsilon)}, δ = {forecast.delta:g}; "
-        f"{forecast.dataset} has room for a run of up to "
-        f"ε = {forecast.largest_epsilon:g}."
-        + ("" if forecast.affordable else f" The ledger would refuse it. {forecast.refusal}")
-    )
-    print_charge(forecast.standing)
-    print_text(
-        f"Of {forecast.rows:,} {forecast.counted}, it would judge on about "
-        f"{forecast.held_out_rows:,}."
-    )
-    if forecast.shortfall:
-        print_text(forecast.shortfall)
-    for name, reason in forecast.not_modelled.items():
-        print_text(f"{name} would not be modelled: {reason}.")
-    for name, share in forecast.pooled.items():
-        print_text(
-            f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
-            f"training {forecast.counted} that it takes to be learnt. Declaring its levels would "
-            "keep them."
-        )
-    for name, groups in forecast.unchecked.items():
-        print_text(
-            f"analysis {name}: too small to be sure of settling, and so may go unchecked: "
-            f"{'; '.join(groups)}."
-        )
-    if forecast.structure:
-        print_text("\n" + offer_text(forecast.structure))
-    _print_rehearsals(forecast)
-    _print_changes(forecast)
-
-
-def _print_rehearsals(forecast: "Forecast") -> None:
-    runs = forecast.rehearsals
-    if runs:
-        print_text(f"\nA typical one of {runs} rehearsal{'s' * (runs > 1)}, with throwaway noise:")
-        rows = [
-            [
-                each.name,
-                span(each.interval, each.tolerance) if each.interval else "–",
-                in_full(each.tolerance),
-                RESULTS[each.result],
-                f"{each.passes} of {runs}",
-                each.worst or "",
-            ]
-            for each in forecast.expected
-        ]
-        print_table(["contract", "95% interval", "limit", "result", "met in", "worst in"], rows)
-    print_text(f"\nChance of a pass: {_chance_text(forecast.chance)}.")
-
-
-def _print_changes(forecast: "Forecast") -> None:
-    if forecast.changes:
-        print_text("\nWith a change, the smallest first:")
-        rows = [[_chance_text(each.chance), each.text] for each in forecast.changes]
-        print_table(["chance", "change"], rows)
-    if any(each.options is None for each in forecast.changes):
-        print_text(
-            "Declarations were rehearsed with the real rows' own values. A spec is public, so do "
-            "not copy values from the rows: a rare one gives a person away."
-        )
-    if forecast.advice is not None:
-        print_text(f"\nNext      {forecast.advice.text}")
-    elif not forecast.is_likely and forecast.rehearsals and forecast.affordable:
-        print_text("\nNo option was found that raises the chance.")
-        for step in dict.fromkeys(each.next_step for each in forecast.expected):
-            if step and step not in (forecast.shortfall or ""):
-                print_text(step)
-    if forecast.widened and not (forecast.advice and forecast.advice.is_likely):
-        print_text(f"\nAs a last resort, wider tolerances:\n\n{forecast.recommended_spec}")
-
-
-def _chance_text(chance: float | None) -> str:
-    if chance is None:
-        return "not rehearsed"
-    if not 0.05 <= chance <= 0.95:
-        return "under 5%" if chance < 0.05 else "over 95%"
-    return f"about {round(20 * chance) * 5}%"
+    print_text(DRY_RUN + "\n")
+    for part in forecast_parts(forecast):
+        if isinstance(part, str):
+            print_text(part)
+        else:
+            print_table(part[0], part[1:])
 
 
 def print_evaluation(found: Assessment) -> None:

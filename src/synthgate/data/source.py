@@ -13,6 +13,7 @@ import polars as pl
 
 from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.data.variables import Variable
+from synthgate.progress import tracked
 from synthgate.spec.sections import ColumnName
 
 S = TypeVar("S")
@@ -129,7 +130,8 @@ class Source:
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> S:
         """Merge the partitions' summaries, in order."""
-        return reduce(merge, self.run(self._tasks(lambda frame, _: summary(frame))))
+        parts = self.run(self._tasks(lambda frame, _: summary(frame)))
+        return reduce(merge, tracked(parts, "Reading rows", len(self.partitions)))
 
     def cached(self, allowances: int = 1) -> "Source":
         """The same rows, kept in memory between passes if they are few enough.
@@ -141,7 +143,7 @@ class Source:
         if is_held or self.run is not run_locally:
             return self
         frames, size = [], 0
-        for frame in self.frames():
+        for frame in tracked(self.frames(), "Reading rows", len(self.partitions)):
             frames.append(frame)
             size += _size(frame)
             expected = max(size, size / len(frames) * len(self.partitions))

@@ -16,6 +16,7 @@ import numpy as np
 from synthgate.data.types import Floats
 from synthgate.errors import InputError
 from synthgate.io.registry import is_table_part
+from synthgate.progress import tracked
 from synthgate.storage import atomic_file, data_folder, data_path
 
 log = logging.getLogger(__name__)
@@ -139,7 +140,8 @@ class _Network:
 def _extracted(files: Sequence[Path], extract: Callable[[list[Any]], Any]) -> Floats:
     log.info("Extracting the features of %s images", f"{len(files):,}")
     steps = []
-    for start in range(0, len(files), _IMAGES_PER_STEP):
+    starts = range(0, len(files), _IMAGES_PER_STEP)
+    for start in tracked(starts, "Extracting features", len(starts)):
         images = list(_opened(files[start : start + _IMAGES_PER_STEP]))
         features = np.asarray(extract(images))
         if features.ndim != 2 or len(features) != len(images):

@@ -17,6 +17,7 @@ from synthgate.metrics.images import Backbone
 from synthgate.metrics.preparing import tables_of
 from synthgate.metrics.registry import METRICS
 from synthgate.metrics.request import Given, Request
+from synthgate.progress import tracked
 from synthgate.spec.document import SpecLike, load_spec
 from synthgate.spec.sections import Cost
 from synthgate.uncertainty.combining import worst_of
@@ -113,7 +114,8 @@ def _on_arrays(arrays: Arrays, names: Iterable[str] | None) -> dict[str, Estimat
 def measure_tables(tables: Comparison, names: Iterable[str]) -> dict[str, Estimate]:
     """Each metric among all rows and in each stratum, with the worst of those as its headline."""
     with np.errstate(all="ignore"):
-        overall = {name: _on_rows(name, tables) for name in names}
+        names = list(names)
+        overall = {name: _on_rows(name, tables) for name in tracked(names, "Measuring", len(names))}
         strata: dict[str, dict[Stratum, Estimate]] = {name: {} for name in overall}
         for stratum, within in tables.strata():
             for name in overall:

@@ -66,7 +66,7 @@ def features_of(rows: pl.DataFrame, reach: float) -> list[Feature]:
             scores = np.arange(counts.size) if is_text else _normal(counts) / reach
             found.append(Feature(values.name, binning, [None, *map(float, scores)]))
         if 0 < counts.sum() < len(values):
-            found.append(Feature(values.name, binning, [0.0] + [1.0] * counts.size))
+            found.append(Feature(values.name, binning, [0.0, *[1.0] * counts.size]))
     return found
 
 

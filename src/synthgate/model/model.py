@@ -44,6 +44,7 @@ from synthgate.model.related import (
 )
 from synthgate.privacy.events import PrivacyEvent
 from synthgate.privacy.weights import NoisyWeights
+from synthgate.progress import tracked
 from synthgate.reweighting.people import Flats
 from synthgate.rules.ruleset import Rules
 from synthgate.sampling.placeholders import Shard
@@ -182,7 +183,9 @@ class Model(Recipe):
                 for name, table in self.related.outputs.items()
             }
         batches = self.batches(rows, seed, where=where, shares=shares)
-        return to_input_form(pl.concat(batches), self.types, self.origin)
+        return to_input_form(
+            pl.concat(tracked(batches, "Drawing rows", rows, len)), self.types, self.origin
+        )
 
     def batches(
         self,

@@ -104,7 +104,10 @@ def file_target(
     if any(_is_within(target, table) for each in data_paths(home) for table in real_tables(each)):
         raise _refusal(path, "it is a real table that synthgate has fitted or released")
     if not force:
-        raise InputError(f"{path} already exists; name another file, or replace it with --force.")
+        raise InputError(
+            f"{path} already exists; name another file, or replace it with --force "
+            "(in Python, force=True)."
+        )
     _require_permission(path)
     # In a sticky folder such as /tmp, only a file's owner or the folder's may replace it.
     folder = target.parent.stat()

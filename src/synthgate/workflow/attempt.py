@@ -21,6 +21,7 @@ from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.weights import measure_weights
+from synthgate.progress import tracked
 from synthgate.storage import scratch_folder
 from synthgate.uncertainty.estimate import Estimate
 from synthgate.workflow.answers import compare_answers
@@ -158,7 +159,7 @@ def _remade(
     """The candidate made again without each other fold. None of them, if one cannot be made."""
     real, share, refits = plan.real, SHARES.held_out_units, []
     folds = round(1 / share)
-    for fold in range(1, folds):
+    for fold in tracked(range(1, folds), "Holding out folds", folds - 1):
         log.info("Holding out fold %d of %d, to settle the disclosure tests", fold + 1, folds)
         training, left_out = whole.split(real.coins(), share, fold)
         try:

@@ -27,6 +27,7 @@ from synthgate.model.adjusting import adjust_model
 from synthgate.model.model import Model, load_model
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.weights import NoisyWeights
+from synthgate.progress import tracked
 from synthgate.sampling.rejection import SampledRows
 from synthgate.spec import Spec
 from synthgate.storage.home import DATA_STEM
@@ -127,7 +128,8 @@ def drawn_candidate(
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal repeated, changed
-        for each in saved.draws(rows, rng, over_real_span=True):
+        drawn = saved.draws(rows, rng, over_real_span=True)
+        for each in tracked(drawn, "Drawing rows", rows, lambda each: each.frame.height):
             if repeated < sample_rows(len(model.types)):
                 repeated += each.frame.height
                 changed += changed_rows(each.frame, next(again).frame)

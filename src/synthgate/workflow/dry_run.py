@@ -18,6 +18,7 @@ from synthgate.analyses.questions import (
     levels_under,
     variables_of,
 )
+from synthgate.artifacts.report.page import render_summary
 from synthgate.column_names import given_names
 from synthgate.data.source import Source
 from synthgate.discovery.structure.relation import Finding
@@ -33,6 +34,7 @@ from synthgate.workflow.changes import Search
 from synthgate.workflow.checks.analyses import real_views
 from synthgate.workflow.checks.run import Preview
 from synthgate.workflow.exact_structure import exact_findings
+from synthgate.workflow.forecast_text import DRY_RUN, forecast_parts
 from synthgate.workflow.payment import Charge
 from synthgate.workflow.plan import ReleasePlan
 from synthgate.workflow.real_table import RealTable
@@ -127,6 +129,9 @@ class Forecast:
         note = "# Derived from private rows, outside any privacy budget. Each line is a waiver."
         lines = (f"{name} = {tolerance:g}" for name, tolerance in self.widened.items())
         return "\n".join([note, "[tolerances]", *lines])
+
+    def _repr_html_(self) -> str:
+        return render_summary(DRY_RUN, forecast_parts(self))
 
 
 def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:

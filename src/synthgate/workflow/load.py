@@ -67,7 +67,7 @@ def load_verified(
     if not is_server(database):
         check_addition(database, home)
     manifest = Manifest.model_validate_json(Path(folder, MANIFEST_FILE).read_bytes())
-    tables = list(_tables(Path(folder), verification.files, manifest))
+    tables = list(tables_in(Path(folder), verification.files, manifest))
     if table is not None:
         if tables[1:] or not table:
             raise InputError("--table gives a name to the table of a release that has only one.")
@@ -82,7 +82,7 @@ def in_kind(real: object, files: list[Path], manifest: Manifest, scratch: Path) 
     packed = scratch / f"{DATA_STEM}{Path(real).suffix.lower()}"
     names = [name_in_release(file) for file in files]
     try:
-        create_tables(packed, list(_tables(scratch, names, manifest)), engine_of(real))
+        create_tables(packed, list(tables_in(scratch, names, manifest)), engine_of(real))
     except InputError as error:  # The budget is spent, and the rows are as good in Parquet.
         log.warning("The synthetic tables stay Parquet files. %s", error)
         return files
@@ -93,7 +93,7 @@ def _is_data(name: str) -> bool:
     return name.startswith(DATA_STEM)
 
 
-def _tables(folder: Path, files: Sequence[str], manifest: Manifest) -> Iterator[NewTable]:
+def tables_in(folder: Path, files: Sequence[str], manifest: Manifest) -> Iterator[NewTable]:
     """Parents first."""
     spec, kinds = load_spec(manifest.trace.spec), _kinds(folder, files, manifest)
     data = folder / next(filter(_is_data, files)).partition("/")[0]

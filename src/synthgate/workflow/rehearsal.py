@@ -17,6 +17,7 @@ from synthgate.gate.advice import Gap
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence, Spend
 from synthgate.gate.verdict import Contract
+from synthgate.progress import tracked
 from synthgate.storage import scratch_folder
 from synthgate.workflow.attempt import draw_from_given_model, quietly, run_attempt
 from synthgate.workflow.chance import Chance, Margins, chance_of_pass
@@ -91,7 +92,7 @@ def rehearse(
     with quietly():
         types = check_rows(plan)
     spend, done = expected_spend(replace(charge, real=plan.real), charge.balance()), Rehearsals()
-    for number in range(most):
+    for number in tracked(range(most), "Rehearsing", most):
         done = Rehearsals((*done.runs, _once(plan, types, spend, number)))
         log.info("Rehearsal %d: %s", number + 1, "passed" if done.runs[-1].passed else "no pass")
         chance = done.chance

@@ -94,7 +94,13 @@ def rejudge(
     entry.conclude(decision.result, Path(output))
     passed = standing.last_pass and standing.last_pass.folder
     return Release(
-        Path(output), manifest, evidence, None, Path(passed) if passed else None, standing
+        Path(output),
+        manifest,
+        evidence,
+        None,
+        Path(passed) if passed else None,
+        standing,
+        home=home,
     )
 
 

@@ -1,8 +1,9 @@
 """Flow M40-2: spend, split, fit, draw, measure, judge, and sign only what passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -10,10 +11,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from synthgate.artifacts.kept_runs import DataFile
 from synthgate.artifacts.manifest import Manifest, Trace
-from synthgate.artifacts.report.page import render
+from synthgate.artifacts.report.page import render, render_summary
+from synthgate.artifacts.report.wording import RESULTS
 from synthgate.artifacts.signing import signing_key
 from synthgate.data.types import Types
-from synthgate.errors import InputError
+from synthgate.errors import InputError, NotVerifiedError
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.verdict import Outcome, Verdict
@@ -39,6 +41,7 @@ from synthgate.workflow.plan import (
 )
 from synthgate.workflow.publishing import files_of, keep_run, manifest_of, write_folder
 from synthgate.workflow.real_table import open_real
+from synthgate.workflow.released_rows import Forms, forms_of, refuse_repeat, released_rows
 from synthgate.workflow.spending import require_a_chance, spend_of
 
 
@@ -57,6 +60,18 @@ class Release:
     """Where the ledger charged it. This names other data sets, so it is not in the manifest."""
     advice: Advice | None = None
     """What to do next, if it was not signed."""
+    home: PathLike | None = None
+    forms: Forms = field(default_factory=dict)
+
+    @cached_property
+    def synthetic(self) -> Any:
+        """The signed rows, in the kind of table that was given. Related ones are a dictionary."""
+        if not self:
+            advice = f" {self.advice.text}" if self.advice else ""
+            raise NotVerifiedError(
+                f"The release was not signed ({self.result}), so it has no rows.{advice}"
+            )
+        return released_rows(self.folder, None, self.home, self.forms, self.manifest.trace.id)
 
     @property
     def verdict(self) -> Verdict:
@@ -77,7 +92,12 @@ class Release:
         return f"<Release {self.folder}: {self.result}>"
 
     def _repr_html_(self) -> str:
-        return render(self.manifest, embedded=True)
+        shown = (c for c in self.manifest.contracts if c.is_unmet or "interval" in c.evidence)
+        rows = [[each.name, RESULTS[each.result], each.finding] for each in shown]
+        step = "Its rows are in .synthetic." if self else self.advice.text if self.advice else ""
+        heading = f"{self.folder}: {'signed' if self else f'not signed ({self.result})'}"
+        summary = render_summary(heading, [[["contract", "result", "finding"], *rows], step])
+        return summary + render(self.manifest, embedded=True)
 
 
 @overload
@@ -117,6 +137,7 @@ def release(  # type: ignore[misc]
     """
     check_options(real, no_dp=no_dp, rows=rows, model=model, synthetic=synthetic, holdout=holdout)
     if output is not None:
+        refuse_repeat(output)
         check_folder(output, inputs=[real, synthetic, holdout, model], home=home)
     elif not dry_run:
         raise InputError("A release needs a folder to be written to: give one with -o.")
@@ -208,8 +229,10 @@ def _carry_out(
     standing = replace(after, opens_beside=charged.opens_beside, notes=charged.notes)
     miss = Miss(plan, charge, after, attempt.evidence, decision.contracts, attempt.table)
     advice = None if decision else miss.advice()
-    model_path = payment.model_path
-    return Release(folder, manifest, attempt.evidence, model_path, last_pass, standing, advice)
+    model_path, forms = payment.model_path, forms_of(attempt.candidate, plan.real.source.origin)
+    return Release(
+        folder, manifest, attempt.evidence, model_path, last_pass, standing, advice, home, forms
+    )
 
 
 def _write_somewhere(

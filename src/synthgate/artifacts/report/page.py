@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,8 +12,12 @@ from synthgate.artifacts.manifest import Manifest
 from synthgate.artifacts.report import plain, wording
 from synthgate.artifacts.report.estimates import Drawn
 from synthgate.artifacts.unchecked import unchecked_lines, unchecked_of
+from synthgate.column_names import given_name
 from synthgate.gate.digits import beside, in_full, number, span
 from synthgate.gate.verdict import Contract
+
+Part = str | list[list[str]]
+"""A paragraph, or a table with its header first."""
 
 _PANEL_METRICS = ("w1", "mmd", "fid", "kid", "kl", "js", "covg")
 
@@ -35,6 +39,14 @@ def render(
         return page
     style = "width:100%;height:640px;border:1px solid #ccc"
     return f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def render_summary(heading: str, parts: Iterable[Part]) -> str:
+    """For a notebook, in its own styles."""
+    parts = [part.strip() if isinstance(part, str) else part for part in parts]
+    return given_name(
+        _environment().get_template("notebook.html").render(heading=heading, parts=parts)
+    )
 
 
 def render_for_recipient(

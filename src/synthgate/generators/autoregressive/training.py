@@ -18,6 +18,7 @@ from synthgate.discovery.cells.exact.sample import Units
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Echoes, Network, blocks
 from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
+from synthgate.progress import tracked
 
 _WIDTH = 128
 _FEW_ROWS = 50_000
@@ -256,7 +257,8 @@ class Trainer:
         # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
         precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 3)
         adam, average = _Adam(values), values.copy()
-        for step, block in zip(range(1, steps + 1), _batches(codes, batch, self.rng), strict=False):
+        blocks = islice(_batches(codes, batch, self.rng), steps)
+        for step, block in enumerate(tracked(blocks, "Training the network", steps), 1):
             network = parameters.network(values)
             gradient = parameters.gradient(network, block, weights)
             parameters.add_prior(gradient, precision * batch / rows, batch)

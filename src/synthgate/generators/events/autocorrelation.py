@@ -11,7 +11,7 @@ import numpy as np
 
 from synthgate.data.types import Floats
 from synthgate.generators.events.regular import Regular
-from synthgate.metrics.series import SHORT_REACH, Feature, Series, SeriesReader, TimedRows
+from synthgate.metrics.series import SHORT_REACH, Feature, Series, SeriesReader
 from synthgate.privacy.curator import Curator, Sealed
 
 # A row that is added moves the ranks of all later ones, which costs more at each further lag. It
@@ -70,8 +70,8 @@ class Autocorrelation:
     ) -> Self | None:
         """Spend the rest of the budget. The curator has `rows`, a random share `kept` of all."""
         lags = _LAGS_IN_TICKS if regular else _LAGS_IN_ROWS
-        ticks = {"first": regular.first, "step": regular.step} if regular else {}
-        sealed = curator.tabulate(reader).map(partial(TimedRows.series, **ticks))
+        first, step = (regular.first, regular.step) if regular else (0, None)
+        sealed = curator.tabulate(reader).map(lambda timed: timed.series(first, step))
         shape, rho = (len(reader.features), 2), _FIRST_LAG * curator.rho_left
         means, noise, counts = _means(curator, sealed, _with_spreads, shape, 2, rho, "first lag")
         if counts[0] < _FEWEST_ALONE * rows / reader.every:

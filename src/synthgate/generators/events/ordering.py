@@ -20,6 +20,7 @@ from synthgate.data.event_time import Micros, hour_of_week
 from synthgate.data.types import Floats
 from synthgate.generators.events.autocorrelation import Autocorrelation
 from synthgate.metrics.series import Series, codes_of
+from synthgate.progress import tracked
 
 Indices = NDArray[np.intp]
 Scores = NDArray[np.float32]
@@ -102,7 +103,8 @@ def _annealed(
 ) -> Indices:
     curves = [_curve(scores[:, slots], rng) for _ in range(_CURVES)]
     events, (cells, groups, counts) = np.arange(slots.size), ties
-    for curve, temperature in zip(cycle(curves), _TEMPERATURES):
+    sweeps = tracked(_TEMPERATURES, "Ordering the series", len(_TEMPERATURES))
+    for temperature, curve in zip(sweeps, cycle(curves)):
         pairs = curve[_near_pairs(slots.size, rng)]
         allowed = rng.exponential(temperature, slots.size)
         held = counts._replace(weights=counts.weights * max(temperature, 1))
@@ -119,7 +121,7 @@ def _ties(rows: pl.DataFrame, local: Micros) -> tuple[Indices, Indices, Goals]:
         if ((table - expected) ** 2 / expected).sum() > freedom + _CLEAR * np.sqrt(2 * freedom + 1):
             cells.append(own * table.shape[1] + sum(map(len, counts)))
             groups.append(group)
-            counts.append(table.ravel())
+            counts.append(table.ravel().astype(np.float64))
     held = np.concatenate(counts)
     by_row = (np.array(each, np.intp).reshape(-1, rows.height).T.copy() for each in (cells, groups))
     return next(by_row), next(by_row), Goals(0 * held, np.sqrt(held), _TIES / (held + 1))

@@ -29,6 +29,7 @@ from synthgate.generators.linked.walk import RULED_OUT, Walk
 from synthgate.generators.marginal.marginals import CELL_SIGMAS
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator, Sealed
+from synthgate.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +117,8 @@ class PrivateFit:
         for query in firsts:
             self._measure(query, rho, is_first=True)
         self._improve([_STEP] * (_ROUNDS_A_BATCH + 1), every)
-        for batch, count in enumerate(map(len, np.array_split(range(left), batches))):
+        counts = map(len, np.array_split(range(left), batches))
+        for batch, count in enumerate(tracked(counts, "Measuring counts", batches)):
             if batch == 1:
                 self._candidates = Candidates(self._steps, self._tally.walk)
             known = [number for number in variables if self._tally.sizes(number).size]

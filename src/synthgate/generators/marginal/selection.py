@@ -5,7 +5,7 @@ The marginals that may be measured next follow from released values alone.
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import combinations, compress, groupby
@@ -32,6 +32,7 @@ from synthgate.generators.marginal.field import (
 from synthgate.generators.marginal.marginals import Axis, MarginalFit, Query
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
+from synthgate.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -106,18 +107,21 @@ class Selection:
         sample = self.sample.mapped(partial(_outside, self.codec, sets)) if sets else self.sample
         reserve = SHARES.empty_sets * sample.curator.rho_left * settings.find
         logger.info("Measuring about %d marginals", self.schedule.marginals)
-        replace(self, sample=sample, reserve=reserve)._spend(fit, candidates)
+        with progress("Measuring marginals", self.schedule.marginals) as advance:
+            replace(self, sample=sample, reserve=reserve)._spend(fit, candidates, advance)
         found = []
         if reserve:
             sigma, rng = self.schedule.sigma, self.task.rng
             found = EmptySets(sample, self.codec, fit, sigma, settings, rng).settle()
         if (left := sample.curator.rho_left) > 0.9 * reserve > 0:
             schedule = replace(self.schedule, rho=min(self.schedule.rho, left))
-            replace(self, sample=sample, schedule=schedule)._spend(fit, candidates)
+            replace(self, sample=sample, schedule=schedule)._spend(fit, candidates, lambda _: None)
         fit.finish()
         return found
 
-    def _spend(self, fit: MarginalFit, candidates: "CandidateMarginals") -> None:
+    def _spend(
+        self, fit: MarginalFit, candidates: "CandidateMarginals", advance: Callable[[float], object]
+    ) -> None:
         size = math.ceil(self.schedule.marginals / _BATCHES)
         looks, rng = _MISSED_LOOKS, self.task.rng
         while self._marginals_left >= _LEAST_LEFT and (queries := candidates.queries(rng)):
@@ -133,6 +137,7 @@ class Selection:
                 if len(batch) == size:
                     break
             fit.add(batch)
+            advance(len(batch))
 
     @property
     def _target(self) -> str | None:

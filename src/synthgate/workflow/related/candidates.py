@@ -21,6 +21,7 @@ from synthgate.model.related_fitting import TablePlan
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.linking import linked
 from synthgate.privacy.units import Coins
+from synthgate.progress import tracked
 from synthgate.storage.home import DATA_STEM
 from synthgate.workflow.candidate import Candidate, changed_rows, with_roles
 from synthgate.workflow.foreign import rule_violations
@@ -84,7 +85,8 @@ def drawn_tables(
     limit = {name: 2 * sample_rows(len(each.types)) for name, each in related.tables.items()}
 
     def batches() -> Iterator[Tables]:
-        for batch in load_model(scratch / "model").tables(rows, rng):
+        drawn, root = load_model(scratch / "model").tables(rows, rng), related.layout.root
+        for batch in tracked(drawn, "Drawing people", rows, lambda each: each[root].height):
             if not changed:
                 changed.extend(_changed(batch[name], again[name]) for name in batch)
             # The first people are as random a sample as any.
