@@ -242,7 +242,7 @@ def test_a_folder_is_never_replaced_nor_left_half_written(tmp_path, monkeypatch)
     with pytest.raises(sg.InputError, match="already exists"):
         sg.release(real, tmp_path / "out", **given)
 
-    def disk_full(_):
+    def disk_full(_, **_options):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(publishing, "render", disk_full)
