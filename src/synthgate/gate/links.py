@@ -18,11 +18,12 @@ from synthgate.gate.whole_table import between_tables
 from synthgate.generators.linked.pilot import bound_of
 from synthgate.metrics.exact import exact_estimate
 from synthgate.metrics.links import Link
-from synthgate.metrics.looks import first_looks
+from synthgate.metrics.looks import Look, first_looks, last_looks
 from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.preparing import comparison_of
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Given, Request
+from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.units import limited
 from synthgate.spec import Spec
@@ -31,7 +32,6 @@ from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.estimate import FIXED, Component, Estimate
 
 # Round numbers, not tuned.
-_COUNTING, _NAMING = 0.08, 0.15
 _RARE = 0.02
 """A link that fewer of the units have is not judged: no one could learn much from it."""
 _CLEARLY = 4
@@ -66,21 +66,28 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
     needs = np.array(
         [1 / max(own[UNIT].n_unique(), _RARE * n, 1) for own, n in zip(lines, people, strict=True)]
     )
-    for each, own, units, need in zip(links, lines, people, needs, strict=True):
+    looks: dict[int, list[Look]] = {}
+    estimates: dict[int, Estimate] = {}
+    for number, (each, own, units) in enumerate(zip(links, lines, people, strict=True)):
         table = Table({n: Column(type_of(own.schema[n]), "data") for n in each.link.columns})
         real = each.real.reshaped(each.link.lines, table)
+        result: Look | Estimate | None
         if real.is_private:
-            limit, share = getattr(spec.tolerances, each.link.name), rho * need / needs.sum()
-            bound = rows_bound(
-                own, spec.privacy.max_rows and min(spec.privacy.max_rows, rows_bound(own, None))
-            )
-            estimate = _noisy(
-                each, real.limited(bound), limited(own, bound), plain, limit, share, units
-            )
+            limit = getattr(spec.tolerances, each.link.name)
+            share = (1 - SHARES.link_naming) * rho * needs[number] / needs.sum()
+            bound = min(rows_bound(own, None), rows_bound(own, spec.privacy.max_rows))
+            rows = replace(each, real=real.limited(bound), synthetic=limited(own, bound))
+            result = _first_look(rows, plain, limit, share, units)
         else:
-            estimate = _exact(each.link, real.open().cached(), own, table, plain, units)
-        if estimate is not None:
-            found[each.link.name][replace(estimate.target or Target(), table=each.table)] = estimate
+            result = _exact(each.link, real.open().cached(), own, table, plain, units)
+        if isinstance(result, Look):
+            looks[number] = [result]
+        elif result is not None:
+            estimates[number] = result
+    estimates |= _named(last_looks(looks, looks), SHARES.link_naming * rho)
+    for number, estimate in sorted(estimates.items()):
+        target = replace(estimate.target or Target(), table=links[number].table)
+        found[links[number].link.name][target] = estimate
     skipped = {name: _NO_LINKS for name in LINK_METRICS if name not in found}
     return GateResults({name: worst_table(parts) for name, parts in found.items()}, skipped)
 
@@ -115,21 +122,17 @@ def _exact(
     return between_tables(estimate) if request.against == "table" else estimate
 
 
-def _noisy(
-    rows: LinkedRows,
-    real: Curator,
-    synthetic: pl.DataFrame,
-    request: Request,
-    tolerance: float,
-    rho: float,
-    units: int,
-) -> Estimate | None:
-    link, purpose = rows.link, f"{rows.link.name}{f' of {rows.table}' * bool(rows.table)}"
+def _first_look(
+    rows: LinkedRows, request: Request, tolerance: float, rho: float, units: int
+) -> Look | Estimate | None:
+    """At a link's lines, of which each unit has a bounded number."""
+    link, real, synthetic = rows.link, rows.real, rows.synthetic
+    purpose = f"{link.name}{f' of {rows.table}' * bool(rows.table)}"
     count = real.measure(
         real.tabulate(len),
         int,
         sensitivity=1,
-        rho=_COUNTING * rho,
+        rho=SHARES.link_counting * rho,
         purpose=f"gate: links in {purpose}",
     )
     lines, few = max(float(count.values), 1.0), _RARE * units * real.max_rows
@@ -137,11 +140,28 @@ def _noisy(
         return None
     if synthetic.is_empty():
         return _absent(lines / real.max_rows)
-    own = (1 - _COUNTING - _NAMING) * rho
+    own = (1 - SHARES.link_counting) * rho
     noise = real.sigma(1, own) / lines
     reference = Reference(synthetic.select(link.columns), request, rows=lines, noise=noise)
     scorer = Scorer(Group(lines, count.sigma), link.metric.statistics(reference), reference)
     sealed = real.tabulate(partial(GroupSums.of, scorer)).map(lambda sums: [[sums]])
     measurement = NoisyMeasurement(link.metric, [scorer], real, sealed, 0, purpose, own, 1)
-    (look,) = first_looks(measurement, tolerance, is_sample=rows.is_sample, keep=0.0)
-    return replace(look.estimate(), target=measurement.worst_target(None, _NAMING * rho))
+    keep = SHARES.link_second_look * (request.against == "table")
+    return first_looks(measurement, tolerance, is_sample=rows.is_sample, keep=keep)[0]
+
+
+def _named(looks: Mapping[int, Sequence[Look]], rho: float) -> dict[int, Estimate]:
+    """Each look's estimate, with its worst columns. They share `rho`."""
+    weights = {
+        number: SHARES.unmet_naming if look.high > look.tolerance else 1
+        for number, (look,) in looks.items()
+    }
+    return {
+        number: replace(
+            look.estimate(),
+            target=look.measurement.worst_target(
+                None, rho * weights[number] / sum(weights.values())
+            ),
+        )
+        for number, (look,) in looks.items()
+    }

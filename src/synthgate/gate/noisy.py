@@ -14,7 +14,7 @@ from synthgate.gate.evidence import NO_COLUMN, GateResults, Remeasure
 from synthgate.gate.scopes import Scope, severity_of
 from synthgate.gate.verdict import judge
 from synthgate.metrics.definition import gated_metric
-from synthgate.metrics.looks import Look, first_looks, repeated_looks, second_look
+from synthgate.metrics.looks import Look, first_looks, last_looks
 from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Against, Request
@@ -28,8 +28,6 @@ from synthgate.uncertainty.estimate import ErrorBudget, Estimate
 
 _CLEARLY = 4
 """Standard deviations of noise, beyond which a count is taken to be above zero."""
-_UNMET_NAMING = 5
-"""How many times more goes on naming the worst part of a contract that is not met."""
 # Where metrics are measured again on public rows: a round size, and about the σ of ε = 3.
 _REMEASURED_ROWS, _USUAL_SIGMA = 50_000, 7.0
 
@@ -100,7 +98,7 @@ def noisy_results(
         estimates[scope.name] = estimate = worst_of(by_group, is_floor=scope.is_floor)
         if any(len(scorer.targets) > 1 for scorer in own):
             is_met = judge(estimate, scope.tolerance, is_floor=scope.is_floor, among=1) == "pass"
-            naming[scope.name] = measurement, 1 if is_met else _UNMET_NAMING
+            naming[scope.name] = measurement, 1 if is_met else SHARES.unmet_naming
         else:
             naming[scope.name] = measurement, 0
     rho = unit_rho * _weight("naming") / max(sum(weight for _, weight in naming.values()), 1)
@@ -150,10 +148,6 @@ def rows_needed(
 def _looks(
     measurements: Mapping[Scope, NoisyMeasurement], request: Request, is_sample: bool, keep: float
 ) -> dict[Scope, list[Look]]:
-    """What each keeps back goes on one joint look at the unsettled ones, if that may pass them all.
-
-    Otherwise each measures its own distance again.
-    """
     looks = {
         scope: first_looks(
             each,
@@ -163,21 +157,8 @@ def _looks(
         )
         for scope, each in measurements.items()
     }
-    unsettled = {
-        (scope, look.number): look
-        for scope, own in looks.items()
-        for look in own
-        if severity_of(request.spec, scope.contract_id, scope.name) == "block"
-        and look.high > look.tolerance
-    }
-    if not keep:
-        return looks
-    if not (unsettled and all(look.may_pass for look in unsettled.values())):
-        return {scope: repeated_looks(own) for scope, own in looks.items()}
-    again = second_look([*unsettled.values()], sum(m.kept for m in measurements.values()))
-    for (scope, number), look in zip(unsettled, again, strict=True):
-        looks[scope][number] = look
-    return looks
+    blocking = [s for s in looks if severity_of(request.spec, s.contract_id, s.name) == "block"]
+    return last_looks(looks, blocking)
 
 
 def noise_of(metric: str, scopes: Sequence[Scope], rho: float, max_rows: int) -> float:

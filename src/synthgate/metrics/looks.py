@@ -1,9 +1,9 @@
 """The interval of a noisy distance, from one measurement of it or from two."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,10 +11,12 @@ import polars as pl
 from synthgate.data.types import Floats
 from synthgate.metrics.exact import complement
 from synthgate.metrics.noisy import FINENESS, GroupSums, NoisyMeasurement, Scorer, in_steps
-from synthgate.privacy.curator import Noisy
+from synthgate.privacy.curator import Noisy, Sealed
 from synthgate.privacy.weights import SLIGHT
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
+
+K = TypeVar("K")
 
 # Round sizes. The floor only tells a failure from an inconclusive result.
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
@@ -155,7 +157,29 @@ def first_looks(
     return looks
 
 
-def repeated_looks(looks: Sequence[Look]) -> list[Look]:
+def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K, list[Look]]:
+    """What each kept back goes on one joint look at the unsettled ones, if that may pass them all.
+
+    Otherwise each measures its own distance again.
+    """
+    found = {key: list(own) for key, own in looks.items()}
+    if not (kept := sum(own[0].measurement.kept for own in looks.values())):
+        return found
+    unsettled = {
+        (key, look.number): look
+        for key, own in looks.items()
+        for look in own
+        if key in blocking and look.high > look.tolerance
+    }
+    if not (unsettled and all(look.may_pass for look in unsettled.values())):
+        return {key: _repeated_looks(own) for key, own in looks.items()}
+    again = second_look([*unsettled.values()], kept)
+    for (key, number), look in zip(unsettled, again, strict=True):
+        found[key][number] = look
+    return found
+
+
+def _repeated_looks(looks: Sequence[Look]) -> list[Look]:
     """One measurement's looks, each averaged with another that takes all that was kept back."""
     again = looks[0].measurement.scores_again()
     share = looks[0].score.sigma ** 2 / (looks[0].score.sigma ** 2 + again.sigma**2)
@@ -169,23 +193,27 @@ def repeated_looks(looks: Sequence[Look]) -> list[Look]:
 def second_look(looks: Sequence[Look], rho: float) -> list[Look]:
     """One more measurement for all of them: the furthest that any is past the score that passes.
 
-    Each is divided by its sensitivity, so their maximum has that of one row and all of `rho`. It
+    Each is divided by its sensitivity, so their maximum has that of one unit and all of `rho`. It
     bounds every one from above, which is what a pass needs, and says nothing from below.
     """
-    curator, sealed = looks[0].measurement.curator, looks[0].measurement.sealed
+    curator = looks[0].measurement.curator.by_unit()
+    sealed = Sealed.together([look.measurement.sealed for look in looks])
     sigma, limits = curator.sigma(1 + 1 / FINENESS, rho), []
     for look in looks:
-        rows, unit = look.scorer.group.rows, look.scorer.sensitivity
+        rows, unit = (
+            look.scorer.group.rows,
+            look.scorer.sensitivity * look.measurement.curator.max_rows,
+        )
         scores = np.linspace(0, look.tolerance * rows, FINENESS)
         highs = [look.upper(Noisy(score, unit * sigma), _SECOND_MISS) for score in scores]
         limits.append((float(np.interp(look.tolerance, highs, scores)), unit))
 
-    def furthest(sums: list[list[GroupSums]]) -> Any:
+    def furthest(each: list[list[list[GroupSums]]]) -> Any:
         return in_steps(
             max(
                 (look.scorer.scores(sums[look.measurement.place][look.number].sums).max() - limit)
                 / unit
-                for look, (limit, unit) in zip(looks, limits, strict=True)
+                for look, sums, (limit, unit) in zip(looks, each, limits, strict=True)
             )
         )
 

@@ -124,6 +124,12 @@ class Shares:
     second_look: float = 0.5
     weighted_second_look: float = 0.75
     """Of each distance's own weight, for a look at all the unsettled ones together."""
+    unmet_naming: int = 5
+    """How many times more goes on naming the worst part of a contract that is not met."""
+    link_counting: float = 0.15
+    link_naming: float = 0.08
+    link_second_look: float = 0.7
+    """Of what a link's count of lines and the naming leave."""
     other_metric: int = 2
     w1_scale: float = 0.25
     """Of w1's own weight, where the noise is so slight that the real spread can be measured."""

@@ -67,6 +67,10 @@ class Sealed(Generic[S]):
         """Another summary, as closed as this one. It is free, and saves computing it again."""
         return Sealed(function(self._summary))
 
+    @staticmethod
+    def together(parts: "Sequence[Sealed[T]]") -> "Sealed[list[T]]":
+        return Sealed([each._summary for each in parts])
+
 
 @dataclass(frozen=True)
 class Noisy:
