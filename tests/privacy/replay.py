@@ -103,7 +103,9 @@ def _comparable(frame):
 def _moved_counts(before, after):
     both = before.join(after, on="key", how="full", nulls_equal=True, coalesce=True)
     counts = both.select("count", "count_right").cast(pl.Int64).fill_null(0).to_numpy()
-    return np.abs(counts[:, 0] - counts[:, 1]).sum()
+    moves = counts[:, 0] - counts[:, 1]
+    # The noise must hide their length, and δ is divided among as many keys as the sensitivity.
+    return max(np.linalg.norm(moves), np.count_nonzero(moves))
 
 
 _DISTANCES = {

@@ -66,6 +66,7 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
     needs = np.array(
         [1 / max(own[UNIT].n_unique(), _RARE * n, 1) for own, n in zip(lines, people, strict=True)]
     )
+    after = links[0].real.rho_left - rho if links else 0.0
     looks: dict[int, list[Look]] = {}
     estimates: dict[int, Estimate] = {}
     for number, (each, own, units) in enumerate(zip(links, lines, people, strict=True)):
@@ -84,7 +85,8 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
             looks[number] = [result]
         elif result is not None:
             estimates[number] = result
-    estimates |= _named(last_looks(looks, looks), SHARES.link_naming * rho)
+    if looks := last_looks(looks, looks):
+        estimates |= _named(looks, links[0].real.rho_left - after)
     for number, estimate in sorted(estimates.items()):
         target = replace(estimate.target or Target(), table=links[number].table)
         found[links[number].link.name][target] = estimate

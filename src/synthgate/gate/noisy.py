@@ -101,7 +101,7 @@ def noisy_results(
             naming[scope.name] = measurement, 1 if is_met else SHARES.unmet_naming
         else:
             naming[scope.name] = measurement, 0
-    rho = unit_rho * _weight("naming") / max(sum(weight for _, weight in naming.values()), 1)
+    rho = real.rho_left / max(sum(weight for _, weight in naming.values()), 1)
     for name, (measurement, weight) in naming.items():
         stratum = (estimates[name].target or Target()).stratum
         target = measurement.worst_target(stratum, rho * weight)

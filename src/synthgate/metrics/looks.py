@@ -160,7 +160,7 @@ def first_looks(
 def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K, list[Look]]:
     """What each kept back goes on one joint look at the unsettled ones, if that may pass them all.
 
-    Otherwise each measures its own distance again.
+    Otherwise each unsettled one measures its own distance again, and the others spend no more.
     """
     found = {key: list(own) for key, own in looks.items()}
     if not (kept := sum(own[0].measurement.kept for own in looks.values())):
@@ -172,7 +172,8 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
         if key in blocking and look.high > look.tolerance
     }
     if not (unsettled and all(look.may_pass for look in unsettled.values())):
-        return {key: _repeated_looks(own) for key, own in looks.items()}
+        repeated = dict.fromkeys(key for key, _ in unsettled) or looks
+        return found | {key: _repeated_looks(looks[key]) for key in repeated}
     again = second_look([*unsettled.values()], kept)
     for (key, number), look in zip(unsettled, again, strict=True):
         found[key][number] = look

@@ -63,7 +63,7 @@ def model_shares(layout: Layout, widths: Mapping[str, int]) -> dict[str, float]:
     """Each private table's share of the model's ρ, where they have so many columns of their own."""
     weights = {
         name: (width + len(layout.children_of(name)) + len(layout.tables[name].lookups))
-        * (SHARES.root_column if name == layout.root else 1)
+        * (SHARES.ordered_column if layout.tables[name].order else 1)
         for name, width in widths.items()
     }
     return {

@@ -75,8 +75,8 @@ class Shares:
     """In the place of `judging`, where a person's rows are kept together."""
     links: float = 0.3
     """Of that, for the contracts on links."""
-    root_column: float = 0.6
-    """A column of the root gets this much of the model's ρ, for 1 of any other table's."""
+    ordered_column: float = 1.75
+    """A column of a table with an order gets this much of the model's ρ, for 1 of any other."""
     child_cells: float = 0.65
     """Levels, bins and relations within a child's row are priced as if there were this much."""
     sequence_question: float = 0.01

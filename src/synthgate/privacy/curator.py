@@ -329,7 +329,8 @@ class Curator:
     ) -> Frequent:
         """The common keys of an unknown domain. Without noise, those that FEWEST_UNITS share.
 
-        `key_counts` gives a frame such as `count_keys` does, to which each row adds at most 1.
+        `key_counts` gives a frame such as `count_keys` does, in which a unit moves at most
+        `max_rows` counts, by at most `max_rows` in the L2 norm.
         """
         table = key_counts(sealed._summary)
         sigma, threshold = self.sigma(1, rho), self.threshold(rho, delta)

@@ -13,6 +13,7 @@ from synthgate.data.sequences import Indices
 from synthgate.data.types import ColumnType
 from synthgate.discovery.cells.findings import findings_of
 from synthgate.discovery.structure.listing import all_findings
+from synthgate.discovery.structure.numbers.order import Order
 from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
 from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.syntax import name_text
@@ -114,7 +115,7 @@ class ChildGenerator:
         self, relation: Relation, frame: pl.DataFrame, rng: np.random.Generator
     ) -> pl.DataFrame:
         """What a relation draws afresh stays the same while all that it is made from does."""
-        if relation.remainder() is None:
+        if relation.column not in frame.columns or isinstance(relation, Order):
             return relation.backward(frame, self.types, rng)
         runs = pl.struct(_PARENT, relation.column, *relation.inputs).rle_id()
         whole = relation.backward(frame.with_columns(runs.alias(_ROW)), self.types, rng)

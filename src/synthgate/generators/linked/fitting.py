@@ -28,7 +28,8 @@ from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Course, Gap, Limit, Term
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import CourseSearch, constant_columns, equal_columns
-from synthgate.discovery.structure.discover import discover_structure
+from synthgate.discovery.structure.categories.lookup import Lookup
+from synthgate.discovery.structure.discover import Structure, discover_structure
 from synthgate.expressions.syntax import Node
 from synthgate.generators.linked.children import ChildGenerator
 from synthgate.generators.linked.factors import Factors
@@ -121,8 +122,9 @@ class _Fit:
         fixed |= {term.column for course in courses.values() for term in course.terms}
         fixed |= {*task.pointers, *task.last}
         structure = discover_structure(cells, own, task.settings, fixed, task.checks, self._rng)
-        codec = self._codec(structure.cells, list(courses))
-        search.courses = {name: courses[name] for name in courses if name in codec.columns}
+        structure, names = _with_classes(structure, cells, list(courses))
+        codec = self._codec(structure.cells, names)
+        search.courses = {name: courses[name] for name in names if name in codec.columns}
         search.questions = search.questions.mapped(partial(structure.forward, types=types))
         if task.settings.find:
             search.find_repeats(codec)
@@ -231,9 +233,10 @@ class _Fit:
 
     def _codec(self, cells: DiscoveredCells, names: list[str]) -> Codec:
         """With the parts in drawing order, and cells merged to suit the noise or the network."""
-        merged = {}
+        # Other columns may turn on the very year, as a team does on that of its founding.
+        merged, listed = {}, [*self._task.pointers, None if self._is_private else self._task.order]
         for part in sorted(cells.codec.cells, key=lambda part: names.index(part.column)):
-            merged[part] = self._merged(cells, part, part, part.column in self._task.pointers)
+            merged[part] = self._merged(cells, part, part, part.column in listed)
         return replace(cells.codec, cells=merged)
 
     def _merged(
@@ -319,6 +322,29 @@ class _Fit:
                 null = NoisyCounts(own.counts[-1:] * ratio, own.variances[-1:] * ratio**2 + 1)
                 priors[variable] = tally.joined(null) if gaps.nullable else tally
         return priors
+
+
+def _with_classes(
+    structure: Structure, cells: DiscoveredCells, names: list[str]
+) -> tuple[Structure, list[str]]:
+    """With a column of few levels that a key decides learnt too, and drawn just before the key.
+
+    A person who changes town mostly stays in the state, which the towns alone have too few rows to
+    show. The state that goes out is still that of the town, wherever that is known.
+    """
+    learnt, relations, names = structure.cells, list(structure.relations), list(names)
+    for place, each in enumerate(relations):
+        if not (isinstance(each, Lookup) and isinstance(each.values, LevelCells)):
+            continue
+        key, *others = each.inputs
+        if others or key not in learnt.codec.columns or each.values.filled > _FEW_CELLS:
+            continue
+        codec = learnt.codec.joined(cells.codec.select([each.column]))
+        learnt = replace(learnt, codec=codec, noisy={**cells.noisy, **learnt.noisy})
+        relations[place] = replace(each, repairs=True)
+        names.remove(each.column)
+        names.insert(names.index(key), each.column)
+    return replace(structure, relations=tuple(relations), cells=learnt), names
 
 
 def _read(steps: Steps, longest: int, rows: Sequences) -> Tally:

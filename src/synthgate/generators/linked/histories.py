@@ -78,8 +78,8 @@ class HistoryGenerator(Generator):
         shared = _shared_columns(view, people, task)
         constant = [name for name in table.columns if name in shared]
         own = Table({**table.select(constant).columns, ROWS: count_column()})
-        weight = SHARES.root_column * len(own.columns)
-        share = weight / (weight + len(table.columns) - len(constant))
+        weight = (len(table.columns) - len(constant)) * (SHARES.ordered_column if order else 1)
+        share = len(own.columns) / (len(own.columns) + weight)
         first_rows = view.reshaped(partial(_first_rows, constant), own).limited(1).sharing(share)
         nodes = tuple(node for node in task.checks if {*columns_of(node)} <= {*constant})
         root = fit_people(Task(first_rows, own, people, spec, rng, checks=nodes))

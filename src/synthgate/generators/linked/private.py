@@ -17,6 +17,7 @@ from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
+from synthgate.discovery.significance import EVIDENT
 from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.choosing import choose
 from synthgate.generators.linked.factors import Factors
@@ -42,10 +43,12 @@ _STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 8
 _RARELY_DRAWN = 0.03
 _LEAN = 0.3
 """How far a share in the rows that discovery read may be from that in all rows, for its size."""
+_LEAN_AT_START, _ONE_START = 3.0, 0.9
+"""Where so many start from one value, as counters do, another must stand out from the noise."""
 _PRIOR_ROWS = 10.0
 _BATCH = 0.5
 """That share of the variables each get a table before the model is corrected again."""
-_MARGINS_AT, _TREND_AT, _MARGIN_COST, _TREND_COST = 0.2, 0.45, 0.4, 0.7
+_MARGINS_AT, _TREND_AT, _MARGIN_COST, _TREND_COST, _END_COST = 0.2, 0.45, 0.4, 0.7, 0.3
 """Each is measured after that share of the chosen tables. The costs are in tables."""
 _MOST_STEPS = 10_000
 """Positions walked in all. Very long sequences are simulated fewer times."""
@@ -104,7 +107,8 @@ class PrivateFit:
         clarity = units * self._pilot.scale / noise
         each = float(np.clip(_PER_VARIABLE * (clarity / 1_000) ** 0.35, 1, 7))
         left = max(round(each * len(variables)), 1)
-        left_for = left + (1 + _TREND_COST + _MARGIN_COST) * len(variables)
+        ends = sum(self._candidates.ends(number) is not None for number in variables)
+        left_for = left + (1 + _TREND_COST + _MARGIN_COST) * len(variables) + _END_COST * ends
         rough = self._curator.rho_left / left_for
         firsts = [
             q for n in variables for q in self._candidates.first(n, self._most_cells(n, rough))
@@ -132,6 +136,8 @@ class PrivateFit:
                     )
             if batch == int(_TREND_AT * batches):
                 self._measure_trends(known, _TREND_COST * rho)
+                for query in [*filter(None, map(self._candidates.ends, known))][:ends]:
+                    self._measure(query, _END_COST * rho)
             self._improve([_STEP] * _ROUNDS_A_BATCH, every)
         steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
         self._improve(steps, every, is_last=True)
@@ -151,7 +157,9 @@ class PrivateFit:
         queries = [
             query
             for number in variables
-            for query in self._candidates.of(number, [m.query for m in self._measured[number]])
+            for query in self._candidates.of(
+                number, [m.query for m in self._measured[number] if not m.query.skips_first]
+            )
         ]
         sigma = self._curator.sigma(1, (1 - SHARES.selection) * rho)
         settings = {"scale": self._pilot.scale, "sigma": sigma, "rho": SHARES.selection * rho}
@@ -169,7 +177,8 @@ class PrivateFit:
 
     def _clip(self, query: Query, rho: float, *, is_first: bool) -> float:
         """The bound with the least noise and bias together, going by the model's own rows."""
-        norms, rows = self._tally.norms(query), np.bincount(self._tally.units(query.variable))
+        units, cells = self._tally.counted(query)
+        norms, rows = self._tally.norms(query), np.bincount(units)
         # The model's rows are not yet as alike as the real ones may be.
         if is_first and self._steps.variables[query.variable].classes is None:
             norms = np.sqrt(norms * rows)
@@ -178,8 +187,8 @@ class PrivateFit:
             return 1.0
         clips = np.quantile(norms, _QUANTILES)
         kept = np.minimum(clips[:, None] / norms, 1) @ rows
-        cells = np.unique(self._tally.cells(query)).size
-        noise = 0.4 * cells * self._curator.sigma(1, rho) * clips / (self._pilot.scale * kept)
+        sigmas = np.unique(cells).size * self._curator.sigma(1, rho)
+        noise = 0.4 * sigmas * clips / (self._pilot.scale * kept)
         return float(clips[np.argmin(noise**2 + (_BIAS * (1 - kept / rows.sum())) ** 2)])
 
     def _measure(self, query: Query, rho: float, *, is_first: bool = False) -> None:
@@ -218,7 +227,7 @@ class PrivateFit:
 
     def _unclip(self, measurements: list[_Measurement]) -> None:
         for each in measurements:
-            whole = np.bincount(self._tally.cells(each.query), minlength=each.query.size)
+            whole = np.bincount(self._tally.counted(each.query)[1], minlength=each.query.size)
             clipped = self._tally.clipped(each.query, each.clip) / FINENESS
             usual = (whole.sum() + 1) / (clipped.sum() + 1)
             ratios = (whole + 3 * _PRIOR_ROWS * usual) / (clipped + 3 * _PRIOR_ROWS)
@@ -235,10 +244,13 @@ class PrivateFit:
         total = max(prior.counts.sum(), 1)
         shares = prior.counts / total
         lean = _LEAN * (np.bincount(self._tally.units(variable)).max(initial=1) > 1)
+        # Discovery read all rows, which say little of where a column starts.
+        is_start = any(variable in c.direct and c.course.later for c in self._steps.columns)
+        lean = _LEAN_AT_START if is_start else lean
         variances = prior.variances / total**2 + (lean * shares) ** 2 + 1e-10
         precision, weighted = np.diag(1 / variances), shares / variances
         for each in self._measured[variable]:
-            if (own := each.query.own) is not None:
+            if (own := each.query.own) is not None and not each.query.skips_first:
                 rows = (each.counts * each.unclipped).sum()
                 margin = (each.noisy * each.unclipped / rows).reshape(-1, own.size).sum(axis=0)
                 noise = (
@@ -249,7 +261,10 @@ class PrivateFit:
                 weighted += (margin / noise)[own.groups]
         covariance = np.linalg.inv(precision)
         found, with_total = covariance @ weighted, covariance.sum(axis=1)
-        return _shares(found + with_total / with_total.sum() * (1 - found.sum()))
+        found += with_total / with_total.sum() * (1 - found.sum())
+        if is_start and found.max() > _ONE_START:
+            found *= found > EVIDENT * np.sqrt(covariance.diagonal())
+        return _shares(found)
 
     def _correct(self, variable: int, step: float, *, smooth: bool) -> None:
         """One step of proportional fitting for each of a variable's tables, on the latest rows."""
@@ -285,7 +300,10 @@ class PrivateFit:
         query, groups = measurement.query, measurement.groups
         expected = np.bincount(groups.ravel(), sums.ravel(), query.size).reshape(query.shape)
         target = measurement.counts * measurement.unclipped
-        target = target * (expected.sum() / target.sum()) * (expected > 0) + 1e-9
+        counted = slice(int(query.skips_first), None)
+        target = target * (expected[counted].sum() / max(target[counted].sum(), 1e-9))
+        target[: counted.start] = expected[: counted.start]
+        target = target * (expected > 0) + 1e-9
         last = tuple(range(len(query.given), target.ndim))
         for _ in range(4):
             if query.own and target.ndim > 1:

@@ -12,7 +12,7 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, spread
 from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
-from synthgate.generators.linked.variables import DIRECT, POSITION, Steps, Variable
+from synthgate.generators.linked.variables import DIRECT, POSITION, REMAINING, Steps, Variable
 from synthgate.generators.linked.walk import Walk
 from synthgate.generators.marginal.marginals import Grouping, runs
 
@@ -73,6 +73,8 @@ class Query:
     given: tuple[Feature, ...] = ()
     relation: Feature | None = None
     own: Feature | None = None
+    skips_first: bool = False
+    """Whether the rows in the first group of its first feature are left uncounted."""
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
@@ -171,6 +173,17 @@ class Candidates:
     def margin(self, number: int, most_cells: float) -> Query:
         own = self._grouped[number]
         return Query(number, own=next((each for each in own if each.size <= most_cells), own[1]))
+
+    def ends(self, number: int) -> Query | None:
+        """Its last row by its first. A sequence adds one row, so this costs little."""
+        variable = self._variables[number]
+        first = next(each.first for each in self._steps.columns if each.name == variable.column)
+        if first not in variable.sources or not self._is_varying[first]:
+            return None
+        is_last = Feature((REMAINING,), (np.arange(self._variables[REMAINING].size) == 0) * 1, 2)
+        level = 2 if variable.ordered else 1
+        given = is_last, self._grouped[first][level]
+        return Query(number, given, own=self._grouped[number][level], skips_first=True)
 
     def first(self, number: int, most_cells: float) -> list[Query]:
         """What is always measured: how often each of a few groups is kept from row to row.

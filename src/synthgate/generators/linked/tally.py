@@ -58,6 +58,12 @@ class Tally:
             flat = flat * np.int32(each.size) + self._groups[each][rows]
         return flat
 
+    def counted(self, query: Query) -> tuple[Indices, NDArray[np.int32]]:
+        """The unit and the cell of each row that it counts."""
+        units, cells = self.units(query.variable), self.cells(query)
+        kept = cells >= query.size // query.shape[0] if query.skips_first else slice(None)
+        return units[kept], cells[kept]
+
     def weighted(self, query: Query, bound: int) -> Floats:
         """Counts in which a row weighs 1/bound, or less so that its unit's weigh at most 1."""
         if (query, bound) not in self._weighted:
@@ -79,8 +85,8 @@ class Tally:
         return np.bincount(cells, weights[units] * counts, query.size).astype(np.int64)
 
     def _by_unit(self, query: Query) -> tuple[Indices, Indices, Indices, Floats]:
-        keys = self.units(query.variable) * query.size + self.cells(query)
-        keys, counts = np.unique(keys, return_counts=True)
+        units, cells = self.counted(query)
+        keys, counts = np.unique(units * query.size + cells, return_counts=True)
         units, cells = np.divmod(keys, query.size)
         return units, cells, counts, np.sqrt(np.bincount(units, np.square(counts, dtype=float)))
 

@@ -111,7 +111,9 @@ def _search(
     _refine(sample, binned, budget)
     _recount(sample, searches, budget)
     _recount_constants(sample, searches, budget)
-    _name_others(sample, [s for s in listed if isinstance(s, LevelSearch)], delta, budget)
+    texts = [search for search in listed if isinstance(search, LevelSearch)]
+    done = _name_shared(sample, texts, delta, budget) if sample.curator.max_rows > 1 else []
+    _name_others(sample, [search for search in texts if search not in done], delta, budget)
     results = {search.variable: search.result() for search in searches}
     shaped = {s.variable: results[s.variable] for s in binned if s.has_wide_bins}
     shaped = {v: each for v, each in shaped.items() if v.part.role != "weekday"}
@@ -172,7 +174,8 @@ def _common_values(
     texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
     _count_nulls(sample, {v: found[v] for v in texts}, budget.each(SHARES.nulls, len(unknown)))
     texts = [v for v in texts if _unexplained(found[v], sample.rows) > _TOLERABLE * sample.rows]
-    search(texts, budget.last_search(len(texts)))
+    if sample.curator.max_rows == 1:  # Otherwise `_name_shared` makes better use of it.
+        search(texts, budget.last_search(len(texts)))
     numbers = {v: found[v] for v in variables if v.type.is_ordered and v.part.role != "day"}
     most = budget.part(SHARES.few_values, _FEWEST_SEARCHES)
     peaked = _with_peaks(sample, numbers, sample.curator.threshold(most, delta), budget)
@@ -258,10 +261,12 @@ def _worth_keeping(variable: Variable, found: Found, rows: float) -> Found:
     return {key: entry for key, entry in found.items() if entry[0] >= rows / 100 or key in lone}
 
 
-def _count_levels(sample: SealedSample, searches: list[Search], budget: DiscoveryBudget) -> None:
+def _count_levels(
+    sample: SealedSample, searches: list[Search], budget: DiscoveryBudget, part: float = 1
+) -> None:
     """The total error Σ cells·σ is least if each variable's ρ goes as cells^(2/3)."""
     weights = np.array([min(search.size, 100) for search in searches]) ** (2 / 3)
-    rho = budget.each(SHARES.level_counts, len(searches)) * len(searches)
+    rho = budget.each(part * SHARES.level_counts, len(searches)) * len(searches)
     for search, share in zip(searches, weights / weights.sum(), strict=True):
         _measure(sample, [search], float(rho * share), f"levels of {search.variable.part.column}")
 
@@ -289,6 +294,31 @@ def _count_again(
         if isinstance(search, NumberSearch):
             search.plan(sample.curator.sigma(1, rho))
     _measure(sample, searches, rho, purpose)
+
+
+def _name_shared(
+    sample: SealedSample, searches: list[LevelSearch], delta: float, budget: DiscoveryBudget
+) -> list[LevelSearch]:
+    """The last search where a unit has several rows: by the units that have a level, not its rows.
+
+    It gives the searches that had enough rows of other levels to take part.
+    """
+    among = [
+        search
+        for search in searches
+        if search.variable.levels is None and search.others.counts[0] > _TOLERABLE * sample.rows
+    ]
+    rho = budget.last_search(len(among)) + budget.part(SHARES.other_levels, max(len(among), 2))
+    rho = min(rho, sample.curator.rho_left / (2 * len(among) + 1))
+    for search in among:
+        purpose = f"other levels of {search.variable.part.column}"
+        counts = sample.shared(search.unnamed, rho, delta, purpose).counts
+        if counts:
+            # Until they are counted, a unit is taken to have √max_rows rows of a level.
+            rows = {key: each / math.sqrt(sample.curator.max_rows) for key, each in counts.items()}
+            search.add(Frequent(rows, float(np.mean([*rows.values()]))))
+            _count_levels(sample, [search], budget, 1 / 2)
+    return among
 
 
 def _name_others(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, count
 from synthgate.codec.table import Codec
+from synthgate.data.dataset import UNIT
 from synthgate.data.types import Floats, without_infinities
 from synthgate.privacy.curator import Curator, Frequent, Sealed, Transform, sample_size
 
@@ -28,8 +29,8 @@ Counts = NDArray[np.int64]
 class SampleRows:
     """What is sealed. Only functions that a curator's mechanism calls ever see one."""
 
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self.frame = frame
+    def __init__(self, frame: pl.DataFrame, units: pl.Series | None = None) -> None:
+        self.frame, self.units = frame, units
         self._codec: Codec | None = None
         self._sizes: list[int] = []
         self._codes: Codes = np.empty((0, 0), np.int32)
@@ -37,7 +38,9 @@ class SampleRows:
         self._latest: tuple[object, Floats] = None, np.empty(0)
 
     def __add__(self, other: "SampleRows") -> "SampleRows":
-        return SampleRows(pl.concat([self.frame, other.frame], rechunk=False))
+        units = [each.units for each in (self, other) if each.units is not None]
+        frame = pl.concat([self.frame, other.frame], rechunk=False)
+        return SampleRows(frame, pl.concat(units) if units else None)
 
     def table(self, codec: Codec, scope: Scope) -> Counts:
         """The rows in each cell of a marginal."""
@@ -93,6 +96,22 @@ class SealedSample:
         found = self.curator.frequent(self.sealed, counted, rho=rho, delta=delta, purpose=purpose)
         return Frequent({key: count + less for key, count in found.counts.items()}, found.sigma)
 
+    def shared(
+        self, keys: Callable[[pl.DataFrame], pl.Series], rho: float, delta: float, purpose: str
+    ) -> Frequent:
+        """The keys, other than null, that many units have, whether in one row each or in all.
+
+        A unit with k keys adds max_rows/√k to each: the L2 norm that its rows may have (Gopi and
+        others 2020). So the counts are of rows only if each unit has all its rows in one key.
+        """
+
+        def counted(rows: SampleRows) -> pl.DataFrame:
+            pairs = pl.DataFrame({"key": keys(rows.frame), UNIT: rows.units}).drop_nulls().unique()
+            weight = (self.curator.max_rows / pl.len().over(UNIT).sqrt()).floor().cast(pl.Int64)
+            return pairs.with_columns(count=weight).group_by("key").agg(pl.sum("count"))
+
+        return self.curator.frequent(self.sealed, counted, rho=rho, delta=delta, purpose=purpose)
+
     def histograms(
         self, counters: Sequence[Callable[[pl.DataFrame], Counts]], rho: float, purpose: str
     ) -> tuple[Floats, float]:
@@ -108,4 +127,5 @@ class SealedSample:
 
 
 def _finite_rows(columns: list[str], frame: pl.DataFrame) -> SampleRows:
-    return SampleRows(pl.DataFrame({name: without_infinities(frame[name]) for name in columns}))
+    finite = pl.DataFrame({name: without_infinities(frame[name]) for name in columns})
+    return SampleRows(finite, frame.get_column(UNIT, default=None))

@@ -73,6 +73,11 @@ class LevelSearch:
         codes = Levels(self._levels).codes(self.variable.part.values(frame))
         return np.bincount(codes, minlength=self.size)
 
+    def unnamed(self, frame: pl.DataFrame) -> pl.Series:
+        """Each row's key, or null if its level has a name."""
+        keys = self.variable.keys(frame)
+        return keys.set(keys.is_in(self._levels).fill_null(False), None)
+
     def update(self, noisy: Floats, sigma: float) -> None:
         self._tally = self._tally.updated(noisy, sigma)
 

@@ -37,7 +37,7 @@ _MOST_ROUNDING = 0.02
 """In spreads: a larger difference is learnt, whatever its cause."""
 _NEAR = 0.25
 """In spreads: a difference that is narrower than the column's cells."""
-_MOST_HEAPING = 0.35
+_MOST_HEAPING, _MOST_ALONE = 0.35, 0.03
 
 (
     _EQUAL,
@@ -366,6 +366,9 @@ def _confirmed(
     if not search.has_support(
         lambda rows: np.abs(equation.differences(rows, search.types)[1]) <= reach
     ):
+        return None
+    # Where an input is null the column is drawn with no ties, which only an exact rule is worth.
+    if not is_exact and counts[_ALONE] > max(_MOST_ALONE * applies, CLEAR * sigma):
         return None
     equation = _with_nulls(equation, target, counts, sigma)
     if not _is_evident(above + below, 2 * sigma):

@@ -42,7 +42,8 @@ def find_orders(search: StructureSearch) -> None:
     pairs = [each for each in _pairs(number_columns(search)) if each[2] * sample.rows >= fewest]
     pairs = sorted(pairs, key=lambda each: abs(each[0].place - each[1].place))[:_MOST_PAIRS]
     chances = np.array([chance for *_, chance in pairs])
-    bars = np.minimum(chances / 4, 0.02) * sample.rows
+    # The budget may not last for all, so those that chance would break most come first.
+    bars = np.maximum(np.minimum(chances / 4, 0.02), chances / 8) * sample.rows
     bars = np.maximum(bars, np.minimum(chances * sample.rows / 4, 4 * sigma))
     scores = sample.sealed.map(lambda rows: bars - _broken_rows(pairs, rows.frame))
 
@@ -85,7 +86,8 @@ def _column_comparisons(node: Node) -> Iterator[tuple[str, str, bool]]:
 def _pairs(columns: Sequence[NumberColumn]) -> Iterator[_Pair]:
     """Those whose distributions allow an order, with the share of rows that chance would break."""
     lines = {each: np.sort(each.present) for each in columns}
-    ranks = np.linspace(0.02, 0.98, 25)
+    # Noise may stretch the last few percent of a column past the very end of a larger one.
+    ranks = np.linspace(_CROSSING, 1 - _CROSSING, 25)
     below, above = (
         {c: np.quantile(v, (ranks + d).clip(0, 1)) for c, v in lines.items()}
         for d in (-_CROSSING, _CROSSING)
