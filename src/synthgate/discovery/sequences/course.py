@@ -159,6 +159,11 @@ class Course:
         is_nearer = np.abs(values - previous) < np.abs(values - base)
         return np.asarray(is_nearer | (np.isnan(base) & ~np.isnan(previous)))
 
+    def never_repeats(self, column: str) -> bool:
+        own = Term(column, is_previous=True)
+        is_strict = any(each.term == own and each.is_strict for each in self.limits)
+        return is_strict or Restriction(None, "again") in self.restrictions
+
     @property
     def terms(self) -> list[Term]:
         summed = (term for gap in self.gaps.values() for term in gap.terms)

@@ -44,6 +44,8 @@ class ChildGenerator:
     """The columns that repeat one of an ancestor's."""
     pooled: Mapping[ColumnName, float] = field(default_factory=dict)
     hidden: Mapping[ColumnName, float] = field(default_factory=dict)
+    sorted_by: ColumnName | None = None
+    """If the rows are drawn in another order than that of this column."""
 
     def __post_init__(self) -> None:
         if self.conditionals.sizes != [each.size for each in self.steps.variables]:
@@ -73,6 +75,7 @@ class ChildGenerator:
 
         A parent with a broken row has all its rows drawn again, so that their number is kept.
         """
+        counts = self.steps.possible(parents, counts)
         kept, wanted = [], counts
         for attempt in range(_REDRAWS + 1):
             frame = self._rows(parents, wanted, rng)
@@ -86,7 +89,8 @@ class ChildGenerator:
             kept.append(frame.filter(~is_bad if is_last else ~is_short[places]))
             if is_last or not (wanted := counts * is_short).any():
                 break
-        frame = pl.concat(kept).sort(_PARENT, maintain_order=True)
+        order = filter(None, [self.sorted_by])
+        frame = pl.concat(kept).sort(_PARENT, *order, nulls_last=True, maintain_order=True)
         return frame.drop(_PARENT), frame[_PARENT].to_numpy()
 
     def replicate(self, rng: np.random.Generator) -> Self:

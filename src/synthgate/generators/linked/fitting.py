@@ -25,7 +25,15 @@ from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.cells.noisy.sample import SealedSample
 from synthgate.discovery.cells.noisy.searches import NoisyCells
 from synthgate.discovery.cells.result import DiscoveredCells
-from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Course, Gap, Limit, Term
+from synthgate.discovery.sequences.course import (
+    FIRST,
+    LATER,
+    STEP,
+    Course,
+    Gap,
+    Limit,
+    Term,
+)
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import CourseSearch, constant_columns, equal_columns
 from synthgate.discovery.structure.categories.lookup import Lookup
@@ -106,6 +114,7 @@ class _Fit:
         self._questions = Questions.about(task.view, task.pilot.people, task.pilot.rows)
         self._bound = task.pilot.discovery_bound()
         self._noisy: dict[object, NoisyCells] = {}
+        self._sorted_by: str | None = None
 
     def run(self) -> tuple[ChildGenerator, float]:
         task, types = self._task, self._task.table.types
@@ -142,7 +151,7 @@ class _Fit:
         else:
             logger.info("Fitting a network to the rows of each parent")
             conditionals, loss = SequenceNetwork.fit(steps, self._view.opened(real), self._rng)
-        found = structure.relations, copies, cells.pooled, cells.hidden
+        found = structure.relations, copies, cells.pooled, cells.hidden, self._sorted_by
         return ChildGenerator(types, steps, conditionals, *found), loss
 
     def _limited(self, curator: Curator, rows: int) -> Curator:
@@ -212,6 +221,11 @@ class _Fit:
         search.find_gaps()
         search.find_limits(within_rows=True)
         search.find_restrictions()
+        if pointer := _scheduled_by(task, search.courses):
+            by_rank = partial(in_sequence, by=[pl.col(pointer)])
+            search.questions = search.questions.mapped(by_rank)
+            search.courses = _in_rank_order(search.courses, pointer)
+            self._view, self._sorted_by = self._view.reshaped(by_rank), task.order
         self._questions = search.questions
         return search
 
@@ -356,6 +370,41 @@ def _within(span: tuple[str, str], rows: int) -> Course:
     limits = Limit(Term(span[0]), "floor"), Limit(Term(span[1]), "ceiling")
     gap = Gap((Term(span[0]),)) if rows > _LISTED_CELLS else None
     return Course(first=gap, later=gap and replace(gap), limits=limits)
+
+
+def _scheduled_by(task: ChildTask, courses: Mapping[str, Course]) -> str | None:
+    """The place in a public table that sets each row's time, as an exam does that of its result.
+
+    Such rows are learnt in the public table's order, and sorted by time once they are drawn. In the
+    order of time, one place that was drawn too early would push all later times back.
+    """
+    later = courses[task.order].later if task.order else None
+    others = (course for name, course in courses.items() if name != task.order)
+    if later is None or any(term.is_previous for course in others for term in course.terms):
+        return None
+    for name, public in task.pointers.items():
+        known = {Term(each.name) for each in public.attributes}
+        if (
+            courses[name].never_repeats(name)
+            and not courses[name].gaps
+            and known.issuperset(later.terms)
+        ):
+            return name
+    return None
+
+
+def _in_rank_order(courses: Mapping[str, Course], pointer: str) -> dict[str, Course]:
+    """Without what held only in the order of time."""
+    found = {
+        name: replace(
+            course,
+            limits=tuple(each for each in course.limits if not each.term.is_previous),
+            restrictions=tuple(each for each in course.restrictions if each.place == "again"),
+        )
+        for name, course in courses.items()
+    }
+    rising = Limit(Term(pointer, is_previous=True), "floor", is_strict=True)
+    return found | {pointer: Course(limits=(*found[pointer].limits, rising))}
 
 
 def _led_by(cells: Cells, name: str, cell: int, frame: pl.DataFrame) -> pl.DataFrame:

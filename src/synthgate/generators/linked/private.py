@@ -145,7 +145,7 @@ class PrivateFit:
 
     def _simulated(self) -> Tally:
         pilot = self._pilot
-        walk = Walk(self._steps, pilot.parents, pilot.counts)
+        walk = Walk(self._steps, pilot.parents, self._steps.possible(pilot.parents, pilot.counts))
         return Tally(walk.draw(self.model, self._rng, for_fitting=True), pilot.units)
 
     def _most_cells(self, variable: int, rho: float) -> float:

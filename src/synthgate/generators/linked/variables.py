@@ -14,6 +14,7 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array
 from synthgate.codec.table import Codec
 from synthgate.data.binning import Binning, Bins, binning_of
+from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.discovery.sequences.course import LATER, Course
 from synthgate.spec.sections import ColumnName
@@ -145,6 +146,20 @@ class Steps:
     @property
     def columns(self) -> list[Slots]:
         return self._built[1]
+
+    def possible(self, parents: pl.DataFrame, counts: Indices) -> Indices:
+        """No more rows than a parent has public rows to point to, if it points to each once."""
+        for name in self.attributes:
+            course = self.courses[name]
+            ends = {e.side: e.term.column for e in course.limits if not e.term.is_previous}
+            if (
+                course.never_repeats(name)
+                and len(ends) == 2
+                and {*ends.values()} <= {*parents.columns}
+            ):
+                room = (parents[ends["ceiling"]] - parents[ends["floor"]] + 1).fill_null(0)
+                counts = np.minimum(counts, room.to_numpy().clip(0))
+        return counts
 
     @cached_property
     def drawn(self) -> list[int]:

@@ -172,7 +172,9 @@ class Walk:
                 continue
             for label, variable in slots.previous_attributes.items():
                 places = np.nan_to_num(self.numbers(slots.name)[before], nan=-1).astype(np.intp)
-                codes[variable, rows] = self.steps.attributes[slots.name][label].codes[places]
+                codes[variable, rows] = self.steps.attributes[slots.name][label].codes.take(
+                    places, mode="wrap"
+                )
             for previous, value in zip(slots.previous, slots.value, strict=True):
                 codes[previous, rows] = codes[value, before]
             last, cells = codes[slots.value[0], before], slots.cells
@@ -311,8 +313,9 @@ class Walk:
         for name, variable in slots.attributes.items():
             attribute = self.steps.attributes[slots.name][name]
             places = np.nan_to_num(self.numbers(slots.name)[rows], nan=-1).astype(np.intp)
-            self.codes[variable, rows] = attribute.codes[places]
-            self.numbers(name)[rows] = attribute.line[places]
+            # A row with no place left is past the last, and is dropped later.
+            self.codes[variable, rows] = attribute.codes.take(places, mode="wrap")
+            self.numbers(name)[rows] = attribute.line.take(places, mode="wrap")
 
 
 @dataclass(frozen=True)
