@@ -21,6 +21,8 @@ from synthgate.data.types import Floats
 from synthgate.limits import FEWEST_UNITS
 
 Singles = NDArray[np.float32]
+Classes = Mapping[int, Sequence[NDArray[np.intp]]]
+"""For some parts, ways to sort their cells into a few classes."""
 
 _MAX_LEVELS, _MAX_FEATURES = 50, 800
 """The commonest levels of a part have a feature each, as far as a wide table can afford."""
@@ -59,9 +61,13 @@ class Ties:
         shares: Sequence[Floats],
         rows: int,
         given: Collection[int] = (),
+        classes: Classes | None = None,
     ) -> "Ties":
         """Weights of 0, between the features of parts whose cells have these shares of the rows."""
-        features = [_features(*each, rows) for each in zip(cells, shares, strict=True)]
+        features = [
+            _features(*each, rows, (classes or {}).get(part, ()))
+            for part, each in enumerate(zip(cells, shares, strict=True))
+        ]
         features = [f[:_GIVEN_FEATURES] if n in given else f for n, f in enumerate(features)]
         while sum(map(len, features)) > _MAX_FEATURES and (most := max(map(len, features))) > 1:
             features = [each[: most - 1] for each in features]
@@ -151,16 +157,23 @@ def _inverse_root(covariance: Floats, rows: float) -> Singles:
     return np.linalg.inv(np.linalg.cholesky(covariance + ridge)).astype(np.float32)
 
 
-def _features(cells: Cells, shares: Floats, rows: int) -> Singles:
-    """A number's rank, its value and whether it is null; or marks of the commonest levels."""
+def _features(
+    cells: Cells, shares: Floats, rows: int, classes: Sequence[NDArray[np.intp]]
+) -> Singles:
+    """A number's rank, its value and whether it is null; or marks of the commonest levels.
+
+    Marks of the cells' classes come last.
+    """
     if isinstance(cells, NumberCells) and cells.filled > 2:
         lines, marked = _lines(cells, shares[: cells.filled]), np.arange(cells.filled, cells.size)
     else:
         # Of two cells, the rarer says all.
         wanted = slice(1, 2) if cells.size <= 2 else slice(_MAX_LEVELS)
         lines, marked = np.empty((0, cells.filled)), (-shares).argsort(kind="stable")[wanted]
-    marked = marked[np.rint(shares[marked] * rows) >= FEWEST_UNITS]
-    marks = (marked[:, None] == np.arange(cells.size)) - shares[marked, None]
+    marks = marked[:, None] == np.arange(cells.size)
+    marks = np.vstack([marks, *(np.unique(each)[:, None] == each for each in classes)])
+    marks = marks[np.rint(marks @ shares * rows) >= FEWEST_UNITS]
+    marks = marks - (marks @ shares)[:, None]
     features = np.vstack([np.pad(lines, ((0, 0), (0, cells.size - cells.filled))), marks])
     features /= np.sqrt(features**2 @ shares + _VARIANCE_FLOOR)[:, None]
     return features.astype(np.float32)

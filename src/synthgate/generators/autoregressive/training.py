@@ -17,7 +17,7 @@ from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Echoes, Network, blocks
-from synthgate.generators.autoregressive.ties import Singles, TiePrior, Ties
+from synthgate.generators.autoregressive.ties import Classes, Singles, TiePrior, Ties
 from synthgate.progress import tracked
 
 _WIDTH = 128
@@ -66,6 +66,7 @@ class Parameters:
         rng: np.random.Generator,
         given: tuple[int, ...] = (),
         echoes: tuple[tuple[int, int, int], ...] = (),
+        classes: Classes | None = None,
     ) -> None:
         self._given, self._echoes = given, echoes
         self._sizes = [each.size for each in cells]
@@ -85,7 +86,7 @@ class Parameters:
                 terms += basis.shape[1]
             start += each.size
         self._terms = 2 * terms * self._width
-        self._ties = Ties.between(cells, all_shares, codes.shape[1], given)
+        self._ties = Ties.between(cells, all_shares, codes.shape[1], given, classes)
         self.tie_prior = TiePrior.of(self._ties, codes, effective_rows, rng)
         others = self._ties.weights.size + len(cells) * self._width + start
         others += len(echoes) * (self._width + 1)

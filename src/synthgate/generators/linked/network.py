@@ -47,7 +47,8 @@ class SequenceNetwork:
         cells, exclusions = list(map(_cells_of, variables)), list(_exclusions(steps, codes))
         # A unit's rows are neither independent nor all alike.
         worth = units.size / rows_each**0.5
-        parameters = Parameters(codes, cells, exclusions, worth, rng, given, echoes)
+        classes = {number: each.classes or () for number, each in enumerate(variables)}
+        parameters = Parameters(codes, cells, exclusions, worth, rng, given, echoes, classes)
         trainer = Trainer(parameters, np.ones(len(variables), np.float32), 0.0, None, rng)
         network, loss, _ = trainer.train(codes, units)
         counts = np.concatenate(

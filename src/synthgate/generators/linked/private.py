@@ -45,6 +45,8 @@ _LEAN = 0.3
 """How far a share in the rows that discovery read may be from that in all rows, for its size."""
 _LEAN_AT_START, _ONE_START = 3.0, 0.9
 """Where so many start from one value, as counters do, another must stand out from the noise."""
+_NONE = 1e-9
+"""The share of a cell that is to stay empty."""
 _PRIOR_ROWS = 10.0
 _BATCH = 0.5
 """That share of the variables each get a table before the model is corrected again."""
@@ -264,6 +266,7 @@ class PrivateFit:
         found += with_total / with_total.sum() * (1 - found.sum())
         if is_start and found.max() > _ONE_START:
             found *= found > EVIDENT * np.sqrt(covariance.diagonal())
+            return _shares(found, _NONE)
         return _shares(found)
 
     def _correct(self, variable: int, step: float, *, smooth: bool) -> None:
@@ -289,7 +292,8 @@ class PrivateFit:
             if measurement:
                 wanted = self._change(measurement, sums, smooth)
             else:
-                wanted = np.log((self._margins[variable] * count + 0.1) / (sums[0] + 0.1))
+                slack = np.where(self._margins[variable] < 10 * _NONE, _NONE, 0.1)
+                wanted = np.log((self._margins[variable] * count + slack) / (sums[0] + slack))
             change = (step * wanted.clip(-3, 3)).astype(np.float32)
             table += change
             np.clip(table, -25, 25, out=table)
@@ -336,7 +340,7 @@ class PrivateFit:
         return errors
 
 
-def _shares(counts: Floats) -> Floats:
+def _shares(counts: Floats, least: float = 1e-5) -> Floats:
     shares = nonnegative(counts)
-    shares = np.maximum(shares / (shares.sum() or 1), 1e-5)
+    shares = np.maximum(shares / (shares.sum() or 1), least)
     return np.asarray(shares / shares.sum())

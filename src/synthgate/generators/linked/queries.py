@@ -18,6 +18,7 @@ from synthgate.generators.marginal.marginals import Grouping, runs
 
 _RESOLUTIONS = (None, 9, 5, 3)
 _SHIFTS = np.array([-3.5, -1.5, -0.5, 0.5, 1.5, 2.5, 4.5])
+_LONG = 0.2
 _MOST_CELLS, _MOST_FINE_CELLS = 2_500, 1_500_000
 
 
@@ -141,6 +142,8 @@ class Candidates:
             axis=1, initial=1 << 30
         )
         self._is_varying[steps.drawn] = True
+        # In a sequence of two, the first row is the one before the last.
+        self._are_long = np.sum(walk.position == 2) > _LONG * np.sum(walk.position == 0)
 
     def earlier(self, number: int) -> list[int]:
         """The variables that say something in the rows where this one is drawn."""
@@ -178,7 +181,7 @@ class Candidates:
         """Its last row by its first. A sequence adds one row, so this costs little."""
         variable = self._variables[number]
         first = next(each.first for each in self._steps.columns if each.name == variable.column)
-        if first not in variable.sources or not self._is_varying[first]:
+        if first not in variable.sources or not self._are_long:
             return None
         is_last = Feature((REMAINING,), (np.arange(self._variables[REMAINING].size) == 0) * 1, 2)
         level = 2 if variable.ordered else 1
