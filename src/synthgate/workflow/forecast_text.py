@@ -22,19 +22,18 @@ def forecast_parts(forecast: "Forecast") -> Iterator[Part]:
     )
     if forecast.standing.notes:
         yield "Ledger    " + "\n          ".join(forecast.standing.notes)
-    yield (
-        f"Of {forecast.rows:,} {forecast.counted}, it would judge on about "
-        f"{forecast.held_out_rows:,}."
-    )
+    size = f"There are {forecast.rows:,} real {forecast.counted}."
+    judged = f" The release would be judged against {forecast.held_out_rows:,}."
+    yield size if forecast.held_out_rows == forecast.rows else size + judged
     if forecast.shortfall:
         yield forecast.shortfall
     for name, reason in forecast.not_modelled.items():
         yield f"{name} would not be modelled: {reason}."
     for name, share in forecast.pooled.items():
         yield (
-            f"{name}: {share:.1%} of rows have a level under the {forecast.rows_per_level:,} "
-            f"training {forecast.counted} that it takes to be learnt. Declaring its levels would "
-            "keep them."
+            f"{name}: {share:.1%} of rows would be pooled as (other), since a level needs about "
+            f"{forecast.rows_per_level:,} {forecast.counted} to be learnt. Declaring its levels "
+            "would keep them."
         )
     for name, groups in forecast.unchecked.items():
         yield (

@@ -122,9 +122,9 @@ class ReleasePlan:
         rows = "people" if self.real.spec.has_links else "rows"
         return (
             f"So few {rows} cannot settle the contracts: at ε = {self.real.budget.epsilon:g} no "
-            f"table under about {rounded_up(needed):,} {kind}{rows} can pass, and about "
-            f"{self.rows_that_usually_pass:,} usually do. Use more {rows}, or a larger ε if the "
-            "ledger has room for one."
+            f"table under about {rounded_up(needed):,} {kind}{rows} can pass, and one with few "
+            f"columns usually passes from about {self.rows_that_usually_pass:,}. Use more {rows}, "
+            "or a larger ε if the ledger has room for one."
         )
 
     @property
