@@ -56,8 +56,9 @@ def shows(output, line):
     return re.search(".*".join(re.escape(part.strip()) for part in wanted.split("…")), text)
 
 
-def test_the_tutorial_prints_what_it_shows(cli):
+def test_the_tutorial_prints_what_it_shows(cli, monkeypatch):
     """Its blocks in order. Each `toml` block adds to the spec, which replaces that of `init`."""
+    monkeypatch.setattr("synthgate.workflow.dry_run._MOST_RUNS", 1)  # The answer is clear.
     spec, statuses = "", []
     text = TUTORIAL.read_text(encoding="utf-8")
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
