@@ -10,11 +10,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled(function: Callable[P, R], **settings: object) -> Callable[P, R]:
     """Machine code that is cached on disk, or compiled in each run where it cannot be."""
-    uncached = njit(nogil=True)(function)
+    uncached = njit(nogil=True, **settings)(function)
     try:
-        cached = njit(cache=True, nogil=True)(function)
+        cached = njit(cache=True, nogil=True, **settings)(function)
     except RuntimeError:  # Numba found no folder that it can write in
         return uncached
 
@@ -26,3 +26,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
             return uncached(*arguments, **options)
 
     return call
+
+
+def compiled_floats(function: Callable[P, R]) -> Callable[P, R]:
+    """For finite numbers only. Loops vectorise, since sums may be reordered and 1/0 is no error."""
+    return compiled(function, fastmath=True, error_model="numpy")

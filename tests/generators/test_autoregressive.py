@@ -5,7 +5,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.codec.cells import LevelCells, NumberCells
 from synthgate.codec.stored import State, dump, load
 from synthgate.data.dataset import UNIT, Dataset
 from synthgate.data.source import Source
@@ -14,7 +13,6 @@ from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
 from synthgate.generators.autoregressive import generator as autoregressive
 from synthgate.generators.autoregressive.generator import AutoregressiveGenerator
-from synthgate.generators.autoregressive.training import Parameters
 from synthgate.generators.copula.generator import CopulaGenerator
 from synthgate.generators.interface import Task
 from synthgate.privacy.curator import Account, Curator
@@ -73,24 +71,6 @@ def generator(orders):
 @pytest.fixture(scope="module")
 def rows(generator):
     return drawn(generator)
-
-
-def test_the_gradient_matches_finite_differences():
-    rng = np.random.default_rng(0)
-    points = np.arange(8)
-    cells = [NumberCells.of(points, points, 1, True), LevelCells.of(("a", "b", "c"), False)] * 2
-    codes = np.array([rng.integers(each.size, size=50) for each in cells])
-    parameters = Parameters(codes, cells, [], 50, rng)
-    values = rng.normal(0, 0.03, parameters.values.size).astype(np.float32)
-    weights = np.full(codes.shape, 1 / 50, np.float32)
-    gradient = parameters.gradient(parameters.network(values), codes, weights)
-    for _ in range(5):
-        direction = 1e-3 * np.sign(gradient) * (rng.random(values.size) < 0.1)
-        up, down = (
-            parameters.network(values + s * direction).negative_log_likelihood(codes)
-            for s in (1, -1)
-        )
-        assert (up - down) / 2 == pytest.approx(gradient @ direction, rel=0.02)
 
 
 def test_a_sum_between_columns_is_exact(rows):

@@ -26,9 +26,9 @@ from synthgate.generators.autoregressive.network import (
     TRIAL_ROWS,
     ImportanceSampler,
     Network,
+    logit_variances,
 )
 from synthgate.generators.autoregressive.ties import Singles
-from synthgate.generators.autoregressive.training import Parameters, Trainer, logit_variances
 from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
 
@@ -63,6 +63,10 @@ class AutoregressiveGenerator(Generator):
 
     @classmethod
     def from_cells(cls, cells: DiscoveredCells, task: Task) -> Self:
+        # Numba takes a fifth of a second to load, which drawing from a model need not wait for.
+        from synthgate.generators.autoregressive.parameters import Parameters
+        from synthgate.generators.autoregressive.training import Trainer
+
         settings, rng = task.spec.generator, task.rng
         logger.info("Fitting a network to %s rows", f"{cells.open.frame.height:,}")
         sample = cells.open

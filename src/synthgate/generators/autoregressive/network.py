@@ -22,9 +22,9 @@ from synthgate.data.types import Floats
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.ties import Singles, Ties, spans_of
 
-_EXCLUDED = np.float32(-40)
+EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
-_FAINTEST = -60.0
+FAINTEST = -60.0
 """A floor on logits that keeps out subnormal numbers, which are very slow."""
 ROWS_AT_ONCE = 2048
 """Up to the first whose square holds the rows of a block."""
@@ -106,14 +106,14 @@ class Network:
     def _exclusions_by_part(self) -> list[list[tuple[int, Singles]]]:
         """Each parent, and what its cells add to the logits."""
         return [
-            [(each.parent, each.table * _EXCLUDED) for each in self.exclusions if each.part == part]
+            [(each.parent, each.table * EXCLUDED) for each in self.exclusions if each.part == part]
             for part in range(len(self.sizes))
         ]
 
     def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
         """For each drawn part: the hidden layer by row, and the probabilities by cell and row."""
         for hidden, logits in self.logits(codes):
-            np.exp(np.maximum(logits, _FAINTEST, out=logits), out=logits)
+            np.exp(np.maximum(logits, FAINTEST, out=logits), out=logits)
             logits *= 1 / logits.sum(axis=0)
             yield hidden, logits
 
@@ -174,6 +174,15 @@ def blocks(codes: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Views of few enough rows for their hidden layer to stay in the processor's cache."""
     for start in range(0, codes.shape[1], ROWS_AT_ONCE):
         yield codes[:, start : start + ROWS_AT_ONCE]
+
+
+def logit_variances(information: Floats) -> Floats:
+    """A diagonal inverse of a softmax's Fisher information, from its diagonal Σ p(1 - p).
+
+    What one cell gains the others lose, so each of two cells need only account for half.
+    """
+    information = np.maximum(information, 0) + 0.25
+    return np.asarray((1 - information / information.sum()) / information)
 
 
 def _plain_uniforms(rows: int, rng: np.random.Generator) -> Iterator[Singles]:

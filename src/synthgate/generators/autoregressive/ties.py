@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, Codes, NumberCells
-from synthgate.codec.features import feature_values
 from synthgate.codec.numerics import ratio
 from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
@@ -78,20 +77,22 @@ class Ties:
         return spans_of([len(each) for each in self.features])
 
     @cached_property
-    def _is_used(self) -> NDArray[np.bool_]:
-        parts = np.repeat(np.arange(len(self.features)), [len(each) for each in self.features])
+    def is_used(self) -> NDArray[np.bool_]:
+        _, parts, _ = self._flat
         return parts[:, None] > parts
+
+    @cached_property
+    def _flat(self) -> tuple[Singles, NDArray[np.intp], NDArray[np.intp]]:
+        """All the features' values, and for each feature its part and where its values start."""
+        counts, sizes = np.transpose([each.shape for each in self.features])
+        parts = np.repeat(np.arange(counts.size), counts)
+        starts = sizes[parts].cumsum() - sizes[parts]
+        return np.concatenate([each.ravel() for each in self.features]), parts, starts[:, None]
 
     def inputs(self, codes: Codes) -> Singles:
         """By feature and row."""
-        return feature_values(self.features, codes)
-
-    def gradient(self, codes: Codes, errors: Mapping[int, Singles]) -> Singles:
-        """For the weights, from each drawn part's gradient for its logits, by cell and row."""
-        outputs = np.vstack([self.features[part] @ each for part, each in errors.items()])
-        gradient, own = np.zeros_like(self.weights), np.r_[tuple(self.spans[n] for n in errors)]
-        gradient[own] = outputs @ self.inputs(codes).T * self._is_used[own]
-        return gradient
+        values, parts, starts = self._flat
+        return values.take(codes[parts] + starts)
 
     def replicates(
         self,
@@ -105,7 +106,7 @@ class Ties:
 
         A part's Fisher information is taken as that of its outputs times that of its inputs.
         """
-        noise = rng.standard_normal((count, *self.weights.shape), np.float32) * self._is_used
+        noise = rng.standard_normal((count, *self.weights.shape), np.float32) * self.is_used
         inputs = self.inputs(codes).astype(np.float64)
         # Being triangular, one factor whitens the inputs of every part.
         noise = noise @ _inverse_root(inputs @ inputs.T / codes.shape[1], rows)

@@ -1,43 +1,44 @@
-"""Maximum likelihood for the network, stopped before it overfits.
-
-A cell's embedding and its output weights are each a term of its own plus, in an ordered part, terms
-shared with its neighbours. One prior over all terms then makes the network smooth.
-"""
+"""Maximum likelihood for the network, stopped before it overfits."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import islice
+from operator import iadd
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.codec.cells import Cells, Codes, NumberCells
+from synthgate.codec.cells import Codes
+from synthgate.compiling import compiled_floats
+from synthgate.data.source import run_locally
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
-from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
-from synthgate.generators.autoregressive.network import Echoes, Network, blocks
-from synthgate.generators.autoregressive.ties import Classes, Singles, TiePrior, Ties
+from synthgate.generators.autoregressive.backpropagation import Backpropagation
+from synthgate.generators.autoregressive.network import Network, blocks, logit_variances
+from synthgate.generators.autoregressive.parameters import (
+    BIASES,
+    ECHOES,
+    EMBEDDINGS,
+    HIDDEN_BIASES,
+    TIES,
+    WEIGHTS,
+    Parameters,
+    add_prior,
+)
+from synthgate.generators.autoregressive.ties import Singles
 from synthgate.progress import tracked
-
-_WIDTH = 128
-_FEW_ROWS = 50_000
-"""Below this, half the width did as well, on Adult and twenty smaller tables."""
-
-# A term's scale says how large the prior lets it be. They were chosen by held-out likelihood.
-_LEVEL_SCALE = 0.5
-_STRETCH_SCALE = 0.12
-_SPIKE_SCALE = 0.3
-_LONE_SPIKE_SCALE = 4.0
-_LINE_SCALE = 3.0
-_BUMP_SCALES = {4: 1.0, 10: 1.0, 28: 0.7}
-"""By the number of bumps at each resolution."""
-_OUTPUT_SCALE = np.float32(0.5)
+from synthgate.threads import one_blas_thread, second_thread
 
 _RATE, _BETAS, _EPSILON = 0.015, (0.9, 0.99), 1e-4
 _PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300
 _ROWS_A_STEP = 36
+_MANY_STEPS = 1500
+"""From so many, half as many steps of twice the rows do as well, and two threads share each."""
+_UPDATES = (EMBEDDINGS,), (HIDDEN_BIASES, WEIGHTS, BIASES, TIES, ECHOES)
+"""About equal work for two threads."""
 _HELD_ONE_IN = 10
 _JUDGED_ROWS = 4000
 _CHECKS = 12
@@ -54,158 +55,6 @@ _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 """Enough for slopes to settle, on eight tables of 1,600 to 6,300 rows."""
 
 
-class Parameters:
-    """The network as one vector: the terms of E and of W, then the ties, echoes and biases."""
-
-    def __init__(
-        self,
-        codes: Codes,
-        cells: Sequence[Cells],
-        exclusions: list[Exclusion],
-        effective_rows: float,
-        rng: np.random.Generator,
-        given: tuple[int, ...] = (),
-        echoes: tuple[tuple[int, int, int], ...] = (),
-        classes: Classes | None = None,
-    ) -> None:
-        self._given, self._echoes = given, echoes
-        self._sizes = [each.size for each in cells]
-        self._exclusions = exclusions
-        self._own = np.concatenate([_own_scales(each) for each in cells])[:, None]
-        self._width = _WIDTH // 2 if codes.shape[1] < _FEW_ROWS else _WIDTH
-        self._shared: list[tuple[slice, slice, Singles]] = []
-        """The cells of each ordered part, its shared terms, and the basis from terms to cells."""
-        start, terms, all_shares = 0, len(self._own), []
-        for each, row in zip(cells, codes, strict=True):
-            shares = (np.bincount(row, minlength=each.size) + 0.01) / row.size
-            all_shares.append(shares)
-            if isinstance(each, NumberCells) and each.filled > 2:
-                basis = _smooth_basis(shares, each.filled)
-                spans = slice(start, start + each.size), slice(terms, terms + basis.shape[1])
-                self._shared.append((*spans, basis))
-                terms += basis.shape[1]
-            start += each.size
-        self._terms = 2 * terms * self._width
-        self._ties = Ties.between(cells, all_shares, codes.shape[1], given, classes)
-        self.tie_prior = TiePrior.of(self._ties, codes, effective_rows, rng)
-        others = self._ties.weights.size + len(cells) * self._width + start
-        others += len(echoes) * (self._width + 1)
-        self.values = np.zeros(self._terms + others, np.float32)
-        tables, _, echo_weights, _, biases = self._split(self.values)
-        tables[0] = rng.normal(0, 0.04, tables[0].shape)
-        biases[:] = np.log(np.concatenate(all_shares))
-        for weights, (part, source, shift) in zip(echo_weights, echoes, strict=True):
-            # Its log odds beyond chance, less what the part's earlier echoes have taken.
-            is_own = codes[source] + shift < self._sizes[part]
-            for _, other, step in (
-                e for e in echoes[: echoes.index((part, source, shift))] if e[0] == part
-            ):
-                is_own &= codes[other] + step != codes[source] + shift
-            cells_named = codes[source, is_own] + shift
-            hits, chance = (
-                (codes[part, is_own] == cells_named).sum(),
-                all_shares[part][cells_named].sum(),
-            )
-            odds = [(each + 1) / (is_own.sum() - each + 1) for each in (hits, chance)]
-            weights[-1] = np.log(odds[0] / odds[1])
-
-    def network(self, values: Singles) -> Network:
-        tables, ties, echo_weights, hidden_biases, biases = self._split(values)
-        both = tables[:, : len(self._own)] * self._own
-        for cells, terms, basis in self._shared:
-            both[:, cells] += basis @ tables[:, terms]
-        both[1] *= _OUTPUT_SCALE
-        arrays = both[0], hidden_biases, both[1], biases
-        echoes = Echoes(self._echoes, echo_weights) if self._echoes else None
-        skips = replace(self._ties, weights=ties)
-        return Network(self._sizes, *arrays, self._exclusions, skips, self._given, echoes)
-
-    def gradient(self, network: Network, codes: Codes, weights: Singles) -> Singles:
-        """Of the negative log-likelihood, summed with `weights` by part and row."""
-        gradient = (np.zeros_like if self._given else np.empty_like)(self.values)
-        tables, ties, echo_weights, hidden_biases, biases = self._split(gradient)
-        rows, ones = np.arange(codes.shape[1]), np.ones(codes.shape[1], np.float32)
-        slopes, all_errors, echoes = {}, {}, network.echoes
-        for part, (hidden, errors) in zip(network.drawn, network.walk(codes), strict=True):
-            span = network.spans[part]
-            errors[codes[part], rows] -= 1
-            errors *= weights[part]
-            np.matmul(errors, ones, out=biases[span])
-            np.matmul(errors, hidden, out=tables[1, span])
-            slope = errors.T @ network.weights[span]
-            for number, cells, among in echoes.of(part, len(errors), codes) if echoes else ():
-                assert echoes is not None
-                own = np.zeros(rows.size, np.float32)
-                own[among] = errors[cells, among]
-                echo_weights[number] = np.append(own @ hidden, own.sum())
-                slope += own[:, None] * echoes.weights[number, :-1]
-            slope *= hidden > 0
-            np.matmul(ones, slope, out=hidden_biases[part])
-            slopes[part], all_errors[part] = slope, errors
-        ties[:] = self._ties.gradient(codes, all_errors)
-        later = np.zeros((rows.size, self._width), np.float32)
-        for part, span in reversed(list(enumerate(network.spans))):
-            marks = np.zeros((self._sizes[part], rows.size), np.float32)
-            marks[codes[part], rows] = 1
-            np.matmul(marks, later, out=tables[0, span])
-            if part in slopes:
-                later += slopes[part]
-        tables[1, : len(self._own)] *= _OUTPUT_SCALE
-        for columns, terms, basis in self._shared:
-            np.matmul(basis.T, tables[:, columns], out=tables[:, terms])
-        tables[:, : len(self._own)] *= self._own
-        return gradient
-
-    def add_prior(self, gradient: Singles, precision: float, batch: int) -> None:
-        """Add the gradient of ½·precision·log(1 + ‖term‖²) for each term, and the ties' prior's.
-
-        Its heavy tails hold weak terms near 0 and leave alone those that a tight tie needs.
-        """
-        terms, ties, *_ = self._split(self.values)
-        pull = precision / (1 + np.einsum("tch,tch->tc", terms, terms))
-        for_terms, for_ties, *_ = self._split(gradient)
-        for_terms += terms * pull[:, :, None]
-        for_ties += self.tie_prior.gradient(ties, batch)
-
-    def _split(self, values: Singles) -> tuple[Singles, Singles, Singles, Singles, Singles]:
-        sizes = [self._terms, self._ties.weights.size, len(self._echoes) * (self._width + 1)]
-        ends = [*np.cumsum(sizes), -len(self._own)]
-        tables, ties, echoes, hidden_biases, biases = np.split(values, ends)
-        return (
-            tables.reshape(2, -1, self._width),
-            ties.reshape(self._ties.weights.shape),
-            echoes.reshape(-1, self._width + 1),
-            hidden_biases.reshape(-1, self._width),
-            biases,
-        )
-
-
-def _own_scales(cells: Cells) -> Singles:
-    """How far each cell may differ from the others: a stretch little, and a lone spike freely."""
-    scales = np.full(cells.size, _LEVEL_SCALE, np.float32)
-    if isinstance(cells, NumberCells) and cells.filled > 2:
-        first = cells.starts[:-1]
-        is_spike = cells.lows[first] == cells.highs[cells.starts[1:] - 1]
-        apart = np.diff(cells.lows.astype(np.float64)) > (cells.widths[:-1] + 0.5) * cells.step
-        is_alone = (np.append(apart, False) | np.append(False, apart))[first]
-        scales[: cells.filled] = np.select(
-            [~is_spike, is_alone], [_STRETCH_SCALE, _LONE_SPIKE_SCALE], _SPIKE_SCALE
-        )
-    return scales
-
-
-def _smooth_basis(shares: Floats, filled: int) -> Singles:
-    """A line and Gaussian bumps over the cells' order, with mean 0 over the rows."""
-    ranks = (shares[:filled].cumsum() - shares[:filled] / 2) / shares[:filled].sum()
-    place = ((ranks + np.linspace(0, 1, filled)) / 2)[:, None]
-    columns = [_LINE_SCALE * (place - 0.5)]
-    for knots, scale in _BUMP_SCALES.items():
-        if filled >= 1.5 * knots:
-            columns.append(scale * np.exp(-((place * (knots - 1) - np.arange(knots)) ** 2)))
-    basis = np.pad(np.hstack(columns), ((0, shares.size - filled), (0, 0)))
-    return np.asarray(basis - shares @ basis, np.float32)
-
-
 @dataclass(frozen=True)
 class Trainer:
     parameters: Parameters
@@ -216,6 +65,7 @@ class Trainer:
     broken: Callable[[Codes], NDArray[np.bool_]] | None
     rng: np.random.Generator
 
+    @one_blas_thread()
     def train(self, codes: Codes, units: Units) -> tuple[Network, float, float]:
         """The network, its negative log-likelihood a row on units held out of descent, and R."""
         network, loss = self._early_stopping(codes, units)
@@ -250,30 +100,52 @@ class Trainer:
 
     def _descent(self, codes: Codes) -> Iterator[Network]:
         """Networks along the way, each a running average of the latest steps (Polyak averaging)."""
-        parameters, values, rows = self.parameters, self.parameters.values, codes.shape[1]
-        batch = min(rows, int(np.clip(rows // 8, 64, 256)))
-        affordable = _MAX_WORK / (batch * parameters.network(values).weights.size)
+        parameters, rows = self.parameters, codes.shape[1]
+        network = parameters.network(parameters.values)
+        backpropagation = Backpropagation(network)
+        adams = [_Adam(each) for each in parameters.values]
+        size = min(rows, int(np.clip(rows // 8, 64, 256)))
+        affordable = _MAX_WORK / (size * network.weights.size)
         steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
-        weights = np.repeat(self.emphasis[:, None], batch, axis=1)
+        # The number of halves follows the table and not the machine, so a seed gives one network.
+        halves = 2 if steps >= _MANY_STEPS else 1
+        batch, steps = halves * size, steps // halves
+        weights = np.repeat(self.emphasis[:, None], size, axis=1)
         # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
         precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 3)
-        adam, average = _Adam(values), values.copy()
-        blocks = islice(_batches(codes, batch, self.rng), steps)
-        for step, block in enumerate(tracked(blocks, "Training the network", steps), 1):
-            network = parameters.network(values)
-            gradient = parameters.gradient(network, block, weights)
-            parameters.add_prior(gradient, precision * batch / rows, batch)
-            if self.broken and self.penalty and step % _PENALTY_EVERY == 0:
-                # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
-                drawn = network.draw(batch, self.rng)
-                costs = self.penalty * self.broken(drawn)
-                if costs.any():
-                    pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
-                    gradient += parameters.gradient(network, drawn, np.tile(pull, (len(drawn), 1)))
-            adam.step(step, gradient, _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02))
-            average += (values - average) * max(0.01, 8 / (step + 8))
-            if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
-                yield parameters.network(average.copy())
+
+        def update(places: Sequence[int], gradients: list[list[Singles]], rate: float) -> None:
+            for place in places:
+                gradient = reduce(iadd, (each[place] for each in gradients))
+                values = parameters.values[place]
+                if terms := parameters.terms.get(place):
+                    gradient = terms.gradient(gradient)
+                    add_prior(gradient, values, precision * batch / rows)
+                elif place == TIES:
+                    gradient += parameters.tie_prior.gradient(values, batch)
+                adams[place].step(gradient, rate)
+                if terms:
+                    terms.fill(network.arrays[place], values)
+
+        batches = islice(_batches(codes, batch, self.rng), steps)
+        with second_thread(is_wanted=halves > 1) as run:
+            for step, block in enumerate(tracked(batches, "Training the network", steps), 1):
+                gradients = run(
+                    partial(backpropagation.gradient, half, weights)
+                    for half in np.hsplit(block, halves)
+                )
+                if self.broken and self.penalty and step % _PENALTY_EVERY == 0:
+                    # The score function estimator: ∇E[cost] = E[(cost - its mean)·∇log p].
+                    drawn = network.draw(batch, self.rng)
+                    costs = self.penalty * self.broken(drawn)
+                    if costs.any():
+                        pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
+                        pulls = np.tile(pull, (len(drawn), 1))
+                        gradients.append(backpropagation.gradient(drawn, pulls))
+                rate = _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02)
+                run(partial(update, places, gradients, rate) for places in _UPDATES)
+                if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
+                    yield parameters.network([each.average.copy() for each in adams])
 
     def _match_ties(self, network: Network, codes: Codes) -> Network:
         """The ties and biases fitted to all the rows, with the hidden layer left as it is.
@@ -284,24 +156,19 @@ class Trainer:
         ties, rows = network.ties, codes.shape[1]
         if ties is None or rows > _MATCHING_STEPS * _MATCHING_BATCH:
             return network
-        values = np.append(ties.weights, network.biases)
-        weights, biases = np.split(values, [ties.weights.size])
-        ties = replace(ties, weights=weights.reshape(ties.weights.shape))
-        network = replace(network, ties=ties, biases=biases)
-        adam, batch = _Adam(values), rows // math.ceil(rows / _MATCHING_BATCH)
+        ties = replace(ties, weights=ties.weights.copy())
+        network = replace(network, ties=ties, biases=network.biases.copy())
+        backpropagation = Backpropagation(network)
+        adams = {place: _Adam(network.arrays[place]) for place in (TIES, BIASES)}
+        batch = rows // math.ceil(rows / _MATCHING_BATCH)
+        weights = np.repeat(self.emphasis[:, None], batch, axis=1)
         # Steps of about a standard error reach what the descent left, and add little noise.
         rate = min(_MATCHING_RATE, rows**-0.5)
         for step, block in enumerate(islice(_batches(codes, batch, self.rng), _MATCHING_STEPS), 1):
-            errors = dict(zip(network.drawn, (c for _, c in network.walk(block)), strict=True))
-            for_biases = np.zeros_like(biases)
-            for part, each in errors.items():
-                each[block[part], np.arange(batch)] -= 1
-                each *= self.emphasis[part]
-                for_biases[network.spans[part]] = each.sum(axis=1)
-            for_ties = ties.gradient(block, errors)
-            for_ties += self.parameters.tie_prior.gradient(ties.weights, batch)
-            gradient = np.append(for_ties, for_biases)
-            adam.step(step, gradient, rate * min(step / 5, 1.02 - step / _MATCHING_STEPS))
+            gradient = backpropagation.gradient(block, weights)
+            gradient[TIES] += self.parameters.tie_prior.gradient(ties.weights, batch)
+            for place, adam in adams.items():
+                adam.step(gradient[place], rate * min(step / 5, 1.02 - step / _MATCHING_STEPS))
         return network
 
 
@@ -315,47 +182,53 @@ def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Code
 def _calibrate(network: Network, codes: Codes) -> Network:
     """The biases moved, by Newton steps, until each cell is expected as often as it occurs."""
     for _ in range(2):
-        gaps, information = np.zeros((2, network.biases.size))
-        for block in blocks(codes):
-            for part, (_, chances) in zip(network.drawn, network.walk(block), strict=True):
-                span, expected = network.spans[part], chances.sum(axis=1)
-                gaps[span] += np.bincount(block[part], minlength=len(chances)) - expected
-                information[span] += expected - np.einsum("cr,cr->c", chances, chances)
+        gaps, information = sum(run_locally([partial(_score, network, b) for b in blocks(codes)]))
         variances = np.concatenate([logit_variances(information[span]) for span in network.spans])
         moves = (gaps * variances).clip(-1, 1).astype(np.float32)
         network = replace(network, biases=network.biases + moves)
     return network
 
 
-def logit_variances(information: Floats) -> Floats:
-    """A diagonal inverse of a softmax's Fisher information, from its diagonal Σ p(1 - p).
-
-    What one cell gains the others lose, so each of two cells need only account for half.
-    """
-    information = np.maximum(information, 0) + 0.25
-    return np.asarray((1 - information / information.sum()) / information)
+def _score(network: Network, codes: Codes) -> Floats:
+    """For each bias, the log-likelihood's slope and its Fisher information."""
+    found = np.zeros((2, network.biases.size))
+    for part, (_, chances) in zip(network.drawn, network.walk(codes), strict=True):
+        span, expected = network.spans[part], chances.sum(axis=1)
+        found[0, span] = np.bincount(codes[part], minlength=len(chances)) - expected
+        found[1, span] = expected - np.einsum("cr,cr->c", chances, chances)
+    return found
 
 
 class _Adam:
-    """Adam (Kingma and Ba 2015), which updates the given array in place."""
+    """Adam (Kingma and Ba 2015), which updates an array in place, and its running average."""
 
     def __init__(self, values: Singles) -> None:
-        self._values = values
-        self._mean, self._square = np.zeros_like(values), np.zeros_like(values)
+        self.average, self._steps = values.copy(), 0
+        arrays = values, self.average, np.zeros_like(values), np.zeros_like(values)
+        self._state = [each.reshape(-1, copy=False) for each in arrays]
 
-    def step(self, number: int, gradient: Singles, rate: float) -> None:
-        """Move against `gradient`, which is overwritten. Steps are numbered from 1."""
-        first, second = _BETAS
+    def step(self, gradient: Singles, rate: float) -> None:
+        self._steps += 1
+        (first, second), number = _BETAS, self._steps
         # The sums are kept without their factors 1 - β, which go into these two constants.
         root = ((1 - second) / (1 - second**number)) ** 0.5
         scale = rate * (1 - first) / (1 - first**number) / root
-        self._mean *= first
-        self._mean += gradient
-        gradient *= gradient
-        self._square *= second
-        self._square += gradient
-        np.sqrt(self._square, out=gradient)
-        gradient += _EPSILON / root
-        np.divide(self._mean, gradient, out=gradient)
-        gradient *= scale
-        self._values -= gradient
+        constants = first, second, scale, _EPSILON / root, max(0.01, 8 / (number + 8))
+        _adam_step(gradient.ravel(), *self._state, np.array(constants, np.float32))
+
+
+@compiled_floats
+def _adam_step(
+    gradient: Singles,
+    values: Singles,
+    average: Singles,
+    mean: Singles,
+    square: Singles,
+    constants: Singles,
+) -> None:
+    first, second, scale, floor, share = constants
+    for n in range(len(values)):
+        mean[n] = first * mean[n] + gradient[n]
+        square[n] = second * square[n] + gradient[n] * gradient[n]
+        values[n] -= scale * mean[n] / (np.sqrt(square[n]) + floor)
+        average[n] += share * (values[n] - average[n])

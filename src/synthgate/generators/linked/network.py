@@ -12,7 +12,6 @@ from synthgate.codec.stored import Array
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Network
 from synthgate.generators.autoregressive.ties import Singles
-from synthgate.generators.autoregressive.training import Parameters, Trainer
 from synthgate.generators.linked.tally import Tally
 from synthgate.generators.linked.variables import COUNT, Steps, Variable
 
@@ -35,6 +34,10 @@ class SequenceNetwork:
     @classmethod
     def fit(cls, steps: Steps, real: Tally, rng: np.random.Generator) -> tuple[Self, float]:
         """It also gives the negative log-likelihood of a row, on units that were held out."""
+        # Numba takes a fifth of a second to load, which drawing from a model need not wait for.
+        from synthgate.generators.autoregressive.parameters import Parameters
+        from synthgate.generators.autoregressive.training import Trainer
+
         variables, codes, units = steps.variables, real.walk.codes, real.units(COUNT)
         given = tuple(n for n, each in enumerate(variables) if each.cells is None)
         echoes = tuple(
