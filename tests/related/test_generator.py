@@ -100,3 +100,30 @@ def test_a_household_has_one_head_and_a_spouse_of_about_that_age(is_private):
     assert set(each["heads"]) == {1}
     # Two heads of different households are 16 years apart, in the median.
     assert each["apart"].abs().median() <= 5
+
+
+@either
+def test_people_who_move_stay_in_their_state_and_in_its_towns(is_private):
+    def moves(people):
+        rng, whose = np.random.default_rng(0), np.repeat(np.arange(people), 3)
+        states = np.where(rng.random(whose.size) < 0.1, rng.integers(0, 4, whose.size), whose % 4)
+        towns = 6 * states + rng.integers(0, 6, whose.size)
+        columns = {"town": [f"town {n}" for n in towns], "state": [f"state {n}" for n in states]}
+        return pl.DataFrame({"person": whose, **columns})
+
+    rows = synthetic(moves, is_private, 6_000, unit="person").filter(pl.col("town") != "(other)")
+    town, state = (pl.col(name).str.extract(r"(\d+)").cast(int) for name in ("town", "state"))
+    assert share(rows, town // 6 == state) > 0.99
+    # A row is in its person's own state with a chance of 0.925.
+    stays = share(rows, state == state.shift().over("person"))
+    assert stays == pytest.approx(0.925**2 + 0.075**2 / 3, abs=0.05)
+
+
+def test_a_code_that_many_people_have_once_each_is_found():
+    """Each of 40 codes is in one row of 200 people, who all have eight rows."""
+    rng, whose = np.random.default_rng(0), np.repeat(np.arange(8_000), 8)
+    codes = np.where(np.arange(whose.size) % 8 == 0, [f"rare {n % 40}" for n in whose], "none")
+    real = pl.DataFrame({"person": whose, "code": codes, "cost": rng.integers(0, 50, whose.size)})
+    rows = sg.fit(real, unit="person").sample(seed=0)
+    assert rows["code"].str.starts_with("rare").mean() == pytest.approx(1 / 8, abs=0.02)
+    assert rows["code"].n_unique() >= 39

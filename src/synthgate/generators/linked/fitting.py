@@ -36,14 +36,15 @@ from synthgate.discovery.sequences.course import (
 )
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import CourseSearch, constant_columns, equal_columns
-from synthgate.discovery.structure.categories.lookup import Lookup
-from synthgate.discovery.structure.discover import Structure, discover_structure
+from synthgate.discovery.structure.discover import discover_structure
 from synthgate.expressions.syntax import Node
 from synthgate.generators.linked.children import ChildGenerator
 from synthgate.generators.linked.factors import Factors
+from synthgate.generators.linked.nesting import nestings, with_classes
 from synthgate.generators.linked.network import SequenceNetwork
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.private import PrivateFit
+from synthgate.generators.linked.schedules import in_rank_order, scheduled_by
 from synthgate.generators.linked.tally import Tally
 from synthgate.generators.linked.variables import Attribute, Steps, context_cells
 from synthgate.generators.linked.walk import Walk
@@ -131,13 +132,14 @@ class _Fit:
         fixed |= {term.column for course in courses.values() for term in course.terms}
         fixed |= {*task.pointers, *task.last}
         structure = discover_structure(cells, own, task.settings, fixed, task.checks, self._rng)
-        structure, names = _with_classes(structure, cells, list(courses))
+        structure, names = with_classes(structure, cells, list(courses))
         codec = self._codec(structure.cells, names)
         search.courses = {name: courses[name] for name in names if name in codec.columns}
         search.questions = search.questions.mapped(partial(structure.forward, types=types))
         if task.settings.find:
             search.find_repeats(codec)
         steps = self._steps(codec, self._with_gap_cells(search.courses, codec))
+        steps = replace(steps, nested=tuple(nestings(structure.relations, codec, types, self._rng)))
         longest = 2 * int(self._pilot.counts.max())
         real = search.questions.sealed.map(partial(_read, steps, longest))
         conditionals: Factors | SequenceNetwork
@@ -221,10 +223,11 @@ class _Fit:
         search.find_gaps()
         search.find_limits(within_rows=True)
         search.find_restrictions()
-        if pointer := _scheduled_by(task, search.courses):
+        attributes = {name: public.attributes for name, public in task.pointers.items()}
+        if pointer := scheduled_by(task.order, attributes, search.courses):
             by_rank = partial(in_sequence, by=[pl.col(pointer)])
             search.questions = search.questions.mapped(by_rank)
-            search.courses = _in_rank_order(search.courses, pointer)
+            search.courses = in_rank_order(search.courses, pointer)
             self._view, self._sorted_by = self._view.reshaped(by_rank), task.order
         self._questions = search.questions
         return search
@@ -338,29 +341,6 @@ class _Fit:
         return priors
 
 
-def _with_classes(
-    structure: Structure, cells: DiscoveredCells, names: list[str]
-) -> tuple[Structure, list[str]]:
-    """With a column of few levels that a key decides learnt too, and drawn just before the key.
-
-    A person who changes town mostly stays in the state, which the towns alone have too few rows to
-    show. The state that goes out is still that of the town, wherever that is known.
-    """
-    learnt, relations, names = structure.cells, list(structure.relations), list(names)
-    for place, each in enumerate(relations):
-        if not (isinstance(each, Lookup) and isinstance(each.values, LevelCells)):
-            continue
-        key, *others = each.inputs
-        if others or key not in learnt.codec.columns or each.values.filled > _FEW_CELLS:
-            continue
-        codec = learnt.codec.joined(cells.codec.select([each.column]))
-        learnt = replace(learnt, codec=codec, noisy={**cells.noisy, **learnt.noisy})
-        relations[place] = replace(each, repairs=True)
-        names.remove(each.column)
-        names.insert(names.index(key), each.column)
-    return replace(structure, relations=tuple(relations), cells=learnt), names
-
-
 def _read(steps: Steps, longest: int, rows: Sequences) -> Tally:
     return Tally(Walk.read(steps, rows, longest), rows.units[rows.starts])
 
@@ -370,41 +350,6 @@ def _within(span: tuple[str, str], rows: int) -> Course:
     limits = Limit(Term(span[0]), "floor"), Limit(Term(span[1]), "ceiling")
     gap = Gap((Term(span[0]),)) if rows > _LISTED_CELLS else None
     return Course(first=gap, later=gap and replace(gap), limits=limits)
-
-
-def _scheduled_by(task: ChildTask, courses: Mapping[str, Course]) -> str | None:
-    """The place in a public table that sets each row's time, as an exam does that of its result.
-
-    Such rows are learnt in the public table's order, and sorted by time once they are drawn. In the
-    order of time, one place that was drawn too early would push all later times back.
-    """
-    later = courses[task.order].later if task.order else None
-    others = (course for name, course in courses.items() if name != task.order)
-    if later is None or any(term.is_previous for course in others for term in course.terms):
-        return None
-    for name, public in task.pointers.items():
-        known = {Term(each.name) for each in public.attributes}
-        if (
-            courses[name].never_repeats(name)
-            and not courses[name].gaps
-            and known.issuperset(later.terms)
-        ):
-            return name
-    return None
-
-
-def _in_rank_order(courses: Mapping[str, Course], pointer: str) -> dict[str, Course]:
-    """Without what held only in the order of time."""
-    found = {
-        name: replace(
-            course,
-            limits=tuple(each for each in course.limits if not each.term.is_previous),
-            restrictions=tuple(each for each in course.restrictions if each.place == "again"),
-        )
-        for name, course in courses.items()
-    }
-    rising = Limit(Term(pointer, is_previous=True), "floor", is_strict=True)
-    return found | {pointer: Course(limits=(*found[pointer].limits, rising))}
 
 
 def _led_by(cells: Cells, name: str, cell: int, frame: pl.DataFrame) -> pl.DataFrame:

@@ -76,6 +76,15 @@ class Attribute:
         return np.where(self.codes < self.ordered, self.numbers, np.nan)
 
 
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    key: ColumnName
+    within: ColumnName
+    """It is drawn before the key."""
+    excluded: Array[NDArray[Any]]
+    """By the key's cell and then the other's."""
+
+
 def context_cells(values: pl.Series) -> Binning:
     return binning_of(values, _BINS, _LEVELS)
 
@@ -138,6 +147,7 @@ class Steps:
     """The ancestors' columns."""
     attributes: Mapping[ColumnName, Mapping[ColumnName, Attribute]]
     """By the column that holds the place of a public row."""
+    nested: tuple[Nesting, ...] = ()
 
     @property
     def variables(self) -> list[Variable]:

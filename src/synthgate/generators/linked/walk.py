@@ -286,6 +286,10 @@ class Walk:
                 previous = self.codes[slots.previous[0], rows]
                 broken = each.breaks(cell, np.arange(cells.size)[:, None], previous, *places)
             marks = broken if marks is None else marks | broken
+        for nesting in (each for each in self.steps.nested if each.key == slots.name):
+            within = next(each for each in self.steps.columns if each.name == nesting.within)
+            broken = nesting.excluded[:, self.codes[within.value[0], rows]]
+            marks = broken if marks is None else marks | broken
         return marks
 
     def _choose_steps(self, slots: Slots, setting: Setting, rows: slice, marks: Marks) -> None:
