@@ -1,6 +1,6 @@
 """A lower confidence bound on the ε of the whole of `release`, as shipped and with planted faults.
 
-    python -m benchmarks.audit [--runs 120] [--fault-runs 60]
+    python -m benchmarks.audit [--runs 120] [--fault-runs 60] [--only WORD]
 
 Two CSV files that differ by one worst-case unit are each released many times, under one seed. An
 attacker reads every file that a release writes, and its model. On a quarter of the runs it chooses
@@ -12,7 +12,6 @@ import math
 import tempfile
 from argparse import ArgumentParser
 from contextlib import nullcontext
-from functools import partial
 from itertools import product
 from pathlib import Path
 from unittest.mock import patch
@@ -27,8 +26,10 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.data.schema import Domain
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.errors import InputError
+from synthgate.generators.linked import tally
 from synthgate.model import fitting
 from synthgate.privacy import noise
+from synthgate.spec.policy import LINK_METRICS
 from synthgate.workflow.real_table import RealTable
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
@@ -45,16 +46,27 @@ SPEC = {
         "impossible": 1,
         "ties": 9,
         "covg": 0,
-    },
+    }
+    | dict.fromkeys(LINK_METRICS, 9),
 }
 # A far outlier shows in a moment or a tail. A near one shows in a bin's edge, which no test of
 # emptiness would trim.
 OUTLIERS = {"pay": 7_654_321, "rent": 905}
 # An ordinary number: 600 rows under -1 are refused as a stand-in, and nothing would be audited.
 PLANTED = {"person": ROWS, "flag": "rare", "job": "falconer"} | OUTLIERS
+RELATED = "a person with 10,000 rows in three tables"
+TABLES = {
+    "people": {"key": "person", "columns": SPEC["columns"]},
+    "visits": {"key": "visit", "references": {"people": "person"}},
+    "tests": {"references": {"visits": "visit"}, "columns": SPEC["columns"]},
+}
 UNITS = {
-    "one row": (1, {"unit": "row"}),
-    "a person with 600 rows": (600, {"unit": "person", "max_rows": 2}),
+    "one row": (1, {"spec": SPEC, "drop": "person", "unit": "row"}),
+    "a person with 600 rows": (
+        600,
+        {"spec": SPEC, "drop": "person", "unit": "person", "max_rows": 2},
+    ),
+    RELATED: (10_000, {"spec": {"tolerances": SPEC["tolerances"], "tables": TABLES}}),
 }
 
 
@@ -66,6 +78,27 @@ def base_table():
         pay=pl.Series(rng.integers(33_000, 65_000, ROWS)),
         rent=pl.Series(rng.integers(600, 900, ROWS)),
     )
+
+
+def saved(path, unit, is_planted):
+    """The real data, with the planted unit or without."""
+    rows, base = UNITS[unit][0], base_table()
+    planted = pl.DataFrame([PLANTED] * rows).head(rows * is_planted)
+    if unit != RELATED:
+        pl.concat([planted, base]).write_csv(file := path.with_suffix(".csv"))
+        return file
+    # Each other person has one visit, and each of those two tests.
+    visits = pl.concat([base, planted[:100]]).with_row_index("visit")
+    tests = pl.concat([visits[:ROWS], visits[:ROWS], *[visits[ROWS:]] * 99])
+    tables = {
+        "people": pl.concat([base, planted[:1]]).select("person", "flag"),
+        "visits": visits.select("visit", "person", "rent"),
+        "tests": tests.select("visit", "flag", "job", "pay"),
+    }
+    path.mkdir()
+    for name, table in tables.items():
+        table.write_csv(path / f"{name}.csv")
+    return path
 
 
 def noise_too_small():
@@ -96,11 +129,16 @@ def rows_not_limited():
     return patch.object(RealTable, "max_rows", None)
 
 
+def counts_not_scaled_down():
+    return patch.object(tally, "scales", lambda norms, _: np.full(norms.shape, tally.FINENESS))
+
+
 FAULTS = [
     ("one row", "noise too small", noise_too_small),
     ("one row", "bounds read from the data", bounds_from_the_data),
     ("one row", "seeded noise", seeded_noise),
     ("a person with 600 rows", "a person's rows not limited", rows_not_limited),
+    (RELATED, "a person's counts not scaled down", counts_not_scaled_down),
 ]
 
 
@@ -112,25 +150,26 @@ def clues(table, options):
             release = sg.release(
                 table,
                 folder,
-                spec=SPEC,
                 epsilon=EPSILON,
                 delta=DELTA,
                 seed=0,
                 home=home,
                 rows=1_000,
-                drop="person",
                 **options,
             )
         except InputError:
             return {"refused": 1}
         seen = {f"gate's {name}": estimate.raw for name, estimate in release.metrics.items()}
         seen["mechanisms"] = len(release.manifest.privacy.events)
-        seen["the rare job"] = any(b"falconer" in file.read_bytes() for file in folder.iterdir())
-        if release:
-            synthetic = pl.read_csv(folder / "synthetic.csv")
-            seen |= {f"highest synthetic {name}": synthetic[name].max() for name in OUTLIERS}
-            seen["share of `rare`"] = (synthetic["flag"] == "rare").mean()
-        if release.model_path:
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        seen["the rare job"] = any(b"falconer" in file.read_bytes() for file in files)
+        for file in (file for file in files if file.suffix == ".csv"):
+            rows = pl.read_csv(file)
+            seen[f"{file.stem}: rows"] = rows.height
+            seen |= {f"{file.stem}: highest {n}": rows[n].max() for n in OUTLIERS if n in rows}
+            if "flag" in rows:
+                seen[f"{file.stem}: share of `rare`"] = (rows["flag"] == "rare").mean()
+        if release.model_path and "tables" not in options["spec"]:
             model = sg.load_model(release.model_path)
             cells, seen["rows"] = (
                 getattr(model.generator, "inner", model.generator).codec.cells,
@@ -182,13 +221,11 @@ def audit(paths, options, runs):
     return max(epsilon_at_least(test, *scoring[::order]), 0.0), test[0]
 
 
-def results(folder, runs, fault_runs):
-    base = base_table()
-    for unit, fault, planted in [*((unit, None, nullcontext) for unit in UNITS), *FAULTS]:
-        rows, options = UNITS[unit]
-        paths = list(map(partial(Path, folder), ("with.csv", "without.csv")))
-        pl.concat([pl.DataFrame([PLANTED] * rows), base]).write_csv(paths[0])
-        base.write_csv(paths[1])
+def results(folder, runs, fault_runs, only):
+    cases = [*((unit, None, nullcontext) for unit in UNITS), *FAULTS]
+    for number, (unit, fault, planted) in enumerate(case for case in cases if only in case[0]):
+        options = UNITS[unit][1]
+        paths = [saved(Path(folder, f"{number}-{each}"), unit, each) for each in (True, False)]
         count = fault_runs if fault else runs
         with planted():
             bound, clue = audit(paths, options, count)
@@ -199,6 +236,7 @@ def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=120, help="releases of each table, as shipped")
     parser.add_argument("--fault-runs", type=int, default=60, help="and with each fault")
+    parser.add_argument("--only", default="", help="the units whose names have this in them")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     header = (
@@ -210,7 +248,7 @@ def main():
         "best clue",
     )
     with tempfile.TemporaryDirectory() as folder:
-        harness.print_table(header, results(folder, options.runs, options.fault_runs))
+        harness.print_table(header, results(folder, options.runs, options.fault_runs, options.only))
 
 
 if __name__ == "__main__":

@@ -127,3 +127,27 @@ def test_a_code_that_many_people_have_once_each_is_found():
     rows = sg.fit(real, unit="person").sample(seed=0)
     assert rows["code"].str.starts_with("rare").mean() == pytest.approx(1 / 8, abs=0.02)
     assert rows["code"].n_unique() >= 39
+
+
+@either
+def test_an_amount_follows_from_a_public_price_and_a_fee_from_the_parent(is_private):
+    def shop(people):
+        rng = np.random.default_rng(0)
+        goods = pl.DataFrame({"good": range(20), "price": rng.integers(150, 9_000, 20) / 100})
+        buyers = pl.DataFrame({"buyer": range(people), "km": rng.integers(3, 400, people)})
+        whose = np.repeat(np.arange(people), rng.integers(1, 4, people))
+        lines = buyers[whose].hstack(goods[rng.integers(0, 20, whose.size)])
+        lines = lines.with_columns(items=rng.integers(1, 9, whose.size))
+        lines = lines.select("buyer", "good", "items", amount=amount.round(2), fee=fee)
+        return {"buyers": buyers, "goods": goods, "lines": lines}
+
+    amount, fee = pl.col("items") * pl.col("price"), 3 * pl.col("km")
+    tables = {
+        "buyers": {"key": "buyer"},
+        "goods": {"key": "good", "public": True},
+        "lines": {"references": {"buyers": "buyer", "goods": "good"}},
+    }
+    made = synthetic(shop, is_private, 6_000, spec={"tables": tables})
+    lines = made["lines"].join(made["buyers"], "buyer").join(made["goods"], "good")
+    assert share(lines, (pl.col("amount") - amount).abs() < 0.006) == 1
+    assert share(lines, pl.col("fee") == fee) == 1

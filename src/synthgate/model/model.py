@@ -134,14 +134,11 @@ class Model(Recipe):
         found = as_listed(self.generator.findings(), self.types)
         found = [each for each in found if each.rule not in self.rules.checks]
         if related := self.related:
-            tables = {related.layout.root: found} | {
-                n: g.findings() for n, g in related.generators.items()
-            }
-            found = [
-                f
-                for n, own in tables.items()
-                for f in named_findings(n, own, related.tables[n].types)
-            ]
+            found = named_findings(root := related.layout.root, found, related.tables[root].types)
+            for name, each in related.generators.items():
+                found += named_findings(
+                    name, each.findings(), related.tables[name].types, each.given
+                )
         return [each.with_given_names() for each in found]
 
     @property

@@ -114,13 +114,14 @@ class Related:
 
 
 def named_findings(
-    table: str, findings: Iterable[Finding], shown: Collection[str]
+    name: str, findings: Iterable[Finding], own: Iterable[str], others: Iterable[str] = ()
 ) -> list[Finding]:
-    """Those that are about the columns `shown`, with their table's name."""
+    """Those about a table's `own` columns and these of other tables, with the table's name."""
+    shown = {column: column for column in others} | {column: f"{name}.{column}" for column in own}
     return [
-        Finding(f"{table}: {f.rule}", tuple(f"{table}.{n}" for n in f.columns), f.share, False)
-        for f in findings
-        if {*f.columns} <= {*shown}
+        Finding(f"{name}: {each.rule}", tuple(shown[n] for n in each.columns), each.share, False)
+        for each in findings
+        if {*each.columns} <= {*shown}
     ]
 
 

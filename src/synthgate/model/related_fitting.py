@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,7 +24,7 @@ from synthgate.data.joining import (
 from synthgate.data.layout import ForeignKey, Layout
 from synthgate.data.schema import Column, Domain, Table
 from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import ColumnType, is_ordered
+from synthgate.data.types import ColumnType, is_ordered, type_of
 from synthgate.discovery.schema import discover_schema, in_types_of
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import equal_columns
@@ -150,12 +151,16 @@ class RelatedFit:
         public = {row_of(other): self._public_rows(other, each) for other, each in pointers.items()}
         attributes = [column.name for each in public.values() for column in each.attributes]
         view = self._view(name, learnt, pointers, [*pilot.parents.columns, *attributes])
+        others = (
+            *pilot.parents,
+            *(column for each in public.values() for column in each.attributes),
+        )
+        known = {each.name: type_of(each.dtype) for each in others} | table.modelled.types
         checks = {}
         for text in plan.checks:
-            try:
-                checks[text] = parse_condition(text, table.modelled.types)
-            except InputError:  # It names an ancestor's column, and is met by drawing again.
-                continue
+            # One that calls another table's column by a short name is met by drawing again.
+            with suppress(InputError):
+                checks[text] = parse_condition(text, known)
         counts = [rows_of(child) for child in self._layout.children_of(name)]
         generator, _ = fit_children(
             ChildTask(

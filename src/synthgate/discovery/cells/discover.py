@@ -23,11 +23,15 @@ logger = logging.getLogger(__name__)
 
 
 def discover_cells(
-    curator: Curator, rows: float, rng: np.random.Generator, settings: StructureSpec | None = None
+    curator: Curator,
+    rows: float,
+    rng: np.random.Generator,
+    settings: StructureSpec | None = None,
+    table: Table | None = None,
 ) -> DiscoveredCells:
-    """The cells of every column of the curator's table. `rows` is their number, as it counted."""
+    """The cells of `table`'s columns, or of all the curator's. It counted so many `rows`."""
     logger.info("Discovering levels, bounds and bins")
-    table = curator.table
+    table = table or curator.table
     is_off = partial(_is_off, settings or StructureSpec(), table.types)
     if curator.is_private:
         found = noisy_cells(SealedSample.take(curator, rows), table, is_off)

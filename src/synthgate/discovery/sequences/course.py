@@ -159,6 +159,11 @@ class Course:
         is_nearer = np.abs(values - previous) < np.abs(values - base)
         return np.asarray(is_nearer | (np.isnan(base) & ~np.isnan(previous)))
 
+    @property
+    def looks_back(self) -> bool:
+        """Whether a row's value is held to those of earlier rows, other than as a constant."""
+        return bool(self.restrictions) or any(term.is_previous for term in self.terms)
+
     def never_repeats(self, column: str) -> bool:
         own = Term(column, is_previous=True)
         is_strict = any(each.term == own and each.is_strict for each in self.limits)

@@ -18,6 +18,7 @@ from synthgate.discovery.structure.categories.grouping import group_keys
 from synthgate.discovery.structure.categories.lookup_search import find_lookups
 from synthgate.discovery.structure.categories.one_hot import find_one_hot_sets
 from synthgate.discovery.structure.categories.placement import find_placements
+from synthgate.discovery.structure.numbers.equation import Equation
 from synthgate.discovery.structure.numbers.equation_search import derive_declared, find_equations
 from synthgate.discovery.structure.numbers.order_search import find_orders, keep_declared_orders
 from synthgate.discovery.structure.numbers.regression import find_sums
@@ -29,6 +30,7 @@ from synthgate.spec.sections import StructureSpec
 
 logger = logging.getLogger(__name__)
 
+_EXACT = 0.9
 _SEARCHES = (
     find_calendar_numbers,
     find_equations,
@@ -39,6 +41,25 @@ _SEARCHES = (
     group_keys,
 )
 """In order: a column goes to the first that can explain it."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """Numbers of other tables, which the sample has too and an equation may read."""
+
+    rows: pl.DataFrame
+    """Public ones, with their distribution."""
+    if_exact: Collection[str]
+    """Fixed columns that an equation may still rewrite, if nearly all rows keep it."""
+    constant: Collection[str]
+    """These may follow only from each other and from the given ones."""
+
+    def allows(self, relation: Relation) -> bool:
+        if relation.column not in self.if_exact:
+            return True
+        varying = {*relation.inputs} - {*self.constant, *self.rows.columns}
+        is_exact = isinstance(relation, Equation) and relation.share > _EXACT
+        return is_exact and not (varying and relation.column in self.constant)
 
 
 @dataclass(frozen=True)
@@ -62,6 +83,7 @@ def discover_structure(
     fixed: Collection[str],
     declared: Mapping[str, Node],
     rng: np.random.Generator,
+    given: Given | None = None,
 ) -> Structure:
     """The relations among the curator's columns. None of them rewrites a `fixed` one.
 
@@ -69,25 +91,32 @@ def discover_structure(
     """
     coded = {name for name, each in curator.table.types.items() if each.codes or each.code_of}
     search = StructureSearch(cells, curator, settings, {*fixed, *coded}, rng)
-    derive_declared(search, declared)
-    if is_on := settings.find and len(curator.table.columns) > 1:
+    wide = search.widened(given.rows, search.fixed - {*given.if_exact} | coded) if given else search
+    derive_declared(wide, declared)
+    if is_on := settings.find and len(wide.types) > 1:
         logger.info("Discovering relations between columns")
         for find in _SEARCHES:
-            find(search)
+            find(wide if find in (find_equations, find_sums) else search)
+            search.relations[:] = filter(given.allows if given else None, search.relations)
     # An order leaves its column to the generator, so it must not keep a better relation from it.
     keep_declared_orders(search, declared)
     if is_on:
         find_orders(search)
-    return _with_remainders(cells, curator.table, in_drawing_order(search.relations), rng)
+    relations = in_drawing_order(search.relations)
+    return _with_remainders(cells, curator.table, wide.types, relations, rng)
 
 
 def _with_remainders(
-    cells: DiscoveredCells, table: Table, relations: list[Relation], rng: np.random.Generator
+    cells: DiscoveredCells,
+    table: Table,
+    types: Types,
+    relations: list[Relation],
+    rng: np.random.Generator,
 ) -> Structure:
     remainders = {each.column: left for each in relations if (left := each.remainder())}
     codec, noisy, sample, new = cells.codec, dict(cells.noisy), cells.sample, None
     if remainders:
-        forward = partial(_forward, [r for r in relations if r.column in remainders], table.types)
+        forward = partial(_forward, [r for r in relations if r.column in remainders], types)
         new = discover_new_cells(cells, Table(remainders), forward, rng)
         # A relation whose remainder the noise hides is given up.
         lost = remainders.keys() - new.codec.columns
@@ -102,9 +131,7 @@ def _with_remainders(
         if isinstance(sample, OpenSample):
             sample = replace(sample, frame=sample.frame.with_columns(new.open.frame))
         else:
-            forward = partial(
-                _forward, [r for r in relations if r.column in remainders], table.types
-            )
+            forward = partial(_forward, [r for r in relations if r.column in remainders], types)
             sample = sample.mapped(forward)
     cells = replace(cells, codec=codec, noisy=noisy, sample=sample)
     return Structure(tuple(relations), replace(table, columns=kept | remainders), cells)

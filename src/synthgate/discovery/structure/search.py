@@ -6,16 +6,19 @@ and a relation is what the real rows do far more often than that.
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from synthgate.data.types import Floats
-from synthgate.discovery.cells.exact.sample import units_in_groups
+from synthgate.data.schema import Column, Table
+from synthgate.data.types import Floats, type_of
+from synthgate.discovery.cells.exact.cells import exact_cells
+from synthgate.discovery.cells.exact.sample import OpenSample, units_in_groups
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.relation import Relation
@@ -56,6 +59,17 @@ class StructureSearch:
 
     sample: SealedSample
     """The rows as they are. Its curator adds no noise in a run without differential privacy."""
+
+    def widened(self, given: pl.DataFrame, fixed: Collection[str]) -> Self:
+        """The same search, which may also read columns of which these are public rows."""
+        wide, given = copy(self), given[self.rng.integers(given.height, size=_INDEPENDENT_ROWS)]
+        table = Table({each.name: Column(type_of(each.dtype), "data") for each in given})
+        cells = exact_cells(OpenSample(given, np.arange(given.height)), table, self.rng)
+        wide.cells = replace(self.cells, codec=self.cells.codec.joined(cells.codec))
+        wide.table = replace(self.table, columns={**table.columns, **self.table.columns})
+        wide.types, wide.fixed = wide.table.types, frozenset([*fixed, *given.columns])
+        wide.independent = self.independent.hstack(given[: self.independent.height])
+        return wide
 
     def thinned(self, units: int) -> SealedSample:
         """About so many units' rows, for scoring many candidates."""

@@ -46,6 +46,8 @@ class ChildGenerator:
     hidden: Mapping[ColumnName, float] = field(default_factory=dict)
     sorted_by: ColumnName | None = None
     """If the rows are drawn in another order than that of this column."""
+    given: Mapping[ColumnName, ColumnType] = field(default_factory=dict)
+    """The columns of ancestors and of public rows that the relations read."""
 
     def __post_init__(self) -> None:
         if self.conditionals.sizes != [each.size for each in self.steps.variables]:
@@ -62,7 +64,7 @@ class ChildGenerator:
             found.append(
                 Finding(f"{name_text(name)} = {name_text(other)}", (name,), is_check=False)
             )
-        return found + all_findings(self.relations, self.types, findings_of(self.steps.codec))
+        return found + all_findings(self.relations, self._all_types, findings_of(self.steps.codec))
 
     def draw(
         self,
@@ -96,11 +98,23 @@ class ChildGenerator:
     def replicate(self, rng: np.random.Generator) -> Self:
         return replace(self, conditionals=self.conditionals.replicate(rng))
 
+    @property
+    def _all_types(self) -> dict[str, ColumnType]:
+        return {**self.given, **self.types}
+
+    def _given(self, name: str, frame: pl.DataFrame, parents: pl.DataFrame) -> pl.Series:
+        for pointer, attributes in self.steps.attributes.items():
+            if name in attributes:
+                numbers = attributes[name].line[frame[pointer].fill_null(-1).to_numpy()]
+                return self.given[name].from_numbers(numbers, name)
+        return parents[name].gather(frame[_PARENT])
+
     def _rows(
         self, parents: pl.DataFrame, counts: Indices, rng: np.random.Generator
     ) -> pl.DataFrame:
         frame, places = Walk(self.steps, parents, counts).draw(self.conditionals, rng).values()
         frame = frame.with_columns(pl.Series(_PARENT, places, pl.Int64))
+        frame = frame.with_columns(self._given(name, frame, parents) for name in self.given)
         for relation in self.relations if frame.height else ():
             frame = self._completed(relation, frame, rng)
         copies = {
@@ -120,7 +134,7 @@ class ChildGenerator:
     ) -> pl.DataFrame:
         """What a relation draws afresh stays the same while all that it is made from does."""
         if relation.column not in frame.columns or isinstance(relation, Order):
-            return relation.backward(frame, self.types, rng)
+            return relation.backward(frame, self._all_types, rng)
         runs = pl.struct(_PARENT, relation.column, *relation.inputs).rle_id()
-        whole = relation.backward(frame.with_columns(runs.alias(_ROW)), self.types, rng)
+        whole = relation.backward(frame.with_columns(runs.alias(_ROW)), self._all_types, rng)
         return whole.with_columns(pl.col(relation.outputs).first().over(_ROW)).drop(_ROW)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from synthgate.data.dataset import PARENT, UNIT
 from synthgate.data.joining import in_sequence
 from synthgate.data.schema import Column, Table
 from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import ColumnType, Floats, is_ordered
+from synthgate.data.types import ColumnType, Floats, is_ordered, type_of
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.cells.exact.cells import exact_cells
 from synthgate.discovery.cells.exact.sample import OpenSample
@@ -36,8 +36,8 @@ from synthgate.discovery.sequences.course import (
 )
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import CourseSearch, constant_columns, equal_columns
-from synthgate.discovery.structure.discover import discover_structure
-from synthgate.expressions.syntax import Node
+from synthgate.discovery.structure.discover import Given, Structure, discover_structure
+from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.linked.children import ChildGenerator
 from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.nesting import nestings, with_classes
@@ -124,18 +124,20 @@ class _Fit:
         if not table.columns:
             return _without_variables(types, copies), 0.0
         constants = self._constants(table)
-        own = self._limited(self._view, self._bound).mapped(table).sharing(SHARES.child_cells)
-        cells = discover_cells(own, self._rows_kept(self._pilot.counts), self._rng, task.settings)
+        given = {name: type_of(values.dtype) for name, values in self._outside.items()}
+        wide = Table({**table.columns, **{n: Column(each, "data") for n, each in given.items()}})
+        own = self._limited(self._view, self._bound).mapped(wide).sharing(SHARES.child_cells)
+        rows = self._rows_kept(self._pilot.counts)
+        cells = discover_cells(own, rows, self._rng, task.settings, table)
         search = self._search(cells, constants)
-        courses = search.courses
-        fixed = {name for name, course in courses.items() if course != Course()}
-        fixed |= {term.column for course in courses.values() for term in course.terms}
-        fixed |= {*task.pointers, *task.last}
-        structure = discover_structure(cells, own, task.settings, fixed, task.checks, self._rng)
+        structure = self._structure(cells, own.mapped(table), search)
+        derived = {each.column for each in structure.relations if not each.is_repair}
+        courses = {n: Course() if n in derived else each for n, each in search.courses.items()}
         structure, names = with_classes(structure, cells, list(courses))
         codec = self._codec(structure.cells, names)
         search.courses = {name: courses[name] for name in names if name in codec.columns}
-        search.questions = search.questions.mapped(partial(structure.forward, types=types))
+        forward = partial(structure.forward, types={**given, **types})
+        search.questions = search.questions.mapped(forward)
         if task.settings.find:
             search.find_repeats(codec)
         steps = self._steps(codec, self._with_gap_cells(search.courses, codec))
@@ -153,8 +155,24 @@ class _Fit:
         else:
             logger.info("Fitting a network to the rows of each parent")
             conditionals, loss = SequenceNetwork.fit(steps, self._view.opened(real), self._rng)
-        found = structure.relations, copies, cells.pooled, cells.hidden, self._sorted_by
+        read = {name for each in structure.relations for name in each.inputs}
+        given = {name: each for name, each in given.items() if name in read}
+        found = structure.relations, copies, cells.pooled, cells.hidden, self._sorted_by, given
         return ChildGenerator(types, steps, conditionals, *found), loss
+
+    def _structure(self, cells: DiscoveredCells, own: Curator, search: CourseSearch) -> Structure:
+        """Within a row. It leaves alone the columns that the walk along the rows must know."""
+        task, courses = self._task, search.courses
+        needed = {term.column for course in courses.values() for term in course.terms}
+        needed |= {*task.pointers, *task.last, *filter(None, [task.order])}
+        needed |= {name for name, course in courses.items() if course.looks_back}
+        others = {name for name, course in courses.items() if course != Course()} - needed
+        rows = search.chance.frame.select(list(self._outside))
+        constant = [name for name, course in courses.items() if course.is_constant]
+        given = Given(rows, others, constant) if rows.width else None
+        fixed, known = needed | others, {*own.table.columns, *rows.columns}
+        checks = {text: node for text, node in task.checks.items() if known >= {*columns_of(node)}}
+        return discover_structure(cells, own, task.settings, fixed, checks, self._rng, given)
 
     def _limited(self, curator: Curator, rows: int) -> Curator:
         return curator.limited(rows) if self._is_private else curator
@@ -202,19 +220,12 @@ class _Fit:
                 courses[name] = _within(public.span, public.rows)
         pilot = self._pilot.at_most(_CHANCE_ROWS)
         chance = self._chance(cells, pilot)
-        spans = {name for public in task.pointers.values() for name in public.span or ()}
-        known = [each for public in task.pointers.values() for each in public.attributes]
-        numbers = [
-            each.name
-            for each in (*known, *pilot.parents)
-            if is_ordered(each) and each.n_unique() > 2 and each.name not in spans
-            if each.name in self._context or each.name not in pilot.parents.columns
-            if ".row of " not in each.name and ".rows of " not in each.name
-        ]
         off = [name for name in names if name != task.order and not self._is_free(name)]
         scale = pilot.scale * self._questions.units / self._pilot.people
         places = list(task.pointers) if task.settings.find else []
-        search = CourseSearch(self._questions, codec, chance, scale, numbers, courses, off, places)
+        search = CourseSearch(
+            self._questions, codec, chance, scale, list(self._outside), courses, off, places
+        )
         if task.order is None and (lead := search.find_lead()):
             led = partial(_led_by, codec.cells[ColumnPart(lead[0])], *lead)
             search.questions = search.questions.mapped(led)
@@ -240,6 +251,17 @@ class _Fit:
             columns += [each.gather(rows[name]) for each in public.attributes]
         hidden = pl.Series(PARENT, places), pl.Series(UNIT, pilot.units[places], pl.UInt64)
         return Sequences(pl.DataFrame([*columns, *hidden]))
+
+    @cached_property
+    def _outside(self) -> dict[str, pl.Series]:
+        """The numbers of public rows and of ancestors that a row's own may follow."""
+        known = [each for public in self._task.pointers.values() for each in public.attributes]
+        return {
+            each.name: each
+            for each in (*known, *(self._pilot.parents[name] for name in self._context))
+            if is_ordered(each) and each.n_unique() > 2
+            if ".row of " not in each.name and ".rows of " not in each.name
+        }
 
     @property
     def _context(self) -> list[str]:

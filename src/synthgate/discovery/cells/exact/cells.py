@@ -66,7 +66,7 @@ def exact_cells(
             values = values.fill_null(alone.decode(codes, rng)[name])
         cells |= parts
         columns.append(values.alias(name))
-    sample = replace(sample, frame=pl.DataFrame(columns))
+    sample = replace(sample, frame=sample.frame.with_columns(columns))
     return DiscoveredCells(Codec(types, cells, bounds), sample, pooled)
 
 

@@ -55,6 +55,7 @@ _MOST_HEAPING, _MOST_ALONE = 0.35, 0.03
 def find_equations(search: StructureSearch) -> None:
     columns = number_columns(search)
     shapes = plausible_shapes(columns) if search.sample.rows >= _FEWEST_ROWS else []
+    shapes = [shape for shape in shapes if not search.fixed.issuperset(shape.columns)]
     if not shapes:
         return
     _find_days(search, shapes)
