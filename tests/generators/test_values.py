@@ -207,7 +207,7 @@ def test_the_mean_and_spread_of_any_size_of_number(size):
 
 
 @pytest.mark.parametrize("rho", [0.013, 0.001])
-def test_a_level_that_the_noise_hides_is_kept_pooled_or_listed(rho, caplog):
+def test_a_level_that_the_noise_hides_is_kept_pooled_or_listed(rho):
     rng = np.random.default_rng(0)
     codes = rng.permutation(np.repeat([1, 2, 7], [9000, 5700, 300]))
     others = {f"other {n}": rng.choice(["x", "y"], codes.size) for n in range(4)}
@@ -215,7 +215,7 @@ def test_a_level_that_the_noise_hides_is_kept_pooled_or_listed(rho, caplog):
     model = private(real, rho)
     rows, hidden = model.sample(seed=0), model.generator.hidden
     for name, shown in (("word", ["w7", POOLED]), ("code", [7])):
-        is_listed = hidden.get(name, 0) >= 0.015 and repr(name) in caplog.text
+        is_listed = hidden.get(name, 0) >= 0.015 and name in model.hidden
         assert is_listed or rows[name].is_in(shown).mean() > 0.005
 
 

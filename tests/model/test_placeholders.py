@@ -49,7 +49,7 @@ def test_numeric_identifiers_keep_their_type_and_avoid_small_numbers(dtype):
 
 
 @pytest.mark.parametrize("kind", ["copula", "marginal"])
-def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp_path, caplog):
+def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp_path):
     rows = range(3000)
     table = pl.DataFrame(
         {
@@ -74,7 +74,7 @@ def test_nothing_of_an_identifier_reaches_the_output_or_the_model_file(kind, tmp
     assert output.schema == table.schema
     for name in model.not_modelled:
         assert set(output[name]).isdisjoint(table[name].drop_nulls())
-        assert repr(name) in caplog.text
+        assert name in model.made_up
     assert output["email"].null_count() / 5000 == pytest.approx(0.25, abs=0.04)
     assert output["id"].n_unique() == output["misc"].n_unique() == 5000
     assert set(output["store_id"]) == {0, 1, 2}

@@ -22,7 +22,7 @@ K = TypeVar("K")
 _FLOOR_ROWS, _FLOOR_SAMPLES = 4_000, 6
 _FLOOR_SPREAD = 0.75
 """The most that a sum of absolute normal gaps varies, for its mean: √(π/2 − 1), with one gap."""
-_DOUBT = 1.5
+_DOUBT, _WELL_WITHIN = 1.5, 0.6
 _MISS, _SECOND_MISS = 0.025, 0.02
 """The chance that an upper end is too low, and the part of it that a second look may take."""
 
@@ -160,7 +160,8 @@ def first_looks(
 def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K, list[Look]]:
     """What each kept back goes on one joint look at the unsettled ones, if that may pass them all.
 
-    Otherwise each unsettled one measures its own distance again, and the others spend no more.
+    Otherwise each measures its own distance again. If one is unsettled, those that are well within
+    their tolerances leave their part for naming what is wrong.
     """
     found = {key: list(own) for key, own in looks.items()}
     if not (kept := sum(own[0].measurement.kept for own in looks.values())):
@@ -172,8 +173,11 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
         if key in blocking and look.high > look.tolerance
     }
     if not (unsettled and all(look.may_pass for look in unsettled.values())):
-        repeated = dict.fromkeys(key for key, _ in unsettled) or looks
-        return found | {key: _repeated_looks(looks[key]) for key in repeated}
+        return found | {
+            key: _repeated_looks(own)
+            for key, own in looks.items()
+            if not unsettled or any(look.high > _WELL_WITHIN * look.tolerance for look in own)
+        }
     again = second_look([*unsettled.values()], kept)
     for (key, number), look in zip(unsettled, again, strict=True):
         found[key][number] = look

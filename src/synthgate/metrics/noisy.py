@@ -145,7 +145,7 @@ class NoisyMeasurement:
     @property
     def kept(self) -> float:
         """The ρ that it has not spent."""
-        return self.unit_rho * self.weight
+        return self.weight and self.unit_rho * self.weight
 
     def worst_target(self, stratum: Stratum | None, rho: float) -> Target:
         """Select the worst column or pair of one group."""

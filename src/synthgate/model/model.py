@@ -334,6 +334,8 @@ def load_model(path: PathLike) -> Model:
 
 def _try_out(model: Model) -> None:
     """Make each part work once, so that one that does not fit the others fails on loading."""
+    if not model.types.keys() >= {*companions(model.types).values()}:
+        raise ValueError("a column of codes belongs to no column")
     rng = np.random.default_rng(0)
     bare = replace(model, rules=Rules(model.types), repair_targets={})
     frame = bare.draw(8, rng).frame

@@ -288,13 +288,17 @@ class RelatedFit:
         bound = 5 if links.ancestors else 1
         rows = self.values.reshaped(lambda frame: frame.filter(pl.col(PARENT).is_null()))
         rows = rows.limited(bound) if rows.is_private else rows
-        noisy = rows.measure(
-            rows.tabulate(len),
-            int,
-            sensitivity=1,
-            rho=SHARES.sequence_question / 4 * rows.rho_left,
-            purpose=f"rows of {name} that have no parent",
-        )
+        for share in (SHARES.sequence_question / 4, 2 * SHARES.sequence_question):
+            noisy = rows.measure(
+                rows.tabulate(len),
+                int,
+                sensitivity=1,
+                rho=share * rows.rho_left,
+                purpose=f"rows of {name} that have no parent",
+            )
+            # Most tables have none, so only a count that leaves doubt is taken again.
+            if not 1.5 * noisy.sigma < noisy.values < 3 * EVIDENT * noisy.sigma:
+                break
         owners = self._flats[links.ancestors[0].table if links.ancestors else self._layout.root]
         if noisy.values <= (EVIDENT + 1) * noisy.sigma:
             return 0.0

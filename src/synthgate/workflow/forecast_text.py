@@ -82,7 +82,13 @@ def _changes(forecast: "Forecast") -> Iterator[Part]:
         for step in dict.fromkeys(each.next_step for each in forecast.expected):
             if step and step not in (forecast.shortfall or ""):
                 yield step
-    if forecast.widened and not (forecast.advice and forecast.advice.is_likely):
+    # A contract that no sound tolerance would let pass makes the others' of no use.
+    is_enough = all(
+        each.recommended or each.passes
+        for each in forecast.expected
+        if each.result in ("fail", "inconclusive")
+    )
+    if forecast.widened and is_enough and not (forecast.advice and forecast.advice.is_likely):
         yield f"\nAs a last resort, wider tolerances:\n\n{forecast.recommended_spec}"
 
 

@@ -26,9 +26,10 @@ _ODDS = 5.0
 """A choice errs by more than it was asked to with a chance of about exp(-5)."""
 _PRECISION = 0.01
 """The noise that is worth paying for, as a share of the units that chance would make break."""
-_CLEAR, _DOUBT, _SLIPS = 8.0, 2.0, 0.005
-"""Chance must make so many σ of units break a rule. It holds if at most so many σ do, and that
-share of those that chance would."""
+_CLEAR, _SLIPS = 8.0, 0.005
+"""Chance must make so many σ of units break a rule. Real ones may, for that share of them."""
+_DOUBTS, _SLIGHT = (2.0, 4.0), 0.04
+"""The σ that are allowed for the noise: the more, as long as they are so slight a share."""
 _MOST_FAILURES = 3
 
 
@@ -116,7 +117,8 @@ class Questions:
                 rho=self._price(_PRECISION * by_chance[place]),
                 purpose=purpose,
             )
-            if noisy.values <= _DOUBT * noisy.sigma + _SLIPS * by_chance[place]:
+            doubt = np.clip(_SLIGHT * by_chance[place], *np.multiply(_DOUBTS, noisy.sigma))
+            if noisy.values <= doubt + _SLIPS * by_chance[place]:
                 found.append(candidates[place])
                 among = [n for n in among if not is_implied(found[-1], candidates[n])]
             else:

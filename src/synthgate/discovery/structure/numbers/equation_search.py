@@ -368,9 +368,6 @@ def _confirmed(
         lambda rows: np.abs(equation.differences(rows, search.types)[1]) <= reach
     ):
         return None
-    # Where an input is null the column is drawn with no ties, which only an exact rule is worth.
-    if not is_exact and counts[_ALONE] > max(_MOST_ALONE * applies, CLEAR * sigma):
-        return None
     equation = _with_nulls(equation, target, counts, sigma)
     if not _is_evident(above + below, 2 * sigma):
         is_rounded = _is_evident(counts[_ROUNDED], sigma)
@@ -382,6 +379,9 @@ def _confirmed(
     equation = replace(equation, leaves="difference", step=step, origin=origin)
     equation = replace(equation, sign=1 if not has_below else 0 if has_above else -1)
     if not is_exact:
+        # Where an input is null the column is drawn with no ties, which mere closeness is not worth.
+        if not equation.sign and counts[_ALONE] > max(_MOST_ALONE * applies, CLEAR * sigma):
+            return None
         # Without noise, regression does better for all but a gap with a sign.
         return replace(equation, tolerance=0.0, share=0.0) if sigma or equation.sign else None
     # With noise, a difference of one step is not worth a cell.
