@@ -3,12 +3,17 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
+from synthgate.data.source import run_locally
+
+T = TypeVar("T")
 Tasks = Iterable[Callable[[], Any]]
 
 _lock, _limits, _holders = threading.Lock(), ExitStack(), 0
@@ -32,6 +37,19 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limits.close()
+
+
+def in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+    """As `map`, on the cores that Polars uses."""
+    return list(lazily_in_parallel(function, *arguments))
+
+
+def lazily_in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
+    """The same, with only a few results held at once. Each call has NumPy's error settings."""
+    calls = zip(*arguments, strict=True)
+    tasks = [partial(copy_context().run, function, *each) for each in calls]
+    with one_blas_thread() if len(tasks) > 1 else nullcontext():
+        yield from run_locally(tasks)
 
 
 @contextmanager

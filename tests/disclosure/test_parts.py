@@ -20,7 +20,8 @@ def gaps(queries, pool):
 
 
 @pytest.mark.parametrize("rows", [3, 1_024, 2_500])
-def test_the_two_nearest_units_are_those_of_a_full_distance_matrix(rows):
+def test_the_two_nearest_units_are_those_of_a_full_distance_matrix(rows, monkeypatch):
+    monkeypatch.setattr("synthgate.disclosure.neighbours._QUERIES", 16)
     pool, units = codes(rows, 0), np.random.default_rng(0).permutation(rows) % 7
     queries, own = pool[:, :50].copy(), units[:50]
     distances = np.where(own[:, None] == units, FAR, gaps(queries, pool).sum(0))
@@ -30,7 +31,8 @@ def test_the_two_nearest_units_are_those_of_a_full_distance_matrix(rows):
     assert (second == np.where(units[nearest][:, None] == units, FAR, distances).min(1)).all()
 
 
-def test_the_nearest_row_without_each_column_is_that_of_a_full_distance_matrix():
+def test_the_nearest_row_without_each_column_is_that_of_a_full_distance_matrix(monkeypatch):
+    monkeypatch.setattr("synthgate.disclosure.neighbours._QUERIES", 16)
     queries, pool = codes(50, 1), codes(2_500, 2)
     each = gaps(queries, pool)
     nearest = nearest_without(queries, pool, LIMITS, WEIGHTS, np.arange(5))

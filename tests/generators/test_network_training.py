@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from synthgate.codec.cells import LevelCells, NumberCells
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
-from synthgate.generators.autoregressive import training
+from synthgate.generators.autoregressive import backpropagation, training
 from synthgate.generators.autoregressive.backpropagation import Backpropagation
 from synthgate.generators.autoregressive.parameters import Parameters
 from synthgate.generators.autoregressive.training import Trainer
@@ -22,7 +22,8 @@ def rows_of(count, rng):
 
 
 @pytest.mark.parametrize("given", [(), (0, 3)])
-def test_the_gradient_matches_finite_differences(given):
+def test_the_gradient_matches_finite_differences(given, monkeypatch):
+    monkeypatch.setattr(backpropagation, "_BAND", 4)
     rng = np.random.default_rng(0)
     codes = rows_of(80, rng)
     exclusions = [Exclusion(4, parent, np.eye(9, 3, dtype=bool)) for parent in (1, 3)]
@@ -46,9 +47,9 @@ def test_the_gradient_matches_finite_differences(given):
         assert (up - down) / 2 == pytest.approx((slopes * step).sum(), rel=0.02)
 
 
-def test_a_seed_gives_one_network_on_any_number_of_cores(monkeypatch):
+def test_a_seed_gives_one_network_and_one_draw_on_any_number_of_cores(monkeypatch):
     monkeypatch.setattr(training, "_MANY_STEPS", 1)
-    networks = []
+    found = []
     for cores in (1, 2):
         monkeypatch.setattr(pl, "thread_pool_size", lambda cores=cores: cores)
         rng = np.random.default_rng(0)
@@ -57,9 +58,9 @@ def test_a_seed_gives_one_network_on_any_number_of_cores(monkeypatch):
         parameters = Parameters(codes, CELLS, [], 600, rng)
         trainer = Trainer(parameters, np.ones(6, np.float32), 0.0, None, rng)
         network, loss, _ = trainer.train(codes, np.arange(600))
-        networks.append(network)
+        found.append([*network.arrays, network.draw(5000, rng)])
         assert loss == pytest.approx(np.log(9**2 * 3**3), abs=0.4)
-    assert all(map(np.array_equal, *(each.arrays for each in networks)))
+    assert all(map(np.array_equal, *found))
 
 
 def test_the_second_thread_runs_beside_the_first_and_its_error_is_raised(monkeypatch):

@@ -178,3 +178,17 @@ def test_nearly_equal_single_precision_histograms(rng):
     cells = np.arange(15)
     assert 0 <= measured(cells, cells, "js", real_weights=p, syn_weights=q).raw < 1e-6
     assert 0 <= measured(p, q, "js").raw < np.log(2)
+
+
+def test_a_wide_table_lists_the_pairs_of_its_worst_columns_and_judges_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y = (pl.DataFrame(rng.integers(3, size=(600, 8)), list("abcdefgh")) for _ in range(2))
+    y = y.with_columns(h=pl.col("c"))
+    whole = measured(x, y, "tv")
+    monkeypatch.setattr("synthgate.metrics.exact._PAIRED_COLUMNS", 3)
+    monkeypatch.setattr("synthgate.metrics.exact._SUMS_PER_PASS", 1)
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 2)
+    cut = measured(x, y, "tv")
+    assert (cut.interval, cut.worst) == (whole.interval, "c × h")
+    assert [len(cut.parts[kind]) for kind in ("columns", "pairs")] == [8, 3]
+    assert cut.parts["pairs"]["c × h"].interval == whole.parts["pairs"]["c × h"].interval

@@ -5,11 +5,15 @@ distance, and the sum must fit 15 bits. Every operation is cast back to 16 bits,
 widen it to 64 and the processor would compare a quarter as many rows at once.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 from synthgate.compiling import compiled
+from synthgate.threads import in_parallel
 
 Codes = NDArray[np.int16]
 Indices = NDArray[np.int64]
@@ -17,9 +21,10 @@ Indices = NDArray[np.int64]
 FAR = 2**15 - 1
 _TILE = 1024
 """Rows of the pool that stay in the cache while every query is compared with them. Not tuned."""
+_QUERIES = 1024
+"""Of one thread's task: enough to pay for copying each tile."""
 
 
-@compiled
 def nearest_two(
     queries: Codes,
     query_units: Indices,
@@ -32,6 +37,40 @@ def nearest_two(
 
     Rows of the query's own unit are passed over. Where there is no row, the distance is FAR.
     """
+
+    def search(some: Codes, units: Indices) -> tuple[Indices, Codes, Codes]:
+        return _nearest_two(some, units, pool, pool_units, limits, weights)
+
+    found = in_parallel(search, _tasks(queries), _tasks(query_units))
+    nearest, first, second = map(np.concatenate, zip(*found, strict=True))
+    return nearest, first, second
+
+
+def nearest_without(
+    queries: Codes, pool: Codes, limits: Codes, weights: Codes, hidden: Indices
+) -> Indices:
+    """For each hidden column and each query, the nearest row on all the other columns."""
+
+    def search(some: Codes) -> Indices:
+        return _nearest_without(some, pool, limits, weights, hidden)
+
+    return np.hstack(in_parallel(search, _tasks(queries)))
+
+
+def _tasks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    for start in range(0, max(array.shape[-1], 1), _QUERIES):
+        yield array[..., start : start + _QUERIES].copy()
+
+
+@compiled
+def _nearest_two(
+    queries: Codes,
+    query_units: Indices,
+    pool: Codes,
+    pool_units: Indices,
+    limits: Codes,
+    weights: Codes,
+) -> tuple[Indices, Codes, Codes]:
     count = queries.shape[1]
     nearest = np.zeros(count, np.int64)
     first, second = np.full(count, FAR, np.int16), np.full(count, FAR, np.int16)
@@ -53,10 +92,9 @@ def nearest_two(
 
 
 @compiled
-def nearest_without(
+def _nearest_without(
     queries: Codes, pool: Codes, limits: Codes, weights: Codes, hidden: Indices
 ) -> Indices:
-    """For each hidden column and each query, the nearest row on all the other columns."""
     count = queries.shape[1]
     nearest = np.zeros((len(hidden), count), np.int64)
     best = np.full((count, len(hidden)), FAR, np.int16)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ import polars as pl
 from synthgate.data.types import Floats
 from synthgate.disclosure.neighbours import Indices
 from synthgate.disclosure.rows import Mask, MetricSpace, RealNeighbours, dense_ids, units_sharing
+from synthgate.threads import in_parallel
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with
 # them, and how often leaks fail.
@@ -41,10 +42,10 @@ class Rarity:
 
     @classmethod
     def of(cls, columns: Sequence[pl.Series], units: Indices) -> Self:
-        values = np.stack([dense_ids(column) for column in columns])
-        value_counts = np.stack([units_sharing(column, units) for column in values])
+        values = np.stack(in_parallel(dense_ids, columns))
+        value_counts = np.stack(in_parallel(partial(units_sharing, units=units), values))
         row_counts = units_sharing(_hash_terms(values).sum(0), units)
-        density, successors = zip(*map(_density_and_successors, columns), strict=True)
+        density, successors = zip(*in_parallel(_density_and_successors, columns), strict=True)
         return cls(values, units, row_counts, value_counts, np.stack(density), successors)
 
     def by_column(self, rows: Indices | slice, row_counts: Indices | int) -> Floats:
@@ -81,7 +82,9 @@ class Rarity:
         for hit, term, successors in zip(hits, terms, self.successors, strict=True):
             donors = rng.permutation(len(keys)) if successors is None else successors
             decoys = keys - term + term[donors]
-            found = order[np.searchsorted(ordered, decoys) % len(keys)]
+            # Searching for keys in their order is several times quicker.
+            found, turns = np.empty_like(order), np.argsort(decoys)
+            found[turns] = order[np.searchsorted(ordered, decoys[turns]) % len(keys)]
             is_hit = (keys[found] == decoys) & (self.units[found] != self.units)
             if successors is None:
                 is_hit &= self.units[found] != self.units[donors]

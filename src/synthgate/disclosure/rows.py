@@ -115,9 +115,9 @@ class RealNeighbours:
 
 def units_sharing(keys: Keys | Indices, units: Indices) -> Indices:
     """For each row, how many units have a row with its key."""
-    frame = pl.DataFrame({"key": keys, "unit": units})
-    row_counts = frame.select(pl.struct("key", "unit").is_first_distinct().sum().over("key"))
-    return row_counts.to_series().to_numpy().astype(np.int64)
+    places, most = np.unique(keys, return_inverse=True)[1], units.max(initial=0) + 1
+    pairs = np.sort(places * most + units)
+    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // most)[places]
 
 
 def is_among(keys: Keys, others: Keys) -> Mask:

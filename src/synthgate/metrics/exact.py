@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from synthgate.metrics.bracket import Bracket, worst_estimate
 from synthgate.metrics.comparison import Comparison, Side
 from synthgate.metrics.definition import Metric, Statistic, by_encoding
 from synthgate.metrics.precision import not_applicable
+from synthgate.threads import lazily_in_parallel
 from synthgate.uncertainty.estimate import Estimate
 
 _SUMS_PER_PASS = 100_000
 """In each of 64 batches: 50 MB."""
+_PAIRED_COLUMNS = 100
 
 
 def exact_estimate(metric: Metric, tables: Comparison) -> Estimate:
@@ -40,15 +43,23 @@ def bracketed(metric: Metric, tables: Comparison) -> Estimate:
 def brackets_of(
     metric: Metric, statistics: Sequence[Statistic], tables: Comparison
 ) -> tuple[dict[Target, Bracket], dict[str, dict[str, Estimate]]]:
-    """Each target's bracket, and its own estimate by kind and name."""
-    found = {}
-    parts: dict[str, dict[str, Estimate]] = {}
+    """Each target's bracket, and its own estimate by kind and name.
+
+    Of a wide table's pairs, only those among the columns of the worst have an estimate.
+    """
+    found, details = {}, {}
     for statistic, real, syn in sums_of(statistics, tables):
         for place, bracket in enumerate(statistic.brackets(real, syn)):
-            target, details = statistic.targets[place], statistic.details(place, real, syn)
-            found[target] = bracket
-            estimate = bracket.estimate(unit=metric.unit, details=details, target=target)
-            kind = parts.setdefault("pairs" if len(target.columns) > 1 else "columns", {})
+            target = statistic.targets[place]
+            found[target], details[target] = bracket, statistic.details(place, real, syn)
+    by_distance = sorted(found, key=lambda target: -found[target].raw)
+    worst = {*[*dict.fromkeys(n for each in by_distance for n in each.columns)][:_PAIRED_COLUMNS]}
+    parts: dict[str, dict[str, Estimate]] = {}
+    for target, bracket in found.items():
+        is_pair = len(target.columns) > 1
+        if not is_pair or worst.issuperset(target.columns):
+            estimate = bracket.estimate(unit=metric.unit, details=details[target], target=target)
+            kind = parts.setdefault("pairs" if is_pair else "columns", {})
             kind[str(target)] = complement(estimate) if metric.is_floor else estimate
     return found, parts
 
@@ -93,9 +104,14 @@ def _in_passes(
             passes.append([])
             size = own
         passes[-1].append(statistic)
-    for together in passes:
+
+    def summed(together: list[Statistic]) -> list[tuple[Statistic, BatchSums, BatchSums]]:
         summary = partial(_sums, together)
-        yield from zip(together, real.sums(summary), syn.sums(summary), strict=True)
+        return list(zip(together, real.sums(summary), syn.sums(summary), strict=True))
+
+    # A source's partitions already take all the cores.
+    run = map if real.source or syn.source else lazily_in_parallel
+    return chain.from_iterable(run(summed, passes))
 
 
 def worst_part(found: Mapping[Target, Bracket], broken: Estimate | None, **rest: Any) -> Estimate:

@@ -16,6 +16,9 @@ from synthgate.generators.autoregressive.ties import Singles
 
 Pairs = NDArray[np.intp]
 
+_BAND = 128
+"""Ties fill only a triangle, so they are multiplied so many rows at a time."""
+
 
 @dataclass(frozen=True)
 class _Drawn:
@@ -35,12 +38,11 @@ class _Drawn:
         links = np.array(network.echoes.links if network.echoes else (), np.intp).reshape(-1, 3)
         echoes = slice(*links[:, 0].searchsorted([part, part + 1]))
         parents, tables = [], [np.empty((0, network.sizes[part]), np.float32)]
-        for each in network.exclusions:
-            if each.part == part:
-                parents.append((each.parent, sum(map(len, tables))))
-                tables.append(each.table.T * EXCLUDED)
+        for parent, table in network.exclusions_by_part[part]:
+            parents.append((parent, sum(map(len, tables))))
+            tables.append(table * EXCLUDED)
         pairs = links[echoes, 1:].copy(), np.array(parents, np.intp).reshape(-1, 2)
-        return cls(part, echoes, *pairs, np.vstack(tables).copy())
+        return cls(part, echoes, *pairs, np.vstack(tables))
 
 
 class Backpropagation:
@@ -49,6 +51,9 @@ class Backpropagation:
         self.network = network
         self._drawn = [_Drawn.of(network, part) for part in reversed(network.drawn)]
         self._starts = np.array([[span.start] for span in network.spans], np.int32)
+        assert network.ties is not None
+        first, end = network.ties.spans[network.drawn[0]].start, len(network.ties.weights)
+        self._bands = [slice(n, n + _BAND) for n in range(first, end, _BAND)]
 
     def gradient(self, codes: Codes, weights: Singles) -> list[Singles]:
         """Of the negative log-likelihood, summed with `weights` by part and row.
@@ -64,9 +69,10 @@ class Backpropagation:
         cells, end = codes + self._starts, len(codes)
         context, later, hidden, slopes = np.zeros((4, codes.shape[1], width), np.float32)
         _add_embeddings(context, network.embeddings, cells)
-        inputs, first = ties.inputs(codes), ties.spans[network.drawn[0]].start
+        inputs = ties.inputs(codes)
         outputs, for_outputs = np.empty_like(inputs), np.zeros_like(inputs)
-        np.matmul(ties.weights[first:], inputs, out=outputs[first:])
+        for band in self._bands:
+            np.matmul(ties.weights[band, : band.stop], inputs[: band.stop], out=outputs[band])
         for each in self._drawn:
             part, span, own = each.part, network.spans[each.part], ties.spans[each.part]
             _spread(later, cells[part:end], for_embeddings)
@@ -88,7 +94,8 @@ class Backpropagation:
             )
             end = part
         _spread(later, cells[:end], for_embeddings)
-        np.matmul(for_outputs[first:], inputs.T, out=for_ties[first:])
+        for band in self._bands:
+            np.matmul(for_outputs[band], inputs[: band.stop].T, out=for_ties[band, : band.stop])
         for_ties *= ties.is_used
         return found
 

@@ -9,7 +9,9 @@ Skip connections (`Ties`) add to the logits.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import islice
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from synthgate.codec.stored import Array
 from synthgate.data.types import Floats
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.ties import Singles, Ties, spans_of
+from synthgate.threads import in_parallel
 
 EXCLUDED = np.float32(-40)
 """Added to the logit of an excluded cell. It is finite, so that some cell is always left."""
@@ -103,12 +106,12 @@ class Network:
         return spans_of(self.sizes)
 
     @cached_property
-    def _exclusions_by_part(self) -> list[list[tuple[int, Singles]]]:
-        """Each parent, and what its cells add to the logits."""
-        return [
-            [(each.parent, each.table * EXCLUDED) for each in self.exclusions if each.part == part]
-            for part in range(len(self.sizes))
-        ]
+    def exclusions_by_part(self) -> list[list[tuple[int, NDArray[np.uint16]]]]:
+        """Each parent, and 1 for what it excludes, by its cell and the part's."""
+        found: list[list[tuple[int, NDArray[np.uint16]]]] = [[] for _ in self.sizes]
+        for each in self.exclusions:
+            found[each.part].append((each.parent, each.table.T.astype(np.uint16, order="C")))
+        return found
 
     def walk(self, codes: Codes) -> Iterator[tuple[Singles, Singles]]:
         """For each drawn part: the hidden layer by row, and the probabilities by cell and row."""
@@ -145,29 +148,33 @@ class Network:
             assert echoes is not None
             weights = echoes.weights[number]
             logits[cells, rows] += (hidden @ weights[:-1])[rows] + weights[-1]
-        for parent, excluded in self._exclusions_by_part[part]:
-            logits += excluded.take(codes[parent], axis=1)
+        if exclusions := self.exclusions_by_part[part]:
+            counts = reduce(iadd, (table.take(codes[n], axis=0) for n, table in exclusions))
+            logits += counts.T.copy() * EXCLUDED
         logits -= logits.max(axis=0)
         return logits
 
     def negative_log_likelihood(self, codes: Codes) -> float:
         """The rows' mean negative log-likelihood, in nats."""
-        total = 0.0
-        for block in blocks(codes):
-            rows = np.arange(block.shape[1])
-            for part, (_, chances) in zip(self.drawn, self.walk(block), strict=True):
-                total -= float(np.log(np.maximum(chances[block[part], rows], 1e-6)).sum())
-        return total / codes.shape[1]
+
+        def total(block: Codes) -> float:
+            rows, walk = np.arange(block.shape[1]), zip(self.drawn, self.walk(block), strict=True)
+            own = [chances[block[part], rows] for part, (_, chances) in walk]
+            return -float(np.log(np.maximum(own, 1e-6)).sum(dtype=float))
+
+        return sum(in_parallel(total, blocks(codes))) / codes.shape[1]
 
     def draw(self, rows: int, rng: np.random.Generator) -> Codes:
         codes = np.empty((len(self.sizes), rows), np.int32)
-        for block in blocks(codes):
-            # Models of format 1 have no ties, and a seed must give the rows that it always gave.
-            numbers = _balanced_uniforms if self.ties else _plain_uniforms
-            uniforms = numbers(block.shape[1], rng)
-            for part, (_, logits) in enumerate(self.logits(block)):
-                block[part] = draw_cells(np.exp(logits, out=logits), next(uniforms))
+        # Models of format 1 have no ties, and a seed must give the rows that it always gave.
+        numbers = _balanced_uniforms if self.ties else _plain_uniforms
+        uniforms = (list(islice(numbers(b.shape[1], rng), len(codes))) for b in blocks(codes))
+        in_parallel(self._draw_block, blocks(codes), uniforms)
         return codes
+
+    def _draw_block(self, codes: Codes, uniforms: list[Singles]) -> None:
+        for part, (_, logits) in enumerate(self.logits(codes)):
+            codes[part] = draw_cells(np.exp(logits, out=logits), uniforms[part])
 
 
 def blocks(codes: NDArray[Any]) -> Iterator[NDArray[Any]]:

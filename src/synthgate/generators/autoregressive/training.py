@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.compiling import compiled_floats
-from synthgate.data.source import run_locally
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.exact.sample import Units
 from synthgate.generators.autoregressive.backpropagation import Backpropagation
@@ -29,14 +28,14 @@ from synthgate.generators.autoregressive.parameters import (
 )
 from synthgate.generators.autoregressive.ties import Singles
 from synthgate.progress import tracked
-from synthgate.threads import one_blas_thread, second_thread
+from synthgate.threads import in_parallel, one_blas_thread, second_thread
 
 _RATE, _BETAS, _EPSILON = 0.015, (0.9, 0.99), 1e-4
 _PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300
 _ROWS_A_STEP = 36
 _MANY_STEPS = 1500
-"""From so many, half as many steps of twice the rows do as well, and two threads share each."""
+"""From so many, half the steps do as well with twice the rows and rate. Two threads share one."""
 _UPDATES = (EMBEDDINGS,), (HIDDEN_BIASES, WEIGHTS, BIASES, TIES, ECHOES)
 """About equal work for two threads."""
 _HELD_ONE_IN = 10
@@ -48,8 +47,12 @@ _OVERFIT_COST = 8.0
 and twice that once it reaches a nat for so many parts."""
 _INDIFFERENCE = 0.15
 """Of scores this close, the later is taken: an early network has not yet told real ties apart."""
-_MAX_WORK = 2.5e11
-"""Rows seen × cells × hidden units: about a minute on one core."""
+_MAX_WORK = 3e11
+"""Rows seen × the weights that each is multiplied by: about half a minute on one core."""
+_CELLS_A_PART = 20
+"""A part's hidden layer takes as long as so many cells."""
+_FEW_TIES = 100
+"""All ties step at once, so between more features than this each takes smaller steps."""
 _PENALTY_EVERY = 4
 _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 """Enough for slopes to settle, on eight tables of 1,600 to 6,300 rows."""
@@ -105,10 +108,12 @@ class Trainer:
         backpropagation = Backpropagation(network)
         adams = [_Adam(each) for each in parameters.values]
         size = min(rows, int(np.clip(rows // 8, 64, 256)))
-        affordable = _MAX_WORK / (size * network.weights.size)
+        (cells, width), features = network.weights.shape, len(parameters.values[TIES])
+        work = (cells + _CELLS_A_PART * len(network.drawn)) * width + features**2 / 2
+        affordable = _MAX_WORK / (size * work)
         steps = int(min(_FEWEST_STEPS + rows / _ROWS_A_STEP, affordable))
         # The number of halves follows the table and not the machine, so a seed gives one network.
-        halves = 2 if steps >= _MANY_STEPS else 1
+        halves = 2 if steps >= min(_MANY_STEPS, int(affordable)) else 1
         batch, steps = halves * size, steps // halves
         weights = np.repeat(self.emphasis[:, None], size, axis=1)
         # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
@@ -123,7 +128,8 @@ class Trainer:
                     add_prior(gradient, values, precision * batch / rows)
                 elif place == TIES:
                     gradient += parameters.tie_prior.gradient(values, batch)
-                adams[place].step(gradient, rate)
+                slowing = max(features / _FEW_TIES, 1) if place == TIES else 1
+                adams[place].step(gradient, rate / slowing)
                 if terms:
                     terms.fill(network.arrays[place], values)
 
@@ -142,7 +148,7 @@ class Trainer:
                         pull = (_PENALTY_EVERY * (costs.mean() - costs)).astype(np.float32)
                         pulls = np.tile(pull, (len(drawn), 1))
                         gradients.append(backpropagation.gradient(drawn, pulls))
-                rate = _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02)
+                rate = halves * _RATE * min(1, step / 20, 2 * (1 - step / steps) + 0.02)
                 run(partial(update, places, gradients, rate) for places in _UPDATES)
                 if (steps - step) % max(steps // _CHECKS, 1) == 0 and step >= steps // _CHECKS:
                     yield parameters.network([each.average.copy() for each in adams])
@@ -182,7 +188,7 @@ def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Code
 def _calibrate(network: Network, codes: Codes) -> Network:
     """The biases moved, by Newton steps, until each cell is expected as often as it occurs."""
     for _ in range(2):
-        gaps, information = sum(run_locally([partial(_score, network, b) for b in blocks(codes)]))
+        gaps, information = sum(in_parallel(partial(_score, network), blocks(codes)))
         variances = np.concatenate([logit_variances(information[span]) for span in network.spans])
         moves = (gaps * variances).clip(-1, 1).astype(np.float32)
         network = replace(network, biases=network.biases + moves)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes, NumberCells
 from synthgate.codec.contingency import count
@@ -129,10 +130,8 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             flat = codes[part] * sizes[parent] + codes[parent]
             lines = ordered[part], ordered[parent]
             # Rows are quicker to count than units, and rule out nearly every pair.
-            counts = (
-                np.bincount(flat, minlength=size * sizes[parent]).astype(float).reshape(size, -1)
-            )
-            if counts.all() or not empty_cells(counts, 0, lines).any():
+            counts = np.bincount(flat, minlength=size * sizes[parent]).reshape(size, -1)
+            if not (_may_surprise(counts) and empty_cells(counts * 1.0, 0, lines).any()):
                 continue
             counts = (
                 units_in_groups(flat, sample.units, counts.size).astype(float).reshape(size, -1)
@@ -147,6 +146,13 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             blocks = list(blocks_among(empty, barred, expected, pair, codec))
             if sets := named_sets(empty, blocks, pair, codec, settings):
                 yield _Pair(part, parent, expected, blocks, sets)
+
+
+def _may_surprise(counts: NDArray[np.intp]) -> bool:
+    """A quick test that `empty_cells` cannot do without: some line's empty cells surprise."""
+    down, across, empty = counts.sum(axis=1), counts.sum(axis=0), counts == 0
+    most = max((empty @ across * down).max(), (down @ empty * across).max())
+    return bool(most >= _SURPRISING_UNITS * down.sum())
 
 
 def _cut_at_conditions(codec: Codec, blocks: Sequence[Block], sample: OpenSample) -> Codec:
