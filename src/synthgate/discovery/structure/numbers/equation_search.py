@@ -379,7 +379,7 @@ def _confirmed(
     equation = replace(equation, leaves="difference", step=step, origin=origin)
     equation = replace(equation, sign=1 if not has_below else 0 if has_above else -1)
     if not is_exact:
-        # Where an input is null the column is drawn with no ties, which mere closeness is not worth.
+        # Where an input is null the column is drawn with no ties, at too high a price.
         if not equation.sign and counts[_ALONE] > max(_MOST_ALONE * applies, CLEAR * sigma):
             return None
         # Without noise, regression does better for all but a gap with a sign.
