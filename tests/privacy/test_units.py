@@ -1,4 +1,6 @@
 import pickle
+from itertools import combinations
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -10,7 +12,7 @@ from synthgate.data.schema import Column, Schema, Table
 from synthgate.data.shuffle import regrouped
 from synthgate.data.source import Source
 from synthgate.privacy.curator import Account, Curator
-from synthgate.privacy.units import Coins
+from synthgate.privacy.units import Coins, Stage, thinned
 from synthgate.spec.sections import PrivacySpec
 from tests.support import sides, with_units_of
 
@@ -114,3 +116,11 @@ def test_rows_that_spill_to_disk_cannot_be_read_there(monkeypatch):
     assert file._rolled
     assert b"secret" not in file.read()
     assert rows.collect().sort("person").equals(frame)
+
+
+def test_a_sample_of_a_sample_of_people_has_the_product_of_their_rates():
+    rows = pl.DataFrame({UNIT: Coins.seeded(0).row_draws(200_000, 0)})
+    for first, second in combinations(get_args(Stage), 2):
+        assert thinned(thinned(rows, 0.3, first), 0.5, second).height == pytest.approx(
+            30_000, rel=0.03
+        )

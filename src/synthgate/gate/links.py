@@ -1,5 +1,6 @@
 """Measuring the links between rows, with noise or without."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +35,9 @@ from synthgate.uncertainty.estimate import FIXED, Component, Estimate
 # Round numbers, not tuned.
 _RARE = 0.02
 """A link that fewer of the units have is not judged: no one could learn much from it."""
-_CLEARLY = 4
+_CLEARLY, _MOST_ROWS, _REFERENCE_LINES = 4, 2_000_000, 160_000
+_SAMPLING = 0.6
+"""Of the standard error of a sample of people. Statistics are bounded as for so much noise."""
 _NO_LINKS = "the tables have no such links"
 
 
@@ -48,6 +51,13 @@ class LinkedRows:
     synthetic: pl.DataFrame
     is_sample: bool = False
     """Whether `synthetic` has only some of the people."""
+    is_thinned: bool = False
+    """The same of `real`."""
+
+
+def people_to_judge(rows: float) -> float:
+    """The share of the people whose links are read, in a table of about so many rows."""
+    return min(_MOST_ROWS / max(rows, 1), 1.0)
 
 
 def rows_bound(rows: pl.DataFrame, max_rows: int | None) -> int:
@@ -60,27 +70,27 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
     spec, found = request.spec, defaultdict[str, dict[Target, Estimate]](dict)
     # What the spec says of columns and of rows is not about lines that are made of them.
     plain = replace(request, spec=Spec())
-    lines = [each.link.lines(each.synthetic) for each in links]
     people = [each.synthetic[UNIT].n_unique() for each in links]
     # A link that fewer units have needs more of ρ for the same noise on a share.
-    needs = np.array(
-        [1 / max(own[UNIT].n_unique(), _RARE * n, 1) for own, n in zip(lines, people, strict=True)]
-    )
+    having = (each.link.lines(each.synthetic)[UNIT].n_unique() for each in links)
+    needs = np.array([1 / max(own, _RARE * n, 1) for own, n in zip(having, people, strict=True)])
     after = links[0].real.rho_left - rho if links else 0.0
     looks: dict[int, list[Look]] = {}
     estimates: dict[int, Estimate] = {}
-    for number, (each, own, units) in enumerate(zip(links, lines, people, strict=True)):
+    for number, (each, units) in enumerate(zip(links, people, strict=True)):
+        own = each.link.lines(each.synthetic)
         table = Table({n: Column(type_of(own.schema[n]), "data") for n in each.link.columns})
         real = each.real.reshaped(each.link.lines, table)
+        asked = replace(plain, against="population") if each.is_thinned else plain
         result: Look | Estimate | None
         if real.is_private:
             limit = getattr(spec.tolerances, each.link.name)
             share = (1 - SHARES.link_naming) * rho * needs[number] / needs.sum()
             bound = min(rows_bound(own, None), rows_bound(own, spec.privacy.max_rows))
             rows = replace(each, real=real.limited(bound), synthetic=limited(own, bound))
-            result = _first_look(rows, plain, limit, share, units)
+            result = _first_look(rows, asked, limit, share, units)
         else:
-            result = _exact(each.link, real.open().cached(), own, table, plain, units)
+            result = _exact(each.link, real.open().cached(), own, table, asked, units)
         if isinstance(result, Look):
             looks[number] = [result]
         elif result is not None:
@@ -143,9 +153,12 @@ def _first_look(
     if synthetic.is_empty():
         return _absent(lines / real.max_rows)
     own = (1 - SHARES.link_counting) * rho
-    noise = real.sigma(1, own) / lines
+    sampled = real.max_rows * (rows.is_thinned / lines + rows.is_sample / synthetic.height)
+    noise = max(real.sigma(1, own) / lines, _SAMPLING * math.sqrt(sampled))
     reference = Reference(synthetic.select(link.columns), request, rows=lines, noise=noise)
-    scorer = Scorer(Group(lines, count.sigma), link.metric.statistics(reference), reference)
+    few_lines = reference.synthetic.gather_every(1 + synthetic.height // _REFERENCE_LINES)
+    statistics = link.metric.statistics(replace(reference, synthetic=few_lines))
+    scorer = Scorer(Group(lines, count.sigma), statistics, reference)
     sealed = real.tabulate(partial(GroupSums.of, scorer)).map(lambda sums: [[sums]])
     measurement = NoisyMeasurement(link.metric, [scorer], real, sealed, 0, purpose, own, 1)
     keep = SHARES.link_second_look * (request.against == "table")

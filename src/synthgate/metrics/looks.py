@@ -242,7 +242,7 @@ def _sampled(scorer: Scorer, max_rows: int, is_sample: bool) -> float:
     real = group.weights.scatter / group.rows**2 if group.weights else 0.0
     if reference.request.against == "population":
         real = 1 / group.n_eff
-    return max_rows * real + is_sample / reference.synthetic_rows
+    return max_rows * (real + is_sample / reference.synthetic_rows)
 
 
 def _floor(scorer: Scorer, rows: float) -> float:

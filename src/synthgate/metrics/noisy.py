@@ -5,8 +5,10 @@ worst of any number of them, which is all that is released.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import polars as pl
 
 from synthgate.column_names import safe_name
 from synthgate.data.binning import Binning
+from synthgate.data.source import partition_rows
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
 from synthgate.metrics.batches import BatchedRows, BatchSums
@@ -64,7 +67,13 @@ class Scorer:
     def __init__(self, group: Group, statistics: Sequence[Statistic], reference: Reference) -> None:
         self.group, self.statistics, self.reference = group, statistics, reference
         self.targets = [target for each in statistics for target in each.targets]
-        own = self.sums(reference.synthetic, reference.weights[1])
+        frame, weights = reference.synthetic, reference.weights[1]
+        size = partition_rows(frame.width)
+        spans = [slice(start, start + size) for start in range(0, max(frame.height, 1), size)]
+        parts = (
+            self.sums(frame[each], None if weights is None else weights[each]) for each in spans
+        )
+        own = reduce(lambda first, second: list(map(operator.add, first, second)), parts)
         self._means = [each.sums[:, 0] / each.mass.total for each in own]
 
     def sums(self, frame: pl.DataFrame, weights: Floats | None = None) -> list[BatchSums]:

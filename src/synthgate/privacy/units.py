@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,8 +19,10 @@ from synthgate.spec.sections import PrivacySpec
 
 Words = NDArray[np.uint64]
 _UNIT_DRAWS, _ROW_DRAWS = 0, 1
-_PHASES, _COINS = 1_000_003, 1_000_033
-"""Two primes, so that a unit's remainders by them, its side and its partition are independent."""
+Stage = Literal["fit", "questions", "scores", "links"]
+_PHASES = 1_000_003
+_COINS = {"fit": 1_000_033, "questions": 1_000_037, "scores": 1_000_039, "links": 1_000_081}
+"""Primes, so that a unit's remainders by them, its side and its partition are independent."""
 _DRAW = "\0draw"
 
 
@@ -91,9 +94,9 @@ def limited(frame: pl.DataFrame, max_rows: int) -> pl.DataFrame:
     return frame.filter((place * max_rows + start) % rows < max_rows)
 
 
-def thinned(frame: pl.DataFrame, rate: float) -> pl.DataFrame:
-    """All the rows of about that share of the units, each kept by its own number."""
-    return frame if rate >= 1 else frame.filter(pl.col(UNIT) % _COINS < rate * _COINS)
+def thinned(frame: pl.DataFrame, rate: float, stage: Stage) -> pl.DataFrame:
+    """All the rows of about that share of the units. Each stage has a coin for each unit."""
+    return frame if rate >= 1 else frame.filter(pl.col(UNIT) % _COINS[stage] < rate * _COINS[stage])
 
 
 def unit_labels(values: pl.Series, *, exact: bool) -> pl.Series:

@@ -49,7 +49,7 @@ class Questions:
         most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(len(view.table.columns), 1))
         # Even very long sequences leave the units that an answer needs.
         rate = min(max(most / max(rows, 1), 4 * FEWEST_UNITS / max(units, 1)), 1.0)
-        sealed = view.tabulate(lambda frame: [thinned(frame, rate)])
+        sealed = view.tabulate(lambda frame: [thinned(frame, rate, "questions")])
         sample = sealed.map(lambda frames: Sequences(pl.concat(frames, rechunk=True)))
         return cls(view.by_unit(), sample, units * rate, view.rho_left)
 

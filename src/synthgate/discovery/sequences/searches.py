@@ -384,7 +384,7 @@ class CourseSearch:
         """Some of the marked rows: with noise, one for each unit."""
         places = pl.DataFrame([rows.frame[UNIT], pl.Series("row", range(len(marks)))]).filter(marks)
         each = 1 if self.questions.curator.is_private else wanted / self.questions.units
-        kept = limited(thinned(places, rate), math.ceil(min(each, _SCORED_ROWS)))
+        kept = limited(thinned(places, rate, "scores"), math.ceil(min(each, _SCORED_ROWS)))
         return kept["row"].to_numpy().astype(np.intp)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -22,11 +23,13 @@ from synthgate.generators.linked.network import SequenceNetwork
 from synthgate.generators.linked.variables import Steps
 from synthgate.generators.linked.walk import Walk
 from synthgate.spec.sections import ColumnName
+from synthgate.threads import one_blas_thread, second_thread
 
 Broken = Callable[[pl.DataFrame, Indices], Mask]
 """From rows and the places of their parents, the rows that may not be kept."""
 
 _PARENT, _ROW = "\0parent", "\0row"
+_ROWS_TO_SHARE = 100_000
 _REDRAWS = 5
 """A round number. After so many, the rows that still break a rule are left out."""
 
@@ -110,6 +113,18 @@ class ChildGenerator:
         return parents[name].gather(frame[_PARENT])
 
     def _rows(
+        self, parents: pl.DataFrame, counts: Indices, rng: np.random.Generator
+    ) -> pl.DataFrame:
+        """Many parents are drawn in two halves, which may run at once."""
+        if counts.sum() < _ROWS_TO_SHARE:
+            return self._walked(parents, counts, rng)
+        halves = (counts * (np.arange(counts.size) % 2 == half) for half in range(2))
+        seeds = map(np.random.default_rng, rng.integers(2**63, size=2))
+        tasks = [partial(self._walked, parents, *each) for each in zip(halves, seeds, strict=True)]
+        with one_blas_thread(), second_thread(is_wanted=True) as run:
+            return pl.concat(run(tasks))
+
+    def _walked(
         self, parents: pl.DataFrame, counts: Indices, rng: np.random.Generator
     ) -> pl.DataFrame:
         frame, places = Walk(self.steps, parents, counts).draw(self.conditionals, rng).values()

@@ -58,7 +58,7 @@ from synthgate.spec.sections import StructureSpec
 logger = logging.getLogger(__name__)
 
 # Round numbers, which bound the time and memory of a fit.
-_MOST_ROWS, _MOST_CELLS, _CHANCE_ROWS, _SIMULATED_ROWS = (1_000_000, 20_000_000, 30_000, 30_000)
+_MOST_ROWS, _MOST_CELLS, _CHANCE_ROWS, _SIMULATED_ROWS = (400_000, 12_000_000, 30_000, 30_000)
 _MOST_CONTEXT, _LISTED_CELLS, _NUMBER_CELLS, _FEW_CELLS = 48, 256, 64, 12
 
 
@@ -96,7 +96,7 @@ def fit_children(task: ChildTask) -> tuple[ChildGenerator, float]:
         return _without_variables(types, {}), 0.0
     most = min(_MOST_ROWS, _MOST_CELLS / len(task.view.table.columns))
     rate = min(max(most / pilot.rows, 4 * FEWEST_UNITS / pilot.people), 1.0)
-    view = task.view.reshaped(partial(thinned, rate=rate)).cached()
+    view = task.view.reshaped(partial(thinned, rate=rate, stage="fit")).cached()
     task = replace(task, view=view, pilot=replace(pilot, scale=pilot.scale * rate))
     return _Fit(task).run()
 

@@ -11,9 +11,9 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, flat_codes
-from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
@@ -65,7 +65,7 @@ class _Measurement:
     sigma: float
     counts: Floats
     """Denoised."""
-    groups: Indices
+    groups: NDArray[np.integer]
     unclipped: Floats = field(default_factory=lambda: np.ones(1))
     """What undoes the clipping of each count, going by the model's own rows."""
 

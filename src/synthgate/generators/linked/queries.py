@@ -93,13 +93,14 @@ class Query:
     def scope(self) -> Scope:
         return tuple(sorted({variable for each in self.features for variable in each.scope}))
 
-    def groups(self) -> NDArray[np.intp]:
+    def groups(self) -> NDArray[np.integer]:
         """Over the cells of its scope, the place of each in the flat table of counts."""
-        return reduce(
+        places = reduce(
             lambda flat, each: flat * each.size + spread(each.groups, each.scope, self.scope),  # type: ignore[arg-type, return-value]
             self.features,
             np.zeros((), np.intp),
         )
+        return np.asarray(places, np.min_scalar_type(self.size))
 
     def smooth(self, table: Floats) -> Floats:
         """A table of its own shape over the cells of its scope, sloping from group to group."""

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.data.dataset import UNIT
+from synthgate.data.dataset import UNIT, Combine
 from synthgate.data.joining import Joiner, in_sequence, order_of, rows_of
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
@@ -17,7 +17,7 @@ from synthgate.data.target import Target
 from synthgate.data.types import is_ordered
 from synthgate.disclosure.cross_fitting import Refit
 from synthgate.gate.evidence import Evidence, GateResults, RowBound
-from synthgate.gate.links import LinkedRows, link_results, rows_bound, worst_table
+from synthgate.gate.links import LinkedRows, link_results, people_to_judge, rows_bound, worst_table
 from synthgate.gate.panels import Panels
 from synthgate.gate.redaction import redacted
 from synthgate.gate.scopes import scopes_of
@@ -26,7 +26,7 @@ from synthgate.limits import sample_rows
 from synthgate.metrics.links import children_link, row_links, sizes_link
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.units import Coins, limited, unit_numbers
+from synthgate.privacy.units import Coins, limited, thinned, unit_numbers
 from synthgate.spec import Spec
 from synthgate.spec.policy import LINK_METRICS
 from synthgate.uncertainty.estimate import Estimate, Estimates
@@ -65,10 +65,17 @@ def measure_histories(
         )
     numbered = partial(_with_units, spec, pipeline.seed)
     rows, sequenced = numbered(candidate.sample), partial(as_sequences, order_of(table, order))
-    own, real = candidate.modelled.columns, sides.judged.reshaped(sequenced).cached()
+    own, rate = candidate.modelled.columns, people_to_judge(candidate.rows)
+    real = (
+        sides.judged.reshaped(partial(thinned, rate=rate, stage="links"))
+        .reshaped(sequenced)
+        .cached()
+    )
+    some = sequenced(rows)
     links = [sizes_link(f"the rows of each {unit}"), *row_links(own, [], order)]
-    is_sample = candidate.sample.height < candidate.rows
-    linked = [LinkedRows("", link, real, sequenced(rows), is_sample) for link in links]
+    linked = [
+        LinkedRows("", link, real, some, some.height < candidate.rows, rate < 1) for link in links
+    ]
     results = link_results(linked, pipeline.request, SHARES.links * real.rho_left)
     found = _measure_table(pipeline, replace(candidate, sample=rows), sides, refit, "")
     if not sides.judged.is_private:
@@ -118,10 +125,13 @@ def measure_related(
         links += (
             row_links(own, above, layout.tables[name].order) if layout.tables[name].parent else []
         )
-        is_sample = candidates[name].sample.height < candidates[name].rows
-        linked += [
-            LinkedRows(name, link, real[name].judged, rows[name], is_sample) for link in links
-        ]
+        judged, rate = real[name].judged, people_to_judge(candidates[name].rows)
+        if rate < 1:
+            few = partial(_of_some, flat[name], rate)
+            judged = sides.judged.derived(tables[name], few, joiner.needs(name)).cached()
+        some = rows[name]
+        is_sample = some.height < candidates[name].rows
+        linked += [LinkedRows(name, link, judged, some, is_sample, rate < 1) for link in links]
     results = link_results(linked, pipeline.request, SHARES.links * sides.judged.rho_left)
 
     names = [name for name in tables if shown[name][0] and rows[name].height]
@@ -160,6 +170,10 @@ def measure_related(
         theirs = synthetic.derived(Table({}), summary, list(tables)).open().collect()
         merged = _with_people(merged, pipeline, people, theirs)
     return _with_links(merged, results, pipeline)
+
+
+def _of_some(combine: Combine, rate: float, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    return combine({name: thinned(frame, rate, "links") for name, frame in frames.items()})
 
 
 def _selected(rows: Callable[[], Source], names: list[str]) -> Source:
