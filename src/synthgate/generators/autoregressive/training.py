@@ -52,7 +52,8 @@ _MAX_WORK = 3e11
 _CELLS_A_PART = 20
 """A part's hidden layer takes as long as so many cells."""
 _FEW_TIES = 100
-"""All ties step at once, so between more features than this each takes smaller steps."""
+"""All ties step at once, so between more features than this each takes smaller steps. That
+raised the held-out likelihood of long or very wide tables, and lowered that of small ones."""
 _PENALTY_EVERY = 4
 _MATCHING_STEPS, _MATCHING_BATCH, _MATCHING_RATE = 60, 512, 0.02
 """Enough for slopes to settle, on eight tables of 1,600 to 6,300 rows."""
@@ -115,6 +116,7 @@ class Trainer:
         # The number of halves follows the table and not the machine, so a seed gives one network.
         halves = 2 if steps >= min(_MANY_STEPS, int(affordable)) else 1
         batch, steps = halves * size, steps // halves
+        slowing = max(features / _FEW_TIES, 1) if halves > 1 else 1
         weights = np.repeat(self.emphasis[:, None], size, axis=1)
         # Under the full prior, a few hundred rows could not pull even a strong tie away from 0.
         precision = min(_PRIOR_PRECISION, math.sqrt(rows) / 3)
@@ -128,8 +130,7 @@ class Trainer:
                     add_prior(gradient, values, precision * batch / rows)
                 elif place == TIES:
                     gradient += parameters.tie_prior.gradient(values, batch)
-                slowing = max(features / _FEW_TIES, 1) if place == TIES else 1
-                adams[place].step(gradient, rate / slowing)
+                adams[place].step(gradient, rate / slowing if place == TIES else rate)
                 if terms:
                     terms.fill(network.arrays[place], values)
 
