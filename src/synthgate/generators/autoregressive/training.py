@@ -189,7 +189,7 @@ def _batches(codes: Codes, size: int, rng: np.random.Generator) -> Iterator[Code
 def _calibrate(network: Network, codes: Codes) -> Network:
     """The biases moved, by Newton steps, until each cell is expected as often as it occurs."""
     for _ in range(2):
-        gaps, information = sum(in_parallel(partial(_score, network), blocks(codes)))
+        gaps, information = np.sum(in_parallel(partial(_score, network), blocks(codes)), axis=0)
         variances = np.concatenate([logit_variances(information[span]) for span in network.spans])
         moves = (gaps * variances).clip(-1, 1).astype(np.float32)
         network = replace(network, biases=network.biases + moves)
@@ -221,17 +221,17 @@ class _Adam:
         root = ((1 - second) / (1 - second**number)) ** 0.5
         scale = rate * (1 - first) / (1 - first**number) / root
         constants = first, second, scale, _EPSILON / root, max(0.01, 8 / (number + 8))
-        _adam_step(gradient.ravel(), *self._state, np.array(constants, np.float32))
+        _adam_step(np.array(constants, np.float32), gradient.ravel(), *self._state)
 
 
 @compiled_floats
 def _adam_step(
+    constants: Singles,
     gradient: Singles,
     values: Singles,
     average: Singles,
     mean: Singles,
     square: Singles,
-    constants: Singles,
 ) -> None:
     first, second, scale, floor, share = constants
     for n in range(len(values)):

@@ -130,8 +130,8 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             flat = codes[part] * sizes[parent] + codes[parent]
             lines = ordered[part], ordered[parent]
             # Rows are quicker to count than units, and rule out nearly every pair.
-            counts = np.bincount(flat, minlength=size * sizes[parent]).reshape(size, -1)
-            if not (_may_surprise(counts) and empty_cells(counts * 1.0, 0, lines).any()):
+            rows = np.bincount(flat, minlength=size * sizes[parent]).reshape(size, -1)
+            if not (_may_surprise(rows) and empty_cells(rows.astype(float), 0, lines).any()):
                 continue
             counts = (
                 units_in_groups(flat, sample.units, counts.size).astype(float).reshape(size, -1)
