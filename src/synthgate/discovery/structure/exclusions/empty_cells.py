@@ -133,9 +133,7 @@ def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterato
             rows = np.bincount(flat, minlength=size * sizes[parent]).reshape(size, -1)
             if not (_may_surprise(rows) and empty_cells(rows.astype(float), 0, lines).any()):
                 continue
-            counts = (
-                units_in_groups(flat, sample.units, counts.size).astype(float).reshape(size, -1)
-            )
+            counts = units_in_groups(flat, sample.units, rows.size).astype(float).reshape(size, -1)
             empty, expected = empty_cells(counts, 0, lines), by_chance(counts)
             if (share := expected[empty].sum() / counts.sum()) > _LEAST_SHARE:
                 candidates.append((-share, parent, empty, counts))
