@@ -34,7 +34,7 @@ _RATE, _BETAS, _EPSILON = 0.015, (0.9, 0.99), 1e-4
 _PRIOR_PRECISION = 24.0
 _FEWEST_STEPS = 300
 _ROWS_A_STEP = 36
-_MANY_STEPS = 1500
+_MANY_STEPS = 2000
 """From so many, half the steps do as well with twice the rows and rate. Two threads share one."""
 _UPDATES = (EMBEDDINGS,), (HIDDEN_BIASES, WEIGHTS, BIASES, TIES, ECHOES)
 """About equal work for two threads."""
