@@ -138,7 +138,9 @@ def _marked(
         added[_mark("no parent", links.parent.table)] = is_named & added[PARENT].is_null()
         is_bad |= ~is_named & drops_unowned
     if not links.is_public:
-        alone = own if links.key else _row_numbers(coins, number, partition, frame.height)
+        # A child's key may equal someone's in the root, whose number it must not get.
+        is_person = links.key and not links.parent
+        alone = own if is_person else _row_numbers(coins, number, partition, frame.height)
         added[UNIT] = owner.fill_null(alone).set(is_bad, None)
     return frame.with_columns(each.alias(name) for name, each in added.items())
 
