@@ -98,3 +98,21 @@ def test_rounding_never_widens_the_step_between_two_scores(bar, monkeypatch):
     held.select(held.tabulate(len), lambda _: counts - bar, sensitivity=1, rho=0.1, purpose="any")
     assert set(np.diff(seen[0])) <= {0, 1}
     assert np.abs(seen[0] - (counts - bar)).max() < 0.51
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_row_makes_numpy_warn():
+    held = curator([1e308])
+
+    def doubled(frame):
+        return frame.with_columns(key=2 * frame["key"].to_numpy())
+
+    def huge(frame):
+        return np.isinf(doubled(frame)["key"].to_numpy()).astype(int)
+
+    settings = {"sensitivity": 1, "rho": 0.1, "purpose": "t"}
+    for each in (held, held.reshaped(doubled).by_unit(), held.mapped(held.table, doubled)):
+        assert each.measure(each.tabulate(huge), sum, **settings).sigma
+    rows = held.tabulate(pl.DataFrame.clone)
+    assert held.measure(rows, huge, **settings).sigma
+    assert held.select(rows, huge, **settings) == held.select(rows.map(huge), list, **settings) == 0

@@ -65,7 +65,7 @@ class Sealed(Generic[S]):
 
     def map(self, function: Callable[[S], T]) -> "Sealed[T]":
         """Another summary, as closed as this one. It is free, and saves computing it again."""
-        return Sealed(function(self._summary))
+        return Sealed(_quietly(function, self._summary))
 
     @staticmethod
     def together(parts: "Sequence[Sealed[T]]") -> "Sealed[list[T]]":
@@ -151,7 +151,7 @@ class Curator:
 
         A unit's new rows, of which there may be any number, must follow from its own alone.
         """
-        rows = self._dataset.combined(names, combine, table)
+        rows = self._dataset.combined(names, partial(_quietly, combine), table)
         dataset = Dataset(Schema({self.name: table}), {self.name: rows})
         return replace(self, _dataset=dataset, max_rows=1, is_bounded=False)
 
@@ -228,7 +228,7 @@ class Curator:
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> Sealed[S]:
         """One pass over the rows. It is free, since nothing can be read from the result."""
-        return Sealed(self._source.summarise(summary, merge))
+        return Sealed(self._source.summarise(partial(_quietly, summary), merge))
 
     def sample(
         self,
@@ -273,7 +273,7 @@ class Curator:
         An array must hold integers. A single real number is rounded down, which keeps a
         whole-number sensitivity.
         """
-        exact = np.asarray(statistic(sealed._summary))
+        exact = np.asarray(_quietly(statistic, sealed._summary))
         if not self.is_private:
             return Noisy(exact.astype(np.float64), 0.0)
         if exact.dtype.kind not in "iu":
@@ -298,7 +298,7 @@ class Curator:
 
         They are `monotonic` if one more unit never raises one of them while it lowers another.
         """
-        exact = np.asarray(scores(sealed._summary), dtype=np.float64)
+        exact = np.asarray(_quietly(scores, sealed._summary), dtype=np.float64)
         if not self.is_private:
             return int(exact.argmax())
         scale = noise.selection_scale(sensitivity * self.max_rows, rho, monotonic)
@@ -332,7 +332,7 @@ class Curator:
         `key_counts` gives a frame such as `count_keys` does, in which a unit moves at most
         `max_rows` counts, by at most `max_rows` in the L2 norm.
         """
-        table = key_counts(sealed._summary)
+        table = _quietly(key_counts, sealed._summary)
         sigma, threshold = self.sigma(1, rho), self.threshold(rho, delta)
         if not self.is_private:
             sharing = pl.col("units").list.len() if "units" in table.columns else pl.col("count")
@@ -369,11 +369,17 @@ class Curator:
         )
 
 
+def _quietly(function: Callable[[S], T], private: S) -> T:
+    """NumPy's warning of an overflow would tell of one row, and may be set to raise."""
+    with np.errstate(all="ignore"):
+        return function(private)
+
+
 def _keeping_units(
     names: list[str], transform: Transform | None, frame: pl.DataFrame, _number: int
 ) -> pl.DataFrame:
     rows = frame.drop(links := links_in(frame))
-    rows = (transform(rows) if transform else rows).select(names)
+    rows = (_quietly(transform, rows) if transform else rows).select(names)
     return pl.DataFrame([*rows, *frame.select(links)]) if links else rows
 
 
