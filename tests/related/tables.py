@@ -11,6 +11,11 @@ BANK = {
     "customers": {"key": "customer"},
     "loans": {"key": "loan", "references": {"customers": "customer"}},
 }
+CLINIC = {
+    "patients": {"key": "id"},
+    "diagnoses": {"references": {"patients": "id"}, "order": "visit"},
+    "drugs": {"references": {"patients": "id"}},
+}
 SCHOOL = {
     "students": {"key": "student"},
     "courses": {"key": ["subject", "term"], "public": True},
@@ -75,6 +80,18 @@ def school(people, seed=0):
     )
     own = {"students": students, "enrolments": enrolments, "results": results}
     return own | {"courses": courses, "exams": exams}
+
+
+def clinic(people, seed=0):
+    """A patient's drug goes with their first diagnosis, and with nothing in their own row."""
+    rng, keys = np.random.default_rng(seed), np.arange(people)
+    kinds, whose = rng.integers(0, 2, (people, 2)), np.repeat(keys, 2)
+    codes = np.array(["asthma", "diabetes"])[kinds.ravel()]
+    return {
+        "patients": pl.DataFrame({"id": keys, "insured": rng.random(people) < 0.5}),
+        "diagnoses": pl.DataFrame({"id": whose, "visit": [2, 1] * people, "code": codes}),
+        "drugs": pl.DataFrame({"id": keys, "drug": np.array(["inhaler", "insulin"])[kinds[:, 1]]}),
+    }
 
 
 def visits(people, seed=0):

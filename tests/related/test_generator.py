@@ -7,7 +7,18 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from tests.related.tables import BANK, SCHOOL, bank, households, readings, school, stores, visits
+from tests.related.tables import (
+    BANK,
+    CLINIC,
+    SCHOOL,
+    bank,
+    clinic,
+    households,
+    readings,
+    school,
+    stores,
+    visits,
+)
 
 either = pytest.mark.parametrize("is_private", [True, False], ids=["private", "no DP"])
 
@@ -151,3 +162,22 @@ def test_an_amount_follows_from_a_public_price_and_a_fee_from_the_parent(is_priv
     lines = made["lines"].join(made["buyers"], "buyer").join(made["goods"], "good")
     assert share(lines, (pl.col("amount") - amount).abs() < 0.006) == 1
     assert share(lines, pl.col("fee") == fee) == 1
+
+
+@either
+def test_a_drug_goes_with_the_first_diagnosis_in_another_table(is_private):
+    tables = synthetic(clinic, is_private, spec={"tables": CLINIC})
+    first = tables["diagnoses"].filter(visit=1).join(tables["drugs"], "id")
+    assert share(first, (pl.col("code") == "asthma") == (pl.col("drug") == "inhaler")) > 0.9
+
+
+def test_rows_whose_public_row_agrees_with_their_parents_may_have_children():
+    real = school(150)
+    results = real["results"].with_row_index("result").drop("day", "mark")
+    real |= {"results": results, "notes": results.select("result", late=pl.col("exam") % 3 == 0)}
+    tables = SCHOOL | {
+        "results": {"key": "result", "references": SCHOOL["results"]["references"]},
+        "notes": {"references": {"results": "result"}},
+    }
+    drawn = sg.fit(real, spec={"tables": tables}, no_dp=True, seed=0).sample(seed=0)
+    assert drawn["notes"]["result"].equals(drawn["results"]["result"])

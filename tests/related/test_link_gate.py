@@ -7,7 +7,7 @@ import pytest
 import synthgate as sg
 from benchmarks.link_faults import FAULTS, exact_links, patients, private_links
 from synthgate.spec.policy import Tolerances
-from tests.related.tables import BANK, bank
+from tests.related.tables import BANK, CLINIC, bank, clinic
 
 
 def failing(evaluation):
@@ -39,6 +39,15 @@ def test_loans_that_are_dealt_to_other_customers_fail_on_their_links_alone():
     assert {"parent_child", "siblings"} <= failing(found)
     assert not failing(found) & {"tv", "w1", "pair_tv", "children"}
     assert "amount" in found["parent_child"].target.columns
+
+
+def test_drugs_that_are_dealt_to_patients_with_other_diagnoses_fail():
+    real, fresh = clinic(1_000), clinic(1_000, seed=1)
+    options = {"spec": {"tables": CLINIC}, "metrics": "tv"}
+    assert "parent_child" not in failing(sg.evaluate(real, fresh, **options))
+    found = sg.evaluate(real, fresh | {"drugs": real["drugs"]}, **options)
+    assert found["parent_child"].interval[0] > Tolerances().parent_child
+    assert {*found["parent_child"].target.columns} == {"the sibling diagnoses.code", "drug"}
 
 
 def test_a_child_table_of_orphans_fails():

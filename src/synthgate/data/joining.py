@@ -1,7 +1,8 @@
 """One flat table for each related one: its rows, what they look up, and their ancestors' columns.
 
 A flat table names another's column `table.column`. It has the number of each row's children in
-`rows of TABLE`, and the place of the public row that it points to in `row of TABLE`.
+`rows of TABLE`, and the place of the public row that it points to in `row of TABLE`. Where it
+is set beside a row of the same parent in another table, that one's are `the sibling table.column`.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from synthgate.data.dataset import KEY, PARENT, link_to, links_in
 from synthgate.data.layout import Layout
 from synthgate.data.schema import Table
+from synthgate.data.types import is_ordered
 
 _PLACE = "\0place"
 
@@ -25,6 +27,10 @@ def rows_of(child: str) -> str:
 
 def row_of(public: str) -> str:
     return f"row of {public}"
+
+
+def sibling(table: str) -> str:
+    return f"the sibling {table}"
 
 
 def qualified(table: str, frame: pl.DataFrame) -> pl.DataFrame:
@@ -95,9 +101,7 @@ class Joiner:
 
     def flat(self, name: str, frames: Mapping[str, pl.DataFrame]) -> FlatRows:
         """From some people's rows of each table, with their hidden columns."""
-        links, own = self.layout.tables[name], frames[name]
-        places = (own[link_to(key.table)].alias(row_of(key.table)) for key in links.lookups)
-        own = self.with_lookups(name, own.with_columns(places))
+        links, own = self.layout.tables[name], self._own(name, frames[name])
         for child in self.layout.children_of(name):
             counts = frames[child].group_by(PARENT).len(_PLACE)
             found = _matched(own[KEY], counts[PARENT], counts[_PLACE])
@@ -109,6 +113,32 @@ class Joiner:
         places_above = _matched(own[PARENT], keys, pl.int_range(len(keys), eager=True))
         above = parents.as_parents(links.parent.table)
         return FlatRows(own, above.gather(places_above))
+
+    def with_siblings(self, name: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+        """The flat table, with the `first_rows` of each table of siblings that comes before it."""
+        frame = self.flat(name, frames).frame
+        for other in self.layout.siblings_before(name):
+            # In a random order, which the parent's own number decides.
+            draws = pl.struct(PARENT, pl.int_range(pl.len()).over(PARENT).alias(_PLACE)).hash()
+            rows = self._own(other, frames[other]).sort(draws)
+            frame = frame.hstack(self.first_rows(other, rows, frame.select(PARENT)))
+        return frame
+
+    def first_rows(self, name: str, shuffled: pl.DataFrame, parents: pl.DataFrame) -> pl.DataFrame:
+        """For each of these references to a parent, the earliest of its rows in a table, or any."""
+        order, keys = self.layout.tables[name].order, parents.columns
+        if order and is_ordered(shuffled[order]):
+            shuffled = shuffled.sort(order, nulls_last=True, maintain_order=True)
+        rows = parents.join(
+            shuffled.unique(keys, keep="first"), keys, "left", maintain_order="left"
+        )
+        counts = map(rows_of, self.layout.children_of(name))
+        return qualified(sibling(name), rows.drop(*links_in(rows), *counts, strict=False))
+
+    def _own(self, name: str, frame: pl.DataFrame) -> pl.DataFrame:
+        lookups = self.layout.tables[name].lookups
+        places = (frame[link_to(key.table)].alias(row_of(key.table)) for key in lookups)
+        return self.with_lookups(name, frame.with_columns(places))
 
 
 def aliases_of(table: str, names: Iterable[str], tables: Collection[str]) -> dict[str, str]:

@@ -122,6 +122,12 @@ class Layout:
     def children_of(self, name: str) -> list[str]:
         return [child for child in self.tables if self.parent_of(child) == name]
 
+    def siblings_before(self, name: str) -> list[str]:
+        """The other tables of its parent's children that are drawn before it."""
+        parent = self.parent_of(name)
+        children = [name] if parent is None else self.children_of(parent)
+        return children[: children.index(name)]
+
     def source_of(self, name: str, column: str) -> tuple[str, str] | None:
         """The ancestor from which a column is inherited, and what it is called there."""
         for key in self.tables[name].private_keys:

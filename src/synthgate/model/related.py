@@ -155,8 +155,10 @@ class Drawing:
     def descendants(self, root: FlatRows, where: tuple[str, str] | None = None) -> Tables:
         """Every private table. `where` is one of them, and a condition that its rows meet."""
         flats, tables = {self._layout.root: root}, self._related.tables
+        whole: dict[str, FlatRows] = {}
         for name in self._layout.private[1:]:
-            flats[name] = flat = self.children(name, flats)[0]
+            siblings = {other: whole[other] for other in self._layout.siblings_before(name)}
+            whole[name] = flats[name] = flat = self.children(name, flats | siblings)[0]
             if where and where[0] == name:
                 flats[name] = flat.filter(
                     meets(self._layout, name, flat.frame, tables[name].types, where[1])
@@ -169,6 +171,8 @@ class Drawing:
         assert links.parent is not None
         flat = flats[links.parent.table]
         parents = flat.as_parents(links.parent.table)
+        for other in self._layout.siblings_before(name):
+            parents = parents.hstack(self._first_rows(other, flats[other].own, flat.own))
         most = 1 if () in table.unique else MAX_ROWS_PER_UNIT
         counts = flat.own[rows_of(name)].fill_null(0).clip(0, most).to_numpy().astype(np.intp)
         if table.unparented:
@@ -198,7 +202,17 @@ class Drawing:
         frame, places = table.generator.draw(parents, counts, self._rng, broken)
         frame = pl.DataFrame(height=places.size).hstack(as_written(frame, table.types, self._rng))
         frame = self._fresh[name].added(frame, table.placeholders)
-        return self._flat(name, frame, parents[places]), places
+        # What only this table was drawn given, such as a sibling, is not handed down.
+        ancestors = [n for n in parents.columns if n.partition(".")[0] in self._layout.tables]
+        return self._flat(name, frame, parents.select(ancestors)[places]), places
+
+    def _first_rows(self, name: str, rows: pl.DataFrame, parents: pl.DataFrame) -> pl.DataFrame:
+        key = self._layout.tables[name].parent
+        assert key is not None
+        names = zip(self._layout.tables[key.table].key, key.columns, strict=True)
+        references = pl.DataFrame([parents[theirs].alias(own) for theirs, own in names])
+        shuffled = rows[self._rng.permutation(rows.height)]
+        return self._related.joiner.first_rows(name, shuffled, references)
 
     def _flat(self, name: str, frame: pl.DataFrame, above: pl.DataFrame) -> FlatRows:
         table, inherited = self._related.tables[name], dict[str, pl.Series]()

@@ -20,6 +20,7 @@ from synthgate.data.joining import (
     qualified,
     row_of,
     rows_of,
+    sibling,
 )
 from synthgate.data.layout import ForeignKey, Layout
 from synthgate.data.schema import Column, Domain, Table
@@ -265,11 +266,9 @@ class RelatedFit:
     def _pilot(self, name: str) -> Pilot:
         parents, counts = Drawing(self._related, self._rng).parents(name, self._flats)
         hidden = {f"{self._layout.parent_of(name)}.{rows_of(name)}"}
-        for other in self._layout.line_of(name):
-            table = self.values.on(other).table
-            hidden |= {
-                f"{other}.{c}" for c in (*table.placeholders, *self._layout.tables[other].inherited)
-            }
+        for other in (*self._layout.line_of(name), *self._layout.siblings_before(name)):
+            keys = *self.values.on(other).table.placeholders, *self._layout.tables[other].inherited
+            hidden |= {f"{table}.{c}" for table in (other, sibling(other)) for c in keys}
         shown = parents.drop(hidden, strict=False)
         units = self._pilot_units(name, parents.height)
         # In a random order, so that any first few of them are a fair sample.
@@ -402,7 +401,7 @@ def _view(
     order: list[pl.Expr],
     frames: Mapping[str, pl.DataFrame],
 ) -> pl.DataFrame:
-    flat = joiner.flat(name, frames).frame
+    flat = joiner.with_siblings(name, frames)
     for other, pointer in pointers.items():
         flat = pointer.with_span(row_of(other), joiner.lookups[other], flat)
         places, keys = (

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.dataset import UNIT, Combine
-from synthgate.data.joining import Joiner, in_sequence, order_of, rows_of
+from synthgate.data.joining import Joiner, in_sequence, order_of, rows_of, sibling
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.target import Target
@@ -192,7 +192,7 @@ def _with_units(spec: Spec, seed: int, frame: pl.DataFrame) -> pl.DataFrame:
 def _flat(
     joiner: Joiner, name: str, order: list[pl.Expr], frames: Mapping[str, pl.DataFrame]
 ) -> pl.DataFrame:
-    frame = joiner.flat(name, frames).frame
+    frame = joiner.with_siblings(name, frames)
     return in_sequence(frame, order) if joiner.layout.tables[name].parent else frame
 
 
@@ -203,10 +203,13 @@ def _shown(
     layout, links = joiner.layout, joiner.layout.tables[name]
     keys = [c for key in links.lookups for c in key.columns if c not in links.inherited]
     own = [*tables[name].modelled.columns, *keys]
-    fresh = {f"{table}.{c}" for table in layout.line_of(name) for c in tables[table].placeholders}
-    theirs = [
-        c for c in columns if c.partition(".")[0] in layout.tables and c not in (*own, *fresh)
-    ]
+    others = {table: table for table in layout.line_of(name)}
+    others |= {sibling(table): table for table in layout.siblings_before(name)}
+    fresh = {
+        f"{called}.{c}" for called, table in others.items() for c in tables[table].placeholders
+    }
+    called = {*layout.tables, *others}
+    theirs = [c for c in columns if c.partition(".")[0] in called and c not in (*own, *fresh)]
     return own, [c for c in theirs if ".row of " not in c and not _is_label(joiner, c)]
 
 
