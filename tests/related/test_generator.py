@@ -171,6 +171,17 @@ def test_a_drug_goes_with_the_first_diagnosis_in_another_table(is_private):
     assert share(first, (pl.col("code") == "asthma") == (pl.col("drug") == "inhaler")) > 0.9
 
 
+def test_a_balance_adds_up_where_it_nears_the_ends_of_its_range():
+    amounts = np.random.default_rng(0).integers(-50, 51, 3_000)
+    real = pl.DataFrame({"account": np.arange(3_000) // 6, "entry": np.arange(3_000) % 6})
+    real = real.with_columns(amount=amounts).with_columns(
+        balance=pl.col("amount").cum_sum().over("account")
+    )
+    drawn = sg.fit(real, unit="account", order="entry", no_dp=True, seed=0).sample(30_000, seed=0)
+    assert share(drawn, pl.col("balance").diff().over("account") == pl.col("amount")) == 1
+    assert share(drawn, pl.len().over("account") == 6) > 0.999
+
+
 def test_rows_whose_public_row_agrees_with_their_parents_may_have_children():
     real = school(150)
     results = real["results"].with_row_index("result").drop("day", "mark")

@@ -54,6 +54,10 @@ class Gap:
     cells: NumberCells | None = None
     """Of the gap, in steps of the column's type, or else in months. None until they are found."""
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.cells is not None and bool(self.cells.lows[0] == self.cells.highs[-1])
+
     def base(self, numbers: Numbers) -> Floats:
         return np.asarray(sum(term.of(numbers) for term in self.terms))
 
@@ -183,7 +187,7 @@ class Course:
                 rules[-1] += f", or {gap} + a gap"
                 continue
             amount = "a number of months" if gap.in_months else "a gap"
-            if gap.cells.lows[0] == gap.cells.highs[-1]:
+            if gap.is_fixed:
                 amount = "a fixed step" if gap.cells.lows[0] else ""
             place = "first row" if number == FIRST else "later rows"
             rules.append(f"in the {place}, {name} = {' + '.join(filter(None, [str(gap), amount]))}")

@@ -359,6 +359,9 @@ class _Step:
                 found = self._by_gap(slots, number, gap, setting, logits)
                 values[among] = found[among]
                 codes[slots.gaps[number]] *= among
+                if number == LATER and gap.is_fixed and gap.terms[1:]:
+                    # A running balance that was cut to its limits would no longer add up.
+                    walk.is_lost[rows] |= among & ((found < setting.low) | (found > setting.high))
         if self.position and course.is_constant:
             values[:] = walk.numbers(slots.name)[walk._before(self.position)]
             codes[slots.value] = walk.codes[slots.value, walk._before(self.position)]
