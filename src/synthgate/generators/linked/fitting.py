@@ -40,6 +40,7 @@ from synthgate.discovery.structure.discover import Given, Structure, discover_st
 from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.linked.children import ChildGenerator
 from synthgate.generators.linked.factors import Factors
+from synthgate.generators.linked.modes import cut_between_modes
 from synthgate.generators.linked.nesting import nestings, with_classes
 from synthgate.generators.linked.network import SequenceNetwork
 from synthgate.generators.linked.pilot import Pilot
@@ -290,7 +291,10 @@ class _Fit:
             sigma = self._view.sigma(
                 self._bound, self._view.rho_left / (3 * len(self._task.table.columns))
             )
-            return cells if is_kept else Axis.of(noisy, sigma / 2, found.sealed.rows).cells
+            if is_kept:
+                return cells
+            merged = Axis.of(noisy, sigma / 2, found.sealed.rows).cells
+            return cut_between_modes(merged, sigma / 2)
         most = 4 * _LISTED_CELLS if isinstance(cells, LevelCells) else _NUMBER_CELLS
         if is_kept or cells.filled <= most:
             return cells
