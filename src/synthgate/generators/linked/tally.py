@@ -84,7 +84,7 @@ class Tally:
         weights = np.where(norms <= clip, FINENESS, np.floor(scales(norms, clip)))
         return np.bincount(cells, weights[units] * counts, query.size).astype(np.int64)
 
-    def _by_unit(self, query: Query) -> tuple[Indices, Indices, Indices, Floats]:
+    def _by_unit(self, query: Query) -> tuple[Indices, NDArray[np.integer], Indices, Floats]:
         units, cells = self.counted(query)
         keys, counts = np.unique(units * query.size + cells, return_counts=True)
         units, cells = np.divmod(keys, query.size)
