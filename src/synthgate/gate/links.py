@@ -36,6 +36,7 @@ from synthgate.uncertainty.estimate import FIXED, Component, Estimate
 _RARE = 0.02
 """A link that fewer of the units have is not judged: no one could learn much from it."""
 _CLEARLY, _MOST_ROWS, _REFERENCE_LINES = 4, 2_000_000, 160_000
+_AFFORDABLE = 0.7
 _SAMPLING = 0.6
 """Of the standard error of a sample of people. Statistics are bounded as for so much noise."""
 _NO_LINKS = "the tables have no such links"
@@ -62,7 +63,8 @@ def people_to_judge(rows: float) -> float:
 
 def rows_bound(rows: pl.DataFrame, max_rows: int | None) -> int:
     """How many of a unit's rows the private gate reads: as declared, or by these public ones."""
-    return max_rows or bound_of(rows[UNIT].unique_counts().to_numpy().astype(np.intp))
+    counts = rows[UNIT].unique_counts().to_numpy().astype(np.intp)
+    return max_rows or bound_of(counts, _AFFORDABLE)
 
 
 def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> GateResults:

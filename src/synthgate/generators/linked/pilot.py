@@ -11,10 +11,7 @@ from synthgate.data.sequences import Indices
 from synthgate.data.types import ColumnType
 
 # Round numbers, not tuned.
-_WHOLE_UNITS = 0.75
-_PLENTY, _AFFORDABLE = 12_000, 0.85
-"""Discovery reads more rows of each unit while the signal stays at so many units, or at that share
-of what one row each would give."""
+_WHOLE_UNITS, _PLENTY, _AFFORDABLE = 0.75, 12_000, 0.85
 _FEWEST_PILOT_UNITS = 20
 PILOT_UNITS = 20_000
 
@@ -24,9 +21,18 @@ def count_column() -> Column:
     return Column(ColumnType("integer", "Int64"), "data", Domain(nullable=False))
 
 
-def bound_of(rows: Indices) -> int:
-    """How many rows of a unit count in full, where units have so many: most have no more."""
-    return int(np.quantile(rows[rows > 0], _WHOLE_UNITS, method="higher")) if rows.any() else 1
+def bound_of(rows: Indices, affordable: float, scale: float = 1.0) -> int:
+    """How many rows of a unit are read, where units have so many and each stands for `scale`.
+
+    Most have no more. One row a unit has the least noise, but leans toward the units that have few.
+    So the signal may fall to the share `affordable` of what that would give, or to a plenty.
+    """
+    sizes, units = np.unique(rows[rows > 0], return_counts=True)
+    if not sizes.size:
+        return 1
+    bounds = np.arange(1, int(np.quantile(rows[rows > 0], _WHOLE_UNITS, method="higher")) + 1)
+    signals = np.array([np.minimum(sizes / each, 1) @ units for each in bounds]) * scale
+    return int(bounds[signals >= min(_PLENTY, affordable * signals[0])].max())
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,5 @@ class Pilot:
         return type(self)(self.parents[:kept], self.counts[:kept], self.units[:kept], scale)
 
     def discovery_bound(self) -> int:
-        """One row a unit has the least noise, but leans toward the units that have few."""
-        rows = np.bincount(self.units, self.counts)
-        bounds = np.arange(1, bound_of(rows.astype(np.intp)) + 1)
-        sizes, units = np.unique(rows, return_counts=True)
-        signals = np.array([np.minimum(sizes / each, 1) @ units for each in bounds]) * self.scale
-        return int(bounds[signals >= min(_PLENTY, _AFFORDABLE * signals[0])].max())
+        rows = np.bincount(self.units, self.counts).astype(np.intp)
+        return bound_of(rows, _AFFORDABLE, self.scale)

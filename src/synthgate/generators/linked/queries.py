@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,11 +95,9 @@ class Query:
 
     def groups(self) -> NDArray[np.integer]:
         """Over the cells of its scope, the place of each in the flat table of counts."""
-        places = reduce(
-            lambda flat, each: flat * each.size + spread(each.groups, each.scope, self.scope),  # type: ignore[arg-type, return-value]
-            self.features,
-            np.zeros((), np.intp),
-        )
+        places = np.zeros((), np.intp)
+        for each in self.features:
+            places = places * each.size + spread(each.groups, each.scope, self.scope)
         return np.asarray(places, np.min_scalar_type(self.size))
 
     def smooth(self, table: Floats) -> Floats:
