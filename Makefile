@@ -45,6 +45,8 @@ peers: $(PEERS:%=.venv-peers/%)
 .venv-peers/%:
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install -q $* pyarrow
+# No peer needs these for tables, and a build that does not match torch's breaks its imports.
+	$@/bin/python -m pip uninstall -q -y torchvision torchaudio
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

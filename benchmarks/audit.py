@@ -58,7 +58,7 @@ RELATED = "a person with 10,000 rows in three tables"
 TABLES = {
     "people": {"key": "person", "columns": SPEC["columns"]},
     "visits": {"key": "visit", "references": {"people": "person"}},
-    "tests": {"references": {"visits": "visit"}, "columns": SPEC["columns"]},
+    "tests": {"references": {"visits": "visit"}, "columns": {"result": SPEC["columns"]["flag"]}},
 }
 UNITS = {
     "one row": (1, {"spec": SPEC, "drop": "person", "unit": "row"}),
@@ -90,10 +90,15 @@ def saved(path, unit, is_planted):
     # Each other person has one visit, and each of those two tests.
     visits = pl.concat([base, planted[:100]]).with_row_index("visit")
     tests = pl.concat([visits[:ROWS], visits[:ROWS], *[visits[ROWS:]] * 99])
+    # Unless results differ within a visit, they would be drawn once for all its tests.
+    is_rare = (pl.col("flag") == "rare") | (pl.int_range(pl.len()) % 10 == 0) & (
+        pl.int_range(pl.len()) < ROWS
+    )
+    result = pl.when(is_rare).then(pl.lit("rare")).otherwise(pl.lit("common"))
     tables = {
         "people": pl.concat([base, planted[:1]]).select("person", "flag"),
         "visits": visits.select("visit", "person", "rent"),
-        "tests": tests.select("visit", "flag", "job", "pay"),
+        "tests": tests.select("visit", "job", "pay", result=result),
     }
     path.mkdir()
     for name, table in tables.items():
@@ -167,8 +172,8 @@ def clues(table, options):
             rows = pl.read_csv(file)
             seen[f"{file.stem}: rows"] = rows.height
             seen |= {f"{file.stem}: highest {n}": rows[n].max() for n in OUTLIERS if n in rows}
-            if "flag" in rows:
-                seen[f"{file.stem}: share of `rare`"] = (rows["flag"] == "rare").mean()
+            for name in {"flag", "result"} & {*rows.columns}:
+                seen[f"{file.stem}: share of `rare`"] = (rows[name] == "rare").mean()
         if release.model_path and "tables" not in options["spec"]:
             model = sg.load_model(release.model_path)
             cells, seen["rows"] = (

@@ -38,7 +38,6 @@ _SEARCHES = (
     find_one_hot_sets,
     find_sums,
     find_placements,
-    group_keys,
 )
 """In order: a column goes to the first that can explain it."""
 
@@ -84,6 +83,8 @@ def discover_structure(
     declared: Mapping[str, Node],
     rng: np.random.Generator,
     given: Given | None = None,
+    *,
+    groups_keys: bool = True,
 ) -> Structure:
     """The relations among the curator's columns. None of them rewrites a `fixed` one.
 
@@ -98,6 +99,8 @@ def discover_structure(
         for find in _SEARCHES:
             find(wide if find in (find_equations, find_sums) else search)
             search.relations[:] = filter(given.allows if given else None, search.relations)
+        if groups_keys:
+            group_keys(search)
     # An order leaves its column to the generator, so it must not keep a better relation from it.
     keep_declared_orders(search, declared)
     if is_on:

@@ -173,7 +173,10 @@ class _Fit:
         given = Given(rows, others, constant) if rows.width else None
         fixed, known = needed | others, {*own.table.columns, *rows.columns}
         checks = {text: node for text, node in task.checks.items() if known >= {*columns_of(node)}}
-        return discover_structure(cells, own, task.settings, fixed, checks, self._rng, given)
+        # A key's class is drawn before it, so its levels need no groups to keep the ties of that.
+        return discover_structure(
+            cells, own, task.settings, fixed, checks, self._rng, given, groups_keys=False
+        )
 
     def _limited(self, curator: Curator, rows: int) -> Curator:
         return curator.limited(rows) if self._is_private else curator

@@ -46,15 +46,13 @@ def nestings(
         shape = (*keys.sizes, *classes.sizes)
         pairs = np.tile(np.indices(shape, np.int32).reshape(2, -1), _TRIES)
         rows = keys.joined(classes).decode(pairs, rng)
-        for relation in (r for r in relations if r.column == key or r is each):
-            rows = relation.backward(rows, types, rng)
-        is_kept = classes.encode(rows)[0] == pairs[1]
+        is_kept = classes.encode(each.backward(rows, types, rng))[0] == pairs[1]
         yield Nesting(key, each.column, ~is_kept.reshape(_TRIES, *shape).any(axis=0))
 
 
 def _class_lookups(relations: Sequence[Relation], learnt: Codec) -> list[Lookup]:
-    """Their keys are levels that are drawn as they are, or by their group."""
-    made = {name for each in relations if each.inputs for name in each.outputs}
+    """Their keys are levels that are drawn as they are."""
+    made = {name for each in relations for name in each.outputs}
     levels = {part.column for part, each in learnt.cells.items() if isinstance(each, LevelCells)}
     return [
         each

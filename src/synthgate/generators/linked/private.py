@@ -39,7 +39,7 @@ _PER_VARIABLE = 2.6
 """The tables chosen for each variable, where the units are 1,000 times the noise."""
 _BIAS = 0.15
 """The error that clipping is taken to leave in a table, for each share of its rows that it cuts."""
-_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 8
+_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 12
 _RARELY_DRAWN = 0.03
 _LEAN = 0.3
 """How far a share in the rows that discovery read may be from that in all rows, for its size."""

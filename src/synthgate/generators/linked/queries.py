@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,9 +96,9 @@ class Query:
 
     def groups(self) -> NDArray[np.integer]:
         """Over the cells of its scope, the place of each in the flat table of counts."""
-        places = np.zeros((), np.intp)
+        places: Any = 0
         for each in self.features:
-            places = places * each.size + spread(each.groups, each.scope, self.scope)
+            places = places * each.size + spread(each.groups, each.scope, self.scope)  # type: ignore[arg-type]
         return np.asarray(places, np.min_scalar_type(self.size))
 
     def smooth(self, table: Floats) -> Floats:
@@ -164,10 +165,13 @@ class Candidates:
         def turn(other: int) -> tuple[bool, ...]:
             each = self._variables[other]
             is_past = each.column is not None and other < first_drawn
-            return each.column != column, is_past and each.is_memory, is_past, each.column is None
+            is_old = is_past and each.is_memory
+            return each.column != column, other in firsts, is_old, is_past, each.column is None
 
         firsts = {each.first for each in self._steps.columns if each.name != column}
-        return sorted((n for n in self.earlier(number) if n not in firsts), key=turn)
+        # A number's own mean so far says what the other columns' first values would.
+        is_level = not self._variables[number].ordered
+        return sorted((n for n in self.earlier(number) if is_level or n not in firsts), key=turn)
 
     def alone(self, number: int) -> Query:
         return Query(number, own=self._grouped[number][0])
@@ -241,7 +245,7 @@ class Candidates:
             yield Query(number, relation=relation)
         for other in earlier:
             theirs = self._grouped[other]
-            for a, b in ((0, 0), (1, 1), (2, 2), (0, 2), (3, 0)):
+            for a, b in ((0, 0), (1, 1), (2, 2), (0, 2), (2, 0), (3, 0)):
                 yield Query(number, (theirs[a],), own=own[b])
             for each in self._classes[number]:
                 yield Query(number, (theirs[bool(self._variables[other].ordered)],), own=each)

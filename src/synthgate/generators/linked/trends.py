@@ -19,7 +19,7 @@ from synthgate.privacy.curator import Curator, Sealed
 
 # Tuned on the fielding records of baseball players, the panel nlswork and OULAD.
 _WHOLE_UNITS = 0.6
-_WORST_NOISE, _MOST_PRODUCTS = 0.05, 200
+_WORST_NOISE, _MOST_PRODUCTS = 0.05, 500
 """No more products are taken than leave each with that noise."""
 _DAMPING, _RIDGE, _FLATTEST, _FURTHEST = 0.6, 3.0, 0.15, 3.0
 """The ridge is in σ of the noise. No direction's curvature is taken as less than the third."""
