@@ -155,7 +155,11 @@ class _Fit:
             conditionals, loss = fit.run(), 0.0
         else:
             logger.info("Fitting a network to the rows of each parent")
-            conditionals, loss = SequenceNetwork.fit(steps, self._view.opened(real), self._rng)
+            rows_read = self._view.opened(real)
+            network, loss = SequenceNetwork.fit(steps, rows_read, self._rng)
+            conditionals = network.calibrated(
+                rows_read, self._pilot.at_most(4 * _SIMULATED_ROWS), self._rng
+            )
         read = {name for each in structure.relations for name in each.inputs}
         given = {name: each for name, each in given.items() if name in read}
         found = structure.relations, copies, cells.pooled, cells.hidden, self._sorted_by, given
@@ -347,7 +351,10 @@ class _Fit:
             name: {each.name: Attribute.of(each) for each in public.attributes}
             for name, public in self._task.pointers.items()
         }
-        context = {name: context_cells(parents[name]) for name in self._context}
+        context = {
+            name: context_cells(parents[name], is_fine=not self._is_private)
+            for name in self._context
+        }
         return Steps(codec, courses, context, attributes)
 
     def _priors(self, steps: Steps) -> dict[int, NoisyCounts]:

@@ -12,12 +12,16 @@ from synthgate.codec.stored import Array
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Network
 from synthgate.generators.autoregressive.ties import Singles
+from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.tally import Tally
 from synthgate.generators.linked.variables import COUNT, Steps, Variable
+from synthgate.generators.linked.walk import Walk
 
 # Round numbers, not tuned.
 _EXPECTED_ROWS, _MOST_EXCLUSIONS = 25, 3
 """An empty pair of cells is kept empty if independence would have put so many rows there."""
+_ROUNDS, _STEP, _PRIOR_ROWS, _LONGEST = 3, 0.6, 200, 500
+"""Of calibration. A level that lasts gains more rows than its odds say, so the steps are short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,28 @@ class SequenceNetwork:
         )
         errors = np.sqrt(rows_each / (counts + rows_each)).astype(np.float32)
         return cls(network, errors), loss
+
+    def calibrated(self, real: Tally, pilot: Pilot, rng: np.random.Generator) -> Self:
+        """With each level as common in the sequences that it draws as in the real ones.
+
+        Training sees only real pasts, so small errors add up along a drawn one.
+        """
+        steps, model = real.walk.steps, self
+        levels = [n for n in steps.drawn if isinstance(steps.variables[n].cells, LevelCells)]
+        counts = steps.possible(pilot.parents, pilot.counts)
+        for _ in range(_ROUNDS if levels and counts.max() <= _LONGEST else 0):
+            walk = Walk(steps, pilot.parents, counts).draw(model, rng, for_fitting=True)
+            drawn, biases = Tally(walk, pilot.units), model.network.biases.copy()
+            for number in levels:
+                own, theirs = (
+                    np.bincount(each.codes(number)[number], minlength=self.sizes[number])
+                    for each in (drawn, real)
+                )
+                wanted = theirs * own.sum() / max(theirs.sum(), 1)
+                change = np.log((wanted + _PRIOR_ROWS) / (own + _PRIOR_ROWS))
+                biases[model.network.spans[number]] += _STEP * change
+            model = replace(model, network=replace(model.network, biases=biases))
+        return model
 
     def logits(self, codes: Codes) -> Iterator[Singles]:
         return (logits for _, logits in self.network.logits(codes))

@@ -85,8 +85,8 @@ class Nesting:
     """By the key's cell and then the other's."""
 
 
-def context_cells(values: pl.Series) -> Binning:
-    return binning_of(values, _BINS, _LEVELS)
+def context_cells(values: pl.Series, *, is_fine: bool = False) -> Binning:
+    return binning_of(values, _BINS * (1 + 2 * is_fine), _LEVELS)
 
 
 def context_codes(binning: Binning, values: pl.Series) -> NDArray[np.intp]:
