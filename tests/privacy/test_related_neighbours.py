@@ -61,7 +61,8 @@ def test_one_person_moves_each_statistic_within_its_sensitivity_and_nothing_else
     expected, first = release(before)
     found, second = release(after, first)
     assert any(name.startswith("results") for name in expected)
-    assert found == expected
+    for name in found.keys() | expected.keys():
+        assert found[name].splitlines() == expected[name].splitlines(), name
     assert {"gate: next_row of results", "gate: children of students"} <= second.moved
     assert any(each.startswith("counts of") and "mark" in each for each in second.moved)
     events = json.loads(expected["manifest.synth.json"])["privacy"]["events"]

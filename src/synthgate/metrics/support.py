@@ -91,7 +91,8 @@ def coverage_by_count(
 
 def _full_weight(counts: Floats, total: float) -> float:
     """The τ at which Σ min(count, τ) = total, or `total` if there are too few rows."""
-    if counts.sum() <= total:
+    # The two may be equal but for rounding, which follows the order of the counts.
+    if counts.sum() <= total * (1 + 1e-9):
         return max(total, 1.0)
     rising = np.r_[0.0, np.sort(counts)]
     sums = rising.cumsum() + rising * np.arange(len(counts), -1, -1)
