@@ -33,9 +33,12 @@ def choose(
     A simulated unit stands for `scale` real ones, and a count of units would get noise `sigma`.
     """
     owners = np.array([query.variable for query in queries])
+    # The queries of one variable all count the same rows.
+    counted = {query.variable: query for query in queries}
+    sizes = {number: np.bincount(simulated.counted(each)[0]) for number, each in counted.items()}
     bounds = {
-        number: int(np.quantile(simulated.sizes(number), _WEIGHED_UNITS))
-        for number in set(owners.tolist())
+        number: int(np.quantile(np.append(each[each > 0], 1), _WEIGHED_UNITS))
+        for number, each in sizes.items()
     }
 
     def gains(rows: Tally) -> Floats:

@@ -39,7 +39,7 @@ _PER_VARIABLE = 2.6
 """The tables chosen for each variable, where the units are 1,000 times the noise."""
 _BIAS = 0.15
 """The error that clipping is taken to leave in a table, for each share of its rows that it cuts."""
-_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 12
+_STEP, _ROUNDS_A_BATCH, _LAST_ROUNDS = 0.7, 2, 9
 _RARELY_DRAWN = 0.03
 _LEAN = 0.3
 """How far a share in the rows that discovery read may be from that in all rows, for its size."""
@@ -52,6 +52,8 @@ _BATCH = 0.5
 """That share of the variables each get a table before the model is corrected again."""
 _MARGINS_AT, _TREND_AT, _MARGIN_COST, _TREND_COST, _END_COST = 0.2, 0.45, 0.4, 0.7, 0.3
 """Each is measured after that share of the chosen tables. The costs are in tables."""
+_AT_ENDS, _AT_ENDS_COST = 2, 0.35
+"""Last, each variable gets so many tables of its ties within the first and the last row."""
 _MOST_STEPS = 10_000
 """Positions walked in all. Very long sequences are simulated fewer times."""
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.87, 0.93, 0.97, 0.99)
@@ -111,6 +113,8 @@ class PrivateFit:
         left = max(round(each * len(variables)), 1)
         ends = sum(self._candidates.ends(number) is not None for number in variables)
         left_for = left + (1 + _TREND_COST + _MARGIN_COST) * len(variables) + _END_COST * ends
+        at_ends = sum(bool(self._candidates.at_ends(number)) for number in variables)
+        left_for += _AT_ENDS_COST * _AT_ENDS * at_ends
         rough = self._curator.rho_left / left_for
         firsts = [
             q for n in variables for q in self._candidates.first(n, self._most_cells(n, rough))
@@ -128,8 +132,7 @@ class PrivateFit:
             if batch == 1:
                 self._candidates = Candidates(self._steps, self._tally.walk)
             known = [number for number in variables if self._tally.sizes(number).size]
-            for query in self._choose(known, count, rho):
-                self._measure(query, (1 - SHARES.selection) * rho)
+            self._measure_worst([q for n in known for q in self._options(n)], count, rho)
             if batch == int(_MARGINS_AT * batches):
                 for number in known:
                     self._measure(
@@ -140,6 +143,11 @@ class PrivateFit:
                 self._measure_trends(known, _TREND_COST * rho)
                 for query in [*filter(None, map(self._candidates.ends, known))][:ends]:
                     self._measure(query, _END_COST * rho)
+            self._improve([_STEP] * _ROUNDS_A_BATCH, every)
+        for _ in range(_AT_ENDS if at_ends else 0):
+            known = [number for number in variables if self._tally.sizes(number).size]
+            options = [query for number in known for query in self._candidates.at_ends(number)]
+            self._measure_worst(options, at_ends, _AT_ENDS_COST * rho)
             self._improve([_STEP] * _ROUNDS_A_BATCH, every)
         steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
         self._improve(steps, every, is_last=True)
@@ -155,17 +163,16 @@ class PrivateFit:
         units = self._tally.sizes(variable).size * self._pilot.scale
         return units / (CELL_SIGMAS * self._curator.sigma(1, rho))
 
-    def _choose(self, variables: list[int], count: int, rho: float) -> list[Query]:
-        queries = [
-            query
-            for number in variables
-            for query in self._candidates.of(
-                number, [m.query for m in self._measured[number] if not m.query.skips_first]
-            )
-        ]
+    def _options(self, variable: int) -> list[Query]:
+        measured = (each.query for each in self._measured[variable])
+        return self._candidates.of(variable, [each for each in measured if not each.skips_first])
+
+    def _measure_worst(self, queries: list[Query], count: int, rho: float) -> None:
+        """At most so many, each of which costs `rho` with its choice."""
         sigma = self._curator.sigma(1, (1 - SHARES.selection) * rho)
         settings = {"scale": self._pilot.scale, "sigma": sigma, "rho": SHARES.selection * rho}
-        return choose(self._curator, self._real, self._tally, queries, count, **settings)
+        for query in choose(self._curator, self._real, self._tally, queries, count, **settings):
+            self._measure(query, (1 - SHARES.selection) * rho)
 
     def _measure_trends(self, variables: list[int], rho: float) -> None:
         for number in variables:
@@ -322,7 +329,11 @@ class PrivateFit:
                 target[block] *= wanted / target[block].sum(last, keepdims=True)
         slack = 0.02 * measurement.sigma / self._pilot.scale
         change = np.log((target + slack) / (expected + slack))
-        if smooth and query.relation is None and query.size < groups.size:
+        if (
+            smooth
+            and not any(each.scope[1:] for each in query.features)
+            and query.size < groups.size
+        ):
             return query.smooth(change.clip(-2, 2))
         return np.asarray(change.ravel()[groups])
 

@@ -1,7 +1,7 @@
 """Tables over a drawn variable and a few earlier ones, and which of them may be measured."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,14 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, spread
 from synthgate.data.sequences import Indices
 from synthgate.data.types import Floats
-from synthgate.generators.linked.variables import DIRECT, POSITION, REMAINING, Steps, Variable
+from synthgate.generators.linked.variables import (
+    DIRECT,
+    PLACES,
+    POSITION,
+    REMAINING,
+    Steps,
+    Variable,
+)
 from synthgate.generators.linked.walk import Walk
 from synthgate.generators.marginal.marginals import Grouping, runs
 
@@ -67,6 +74,11 @@ class Feature:
         groups[-1] = 0
         groups = np.unique(groups, return_inverse=True)[1].reshape(groups.shape)
         return cls((source, number), groups, int(groups.max()) + 1)
+
+
+_IS_NONE = np.arange(len(PLACES) + 1) == 0
+_ENDS = Feature((POSITION, REMAINING), np.where(_IS_NONE[:, None], 1, 2 * _IS_NONE), 3)
+"""A row between others, the first, or else the last."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +203,25 @@ class Candidates:
         given = is_last, self._grouped[first][level]
         return Query(number, given, own=self._grouped[number][level], skips_first=True)
 
+    def at_ends(self, number: int) -> list[Query]:
+        """Its ties within the first row and within the last, which are seldom like the others.
+
+        In a first row no earlier one takes a part of a tie, and a last is often cut short.
+        """
+        own, variables = self._variables[number], self._variables
+        if not (self._are_long and own.sources):
+            return []
+        earlier = (n for n in self.earlier(number) if n >= self._steps.drawn[0])
+        given = [
+            n for n in earlier if not variables[n].is_memory and variables[n].column != own.column
+        ]
+        features = {n: self._grouped[n][2 if variables[n].ordered else 1] for n in (*given, number)}
+        queries = (
+            Query(number, (_ENDS, features[n]), own=features[number], skips_first=True)
+            for n in given
+        )
+        return self._small(queries)
+
     def first(self, number: int, most_cells: float) -> list[Query]:
         """What is always measured: how often each of a few groups is kept from row to row.
 
@@ -220,10 +251,12 @@ class Candidates:
         return [self.alone(number), Query(number, (given,), relations[0]), start, spare]
 
     def of(self, number: int, measured: Sequence[Query]) -> list[Query]:
-        queries = dict.fromkeys(self._each(number, measured))
+        return self._small(self._each(number, measured))
+
+    def _small(self, queries: Iterable[Query]) -> list[Query]:
         return [
             query
-            for query in queries
+            for query in dict.fromkeys(queries)
             if query.size <= _MOST_CELLS
             and math.prod(self._variables[v].size for v in query.scope) <= _MOST_FINE_CELLS
         ]

@@ -25,7 +25,7 @@ class Tally:
         self.walk, self._units = walk, units[walk.parent]
         self._groups: dict[Feature, NDArray[np.int16]] = {}
         self._rows: dict[int, Indices | slice] = {}
-        self._weights: dict[tuple[int, int], Floats] = {}
+        self._weights: dict[tuple[int, int, Feature | None], Floats] = {}
         self._weighted: dict[tuple[Query, int], Floats] = {}
 
     def rows(self, variable: int) -> Indices | slice:
@@ -67,10 +67,11 @@ class Tally:
     def weighted(self, query: Query, bound: int) -> Floats:
         """Counts in which a row weighs 1/bound, or less so that its unit's weigh at most 1."""
         if (query, bound) not in self._weighted:
-            if (key := (query.variable, bound)) not in self._weights:
-                units = self.units(query.variable)
+            units, cells = self.counted(query)
+            key = query.variable, bound, query.features[0] if query.skips_first else None
+            if key not in self._weights:
                 self._weights[key] = 1 / np.maximum(np.bincount(units), bound)[units]
-            counts = np.bincount(self.cells(query), self._weights[key], query.size)
+            counts = np.bincount(cells, self._weights[key], query.size)
             self._weighted[query, bound] = np.asarray(counts, float).reshape(query.shape)
         return self._weighted[query, bound]
 
