@@ -16,9 +16,9 @@ import polars as pl
 
 from synthgate.column_names import safe_name
 from synthgate.data.binning import Binning
-from synthgate.data.source import partition_rows
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
+from synthgate.limits import sample_rows
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.definition import Metric, Statistic, by_encoding
 from synthgate.metrics.reference import Reference
@@ -68,7 +68,7 @@ class Scorer:
         self.group, self.statistics, self.reference = group, statistics, reference
         self.targets = [target for each in statistics for target in each.targets]
         frame, weights = reference.synthetic, reference.weights[1]
-        size = partition_rows(frame.width)
+        size = sample_rows(4 * frame.width)
         spans = [slice(start, start + size) for start in range(0, max(frame.height, 1), size)]
         parts = (
             self.sums(frame[each], None if weights is None else weights[each]) for each in spans
