@@ -88,7 +88,8 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
         if real.is_private:
             limit = getattr(spec.tolerances, each.link.name)
             share = (1 - SHARES.link_naming) * rho * needs[number] / needs.sum()
-            bound = min(rows_bound(own, None), rows_bound(own, spec.privacy.max_rows))
+            usual = rows_bound(own, None)
+            bound = min(usual, spec.privacy.max_rows or usual)
             rows = replace(each, real=real.limited(bound), synthetic=limited(own, bound))
             result = _first_look(rows, asked, limit, share, units)
         else:
