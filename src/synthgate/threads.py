@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from synthgate.data.source import run_locally
+from synthgate.data.source import in_order, run_locally
 
 T = TypeVar("T")
 Tasks = Iterable[Callable[[], Any]]
@@ -50,6 +51,16 @@ def lazily_in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) ->
     tasks = [partial(copy_context().run, function, *each) for each in calls]
     with one_blas_thread() if len(tasks) > 1 else nullcontext():
         yield from run_locally(tasks)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of them None. Each is made while the one before is being used."""
+    with ThreadPoolExecutor(1) as pool:
+        tasks = repeat(partial(copy_context().run, next, items, None))
+        for item in in_order(tasks, pool.submit, 2):
+            if item is None:
+                return
+            yield item
 
 
 @contextmanager

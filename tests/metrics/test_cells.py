@@ -1,13 +1,15 @@
 """Bins, levels and the tables of pairs, against the obvious loops."""
 
 import itertools
+import math
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
 
-from synthgate.data.binning import POOLED, Bins, Levels, binning_of, pair_counts
+from synthgate.codec import contingency
+from synthgate.data.binning import POOLED, Bins, Levels, binning_of
 from synthgate.data.types import ColumnType
 
 
@@ -41,14 +43,16 @@ def test_dates_are_labelled_as_dates():
     assert binning.labels(ColumnType("date", "Date"))[-1] == "> 2030-02-01"
 
 
-def test_pair_counts():
-    rng = np.random.default_rng(0)
-    codes, weights = rng.integers(3, size=(4, 5_000)), rng.random(5_000)
-
-    def table(one, other, weights=None):
-        return np.bincount(3 * one + other, weights).reshape(3, 3)
-
-    within = [table(*pair) for pair in itertools.combinations(codes, 2)]
-    assert np.array_equal(pair_counts(codes, 3), within)
-    across = [table(*pair, weights) for pair in itertools.product(codes[:1], codes[1:])]
-    assert np.allclose(pair_counts(codes[:1], 3, weights, codes[1:]), across)
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("least", [0, math.inf], ids=["compiled", "plain"])
+def test_many_tables_are_counted_as_each_would_be(monkeypatch, least, is_weighted):
+    monkeypatch.setattr(contingency, "_WORTH_COMPILING", least)
+    rng, sizes = np.random.default_rng(0), [3, 300, 2, 5]
+    codes = np.array([rng.integers(size, size=5_000) for size in sizes])
+    weights = rng.random(5_000) if is_weighted else None
+    scopes = [s for order in (1, 3, 2) for s in itertools.combinations(range(4), order)] * 20
+    counts, starts = contingency.count_each(codes, scopes, sizes, weights)
+    for scope, table in zip(scopes, np.split(counts, starts[1:-1]), strict=True):
+        expected = np.zeros([sizes[variable] for variable in scope])
+        np.add.at(expected, tuple(codes[list(scope)]), 1 if weights is None else weights)
+        assert np.allclose(table, expected.ravel())

@@ -66,7 +66,7 @@ def compare_exactly(
         return AnalysisResult(analysis.name, "", problem=str(error).rstrip("."))
     theirs = level_counts(Variables(analysis, types, weights), synthetic)
     designs = [Design(_pooled_as(theirs, each.question), table.types) for each in designs]
-    question, size = designs[0].question, synthetic.summarise(len) / max(real.summarise(len), 1)
+    question, size = designs[0].question, synthetic.count() / max(real.count(), 1)
     measurements = [Measurement.exact(each, real) for each in designs]
     if problem := measurements[0].problem or _other_scale(question, types, size):
         return AnalysisResult(analysis.name, str(question), problem=problem)

@@ -17,6 +17,7 @@ from synthgate.codec.heaps import Heaps
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array, dump_fields
 from synthgate.data.binning import POOLED
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import ColumnType, Floats, to_numbers
 from synthgate.expressions.regions import Region, union
 
@@ -202,7 +203,7 @@ class NumberCells(_Members):
         is_far = (self.lows[:-1] == ends) & (starts / 2 - ends / 2 > _FAR_STEPS / 2 * self.step)
         halfway = ends // 2 + starts // 2 if whole else ends / 2 + starts / 2
         cuts = np.where(is_far & (halfway > ends), halfway, cuts)
-        return np.searchsorted(cuts, numbers, side="right")
+        return search_sorted(cuts, numbers, "right")
 
     @cached_property
     def _lookup(self) -> NDArray[np.unsignedinteger[Any]] | None:

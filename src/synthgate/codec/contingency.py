@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.data.types import Floats
+from synthgate.threads import in_parallel
 
 Scope = tuple[int, ...]
 """Variables by number, in rising order. A table over a scope has its axes in that order."""
+# Round numbers. A call to NumPy takes as long as so many rows, and loading Numba as ten such jobs.
+_CALL_ROWS, _WORTH_COMPILING, _SCOPES_AT_ONCE = 3_000, 30_000_000, 256
 
 
 def cells_of(scope: Iterable[int], sizes: Sequence[int]) -> int:
@@ -58,3 +61,34 @@ def flat_codes(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -
 def count(codes: NDArray[np.integer], scope: Scope, sizes: Sequence[int]) -> NDArray[np.int64]:
     counts = np.bincount(flat_codes(codes, scope, sizes), minlength=cells_of(scope, sizes))
     return counts.reshape([sizes[variable] for variable in scope])
+
+
+def count_each(
+    codes: NDArray[np.integer],
+    scopes: Sequence[Scope],
+    sizes: Sequence[int],
+    weights: Floats | None = None,
+) -> tuple[Floats, NDArray[np.intp]]:
+    """The flattened tables over the scopes, end to end, and the places at which they meet."""
+    starts = np.cumsum([0, *(cells_of(scope, sizes) for scope in scopes)])
+    counts = np.zeros(starts[-1])
+    if len(scopes) * (codes.shape[1] + _CALL_ROWS) < _WORTH_COMPILING:
+        for scope, start, end in zip(scopes, starts, starts[1:], strict=False):
+            counts[start:end] = np.bincount(flat_codes(codes, scope, sizes), weights, end - start)
+        return counts, starts
+    from synthgate.codec.counting_loop import add_counts
+
+    # The loop checks no bounds.
+    if codes.size and (codes.min() < 0 or (codes.max(axis=1) >= sizes).any()):
+        raise ValueError("a code is beyond its variable's cells")
+    order = max(map(len, scopes))
+    padded = np.array([scope + (-1,) * (order - len(scope)) for scope in scopes], np.intp)
+    codes = np.ascontiguousarray(codes, np.uint8 if max(sizes) <= 256 else np.int32)
+    amounts = np.empty(0) if weights is None else np.array(weights, np.float64)
+
+    def add(first: int) -> None:
+        some = padded[first : first + _SCOPES_AT_ONCE]
+        add_counts(codes, some, np.array(sizes, np.intp), amounts, starts[first:], counts)
+
+    in_parallel(add, range(0, len(scopes), _SCOPES_AT_ONCE))
+    return counts, starts

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.data.searching import search_sorted
+
 Uniforms = Callable[[int, np.random.Generator], Iterator[NDArray[np.float64]]]
 """For one variable after another, a number in [0, 1) for each of so many rows."""
 _FEW_ROWS = 256
@@ -56,7 +58,7 @@ def draw_members(
     # Each group gets one unit of the line, so that a light group loses no precision.
     ends = np.cumsum(weights / np.where(totals > 0, totals, 1)[owner])
     offsets = np.concatenate([[0], ends])[starts]
-    found = np.searchsorted(ends, offsets[groups] + rng.random(groups.size), side="right")
+    found = search_sorted(ends, offsets[groups] + rng.random(groups.size), "right")
     return np.minimum(found, starts[groups + 1] - 1)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.labels import bin_labels
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import ColumnType, Floats, is_ordered, to_numbers
 
 Codes = NDArray[np.intp]
@@ -20,12 +22,10 @@ LEVELS = 50
 
 _NULL = "(null)"
 # Below this many cuts, comparing every value with each cut beats a binary search per value.
-_FEW_CUTS = 64
+_FEW_CUTS = 32
 _ROWS_PER_DISCRETE_VALUE = 10
 # Among n uniform rows in a bin, such a gap has the chance n / 2ⁿ⁻¹.
 _ROWS_TO_SEE_A_GAP = 20
-# Few enough that a step's indicators stay in cache, and its counts exact in single precision.
-_ROWS_PER_STEP = 2_048
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Bins:
         numbers = to_numbers(values)
         present = ~np.isnan(numbers)
         if len(self.cuts) > _FEW_CUTS:
-            return (np.searchsorted(self.cuts, numbers) + 1) * present
+            return (search_sorted(self.cuts, numbers) + 1) * present
         codes = present.view(np.uint8)
         for cut in self.cuts:
             codes += (numbers > cut).view(np.uint8)
@@ -93,9 +93,13 @@ class Levels:
 
     def codes(self, values: pl.Series) -> Codes:
         text = values.cast(pl.String)
-        known = text.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int64) + 1
-        codes = known.fill_null(self.size - 1).to_numpy()
+        known = text.cast(self._dtype, strict=False).to_physical().cast(pl.Int64)
+        codes = (known.fill_null(self.size - 2) if known.has_nulls() else known).to_numpy() + 1
         return codes * text.is_not_null().to_numpy() if text.has_nulls() else codes
+
+    @cached_property
+    def _dtype(self) -> pl.Enum:
+        return pl.Enum(self.levels)
 
     def labels(self, column: ColumnType) -> list[str]:
         return [_NULL, *self.levels, POOLED]
@@ -142,32 +146,3 @@ def commonest_levels(values: pl.Series, weights: Floats | None = None) -> Sequen
 
 def _just_below(number: float) -> float:
     return float(np.nextafter(number, -np.inf))
-
-
-def pair_counts(
-    codes: NDArray[np.integer],
-    size: int,
-    weights: Floats | None = None,
-    others: NDArray[np.integer] | None = None,
-) -> Floats:
-    """Counts [pair, cell, cell] from `codes` [column, row]. A code of `size` is in no cell.
-
-    The pairs are (i, j) for i < j, in the order of `np.triu_indices`; with `others`, they are each
-    column of `codes` with each of `others`. All come from one product of indicator matrices.
-    """
-    partners = codes if others is None else others
-    products = np.zeros((len(codes) * size, len(partners) * size))
-    for start in range(0, codes.shape[1], _ROWS_PER_STEP):
-        rows = slice(start, start + _ROWS_PER_STEP)
-        left = _indicators(codes[:, rows], size)
-        right = left if others is None else _indicators(others[:, rows], size)
-        products += (left if weights is None else left * weights[rows]) @ right.T
-    tables = products.reshape(len(codes), size, len(partners), size).swapaxes(1, 2)
-    if others is None:
-        return tables[np.triu_indices(len(codes), 1)]
-    return tables.reshape(-1, size, size)
-
-
-def _indicators(codes: NDArray[np.integer], size: int) -> NDArray[np.float32]:
-    cells = np.arange(size, dtype=codes.dtype)[:, None]
-    return (codes[:, None, :] == cells).astype(np.float32).reshape(-1, codes.shape[1])

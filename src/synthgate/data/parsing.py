@@ -7,6 +7,7 @@ column has a value, and null where the cell was empty.
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -52,10 +53,10 @@ def companions(types: Types) -> dict[str, str]:
 
 def words_in(cells: pl.Series, values: pl.Series) -> pl.Series:
     """The text of the cells that gave no value, and null for the others."""
-    missed = values.is_null()
-    words = pl.Series(dtype=pl.String).clear(len(cells))
+    words = pl.Series([None], dtype=pl.String).new_from_index(0, len(cells))
     if values.null_count() == cells.null_count():
         return words
+    missed = values.is_null()
     return words.scatter(missed.arg_true(), _TEXT.parse(cells.filter(missed)))
 
 
@@ -118,4 +119,4 @@ def parse_frame(frame: pl.DataFrame, types: Types) -> pl.DataFrame:
 
 
 def parse_source(source: Source, types: Types) -> Source:
-    return replace(source.map(lambda frame, _: parse_frame(frame, types)), types=types)
+    return replace(source.map_rows(partial(parse_frame, types=types)), types=types)

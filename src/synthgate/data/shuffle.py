@@ -1,5 +1,6 @@
 """Regrouping a table's rows into partitions by a number that each row carries."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -15,6 +16,8 @@ from synthgate.errors import InputError
 
 Piece = tuple[int, int]
 """Where some rows start in the store, and their length in bytes."""
+_TIGHT_BYTES = 3
+"""Cells of fewer bytes are not worth compressing."""
 
 
 def regrouped(
@@ -52,11 +55,17 @@ class Spool:
 
     def put(self, rows: pl.DataFrame) -> Piece:
         # In the oldest layout, a few rows do not drag along the text of their whole partition.
-        packed = rows.write_ipc(None, compression="lz4", compat_level=pl.CompatLevel.oldest())
-        start = self._file.tell()
-        sealed = self._cipher.encrypt(_nonce(start), packed.getvalue(), None)
+        is_tight = rows.estimated_size() < _TIGHT_BYTES * rows.height * rows.width
+        packed = rows.write_ipc(
+            None,
+            compression="uncompressed" if is_tight else "lz4",
+            compat_level=pl.CompatLevel.oldest(),
+        )
         try:
-            return start, self._file.write(sealed)
+            with self._lock:
+                start = self._file.seek(0, os.SEEK_END)
+                sealed = self._cipher.encrypt(_nonce(start), packed.getbuffer(), None)
+                return start, self._file.write(sealed)
         except OSError as error:
             raise InputError(
                 f"There is no room in {tempfile.gettempdir()} for a temporary file of rows "

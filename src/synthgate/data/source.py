@@ -112,13 +112,35 @@ class Source:
     def names(self) -> list[str]:
         return list(self.types)
 
+    @property
+    def is_held(self) -> bool:
+        return all(isinstance(each, InMemoryPartition) for each in self.partitions)
+
     def select(self, names: Iterable[str]) -> "Source":
         types = {name: self.types[name] for name in names}
-        return replace(self.map(lambda frame, _: frame[list(types)]), types=types)
+        return replace(self.map_rows(operator.itemgetter(list(types))), types=types)
 
     def map(self, transform: Callable[[pl.DataFrame, int], pl.DataFrame]) -> "Source":
         """Apply `transform(frame, partition number)` to each partition when it is loaded."""
         return replace(self, partitions=self._tasks(transform))
+
+    def map_rows(self, transform: Callable[[pl.DataFrame], pl.DataFrame]) -> "Source":
+        """`map` for a transform that makes one row of each row, from that row alone.
+
+        Rows that are only counted, or that a coin leaves out, are then never transformed.
+        """
+        loaders = tuple(partial(_by_row, transform, load) for load in self.partitions)
+        return replace(self, partitions=loaders)
+
+    def thinned(self, rate: float, seed: int) -> "Source":
+        """About that share of the rows, each kept by a coin of its own."""
+        if rate >= 1:
+            return self
+        loaders = (_thinned(rate, seed, load, n) for n, load in enumerate(self.partitions))
+        return replace(self, partitions=tuple(loaders))
+
+    def count(self) -> int:
+        return replace(self, partitions=tuple(map(_untransformed, self.partitions))).summarise(len)
 
     def _tasks(self, work: Callable[[pl.DataFrame, int], S]) -> tuple[Callable[[], S], ...]:
         return tuple(partial(_apply, work, load, n) for n, load in enumerate(self.partitions))
@@ -139,8 +161,7 @@ class Source:
         The result does not refer to the cache it was made from, which is freed with its own
         Source. While the two coexist they share one allowance.
         """
-        is_held = all(isinstance(each, InMemoryPartition) for each in self.partitions)
-        if is_held or self.run is not run_locally:
+        if self.is_held or self.run is not run_locally:
             return self
         frames, size = [], 0
         for frame in tracked(self.frames(), "Reading rows", len(self.partitions)):
@@ -219,3 +240,23 @@ def _size(frame: pl.DataFrame) -> int:
 
 def _apply(work: Callable[[pl.DataFrame, int], S], load: Partition, number: int) -> S:
     return work(load(), number)
+
+
+def _by_row(transform: Callable[[pl.DataFrame], pl.DataFrame], load: Partition) -> pl.DataFrame:
+    return transform(load())
+
+
+def _untransformed(load: Partition) -> Partition:
+    is_by_row = isinstance(load, partial) and load.func is _by_row
+    return _untransformed(load.args[1]) if is_by_row else load  # type: ignore[attr-defined]
+
+
+def _thinned(rate: float, seed: int, load: Partition, number: int) -> Partition:
+    if isinstance(load, partial) and load.func is _by_row:
+        transform, inner = load.args
+        return partial(_by_row, transform, _thinned(rate, seed, inner, number))
+    return partial(_apply, partial(_by_coins, rate, seed), load, number)
+
+
+def _by_coins(rate: float, seed: int, frame: pl.DataFrame, number: int) -> pl.DataFrame:
+    return frame.filter(np.random.default_rng([seed, number]).random(frame.height) < rate)

@@ -10,7 +10,7 @@ from functools import partial
 import polars as pl
 
 from synthgate.data.shuffle import Spool, Spooled
-from synthgate.data.source import InMemoryPartition, Partition, Source, in_order
+from synthgate.data.source import InMemoryPartition, Partition, Source, in_order, run_locally
 from synthgate.data.text.cells import dictionary_encoded, often_repeat
 
 _ROOM = 4
@@ -22,10 +22,16 @@ _Packed = tuple[pl.DataFrame, pl.DataFrame]
 def spooled(source: Source) -> Source:
     """The same rows from an encrypted spool, unless there is no room for one."""
     spool, loaders, room = Spool(), [], _free_bytes() / _ROOM / len(source.partitions)
-    for places, words in source.run([partial(_packed, load) for load in source.partitions]):
-        if places.estimated_size() + words.estimated_size() > room:
+
+    def store(load: Partition) -> Partition | None:
+        places, words = _packed(load)
+        fits = places.estimated_size() + words.estimated_size() <= room
+        return _stored(spool, places, words) if fits else None
+
+    for loader in run_locally([partial(store, load) for load in source.partitions]):
+        if loader is None:
             return source
-        loaders.append(_stored(spool, places, words))
+        loaders.append(loader)
     return replace(source, partitions=tuple(loaders))
 
 

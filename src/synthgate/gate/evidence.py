@@ -28,6 +28,8 @@ class GateResults:
     """Without noise, every metric that was asked for, with its columns, pairs and strata."""
     remeasure: Remeasure | None = None
     """Against the synthetic table, if its statistics are at hand."""
+    rate: float = 1.0
+    """The share of the real rows that were scored."""
 
 
 @dataclass(frozen=True)

@@ -74,16 +74,18 @@ def link_results(links: Sequence[LinkedRows], request: Request, rho: float) -> G
     plain = replace(request, spec=Spec())
     people = [each.synthetic[UNIT].n_unique() for each in links]
     # A link that fewer units have needs more of ρ for the same noise on a share.
-    having = (each.link.lines(each.synthetic)[UNIT].n_unique() for each in links)
+    lines = [each.link.lines(each.synthetic) for each in links]
+    having = (own[UNIT].n_unique() for own in lines)
     needs = np.array([1 / max(own, _RARE * n, 1) for own, n in zip(having, people, strict=True)])
     after = links[0].real.rho_left - rho if links else 0.0
     looks: dict[int, list[Look]] = {}
     estimates: dict[int, Estimate] = {}
-    for number, (each, units) in enumerate(zip(links, people, strict=True)):
-        own = each.link.lines(each.synthetic)
+    for number, (each, own, units) in enumerate(zip(links, lines, people, strict=True)):
         table = Table({n: Column(type_of(own.schema[n]), "data") for n in each.link.columns})
         real = each.real.reshaped(each.link.lines, table)
-        asked = replace(plain, against="population") if each.is_thinned else plain
+        # The private gate allows for a sample of the synthetic people itself.
+        is_sampled = each.is_thinned or (each.is_sample and not real.is_private)
+        asked = replace(plain, against="population") if is_sampled else plain
         result: Look | Estimate | None
         if real.is_private:
             limit = getattr(spec.tolerances, each.link.name)

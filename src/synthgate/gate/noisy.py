@@ -22,6 +22,7 @@ from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
 from synthgate.privacy.noise import gaussian_sigma
 from synthgate.privacy.weights import NoisyWeights, weights_in
+from synthgate.threads import in_parallel
 from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import ErrorBudget, Estimate
@@ -30,6 +31,8 @@ _CLEARLY = 4
 """Standard deviations of noise, beyond which a count is taken to be above zero."""
 # Where metrics are measured again on public rows: a round size, and about the σ of ε = 3.
 _REMEASURED_ROWS, _USUAL_SIGMA = 50_000, 7.0
+# Round numbers. Intervals are then at most a quarter wider, and no statistic is coarser for noise.
+_REAL_PER_SYNTHETIC, _ROWS_PER_SIGMA, _LEAST_SCORED = 2, 10_000, 50_000
 
 Scorers = Mapping[Scope, Sequence[Scorer]]
 
@@ -57,12 +60,18 @@ def noisy_results(
         stratum: _counted(real, _groups(reference, stratum), weights, unit_rho * _weight("rows"))
         for stratum in dict.fromkeys(scope.stratum for scope in scopes)
     }
+    sigmas = {scope: real.sigma(1, unit_rho * _weight(scope.metric)) for scope in scopes}
+    rate = 1.0
+    if is_sample and not weights:
+        rate = _share_to_score(groups, synthetic, max(sigmas.values(), default=0.0))
     scorers = {}
-    for scope in scopes:
-        sigma = real.sigma(1, unit_rho * _weight(scope.metric))
-        if found := _scorers(scope, groups[scope.stratum], reference, sigma):
+    for scope, sigma in sigmas.items():
+        scored = [group.thinned(rate) for group in groups[scope.stratum]]
+        if found := _scorers(scope, scored, reference, sigma):
             scorers[scope] = found
-    sealed = real.tabulate(partial(_sums, list(scorers.values())), _added)
+    sealed = real.thinned(rate, request.seed).tabulate(
+        partial(_sums, list(scorers.values())), _added
+    )
     # A statistic that does not apply leaves its share to the others.
     shares = {scope: _whole_weight(scope, request.against) for scope in scorers}
     unit_rho = real.rho_left / (sum(shares.values()) + _weight("naming"))
@@ -107,7 +116,7 @@ def noisy_results(
         target = measurement.worst_target(stratum, rho * weight)
         estimates[name] = replace(estimates[name], target=target)
     skipped = {s.name: NO_COLUMN for s in scopes if s not in scorers and s.column is None}
-    return GateResults(estimates, skipped, remeasure=partial(_distances, scorers))
+    return GateResults(estimates, skipped, remeasure=partial(_distances, scorers), rate=rate)
 
 
 def remeasurer(reference: pl.DataFrame, scopes: Sequence[Scope], request: Request) -> Remeasure:
@@ -222,7 +231,9 @@ def _counted(
     # Sums of weights are rounded down to hundredths, for which one more allows.
     scale, rounding = (100, 1) if weights else (1, 0)
     noisy = real.measure(
-        real.tabulate(partial(_count_rows, groups)),
+        real.tabulate(partial(_count_rows, groups))
+        if stratum
+        else real.rows().map(lambda rows: np.array([rows], float)),
         lambda counts: np.floor(scale * counts).astype(np.int64),
         sensitivity=scale + rounding,
         rho=rho,
@@ -236,6 +247,19 @@ def _counted(
 
 def _count_rows(groups: list[Group], frame: pl.DataFrame) -> Floats:
     return np.array([group.weighed(group.of(frame)).mass.total for group in groups])
+
+
+def _share_to_score(
+    groups: Mapping[str | None, Sequence[Group]], synthetic: pl.DataFrame, sigma: float
+) -> float:
+    """Beside a sample of the synthetic rows, more real ones than these would narrow no interval."""
+    rates = [
+        max(_REAL_PER_SYNTHETIC * own, _ROWS_PER_SIGMA * sigma, _LEAST_SCORED) / group.rows
+        for each in groups.values()
+        for group in each
+        if (own := group.of(synthetic).height)
+    ]
+    return min(max(rates, default=1.0), 1.0)
 
 
 def _scorers(scope: Scope, groups: Sequence[Group], whole: Reference, sigma: float) -> list[Scorer]:
@@ -275,12 +299,11 @@ def _added(first: list[list[GroupSums]], second: list[list[GroupSums]]) -> list[
 
 
 def _distances(scorers: Scorers, frame: pl.DataFrame) -> dict[str, float]:
-    worst = {
-        scope: max(each.distance(each.group.of(frame)) for each in own)
-        for scope, own in scorers.items()
-        if own
-    }
-    return {scope.name: 1 - gap if scope.is_floor else gap for scope, gap in worst.items()}
+    def worst(scope: Scope) -> tuple[str, float]:
+        gap = max(each.distance(each.group.of(frame)) for each in scorers[scope])
+        return scope.name, 1 - gap if scope.is_floor else gap
+
+    return dict(in_parallel(worst, filter(scorers.get, scorers)))
 
 
 def _absent_strata(

@@ -100,7 +100,7 @@ class BatchSums:
     def of_cells(
         cls, codes: NDArray[np.integer | np.bool_], size: int, rows: "BatchedRows"
     ) -> "BatchSums":
-        cells = rows.batch.astype(np.intp) * size + codes
+        cells = codes if rows.batches == 1 else rows.batch.astype(np.intp) * size + codes
         sums = np.bincount(cells, rows.weights, rows.batches * size).astype(np.float64)
         return cls(sums.reshape(1, rows.batches, size), rows.mass)
 

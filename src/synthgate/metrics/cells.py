@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from synthgate.data.binning import POOLED, Binning, Bins, Levels, pair_counts
+from synthgate.codec.contingency import count_each
+from synthgate.data.binning import POOLED, Binning, Bins, Levels
 from synthgate.data.target import Target
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.definition import Statistic
@@ -39,11 +40,17 @@ class PairCells(Statistic):
     """The pairs within a block of columns, or between two blocks."""
 
     def __init__(self, left: Sequence[str], right: Sequence[str] | None, groups: int) -> None:
-        self._left, self._right = left, right
+        self._names = [*left, *(right or ())]
+        ours, theirs = range(1, len(left) + 1), range(len(left) + 1, len(self._names) + 1)
+        pairs = product(ours, theirs) if right else combinations(ours, 2)
+        self._scopes = [(0, *pair) for pair in pairs]
+        """The batch is variable 0."""
         self.side = groups + 2
         """Cells along each side of a pair's grid: the groups, null, and one to spare."""
         self.features = self.side**2
-        self.targets = list(map(Target, product(left, right) if right else combinations(left, 2)))
+        self.targets = [
+            Target((self._names[a - 1], self._names[b - 1])) for _, a, b in self._scopes
+        ]
         self.labels: Mapping[str, list[str]] = {}
 
     @classmethod
@@ -73,21 +80,10 @@ class PairCells(Statistic):
         return [each for each in found if each.targets]
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
-        left, right = (
-            np.array([frame[name].to_numpy() for name in names]) if names else None
-            for names in (self._left, self._right)
-        )
-        assert left is not None
-        counts = [
-            pair_counts(
-                left.take(batch, axis=1),
-                self.side,
-                None if rows.weights is None else rows.weights[batch],
-                None if right is None else right.take(batch, axis=1),
-            ).reshape(-1, self.features)
-            for batch in rows.by_batch()
-        ]
-        return BatchSums(np.stack(counts, axis=1), rows.mass)
+        codes = np.array([rows.batch, *(frame[name].to_numpy() for name in self._names)])
+        sizes = [rows.batches, *[self.side] * len(self._names)]
+        sums, _ = count_each(codes, self._scopes, sizes, rows.weights)
+        return BatchSums(sums.reshape(-1, rows.batches, self.features), rows.mass)
 
     def details(self, target: int, real: BatchSums, syn: BatchSums) -> dict[str, Any]:
         return {"columns": list(self.targets[target].columns)}

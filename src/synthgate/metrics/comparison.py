@@ -46,7 +46,7 @@ class Side:
 
     @cached_property
     def height(self) -> int:
-        return self.frame.height if self.source is None else self.source.summarise(len)
+        return self.frame.height if self.source is None else self.source.count()
 
     def sums(self, summary: Summary) -> list[BatchSums]:
         """One pass over all the rows."""
@@ -70,6 +70,12 @@ class Side:
 
     def cached(self) -> "Side":
         return replace(self, source=self.source and self.source.cached())
+
+    def gathered(self) -> "Side":
+        """With all the rows in its frame, if they are in memory anyway."""
+        if self.source is None or not self.source.is_held:
+            return self
+        return Side(self.source.collect().rechunk(), None, self.most_n_eff)
 
     def within(self, name: str, binning: Binning, cell: int, rng: np.random.Generator) -> "Side":
         side = self.mapped(partial(_in_cell, name, binning, cell))

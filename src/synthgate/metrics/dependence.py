@@ -81,7 +81,7 @@ def _block_length(sides: list[SampledTable], names: list[str], spec: Spec) -> in
     """The block length in rows of the frames, which may be samples."""
     declared = spec.evaluation.block_length
     if isinstance(declared, int):
-        sampled = [s.frame.height / s.source.summarise(len) for s in sides if not s.is_whole]
+        sampled = [s.frame.height / s.source.count() for s in sides if not s.is_whole]
         return max(round(declared * min(sampled, default=1)), min(declared, 2))
     if declared is None and spec.time.column is None:
         return 1

@@ -1,5 +1,6 @@
 """A table's rows as vectors, for the metrics that compare whole rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,13 +66,24 @@ class Embedding:
         return sum(column.size for column in self.columns.values())
 
     def vectors(self, frame: pl.DataFrame, dtype: type = np.float64) -> Floats:
-        vectors: Floats = np.zeros((frame.height, self.dimensions), dtype)
-        start = 0
-        for name, column in self.columns.items():
-            values = frame[name]
-            if isinstance(column, Levels):
-                vectors[np.arange(frame.height), start + column.codes(values)] = 1
-            else:
-                vectors[:, start : start + column.size] = column.coordinates(values)
-            start += column.size
-        return vectors
+        return next(self.chunks(frame, max(frame.height, 1), dtype))
+
+    def chunks(self, frame: pl.DataFrame, size: int, dtype: type) -> Iterator[Floats]:
+        """The vectors of so many rows at a time."""
+        parts = [
+            each.codes(frame[name])
+            if isinstance(each, Levels)
+            else each.coordinates(frame[name]).astype(dtype, copy=False)
+            for name, each in self.columns.items()
+        ]
+        for first in range(0, max(frame.height, 1), size):
+            rows = np.arange(min(size, frame.height - first))
+            vectors: Floats = np.zeros((rows.size, self.dimensions), dtype)
+            start = 0
+            for column, part in zip(self.columns.values(), parts, strict=True):
+                if isinstance(column, Levels):
+                    vectors[rows, start + part[first : first + size]] = 1
+                else:
+                    vectors[:, start : start + column.size] = part[first : first + size]
+                start += column.size
+            yield vectors

@@ -20,7 +20,7 @@ from synthgate.uncertainty.estimate import Estimate
 
 _SUMS_PER_PASS = 100_000
 """In each of 64 batches: 50 MB."""
-_PAIRED_COLUMNS = 100
+_PAIRED_COLUMNS, _FEW_PASSES = 100, 2
 
 
 def exact_estimate(metric: Metric, tables: Comparison) -> Estimate:
@@ -104,6 +104,8 @@ def _in_passes(
             passes.append([])
             size = own
         passes[-1].append(statistic)
+    if len(passes) > _FEW_PASSES:  # Each partition's sums would be far larger than its rows.
+        real, syn = real.gathered(), syn.gathered()
 
     def summed(together: list[Statistic]) -> list[tuple[Statistic, BatchSums, BatchSums]]:
         summary = partial(_sums, together)

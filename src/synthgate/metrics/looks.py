@@ -237,9 +237,10 @@ def second_look(looks: Sequence[Look], rho: float) -> list[Look]:
 
 
 def _sampled(scorer: Scorer, max_rows: int, is_sample: bool) -> float:
-    """For rows that stand for others: the real ones, the heavy ones, or some of the synthetic."""
+    """For rows that stand for others: the real ones, the heavy ones, or some of either table."""
     group, reference = scorer.group, scorer.reference
     real = group.weights.scatter / group.rows**2 if group.weights else 0.0
+    real += (1 - group.rate) / group.rows
     if reference.request.against == "population":
         real = 1 / group.n_eff
     return max_rows * (real + is_sample / reference.synthetic_rows)

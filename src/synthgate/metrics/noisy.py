@@ -7,7 +7,7 @@ worst of any number of them, which is all that is released.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -16,17 +16,20 @@ import polars as pl
 
 from synthgate.column_names import safe_name
 from synthgate.data.binning import Binning
+from synthgate.data.source import partition_rows
 from synthgate.data.target import Stratum, Target
 from synthgate.data.types import Floats
-from synthgate.limits import sample_rows
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.definition import Metric, Statistic, by_encoding
 from synthgate.metrics.reference import Reference
 from synthgate.privacy.curator import Curator, Noisy, Sealed
 from synthgate.privacy.weights import NoisyWeights, weights_in
+from synthgate.threads import lazily_in_parallel
 
 # Scores are multiplied by this before they are rounded down, so that rounding costs no budget.
 FINENESS = 100
+_FEW_ROWS = 20_000
+"""Fewer are not worth sharing between cores."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,13 @@ class Group:
     rows_sigma: float = 0.0
     cell: tuple[Stratum, Binning, int] | None = None
     weights: NoisyWeights | None = None
+    rate: float = 1.0
+    """The share of the group's real rows that `rows` are."""
+
+    def thinned(self, rate: float) -> "Group":
+        """The group when coins keep that share of it, which makes its size binomial."""
+        sigma = math.sqrt((rate * self.rows_sigma) ** 2 + rate * (1 - rate) * self.rows)
+        return replace(self, rows=rate * self.rows, rows_sigma=sigma, rate=rate)
 
     @property
     def n_eff(self) -> float:
@@ -68,10 +78,10 @@ class Scorer:
         self.group, self.statistics, self.reference = group, statistics, reference
         self.targets = [target for each in statistics for target in each.targets]
         frame, weights = reference.synthetic, reference.weights[1]
-        size = sample_rows(4 * frame.width)
+        size = min(partition_rows(frame.width), max(frame.height // 2 + 1, _FEW_ROWS))
         spans = [slice(start, start + size) for start in range(0, max(frame.height, 1), size)]
-        parts = (
-            self.sums(frame[each], None if weights is None else weights[each]) for each in spans
+        parts = lazily_in_parallel(
+            lambda each: self.sums(frame[each], None if weights is None else weights[each]), spans
         )
         own = reduce(lambda first, second: list(map(operator.add, first, second)), parts)
         self._means = [each.sums[:, 0] / each.mass.total for each in own]

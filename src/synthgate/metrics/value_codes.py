@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.binning import POOLED, Codes
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import is_ordered, to_numbers
 
 NULL, POOLED_CODE, FIRST_VALUE = range(3)
@@ -31,7 +32,7 @@ class ValueCodes:
         hashes, special = _hashes(values), _special_codes(values)
         codes = (hashes % BUCKETS).astype(np.intp) + self.first_bucket
         if len(self._listed):
-            nearest = self._order.take(np.searchsorted(self._sorted, hashes), mode="clip")
+            nearest = self._order.take(search_sorted(self._sorted, hashes), mode="clip")
             codes = np.where(self._listed[nearest] == hashes, FIRST_VALUE + nearest, codes)
         return np.where(special == FIRST_VALUE, codes, special).astype(np.uint16)
 

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.magnitudes import magnitude, mean_and_spread, sentinels_of
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import Floats, to_numbers
 from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Bracket, Family, brackets
@@ -90,7 +91,7 @@ def knots_of(real: BatchedRows, syn: BatchedRows) -> Floats:
 
 def ramps(rows: BatchedRows, knots: Floats) -> BatchSums:
     """How far rows reach into each stretch between knots, and beyond the outermost two."""
-    stretch = np.searchsorted(knots, rows.values)
+    stretch = search_sorted(knots, rows.values)
     starts = np.concatenate([knots[:1], knots])
     reach = rows.values - starts[stretch]
     cells = rows.batch.astype(np.intp) * len(starts) + stretch

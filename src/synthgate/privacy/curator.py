@@ -99,6 +99,8 @@ def count_keys(keys: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def merge_key_counts(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    if second.is_empty():
+        return first
     merged = [pl.col("count").sum()]
     if "units" in first.columns:
         merged.append(pl.col("units").explode().unique().head(FEWEST_UNITS))
@@ -219,10 +221,18 @@ class Curator:
 
     def mapped(self, table: Table, transform: Transform | None = None) -> Self:
         """The same account over the columns of `table`. Each row must give exactly one row."""
-        rows = self._source.map(partial(_keeping_units, list(table.columns), transform))
+        rows = self._source.map_rows(partial(_keeping_units, list(table.columns), transform))
         rows = replace(rows, types={name: each.type for name, each in table.columns.items()})
         rows = rows.cached() if transform else rows
         return replace(self, _dataset=self._dataset.with_table(self.name, table, rows))
+
+    def thinned(self, rate: float, seed: int = 0) -> Self:
+        """About that share of the rows. Each has a coin of its own, so none affects another's fate.
+
+        The coins follow `seed` only where there is no noise.
+        """
+        kept = self._source.thinned(rate, secrets.randbits(128) if self.is_private else seed)
+        return replace(self, _dataset=self._dataset.with_table(self.name, self.table, kept))
 
     def tabulate(
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
@@ -241,18 +251,17 @@ class Curator:
     ) -> Sealed[Any]:
         """`tabulate` over about `sample_size` of the rows: by default, those rows themselves.
 
-        `rows` is their number, as `count` gave it. Each is kept by a coin of its own, so no row
-        affects another's fate. The coins follow `seed` only where there is no noise.
+        `rows` is their number, as `count` gave it.
         """
         rate = sample_size(rows, len(columns)) / max(rows, 1)
-        thin = partial(_thinned, rate, secrets.randbits(128) if self.is_private else seed)
-        kept = self._source.map(partial(_keeping_units, list(columns), None)).map(thin)
-        dataset = self._dataset.with_table(self.name, self.table.select(columns), kept)
-        return replace(self, _dataset=dataset).tabulate(summary, merge)
+        return self.mapped(self.table.select(columns)).thinned(rate, seed).tabulate(summary, merge)
+
+    def rows(self) -> Sealed[int]:
+        return Sealed(self._source.count())
 
     def count(self, epsilon: float) -> Noisy:
         """The number of rows, under pure ε-DP."""
-        rows = self._source.summarise(len)
+        rows = self._source.count()
         if not self.is_private:
             return Noisy(np.array(float(rows)), 0.0)
         scale = noise.laplace_scale(self.max_rows, epsilon)
@@ -376,7 +385,7 @@ def _quietly(function: Callable[[S], T], private: S) -> T:
 
 
 def _keeping_units(
-    names: list[str], transform: Transform | None, frame: pl.DataFrame, _number: int
+    names: list[str], transform: Transform | None, frame: pl.DataFrame
 ) -> pl.DataFrame:
     rows = frame.drop(links := links_in(frame))
     rows = (_quietly(transform, rows) if transform else rows).select(names)
@@ -385,12 +394,6 @@ def _keeping_units(
 
 def _of_only(transform: Transform, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     return transform(*frames.values())
-
-
-def _thinned(rate: float, seed: int, frame: pl.DataFrame, number: int) -> pl.DataFrame:
-    if rate >= 1:
-        return frame
-    return frame.filter(np.random.default_rng([seed, number]).random(frame.height) < rate)
 
 
 def _by_count(table: pl.DataFrame) -> dict[object, float]:

@@ -31,6 +31,7 @@ from synthgate.rules.ruleset import SeenKeys, level_conditions
 from synthgate.sampling.placeholders import FreshColumns, Shard, distinct_values
 from synthgate.sampling.recipe import Recipe
 from synthgate.sampling.rejection import SMALLEST_BATCH, ProposedRows, RejectionSampler, SampledRows
+from synthgate.threads import in_parallel
 
 Shares = Mapping[str, Mapping[Any, float]]
 Draw = Callable[[int], pl.DataFrame]
@@ -38,7 +39,7 @@ R = TypeVar("R", bound=Recipe)
 
 # Round numbers, not tuned.
 _ROUNDING = 1e-9
-_PILOT_ROWS = 2_000
+_PILOT_ROWS, _ROWS_TO_SHARE = 2_000, 80_000
 # A stream is taken to be this long when asking whether its identifiers can run out.
 _ENDLESS = 1 << 30
 
@@ -104,7 +105,7 @@ class Sampler:
         return replace(first, frame=both[self._balancing.balanced(both, self._recipe.types, rows)])
 
     def _draw_given(self, condition: str | None) -> Callable[[int], SampledRows]:
-        draw = self._events or partial(self._recipe.generator.draw, rng=self._rng)
+        draw = self._events or partial(_draw_in_halves, self._recipe.generator, self._rng)
         recipe = self._recipe
         is_whole = recipe.generator.keeps_histories
         if not (
@@ -238,6 +239,14 @@ def _apportion(rows: int, quotas: np.ndarray) -> np.ndarray:
     counts = np.floor(wanted).astype(np.int64)
     counts[np.argsort(counts - wanted, kind="stable")[: rows - counts.sum()]] += 1
     return counts
+
+
+def _draw_in_halves(generator: Generator, rng: np.random.Generator, rows: int) -> pl.DataFrame:
+    """Each half has its own random numbers, so the rows are the same on any number of cores."""
+    if rows < _ROWS_TO_SHARE or generator.keeps_histories:
+        return generator.draw(rows, rng)
+    streams = map(np.random.default_rng, rng.integers(2**63, size=2))
+    return pl.concat(in_parallel(generator.draw, (rows // 2, rows - rows // 2), streams))
 
 
 def _draw_from_boxes(

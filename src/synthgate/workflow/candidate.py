@@ -31,6 +31,7 @@ from synthgate.progress import tracked
 from synthgate.sampling.rejection import SampledRows
 from synthgate.spec import Spec
 from synthgate.storage.home import DATA_STEM
+from synthgate.threads import one_ahead
 from synthgate.uncertainty.weights import WeightSummary
 from synthgate.workflow.foreign import comparable, known_types, rule_violations, with_placeholders
 
@@ -128,7 +129,7 @@ def drawn_candidate(
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal repeated, changed
-        drawn = saved.draws(rows, rng, over_real_span=True)
+        drawn = one_ahead(saved.draws(rows, rng, over_real_span=True))
         for each in tracked(drawn, "Drawing rows", rows, lambda each: each.frame.height):
             if repeated < sample_rows(len(model.types)):
                 repeated += each.frame.height
@@ -192,7 +193,7 @@ def given_candidate(
     labelled = [name for name in table.modelled.columns if name in real.origin.variables]
     rows = fresh.select(labelled).collect() if labelled else pl.DataFrame()
     origin = real.origin.publishing(table.types, table.levels, table.words_in(rows))
-    frozen = _freeze(fresh.frames(), fresh.summarise(len), table, origin, scratch, seed)
+    frozen = _freeze(fresh.frames(), fresh.count(), table, origin, scratch, seed)
     return replace(
         frozen,
         whole=lambda: given,

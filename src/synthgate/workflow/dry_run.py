@@ -140,9 +140,9 @@ def forecast(plan: ReleasePlan, charge: Charge) -> Forecast:
     rows = judged = preview.rows
     refusal, problems = _refusal(plan, charge), [p for e in previews.values() for p in e.problems]
     if isinstance(plan.holdout, Source) and not plan.real.spec.has_links:
-        judged = plan.holdout.summarise(len)
+        judged = plan.holdout.count()
     elif plan.holdout is not None:
-        judged = plan.real.counted(plan.real.curator_of(plan.holdout)).open().summarise(len)
+        judged = plan.real.counted(plan.real.curator_of(plan.holdout)).open().count()
     structure = _structure(plan, previews) if plan.fits else []
     most, done = _most_runs(plan, previews), Rehearsals()
     if not problems:
@@ -224,7 +224,7 @@ def _most_runs(plan: ReleasePlan, previews: dict[str, Preview]) -> int:
     for name, preview in previews.items():
         rows, columns = preview.rows, preview.sample.width
         if plan.real.spec.has_links:  # A preview may have one row of each person.
-            rows = plan.real.curator.on(name).open().summarise(len)
+            rows = plan.real.curator.on(name).open().count()
         work += columns * (rows + _CELLS_A_PAIR * columns / 2)
     work *= 1 if plan.real.budget.has_noise else _WITHOUT_NOISE
     if plan.real.spec.has_links:

@@ -228,7 +228,7 @@ def _compare_tables(
         found = without_histories(
             pipeline.measure(candidate, held or training, training, held), spec
         )
-    circumstances = Circumstances(rows=(held or training).open().summarise(len))
+    circumstances = Circumstances(rows=(held or training).open().count())
     analyses = compare_answers(spec, candidate, training)
     evidence = replace(found.evidence, analyses=analyses, circumstances=circumstances)
     return replace(found, evidence=evidence)

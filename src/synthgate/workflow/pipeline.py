@@ -171,7 +171,7 @@ class Pipeline:
         names = candidate.table.columns.keys() - uncompared_columns(candidate.table, self.spec)
         weighty, _ = split_weights(candidate.modelled, self.spec.evaluation.weights)
         compared = pl.DataFrame([each for each in weighty if each.name in names])
-        rows = weights.rows if weights else rows * real.max_rows
+        rows = weights.rows if weights else rows * real.max_rows / results.rate
         counted = coverage_by_count(real, compared, rows, candidate.single)
         # A holdout is only part of the survey, so its weights add up to another total.
         own = (weights, real) if self.against == "table" else (candidate.real_weights, training)

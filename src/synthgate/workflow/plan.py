@@ -195,7 +195,7 @@ def plan_release(
         time_base(spec),
     )
     is_limited = math.isfinite(plan.most_rows)
-    asked = given.summarise(len) if given and is_limited else plan.rows or 0
+    asked = given.count() if given and is_limited else plan.rows or 0
     if asked > plan.most_rows:
         raise InputError(
             f"The release is in the real table's format, and a file ending in "

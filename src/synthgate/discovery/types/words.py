@@ -100,9 +100,12 @@ def _count_picked(groups: Sequence[Pickers], frame: pl.DataFrame) -> list[pl.Dat
     tables = []
     for group in groups:
         picked = (pick(frame[name]) for name, pick in group.items())
-        filled = ((n, cells) for n, cells in enumerate(picked) if not n or cells.count())
-        keys = pl.coalesce(f"{number} " + pl.lit(cells) for number, cells in filled)
-        tables.append(count_keys(pl.select(keys).to_series(), frame).drop_nulls("key"))
+        keys = [f"{n} " + pl.lit(cells) for n, cells in enumerate(picked) if cells.count()]
+        if keys:
+            found = count_keys(pl.select(pl.coalesce(keys)).to_series(), frame)
+        else:
+            found = count_keys(pl.Series(dtype=pl.String), frame.clear())
+        tables.append(found.drop_nulls("key"))
     return tables
 
 

@@ -1,12 +1,13 @@
 """A Gaussian copula's correlations, by minimum divergence between tables of pairs."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthgate.data.binning import pair_counts
+from synthgate.codec.contingency import count_each
 from synthgate.data.types import Floats
 from synthgate.metrics.distances import jensen_shannon, kullback_leibler, squared_mmd, wasserstein
 
@@ -41,7 +42,9 @@ def pair_tables(codes: NDArray[np.integer], groups: Sequence[NDArray[np.intp]]) 
     """
     lookups = (np.append(group, GROUPS).astype(np.int8) for group in groups)
     grouped = np.array([lookup[row] for lookup, row in zip(lookups, codes, strict=True)])
-    tables = pair_counts(grouped, GROUPS, others=grouped if len(grouped) == 1 else None)
+    pairs = list(combinations(range(len(grouped)), 2)) or [(0, 0)]
+    counts, _ = count_each(grouped, pairs, [GROUPS + 1] * len(grouped))
+    tables = counts.reshape(-1, GROUPS + 1, GROUPS + 1)[:, :-1, :-1]
     return np.asarray(tables / tables.sum(axis=(1, 2), keepdims=True).clip(1))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -218,7 +218,7 @@ class MarginalGenerator(Generator):
         field = self._given(condition)
         if field.log_mass == -math.inf:
             raise impossible_condition(condition.within)
-        sampler = _sampler(self.tilts, self.field, field)
+        sampler = self._sampler if field is self.field else _sampler(self.tilts, self.field, field)
         is_balanced = self.is_balanced and rows <= _MOST_BALANCED
         uniforms = balanced_uniforms if is_balanced else plain_uniforms
         return condition.draw(rows, rng, partial(sampler.draw, rng=rng, uniforms=uniforms))
@@ -252,6 +252,10 @@ class MarginalGenerator(Generator):
                 cell = cells.cell[member]
                 share = self.field.marginal((variable,))[cell] / cells.totals[cell]
                 yield part.column, float(share * cells.mass[member])
+
+    @cached_property
+    def _sampler(self) -> MarkovField | TiltedSampler:
+        return _sampler(self.tilts, self.field, self.field)
 
     def _given(self, condition: Condition) -> MarkovField:
         if not condition.weights:

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import combinations, compress, groupby
+from itertools import combinations, compress
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.contingency import Scope, cells_of, count
+from synthgate.codec.contingency import Scope, cells_of, count_each
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
@@ -181,7 +181,7 @@ class Selection:
         bar = (math.log(len(pairs) + 1) + 2) * curator.sigma(1, rho) / 2
         index = curator.select(
             self.sample.sealed,
-            lambda rows: [bar, *gains.missed(rows)],
+            lambda rows: np.r_[bar, gains.missed(rows)],
             sensitivity=1,
             rho=rho,
             purpose="choice of a marginal with rows that the model lacks",
@@ -233,29 +233,36 @@ class Gains:
 
     def weighted(self, weights: Floats, places: NDArray[np.intp], rows: SampleRows) -> Floats:
         """Some of the gains, times weights of at most 1."""
-        gains = rows.cached_scores(self, lambda: np.array(list(self._each(rows))))
+        gains = rows.cached_scores(self, lambda: self._each(self._gain, rows))
         return (weights * gains)[places]
 
-    def missed(self, rows: SampleRows) -> Iterator[float]:
+    def missed(self, rows: SampleRows) -> Floats:
         """The rows beyond twice the model's. One more row raises each by 0 to 1."""
-        for real, model in self._tables(rows):
-            yield np.maximum(real - np.rint(2 * model + self.sigma / 2 + self.scale), 0).sum()
+        return self._each(self._excess, rows)
 
-    def _each(self, rows: SampleRows) -> Iterator[float]:
-        for real, model in self._tables(rows):
-            deviations = np.sqrt(self.sigma**2 + (1 + self.scale) * model)
-            errors = np.maximum(np.abs(real - model) - _NOISE_DEVIATIONS * deviations, 0)
-            yield float(errors @ (self.sigma / deviations))
+    def _excess(self, real: Floats, model: Floats) -> Floats:
+        return np.maximum(real - np.rint(2 * model + self.sigma / 2 + self.scale), 0)
 
-    def _tables(self, rows: SampleRows) -> Iterator[Floats]:
-        """For each query, the real rows and the model's in each of its cells."""
-        sizes = self.codec.sizes
-        for scope, queries in groupby(self.queries, lambda query: query.scope):
-            tables = rows.table(self.codec, scope), self.scale * count(self.drawn, scope, sizes)
-            both = np.empty((*tables[0].shape, 2))
-            both[..., 0], both[..., 1] = tables
-            for query in queries:
-                yield query.coarse(both).reshape(-1, 2).T
+    def _gain(self, real: Floats, model: Floats) -> Floats:
+        deviations = np.sqrt(self.sigma**2 + (1 + self.scale) * model)
+        errors = np.maximum(np.abs(real - model) - _NOISE_DEVIATIONS * deviations, 0)
+        return np.asarray(errors * (self.sigma / deviations))
+
+    def _each(self, score: Callable[[Floats, Floats], Floats], rows: SampleRows) -> Floats:
+        """For each query, the sum over its cells of a score of the real rows and the model's."""
+        scopes = list(dict.fromkeys(query.scope for query in self.queries))
+        if not scopes:
+            return np.empty(0)
+        real = rows.tables(self.codec, scopes)
+        model, starts = count_each(self.drawn, scopes, self.codec.sizes)
+        both = np.column_stack([np.concatenate(real, axis=None), self.scale * model])
+        fine = {
+            scope: both[start:end].reshape(*table.shape, 2)
+            for scope, table, start, end in zip(scopes, real, starts, starts[1:], strict=False)
+        }
+        tables = [query.coarse(fine[query.scope]).reshape(-1, 2) for query in self.queries]
+        starts = np.cumsum([0, *map(len, tables[:-1])])
+        return np.add.reduceat(score(*np.concatenate(tables).T), starts)
 
 
 class CandidateMarginals:

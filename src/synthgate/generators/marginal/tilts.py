@@ -45,8 +45,10 @@ class Tilt:
 
     def factors(self, earlier: Singles) -> Singles:
         """For each cell and each drawn row, what multiplies the field's chance."""
-        exponents = np.dot(self.features.T.astype("f"), self.slopes.astype("f") @ earlier)
-        exponents += self.offsets.astype("f")[:, None]
+        # With a row of ones, one product adds the offsets too.
+        scores = np.ones((len(self.features) + 1, earlier.shape[1]), np.float32)
+        np.matmul(self.slopes.astype("f"), earlier, out=scores[:-1])
+        exponents = np.vstack([self.features, self.offsets], dtype="f").T @ scores
         factors: Singles = np.exp(exponents.clip(-_MAX_EXPONENT, _MAX_EXPONENT, out=exponents))
         return factors
 
@@ -95,7 +97,7 @@ class Conditional:
             yield cls(variable, parents, field.sizes, table)
 
     def chances(self, codes: Codes) -> Singles:
-        return self.table.take(flat_codes(codes, self.parents, self.sizes), axis=1)
+        return self.table.take(flat_codes(codes, self.parents, self.sizes), axis=1, mode="clip")
 
 
 def _drawing_order(field: MarkovField) -> Iterator[tuple[int, Scope]]:
@@ -121,10 +123,10 @@ class PartialRows:
             weights[cell] += weights[cell - 1]  # Several times as fast as `cumsum` on this axis.
         # Rounding to single precision must not lift a bar to the total.
         bars = (places * (1 - 2e-7) * weights[-1]).astype("f")
-        self.codes[variable] = cells = (weights[:-1] <= bars).sum(axis=0, dtype=np.int32)
+        self.codes[variable] = cells = (weights[:-1] <= bars).sum(axis=0, dtype=np.uint16)
         start = len(self.earlier)
         self.earlier = self._values[: start + len(features)]
-        self.earlier[start:] = features.take(cells, axis=1)
+        features.astype("f").take(cells, axis=1, out=self.earlier[start:], mode="clip")
 
 
 class TiltedSampler:
@@ -161,7 +163,8 @@ class TiltedSampler:
         rows, weights = PartialRows(count, [tilt.features for tilt in self._tilts]), np.ones(count)
         for tilt, free, given in zip(self._tilts, self._free, self._given, strict=True):
             factors = tilt.factors(rows.earlier)
-            chances = given.chances(rows.codes) * factors
+            chances = given.chances(rows.codes)
+            chances *= factors
             if given is not free:
                 weights *= chances.sum(axis=0) / (free.chances(rows.codes) * factors).sum(axis=0)
             rows.extend(tilt.variable, tilt.features, chances, next(places))

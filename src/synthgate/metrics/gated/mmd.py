@@ -1,6 +1,7 @@
 """Unsquared maximum mean discrepancy of whole rows (S402-3), on random Fourier features."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +47,7 @@ class KernelMMD(Statistic):
         self.bandwidth = BANDWIDTH_SCALE * kernels.median_distance(vectors, rng)
         frequencies = rng.standard_normal((vectors.shape[1], _FREQUENCIES)) / self.bandwidth
         self._frequencies = frequencies.astype(np.float32)
-        self.centre = self._features(few).mean(axis=0)
+        self.centre = np.vstack([features for _, features in self._features(few)]).mean(axis=0)
         self.witness_variance = 1.0
         self.is_about_population = reference.request.against == "population"
         if reference.n_eff is not None and not self.is_about_population:
@@ -55,9 +56,7 @@ class KernelMMD(Statistic):
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
         sums = np.zeros((rows.batches, self.features))
-        for start in range(0, frame.height, _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            features = self._features(frame[chunk])
+        for chunk, features in self._features(frame):
             if rows.batches == 1:  # Noise needs double precision, which the product would lack.
                 scaled = features if rows.weights is None else features * rows.weights[chunk, None]
                 sums += scaled.sum(axis=0, dtype=np.float64)
@@ -83,20 +82,22 @@ class KernelMMD(Statistic):
     def _moments(self, frame: pl.DataFrame, weights: Floats | None) -> Floats:
         """Σ weight·(φ − centre)(φ − centre)ᵀ"""
         moments = np.zeros((self.features, self.features))
-        for start in range(0, frame.height, _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            centred = self._features(frame[chunk]) - self.centre
+        for chunk, features in self._features(frame):
+            centred = features - self.centre
             if weights is not None:
                 centred *= np.sqrt(weights[chunk, None])
             moments += centred.T @ centred
         return moments
 
-    def _features(self, frame: pl.DataFrame) -> Any:
-        angles = self._embedding.vectors(frame, np.float32) @ self._frequencies
-        features = np.empty((frame.height, self.features), np.float32)
-        np.cos(angles, out=features[:, :_FREQUENCIES])
-        np.sin(angles, out=features[:, _FREQUENCIES:])
-        return np.multiply(features, _FREQUENCIES**-0.5, out=features)
+    def _features(self, frame: pl.DataFrame) -> Iterator[tuple[slice, Any]]:
+        """Each chunk of the rows, with its φ."""
+        for number, vectors in enumerate(self._embedding.chunks(frame, _CHUNK, np.float32)):
+            angles = vectors @ self._frequencies
+            features = np.empty((len(vectors), self.features), np.float32)
+            np.cos(angles, out=features[:, :_FREQUENCIES])
+            np.sin(angles, out=features[:, _FREQUENCIES:])
+            features *= _FREQUENCIES**-0.5
+            yield slice(number * _CHUNK, (number + 1) * _CHUNK), features
 
 
 def _measure_variance(groups: list[list[KernelMMD]], ask: NoisyQuery) -> None:

@@ -50,7 +50,7 @@ def require_answerable_by_person(
     """For histories and related tables, of which a private run's other checks see only part."""
     if not run.spec.analyses:
         return
-    _require_all_rows(run, real.curator.open().summarise(len), real.max_rows)
+    _require_all_rows(run, real.curator.open().count(), real.max_rows)
     tables = {name: each.table for name, each in by_table.items() if each.real.names}
     views, values = real_views(real, tables)
     for analysis in _to_fit(run):
@@ -73,7 +73,7 @@ def _to_fit(run: ProposedRun) -> tuple[AnalysisSpec, ...]:
 
 def _require_all_rows(run: ProposedRun, kept: int, max_rows: int | None) -> None:
     spec = run.spec
-    if max_rows and kept < (1 - NEGLIGIBLE) * run.real.summarise(len):
+    if max_rows and kept < (1 - NEGLIGIBLE) * run.real.count():
         raise InputError(
             f"Only {max_rows} rows of each unit are kept, so the analyses would not "
             "describe the whole table: raise --max-rows."

@@ -70,7 +70,7 @@ def compare_related(
         rows = replace(
             flat.open(), types={n: t for n, t in table.types.items() if n not in links.inherited}
         ).cached()
-        count = rows.summarise(len)
+        count = rows.count()
         violations = people.violations(related.joiner, name, plans[name])
         candidates[name] = Candidate(
             table, count, rows.collect(), rows, partial(Source.cached, rows), violations
@@ -84,7 +84,7 @@ def compare_related(
         people.curator,
         Sides(held or training, training, held),
     )
-    count = (held or training).on(related.layout.root).open().summarise(len)
+    count = (held or training).on(related.layout.root).open().count()
     analyses = compare_by_person(spec, Views.of(training, related.joiner), people.curator, training)
     evidence = replace(
         found.evidence,

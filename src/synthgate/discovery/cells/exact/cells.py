@@ -22,6 +22,7 @@ from synthgate.codec.table import Codec
 from synthgate.data.binning import POOLED
 from synthgate.data.magnitudes import far_values
 from synthgate.data.schema import Table
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import ColumnType, Floats, to_numbers, without_infinities
 from synthgate.discovery.cells.calendars import CALENDARS, CalendarSearch, calendar_scores
 from synthgate.discovery.cells.exact.pieces import Grid, pieces_of
@@ -96,7 +97,7 @@ def number_cells(
     most = int(np.clip(0.6 * np.sqrt(numbers.size), 8, limit))
     is_code = mass.size <= _CODES_A_CELL * limit and (lows == highs).all()
     cell = np.arange(mass.size) if is_code else _group_pieces(mass, most)
-    places = np.searchsorted(lows, points)
+    places = search_sorted(lows, points)
     starts = np.insert(np.diff(cell, prepend=-1), places, 1)
     return NumberCells(
         lows=np.insert(lows, places, points),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import Floats
 from synthgate.discovery.significance import CLEAR, CREDIBLE
 
@@ -94,7 +95,7 @@ class Histogram:
         return np.r_[False, (inner > 0) & (outer / 4 > inner) & (not self.is_bounded), False]
 
     def bins_of(self, positions: NDArray) -> NDArray[np.intp]:
-        return np.searchsorted(self.edges, positions.astype(float), "right")
+        return search_sorted(self.edges, positions.astype(float), "right")
 
     def parts(self, sigma: float, least_width: float) -> NDArray[np.intp]:
         """How many parts each bin is worth cutting into."""

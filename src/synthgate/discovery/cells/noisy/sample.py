@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.codec.contingency import Scope, count
+from synthgate.codec.contingency import Scope, count_each
 from synthgate.codec.table import Codec
 from synthgate.data.dataset import UNIT
 from synthgate.data.types import Floats, without_infinities
@@ -44,15 +44,22 @@ class SampleRows:
 
     def table(self, codec: Codec, scope: Scope) -> Counts:
         """The rows in each cell of a marginal."""
+        return self.tables(codec, [scope])[0]
+
+    def tables(self, codec: Codec, scopes: Sequence[Scope]) -> list[Counts]:
         if codec is not self._codec:
             self._codec, self._codes, self._tables = codec, codec.encode(self.frame), {}
             self._sizes = codec.sizes
-        table = self._tables.get(scope)
-        if table is None:
-            table = count(self._codes, scope, self._sizes)
-            if len(self._tables) < _MAX_TABLES:
-                self._tables[scope] = table
-        return table
+        new = [scope for scope in scopes if scope not in self._tables]
+        counts, starts = count_each(self._codes, new, self._sizes)
+        whole = counts.astype(np.int64)
+        counted = {
+            scope: whole[start:end].reshape([self._sizes[variable] for variable in scope])
+            for scope, start, end in zip(new, starts, starts[1:], strict=False)
+        }
+        if len(self._tables) < _MAX_TABLES:
+            self._tables |= counted
+        return [counted[scope] if scope in counted else self._tables[scope] for scope in scopes]
 
     def cached_scores(self, key: object, compute: Callable[[], Floats]) -> Floats:
         """Exact scores, kept under the seal so that several selections can share them."""

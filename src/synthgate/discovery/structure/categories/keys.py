@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Levels
+from synthgate.data.searching import search_sorted
 from synthgate.data.types import Floats, to_numbers
 from synthgate.discovery.structure.search import Indices
 from synthgate.expressions.regions import Region, union
@@ -66,7 +67,7 @@ class Key:
         if self.levels:
             return Levels(self.levels).codes(values.cast(pl.String))
         numbers = to_numbers(calendar_part(values, self.part) if self.part else values)
-        codes = np.searchsorted(self.lows - self.rounding, numbers, "right")
+        codes = search_sorted(self.lows - self.rounding, numbers, "right")
         is_member = (codes > 0) & (numbers <= self.highs[codes - 1] + self.rounding)
         return np.where(is_member, codes, np.where(np.isnan(numbers), 0, self.size - 1))
 

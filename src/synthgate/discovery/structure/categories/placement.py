@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import NumberCells, add_steps
 from synthgate.codec.stored import Array
 from synthgate.data.schema import Column, Domain
+from synthgate.data.searching import interpolate, search_sorted
 from synthgate.data.types import ColumnType, Floats, Types, to_numbers
 from synthgate.discovery.structure.categories.keys import Key
 from synthgate.discovery.structure.categories.questions import (
@@ -84,18 +85,20 @@ class Placement(Relation):
 
     def forward(self, frame: pl.DataFrame, types: Types) -> pl.Series:
         positions = _positions(self.key, self.column, self.values, frame)
-        shares = np.interp(positions, self.edges, self.below) - np.floor(positions)
+        shares = interpolate(positions, self.edges, self.below) - np.floor(positions)
         ranks = np.floor(shares * _RANKS).clip(0, _RANKS - 1)
         return pl.Series(ranks, nan_to_null=True).cast(pl.Int64)
 
     def quantiles(self, codes: Indices, shares: Floats) -> Floats:
         """In the whole column, of the values that have these shares of their category below."""
-        return np.asarray(np.interp(codes + shares, self.below, self.edges) - codes)
+        return np.asarray(interpolate(codes + shares, self.below, self.edges) - codes)
 
     def backward(self, frame: pl.DataFrame, types: Types, rng: np.random.Generator) -> pl.DataFrame:
         codes, ranks, cells = self.key.codes(frame), to_numbers(frame[self.column]), self.values
         shares = (np.nan_to_num(ranks) + rng.uniform(1e-9, _ALMOST_ONE, ranks.size)) / _RANKS
-        places = np.interp(self.quantiles(codes, shares), _ends(cells), np.arange(cells.filled + 1))
+        places = interpolate(
+            self.quantiles(codes, shares), _ends(cells), np.arange(cells.filled + 1)
+        )
         pieces = np.minimum(places.astype(np.intp), cells.filled - 1)
         lows, highs = cells.lows[pieces].astype(float), cells.highs[pieces].astype(float)
         along = (places - pieces) * cells.widths[pieces]
@@ -133,13 +136,13 @@ def _positions(key: Key, name: str, cells: NumberCells, frame: pl.DataFrame) -> 
     """NaN for null. Rows with the same value are spread over its quantiles by their own hashes."""
     numbers = to_numbers(frame[name])
     inside = np.nan_to_num(numbers).clip(cells.lows[0], cells.highs[-1])
-    pieces = np.searchsorted(cells.highs[:-1] / 2 + cells.lows[1:] / 2, inside)
+    pieces = search_sorted(cells.highs[:-1] / 2 + cells.lows[1:] / 2, inside)
     lows, highs = cells.lows[pieces].astype(float), cells.highs[pieces].astype(float)
     spread = (frame.hash_rows(seed=1) % 2**20).to_numpy() / 2**20
     lengths = highs - lows + cells.step
     along = inside.clip(lows, highs) - lows + spread * cells.step
     places = pieces + np.divide(along, lengths, out=spread.copy(), where=lengths > 0)
-    quantiles = np.interp(places, np.arange(cells.filled + 1), _ends(cells))
+    quantiles = interpolate(places, np.arange(cells.filled + 1), _ends(cells))
     return np.where(np.isnan(numbers), np.nan, key.codes(frame) + quantiles.clip(0, _ALMOST_ONE))
 
 
@@ -236,7 +239,7 @@ def _bin_codes(
     key: Key, name: str, values: NumberCells, edges: Floats, frame: pl.DataFrame
 ) -> Indices:
     """Null has the last."""
-    return np.searchsorted(edges, _positions(key, name, values, frame), "right") - 1
+    return search_sorted(edges, _positions(key, name, values, frame), "right") - 1
 
 
 def _likeliest_windows(counts: Floats, sigma: float) -> Floats:
