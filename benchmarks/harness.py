@@ -103,9 +103,16 @@ def peer(name: str, *arguments: object) -> dict:
     return json.loads(result.output.splitlines()[-1]) | {"peak_mib": result.peak_mib}
 
 
+def _while_available(rows: Iterable[Sequence[object]]) -> Iterable[Sequence[object]]:
+    try:
+        yield from rows
+    except UnavailableError as error:
+        yield [f"skipped: {error}"]
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
+    for row in _while_available(rows):
         cells = (
             f"{cell:.3g}"
             if isinstance(cell, float) and abs(cell) < 1000

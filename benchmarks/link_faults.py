@@ -79,7 +79,7 @@ FAULTS = {
 }
 
 
-def _links(rho, against, real, synthetic, names=None):
+def _links(rho, against, real, synthetic, names=None, **sampled):
     own = [name for name in real.columns if name != UNIT]
     columns = {name: Column(type_of(real.schema[name]), "data") for name in own}
     table, spec = Table({UNIT: Column(None), **columns}, unit=UNIT), Spec()
@@ -93,12 +93,15 @@ def _links(rho, against, real, synthetic, names=None):
     rows = sequences(synthetic).open().collect()
     links = [sizes_link("visits"), *row_links(own, [], ORDER)]
     linked = [
-        LinkedRows("", each, curator, rows) for each in links if each.name in (names or [each.name])
+        LinkedRows("", each, curator, rows, **sampled)
+        for each in links
+        if each.name in (names or [each.name])
     ]
     return link_results(linked, Request(spec, 0, against=against), rho).estimates
 
 
 exact_links = partial(_links, np.inf, "population")
+whole_links = partial(_links, np.inf, "table")
 private_links = partial(_links, RHO, "table")
 
 

@@ -1,10 +1,14 @@
 """The main job through the command line and Python: verdicts, times and peak memory."""
 
 import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 
@@ -86,6 +90,25 @@ def cold_starts(folder: Path):
         yield [words[0], statistics.median(synthgate(*words).seconds for _ in range(5))]
 
 
+def beside_a_busy_core(folder: Path):
+    """Threads that spin while they wait would be slower there than one thread alone."""
+    table("adult").write_csv(real := folder / "adult.csv")
+    fit = "fit", real, "-o", folder / "model", "--force", "--no-dp"
+    one_thread = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+    def timed() -> float:
+        return statistics.median(synthgate(*fit).seconds for _ in range(3))
+
+    yield ["two free cores", timed()]
+    with patch.dict(os.environ, one_thread):
+        yield ["one thread", timed()]
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            yield ["another program keeps one core busy", timed()]
+        finally:
+            busy.kill()
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -100,6 +123,7 @@ def main() -> None:
         ]
         print_table(header, all_releases(folder))
         print_table(["from a cold start", "s"], cold_starts(folder))
+        print_table(["`fit --no-dp` on Adult", "s"], beside_a_busy_core(folder))
         print_table(
             ["fault", "--synthetic", "--model, fault in the holdout"], planted_faults(folder)
         )

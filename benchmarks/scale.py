@@ -56,13 +56,14 @@ def released(label: str, real: Path | str, *options: object) -> list[object]:
 def sizes(folder: Path):
     spec = folder / "waived.toml"
     spec.write_text(WAIVED + AIRCRAFT)
-    for suffix in (".parquet", ".csv"):
-        for rows in (1_000_000, LONGEST):
-            write_long(path := folder / f"{rows}{suffix}", rows)
-            yield released(f"flights-shaped {suffix}, {rows:,} × 19", path, "--spec", spec)
+    for suffix, rows in ((".csv", 1_000_000), (".csv", LONGEST), (".parquet", LONGEST)):
+        write_long(path := folder / f"{rows}{suffix}", rows)
+        yield released(f"flights-shaped {suffix}, {rows:,} × 19", path, "--spec", spec)
     write_wide(path := folder / "wide.parquet")
     yield released("simulated, 100,000 × 200", path)
     yield released("simulated, 100,000 × 200, no DP", path, "--no-dp")
+    write_wide(path, 15_000, 1_000)
+    yield released("simulated, 15,000 × 1,000", path)
 
 
 def from_server(folder: Path):
@@ -105,7 +106,7 @@ def workers(real: Path):
             is_equal = np.array_equal(source.summarise(tally), local)
             home, spec = tempfile.mkdtemp(dir=real.parent), tomllib.loads(AIRCRAFT)
             fit = partial(sg.fit, real, spec=spec, scheduler=client, home=home)
-            yield [count, is_equal, seconds(partial(source.summarise, tally)), seconds(fit, 1)]
+            yield [count, is_equal, seconds(partial(source.summarise, tally), 1), seconds(fit, 1)]
 
 
 def main() -> None:
@@ -113,9 +114,9 @@ def main() -> None:
         folder = Path(scratch)
         header_of_sizes = ["table", "contracts not met", "s", "peak MiB"]
         print_table(header_of_sizes, sizes(folder))
+        print_table(header_of_sizes, from_server(folder))
         header = ["workers", "equal to one machine", "all pair counts s", "private fit s"]
         print_table(header, workers(folder / f"{LONGEST}.parquet"))
-        print_table(header_of_sizes, from_server(folder))
 
 
 if __name__ == "__main__":

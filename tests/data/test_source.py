@@ -11,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from synthgate.data import source, spooling
+from synthgate.data.source import Source
 from synthgate.discovery.types.exact import parse_exactly, read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
@@ -157,3 +158,18 @@ def test_a_text_file_that_is_read_often_is_parsed_once(saved, monkeypatch):
     assert kept.collect().equals(expected)
     with pytest.raises(InputError, match="Cannot read"):
         without_room.collect()
+
+
+def test_rows_that_are_counted_or_left_out_are_never_transformed():
+    seen = []
+
+    def doubled(frame):
+        seen.append(frame.height)
+        return frame * 2
+
+    plain = Source.of(pl.DataFrame({"x": range(1_200_000)}), {"x": None})
+    source = plain.map_rows(doubled).select(["x"])
+    assert (source.count(), seen) == (1_200_000, [])
+    some = source.thinned(0.01, seed=3).collect()
+    assert sum(seen) == some.height == pytest.approx(12_000, rel=0.05)
+    assert some.equals(plain.thinned(0.01, seed=3).collect() * 2)

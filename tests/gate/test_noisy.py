@@ -4,6 +4,7 @@ import pytest
 
 from synthgate.data.dataset import Dataset
 from synthgate.data.source import Source
+from synthgate.gate import noisy
 from synthgate.gate.contracts.decision import assert_synth_contract
 from synthgate.gate.evidence import Evidence
 from synthgate.gate.noisy import noisy_results, remeasurer, rows_needed
@@ -157,3 +158,34 @@ def test_declared_bins_leave_values_beyond_the_synthetic_ones_uncovered():
     real = pl.DataFrame({"x": np.random.default_rng(0).uniform(0, 100, 8_000)})
     narrow = real.filter(pl.col("x").is_between(25, 75))
     assert gate(real, narrow, {"columns": {"x": {"bins": [50]}}})[1]["covg"] == "fail"
+
+
+def test_a_sample_of_a_long_table_gives_intervals_that_hold_for_all_of_it(monkeypatch):
+    monkeypatch.setattr(noisy, "_LEAST_SCORED", 0)
+    monkeypatch.setattr(noisy, "_ROWS_PER_SIGMA", 100)
+    rng, spec, rows = np.random.default_rng(0), load_spec(None), 100_000
+    # In order, so that a sample from one end would be far off.
+    real = pl.DataFrame({"kind": np.where(np.arange(rows) < 0.5 * rows, "a", "b")})
+    synthetic = pl.DataFrame({"kind": np.where(np.arange(rows) < 0.42 * rows, "a", "b")})
+    scopes, held = [each for each in scopes_of(spec) if each.name == "tv"], 0
+    for seed in range(100):
+        curator = Curator(Dataset.of(Source.of(real, {})), Account("training", 1.0))
+        some, request = synthetic[rng.choice(rows, 2_000)], Request(spec, seed, "table")
+        found = noisy_results(curator, some, scopes, request, is_sample=True)
+        low, high = found.estimates["tv"].interval
+        held += low <= 0.08 <= high
+    assert held >= 91
+    assert found.rate == pytest.approx(0.04, rel=0.01)
+    both_sides = 0.5 * np.sqrt(1 / 2_000 + 0.96 / 4_000)
+    assert found.estimates["tv"].err_budget.sampling.value == pytest.approx(both_sides, rel=0.02)
+
+
+def test_a_long_table_with_a_small_stratum_is_scored_whole():
+    real = pl.DataFrame({"x": np.arange(200_000) % 7, "site": np.arange(200_000) % 100 == 0})
+    rates = []
+    for spec in map(load_spec, (None, {"evaluation": {"strata": ["site"]}})):
+        scopes = [each for each in scopes_of(spec) if each.metric == "tv"]
+        curator = Curator(Dataset.of(Source.of(real, {})), Account("training", 1.0))
+        request = Request(spec, 0, "table")
+        rates.append(noisy_results(curator, real[:5_000], scopes, request, is_sample=True).rate)
+    assert rates == [pytest.approx(0.25, rel=0.01), 1]

@@ -44,9 +44,9 @@ def test_dates_are_labelled_as_dates():
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("least", [0, math.inf], ids=["compiled", "plain"])
+@pytest.mark.parametrize("least", [200_000, math.inf], ids=["compiled", "plain"])
 def test_many_tables_are_counted_as_each_would_be(monkeypatch, least, is_weighted):
-    monkeypatch.setattr(contingency, "_WORTH_COMPILING", least)
+    monkeypatch.setattr(contingency, "_MANY_ROWS", least)
     rng, sizes = np.random.default_rng(0), [3, 300, 2, 5]
     codes = np.array([rng.integers(size, size=5_000) for size in sizes])
     weights = rng.random(5_000) if is_weighted else None

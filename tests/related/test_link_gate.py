@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import synthgate as sg
-from benchmarks.link_faults import FAULTS, exact_links, patients, private_links
+from benchmarks.link_faults import FAULTS, exact_links, patients, private_links, whole_links
 from synthgate.spec.policy import Tolerances
 from tests.related.tables import BANK, CLINIC, bank, clinic
 
@@ -30,6 +30,13 @@ def test_fresh_people_pass_every_link(gate):
     assert set(estimates) == {"children", "next_row", "first_last", "siblings"}
     for name, estimate in estimates.items():
         assert estimate.interval[1] < getattr(Tolerances(), name), name
+
+
+def test_links_of_some_of_the_synthetic_people_keep_their_sampling_error():
+    rng = np.random.default_rng(0)
+    tables = patients(1_000, rng), patients(1_000, rng), ["next_row"]
+    whole, some = (whole_links(*tables, is_sample=each)["next_row"] for each in (False, True))
+    assert whole.interval[0] == whole.interval[1] < some.interval[1]
 
 
 def test_loans_that_are_dealt_to_other_customers_fail_on_their_links_alone():

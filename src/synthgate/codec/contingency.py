@@ -11,8 +11,8 @@ from synthgate.threads import in_parallel
 
 Scope = tuple[int, ...]
 """Variables by number, in rising order. A table over a scope has its axes in that order."""
-# Round numbers. A call to NumPy takes as long as so many rows, and loading Numba as ten such jobs.
-_CALL_ROWS, _WORTH_COMPILING, _SCOPES_AT_ONCE = 3_000, 30_000_000, 256
+# Round numbers. A job of so many scopes, or of so many rows in all, is one of many like it.
+_MANY_SCOPES, _MANY_ROWS = 480, 30_000_000
 
 
 def cells_of(scope: Iterable[int], sizes: Sequence[int]) -> int:
@@ -72,7 +72,7 @@ def count_each(
     """The flattened tables over the scopes, end to end, and the places at which they meet."""
     starts = np.cumsum([0, *(cells_of(scope, sizes) for scope in scopes)])
     counts = np.zeros(starts[-1])
-    if len(scopes) * (codes.shape[1] + _CALL_ROWS) < _WORTH_COMPILING:
+    if len(scopes) < _MANY_SCOPES and len(scopes) * codes.shape[1] < _MANY_ROWS:
         for scope, start, end in zip(scopes, starts, starts[1:], strict=False):
             counts[start:end] = np.bincount(flat_codes(codes, scope, sizes), weights, end - start)
         return counts, starts
@@ -85,10 +85,11 @@ def count_each(
     padded = np.array([scope + (-1,) * (order - len(scope)) for scope in scopes], np.intp)
     codes = np.ascontiguousarray(codes, np.uint8 if max(sizes) <= 256 else np.int32)
     amounts = np.empty(0) if weights is None else np.array(weights, np.float64)
+    step = max(_MANY_ROWS // max(codes.shape[1], 1), 1)
 
     def add(first: int) -> None:
-        some = padded[first : first + _SCOPES_AT_ONCE]
+        some = padded[first : first + step]
         add_counts(codes, some, np.array(sizes, np.intp), amounts, starts[first:], counts)
 
-    in_parallel(add, range(0, len(scopes), _SCOPES_AT_ONCE))
+    in_parallel(add, range(0, len(scopes), step))
     return counts, starts

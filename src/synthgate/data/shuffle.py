@@ -90,11 +90,10 @@ class Spooled:
 
     store: Spool
     pieces: list[Piece]
-    join: Callable[..., pl.DataFrame] = lambda *parts: pl.concat(parts, rechunk=True)
     carries_rows = True
 
     def __call__(self) -> pl.DataFrame:
-        return self.join(*map(self.store.get, self.pieces))
+        return pl.concat(map(self.store.get, self.pieces), rechunk=True)
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[pl.DataFrame]]:
         """A cluster's workers cannot see the store, so their task takes its rows along."""

@@ -129,7 +129,7 @@ class Source:
 
         Rows that are only counted, or that a coin leaves out, are then never transformed.
         """
-        loaders = tuple(partial(_by_row, transform, load) for load in self.partitions)
+        loaders = tuple(by_row(transform, load) for load in self.partitions)
         return replace(self, partitions=loaders)
 
     def thinned(self, rate: float, seed: int) -> "Source":
@@ -242,19 +242,25 @@ def _apply(work: Callable[[pl.DataFrame, int], S], load: Partition, number: int)
     return work(load(), number)
 
 
+def by_row(transform: Callable[[pl.DataFrame], pl.DataFrame], load: Partition) -> Partition:
+    """One partition of `Source.map_rows`."""
+    return partial(_by_row, transform, load)
+
+
 def _by_row(transform: Callable[[pl.DataFrame], pl.DataFrame], load: Partition) -> pl.DataFrame:
     return transform(load())
 
 
 def _untransformed(load: Partition) -> Partition:
-    is_by_row = isinstance(load, partial) and load.func is _by_row
-    return _untransformed(load.args[1]) if is_by_row else load  # type: ignore[attr-defined]
+    while isinstance(load, partial) and load.func is _by_row:
+        load = load.args[1]
+    return load
 
 
 def _thinned(rate: float, seed: int, load: Partition, number: int) -> Partition:
     if isinstance(load, partial) and load.func is _by_row:
         transform, inner = load.args
-        return partial(_by_row, transform, _thinned(rate, seed, inner, number))
+        return by_row(transform, _thinned(rate, seed, inner, number))
     return partial(_apply, partial(_by_coins, rate, seed), load, number)
 
 

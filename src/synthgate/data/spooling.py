@@ -10,7 +10,14 @@ from functools import partial
 import polars as pl
 
 from synthgate.data.shuffle import Spool, Spooled
-from synthgate.data.source import InMemoryPartition, Partition, Source, in_order, run_locally
+from synthgate.data.source import (
+    InMemoryPartition,
+    Partition,
+    Source,
+    by_row,
+    in_order,
+    run_locally,
+)
 from synthgate.data.text.cells import dictionary_encoded, often_repeat
 
 _ROOM = 4
@@ -47,7 +54,8 @@ def spooled_stream(frames: Iterable[pl.DataFrame], spool: Spool) -> tuple[Partit
 
 
 def _stored(spool: Spool, places: pl.DataFrame, words: pl.DataFrame) -> Partition:
-    return Spooled(spool, [spool.put(places), spool.put(words)], _unpacked)
+    ours, theirs = (Spooled(spool, [spool.put(each)]) for each in (places, words))
+    return by_row(partial(_unpacked, theirs), ours)
 
 
 def _free_bytes() -> int:
@@ -67,8 +75,8 @@ def _packed(load: Partition) -> _Packed:
     return pl.DataFrame(columns), pl.DataFrame(lists)
 
 
-def _unpacked(places: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
+def _unpacked(words: Partition, places: pl.DataFrame) -> pl.DataFrame:
     columns = places.to_dict()
-    for lists in words:
+    for lists in words():
         columns[lists.name] = lists[0].gather(columns[lists.name])
     return pl.DataFrame(columns)

@@ -231,9 +231,7 @@ def _counted(
     # Sums of weights are rounded down to hundredths, for which one more allows.
     scale, rounding = (100, 1) if weights else (1, 0)
     noisy = real.measure(
-        real.tabulate(partial(_count_rows, groups))
-        if stratum
-        else real.rows().map(lambda rows: np.array([rows], float)),
+        real.tabulate(partial(_count_rows, groups)) if stratum else real.rows().map(np.atleast_1d),
         lambda counts: np.floor(scale * counts).astype(np.int64),
         sensitivity=scale + rounding,
         rho=rho,

@@ -77,6 +77,8 @@ class Generator(ABC):
     name: ClassVar[str]
     keeps_histories: ClassVar[bool] = False
     """Whether it draws whole people, whose rows carry UNIT."""
+    draws_in_halves: ClassVar[bool] = False
+    """Whether a large draw is slow enough to be shared between two cores."""
 
     codec: Codec
     objective: Objective

@@ -31,6 +31,7 @@ _ROW = "\0row"
 @dataclass(frozen=True, kw_only=True)
 class StructuredGenerator(Generator):
     name: ClassVar[str] = "structured"
+    draws_in_halves: ClassVar[bool] = True
 
     codec: Codec = field(default_factory=lambda: Codec({}, {}))
     inner: NamedGenerator

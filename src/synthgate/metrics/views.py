@@ -150,14 +150,14 @@ class Views:
             key=lambda pair: (pair[0] in self._ordered, abs(place[pair[0]] - place[pair[1]]))
         )
         for key, name in [pair for pair in pairs if pair[0] != pair[1]][: 2 * _MOST_LOOKUPS]:
-            both = self._frame.select(key=_value_column(key), value=_value_column(name))
-            counts = (
-                both.filter(pl.min_horizontal(pl.all()) >= FIRST_VALUE).group_by(pl.all()).len()
-            )
-            usual = counts.sort("len", "value").unique("key", keep="last")
-            if 2 * usual["len"].sum() > counts["len"].sum():
+            own, other = (self._frame[_value_column(each)].to_numpy() for each in (key, name))
+            joint = (own.astype(np.uint32) << 16 | other)[np.minimum(own, other) >= FIRST_VALUE]
+            joint, counts = np.unique(joint, return_counts=True)
+            usual = np.lexsort((counts, joint >> 16))
+            usual = usual[np.diff(joint[usual] >> 16, append=-1) != 0]
+            if 2 * counts[usual].sum() > counts.sum():
                 table = np.zeros(self._values[key].first_bucket + BUCKETS, np.uint16)
-                table[usual["key"].to_numpy()] = usual["value"].to_numpy()
+                table[joint[usual] >> 16] = joint[usual] & 0xFFFF
                 yield Cells("lookup", (key, name), 2, partial(_is_unusual, key, name, table), 0)
 
     def _pairs(self) -> Iterator[Cells]:

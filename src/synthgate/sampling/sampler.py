@@ -243,7 +243,7 @@ def _apportion(rows: int, quotas: np.ndarray) -> np.ndarray:
 
 def _draw_in_halves(generator: Generator, rng: np.random.Generator, rows: int) -> pl.DataFrame:
     """Each half has its own random numbers, so the rows are the same on any number of cores."""
-    if rows < _ROWS_TO_SHARE or generator.keeps_histories:
+    if rows < _ROWS_TO_SHARE or not generator.draws_in_halves:
         return generator.draw(rows, rng)
     streams = map(np.random.default_rng, rng.integers(2**63, size=2))
     return pl.concat(in_parallel(generator.draw, (rows // 2, rows - rows // 2), streams))

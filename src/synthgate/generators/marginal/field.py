@@ -1,5 +1,6 @@
 """A Markov random field on a junction tree: exact marginals, conditions and draws."""
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -171,9 +172,11 @@ def _eliminations(scopes: Iterable[Scope], sizes: Sequence[int]) -> list[tuple[i
     """Each variable with the clique it leaves, always eliminating the one with the smallest."""
     neighbours = neighbours_of(scopes, len(sizes))
     cost = {variable: cells_of(near, sizes) for variable, near in enumerate(neighbours)}
-    order = []
+    order, queue = [], sorted((cells, variable) for variable, cells in cost.items())
     while cost:
-        variable = min(cost, key=cost.__getitem__)
+        cells, variable = heapq.heappop(queue)
+        if cost.get(variable) != cells:
+            continue
         del cost[variable]
         clique = neighbours[variable]
         order.append((variable, clique))
@@ -181,6 +184,7 @@ def _eliminations(scopes: Iterable[Scope], sizes: Sequence[int]) -> list[tuple[i
             neighbours[other] |= clique
             neighbours[other].remove(variable)
             cost[other] = cells_of(neighbours[other], sizes)
+            heapq.heappush(queue, (cost[other], other))
     return order
 
 

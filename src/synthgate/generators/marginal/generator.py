@@ -253,6 +253,10 @@ class MarginalGenerator(Generator):
                 share = self.field.marginal((variable,))[cell] / cells.totals[cell]
                 yield part.column, float(share * cells.mass[member])
 
+    @property
+    def draws_in_halves(self) -> bool:  # type: ignore[override]
+        return bool(self.tilts)
+
     @cached_property
     def _sampler(self) -> MarkovField | TiltedSampler:
         return _sampler(self.tilts, self.field, self.field)

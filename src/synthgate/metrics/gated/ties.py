@@ -16,6 +16,7 @@ from synthgate.metrics.batches import BatchedRows, BatchSums
 from synthgate.metrics.bracket import Bracket, Family, brackets_of_scores
 from synthgate.metrics.definition import Metric, Statistic
 from synthgate.metrics.reference import Reference
+from synthgate.threads import in_parallel
 
 _COMMON, _UNCOMMON_VARIANCE = 0.01, 0.1
 """A level with this share has a feature of its own. One that varies less is scaled as a common one,
@@ -30,7 +31,7 @@ is gone counts for more, where the rows are enough to tell."""
 _SCALED_DOWN, _MATTERS = 0.5, 1.25
 """Only noise scales a product down this far. A tie matters from that many times the tolerance."""
 # Round sizes. The sums of all batches for two blocks take 33 MB.
-_RANKS, _FEATURES_PER_BLOCK, _CHUNK, _SCREENED_ROWS = 64, 256, 8_192, 20_000
+_RANKS, _FEATURES_PER_BLOCK, _CHUNK, _SCREENED_ROWS = 64, 256, 4_096, 20_000
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,11 @@ class Ties(Statistic):
         codes = {each.name: frame[each.name].to_numpy() for each in (*left, *right)}
 
         def values(block: Sequence[Features], chunk: Codes) -> Floats:
-            return np.vstack([(c.values**power).take(codes[c.name][chunk], axis=1) for c in block])
+            stacked, end = np.empty((sum(len(each.values) for each in block), len(chunk))), 0
+            for each in block:
+                own = stacked[end : (end := end + len(each.values))]
+                (each.values**power).take(codes[each.name][chunk], axis=1, out=own, mode="clip")
+            return stacked
 
         sums = np.zeros((rows.batches, len(self._places)))
         for total, batch in zip(sums, rows.by_batch(), strict=True):
@@ -190,11 +195,12 @@ def ties_of(
     synthetic, screened = reference.every(_SCREENED_ROWS)
     synthetic = encode(synthetic)
     named = [[[c for c in columns if c.name in side] for side in pair] for pair in between or ()]
-    found = [
-        Ties(left, right, synthetic, screened, bound, gone_weight)
+    pairs = [
+        (left, right)
         for left, right in named or combinations_with_replacement(blocks, 2)
         if left and right and (left is not right or len(left) > 1)
     ]
+    found = in_parallel(lambda p: Ties(p[0], p[1], synthetic, screened, bound, gone_weight), pairs)
     for each in found:
         each.encode = encode
     return found
