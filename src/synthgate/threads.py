@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import partial
-from itertools import repeat
+from itertools import repeat, takewhile
+from operator import is_not
 from typing import Any, TypeVar
 
 import polars as pl
@@ -53,14 +54,20 @@ def lazily_in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) ->
         yield from run_locally(tasks)
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, none of them None. Each is made while the one before is being used."""
-    with ThreadPoolExecutor(1) as pool:
-        tasks = repeat(partial(copy_context().run, next, items, None))
-        for item in in_order(tasks, pool.submit, 2):
-            if item is None:
-                return
-            yield item
+@contextmanager
+def one_ahead(items: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Gives the same items, none of them None. Each is made while the one before is being used.
+
+    BLAS has one thread throughout. Otherwise one side would set that limit at any point of the
+    other's work, and the order of its sums would depend on timing.
+    """
+    pool = ThreadPoolExecutor(1)
+    tasks = repeat(partial(copy_context().run, next, items, None))
+    with one_blas_thread():
+        try:
+            yield takewhile(partial(is_not, None), in_order(tasks, pool.submit, 2))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -127,9 +127,8 @@ def drawn_candidate(
     repeated = changed = 0
     rounding = np.random.default_rng([seed, 5])
 
-    def frames() -> Iterator[pl.DataFrame]:
+    def frames(drawn: Iterator[SampledRows]) -> Iterator[pl.DataFrame]:
         nonlocal repeated, changed
-        drawn = one_ahead(saved.draws(rows, rng, over_real_span=True))
         for each in tracked(drawn, "Drawing rows", rows, lambda each: each.frame.height):
             if repeated < sample_rows(len(model.types)):
                 repeated += each.frame.height
@@ -137,9 +136,9 @@ def drawn_candidate(
             counts.append(replace(each, frame=pl.DataFrame()))
             yield _reweighted(each.frame, model, real_rows / rows, rounding)
 
-    frozen = _freeze(
-        frames(), rows, table_of(model, spec), origin, scratch, seed, by_unit=spec.keeps_histories
-    )
+    table, by_unit = table_of(model, spec), spec.keeps_histories
+    with one_ahead(saved.draws(rows, rng, over_real_span=True)) as drawn:
+        frozen = _freeze(frames(drawn), rows, table, origin, scratch, seed, by_unit=by_unit)
     return replace(
         frozen,
         violations=model.rules.violations(frozen.sample)
