@@ -175,7 +175,7 @@ def test_a_sample_of_a_long_table_gives_intervals_that_hold_for_all_of_it(monkey
         low, high = found.estimates["tv"].interval
         held += low <= 0.08 <= high
     assert held >= 91
-    assert found.rate == pytest.approx(0.04, rel=0.01)
+    assert (found.estimates["tv"].n_eff, found.rows) == pytest.approx((4_000, rows), rel=0.01)
     both_sides = 0.5 * np.sqrt(1 / 2_000 + 0.96 / 4_000)
     assert found.estimates["tv"].err_budget.sampling.value == pytest.approx(both_sides, rel=0.02)
 
@@ -187,5 +187,38 @@ def test_a_long_table_with_a_small_stratum_is_scored_whole():
         scopes = [each for each in scopes_of(spec) if each.metric == "tv"]
         curator = Curator(Dataset.of(Source.of(real, {})), Account("training", 1.0))
         request = Request(spec, 0, "table")
-        rates.append(noisy_results(curator, real[:5_000], scopes, request, is_sample=True).rate)
+        found = noisy_results(curator, real[:5_000], scopes, request, is_sample=True)
+        rates.append(found.estimates["tv"].n_eff / found.rows)
     assert rates == [pytest.approx(0.25, rel=0.01), 1]
+
+
+def test_a_long_table_is_judged_as_strictly_on_w1_beside_a_synthetic_sample():
+    """The synthetic column lacks a far tail, and is √0.025 = 0.16 real standard deviations off."""
+    rng, spec, rows = np.random.default_rng(0), load_spec(None), 1_000_000
+    real = pl.DataFrame({"x": rng.normal(size=rows) + 1_000 * (rng.random(rows) < 0.025)})
+    synthetic = pl.DataFrame({"x": rng.normal(size=60_000)})
+    scopes = [each for each in scopes_of(spec) if each.name in ("tv", "w1")]
+    whole, some = (
+        noisy_results(
+            Curator(Dataset.of(Source.of(real, {})), Account("training", 0.02)),
+            synthetic,
+            scopes,
+            Request(spec, 0, "table"),
+            is_sample=is_sample,
+        ).estimates
+        for is_sample in (False, True)
+    )
+    assert some["w1"].interval[1] > spec.tolerances.w1
+    assert some["w1"].details["clip"] == pytest.approx(whole["w1"].details["clip"], rel=0.001)
+    assert some["tv"].n_eff < rows / 4
+
+
+def test_the_size_of_a_sample_is_no_part_of_the_privacy_noise():
+    spec, real = load_spec(None), pl.DataFrame({"kind": ["a", "b"] * 100_000})
+    scopes = [each for each in scopes_of(spec) if each.name == "tv"]
+    curator = Curator(Dataset.of(Source.of(real, {})), Account("training", 1.0))
+    synthetic = real.filter(kind="a")[:5_000]
+    found = noisy_results(curator, synthetic, scopes, Request(spec, 0, "table"), is_sample=True)
+    tv = found.estimates["tv"]
+    assert tv.n_eff == pytest.approx(50_000)
+    assert tv.err_budget.dp.value < 5 / tv.n_eff

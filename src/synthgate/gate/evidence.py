@@ -28,8 +28,8 @@ class GateResults:
     """Without noise, every metric that was asked for, with its columns, pairs and strata."""
     remeasure: Remeasure | None = None
     """Against the synthetic table, if its statistics are at hand."""
-    rate: float = 1.0
-    """The share of the real rows that were scored."""
+    rows: float = 0.0
+    """With noise, the count of all the real rows, or the sum of their bounded weights."""
 
 
 @dataclass(frozen=True)

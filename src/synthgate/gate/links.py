@@ -164,8 +164,8 @@ def _first_look(
     few_lines = reference.synthetic.gather_every(1 + synthetic.height // _REFERENCE_LINES)
     statistics = link.metric.statistics(replace(reference, synthetic=few_lines))
     scorer = Scorer(Group(lines, count.sigma), statistics, reference)
-    sealed = real.tabulate(partial(GroupSums.of, scorer)).map(lambda sums: [[sums]])
-    measurement = NoisyMeasurement(link.metric, [scorer], real, sealed, 0, purpose, own, 1)
+    sealed = real.tabulate(partial(GroupSums.of, scorer)).map(lambda sums: [sums])
+    measurement = NoisyMeasurement(link.metric, [scorer], real, sealed, purpose, own, 1)
     keep = SHARES.link_second_look * (request.against == "table")
     return first_looks(measurement, tolerance, is_sample=rows.is_sample, keep=keep)[0]
 

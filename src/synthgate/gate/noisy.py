@@ -1,9 +1,11 @@
 """The private gate: each scope through the noisy estimator, within what is left of the budget."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -19,7 +21,7 @@ from synthgate.metrics.noisy import Group, GroupSums, NoisyMeasurement, Scorer
 from synthgate.metrics.reference import Reference
 from synthgate.metrics.request import Against, Request
 from synthgate.privacy.budget import SHARES
-from synthgate.privacy.curator import Curator
+from synthgate.privacy.curator import Curator, Sealed
 from synthgate.privacy.noise import gaussian_sigma
 from synthgate.privacy.weights import NoisyWeights, weights_in
 from synthgate.threads import in_parallel
@@ -31,7 +33,8 @@ _CLEARLY = 4
 """Standard deviations of noise, beyond which a count is taken to be above zero."""
 # Where metrics are measured again on public rows: a round size, and about the σ of ε = 3.
 _REMEASURED_ROWS, _USUAL_SIGMA = 50_000, 7.0
-# Round numbers. Intervals are then at most a quarter wider, and no statistic is coarser for noise.
+# Round numbers. Intervals are then at most a quarter wider, and the bounds that noise lowers in
+# `ties` and `impossible` are at their highest.
 _REAL_PER_SYNTHETIC, _ROWS_PER_SIGMA, _LEAST_SCORED = 2, 10_000, 50_000
 
 Scorers = Mapping[Scope, Sequence[Scorer]]
@@ -66,28 +69,20 @@ def noisy_results(
         rate = _share_to_score(groups, synthetic, max(sigmas.values(), default=0.0))
     scorers = {}
     for scope, sigma in sigmas.items():
-        scored = [group.thinned(rate) for group in groups[scope.stratum]]
+        own_rate = 1.0 if gated_metric(scope.metric).needs_all_rows else rate
+        scored = [group.thinned(own_rate) for group in groups[scope.stratum]]
         if found := _scorers(scope, scored, reference, sigma):
             scorers[scope] = found
-    sealed = real.thinned(rate, request.seed).tabulate(
-        partial(_sums, list(scorers.values())), _added
-    )
+    sums = _sealed_sums(real, scorers, request.seed)
     # A statistic that does not apply leaves its share to the others.
     shares = {scope: _whole_weight(scope, request.against) for scope in scorers}
     unit_rho = real.rho_left / (sum(shares.values()) + _weight("naming"))
 
     measurements = {
         scope: NoisyMeasurement(
-            gated_metric(scope.metric),
-            own,
-            real,
-            sealed,
-            place,
-            scope.name,
-            unit_rho,
-            shares[scope],
+            gated_metric(scope.metric), own, real, sums[scope], scope.name, unit_rho, shares[scope]
         )
-        for place, (scope, own) in enumerate(scorers.items())
+        for scope, own in scorers.items()
     }
     # Against a population most of the doubt is in the sampling, which no second look can lessen.
     keep = (
@@ -116,7 +111,9 @@ def noisy_results(
         target = measurement.worst_target(stratum, rho * weight)
         estimates[name] = replace(estimates[name], target=target)
     skipped = {s.name: NO_COLUMN for s in scopes if s not in scorers and s.column is None}
-    return GateResults(estimates, skipped, remeasure=partial(_distances, scorers), rate=rate)
+    # The count in the fewest groups has the least noise.
+    rows = sum(group.rows for group in min(groups.values(), key=len, default=[]))
+    return GateResults(estimates, skipped, remeasure=partial(_distances, scorers), rows=rows)
 
 
 def remeasurer(reference: pl.DataFrame, scopes: Sequence[Scope], request: Request) -> Remeasure:
@@ -288,7 +285,21 @@ def _scorers(scope: Scope, groups: Sequence[Group], whole: Reference, sigma: flo
     return scorers
 
 
-def _sums(scorers: list[list[Scorer]], frame: pl.DataFrame) -> list[list[GroupSums]]:
+def _sealed_sums(
+    real: Curator, scorers: Scorers, seed: int
+) -> dict[Scope, Sealed[list[GroupSums]]]:
+    """One pass for all the scopes that score the same share of the rows."""
+    by_rate, found = defaultdict[float, list[Scope]](list), {}
+    for scope, own in scorers.items():
+        by_rate[own[0].group.rate].append(scope)
+    for rate, scopes in by_rate.items():
+        summary = partial(_sums, [scorers[scope] for scope in scopes])
+        sealed = real.thinned(rate, seed).tabulate(summary, _added)
+        found |= {scope: sealed.map(itemgetter(place)) for place, scope in enumerate(scopes)}
+    return found
+
+
+def _sums(scorers: Sequence[Sequence[Scorer]], frame: pl.DataFrame) -> list[list[GroupSums]]:
     return [[GroupSums.of(scorer, frame) for scorer in own] for own in scorers]
 
 

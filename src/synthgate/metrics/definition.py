@@ -119,6 +119,8 @@ class Metric:
     """What defines it, from the reference and the statistics."""
     calibrate: Callable[[list[Any], NoisyQuery], None] | None = None
     """Sets what each group's statistics must know of the real rows before they get noise."""
+    needs_all_rows: bool = False
+    """Whether it grows stricter with the rows without end, so that a sample would be lenient."""
     exact: Callable[[Comparison], Estimate] | None = None
     """An exact estimate with a narrower interval, or more parts, than the witness bracket's."""
     most_parts: int | None = None

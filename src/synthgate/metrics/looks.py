@@ -103,7 +103,8 @@ class Look:
         variance = max(each.variance(max(raw, self.tolerance)) for each in statistics)
         misplaced = group.weights.misplaced * math.sqrt(variance) if group.weights else 0.0
         noise = math.hypot(score.sigma, raw * group.rows_sigma, misplaced)
-        sampling = math.sqrt(variance * self.sampled)
+        # Coins keep a binomial number of rows, and the score is divided by its mean.
+        sampling = math.sqrt(variance * self.sampled + raw**2 * group.thinning)
         if self._is_smoothed and statistics[0].sums_gaps:
             # By the triangle inequality, scatter adds at most its own distance: about the floor.
             sampling = min(sampling, _FLOOR_SPREAD * self.floor)
@@ -213,11 +214,10 @@ def second_look(looks: Sequence[Look], rho: float) -> list[Look]:
         highs = [look.upper(Noisy(score, unit * sigma), _SECOND_MISS) for score in scores]
         limits.append((float(np.interp(look.tolerance, highs, scores)), unit))
 
-    def furthest(each: list[list[list[GroupSums]]]) -> Any:
+    def furthest(each: list[list[GroupSums]]) -> Any:
         return in_steps(
             max(
-                (look.scorer.scores(sums[look.measurement.place][look.number].sums).max() - limit)
-                / unit
+                (look.scorer.scores(sums[look.number].sums).max() - limit) / unit
                 for look, sums, (limit, unit) in zip(looks, each, limits, strict=True)
             )
         )
@@ -240,7 +240,7 @@ def _sampled(scorer: Scorer, max_rows: int, is_sample: bool) -> float:
     """For rows that stand for others: the real ones, the heavy ones, or some of either table."""
     group, reference = scorer.group, scorer.reference
     real = group.weights.scatter / group.rows**2 if group.weights else 0.0
-    real += (1 - group.rate) / group.rows
+    real += group.thinning
     if reference.request.against == "population":
         real = 1 / group.n_eff
     return max_rows * (real + is_sample / reference.synthetic_rows)

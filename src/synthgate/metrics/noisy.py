@@ -45,9 +45,13 @@ class Group:
     """The share of the group's real rows that `rows` are."""
 
     def thinned(self, rate: float) -> "Group":
-        """The group when coins keep that share of it, which makes its size binomial."""
-        sigma = math.sqrt((rate * self.rows_sigma) ** 2 + rate * (1 - rate) * self.rows)
-        return replace(self, rows=rate * self.rows, rows_sigma=sigma, rate=rate)
+        """The group when coins keep that share of it. `rows` is then the expected number."""
+        return replace(self, rows=rate * self.rows, rows_sigma=rate * self.rows_sigma, rate=rate)
+
+    @property
+    def thinning(self) -> float:
+        """The variance that the coins give a mean over its rows, if one row's mean square is 1."""
+        return (1 - self.rate) / self.rows
 
     @property
     def n_eff(self) -> float:
@@ -139,9 +143,7 @@ class NoisyMeasurement:
     metric: Metric
     scorers: Sequence[Scorer]
     curator: Curator
-    sealed: Sealed[Any]
-    place: int
-    """Of its groups' sums among those that are sealed."""
+    sealed: Sealed[list[GroupSums]]
     label: str
     unit_rho: float
     weight: float
@@ -179,7 +181,7 @@ class NoisyMeasurement:
             return 0
         return self.curator.select(
             self.sealed,
-            lambda sums: FINENESS * scorer.scores(sums[self.place][number].sums),
+            lambda sums: FINENESS * scorer.scores(sums[number].sums),
             sensitivity=math.floor(FINENESS * scorer.sensitivity) + 1,
             rho=rho,
             purpose=f"gate: which part is worst in {self.label}",
@@ -208,8 +210,8 @@ class NoisyMeasurement:
     ) -> Noisy:
         """[group, score]"""
 
-        def scaled(sums: list[list[GroupSums]]) -> Any:
-            values = list(map(scores, self.scorers, sums[self.place]))
+        def scaled(sums: list[GroupSums]) -> Any:
+            values = list(map(scores, self.scorers, sums))
             return in_steps(values).reshape(len(self.scorers), -1)
 
         self.weight -= weight

@@ -167,11 +167,10 @@ class Pipeline:
         evidence = replace(evidence, metrics=results.estimates, skipped=results.skipped)
         if not (results.estimates or results.measured):
             return Measurements(evidence)
-        rows = max((each.n_eff or 0 for each in results.estimates.values()), default=0)
         names = candidate.table.columns.keys() - uncompared_columns(candidate.table, self.spec)
         weighty, _ = split_weights(candidate.modelled, self.spec.evaluation.weights)
         compared = pl.DataFrame([each for each in weighty if each.name in names])
-        rows = weights.rows if weights else rows * real.max_rows / results.rate
+        rows = weights.rows if weights else results.rows
         counted = coverage_by_count(real, compared, rows, candidate.single)
         # A holdout is only part of the survey, so its weights add up to another total.
         own = (weights, real) if self.against == "table" else (candidate.real_weights, training)

@@ -254,6 +254,7 @@ METRIC = Metric(
     _statistics,
     details=_details,
     calibrate=_calibrate,
+    needs_all_rows=True,
     exact=_exact,
     least_noise=lambda distance: (_CLIP, 1 + 2 * _CLIP * distance),
 )
