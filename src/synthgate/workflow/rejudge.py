@@ -116,7 +116,8 @@ def _with_policy(before: Spec, given: Spec) -> Spec:
     stated = given.model_dump(mode="json", exclude_unset=True, exclude=_POLICY | {"version": True})
     if set(given.drop) <= set(before.drop):  # --drop may have added to them.
         stated.pop("drop", None)
-    for place in _differences(stated, before.model_dump(mode="json")):
+    wanted, actual = given.model_dump(mode="json"), before.model_dump(mode="json")
+    for place in _differences(stated, wanted, actual):
         raise InputError(
             f"The spec's `{place}` is not what the run had, and only [tolerances], [severity], "
             "[[contracts]] and the limits under [time] can change once the rows are measured: take "
@@ -137,11 +138,14 @@ def _with_policy(before: Spec, given: Spec) -> Spec:
     return before.model_copy(update=policy)
 
 
-def _differences(stated: Mapping[str, Any], actual: Mapping[str, Any]) -> Iterator[str]:
+def _differences(
+    stated: Mapping[str, Any], wanted: Mapping[str, Any], actual: Mapping[str, Any]
+) -> Iterator[str]:
+    """The keys that are `stated` and differ. Tables in a list are compared with their defaults."""
     for key, value in stated.items():
         if isinstance(value, Mapping) and isinstance(other := actual.get(key) or {}, Mapping):
-            yield from (f"{key}.{inner}" for inner in _differences(value, other))
-        elif value != actual.get(key):
+            yield from (f"{key}.{inner}" for inner in _differences(value, wanted[key], other))
+        elif wanted[key] != actual.get(key):
             yield key
 
 
