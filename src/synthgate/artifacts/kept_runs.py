@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -57,6 +57,13 @@ class KeptRun(Record):
     """The rows that were measured, and then what goes with them. None if no row was drawn."""
 
 
+class _Versioned(Record):
+    version: int
+
+
+_Stored = TypeVar("_Stored", Manifest, KeptRun)
+
+
 class KeptRuns:
     def __init__(self, home: PathLike | None) -> None:
         self.folder = data_path(home) / RUNS_FOLDER
@@ -85,7 +92,7 @@ class KeptRuns:
         try:
             if not re.fullmatch("[0-9a-f]+", manifest.trace.id):
                 raise FileNotFoundError
-            run = KeptRun.model_validate_json(path.read_bytes())
+            run = _parse(KeptRun, path.read_bytes(), path)
         except FileNotFoundError:
             raise InputError(
                 f"{self.folder} has no record of the run that wrote {folder}, so its measurements "
@@ -128,13 +135,24 @@ class KeptRuns:
 def _read_manifest(path: Path) -> Manifest:
     try:
         with path.open("rb") as file:
-            return Manifest.model_validate_json(file.read(MAX_MANIFEST_BYTES))
+            return _parse(Manifest, file.read(MAX_MANIFEST_BYTES), path)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Name a folder that `release` wrote."
         ) from error
     except ValidationError:
         raise InputError(f"{path} is not a manifest that this synthgate can read.") from None
+
+
+def _parse(kind: type[_Stored], content: bytes, path: Path) -> _Stored:
+    """The version is read first, so that a later format is not taken for damage."""
+    newest = kind.model_fields["version"].default
+    if (version := _Versioned.model_validate_json(content).version) > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this synthgate reads up to {newest}; "
+            "upgrade synthgate."
+        )
+    return kind.model_validate_json(content)
 
 
 def _apply_cipher(source: Path, target: Path, data: DataFile, key: Ed25519PrivateKey) -> None:

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -19,9 +19,11 @@ from synthgate.spec.sections import ColumnName, ColumnSpec, Section
 from synthgate.spec.tables import TableName, TableSpec
 from synthgate.storage import PathLike
 
+VERSION: Final = 2
+
 
 class Spec(Section):
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2] = VERSION
     name: str | None = Field(default=None, min_length=1)
     """The data set's name in the ledger."""
     cohort: str | None = Field(default=None, min_length=1)
@@ -137,6 +139,11 @@ def load_spec(spec: SpecLike) -> Spec:
     else:
         path = Path(spec)
         origin, document = f"The spec {path}", _read_toml(path) | {"path": path}
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{origin} has format version {version}, and this synthgate reads up to {VERSION}; "
+            "upgrade synthgate."
+        )
     if _is_deeper(document, MAX_NESTING):
         raise InputError(f"{origin} nests deeper than the limit of {MAX_NESTING} levels.")
     try:
