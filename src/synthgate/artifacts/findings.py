@@ -145,7 +145,7 @@ class Findings(Record):
 class Assessment(Findings):
     """What `evaluate` found. It shows real values, and is confidential."""
 
-    version: int = 1
+    version: int = 2
     confidential: bool = True
     held_out: bool
     rows: dict[str, int]
