@@ -6,8 +6,9 @@ import pytest
 
 import synthgate as sg
 from synthgate.data.dataset import Dataset
+from synthgate.data.matching import match_columns
 from synthgate.discovery.schema import discover_schema, exact_schema, uncompared_columns
-from synthgate.discovery.types.exact import check_readable, match_columns
+from synthgate.discovery.types.exact import check_readable
 from synthgate.io.reading import open_table
 from synthgate.privacy.curator import Account, Curator
 from synthgate.spec import load_spec

@@ -13,13 +13,14 @@ import polars as pl
 
 from synthgate.data.arguments import non_negative_array
 from synthgate.data.dataset import UNIT
+from synthgate.data.matching import match_columns
 from synthgate.data.measurement_units import conversion_log, convert_units
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_schema, uncompared_columns
-from synthgate.discovery.types.exact import match_columns, parse_exactly, parse_like
+from synthgate.discovery.types.exact import parse_exactly, parse_like
 from synthgate.errors import InputError, suggestion
 from synthgate.io.reading import open_table
 from synthgate.metrics.arrays import Arrays

@@ -12,11 +12,12 @@ from synthgate.artifacts.findings import Assessment, Timing, metrics_of
 from synthgate.artifacts.report.page import render
 from synthgate.data.arguments import whole_number
 from synthgate.data.dataset import Dataset
+from synthgate.data.matching import normalised_name
 from synthgate.data.schema import roll_up
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType, Types
 from synthgate.discovery.schema import exact_schema
-from synthgate.discovery.types.exact import normalised_name, parse_like
+from synthgate.discovery.types.exact import parse_like
 from synthgate.errors import InputError
 from synthgate.gate.contracts.decision import assert_synth_contract, check_policy
 from synthgate.gate.error_budgets import check_scenarios

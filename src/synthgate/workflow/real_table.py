@@ -8,10 +8,10 @@ from typing import Any
 
 from synthgate.data.arguments import whole_number
 from synthgate.data.dataset import Dataset
+from synthgate.data.matching import match_columns
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
 from synthgate.data.types import ColumnType
-from synthgate.discovery.types.exact import match_columns
 from synthgate.errors import InputError, suggestion
 from synthgate.gate.scopes import strata_of
 from synthgate.io.reading import TableLike, open_table

@@ -4,7 +4,7 @@ import logging
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +12,9 @@ import polars as pl
 
 from synthgate.column_names import with_given_names
 from synthgate.data.dataset import UNIT, Dataset
+from synthgate.data.matching import match_columns
 from synthgate.data.parsing import companions, merge_codes, parse_source, with_pooled_code
 from synthgate.data.source import Source
-from synthgate.data.text.cells import unescape_formulas
 from synthgate.data.text.numerals import EITHER
 from synthgate.data.types import NUMBERS, ColumnType, Types
 from synthgate.discovery.types.evidence import ROWS, CellTally
@@ -27,7 +27,7 @@ from synthgate.discovery.types.unreadable_cells import (
 )
 from synthgate.discovery.types.votes import Question, VoteCounter, Votes
 from synthgate.discovery.types.words import CommonCells, Pickers, find_common_cells
-from synthgate.errors import InputError, suggestion
+from synthgate.errors import InputError
 from synthgate.io.reading import TableLike, open_table
 from synthgate.io.registry import origin_format
 from synthgate.privacy.curator import Curator, Sealed
@@ -94,23 +94,6 @@ def _with_units(privacy: PrivacySpec, frame: pl.DataFrame, _partition: int) -> p
     return frame.drop_nulls(UNIT) if privacy.drop_rows_without_unit else frame
 
 
-def match_columns(other: Source, types: Mapping[str, ColumnType | None]) -> Source:
-    """These columns of another table, found in any order and letter case. It reads no row."""
-    found = {}
-    for name, column in types.items():
-        if column and column.code_of and name not in other.names:
-            continue
-        alike = [own for own in other.names if normalised_name(own) == normalised_name(name)]
-        if name not in alike and len(alike) != 1:
-            raise InputError(
-                f"The other table has no column {name!r}, which the real table has; add it, or "
-                f"leave it out with --drop.{suggestion(name, other.names)}"
-            )
-        found[name] = name if name in alike else alike[0]
-    renamed = other.map(lambda frame, _: pl.DataFrame({n: frame[own] for n, own in found.items()}))
-    return replace(renamed, types={name: other.types[own] for name, own in found.items()})
-
-
 def parse_like(other: Source, types: Types, spec: Spec | None = None) -> Source:
     """Another table with the columns of `types`, in those types wherever no value is damaged."""
     coded = companions(types)
@@ -145,10 +128,6 @@ def parse_like(other: Source, types: Types, spec: Spec | None = None) -> Source:
 def _cached_in_place(source: Source) -> Source:
     """Cached in place of the cache that it was made from, which nobody else holds."""
     return replace(source, cached_bytes=0).cached()
-
-
-def normalised_name(name: str) -> str:
-    return str(unescape_formulas(pl.Series([name]))[0]).strip().casefold()
 
 
 def _own_types(other: Source, types: Types, spec: Spec) -> dict[str, ColumnType]:

@@ -14,9 +14,10 @@ from synthgate.column_names import given_name, given_names
 from synthgate.data.dataset import UNIT, Dataset, link_to
 from synthgate.data.joining import Joiner, aliases_of, row_of
 from synthgate.data.layout import Layout
+from synthgate.data.matching import match_columns
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
-from synthgate.discovery.types.exact import match_columns, parse_exactly
+from synthgate.discovery.types.exact import parse_exactly
 from synthgate.errors import InputError, suggestion
 from synthgate.io.databases.connecting import is_database
 from synthgate.io.databases.reading import catalogue_of
