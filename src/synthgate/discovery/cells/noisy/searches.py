@@ -24,6 +24,10 @@ from synthgate.discovery.cells.noisy.variables import SMALL, Variable
 from synthgate.discovery.significance import CLEAR, CREDIBLE, EVIDENT
 from synthgate.privacy.curator import Frequent
 
+TOLERABLE = 0.04
+"""A share of rows in rare levels that is not worth a last search."""
+NOTABLE = 0.015
+"""A share of rows that must not go missing unsaid."""
 _EVIDENT_UNFOUND = 4.7
 """For a usual sentinel: there are many, and a false one would be far from any real row."""
 _NULL_DOUBT = 1.5
@@ -327,3 +331,6 @@ def _is_empty(tally: NoisyCounts, nullable: bool) -> bool:
 def _mass(counts: Floats, is_declared: bool) -> Floats:
     """Weights above zero. Declared values that no row has must not gain rows from the noise."""
     return np.maximum(nonnegative(counts) if is_declared else counts, 1e-3)
+
+
+Search = LevelSearch | NumberSearch
