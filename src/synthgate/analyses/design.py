@@ -13,9 +13,9 @@ from synthgate.analyses.variables import LARGEST, Variables
 from synthgate.column_names import given_name
 from synthgate.data.binning import POOLED
 from synthgate.data.dataset import units_of
-from synthgate.data.types import Types
+from synthgate.data.types import Mask, Types
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask, any_of
+from synthgate.expressions.evaluation import any_of
 from synthgate.limits import MAX_TERMS
 from synthgate.spec.analyses import AnalysisSpec
 from synthgate.spec.sections import ColumnName

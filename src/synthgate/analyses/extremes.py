@@ -14,8 +14,7 @@ from synthgate.analyses.measurement import allowed_by
 from synthgate.analyses.support import people_behind
 from synthgate.analyses.tails import lengths_of
 from synthgate.data.source import Source
-from synthgate.data.types import Floats
-from synthgate.expressions.evaluation import Mask
+from synthgate.data.types import Floats, Mask
 
 HIDDEN_ROWS = 20
 """About twice the noise on a count of rows, at ε = 3."""

@@ -11,9 +11,9 @@ import polars as pl
 from synthgate.analyses.formula import Factor, Formula, parse_formula
 from synthgate.column_names import given_name, safe_name
 from synthgate.data.parsing import companions
-from synthgate.data.types import Floats, Types, to_numbers
+from synthgate.data.types import Floats, Mask, Types, to_numbers
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask, any_of, values_of
+from synthgate.expressions.evaluation import any_of, values_of
 from synthgate.expressions.syntax import ColumnRef, Node, ValueType, columns_of, quoted
 from synthgate.expressions.typecheck import parse_value
 from synthgate.spec.analyses import AnalysisSpec

@@ -7,9 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from synthgate.data.dataset import PARENT, UNIT
-from synthgate.data.types import Floats, to_numbers
-
-Indices = NDArray[np.intp]
+from synthgate.data.types import Floats, Indices, to_numbers
 
 
 def positions_of(counts: Indices) -> Indices:

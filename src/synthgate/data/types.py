@@ -33,6 +33,9 @@ from synthgate.data.text.numerals import cast_numbers, format_plain, format_styl
 from synthgate.spec.sections import ColumnName, Kind
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 TimeUnit = Literal["ms", "us", "ns"]
 
 NUMBERS = ("integer", "float", "decimal")

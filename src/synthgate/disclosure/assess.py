@@ -13,19 +13,13 @@ from synthgate.column_names import given_names, safe_name, with_safe_names
 from synthgate.data.dataset import UNIT, units_of
 from synthgate.data.source import Source
 from synthgate.data.target import Target
+from synthgate.data.types import Indices, Mask
 from synthgate.disclosure import attacks, copies
 from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys
-from synthgate.disclosure.neighbours import Codes, Indices
+from synthgate.disclosure.neighbours import Codes
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import risk_between, worst_risk
-from synthgate.disclosure.rows import (
-    Mask,
-    MetricSpace,
-    RealNeighbours,
-    RowSplit,
-    dense_ids,
-    is_among,
-)
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, dense_ids, is_among
 from synthgate.disclosure.tolerances import ATTACKS, TOLERANCES
 from synthgate.discovery.roles.identifiers import identifies_unit
 from synthgate.discovery.schema import exact_table

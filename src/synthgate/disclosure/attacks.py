@@ -10,17 +10,11 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.target import Target
+from synthgate.data.types import Indices, Mask
 from synthgate.disclosure.encoding import Keys
-from synthgate.disclosure.neighbours import Codes, Indices, nearest_without
+from synthgate.disclosure.neighbours import Codes, nearest_without
 from synthgate.disclosure.risk import attack_risk, worst_risk
-from synthgate.disclosure.rows import (
-    Mask,
-    MetricSpace,
-    RealNeighbours,
-    RowSplit,
-    is_among,
-    units_sharing,
-)
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, RowSplit, is_among, units_sharing
 from synthgate.uncertainty.estimate import Estimate
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with

@@ -16,12 +16,12 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import bdtrc, gammaincinv
 
+from synthgate.data.types import Indices, Mask
 from synthgate.disclosure.encoding import Keys, row_keys
-from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
+from synthgate.disclosure.neighbours import Codes, nearest_two
 from synthgate.disclosure.rarity import Rarity
 from synthgate.disclosure.risk import Rate, advantage, rates, risk_between
 from synthgate.disclosure.rows import (
-    Mask,
     MetricSpace,
     RealNeighbours,
     RowSplit,

@@ -13,10 +13,10 @@ from numba import njit
 from numpy.typing import NDArray
 
 from synthgate.compiling import compiled
+from synthgate.data.types import Indices
 from synthgate.threads import in_parallel
 
 Codes = NDArray[np.int16]
-Indices = NDArray[np.int64]
 
 FAR = 2**15 - 1
 _TILE = 1024

@@ -9,9 +9,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import Floats
-from synthgate.disclosure.neighbours import Indices
-from synthgate.disclosure.rows import Mask, MetricSpace, RealNeighbours, dense_ids, units_sharing
+from synthgate.data.types import Floats, Indices, Mask
+from synthgate.disclosure.rows import MetricSpace, RealNeighbours, dense_ids, units_sharing
 from synthgate.threads import in_parallel
 
 # Round numbers, not derived. benchmarks/disclosure.py measures how often fresh rows pass with

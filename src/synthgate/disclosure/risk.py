@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from synthgate.data.target import Target
-from synthgate.data.types import Floats
-from synthgate.disclosure.neighbours import Indices
+from synthgate.data.types import Floats, Indices
 from synthgate.disclosure.rows import RowSplit
 from synthgate.uncertainty.combining import worst_of
 from synthgate.uncertainty.estimate import Component, ErrorBudget, Estimate

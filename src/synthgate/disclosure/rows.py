@@ -6,13 +6,10 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices, Mask
 from synthgate.disclosure.encoding import EncodedRows, Encoding, Keys, row_keys
-from synthgate.disclosure.neighbours import Codes, Indices, nearest_two
-
-Mask = NDArray[np.bool_]
+from synthgate.disclosure.neighbours import Codes, nearest_two
 
 _BLUR = 0.05
 """Distances below this share of the usual one between real rows are not told apart. Not tuned."""

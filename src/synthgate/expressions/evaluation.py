@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from synthgate.column_names import safe_name
-from synthgate.data.types import TICKS_PER_SECOND, ColumnType, Types
+from synthgate.data.types import TICKS_PER_SECOND, ColumnType, Mask, Types
 from synthgate.expressions.syntax import (
     COMPARISONS,
     DAY_NS,
@@ -25,8 +24,6 @@ from synthgate.expressions.syntax import (
     columns_of,
 )
 from synthgate.expressions.typecheck import CALENDAR, parse_condition
-
-Mask = NDArray[np.bool_]
 
 _NOT_FINITE = [np.inf, -np.inf, np.nan]
 # Their arguments are evaluated first, or nesting would double the expression at each level.

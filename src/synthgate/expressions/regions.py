@@ -8,8 +8,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import ColumnType, is_ordered, to_numbers
-from synthgate.expressions.evaluation import Mask
+from synthgate.data.types import ColumnType, Mask, is_ordered, to_numbers
 
 Interval = tuple[float, float]
 

@@ -10,13 +10,12 @@ import polars as pl
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.table import Codec, draw_until, impossible_condition
-from synthgate.data.types import ColumnType, Floats, Types
+from synthgate.data.types import ColumnType, Floats, Mask, Types
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.discover import Structure, discover_structure
 from synthgate.discovery.structure.listing import all_findings
 from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.regions import Regions, contains, intersection
 from synthgate.expressions.syntax import Node, columns_of
 from synthgate.expressions.typecheck import parse_condition

@@ -13,9 +13,10 @@ from synthgate.codec.declared import with_declared_order
 from synthgate.codec.table import Codec
 from synthgate.column_names import given_names
 from synthgate.data.schema import Table
+from synthgate.data.types import Mask
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.roles.identifiers import most_categories
-from synthgate.expressions.evaluation import Mask, any_of, is_false
+from synthgate.expressions.evaluation import any_of, is_false
 from synthgate.expressions.syntax import Node, columns_of
 from synthgate.generators.events.process import ArrivalProcess, generator_task
 from synthgate.generators.interface import EmptyGenerator, Generator, Task, generator_class

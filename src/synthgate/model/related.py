@@ -17,12 +17,11 @@ from synthgate.data.dataset import UNIT, links_in
 from synthgate.data.joining import FlatRows, Joiner, aliases_of, row_of, rows_of, with_aliases
 from synthgate.data.layout import Layout
 from synthgate.data.schema import Column, Placeholder, Table
-from synthgate.data.sequences import Indices
 from synthgate.data.source import InMemoryPartition, Origin, Source
-from synthgate.data.types import ColumnType, Types, type_of
+from synthgate.data.types import ColumnType, Indices, Mask, Types, type_of
 from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.evaluation import Mask, any_of, is_false, is_true
+from synthgate.expressions.evaluation import any_of, is_false, is_true
 from synthgate.expressions.syntax import parse, quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.generators.linked.children import ChildGenerator

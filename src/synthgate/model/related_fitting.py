@@ -24,8 +24,8 @@ from synthgate.data.joining import (
 )
 from synthgate.data.layout import ForeignKey, Layout
 from synthgate.data.schema import Column, Domain, Table
-from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import ColumnType, is_ordered, type_of
+from synthgate.data.sequences import Sequences
+from synthgate.data.types import ColumnType, Indices, is_ordered, type_of
 from synthgate.discovery.schema import discover_schema, in_types_of
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.discovery.sequences.searches import equal_columns

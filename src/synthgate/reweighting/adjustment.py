@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from synthgate.column_names import given_name
 from synthgate.data.binning import Codes, binning_of
 from synthgate.data.magnitudes import mean_and_spread, sentinels_of
-from synthgate.data.types import ColumnType, Floats, Types, to_numbers
+from synthgate.data.types import ColumnType, Floats, Mask, Types, to_numbers
 from synthgate.discovery.cells.exact.sample import Units, rows_for_units
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask, is_true
+from synthgate.expressions.evaluation import is_true
 from synthgate.expressions.syntax import quoted
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import FEWEST_UNITS

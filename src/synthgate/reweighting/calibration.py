@@ -14,8 +14,8 @@ import polars as pl
 from synthgate.analyses.design import Design, Question
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Binning
-from synthgate.data.types import Floats, Types
-from synthgate.expressions.evaluation import Mask, any_of
+from synthgate.data.types import Floats, Mask, Types
+from synthgate.expressions.evaluation import any_of
 from synthgate.privacy.weights import weights_of
 from synthgate.spec.sections import ColumnName
 

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.dataset import UNIT
-from synthgate.data.types import Types
-from synthgate.expressions.evaluation import Mask
+from synthgate.data.types import Mask, Types
 from synthgate.reweighting.calibration import Features, Targets, Thinning
 
 if TYPE_CHECKING:

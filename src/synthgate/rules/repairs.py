@@ -11,15 +11,8 @@ from graphlib import TopologicalSorter
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import Types, to_numbers
-from synthgate.expressions.evaluation import (
-    Mask,
-    is_computed,
-    is_false,
-    is_true,
-    stored_as,
-    values_of,
-)
+from synthgate.data.types import Mask, Types, to_numbers
+from synthgate.expressions.evaluation import is_computed, is_false, is_true, stored_as, values_of
 from synthgate.expressions.solving import solved_for
 from synthgate.expressions.syntax import Apply, ColumnRef, Constant, Node, columns_of, joined
 from synthgate.graphs import reached

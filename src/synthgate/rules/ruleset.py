@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from synthgate.codec.declared import declared_values
 from synthgate.column_names import given_name, safe_name, with_safe_names
 from synthgate.data.schema import Table
-from synthgate.data.types import ColumnType, Types
+from synthgate.data.types import ColumnType, Mask, Types
 from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError, suggestion
-from synthgate.expressions.evaluation import Mask, is_false
+from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.syntax import Node, columns_of, name_text, value_text
 from synthgate.expressions.typecheck import parse_condition
 from synthgate.limits import MAX_EXPRESSION_CHARS

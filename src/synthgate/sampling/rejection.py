@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from synthgate.data.types import Mask
 from synthgate.errors import InputError
-from synthgate.expressions.evaluation import Mask, any_of
+from synthgate.expressions.evaluation import any_of
 from synthgate.expressions.syntax import quoted
 from synthgate.rules.ruleset import SeenKeys, unique_rule
 

@@ -15,10 +15,10 @@ from synthgate.column_names import safe_name
 from synthgate.data.dataset import UNIT
 from synthgate.data.parsing import reconcile_codes
 from synthgate.data.schema import ONLY_TABLE
-from synthgate.data.types import Floats, Types
+from synthgate.data.types import Floats, Mask, Types
 from synthgate.errors import InputError
 from synthgate.expressions.branches import covering, matching
-from synthgate.expressions.evaluation import Mask, is_true
+from synthgate.expressions.evaluation import is_true
 from synthgate.expressions.regions import Regions, contains
 from synthgate.expressions.syntax import Node, columns_of, name_text, quoted
 from synthgate.expressions.typecheck import parse_condition

@@ -19,7 +19,7 @@ import polars as pl
 
 from synthgate.column_names import with_safe_names
 from synthgate.data.arguments import float_array, one_number, whole_number
-from synthgate.data.types import Floats, is_ordered, to_numbers
+from synthgate.data.types import Floats, Indices, is_ordered, to_numbers
 from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError, suggestion
 from synthgate.storage import PathLike, atomic_file, check_output
@@ -32,7 +32,6 @@ from synthgate.uncertainty.coverage import (
 )
 from synthgate.uncertainty.estimate import Component
 from synthgate.uncertainty.resampling import (
-    Indices,
     SamplingDesign,
     block_length,
     in_proportion,

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices
 from synthgate.errors import InputError
-
-Indices = NDArray[np.intp]
 
 _BATCH_CELLS = 1 << 16  # A round number, not tuned.
 

@@ -12,20 +12,25 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
 from synthgate.data.dataset import UNIT
-from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import NUMBERS, SECONDS_PER_DAY, ColumnType, Floats, type_of
+from synthgate.data.sequences import Sequences
+from synthgate.data.types import (
+    NUMBERS,
+    SECONDS_PER_DAY,
+    ColumnType,
+    Floats,
+    Indices,
+    Mask,
+    type_of,
+)
 from synthgate.discovery.sequences.course import Course, Gap, Limit, Place, Restriction, Side, Term
 from synthgate.discovery.sequences.questions import Questions
 from synthgate.expressions.syntax import value_text
 from synthgate.privacy.units import limited, thinned
-
-Marks = NDArray[np.bool_]
 
 # Round numbers, not tuned.
 _FEW_VALUES, _LISTED_VALUES, _SCORED_ROWS, _MOST_TERMS = 12, 64, 5_000, 12
@@ -66,10 +71,10 @@ def equal_columns(
 ) -> list[tuple[str, str]]:
     """The pairs that agree wherever both have a value. A column is first in at most one."""
 
-    def differ(pair: tuple[str, str], rows: Sequences) -> Marks:
+    def differ(pair: tuple[str, str], rows: Sequences) -> Mask:
         return (rows.frame[pair[0]] != rows.frame[pair[1]]).fill_null(False).to_numpy()
 
-    def one_is_null(pair: tuple[str, str], rows: Sequences) -> Marks:
+    def one_is_null(pair: tuple[str, str], rows: Sequences) -> Mask:
         first, second = (rows.frame[name].is_null().to_numpy() for name in pair)
         return np.asarray(differ(pair, rows) | (second & ~first))
 
@@ -110,7 +115,7 @@ class CourseSearch:
                 limits = (Limit(term, side, is_strict) for is_strict in strictness)
                 candidates += [(name, each) for each in limits if each not in course.limits]
 
-        def breaks(candidate: tuple[str, Limit], rows: Sequences) -> Marks:
+        def breaks(candidate: tuple[str, Limit], rows: Sequences) -> Mask:
             return candidate[1].breaks(rows.numbers(candidate[0]), rows.numbers)
 
         def is_implied(found: tuple[str, Limit], other: tuple[str, Limit]) -> bool:
@@ -166,7 +171,7 @@ class CourseSearch:
     def find_lead(self) -> tuple[str, int] | None:
         """A level that exactly one row of each parent has, such as the head of a household."""
 
-        def breaks(candidate: tuple[str, int], rows: Sequences) -> Marks:
+        def breaks(candidate: tuple[str, int], rows: Sequences) -> Mask:
             has_it = self.codes(candidate[0], rows.frame) == candidate[1]
             return np.asarray(np.bincount(rows.parent, has_it)[rows.parent] != 1)
 
@@ -192,7 +197,7 @@ class CourseSearch:
                 candidates.append((part.column, Restriction(None, "after itself")))
         coded: dict[tuple[str, int], Indices] = {}
 
-        def breaks(candidate: tuple[str, Restriction], rows: Sequences) -> Marks:
+        def breaks(candidate: tuple[str, Restriction], rows: Sequences) -> Mask:
             name, restriction = candidate
             if (name, id(rows)) not in coded:
                 coded[name, id(rows)] = self.codes(name, rows.frame)
@@ -280,7 +285,7 @@ class CourseSearch:
         value = cells.decode(np.array([cell], np.int32), stored, np.random.default_rng(0))[0]
         return value_text(value, stored)
 
-    def _by_chance(self, marks: Marks) -> float:
+    def _by_chance(self, marks: Mask) -> float:
         return self.chance.units_with(marks) * self.scale
 
     def _may_repeat(self, name: str) -> bool:
@@ -355,7 +360,7 @@ class CourseSearch:
         self,
         name: str,
         gaps: list[Gap],
-        marks: "partial[Marks]",
+        marks: "partial[Mask]",
         rate: float,
         spread: float,
         is_needed: bool,
@@ -380,7 +385,7 @@ class CourseSearch:
             scores.append(_fullest(found, spread) * (1 - _A_TERM * (len(gap.terms) - 1)))
         return np.array(scores) / (1 + _MARGIN)
 
-    def _some(self, rows: Sequences, marks: Marks, wanted: float, rate: float = 1.0) -> Indices:
+    def _some(self, rows: Sequences, marks: Mask, wanted: float, rate: float = 1.0) -> Indices:
         """Some of the marked rows: with noise, one for each unit."""
         places = pl.DataFrame([rows.frame[UNIT], pl.Series("row", range(len(marks)))]).filter(marks)
         each = 1 if self.questions.curator.is_private else wanted / self.questions.units
@@ -388,7 +393,7 @@ class CourseSearch:
         return kept["row"].to_numpy().astype(np.intp)
 
 
-def _scored_rows(name: str, is_first: bool, counts_repeats: bool, rows: Sequences) -> Marks:
+def _scored_rows(name: str, is_first: bool, counts_repeats: bool, rows: Sequences) -> Mask:
     """Repeated values are kept without a gap, so they are no reason for one."""
     place = rows.is_first if is_first else ~rows.is_first if counts_repeats else rows.changes(name)
     return np.asarray(place & ~np.isnan(rows.numbers(name)))
@@ -412,7 +417,7 @@ def _scale(own: ColumnType, other: ColumnType) -> float:
     return SECONDS_PER_DAY * float((own.kind, other.kind) == ("datetime", "date"))
 
 
-def _single_cells(cells: Cells) -> Marks:
+def _single_cells(cells: Cells) -> Mask:
     """Which of the filled cells hold one value."""
     if isinstance(cells, LevelCells):
         return np.asarray(np.diff(cells.starts) == 1)

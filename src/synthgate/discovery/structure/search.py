@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from synthgate.data.schema import Column, Table
-from synthgate.data.types import Floats, type_of
+from synthgate.data.types import Floats, Indices, type_of
 from synthgate.discovery.cells.exact.cells import exact_cells
 from synthgate.discovery.cells.exact.sample import OpenSample, units_in_groups
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
@@ -29,7 +29,6 @@ from synthgate.privacy.curator import Curator, Noisy, Sealed, Transform
 from synthgate.spec.sections import StructureSpec
 
 T = TypeVar("T")
-Indices = NDArray[np.intp]
 Coder = Callable[[pl.DataFrame], Indices]
 """Gives each row a code, from that row alone."""
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.compiling import compiled_floats
+from synthgate.data.types import Singles
 from synthgate.generators.autoregressive.network import EXCLUDED, FAINTEST, Network
-from synthgate.generators.autoregressive.ties import Singles
 
 Pairs = NDArray[np.intp]
 

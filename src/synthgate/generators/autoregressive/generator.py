@@ -13,7 +13,7 @@ from pydantic import Field
 from synthgate.codec.cells import Codes, LevelCells
 from synthgate.codec.numerics import accept_by_weight
 from synthgate.codec.table import Codec, Condition, draw_until, impossible_condition
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.structure.exclusions.empty_cells import (
     exclusions_of_checks,
@@ -28,7 +28,6 @@ from synthgate.generators.autoregressive.network import (
     Network,
     logit_variances,
 )
-from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.copula.pair_fit import groups_of
 from synthgate.generators.interface import Generator, Objective, Task
 

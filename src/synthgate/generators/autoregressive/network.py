@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Codes
 from synthgate.codec.numerics import balanced_uniforms, draw_cells
 from synthgate.codec.stored import Array
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
-from synthgate.generators.autoregressive.ties import Singles, Ties, spans_of
+from synthgate.generators.autoregressive.ties import Ties, spans_of
 from synthgate.threads import in_parallel
 
 EXCLUDED = np.float32(-40)

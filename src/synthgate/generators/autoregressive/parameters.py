@@ -11,10 +11,10 @@ import numpy as np
 
 from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.compiling import compiled_floats
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Echoes, Network
-from synthgate.generators.autoregressive.ties import Classes, Singles, TiePrior, Ties, spans_of
+from synthgate.generators.autoregressive.ties import Classes, TiePrior, Ties, spans_of
 
 EMBEDDINGS, HIDDEN_BIASES, WEIGHTS, BIASES, TIES, ECHOES = range(6)
 """Places in `Network.arrays`."""

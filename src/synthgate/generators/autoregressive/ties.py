@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, Codes, NumberCells
 from synthgate.codec.numerics import ratio
 from synthgate.codec.stored import Array
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.limits import FEWEST_UNITS
 
-Singles = NDArray[np.float32]
 Classes = Mapping[int, Sequence[NDArray[np.intp]]]
 """For some parts, ways to sort their cells into a few classes."""
 
@@ -163,7 +162,7 @@ def _features(
 ) -> Singles:
     """A number's rank, its value and whether it is null; or marks of the commonest levels.
 
-    Marks of the cells' classes come last.
+    Mask of the cells' classes come last.
     """
     if isinstance(cells, NumberCells) and cells.filled > 2:
         lines, marked = _lines(cells, shares[: cells.filled]), np.arange(cells.filled, cells.size)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.compiling import compiled_floats
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.discovery.cells.exact.sample import Units
 from synthgate.generators.autoregressive.backpropagation import Backpropagation
 from synthgate.generators.autoregressive.network import Network, blocks, logit_variances
@@ -26,7 +26,6 @@ from synthgate.generators.autoregressive.parameters import (
     Parameters,
     add_prior,
 )
-from synthgate.generators.autoregressive.ties import Singles
 from synthgate.progress import tracked
 from synthgate.threads import in_parallel, one_blas_thread, second_thread
 

@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from synthgate.compiling import compiled
 from synthgate.data.binning import binning_of
 from synthgate.data.event_time import Micros, hour_of_week
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices
 from synthgate.generators.events.autocorrelation import Autocorrelation
 from synthgate.metrics.series import Series, codes_of
 from synthgate.progress import tracked
 
-Indices = NDArray[np.intp]
 Scores = NDArray[np.float32]
 """By [feature, slot], and NaN where there is no row."""
 

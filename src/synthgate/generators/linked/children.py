@@ -10,13 +10,11 @@ import polars as pl
 from pydantic import Field, PlainSerializer
 
 from synthgate.codec.stored import dump_fields
-from synthgate.data.sequences import Indices
-from synthgate.data.types import ColumnType
+from synthgate.data.types import ColumnType, Indices, Mask
 from synthgate.discovery.cells.findings import findings_of
 from synthgate.discovery.structure.listing import all_findings
 from synthgate.discovery.structure.numbers.order import Order
 from synthgate.discovery.structure.relation import Finding, Relation, StoredRelation
-from synthgate.expressions.evaluation import Mask
 from synthgate.expressions.syntax import name_text
 from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.network import SequenceNetwork

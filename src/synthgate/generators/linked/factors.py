@@ -10,7 +10,7 @@ import numpy as np
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, flat_codes
 from synthgate.codec.stored import Array, Pairs
-from synthgate.generators.autoregressive.ties import Singles
+from synthgate.data.types import Singles
 
 
 @dataclass(frozen=True, eq=False)

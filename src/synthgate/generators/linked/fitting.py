@@ -15,8 +15,8 @@ from synthgate.codec.table import Codec
 from synthgate.data.dataset import PARENT, UNIT
 from synthgate.data.joining import in_sequence
 from synthgate.data.schema import Column, Table
-from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import ColumnType, Floats, is_ordered, type_of
+from synthgate.data.sequences import Sequences
+from synthgate.data.types import ColumnType, Floats, Indices, is_ordered, type_of
 from synthgate.discovery.cells.discover import discover_cells
 from synthgate.discovery.cells.exact.cells import exact_cells
 from synthgate.discovery.cells.exact.sample import OpenSample

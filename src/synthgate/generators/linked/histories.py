@@ -15,8 +15,8 @@ from synthgate.codec.table import Codec, draw_until
 from synthgate.data.dataset import PARENT, UNIT
 from synthgate.data.joining import in_sequence, order_of
 from synthgate.data.schema import Table
-from synthgate.data.sequences import Indices, Sequences
-from synthgate.data.types import ColumnType
+from synthgate.data.sequences import Sequences
+from synthgate.data.types import ColumnType, Indices
 from synthgate.discovery.cells.result import DiscoveredCells
 from synthgate.discovery.sequences.course import Course
 from synthgate.discovery.sequences.questions import Questions

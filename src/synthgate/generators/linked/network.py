@@ -9,9 +9,9 @@ import numpy as np
 from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.contingency import count
 from synthgate.codec.stored import Array
+from synthgate.data.types import Singles
 from synthgate.discovery.structure.exclusions.empty_cells import Exclusion
 from synthgate.generators.autoregressive.network import Network
-from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.pilot import Pilot
 from synthgate.generators.linked.tally import Tally
 from synthgate.generators.linked.variables import COUNT, Steps, Variable

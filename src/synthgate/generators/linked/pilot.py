@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Column, Domain
-from synthgate.data.sequences import Indices
-from synthgate.data.types import ColumnType
+from synthgate.data.types import ColumnType, Indices
 
 # Round numbers, not tuned.
 _WHOLE_UNITS, _PLENTY, _AFFORDABLE = 0.75, 12_000, 0.85

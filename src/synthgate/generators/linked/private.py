@@ -14,11 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, flat_codes
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts
 from synthgate.discovery.significance import EVIDENT
-from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.choosing import choose
 from synthgate.generators.linked.factors import Factors
 from synthgate.generators.linked.pilot import Pilot

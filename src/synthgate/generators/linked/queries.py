@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, spread
-from synthgate.data.sequences import Indices
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices
 from synthgate.generators.linked.variables import (
     DIRECT,
     PLACES,

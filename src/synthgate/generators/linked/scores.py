@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.data.types import Floats
-from synthgate.generators.autoregressive.ties import Singles
+from synthgate.data.types import Floats, Singles
 from synthgate.generators.linked.factors import Trend
 from synthgate.generators.linked.tally import Tally, scales, sums_by
 from synthgate.generators.linked.variables import Variable

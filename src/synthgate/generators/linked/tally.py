@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
-from synthgate.data.sequences import Indices
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices
 from synthgate.generators.linked.queries import Feature, Query
 from synthgate.generators.linked.walk import Walk
 

@@ -10,8 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from synthgate.data.types import Floats
-from synthgate.generators.autoregressive.ties import Singles
+from synthgate.data.types import Floats, Singles
 from synthgate.generators.linked.factors import Trend
 from synthgate.generators.linked.scores import TrendQuery, clipped_sums
 from synthgate.generators.linked.tally import FINENESS, Tally

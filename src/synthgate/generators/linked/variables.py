@@ -14,8 +14,7 @@ from synthgate.codec.parts import ColumnPart
 from synthgate.codec.stored import Array
 from synthgate.codec.table import Codec
 from synthgate.data.binning import Binning, Bins, binning_of
-from synthgate.data.sequences import Indices
-from synthgate.data.types import Floats, is_ordered, to_numbers
+from synthgate.data.types import Floats, Indices, is_ordered, to_numbers
 from synthgate.discovery.sequences.course import LATER, Course
 from synthgate.spec.sections import ColumnName
 

@@ -15,10 +15,17 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
 from synthgate.codec.numerics import balanced_uniforms, draw_cells, draw_members, plain_uniforms
-from synthgate.data.sequences import Indices, Sequences, positions_of
-from synthgate.data.types import SECONDS_PER_DAY, ColumnType, Floats, to_numbers
+from synthgate.data.sequences import Sequences, positions_of
+from synthgate.data.types import (
+    SECONDS_PER_DAY,
+    ColumnType,
+    Floats,
+    Indices,
+    Mask,
+    Singles,
+    to_numbers,
+)
 from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Gap
-from synthgate.generators.autoregressive.ties import Singles
 from synthgate.generators.linked.variables import (
     COPIED,
     COUNT,
@@ -33,7 +40,6 @@ from synthgate.generators.linked.variables import (
     context_codes,
 )
 
-Marks = NDArray[np.bool_]
 RULED_OUT = np.float32(-50)
 """Added to the logit of a cell that a row must not have. Some cell is always left."""
 _TRIES, _CANDIDATES, _BALANCED_ROWS = 3, 12, 200
@@ -53,7 +59,7 @@ class Setting:
     bases: dict[int, Floats]
     low: Floats
     high: Floats
-    is_stuck: Marks
+    is_stuck: Mask
     """Where the limits leave no value."""
 
 
@@ -77,7 +83,7 @@ class Walk:
             self.codes[variable] = np.searchsorted(PLACES, rows, "right")
         for variable, (name, cells) in enumerate(steps.context.items(), len(places)):
             self.codes[variable] = context_codes(cells, parents[name])[self.parent]
-        self.ruled_out: dict[int, Marks] = {}
+        self.ruled_out: dict[int, Mask] = {}
         """If it was asked for: by variable, row and cell, what the limits left out."""
         self.is_lost = np.zeros(self.parent.size, bool)
         self._numbers: dict[tuple[str, bool], Floats] = {}
@@ -266,7 +272,7 @@ class Walk:
             self.codes[slots.spare, rows] = (above - self.remaining[rows]).clip(0, SPARE + 1)
         return Setting(mode, bases, low, high, is_stuck)
 
-    def _forbidden(self, slots: Slots, setting: Setting | None, rows: slice) -> Marks | None:
+    def _forbidden(self, slots: Slots, setting: Setting | None, rows: slice) -> Mask | None:
         """By cell and row."""
         cells, marks = slots.cells, None
         if setting and isinstance(cells, NumberCells) and slots.course.terms:
@@ -292,7 +298,7 @@ class Walk:
             marks = broken if marks is None else marks | broken
         return marks
 
-    def _choose_steps(self, slots: Slots, setting: Setting, rows: slice, marks: Marks) -> None:
+    def _choose_steps(self, slots: Slots, setting: Setting, rows: slice, marks: Mask) -> None:
         marks = marks & (setting.mode == LATER) & np.isfinite(setting.bases[STEP])
         setting.mode[marks] = STEP
         self.codes[slots.takes_step, rows], self.codes[slots.mode, rows] = marks, setting.mode
@@ -373,7 +379,7 @@ class _Step:
         else:
             codes[slots.value] = codes[slots.direct]
 
-    def _cells(self, variable: int, logits: Singles, marks: Marks | None) -> NDArray[np.uint16]:
+    def _cells(self, variable: int, logits: Singles, marks: Mask | None) -> NDArray[np.uint16]:
         if marks is not None:
             logits = _without(logits, marks)
             if self.notes_limits:
@@ -429,7 +435,7 @@ class _Step:
         return values
 
 
-def _without(logits: Singles, marks: Marks) -> Singles:
+def _without(logits: Singles, marks: Mask) -> Singles:
     return np.asarray(logits + RULED_OUT * marks, np.float32)
 
 
@@ -473,7 +479,7 @@ def _leaving_room(slots: Slots, high: Floats, remaining: Indices) -> Floats:
     return high - stored.step * remaining
 
 
-def _outside(cells: NumberCells, low: Floats, high: Floats) -> Marks:
+def _outside(cells: NumberCells, low: Floats, high: Floats) -> Mask:
     """By cell and row. Null is within any limits."""
     marks = np.zeros((cells.size, low.size), bool)
     lows, highs = cells.lows[cells.starts[:-1], None], cells.highs[cells.starts[1:] - 1, None]
@@ -481,7 +487,7 @@ def _outside(cells: NumberCells, low: Floats, high: Floats) -> Marks:
     return marks
 
 
-def _gaps_outside(slots: Slots, number: int, setting: Setting) -> Marks:
+def _gaps_outside(slots: Slots, number: int, setting: Setting) -> Mask:
     gap, stored = slots.course.gaps[number], slots.codec.types[slots.name]
     assert gap.cells is not None
     ends = (gap.between(setting.bases[number], end, stored) for end in (setting.low, setting.high))

@@ -17,16 +17,10 @@ from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Mask
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
 from synthgate.discovery.significance import CREDIBLE
-from synthgate.discovery.structure.exclusions.blocks import (
-    Block,
-    Marks,
-    Side,
-    blocks_among,
-    named_sets,
-)
+from synthgate.discovery.structure.exclusions.blocks import Block, Side, blocks_among, named_sets
 from synthgate.discovery.structure.exclusions.empty_cells import by_chance, empty_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.marginal.marginals import MarginalFit
@@ -51,7 +45,7 @@ _WHOLE = 256
 @dataclass(frozen=True)
 class EmptySet:
     pair: Scope
-    marks: Marks
+    marks: Mask
     finding: Finding
     rows: float
     """In the model."""
@@ -110,7 +104,7 @@ class EmptySets:
     def _pairs(self) -> list[Scope]:
         return sorted({pair for scope in self.fit.measurements for pair in combinations(scope, 2)})
 
-    def _tables(self, pair: Scope) -> tuple[Marks, Floats, Floats]:
+    def _tables(self, pair: Scope) -> tuple[Mask, Floats, Floats]:
         """The cells that seem empty, the model's rows, and those that chance gives."""
         counts = self.fit.field.marginal(pair) * self.fit.rows
         # What a check has excluded is no finding.
@@ -197,7 +191,7 @@ def _rows_in(codec: Codec, sets: Sequence[EmptySet], rows: SampleRows) -> NDArra
 
 def _weighed(
     sets: Sequence[EmptySet], codes: Mapping[int, Codes]
-) -> tuple[Marks, NDArray[np.int64]]:
+) -> tuple[Mask, NDArray[np.int64]]:
     """For each set, the rows in it; and what each row counts for."""
     inside = np.array([each.marks[codes[each.pair[0]], codes[each.pair[1]]] for each in sets])
     weights = np.array([math.isqrt(_WHOLE**2 // max(m, 1)) for m in range(len(sets) + 1)])

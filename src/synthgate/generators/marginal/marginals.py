@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.codec.contingency import Scope, project, rake, spread
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Mask
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
 from synthgate.discovery.cells.noisy.histogram import NoisyCounts, sums_by
 from synthgate.discovery.cells.noisy.searches import NoisyCells
-from synthgate.discovery.structure.exclusions.blocks import Marks, cut_at
+from synthgate.discovery.structure.exclusions.blocks import cut_at
 from synthgate.generators.marginal.field import MAX_MODEL_CELLS, MarkovField, field_cells
 from synthgate.metrics.distances import kullback_leibler
 
@@ -104,7 +104,7 @@ class Axis:
         return cls(grouped, tally, noisy, groupings)
 
 
-def _tail_starts(cells: NumberCells, starts: Marks, least: float) -> Marks:
+def _tail_starts(cells: NumberCells, starts: Mask, least: float) -> Mask:
     """Finer cells toward the end of a long tail, where the rows of a rare outcome may all lie."""
     added, edges = np.zeros(starts.size, bool), np.flatnonzero(starts)
     lows, highs = cells.lows / 2, cells.highs / 2
@@ -198,7 +198,7 @@ class MarginalFit:
     def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes = axes
         self.measurements: dict[Scope, list[Measurement]] = {}
-        self._held: dict[Scope, list[tuple[Marks, float]]] = {}
+        self._held: dict[Scope, list[tuple[Mask, float]]] = {}
         """Sets of a factor's cells, each with the share of rows that it was counted to hold."""
         self.rows = self._total()
         self.margins = [self._combine_margins(variable) for variable in range(len(axes))]
@@ -235,7 +235,7 @@ class MarginalFit:
                 self.measurements[scope][:] = map(self._denoise, self.measurements[scope])
         self.field.sweep(partial(self._correction, 1.0, smooth=True), 2)
 
-    def exclude(self, sets: Sequence[tuple[Scope, Marks]]) -> list[bool]:
+    def exclude(self, sets: Sequence[tuple[Scope, Mask]]) -> list[bool]:
         """Give each set of cells no mass, and say which: none may leave a variable's cell empty."""
         if not sets:
             return []
@@ -252,7 +252,7 @@ class MarginalFit:
         half = len(sets) // 2
         return self.exclude(sets[:half]) + self.exclude(sets[half:]) if half else [False]
 
-    def hold(self, scope: Scope, marks: Marks, rows: float) -> None:
+    def hold(self, scope: Scope, marks: Mask, rows: float) -> None:
         """Keep so many rows in a set of cells within a measured marginal. Splits come first."""
         host = self._factor_over(scope)
         marks = (

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 
 from synthgate.codec.contingency import Scope, cells_of, count_each
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Mask
 from synthgate.discovery.cells.noisy.sample import SampleRows, SealedSample
-from synthgate.discovery.structure.exclusions.blocks import Marks
 from synthgate.discovery.structure.exclusions.broken_cells import broken_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.generators.interface import Task
@@ -333,9 +332,7 @@ class CandidateMarginals:
         return queries
 
 
-def _outside(
-    codec: Codec, sets: Sequence[tuple[Scope, Marks]], frame: pl.DataFrame
-) -> pl.DataFrame:
+def _outside(codec: Codec, sets: Sequence[tuple[Scope, Mask]], frame: pl.DataFrame) -> pl.DataFrame:
     """The rows in none of the sets of cells. Whether a row is kept follows from its own values."""
     codes = codec.encode(frame)
     return frame.filter(

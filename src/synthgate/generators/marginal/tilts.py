@@ -10,17 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from synthgate.codec.cells import Codes
 from synthgate.codec.contingency import Scope, flat_codes
 from synthgate.codec.numerics import Uniforms, accept_by_weight, plain_uniforms, ratio
 from synthgate.codec.stored import Array
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Singles
 from synthgate.generators.marginal.correlations import MAX_FEATURES, Gaps
 from synthgate.generators.marginal.field import MarkovField, junction_tree
-
-Singles = NDArray[np.float32]
 
 _ROWS_AT_ONCE = 8192
 _MAX_EXPONENT = 30

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from synthgate.data.types import ColumnType, Floats, to_numbers
+from synthgate.data.types import ColumnType, Floats, Indices, to_numbers
 from synthgate.discovery.cells.noisy.sample import SampleRows
 from synthgate.discovery.structure.categories.keys import Key, bands_key
 from synthgate.discovery.structure.categories.questions import marginal_price
-from synthgate.discovery.structure.search import Coder, Indices, StructureSearch
+from synthgate.discovery.structure.search import Coder, StructureSearch
 from synthgate.privacy.noise import selection_scale
 
 # Round numbers, not tuned.

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from synthgate.data.types import Types, to_numbers
+from synthgate.data.types import Indices, Types, to_numbers
 from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.keys import (
     PARTS_IN_RULES,
@@ -25,7 +25,7 @@ from synthgate.discovery.structure.categories.questions import (
     misfits_of,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import Indices, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.syntax import name_text
 
 _OF_DATES: tuple[Part, ...] = ("year", "quarter", "month", "week", "ordinal_day", "day", "weekday")

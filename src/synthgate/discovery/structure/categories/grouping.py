@@ -15,12 +15,12 @@ from synthgate.codec.cells import Cells
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array
 from synthgate.data.schema import Column, Domain
-from synthgate.data.types import ColumnType, Floats, Types
+from synthgate.data.types import ColumnType, Floats, Indices, Types
 from synthgate.discovery.structure.categories.lookup import Lookup
 from synthgate.discovery.structure.categories.placement import Placement
 from synthgate.discovery.structure.categories.questions import is_open, marginal_price, members_of
 from synthgate.discovery.structure.relation import Finding, Relation, in_drawing_order
-from synthgate.discovery.structure.search import Indices, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.regions import Region, Regions
 
 # Round numbers, a little inside the marginal generator's own.

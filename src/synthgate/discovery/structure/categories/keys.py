@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from synthgate.codec.stored import Array
 from synthgate.data.binning import Levels
 from synthgate.data.searching import search_sorted
-from synthgate.data.types import Floats, to_numbers
-from synthgate.discovery.structure.search import Indices
+from synthgate.data.types import Floats, Indices, to_numbers
 from synthgate.expressions.regions import Region, union
 from synthgate.expressions.syntax import name_text
 from synthgate.spec.sections import ColumnName

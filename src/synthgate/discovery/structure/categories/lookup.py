@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells
 from synthgate.codec.numerics import draw_members
 from synthgate.codec.stored import Array
-from synthgate.data.types import ColumnType, Floats, Types
+from synthgate.data.types import ColumnType, Floats, Indices, Types
 from synthgate.discovery.structure.categories.keys import PARTS_IN_RULES, Key, joint_codes
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import Indices
 from synthgate.expressions.regions import Regions
 from synthgate.expressions.syntax import name_text, value_text
 

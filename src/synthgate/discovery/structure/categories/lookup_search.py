@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.codec.cells import Cells
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Indices
 from synthgate.discovery.cells.noisy.denoise import nonnegative
 from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.bands import (
@@ -38,7 +38,7 @@ from synthgate.discovery.structure.categories.questions import (
     quantile_bins,
     resolution,
 )
-from synthgate.discovery.structure.search import Indices, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.limits import FEWEST_UNITS
 
 # Round numbers, not tuned.

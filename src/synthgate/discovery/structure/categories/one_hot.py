@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Column, Domain
-from synthgate.data.types import ColumnType, Floats, Types
+from synthgate.data.types import ColumnType, Floats, Indices, Types
 from synthgate.discovery.significance import CLEAR
 from synthgate.discovery.structure.categories.questions import (
     Coded,
@@ -23,7 +23,7 @@ from synthgate.discovery.structure.categories.questions import (
     resolution,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import Indices, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.regions import Region, Regions, contains
 from synthgate.expressions.syntax import name_text
 from synthgate.spec.sections import ColumnName

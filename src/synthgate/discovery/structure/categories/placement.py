@@ -19,7 +19,7 @@ from synthgate.codec.cells import NumberCells, add_steps
 from synthgate.codec.stored import Array
 from synthgate.data.schema import Column, Domain
 from synthgate.data.searching import interpolate, search_sorted
-from synthgate.data.types import ColumnType, Floats, Types, to_numbers
+from synthgate.data.types import ColumnType, Floats, Indices, Types, to_numbers
 from synthgate.discovery.structure.categories.keys import Key
 from synthgate.discovery.structure.categories.questions import (
     Category,
@@ -34,7 +34,7 @@ from synthgate.discovery.structure.categories.questions import (
     quantile_bins,
 )
 from synthgate.discovery.structure.relation import Finding, Relation
-from synthgate.discovery.structure.search import Indices, StructureSearch
+from synthgate.discovery.structure.search import StructureSearch
 from synthgate.expressions.regions import Region, Regions
 from synthgate.expressions.syntax import name_text
 

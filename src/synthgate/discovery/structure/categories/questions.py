@@ -12,9 +12,9 @@ import polars as pl
 from synthgate.codec.cells import Cells, LevelCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.data.binning import POOLED
-from synthgate.data.types import Floats, to_numbers
+from synthgate.data.types import Floats, Indices, to_numbers
 from synthgate.discovery.structure.categories.keys import Key, bands_key
-from synthgate.discovery.structure.search import MOST_FAILURES, Coder, Indices, StructureSearch
+from synthgate.discovery.structure.search import MOST_FAILURES, Coder, StructureSearch
 from synthgate.limits import FEWEST_UNITS
 
 Coded = Callable[[Coder], Indices]

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from synthgate.codec.cells import Cells, NumberCells
 from synthgate.codec.parts import ColumnPart
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Mask
 from synthgate.discovery.structure.listing import never_together
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.syntax import name_text, value_text
 from synthgate.spec.sections import StructureSpec
 
-Marks = NDArray[np.bool_]
 Kind = Literal["null", "filled", "below", "from", "only", "except"]
 
 # Round numbers, not tuned.
@@ -47,7 +46,7 @@ class Side:
     def is_cut(self) -> bool:
         return self.kind in ("below", "from")
 
-    def marks(self, cells: Cells) -> Marks:
+    def marks(self, cells: Cells) -> Mask:
         places = np.arange(cells.size)
         if self.kind in _NULL_TESTS:
             return np.asarray((places < cells.filled) == (self.kind == "filled"))
@@ -84,7 +83,7 @@ class Block:
     parts: tuple[ColumnPart, ColumnPart]
     sides: tuple[Side, Side]
 
-    def marks(self, codec: Codec) -> Marks:
+    def marks(self, codec: Codec) -> Mask:
         pairs = zip(self.sides, self.parts, strict=True)
         return np.outer(*(side.marks(codec.cells[part]) for side, part in pairs))
 
@@ -113,12 +112,12 @@ def cut_at(cells: Cells, member: int) -> Cells:
 
 
 def named_sets(
-    empty: Marks,
+    empty: Mask,
     blocks: Sequence[Block],
     parts: tuple[ColumnPart, ColumnPart],
     codec: Codec,
     settings: StructureSpec,
-) -> list[tuple[Marks, Finding]]:
+) -> list[tuple[Mask, Finding]]:
     """The cells of each block and the other `empty` ones, less those that the spec turns off."""
     sets = [(block.marks(codec), block.finding(codec)) for block in blocks]
     sets.append((empty & ~np.any([marks for marks, _ in sets], axis=0), _summary(parts)))
@@ -133,7 +132,7 @@ def _summary(parts: tuple[ColumnPart, ColumnPart]) -> Finding:
 
 
 def blocks_among(
-    empty: Marks,
+    empty: Mask,
     counts: Floats,
     expected: Floats,
     parts: tuple[ColumnPart, ColumnPart],
@@ -176,7 +175,7 @@ def blocks_among(
         yield block
 
 
-def _are_rare(sides: Sequence[Side], cells: Cells, counts: Floats, expected: Floats) -> Marks:
+def _are_rare(sides: Sequence[Side], cells: Cells, counts: Floats, expected: Floats) -> Mask:
     """For each side that leaves one value out, the other sides with which that value is rare."""
     left_out = np.array([s.opposite().marks(cells) * (s.kind == "except") for s in sides], float)
     return np.asarray(left_out @ counts < left_out @ expected / 2)

@@ -8,8 +8,7 @@ import polars as pl
 
 from synthgate.codec.contingency import Scope, cells_of, rake
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
-from synthgate.discovery.structure.exclusions.blocks import Marks
+from synthgate.data.types import Floats, Mask
 from synthgate.expressions.evaluation import is_false
 from synthgate.expressions.syntax import Node, columns_of
 
@@ -27,7 +26,7 @@ def broken_cells(
     shares: Sequence[Floats],
     widest: int,
     rng: np.random.Generator,
-) -> dict[Scope, Marks]:
+) -> dict[Scope, Mask]:
     """For the checks on two to `widest` columns, the cells in which no drawn row obeys them.
 
     A check is passed over if the other cells cannot hold each variable's `shares`. An equation
@@ -47,7 +46,7 @@ def broken_cells(
         ]
         return own.decode(np.array(codes, np.int32), rng).to_series()
 
-    found: dict[Scope, Marks] = {}
+    found: dict[Scope, Mask] = {}
     for check in checks:
         columns = columns_of(check)
         if not (1 < len(columns) <= widest and variables.keys() >= set(columns)):
@@ -67,7 +66,7 @@ def broken_cells(
     return found
 
 
-def leaves_room(marks: Marks, margins: Sequence[Floats]) -> bool:
+def leaves_room(marks: Mask, margins: Sequence[Floats]) -> bool:
     """Whether a table with nothing in the marked cells can have about these margins."""
     table = rake((~marks).astype(float), margins, _RAKES)
     sums = (

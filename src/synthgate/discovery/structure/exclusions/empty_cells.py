@@ -11,15 +11,9 @@ from synthgate.codec.cells import Codes, NumberCells
 from synthgate.codec.contingency import count
 from synthgate.codec.stored import Array
 from synthgate.codec.table import Codec
-from synthgate.data.types import Floats
+from synthgate.data.types import Floats, Mask
 from synthgate.discovery.cells.exact.sample import OpenSample, units_in_groups
-from synthgate.discovery.structure.exclusions.blocks import (
-    Block,
-    Marks,
-    blocks_among,
-    cut_at,
-    named_sets,
-)
+from synthgate.discovery.structure.exclusions.blocks import Block, blocks_among, cut_at, named_sets
 from synthgate.discovery.structure.exclusions.broken_cells import broken_cells
 from synthgate.discovery.structure.relation import Finding
 from synthgate.expressions.syntax import Node
@@ -46,7 +40,7 @@ class Exclusion:
 
     part: int
     parent: int
-    table: Array[Marks]
+    table: Array[Mask]
     """By the part's cell and the parent's."""
 
 
@@ -55,7 +49,7 @@ def by_chance(counts: Floats) -> Floats:
     return np.outer(counts.sum(axis=1), counts.sum(axis=0) / counts.sum())
 
 
-def empty_cells(counts: Floats, sigma: float, ordered: tuple[int, int] = (0, 0)) -> Marks:
+def empty_cells(counts: Floats, sigma: float, ordered: tuple[int, int] = (0, 0)) -> Mask:
     """The cells of a pair's table that seem to be empty, and not by chance.
 
     With noise they are only candidates, which another count must confirm. Without, `counts` are of
@@ -67,14 +61,14 @@ def empty_cells(counts: Floats, sigma: float, ordered: tuple[int, int] = (0, 0))
     return _absent(counts, expected, ordered[1]) | _absent(counts.T, expected.T, ordered[0]).T
 
 
-def _absent(counts: Floats, expected: Floats, ordered: int) -> Marks:
+def _absent(counts: Floats, expected: Floats, ordered: int) -> Mask:
     """The empty cells of each row that has no rare cell, and those beyond a row's sharp ends.
 
     Where nothing is seen rarely, next to nothing is still unseen (Good 1953). It also means that
     no exclusion, nor a gap in one, singles out a few units.
     """
 
-    def surprising(marks: Marks, expected: Floats) -> Marks:
+    def surprising(marks: Mask, expected: Floats) -> Mask:
         return np.asarray(marks & ((expected * marks).sum(axis=1) >= _SURPRISING_UNITS)[:, None])
 
     absent = surprising(_settled(counts), expected)
@@ -87,7 +81,7 @@ def _absent(counts: Floats, expected: Floats, ordered: int) -> Marks:
     return absent
 
 
-def _settled(counts: Floats) -> Marks:
+def _settled(counts: Floats) -> Mask:
     empty = counts == 0
     return np.asarray(empty & (empty | (counts >= FEWEST_UNITS)).all(axis=1)[:, None])
 
@@ -117,7 +111,7 @@ class _Pair(NamedTuple):
     parent: int
     expected: Floats
     blocks: list[Block]
-    sets: list[tuple[Marks, Finding]]
+    sets: list[tuple[Mask, Finding]]
 
 
 def _pairs(codec: Codec, sample: OpenSample, settings: StructureSpec) -> Iterator[_Pair]:
