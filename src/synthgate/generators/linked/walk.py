@@ -6,19 +6,17 @@ position are then a slice, and their predecessors are the start of the slice bef
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from synthgate.codec.cells import Cells, Codes, LevelCells, NumberCells
-from synthgate.codec.numerics import balanced_uniforms, draw_cells, draw_members, plain_uniforms
+from synthgate.codec.cells import Codes, NumberCells
+from synthgate.codec.numerics import balanced_uniforms, draw_cells, plain_uniforms
 from synthgate.data.sequences import Sequences, positions_of
 from synthgate.data.types import (
     SECONDS_PER_DAY,
-    ColumnType,
     Floats,
     Indices,
     Mask,
@@ -26,6 +24,22 @@ from synthgate.data.types import (
     to_numbers,
 )
 from synthgate.discovery.sequences.course import FIRST, LATER, STEP, Gap
+from synthgate.generators.linked.number_line import (
+    cells_holding,
+    decoded,
+    drawn_numbers,
+    encoded,
+    numbers_in,
+    ranks_of,
+    usualness,
+)
+from synthgate.generators.linked.room import (
+    Setting,
+    cells_outside,
+    gaps_outside,
+    leaving_room,
+    range_of,
+)
 from synthgate.generators.linked.variables import (
     COPIED,
     COUNT,
@@ -51,22 +65,10 @@ class Conditionals(Protocol):
         """For each drawn variable, by cell and row. It reads earlier codes as it gets there."""
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What is settled about a column in some rows before it is drawn."""
-
-    mode: NDArray[np.integer]
-    bases: dict[int, Floats]
-    low: Floats
-    high: Floats
-    is_stuck: Mask
-    """Where the limits leave no value."""
-
-
 class Walk:
     def __init__(self, steps: Steps, parents: pl.DataFrame, counts: Indices) -> None:
         """So many rows for each of the parents, of which only the given variables are known."""
-        self.steps, self._parents = steps, parents
+        self.steps = steps
         by_length = np.argsort(-counts, kind="stable")
         alive = np.bincount(counts)[:0:-1].cumsum()[::-1] if counts.size else counts
         self._ends = np.append(0, alive.cumsum())
@@ -145,7 +147,7 @@ class Walk:
         starts = np.arange(order.size) - self.position[order]
         order = order[lost == (lost - self.is_lost[order])[starts]]
         columns = [
-            _decoded(slots, self.numbers(slots.name)[order]).alias(slots.name)
+            decoded(slots, self.numbers(slots.name)[order]).alias(slots.name)
             for slots in self.steps.columns
         ]
         return pl.DataFrame(height=order.size).hstack(columns), self.parent[order]
@@ -189,7 +191,7 @@ class Walk:
                 seen[rows][np.arange(size), last] = True
             codes[slots.first, rows] = codes[slots.value[0], :size]
             if isinstance(cells, NumberCells):
-                sums += _ranks(cells).take(last, axis=1)
+                sums += ranks_of(cells).take(last, axis=1)
                 means = sums[0] / np.maximum(sums[1], 1)
                 codes[slots.memory, rows] = np.where(sums[1] > 0, means * MEANS, MEANS)
             else:
@@ -234,7 +236,7 @@ class Walk:
                 course.later.between(bases[LATER], bases[STEP], stored),
             )
             self.codes[slots.lead, rows] = np.where(
-                np.isnan(lead), cells.size, _cells_of(cells, lead)
+                np.isnan(lead), cells.size, cells_holding(cells, lead)
             )
         low, high = np.full((2, mode.size), [[-np.inf], [np.inf]])
         for limit in course.limits:
@@ -246,7 +248,7 @@ class Walk:
             )
         is_stuck = low > high
         if course.terms and slots.cells.filled:
-            least, most = _range(slots)
+            least, most = range_of(slots)
             low, high = (
                 np.maximum(low, np.minimum(least, high)),
                 np.minimum(high, np.maximum(most, low)),
@@ -255,20 +257,20 @@ class Walk:
                 room = course.later.between(bases[LATER], high, stored) / (self.remaining[rows] + 1)
                 cells = course.later.cells
                 self.codes[slots.room, rows] = np.where(
-                    mode == LATER, _cells_of(cells, room), cells.size
+                    mode == LATER, cells_holding(cells, room), cells.size
                 )
-            high = np.maximum(_leaving_room(slots, high, self.remaining[rows]), low)
+            high = np.maximum(leaving_room(slots, high, self.remaining[rows]), low)
         if slots.mode is not None:
             self.codes[slots.mode, rows] = self.codes[slots.choice, rows] = mode
         if slots.floor is not None:
-            floor = _cells_of(slots.cells, low)
+            floor = cells_holding(slots.cells, low)
             if (seen := self._seen.get(slots.name)) is not None:
                 floor = (~seen[rows] & (np.arange(slots.cells.size) >= floor[:, None])).argmax(
                     axis=1
                 )
             self.codes[slots.floor, rows] = floor
             previous = self.codes[slots.previous[0], rows]
-            above = _cells_of(slots.cells, high) - np.where(is_first, floor - 1, previous)
+            above = cells_holding(slots.cells, high) - np.where(is_first, floor - 1, previous)
             self.codes[slots.spare, rows] = (above - self.remaining[rows]).clip(0, SPARE + 1)
         return Setting(mode, bases, low, high, is_stuck)
 
@@ -278,7 +280,7 @@ class Walk:
         if setting and isinstance(cells, NumberCells) and slots.course.terms:
             is_timed = slots.parts[0][0].role == "day" and len(slots.parts) > 2
             unit = SECONDS_PER_DAY if is_timed else 1
-            marks = _outside(cells, setting.low / unit - is_timed, setting.high / unit)
+            marks = cells_outside(cells, setting.low / unit - is_timed, setting.high / unit)
         for each in slots.course.restrictions:
             if each.place == "again":
                 broken = self._seen[slots.name][rows].T
@@ -312,7 +314,9 @@ class Walk:
             assert gap.cells is not None
             stored = slots.codec.types[slots.name]
             gaps = gap.between(setting.bases[number], self.numbers(slots.name), stored)
-            self.codes[slots.gaps[number]] = _cells_of(gap.cells, gaps) * (setting.mode == number)
+            self.codes[slots.gaps[number]] = cells_holding(gap.cells, gaps) * (
+                setting.mode == number
+            )
 
     def _settle(self, slots: Slots, rows: slice) -> None:
         """Set what follows from a column's value."""
@@ -375,7 +379,7 @@ class _Step:
         walk.is_lost[rows] |= setting.is_stuck & ~np.isnan(values)
         if isinstance(slots.cells, NumberCells):
             np.clip(values, setting.low, np.maximum(setting.high, setting.low), out=values)
-            codes[slots.value] = _encoded(slots, values)
+            codes[slots.value] = encoded(slots, values)
         else:
             codes[slots.value] = codes[slots.direct]
 
@@ -393,12 +397,12 @@ class _Step:
     def _direct(self, slots: Slots, setting: Setting | None) -> Floats:
         walk, rows = self.walk, self.walk._at(self.position)
         codes = walk.codes[slots.direct, rows]
-        values = _in_cells(slots, codes, self.rng)
+        values = drawn_numbers(slots, codes, self.rng)
         for _ in range(_TRIES if setting else 0):
             assert setting is not None
             outside = ((values < setting.low) | (values > setting.high)) & (setting.mode == DIRECT)
             if outside.any():
-                values[outside] = _in_cells(slots, codes[:, outside], self.rng)
+                values[outside] = drawn_numbers(slots, codes[:, outside], self.rng)
         if slots.course.repeats and self.position:
             is_near = codes[0] == walk.codes[slots.previous[0], rows]
             again = is_near & (self.rng.random(values.size) < slots.course.repeats)
@@ -411,7 +415,7 @@ class _Step:
         """A cell is given up, and another drawn, if none of its values suits the row."""
         assert gap.cells is not None
         stored, base, cells = slots.codec.types[slots.name], setting.bases[number], gap.cells
-        marks, variable = _gaps_outside(slots, number, setting), slots.gaps[number]
+        marks, variable = gaps_outside(slots, number, setting), slots.gaps[number]
         drawn = self._cells(variable, logits, marks).astype(np.int32)
         values, left = np.full(base.size, np.nan), np.flatnonzero(setting.mode == number)
         for attempt in range(_TRIES):
@@ -421,9 +425,9 @@ class _Step:
                     _without(logits[:, left], marks[:, left]), self.rng.random(left.size)
                 )
             tries = _CANDIDATES if attempt or len(slots.parts) > 1 else 2
-            gaps = _numbers_in(cells, np.tile(drawn[left], tries), self.rng)
+            gaps = numbers_in(cells, np.tile(drawn[left], tries), self.rng)
             found = gap.added(np.tile(base[left], tries), gaps, stored).reshape(tries, -1)
-            weights = _usualness(slots, found) * ~(
+            weights = usualness(slots, found) * ~(
                 (found < setting.low[left]) | (found > setting.high[left])
             )
             is_met = weights.any(axis=0)
@@ -442,108 +446,3 @@ def _without(logits: Singles, marks: Mask) -> Singles:
 def _drawn(logits: Singles, uniforms: Floats) -> NDArray[np.uint16]:
     weights = np.exp(np.maximum(logits - logits.max(axis=0), _FAINTEST))
     return draw_cells(weights, (1 - uniforms).astype(np.float32))
-
-
-@lru_cache(256)
-def _ranks(cells: Cells) -> Floats:
-    """For each cell, its rank from 0 to 1 and whether it has one."""
-    shares = (cells.totals + 1e-9) / (cells.totals + 1e-9).sum()
-    ranks = [(shares.cumsum() - shares / 2).clip(0, 0.999), np.ones(cells.filled)]
-    return np.pad(ranks, ((0, 0), (0, 1)))
-
-
-def _range(slots: Slots) -> tuple[float, float]:
-    cells = slots.cells
-    assert isinstance(cells, NumberCells)
-    low, high = float(cells.lows[0]), float(cells.highs[-1])
-    if len(slots.parts) <= 2:
-        return low, high
-    whole = low * SECONDS_PER_DAY, (high + 1) * SECONDS_PER_DAY - 1
-    return slots.codec.bounds.get(slots.name, whole)
-
-
-def _leaving_room(slots: Slots, high: Floats, remaining: Indices) -> Floats:
-    """The ceiling, less what the rows to come must rise by."""
-    course, cells, stored = slots.course, slots.cells, slots.codec.types[slots.name]
-    rising = [each for each in course.limits if each.side == "floor" and each.term.is_previous]
-    if not any(each.term.column == slots.name and each.is_strict for each in rising):
-        return high
-    assert isinstance(cells, NumberCells)
-    if course.later and course.later.cells:
-        is_own = [term.column for term in course.later.terms] == [slots.name]
-        least = max(float(course.later.cells.lows[0]), 0) * is_own
-        return course.later.added(high, -least * remaining.astype(float), stored)
-    if (cells.lows == cells.highs).all() and len(slots.parts) == 1:
-        places = np.searchsorted(cells.lows, high, "right") - 1 - remaining
-        return cells.lows[places.clip(0)].astype(float)
-    return high - stored.step * remaining
-
-
-def _outside(cells: NumberCells, low: Floats, high: Floats) -> Mask:
-    """By cell and row. Null is within any limits."""
-    marks = np.zeros((cells.size, low.size), bool)
-    lows, highs = cells.lows[cells.starts[:-1], None], cells.highs[cells.starts[1:] - 1, None]
-    marks[: cells.filled] = (highs < low) | (lows > high)
-    return marks
-
-
-def _gaps_outside(slots: Slots, number: int, setting: Setting) -> Mask:
-    gap, stored = slots.course.gaps[number], slots.codec.types[slots.name]
-    assert gap.cells is not None
-    ends = (gap.between(setting.bases[number], end, stored) for end in (setting.low, setting.high))
-    return _outside(gap.cells, *ends)
-
-
-def _cells_of(cells: Cells, numbers: Floats) -> Codes:
-    assert isinstance(cells, NumberCells)
-    if not cells.filled:
-        return np.zeros(numbers.size, np.int32)
-    finite = np.nan_to_num(numbers).clip(float(cells.lows[0]), float(cells.highs[-1]))
-    null = cells.filled * cells.nullable
-    return np.where(np.isnan(numbers), null, cells.cell[cells.pieces(finite)]).astype(np.int32)
-
-
-def _numbers_in(cells: Cells, codes: Codes, rng: np.random.Generator) -> Floats:
-    if isinstance(cells, NumberCells):
-        numbers = cells.draw_numbers(codes, rng)
-    elif cells.filled:
-        numbers = draw_members(cells.mass, cells.starts, np.minimum(codes, cells.filled - 1), rng)
-    else:
-        numbers = codes
-    return np.where(codes < cells.filled, numbers, np.nan)
-
-
-def _in_cells(slots: Slots, codes: Codes, rng: np.random.Generator) -> Floats:
-    if len(slots.parts) == 1:
-        return _numbers_in(slots.cells, codes[0], rng)
-    return to_numbers(slots.codec.decode(codes, rng)[slots.name]).copy()
-
-
-def _encoded(slots: Slots, numbers: Floats) -> Codes:
-    if len(slots.parts) == 1:
-        return _cells_of(slots.cells, numbers)[None]
-    return slots.codec.encode(_decoded(slots, numbers).to_frame(slots.name))
-
-
-def _decoded(slots: Slots, numbers: Floats) -> pl.Series:
-    cells, stored = slots.cells, slots.codec.types[slots.name]
-    if not isinstance(cells, LevelCells):
-        return stored.from_numbers(numbers)
-    members = np.nan_to_num(numbers, nan=len(cells.levels)).astype(np.int32)
-    return LevelCells.of(cells.levels, True).decode(members, stored, np.random.default_rng(0))
-
-
-def _usualness(slots: Slots, numbers: Floats) -> Floats:
-    """For moments, how usual their weekday and their time of day are."""
-    weights = np.ones(numbers.shape)
-    stored: ColumnType = slots.codec.types[slots.name]
-    moments = stored.from_numbers(numbers.ravel()) if slots.parts[1:] else pl.Series()
-    for part, cells in slots.parts[1:]:
-        assert isinstance(cells, NumberCells)
-        if cells.filled:
-            own = to_numbers(part.of(moments))
-            pieces = cells.pieces(np.nan_to_num(own))
-            is_held = (cells.lows[pieces] <= own) & (own <= cells.highs[pieces])
-            density = cells.mass / np.maximum(cells.widths, 1e-9)
-            weights *= np.where(np.isnan(own), 1, density[pieces] * is_held).reshape(numbers.shape)
-    return weights
