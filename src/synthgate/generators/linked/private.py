@@ -71,6 +71,25 @@ class _Measurement:
     """What undoes the clipping of each count, going by the model's own rows."""
 
 
+@dataclass(frozen=True)
+class _Schedule:
+    """How the budget is divided among tables."""
+
+    variables: list[int]
+    firsts: list[Query]
+    """Measured before any is chosen."""
+    batches: list[int]
+    """How many tables each chooses."""
+    ends: int
+    """How many variables have a table of `Candidates.ends`."""
+    at_ends: int
+    """The same of `Candidates.at_ends`."""
+    rho: float
+    """Of one table."""
+    every: int
+    """The rounds of correction from one simulation to the next."""
+
+
 class PrivateFit:
     def __init__(
         self,
@@ -97,6 +116,27 @@ class PrivateFit:
 
     def run(self) -> Factors:
         """Spend what is left of the budget."""
+        if (schedule := self._schedule()) is None:
+            return self.model
+        about = sum(schedule.batches) + 3 * len(schedule.variables)
+        logger.info("Measuring about %d tables of counts", about)
+        for query in schedule.firsts:
+            self._measure(query, schedule.rho, is_first=True)
+        self._improve([_STEP] * (_ROUNDS_A_BATCH + 1), schedule.every)
+        batches = range(len(schedule.batches))
+        for batch in tracked(batches, "Measuring counts", len(batches)):
+            self._measure_batch(schedule, batch)
+            self._improve([_STEP] * _ROUNDS_A_BATCH, schedule.every)
+        for _ in range(_AT_ENDS if schedule.at_ends else 0):
+            options = [q for n in self._with_rows(schedule) for q in self._candidates.at_ends(n)]
+            self._measure_worst(options, schedule.at_ends, _AT_ENDS_COST * schedule.rho)
+            self._improve([_STEP] * _ROUNDS_A_BATCH, schedule.every)
+        steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
+        self._improve(steps, schedule.every, is_last=True)
+        return replace(self.model, errors=self._errors())
+
+    def _schedule(self) -> _Schedule | None:
+        """There is none if no variable is worth measuring."""
         units = np.unique(self._tally.units(COUNT)).size
         variables = [
             number
@@ -105,52 +145,49 @@ class PrivateFit:
             and np.unique(self._tally.units(number)).size > _RARELY_DRAWN * units
         ]
         if not variables:
-            return self.model
+            return None
         noise = self._curator.sigma(math.sqrt(len(variables)), self._curator.rho_left)
         clarity = units * self._pilot.scale / noise
         each = float(np.clip(_PER_VARIABLE * (clarity / 1_000) ** 0.35, 1, 7))
-        left = max(round(each * len(variables)), 1)
+        chosen = max(round(each * len(variables)), 1)
         ends = sum(self._candidates.ends(number) is not None for number in variables)
-        left_for = left + (1 + _TREND_COST + _MARGIN_COST) * len(variables) + _END_COST * ends
         at_ends = sum(bool(self._candidates.at_ends(number)) for number in variables)
-        left_for += _AT_ENDS_COST * _AT_ENDS * at_ends
-        rough = self._curator.rho_left / left_for
+        tables = chosen + (1 + _TREND_COST + _MARGIN_COST) * len(variables) + _END_COST * ends
+        tables += _AT_ENDS_COST * _AT_ENDS * at_ends
+        rough = self._curator.rho_left / tables
         firsts = [
             q for n in variables for q in self._candidates.first(n, self._most_cells(n, rough))
         ]
-        rho = self._curator.rho_left / (left_for + len(firsts) - len(variables))
-        logger.info("Measuring about %d tables of counts", left + 3 * len(variables))
-        batches = math.ceil(left / math.ceil(len(variables) * _BATCH))
+        batches = math.ceil(chosen / math.ceil(len(variables) * _BATCH))
         rounds = _ROUNDS_A_BATCH * (batches + 1) + _LAST_ROUNDS
-        every = math.ceil(rounds * int(self._pilot.counts.max()) / _MOST_STEPS)
-        for query in firsts:
-            self._measure(query, rho, is_first=True)
-        self._improve([_STEP] * (_ROUNDS_A_BATCH + 1), every)
-        counts = map(len, np.array_split(range(left), batches))
-        for batch, count in enumerate(tracked(counts, "Measuring counts", batches)):
-            if batch == 1:
-                self._candidates = Candidates(self._steps, self._tally.walk)
-            known = [number for number in variables if self._tally.sizes(number).size]
-            self._measure_worst([q for n in known for q in self._options(n)], count, rho)
-            if batch == int(_MARGINS_AT * batches):
-                for number in known:
-                    self._measure(
-                        self._candidates.margin(number, self._most_cells(number, rho) / 10),
-                        _MARGIN_COST * rho,
-                    )
-            if batch == int(_TREND_AT * batches):
-                self._measure_trends(known, _TREND_COST * rho)
-                for query in [*filter(None, map(self._candidates.ends, known))][:ends]:
-                    self._measure(query, _END_COST * rho)
-            self._improve([_STEP] * _ROUNDS_A_BATCH, every)
-        for _ in range(_AT_ENDS if at_ends else 0):
-            known = [number for number in variables if self._tally.sizes(number).size]
-            options = [query for number in known for query in self._candidates.at_ends(number)]
-            self._measure_worst(options, at_ends, _AT_ENDS_COST * rho)
-            self._improve([_STEP] * _ROUNDS_A_BATCH, every)
-        steps = [_STEP * 4 / (4 + number) for number in range(_LAST_ROUNDS)]
-        self._improve(steps, every, is_last=True)
-        return replace(self.model, errors=self._errors())
+        return _Schedule(
+            variables=variables,
+            firsts=firsts,
+            batches=list(map(len, np.array_split(range(chosen), batches))),
+            ends=ends,
+            at_ends=at_ends,
+            rho=self._curator.rho_left / (tables + len(firsts) - len(variables)),
+            every=math.ceil(rounds * int(self._pilot.counts.max()) / _MOST_STEPS),
+        )
+
+    def _measure_batch(self, schedule: _Schedule, batch: int) -> None:
+        """Its chosen tables, and the margins, trends and ends if their turn has come."""
+        if batch == 1:
+            self._candidates = Candidates(self._steps, self._tally.walk)
+        known, rho, batches = self._with_rows(schedule), schedule.rho, schedule.batches
+        self._measure_worst([q for n in known for q in self._options(n)], batches[batch], rho)
+        if batch == int(_MARGINS_AT * len(batches)):
+            for number in known:
+                margin = self._candidates.margin(number, self._most_cells(number, rho) / 10)
+                self._measure(margin, _MARGIN_COST * rho)
+        if batch == int(_TREND_AT * len(batches)):
+            self._measure_trends(known, _TREND_COST * rho)
+            for query in [*filter(None, map(self._candidates.ends, known))][: schedule.ends]:
+                self._measure(query, _END_COST * rho)
+
+    def _with_rows(self, schedule: _Schedule) -> list[int]:
+        """Its variables that some of the latest simulated rows draw."""
+        return [number for number in schedule.variables if self._tally.sizes(number).size]
 
     def _simulated(self) -> Tally:
         pilot = self._pilot
