@@ -234,6 +234,13 @@ class Curator:
         kept = self._source.thinned(rate, secrets.randbits(128) if self.is_private else seed)
         return replace(self, _dataset=self._dataset.with_table(self.name, self.table, kept))
 
+    def thinned_by_unit(self, rate: float, stage: units.Stage) -> Self:
+        """All the rows, in every table, of about that share of the units."""
+        if rate >= 1:
+            return self
+        thin = partial(_of_some_units, rate, stage)
+        return replace(self, _dataset=self._dataset.map(lambda rows: rows.map(thin)))
+
     def tabulate(
         self, summary: Callable[[pl.DataFrame], S], merge: Callable[[S, S], S] = operator.add
     ) -> Sealed[S]:
@@ -390,6 +397,12 @@ def _keeping_units(
     rows = frame.drop(links := links_in(frame))
     rows = (_quietly(transform, rows) if transform else rows).select(names)
     return pl.DataFrame([*rows, *frame.select(links)]) if links else rows
+
+
+def _of_some_units(
+    rate: float, stage: units.Stage, frame: pl.DataFrame, _partition: int
+) -> pl.DataFrame:
+    return units.thinned(frame, rate, stage)
 
 
 def _of_only(transform: Transform, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:

@@ -53,7 +53,6 @@ from synthgate.generators.marginal.marginals import Axis, runs
 from synthgate.limits import FEWEST_UNITS
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.units import thinned
 from synthgate.spec.sections import StructureSpec
 
 logger = logging.getLogger(__name__)
@@ -97,7 +96,7 @@ def fit_children(task: ChildTask) -> tuple[ChildGenerator, float]:
         return _without_variables(types, {}), 0.0
     most = min(_MOST_ROWS, _MOST_CELLS / len(task.view.table.columns))
     rate = min(max(most / pilot.rows, 4 * FEWEST_UNITS / pilot.people), 1.0)
-    view = task.view.reshaped(partial(thinned, rate=rate, stage="fit")).cached()
+    view = task.view.thinned_by_unit(rate, "fit").cached()
     task = replace(task, view=view, pilot=replace(pilot, scale=pilot.scale * rate))
     return _Fit(task).run()
 

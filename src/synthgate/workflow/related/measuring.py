@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from synthgate.data.dataset import UNIT, Combine
+from synthgate.data.dataset import UNIT
 from synthgate.data.joining import Joiner, in_sequence, order_of, rows_of, sibling
 from synthgate.data.schema import Table
 from synthgate.data.source import Source
@@ -26,7 +26,7 @@ from synthgate.limits import sample_rows
 from synthgate.metrics.links import children_link, row_links, sizes_link
 from synthgate.privacy.budget import SHARES
 from synthgate.privacy.curator import Curator
-from synthgate.privacy.units import Coins, limited, thinned, unit_numbers
+from synthgate.privacy.units import Coins, limited, unit_numbers
 from synthgate.spec import Spec
 from synthgate.spec.policy import LINK_METRICS
 from synthgate.uncertainty.estimate import Estimate, Estimates
@@ -66,11 +66,7 @@ def measure_histories(
     numbered = partial(_with_units, spec, pipeline.seed)
     rows, sequenced = numbered(candidate.sample), partial(as_sequences, order_of(table, order))
     own, rate = candidate.modelled.columns, people_to_judge(candidate.rows)
-    real = (
-        sides.judged.reshaped(partial(thinned, rate=rate, stage="links"))
-        .reshaped(sequenced)
-        .cached()
-    )
+    real = sides.judged.thinned_by_unit(rate, "links").reshaped(sequenced).cached()
     some = sequenced(rows)
     links = [sizes_link(f"the rows of each {unit}"), *row_links(own, [], order)]
     linked = [
@@ -127,8 +123,7 @@ def measure_related(
         )
         judged, rate = real[name].judged, people_to_judge(candidates[name].rows)
         if rate < 1:
-            few = partial(_of_some, flat[name], rate)
-            judged = sides.judged.derived(tables[name], few, joiner.needs(name)).cached()
+            judged = flattened(name, sides.judged.thinned_by_unit(rate, "links"))
         some = rows[name]
         is_sample = some.height < candidates[name].rows
         linked += [LinkedRows(name, link, judged, some, is_sample, rate < 1) for link in links]
@@ -170,10 +165,6 @@ def measure_related(
         theirs = synthetic.derived(Table({}), summary, list(tables)).open().collect()
         merged = _with_people(merged, pipeline, people, theirs)
     return _with_links(merged, results, pipeline)
-
-
-def _of_some(combine: Combine, rate: float, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    return combine({name: thinned(frame, rate, "links") for name, frame in frames.items()})
 
 
 def _selected(rows: Callable[[], Source], names: list[str]) -> Source:
