@@ -16,6 +16,7 @@ from synthgate.codec.stored import dump
 from synthgate.errors import InputError
 from synthgate.expressions.regions import Region
 from synthgate.model.model import Model, load_model
+from synthgate.sampling import sampler
 from tests.generators.fitted import GENERATORS, fit
 
 ROWS = 4000
@@ -238,3 +239,13 @@ def test_any_schema_fits_saves_and_samples(kind, seed, tmp_path):
     assert all(row[0] is not None or row[-1] is None for row in rows.rows())
     if first not in model.not_modelled and rows.get_column(first).null_count() < 300:
         assert not model.sample(9, 0, f"`{first}` is not null").get_column(first).has_nulls()
+
+
+def test_halves_that_are_drawn_at_once_are_those_drawn_in_turn(model, monkeypatch):
+    monkeypatch.setattr(type(model.generator), "draws_in_halves", True)
+    monkeypatch.setattr(sampler, "_ROWS_TO_SHARE", 100)
+    at_once = model.sample(20_001, seed=3)
+    monkeypatch.setattr(sampler, "in_parallel", lambda *arguments: list(map(*arguments)))
+    assert at_once.equals(model.sample(20_001, seed=3))
+    assert at_once.height == 20_001
+    assert not at_once[:100].equals(at_once[10_000:10_100])

@@ -77,8 +77,6 @@ class Generator(ABC):
     name: ClassVar[str]
     keeps_histories: ClassVar[bool] = False
     """Whether it draws whole people, whose rows carry UNIT."""
-    draws_in_halves: ClassVar[bool] = False
-    """Whether a large draw is slow enough to be shared between two cores."""
 
     codec: Codec
     objective: Objective
@@ -95,6 +93,11 @@ class Generator(ABC):
     def method(self) -> str:
         """The name that users know it by."""
         return self.name
+
+    @property
+    def draws_in_halves(self) -> bool:
+        """Whether a large draw is slow enough to share between two threads that call `draw`."""
+        return False
 
     def findings(self) -> list[Finding]:
         """The structure that was found and is kept."""

@@ -30,7 +30,6 @@ _ROW = "\0row"
 @dataclass(frozen=True, kw_only=True)
 class StructuredGenerator(Generator):
     name: ClassVar[str] = "structured"
-    draws_in_halves: ClassVar[bool] = True
 
     codec: Codec = field(default_factory=lambda: Codec({}, {}))
     inner: NamedGenerator
@@ -54,6 +53,10 @@ class StructuredGenerator(Generator):
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(self.types)
+
+    @property
+    def draws_in_halves(self) -> bool:
+        return True
 
     def findings(self) -> list[Finding]:
         return all_findings(self.relations, self.types, self.inner.findings())

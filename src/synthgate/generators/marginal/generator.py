@@ -254,7 +254,7 @@ class MarginalGenerator(Generator):
                 yield part.column, float(share * cells.mass[member])
 
     @property
-    def draws_in_halves(self) -> bool:  # type: ignore[override]
+    def draws_in_halves(self) -> bool:
         return bool(self.tilts)
 
     @cached_property
