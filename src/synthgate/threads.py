@@ -62,7 +62,7 @@ def one_ahead(items: Iterator[T]) -> Iterator[Iterator[T]]:
     other's work, and the order of its sums would depend on timing.
     """
     pool = ThreadPoolExecutor(1)
-    tasks = repeat(partial(copy_context().run, next, items, None))
+    tasks: Tasks = repeat(partial(copy_context().run, next, items, None))
     with one_blas_thread():
         try:
             yield takewhile(partial(is_not, None), in_order(tasks, pool.submit, 2))

@@ -289,7 +289,8 @@ def _sealed_sums(
     real: Curator, scorers: Scorers, seed: int
 ) -> dict[Scope, Sealed[list[GroupSums]]]:
     """One pass for all the scopes that score the same share of the rows."""
-    by_rate, found = defaultdict[float, list[Scope]](list), {}
+    by_rate = defaultdict[float, list[Scope]](list)
+    found: dict[Scope, Sealed[list[GroupSums]]] = {}
     for scope, own in scorers.items():
         by_rate[own[0].group.rate].append(scope)
     for rate, scopes in by_rate.items():
