@@ -298,3 +298,13 @@ def test_related_tables_and_histories_keep_the_labels_of_public_values(tmp_path)
     expected = {"town": ["Leeds", "York", "Hull"], "sex": ["Man", "Woman"]}
     assert published(related.tables["visits"].origin) == published(histories.origin) == expected
     assert published(related.public["wards"].origin) == {"ward": ["East", "West"]}
+
+
+def test_a_stata_file_that_has_lost_only_its_labels_is_refused(tmp_path):
+    path, towns = tmp_path / "t.dta", pl.DataFrame({"town": [1, 2, 1]})
+    pyreadstat.write_dta(towns, path, variable_value_labels={"town": TOWNS})
+    assert sg.read_table(path)["town"].to_list() == ["Leeds", "York", "Leeds"]
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.index(b"York")])
+    with pytest.raises(InputError, match="cut short"):
+        sg.read_table(path)

@@ -24,6 +24,7 @@ _KINDS: dict[TimeKind, str] = {
     "|WEEKDAT[EX]|WORDDAT[EX]|NLDATE[A-Z]*|(E|B|IS)8601DA",
     "duration": "TIME|TIMEAMPM|HHMM|MMSS|(E|B|IS)8601TM",
 }
+_XPORT_RECORD = 80
 _MARK = 0x10_5347_4154_0000
 """The digits of a number, far smaller than any in a table, that stands in for a code such as .A."""
 
@@ -62,6 +63,11 @@ def _save(columns: list[StoredColumn], path: Path) -> None:
     path.write_bytes(contents)
 
 
+def _is_cut_short(contents: bytes) -> bool:
+    """A transport file has no count of its rows, but is made of whole records."""
+    return contents.startswith(b"HEADER RECORD") and len(contents) % _XPORT_RECORD > 0
+
+
 SAS = Package(
     name="SAS",
     parsers={".xpt": "xport", ".sas7bdat": "sas7bdat"},
@@ -74,6 +80,7 @@ SAS = Package(
     has_letters=True,
     save=_save,
     written_at=(rb"\d\d[A-Z]{3}\d\d(:\d\d){3}", b"01JAN00:00:00:00"),
+    is_cut_short=_is_cut_short,
 )
 FORMAT = FileFormat(
     extensions=(".xpt",),

@@ -51,6 +51,11 @@ def _cells(column: StoredColumn) -> pl.Series:
     return pl.Series([letter or value for letter, value in pairs], dtype=pl.Object)
 
 
+def _is_cut_short(contents: bytes) -> bool:
+    """The value labels come last. Only the formats of Stata 13 and later mark their end."""
+    return contents.startswith(b"<stata_dta>") and contents.rfind(b"</stata_dta>") < 0
+
+
 STATA = Package(
     name="Stata",
     parsers={".dta": "dta"},
@@ -63,6 +68,7 @@ STATA = Package(
     has_letters=True,
     save=_save,
     written_at=(rb"(?<=<timestamp>\x11).{17}", b"01 Jan 2000 00:00"),
+    is_cut_short=_is_cut_short,
 )
 FORMAT = FileFormat(
     extensions=(".dta",),

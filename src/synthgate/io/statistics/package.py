@@ -59,6 +59,8 @@ class Package:
     save: Callable[[list[StoredColumn], Path], None]
     written_at: tuple[bytes, bytes]
     """A pattern for the time of writing in a file's header, and what replaces it."""
+    is_cut_short: Callable[[bytes], bool] = lambda _contents: False
+    """Tells of a lost end that ReadStat would not notice."""
 
     def kind_of(self, shown: str) -> TimeKind | None:
         """What the numbers of a display format stand for."""

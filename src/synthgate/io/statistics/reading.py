@@ -35,7 +35,6 @@ _TIME_TYPES: dict[TimeKind | None, ColumnType] = {
     "date": text_type("date").with_spelling(format=ISO_DATE),
     "datetime": text_type("datetime").with_spelling(format=f"{ISO_DATE} %H:%M:%S%.f"),
 }
-_XPORT_RECORD = 80
 
 
 def read(package: Package, path: Path, options: ReadOptions) -> Source:
@@ -65,8 +64,8 @@ def _parse(package: Package, path: Path, encoding: str | None) -> tuple[dict[str
     with explain_read_errors(path), open_bytes(path) as file:
         contents = file.read()
     try:
-        if parser == "xport" and len(contents) % _XPORT_RECORD:  # It has no count of its rows.
-            raise ValueError("it is cut short, or is no transport file")
+        if package.is_cut_short(contents):
+            raise ValueError("it is cut short; copy or save it again")
         # The library knows few formats of dates, and one far date would make it raise.
         data, about = pyreadstat._readstat_parser.parser_entry_point(
             io.BytesIO(contents),
