@@ -171,3 +171,8 @@ def test_no_rows_stay_in_the_temporary_folder_when_writing_stops(tmp_path, monke
     with pytest.raises(KeyboardInterrupt):
         write_table(frames(), tmp_path / "t.xlsx", {})
     assert not list(tmp_path.iterdir())
+
+
+def test_behind_a_sheet_of_notes_the_advice_names_the_table(book):
+    with pytest.raises(InputError, match='sheet = "s1"'):
+        read_table(book([["Read me"], ["Exported on Monday"]], JOBS))

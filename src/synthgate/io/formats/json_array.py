@@ -33,6 +33,8 @@ def read(path: Path, options: ReadOptions) -> Source:
     file = TextFile(path, options.settings.encoding)
     with file.explain_errors(), file.open() as stream:
         text = stream.read()
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
     groups: list[list[str]] = [[]]
     size = 0
     for line in _objects(text, path):

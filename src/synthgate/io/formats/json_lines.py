@@ -153,7 +153,7 @@ def _records(block: Block) -> Iterator[dict[str, object]]:
         if not isinstance(record, dict):
             raise InputError(
                 f"Line {number:,} of {block.file.path} is not a JSON object; JSON Lines has one "
-                "object on each line."
+                "object on each line. If the file is one array, end its name in .json."
             )
         yield record
 

@@ -32,6 +32,7 @@ from synthgate.io.header import (
     row_places,
 )
 from synthgate.io.registry import Batch, FileFormat, ReadOptions
+from synthgate.spec.document import toml_value
 from synthgate.spec.sections import InputSpec
 from synthgate.storage import scratch_folder
 
@@ -100,35 +101,50 @@ def _only_table(sheets: dict[str, Sheet], path: Path) -> Sheet:
         has_header = any(row in headers for row in theirs[:MAX_PREAMBLE])
         is_as_wide = filled_cells(theirs[0]) == width > 3
         if has_header or is_as_wide or len(theirs) >= len(rows) or width == 1:
+            longest = max(sheets, key=lambda name: sum(map(bool, sheets[name])))
             raise InputError(
                 f"The sheet {other!r} of {path} may hold the table, or more of it than "
                 f"{first!r} does; put all its rows on one sheet, and name that with "
-                f'sheet = "{first}" or the like under [input] in the spec.'
+                f"sheet = {toml_value(longest)} or the like under [input] in the spec."
             )
     log.warning(f"Reading the sheet {first!r} of {path}; set sheet under [input] for another.")
     return sheets[first]
 
 
+def sheet_names(path: Path) -> list[str]:
+    with _open_workbook(path) as book:
+        return list(book.sheet_names)
+
+
 def _read_sheets(path: Path, name: str | None) -> dict[str, Sheet]:
     """The sheet of that name or the only sheet, or with no name the visible ones with cells."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     is_ods = path.suffix.lower() == ".ods"
+    with _open_workbook(path) as book:
+        if is_ods:
+            _refuse_ods_merges(path)
+        known = book.sheet_names
+        names = [
+            each.name
+            for each in book.sheets_metadata
+            if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
+        ]
+        if name in known:
+            names = [name]
+        elif name is not None and len(known) > 1:
+            raise InputError(f"{path} has no sheet {name!r}.{suggestion(name, known)}")
+        sheets = {each: _rows(book, each, is_ods) for each in names}
+    return {each: rows for each, rows in sheets.items() if any(rows)}
+
+
+@contextmanager
+def _open_workbook(path: Path) -> Iterator[Any]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         with CalamineWorkbook.from_path(path) as book:
-            if is_ods:
-                _refuse_ods_merges(path)
-            known = book.sheet_names
-            names = [
-                each.name
-                for each in book.sheets_metadata
-                if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
-            ]
-            if name in known:
-                names = [name]
-            elif name is not None and len(known) > 1:
-                raise InputError(f"{path} has no sheet {name!r}.{suggestion(name, known)}")
-            sheets = {each: _rows(book, each, is_ods) for each in names}
+            yield book
     except OverflowError:
         raise InputError(
             f"A cell of {path} is formatted as a duration but holds millions of years; correct it."
@@ -137,8 +153,12 @@ def _read_sheets(path: Path, name: str | None) -> dict[str, Sheet]:
         reason = str(error).splitlines()[0].rstrip(".")
         if "limit exceeded" in reason:
             reason += "; delete any stray cell far below or to the right, or save it as CSV"
+        elif not isinstance(error, OSError):
+            reason += (
+                ". If it opens in a spreadsheet, as exports with a wrong extension do, save it "
+                "from there as .xlsx"
+            )
         raise InputError(f"Cannot read {path} as a workbook: {reason}.") from None
-    return {each: rows for each, rows in sheets.items() if any(rows)}
 
 
 def _refuse_ods_merges(path: Path) -> None:
@@ -301,14 +321,3 @@ FORMAT = FileFormat(
     has_layout=True,
     max_rows=_MAX_ROWS,
 )
-
-
-def sheet_names(path: Path) -> list[str]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            return book.sheet_names
-    except (CalamineError, OSError, zipfile.BadZipFile) as error:
-        reason = str(error).splitlines()[0].rstrip(".")
-        raise InputError(f"Cannot read {path} as a workbook: {reason}.") from None
