@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from unicodedata import normalize
 
 from synthgate.column_names import given_name
 
@@ -37,5 +38,7 @@ def without_passwords(text: str) -> str:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A closing question for an error about an unknown name, or nothing if no choice is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    near = get_close_matches(word.casefold(), by_folded, n=1)
+    near = get_close_matches(folded := word.casefold(), by_folded, n=1)
+    if near and near[0] != folded and normalize("NFC", near[0]) == normalize("NFC", folded):
+        return f" Did you mean {by_folded[near[0]]!r}, with its accents stored in another way?"
     return f" Did you mean {by_folded[near[0]]!r}?" if near else ""

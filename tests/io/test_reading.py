@@ -2,18 +2,21 @@
 
 import gzip
 import json
+import unicodedata
 from datetime import date
 
 import pytest
 from faker import Faker
 from polars.testing import assert_frame_equal
 
+import synthgate as sg
 from synthgate.discovery.types.exact import read_table
 from synthgate.errors import InputError
 from synthgate.io.reading import open_table
 from synthgate.limits import MAX_CELL_BYTES, MAX_COLUMNS
 from synthgate.spec.document import load_spec
 from tests.io.samples import CLEAN, TABLE
+from tests.support import COPULA, OPEN
 
 SAME_TABLE = {
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -118,6 +121,9 @@ def test_names_that_look_like_patterns_or_years(saved):
         (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-9], "t.csv.gz", "Cannot read"),
         ("a,b\n1,2\n", "t.parquet", "as Parquet"),
         ("a,b\n1,2\n", "t.xlsx", "as a workbook"),
+        ("a\tb\n1\t2\n", "t.xls", "wrong extension"),
+        ('[\n{"a": 1},\n{"a": 2}\n]\n', "t.jsonl", r"end its name in \.json\."),
+        (gzip.compress(b"\n", mtime=0), "t.json.gz", "is empty"),
         ("a,b\n1,2\n", "t.docx", "extension"),
     ],
     ids=lambda value: repr(value)[:24],
@@ -198,3 +204,19 @@ def test_a_name_above_names_is_no_header_though_the_other_cells_are_unlike_their
     rows = [f"{faker.first_name()} {faker.last_name()},cold,York\n" for _ in range(100)]
     with pytest.raises(InputError, match="names = "):
         open_table(saved(rows[0].replace("cold,York", "flu,Hull") + "".join(rows[1:])))
+
+
+@pytest.mark.parametrize(
+    "typed", [unicodedata.normalize("NFD", "São Paulo"), "São\N{NO-BREAK SPACE}Paulo", "São Paulo "]
+)
+def test_a_declared_level_is_read_as_its_cells_are(saved, typed):
+    path = saved("town,age\n" + "".join(f"{typed},{n}\nLima,{n}\n" for n in range(50)))
+    spec = COPULA | {"columns": {"town": {"levels": [typed, "Lima"]}}}
+    towns = sg.fit(path, spec=spec, **OPEN).sample(1_000, seed=0)["town"]
+    assert (towns == "São Paulo").mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_name_that_differs_only_in_how_its_accents_are_stored_says_so(saved):
+    spec = {"columns": {unicodedata.normalize("NFD", "größe"): {"bounds": [0, 9]}}}
+    with pytest.raises(InputError, match="accents stored in another way"):
+        sg.fit(saved("größe,age\n1,2\n3,4\n"), spec=spec, **OPEN)

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from synthgate.data.schema import Domain, Table
+from synthgate.data.text.cells import tidy_cells
 from synthgate.data.types import CATEGORICAL, ColumnType, to_numbers
 from synthgate.errors import InputError
 from synthgate.spec.sections import Value
@@ -67,6 +68,8 @@ def declared_values(
             return pl.Series(moments, dtype=column_type.dtype).alias(name)
         if column_type.kind == "integer":
             texts = [text.removesuffix(".0") for text in texts]
+        if column_type.kind == "text" and column_type.spelling.from_text:
+            texts = tidy_cells(pl.Series(texts, dtype=pl.String)).fill_null("").to_list()
         return pl.Series(texts).cast(column_type.dtype).alias(name)
     except (KeyError, ValueError, OverflowError, pl.exceptions.PolarsError):
         raise InputError(
