@@ -1,23 +1,25 @@
 """Sharing work between cores, in ways that stay quick while another program uses one of them."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import partial
 from itertools import repeat, takewhile
-from operator import is_not
+from operator import is_not, methodcaller
 from typing import Any, TypeVar
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from synthgate.data.source import in_order, run_locally
-
 T = TypeVar("T")
 Tasks = Iterable[Callable[[], Any]]
 
+_MAX_THREADS = 4
+"""A round number that bounds memory."""
+_RESULT = methodcaller("result")
 _lock, _limits, _holders = threading.Lock(), ExitStack(), 0
 
 
@@ -41,6 +43,33 @@ def one_blas_thread() -> Iterator[None]:
                 _limits.close()
 
 
+def in_order(
+    tasks: Iterable[Callable[[], T]],
+    submit: Callable,
+    window: int,
+    result: Callable[[Any], T] = _RESULT,
+) -> Iterator[T]:
+    """The results of tasks given to `submit`, of which at most `window` are under way or unread."""
+    pending: deque = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) >= window:
+            yield result(pending.popleft())
+    while pending:
+        yield result(pending.popleft())
+
+
+def run_locally(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
+    """The results of the tasks, in order, from the cores that Polars uses."""
+    threads = min(len(tasks), pl.thread_pool_size(), _MAX_THREADS)
+    with one_blas_thread() if len(tasks) > 1 else nullcontext():
+        if threads <= 1:
+            yield from (task() for task in tasks)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            yield from in_order(tasks, pool.submit, threads + 1)
+
+
 def in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     """As `map`, on the cores that Polars uses."""
     return list(lazily_in_parallel(function, *arguments))
@@ -49,9 +78,7 @@ def in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T
 def lazily_in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
     """The same, with only a few results held at once. Each call has NumPy's error settings."""
     calls = zip(*arguments, strict=True)
-    tasks = [partial(copy_context().run, function, *each) for each in calls]
-    with one_blas_thread() if len(tasks) > 1 else nullcontext():
-        yield from run_locally(tasks)
+    return run_locally([partial(copy_context().run, function, *each) for each in calls])
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
         "--max-rows",
         type=_whole_number,
         metavar="K",
-        help="rows of each unit that count (default: chosen privately)",
+        help="rows of each unit that count (default: chosen privately, or 5 if drawn one by one)",
     )
 
 
@@ -161,7 +161,7 @@ def _evaluate(parser: ArgumentParser) -> None:
     add("real", metavar="REAL", help="a table, .npy or .npz, or a folder of images")
     add("syn", metavar="SYN", help="the synthetic counterpart")
     add("--holdout", metavar="FILE", help=f"{_HOLDOUT}; adds disclosure tests")
-    metrics = "w1, tv, js, kl, mmd2, fid, kid, covg, detection and utility_gap"
+    metrics = "tv, w1, pair_tv, mmd, impossible, ties, covg, js, kl, fid, detection and others"
     add("--metrics", type=_names, metavar="a,b", help=f"of {metrics}")
     add("--target", metavar="COLUMN", help="the column that utility_gap predicts")
     add(

@@ -1,9 +1,7 @@
 """A table as partitions, which need not fit in memory together, and where it came from."""
 
 import operator
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Literal, TypeVar
@@ -15,6 +13,7 @@ from synthgate.data.types import ColumnType, Floats, Types
 from synthgate.data.variables import Variable
 from synthgate.progress import tracked
 from synthgate.spec.sections import ColumnName
+from synthgate.threads import run_locally
 
 S = TypeVar("S")
 _Keyed = tuple[pl.DataFrame, Floats]
@@ -25,33 +24,6 @@ Runner = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
 # Round numbers that bound memory, not tuned.
 PARTITION_CELLS = 2_500_000
 CACHE_BYTES = 256 << 20
-_MAX_THREADS = 4
-_RESULT = operator.methodcaller("result")
-
-
-def in_order(
-    tasks: Iterable[Callable[[], S]],
-    submit: Callable,
-    window: int,
-    result: Callable[[Any], S] = _RESULT,
-) -> Iterator[S]:
-    """The results of tasks given to `submit`, of which at most `window` are under way or unread."""
-    pending: deque = deque()
-    for task in tasks:
-        pending.append(submit(task))
-        if len(pending) >= window:
-            yield result(pending.popleft())
-    while pending:
-        yield result(pending.popleft())
-
-
-def run_locally(tasks: Sequence[Callable[[], S]]) -> Iterator[S]:
-    threads = min(len(tasks), pl.thread_pool_size(), _MAX_THREADS)
-    if threads <= 1:
-        yield from (task() for task in tasks)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        yield from in_order(tasks, pool.submit, threads + 1)
 
 
 @dataclass(frozen=True)

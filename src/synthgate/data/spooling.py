@@ -10,15 +10,9 @@ from functools import partial
 import polars as pl
 
 from synthgate.data.shuffle import Spool, Spooled
-from synthgate.data.source import (
-    InMemoryPartition,
-    Partition,
-    Source,
-    by_row,
-    in_order,
-    run_locally,
-)
+from synthgate.data.source import InMemoryPartition, Partition, Source, by_row
 from synthgate.data.text.cells import dictionary_encoded, often_repeat
+from synthgate.threads import in_order, run_locally
 
 _ROOM = 4
 """The temporary folder must have room for so many times the cells. A round number, not tuned."""

@@ -1,6 +1,6 @@
 """The risk that each disclosure test accepts by default, and what to do when it is passed."""
 
-# Round numbers that fresh rows meet from about 3,000 real rows up: see benchmarks/disclosure.py.
+# Round numbers that fresh rows meet from about 2,000 real rows up: see benchmarks/disclosure.py.
 TOLERANCES = {
     "exact_copies": 0.0025,
     "near_copies": 0.01,

@@ -18,12 +18,13 @@ from typing import Any
 
 import polars as pl
 
-from synthgate.data.source import Runner, Source, carries_rows, in_order
+from synthgate.data.source import Runner, Source, carries_rows
 from synthgate.data.types import Types
 from synthgate.errors import InputError
 from synthgate.io.registry import PARTS_EXTENSION
 from synthgate.io.writing import write_stream
 from synthgate.storage import PathLike, atomic_folder, check_folder
+from synthgate.threads import in_order
 
 log = logging.getLogger(__name__)
 

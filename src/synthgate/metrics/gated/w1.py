@@ -16,6 +16,7 @@ import polars as pl
 from synthgate.column_names import given_name
 from synthgate.data.magnitudes import mean_and_spread
 from synthgate.data.target import Target
+from synthgate.data.text.cells import often_repeat
 from synthgate.data.types import Floats, is_ordered, to_numbers
 from synthgate.metrics import distances, wasserstein
 from synthgate.metrics.batches import BatchedRows, BatchSums
@@ -82,7 +83,7 @@ class ScaledW1(Statistic):
         return 1 / max(self.filled, self._least_filled)
 
     def sums(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchSums:
-        line = self.line.of(frame, rows)
+        line = self._tallied(frame, rows)
         return wasserstein.ramps(line.holding(self._scores(line.values)), self._knots)
 
     def distance(self, real: Floats, syn: Floats) -> Floats:
@@ -102,7 +103,7 @@ class ScaledW1(Statistic):
         The first is half the synthetic absolute deviation from the median, less the real. A row
         moves it by at most `_CLIP`, and each moment by at most clip².
         """
-        line = self.line.of(frame, rows)
+        line = self._tallied(frame, rows)
         scores = self._scores(line.values)
         weights = np.ones(len(line)) if line.weights is None else line.weights
         narrowing = weights @ (self._deviation / 2 - self._deviations(scores))
@@ -122,6 +123,15 @@ class ScaledW1(Statistic):
             ratio = np.clip(1, *(variance + np.array([-error, error])) / self._variance)
             is_constant = ratio < 1e-12 * (1 + mean**2)
             self.scale = math.sqrt(1 + mean**2 if is_constant else ratio)
+
+    def _tallied(self, frame: pl.DataFrame, rows: BatchedRows) -> BatchedRows:
+        """The line. Where values repeat, it has each once, with its rows as its weight."""
+        values = frame[self.line.column]
+        if rows.batches > 1 or rows.weights is not None or not often_repeat(values):
+            return self.line.of(frame, rows)
+        distinct, counts = values.alias("value").value_counts().sort("value")
+        rows = BatchedRows.together(len(counts), counts.cast(pl.Float64).to_numpy())
+        return self.line.of(distinct.to_frame(values.name), rows)
 
     def _scores(self, numbers: Floats) -> Floats:
         with np.errstate(over="ignore"):
