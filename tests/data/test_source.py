@@ -15,8 +15,8 @@ from synthgate.data.source import Source
 from synthgate.discovery.types.exact import parse_exactly, read_table
 from synthgate.errors import InputError
 from synthgate.io import blocks
-from synthgate.io.cluster import write_partitions
 from synthgate.io.reading import open_table
+from synthgate.io.writing import write_partitions
 
 ROWS = 12_000
 TABLE = pl.DataFrame(

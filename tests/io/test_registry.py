@@ -18,10 +18,10 @@ from synthgate.column_names import safe_name, with_given_names
 from synthgate.data.source import Origin
 from synthgate.data.types import type_of
 from synthgate.errors import InputError
-from synthgate.io.feed import layout_of
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.reading import open_table, read_back
 from synthgate.io.registry import formats
+from synthgate.io.stream_layout import layout_of
 from synthgate.io.writing import write_stream, write_table
 from synthgate.spec.sections import InputSpec
 

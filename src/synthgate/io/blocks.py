@@ -10,6 +10,7 @@ from pathlib import Path
 
 from synthgate.errors import InputError
 from synthgate.io.compression import explain_read_errors, is_compressed, open_bytes
+from synthgate.io.stamps import Stamp, check_unchanged, stamp_of
 from synthgate.limits import MAX_CELL_BYTES
 
 # Round numbers that bound memory, not tuned.
@@ -120,7 +121,7 @@ class Block:
     size: int
     """In characters."""
     first_line: int
-    stamp: tuple[int, int]
+    stamp: Stamp
 
     def read(self) -> str:
         check_unchanged(self.file.path, self.stamp)
@@ -150,24 +151,10 @@ class Block:
 
 @dataclass
 class _Cursor:
-    source: tuple[TextFile, tuple[int, int]]
+    source: tuple[TextFile, Stamp]
     text: io.TextIOWrapper
     line: int | None = None
     """The next to be read."""
 
     def __del__(self) -> None:
         self.text.close()
-
-
-def stamp_of(path: Path) -> tuple[int, int]:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return status.st_size, status.st_mtime_ns
-
-
-def check_unchanged(path: Path, stamp: tuple[int, int]) -> None:
-    """Rows that moved between two passes could land on both sides of a private split."""
-    if stamp_of(path) != stamp:
-        raise InputError(f"{path} changed while it was being read; run again on a copy of it.")

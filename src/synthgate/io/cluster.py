@@ -6,24 +6,16 @@ on the client, where any noise is drawn.
 
 import logging
 import operator
-import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from synthgate.data.source import Runner, Source, carries_rows
-from synthgate.data.types import Types
+from synthgate.data.source import Runner, carries_rows
 from synthgate.errors import InputError
-from synthgate.io.registry import PARTS_EXTENSION
-from synthgate.io.writing import write_stream
-from synthgate.storage import PathLike, atomic_folder, check_folder
 from synthgate.threads import in_order
 
 log = logging.getLogger(__name__)
@@ -110,21 +102,3 @@ class _Cluster:
                 )
         self._has_worked = True
         return future.result()
-
-
-def write_partitions(source: Source, folder: PathLike, types: Types) -> None:
-    """Write each partition as a Parquet file where it is loaded. They appear when all are whole."""
-    check_folder(folder)
-    with atomic_folder(folder, shared=True) as draft:
-        source.map(partial(_write_partition, draft, types)).summarise(len)
-        for abandoned in draft.glob(".*"):  # left by a worker that died while writing
-            abandoned.unlink()
-
-
-def _write_partition(folder: Path, types: Types, frame: pl.DataFrame, number: int) -> pl.DataFrame:
-    """Dask may run a task again, even while it is running, so each try has its own file."""
-    unfinished = folder / f".{os.urandom(8).hex()}"
-    with unfinished.open("xb") as file:
-        write_stream([frame], file, types, extension=PARTS_EXTENSION)
-    unfinished.replace(folder / f"part-{number:06}{PARTS_EXTENSION}")
-    return frame.clear()

@@ -3,19 +3,19 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from synthgate.errors import InputError, suggestion
 from synthgate.io.databases.connecting import is_database
 from synthgate.io.databases.reading import snapshots
+from synthgate.io.formats.workbook import FORMAT as WORKBOOK
+from synthgate.io.formats.workbook import sheet_names
 from synthgate.io.registry import extension_of, formats
+from synthgate.storage import PathLike
 
-_WORKBOOK = ".xlsx"
 
-
-def is_workbook(tables: object) -> bool:
-    is_path = isinstance(tables, str | os.PathLike)
-    return is_path and formats().get(extension_of(tables)) is formats()[_WORKBOOK]  # type: ignore[arg-type]
+def is_workbook(tables: object) -> TypeGuard[PathLike]:
+    return isinstance(tables, str | os.PathLike) and formats().get(extension_of(tables)) is WORKBOOK
 
 
 def tables_in(tables: object) -> list[tuple[str, Any]]:
@@ -23,9 +23,7 @@ def tables_in(tables: object) -> list[tuple[str, Any]]:
     if isinstance(tables, Mapping):
         return [(str(name), table) for name, table in tables.items()]
     if is_workbook(tables):
-        from synthgate.io.formats.workbook import sheet_names
-
-        return [(name, tables) for name in sheet_names(Path(tables))]  # type: ignore[arg-type]
+        return [(name, tables) for name in sheet_names(Path(tables))]
     if not (isinstance(tables, str | os.PathLike) and os.path.isdir(tables)):  # noqa: PTH112
         what = tables if isinstance(tables, str | os.PathLike) else f"a {type(tables).__name__}"
         raise InputError(
@@ -39,12 +37,7 @@ def tables_in(tables: object) -> list[tuple[str, Any]]:
     except OSError as error:
         raise InputError(f"Cannot read {tables}: {error.strerror}.") from error
     return [
-        (
-            path.name
-            if path.is_dir() and not path.suffix
-            else path.name[: -len(extension_of(path))],
-            path,
-        )
+        (path.name[: len(path.name) - len(extension_of(path))], path)
         for path in paths
         if extension_of(path) in formats() or (path.is_dir() and not path.suffix)
     ]

@@ -15,7 +15,6 @@ from synthgate.data.source import Origin, Source
 from synthgate.data.spooling import spooled
 from synthgate.data.types import Types, null_outside_calendar
 from synthgate.errors import InputError
-from synthgate.io.blocks import stamp_of
 from synthgate.io.cluster import cluster_runner
 from synthgate.io.databases.connecting import is_database
 from synthgate.io.databases.reading import Snapshot, only_table
@@ -30,6 +29,7 @@ from synthgate.io.registry import (
     output_extension,
     output_format,
 )
+from synthgate.io.stamps import stamp_of
 from synthgate.io.statistics.labels import labelled_like
 from synthgate.limits import MAX_CELL_BYTES
 from synthgate.spec.document import Spec

@@ -1,17 +1,21 @@
 """Writing a table, frame by frame, in the form of its input."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import IO
 
 import polars as pl
 
-from synthgate.data.source import Origin
+from synthgate.data.source import Origin, Source
 from synthgate.data.types import ColumnType, Types
 from synthgate.errors import InputError
 from synthgate.io.compression import compressing
 from synthgate.io.registry import (
+    PARTS_EXTENSION,
     Batch,
     batch_of,
     extension_of,
@@ -19,7 +23,7 @@ from synthgate.io.registry import (
     output_format,
     split_compression,
 )
-from synthgate.storage import PathLike, atomic_file
+from synthgate.storage import PathLike, atomic_file, atomic_folder, check_folder
 
 
 def write_table(
@@ -65,6 +69,24 @@ def write_stream(
             stream.flush()
 
     file_format.write(batches(), stream, file_format.output_settings(extension, origin))
+
+
+def write_partitions(source: Source, folder: PathLike, types: Types) -> None:
+    """Write each partition as a Parquet file where it is loaded. They appear when all are whole."""
+    check_folder(folder)
+    with atomic_folder(folder, shared=True) as draft:
+        source.map(partial(_write_partition, draft, types)).summarise(len)
+        for abandoned in draft.glob(".*"):  # left by a worker that died while writing
+            abandoned.unlink()
+
+
+def _write_partition(folder: Path, types: Types, frame: pl.DataFrame, number: int) -> pl.DataFrame:
+    """Dask may run a task again, even while it is running, so each try has its own file."""
+    unfinished = folder / f".{os.urandom(8).hex()}"
+    with unfinished.open("xb") as file:
+        write_stream([frame], file, types, extension=PARTS_EXTENSION)
+    unfinished.replace(folder / f"part-{number:06}{PARTS_EXTENSION}")
+    return frame.clear()
 
 
 def check_writable(origin: Origin) -> None:

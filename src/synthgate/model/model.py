@@ -28,10 +28,10 @@ from synthgate.discovery.structure.relation import Finding
 from synthgate.errors import InputError
 from synthgate.generators.interface import Objective
 from synthgate.generators.linked.children import ChildGenerator
-from synthgate.io.cluster import cluster_runner, write_partitions
+from synthgate.io.cluster import cluster_runner
 from synthgate.io.output_frames import to_input_form
 from synthgate.io.registry import PARTS_EXTENSION
-from synthgate.io.writing import write_table
+from synthgate.io.writing import write_partitions, write_table
 from synthgate.model import file as model_file
 from synthgate.model.public import PublicTable
 from synthgate.model.related import (

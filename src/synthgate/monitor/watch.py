@@ -17,8 +17,9 @@ from typing import IO, Annotated, Any
 from pydantic import BeforeValidator, NonNegativeInt, TypeAdapter
 
 from synthgate.errors import InputError
-from synthgate.io.feed import Feed, Layout, layout_of, open_feed, split_lines
+from synthgate.io.feed import Feed, open_feed
 from synthgate.io.reading import TableLike
+from synthgate.io.stream_layout import Layout, layout_of, split_lines
 from synthgate.jsonable import as_json
 from synthgate.monitor.monitor import Monitor, MonitorState, Report, Totals
 from synthgate.spec import Spec, SpecLike, load_spec

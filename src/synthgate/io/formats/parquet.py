@@ -15,11 +15,11 @@ from synthgate.column_names import safe_name, with_safe_names
 from synthgate.data.source import Partition, Source, partition_rows
 from synthgate.data.types import null_outside_calendar
 from synthgate.errors import InputError
-from synthgate.io.blocks import check_unchanged, stamp_of
 from synthgate.io.frames import PANDAS_INDEX, stored_types
 from synthgate.io.header import check_names
 from synthgate.io.output_frames import to_arrow
 from synthgate.io.registry import Batch, FileFormat, ReadOptions, is_table_part
+from synthgate.io.stamps import Stamp, check_unchanged, stamp_of
 from synthgate.spec.sections import InputSpec
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ def _wider(first: pl.DataType, second: pl.DataType) -> pl.DataType | None:
 
 def _load(
     path: Path,
-    stamp: tuple[int, int],
+    stamp: Stamp,
     schema: Mapping[str, pl.DataType],
     keys: Mapping[str, str | None],
     piece: Callable[[], pl.DataFrame],
