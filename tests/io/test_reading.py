@@ -220,3 +220,11 @@ def test_a_name_that_differs_only_in_how_its_accents_are_stored_says_so(saved):
     spec = {"columns": {unicodedata.normalize("NFD", "größe"): {"bounds": [0, 9]}}}
     with pytest.raises(InputError, match="accents stored in another way"):
         sg.fit(saved("größe,age\n1,2\n3,4\n"), spec=spec, **OPEN)
+
+
+@pytest.mark.parametrize("typed", [unicodedata.normalize("NFD", "São Paulo"), "São\xa0Paulo"])
+def test_text_in_a_rule_is_read_as_its_cells_are(saved, typed):
+    path = saved("town,age\n" + "".join(f"{typed},{n}\nLima,{n}\n" for n in range(50)))
+    spec = COPULA | {"rules": {"checks": [f"town != '{typed}' or age >= 10"]}}
+    rows = sg.fit(path, spec=spec, **OPEN).sample(1_000, seed=0)
+    assert rows.filter(town="São Paulo")["age"].min() >= 10 > rows["age"].min()

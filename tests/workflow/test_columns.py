@@ -233,3 +233,30 @@ def test_a_contact_within_a_code_among_numbers_is_not_published():
 def test_a_rule_on_a_code_of_a_replaced_column_is_refused_before_the_spend():
     table = with_column("manager_id", [*map(str, range(1_000, 3_000)), *["vacant"] * 300])
     refused("vacant", table, spec={"rules": {"checks": ["manager_id != 'vacant'"]}})
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "level", ["São Paulo ", "são paulo", "Sao Paulo", "Sa\u0303o Paulo", "São Palo"]
+)
+def test_a_misspelt_level_stops_the_run_before_it_spends(level, mode):
+    spec = mode.get("spec", {}) | {"columns": {"town": {"levels": ["Lima", level]}}}
+    table = with_column("town", ["Lima", "São Paulo"])
+    refused("but its rows have .* would be lost", table, **mode | {"spec": spec})
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        (["ward 11", "ward 12"], ["ward 11", "ward 13"]),
+        (["male", "female"], ["male"]),
+        (["Lima"] * 9 + ["LIMA"], ["Lima"]),
+        ([1, 2], [1, 3]),
+    ],
+)
+def test_other_values_outside_the_levels_are_left_out_and_counted(values, levels, caplog):
+    table = with_column("kept", values)
+    model = sg.fit(table, spec=COPULA | {"columns": {"kept": {"levels": levels}}}, no_dp=True)
+    outside = (table["kept"] == values[-1]).sum()
+    assert f"In {outside:,} of {ROWS:,} rows, 'kept' has a value outside" in caplog.text
+    assert set(model.sample(1_000, seed=0)["kept"]) == {values[0]}

@@ -6,9 +6,12 @@ from datetime import UTC, datetime, time, timedelta
 from functools import reduce
 from zoneinfo import ZoneInfo
 
+import polars as pl
+
 from synthgate.column_names import given_name
 from synthgate.data.measurement_units import combined_unit
 from synthgate.data.parsing import companions
+from synthgate.data.text.cells import plain_characters
 from synthgate.data.types import Types
 from synthgate.expressions.syntax import (
     COMPARISONS,
@@ -137,7 +140,7 @@ def _infer_type(node: Node, types: Types) -> _Typed:
         return _Typed(node, value_type, stored.kind == "date", stored.time_zone)
     if node.op == "+":
         return _type_sum(node, types)
-    args = [_infer_type(arg, types) for arg in node.args]
+    args = [_infer_type(arg, types) for arg in _spelt_as_cells(node.args, types)]
     if node.op in CONNECTIVES:
         args = [_require_boolean(arg) for arg in args]
     elif node.op in (*COMPARISONS, "in"):
@@ -145,6 +148,18 @@ def _infer_type(node: Node, types: Types) -> _Typed:
     elif node.op != "null":
         return _type_function(node.op, args)
     return _Typed(_node_of(node.op, args), "boolean")
+
+
+def _spelt_as_cells(args: tuple[Node, ...], types: Types) -> tuple[Node, ...]:
+    """Text beside a column that was read from text gets the accents and spaces of its cells."""
+    if not any(isinstance(arg, ColumnRef) and types[arg.name].spelling.from_text for arg in args):
+        return args
+    return tuple(
+        Constant(plain_characters(pl.Series([arg.value])).item(), "text")
+        if isinstance(arg, Constant) and not str(arg.value).isascii()
+        else arg
+        for arg in args
+    )
 
 
 def _require_boolean(term: _Typed) -> _Typed:

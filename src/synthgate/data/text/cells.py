@@ -33,9 +33,13 @@ def tidy_cells(cells: pl.Series) -> pl.Series:
     """Cells without padding, with plain spaces and composed accents. A blank cell is null."""
     if not cells.str.contains(r"^[^!-~]|[^ -~]| $|^$").any():
         return cells
-    text = cells.str.strip_chars_end("\0").str.strip_chars().str.normalize("NFC")
-    text = text.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
+    text = plain_characters(cells.str.strip_chars_end("\0").str.strip_chars())
     return text.set(text == "", None).str.strip_chars_start(MARKERS)
+
+
+def plain_characters(text: pl.Series) -> pl.Series:
+    """One form for the accents and spaces that look the same."""
+    return text.str.normalize("NFC").str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
 
 
 def escape_formulas(cells: pl.Series) -> pl.Series:

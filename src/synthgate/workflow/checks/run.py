@@ -17,6 +17,7 @@ from synthgate.metrics.reference import declared_bins
 from synthgate.model.checks import check_spec
 from synthgate.sampling.sampler import without_unique_keys
 from synthgate.workflow.checks.analyses import require_answerable
+from synthgate.workflow.checks.levels import check_levels
 from synthgate.workflow.checks.proposed import ProposedRun
 from synthgate.workflow.checks.roles import check_given_rows, check_roles
 from synthgate.workflow.checks.rules import require_feasible
@@ -117,6 +118,8 @@ def _check_rows(run: ProposedRun) -> None:
         table = run.roles.beyond_doubt()
         for frame in parse_like(run.synthetic, run.types, run.spec).frames():
             check_given_rows(frame, table, run.spec, table.placeholders)
+    if run.fits:
+        check_levels(run)
     require_answerable(run)
     if run.fits and run.is_private:
         require_feasible(run)
