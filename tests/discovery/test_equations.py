@@ -261,3 +261,14 @@ def test_a_derived_column_keeps_to_its_declared_bounds(fitted):
 def test_independent_columns_yield_no_relation(fitted, seed):
     model = fitted(independent_columns(3_000, np.random.default_rng(seed)), privacy={"unit": "row"})
     assert [each for each in model.findings if len(each.columns) > 1] == []
+
+
+def test_two_close_measures_keep_the_hole_in_their_difference():
+    """The sides of a stone, which are never quite equal."""
+    rng = np.random.default_rng(0)
+    width = rng.uniform(4, 9, ROWS).round(2)
+    gap = rng.choice([-1, 1], ROWS) * rng.integers(2, 22, ROWS) / 100
+    real = table(rng, width=width, length=(width + gap).round(2))
+    rows = sg.fit(real, seed=0, no_dp=True, spec=COPULA).sample(ROWS, seed=0)
+    assert ((rows["length"] - rows["width"]).abs() < 0.015).mean() < 0.01
+    assert_alike(real["length"], rows["length"], within=0.05)

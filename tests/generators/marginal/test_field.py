@@ -73,3 +73,18 @@ def test_denoising_halves_the_error_whether_variables_are_free_or_tied(truth):
     noisy = truth + np.random.default_rng(0).normal(0, 40, truth.shape)
     estimate = denoise(noisy, np.full(truth.shape, 100.0), 40)
     assert np.abs(estimate - truth).sum() < np.abs(noisy - truth).sum() / 2
+
+
+def test_a_factor_keeps_its_ties_while_others_contradict_it_in_a_nearly_empty_cell():
+    """Noise leaves a few rows there in one marginal, and hardly any in two others."""
+    tie = np.array([[0.4, 0.1], [0.1, 0.4]])
+    emptied = np.array([[0.25, 0.25], [0.5, 1e-12]])
+    targets = {
+        (0, 1): emptied,
+        (0, 1, 2): emptied[:, :, None] * [0.5, 0.5],
+        (0, 1, 3, 4): emptied[:, :, None, None] * tie,
+    }
+    targets[0, 1, 3, 4][1, 1, 0, 1] = 1e-5
+    field = MarkovField([2] * 5, {scope: np.ones(each.shape) for scope, each in targets.items()})
+    field.sweep(lambda scope, current: targets[scope] / (current + 1e-300), 30)
+    assert field.marginal((3, 4)) == pytest.approx(tie, abs=1e-3)

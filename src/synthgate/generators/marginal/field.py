@@ -19,6 +19,7 @@ Correction = Callable[[Scope, Floats], Floats]
 
 # Targets that contradict each other would drive factors apart without end.
 _LEAST_FACTOR = 1e-14
+_MOST_ABOVE_TYPICAL = 1e7
 MAX_MODEL_CELLS = 20_000_000
 """No field is larger than this, whatever its number of variables: 160 MB of floats."""
 
@@ -103,8 +104,11 @@ class MarkovField:
 
     def _correct(self, host: int, scope: Scope, correction: Correction) -> None:
         current, old = self._project(host, scope), self.factors[scope]
-        # A cell that another factor rules out would grow until all others are at the floor.
+        # A cell that other factors rule out, or keep emptying, would grow until all others are at
+        # the floor, and the factor's ties with them.
         new = old * np.where(current > 0, correction(scope, current), 1)
+        typical = math.exp(np.vdot(current, np.log(new + 1e-300)))
+        new = np.minimum(new, np.maximum(old, _MOST_ABOVE_TYPICAL * typical))
         self.factors[scope] = np.maximum(new / new.max(), _LEAST_FACTOR) * (old > 0)
         change = ratio(self.factors[scope], old)
         mass = np.vdot(change, current)

@@ -4,8 +4,10 @@ Cells are too coarse to keep `total = net + tax`, or `end = start + a few minute
 after the sum has cells of its own, as fine as the tie is tight.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +35,8 @@ _LEAST_GAIN = 1.0
 """In nats a row: how much shorter a remainder's description must be than the column's own."""
 _NETWORK_BLUR = 1.5
 """In nats: what the network leaves unknown of the cell of a column that the others determine."""
+_BLUR_OF_A_GAP = _NETWORK_BLUR + 0.7
+"""A plain difference may be twice as wide. Readers look at it, and cells would fill its holes."""
 _ROUNDER_WINS_BY = 0.1
 _MAX_LOST_SPIKES = 0.02
 
@@ -66,43 +70,58 @@ def find_sums(search: StructureSearch) -> None:
     matrix = np.array([numbers[name][rows] for name in names])
     for index, name in enumerate(names):
         parts = {part: each for part, each in codec.cells.items() if part.column == name}
-        longest = _longest_remainder(list(parts.values()), own[name])
+        longest = _longest_remainder(list(parts.values()), own[name], _NETWORK_BLUR)
         if table.domain(name).levels is not None or longest < 0 or not search.is_free(name):
             continue
         target = np.where(np.isin(matrix[index], sentinels[name]), np.nan, matrix[index])
         usable = [i for i in range(min(index, plain)) if search.can_rewrite(name, [names[i]])]
         fitted = {names[usable[i]]: c for i, c in _sparse_fit(matrix[usable], target).items()}
-        options = []
-        for rank, terms in enumerate(_roundings(fitted, own, name)):
-            each = _sum(
-                name,
-                terms,
-                own[name],
-                frame[name].filter(np.isin(numbers[name], sentinels[name])),
-                types,
-            )
-            values = each.forward(frame, types)
-            left = number_cells(values, type_of(values.dtype), units, limit)
-            options.append(
-                (value_nats(left, own[name]) + _ROUNDER_WINS_BY * rank, each, values, left)
-            )
-        if not options:
+        if not fitted:
             continue
-        nats, each, values, left = min(options, key=lambda option: option[0])
-        if nats < longest and _keeps_spikes(each, left, values, own[name], search):
-            misses = each.differences(frame, types)[1]
-            misses = misses[~np.isnan(misses)]
-            sign: Literal[-1, 0, 1] = 1 if misses.min() >= 0 else -1 if misses.max() <= 0 else 0
-            each = replace(
-                each, sign=sign, share=float(np.floor(1000 * np.mean(misses == 0)) / 1000)
-            )
-            # A value that was clipped would break a sum that mostly holds, or a gap's sign.
-            low, high = (
-                limits[name]
-                if (each.share > 0.5 or sign) and name in limits
-                else (each.low, each.high)
-            )
-            search.accept(replace(each, low=low, high=high))
+        far = frame[name].filter(np.isin(numbers[name], sentinels[name]))
+        sum_of = partial(_sum, name, cells=own[name], sentinels=far, types=types)
+        options = [sum_of(terms) for terms in _roundings(fitted, own, name)]
+        best = _shortest(options, longest, own[name], search)
+        if best is None:
+            gap = sum_of({names[usable[_nearest(matrix[usable], target)]]: 1.0})
+            longest = _longest_remainder(list(parts.values()), own[name], _BLUR_OF_A_GAP)
+            best = _shortest([gap], longest, own[name], search)
+        if best is not None:
+            search.accept(_as_observed(best, frame, types, limits.get(name)))
+
+
+def _shortest(
+    options: Sequence[Equation], longest: float, own: NumberCells, search: StructureSearch
+) -> Equation | None:
+    """The sum whose remainder has the least entropy, if that is under `longest`. Roundest first."""
+    sample, limit = search.cells.open, cell_limit(len(search.cells.codec.types))
+    scored = []
+    for rank, each in enumerate(options):
+        values = each.forward(sample.frame, search.types)
+        left = number_cells(values, type_of(values.dtype), sample.units, limit)
+        scored.append((value_nats(left, own) + _ROUNDER_WINS_BY * rank, each, values, left))
+    nats, each, values, left = min(scored, key=itemgetter(0))
+    return each if nats < longest and _keeps_spikes(each, left, values, own, search) else None
+
+
+def _nearest(terms: Floats, target: Floats) -> int:
+    """The row of `terms` from which the target is typically least far. NaN is missing."""
+    distances = np.nan_to_num(np.abs(terms / 2 - target / 2), nan=np.inf)[:, ~np.isnan(target)]
+    return int(np.quantile(distances, 0.5, axis=1, method="lower").argmin())
+
+
+def _as_observed(
+    each: Equation, frame: pl.DataFrame, types: Types, limits: tuple[float, float] | None
+) -> Equation:
+    """With the sign of its remainder, and the share of rows that have none."""
+    misses = each.differences(frame, types)[1]
+    misses = misses[~np.isnan(misses)]
+    sign: Literal[-1, 0, 1] = 1 if misses.min() >= 0 else -1 if misses.max() <= 0 else 0
+    each = replace(each, sign=sign, share=float(np.floor(1000 * np.mean(misses == 0)) / 1000))
+    # A value that was clipped would break a sum that mostly holds, or a gap's sign.
+    if limits and (each.share > 0.5 or sign):
+        return replace(each, low=limits[0], high=limits[1])
+    return each
 
 
 def _candidates(codec: Codec, sample: OpenSample, limit: int) -> Iterator[tuple[str, NumberCells]]:
@@ -127,11 +146,11 @@ def _sentinels(numbers: Floats, units: Units) -> tuple[float, ...]:
     return tuple(np.unique(numbers[present][is_sentinel]).tolist())
 
 
-def _longest_remainder(parts: list[Any], column: NumberCells) -> float:
+def _longest_remainder(parts: list[Any], column: NumberCells, blur: float) -> float:
     """The entropy below which a remainder does better than the column's own parts."""
     whole = sum(value_nats(cells, column) for cells in parts)
     within_cells = whole - sum(entropy(cells.totals) for cells in parts)
-    return min(whole - _LEAST_GAIN, within_cells + _NETWORK_BLUR)
+    return min(whole - _LEAST_GAIN, within_cells + blur)
 
 
 def _roundings(
