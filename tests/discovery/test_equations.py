@@ -272,3 +272,13 @@ def test_two_close_measures_keep_the_hole_in_their_difference():
     rows = sg.fit(real, seed=0, no_dp=True, spec=COPULA).sample(ROWS, seed=0)
     assert ((rows["length"] - rows["width"]).abs() < 0.015).mean() < 0.01
     assert_alike(real["length"], rows["length"], within=0.05)
+
+
+def test_a_copy_is_exact_among_columns_that_are_all_close(fitted):
+    """A share's prices over the years."""
+    rng = np.random.default_rng(0)
+    level = np.exp(rng.uniform(3, 8, ROWS))
+    low, first, last, high = np.sort(level * rng.normal(1, 0.005, (4, ROWS)), axis=0).round(2)
+    real = table(rng, open=first, high=high, low=low, close=last, adjusted=last)
+    rows = fitted(real).sample(ROWS, seed=0)
+    assert rows["adjusted"].equals(rows["close"])

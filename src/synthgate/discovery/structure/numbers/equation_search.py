@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,9 @@ from synthgate.expressions.syntax import Apply, ColumnRef, Node, columns_of, nam
 
 # Round numbers, not tuned.
 _FEWEST_ROWS = 100
-_MOST_ROWS = 20_000
+_FEWEST_SCORED, _MOST_ROWS = 3_000, 20_000
+_COPIED = 0.8
+"""The share of rows in which two columns must agree to be tried as copies."""
 _SCORED_VALUES = 3e6
 """Rows times shapes."""
 _FEW_VALUES = 12
@@ -58,8 +60,9 @@ def find_equations(search: StructureSearch) -> None:
     shapes = [shape for shape in shapes if not search.fixed.issuperset(shape.columns)]
     if not shapes:
         return
+    _find_copies(search, shapes)
     _find_days(search, shapes)
-    sample = search.thinned(int(np.clip(_SCORED_VALUES / len(shapes), 3_000, _MOST_ROWS)))
+    sample = search.thinned(int(np.clip(_SCORED_VALUES / len(shapes), _FEWEST_SCORED, _MOST_ROWS)))
     within = min(sample.rows / 4, 20 * search.noise(_NOISE) or _FEWEST_ROWS)
     rows = sample.rows * np.array([shape.filled for shape in shapes])
     bars = rows * [shape.bar for shape in shapes]
@@ -67,9 +70,12 @@ def find_equations(search: StructureSearch) -> None:
     # A shape that few rows have must clear the noise too.
     bars = np.maximum(bars, rows * [shape.chance for shape in shapes] + within)
     exact = sample.sealed.map(lambda kept: fitting_rows(shapes, kept.frame) - bars)
-    # A line through a date adds nothing to the one through the timestamp that it is the day of.
-    days = {each.column for each in search.relations if len(each.inputs) == 1}
-    is_open = (bars < rows) & [len(s.terms) > 2 or days.isdisjoint(s.columns) for s in shapes]
+    # A line through a copy, or a timestamp's day, adds nothing to the one through its source.
+    is_open = bars < rows
+    for name, sources in ((r.column, {*r.inputs}) for r in search.relations if len(r.inputs) == 1):
+        is_open &= [
+            name not in s.columns or (len(s.terms) > 2 and not sources <= s.columns) for s in shapes
+        ]
     failures = 0
     while failures < MOST_FAILURES and search.can_afford and is_open.any():
         # A column that is already explained is better left out, where its inputs will do.
@@ -92,6 +98,46 @@ def find_equations(search: StructureSearch) -> None:
             is_open &= [not shape.columns <= other.columns for other in shapes]
         else:
             failures += 1
+
+
+def _find_copies(search: StructureSearch, shapes: Sequence[Shape]) -> None:
+    """A column that repeats another. No window can tell it from those that are merely close."""
+    pairs = [shape for shape in shapes if _may_be_copies(shape)]
+    if not pairs:
+        return
+    sample = search.thinned(_FEWEST_SCORED)
+    bars = _COPIED * sample.rows * np.array([each.terms[0].filled for each in pairs])
+
+    def scores(kept: SampleRows) -> Floats:
+        """A row adds 0 or 1 to each."""
+        values = cache(lambda term: term.of(kept.frame[term.column.name]))
+        return np.array([np.sum(np.equal(*map(values, each.terms))) for each in pairs]) - bars
+
+    def attempt(shape: Shape) -> bool:
+        target = _targets(search, shape)[0]
+        (other,) = shape.columns - {target.name}
+        copy = _equation(f"{name_text(target.name)} = {name_text(other)}", target, shape)
+        found = _confirmed(search, copy, target, is_gap=False)
+        # With exceptions, it may be a sum that lacks a term.
+        return found is not None and found.share == 1 and search.accept(found)
+
+    search.attempt_best(
+        sample.sealed.map(scores),
+        pairs,
+        lambda shape: bool(_targets(search, shape)),
+        attempt,
+        (1 - _COPIED) * sample.rows,
+        "choice of a copied column",
+    )
+
+
+def _may_be_copies(shape: Shape) -> bool:
+    """Whether it is the difference of two columns whose own distributions are alike."""
+    if shape.weights != (1, -1) or any(term.form != "plain" for term in shape.terms):
+        return False
+    first, second = shape.terms
+    is_near = np.abs(first.quantiles - second.quantiles).mean() < _NEAR / 2 * shape.scale
+    return bool(is_near) and first.column.type.kind == second.column.type.kind
 
 
 def _find_days(search: StructureSearch, shapes: Sequence[Shape]) -> None:
