@@ -27,6 +27,7 @@ from synthgate.gate.total_weight import total_weight
 from synthgate.gate.whole_table import between_tables, to_population
 from synthgate.limits import FEWEST_UNITS, sample_rows
 from synthgate.metrics.request import Against, Request
+from synthgate.metrics.rounding import rounded_like
 from synthgate.metrics.support import coverage_by_count
 from synthgate.model.model import Model
 from synthgate.privacy.budget import SHARES
@@ -106,6 +107,7 @@ class Pipeline:
         own = weights_in(synthetic, self.spec.evaluation.weights)
         if not synthetic.width or (real.is_private and own is not None and not own.any()):
             return GateResults()
+        real = rounded_like(real, synthetic)
         if real.is_private:
             is_sample = synthetic.height < candidate.rows
             return noisy_results(
@@ -171,7 +173,7 @@ class Pipeline:
         weighty, _ = split_weights(candidate.modelled, self.spec.evaluation.weights)
         compared = pl.DataFrame([each for each in weighty if each.name in names])
         rows = weights.rows if weights else results.rows
-        counted = coverage_by_count(real, compared, rows, candidate.single)
+        counted = coverage_by_count(rounded_like(real, compared), compared, rows, candidate.single)
         # A holdout is only part of the survey, so its weights add up to another total.
         own = (weights, real) if self.against == "table" else (candidate.real_weights, training)
         total = total_weight(candidate.whole, *own, self.spec)
