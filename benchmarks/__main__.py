@@ -27,8 +27,8 @@ SIMULATED = (
     "weights --runs 1",
     "pipeline 10",
     "inference 30",
-    "audit --runs 8 --fault-runs 8",
-    "disclosure --trials 10",
+    "audit --runs 20 --fault-runs 20",
+    "disclosure --trials 20",
 )
 
 failed = []

@@ -225,7 +225,8 @@ def tables(chosen: dict, runs: int) -> None:
             errors = [fitted(rows, analysis).params - truth.params for _, rows in made]
             plain = [fitted(released(real, {})[1], analysis).params - truth.params for _ in "ab"]
             signed = [each for each, (ok, _) in zip(errors, made, strict=True) if ok]
-            broken = sum(not (each.abs() <= allowed).all() for each in signed)
+            # A term that only one of the two fits has is NaN, and counts as wrong.
+            broken = sum(not each.abs().le(allowed).all() for each in signed)
             sizes = [
                 float(np.sqrt(np.mean([((each / truth.bse) ** 2).mean() for each in found])))
                 for found in (errors, plain)

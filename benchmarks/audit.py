@@ -28,9 +28,8 @@ from synthgate.discovery.cells.discover import discover_cells
 from synthgate.errors import InputError
 from synthgate.generators.linked import tally
 from synthgate.model import fitting
-from synthgate.privacy import noise
+from synthgate.privacy import noise, units
 from synthgate.spec.policy import LINK_METRICS
-from synthgate.workflow.real_table import RealTable
 
 EPSILON, DELTA, ROWS = 1.0, 1e-9, 4_000
 TAIL = 0.025
@@ -131,7 +130,10 @@ def seeded_noise():
 
 
 def rows_not_limited():
-    return patch.object(RealTable, "max_rows", None)
+    by_unit = units.by_unit
+    return patch.object(
+        units, "by_unit", lambda rows, coins, _, privacy: by_unit(rows, coins, None, privacy)
+    )
 
 
 def counts_not_scaled_down():

@@ -1,4 +1,4 @@
-"""How often a whole release's `value ± U` holds each gate metric's true value.
+"""How often a whole release's `value ± U` holds each gate metric's distance to the population.
 
 Each trial draws a new table from a known population and releases it. The truth is the metric
 between what was released and a far larger sample of that population.
@@ -37,14 +37,13 @@ def trial(seed: int, options: dict, population: pl.DataFrame) -> list[list[float
         model = sg.load_model(release.model_path)
     spec = sg.load_spec(None)
     scopes, request = scopes_of(spec), Request(spec, seed)
-    if options.get("no_dp"):
-        # The exact gate estimates the distance between two populations, on the real one's bins.
-        truth = remeasurer(population, scopes, request)(model.sample(TRUTH_ROWS, seed + 1))
-    else:
-        truth = remeasurer(model.sample(ROWS, seed), scopes, request)(population)
-    found = [release.metrics[name] for name in GATED_METRICS]
+    released = model.sample(ROWS, seed)
+    # The exact gate takes its bins from the real side, and the private one from the synthetic.
+    binned, other = (population, released) if options.get("no_dp") else (released, population)
+    truth = remeasurer(binned, scopes, request)(other)
+    found = [release.manifest.population[name] for name in GATED_METRICS]
     return [
-        [truth[name], each.value, each.U, each.err_budget.model.value]
+        [truth[name], each.value, each.U, each.err_budget["model"].value]
         for name, each in zip(GATED_METRICS, found, strict=True)
     ]
 
