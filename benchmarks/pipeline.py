@@ -38,9 +38,13 @@ def trial(seed: int, options: dict, population: pl.DataFrame) -> list[list[float
     spec = sg.load_spec(None)
     scopes, request = scopes_of(spec), Request(spec, seed)
     released = model.sample(ROWS, seed)
-    # The exact gate takes its bins from the real side, and the private one from the synthetic.
-    binned, other = (population, released) if options.get("no_dp") else (released, population)
-    truth = remeasurer(binned, scopes, request)(other)
+    if options.get("no_dp"):
+        # The exact gate takes its bins from the real side, and the private one from the synthetic.
+        exact = sg.measure_fidelity(population, released, metrics=list(GATED_METRICS))
+        truth = {name: each.raw for name, each in exact.items()}
+        truth["tv"] = max(each.raw for each in exact["tv"].parts["columns"].values())
+    else:
+        truth = remeasurer(released, scopes, request)(population)
     found = [release.manifest.population[name] for name in GATED_METRICS]
     return [
         [truth[name], each.value, each.U, each.err_budget["model"].value]

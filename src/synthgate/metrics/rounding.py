@@ -36,6 +36,8 @@ def _moved(repeated: Mapping[str, Floats], frame: pl.DataFrame) -> pl.DataFrame:
 def _to_points(values: pl.Series, points: Floats) -> pl.Series:
     """Distances are halved, so that none overflows."""
     numbers, gaps = to_numbers(values), np.diff(points / 2)
+    if not (points % 1).any() and np.array_equal(numbers, np.rint(numbers), equal_nan=True):
+        return values  # Whole numbers carry no rounding error.
     gaps_beside = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
     reach = np.minimum(_RELATIVE * np.abs(points / 2), _OF_A_GAP * gaps_beside)
     nearest = search_sorted(points[:-1] + gaps, numbers)
