@@ -2,6 +2,9 @@
 
 A witness fitted on half the rows is useless in many dimensions, so the bias is bracketed another
 way: it goes as 1/n, so it is about the amount by which the distance rises when the rows are halved.
+
+Large products go through SciPy's BLAS alone. NumPy has its own, whose idle threads would spin
+against it.
 """
 
 from dataclasses import dataclass
@@ -45,7 +48,8 @@ class _Moments:
         from scipy.linalg import blas
 
         weights = batches[rows.batch] * (1.0 if rows.weights is None else rows.weights)
-        mean, chosen = weights @ rows.values / weights.sum(), np.flatnonzero(weights)
+        mean = np.einsum("i,ij->j", weights, rows.values) / weights.sum()
+        chosen = np.flatnonzero(weights)
         upper = np.zeros((len(mean), len(mean)), dtype, order="F")
         syrk = blas.get_blas_funcs("syrk", dtype=dtype)
         for start in range(0, len(chosen), _ROWS_PER_STEP):
@@ -210,15 +214,15 @@ def _scores(rows: BatchedRows, mean: Floats, root: Floats, shift: Floats, scale:
     from scipy.linalg import blas
 
     # A quadratic form needs only one triangle of its matrix, at half the cost.
-    form = -(root @ root.T)
+    form = blas.ssyrk(-1, root)
     np.fill_diagonal(form, (1 + form.diagonal()) / 2)
     scores = np.empty(len(rows))
     for start in range(0, len(rows), _ROWS_PER_STEP):
         step = slice(start, start + _ROWS_PER_STEP)
         centred = rows.values[step] - mean
-        scores[step] = 2 * (centred @ shift)
+        scores[step] = 2 * np.einsum("ij,j->i", centred, shift)
         x = np.multiply(centred, scale**-0.5, dtype=np.float32)
-        scores[step] += np.einsum("ij,ji->i", x, blas.strmm(2, form.T, x.T)).astype(float) * scale
+        scores[step] += np.einsum("ij,ji->i", x, blas.strmm(2, form, x.T)).astype(float) * scale
     return rows.totals(scores)
 
 

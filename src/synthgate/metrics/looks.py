@@ -13,6 +13,7 @@ from synthgate.metrics.exact import complement
 from synthgate.metrics.noisy import FINENESS, GroupSums, NoisyMeasurement, Scorer, in_steps
 from synthgate.privacy.curator import Noisy, Sealed
 from synthgate.privacy.weights import SLIGHT
+from synthgate.threads import in_parallel
 from synthgate.uncertainty.coverage import coverage_factor
 from synthgate.uncertainty.estimate import FIXED, UNDERSTATED, Component, ErrorBudget, Estimate
 
@@ -253,7 +254,7 @@ def _floor(scorer: Scorer, rows: float) -> float:
     reference, size = scorer.reference, max(1, min(round(rows), _FLOOR_ROWS))
     frame, rng = reference.synthetic, reference.request.rng("floor")
     samples = (resampled(frame, reference.weights[1], size, rng) for _ in range(_FLOOR_SAMPLES))
-    return float(np.mean(list(map(scorer.distance, samples)))) * math.sqrt(min(size / rows, 1.0))
+    return float(np.mean(in_parallel(scorer.distance, samples))) * math.sqrt(min(size / rows, 1.0))
 
 
 def resampled(
