@@ -260,3 +260,11 @@ def test_other_values_outside_the_levels_are_left_out_and_counted(values, levels
     outside = (table["kept"] == values[-1]).sum()
     assert f"In {outside:,} of {ROWS:,} rows, 'kept' has a value outside" in caplog.text
     assert set(model.sample(1_000, seed=0)["kept"]) == {values[0]}
+
+
+def test_levels_may_list_whole_codes_that_are_cut_to_a_prefix(caplog):
+    codes = ["ABCD1", "ABCE2"]
+    spec = COPULA | {"columns": {"kept": {"levels": codes, "prefix": 4}}}
+    model = sg.fit(with_column("kept", codes), spec=spec, no_dp=True)
+    assert set(model.sample(1_000, seed=0)["kept"]) == {"ABCD", "ABCE"}
+    assert "outside its declared levels" not in caplog.text

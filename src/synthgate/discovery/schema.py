@@ -39,7 +39,7 @@ def discover_schema(
     elif curator.is_private:
         raise AssertionError("exact types would steer a private run")
     typed = curator.mapped(Table.declared(types, spec), partial(parse_frame, types=types))
-    table = _with_known_levels(without_placeholder_codes(discover_roles(typed, spec, rows, seed)))
+    table = with_known_levels(without_placeholder_codes(discover_roles(typed, spec, rows, seed)))
     return typed.mapped(table, partial(roll_up, table.prefixes) if table.prefixes else None)
 
 
@@ -68,7 +68,7 @@ def uncompared_columns(table: Table, spec: Spec) -> dict[str, str]:
     return reasons | {name: design[name] for name in table.columns if name in design}
 
 
-def _with_known_levels(table: Table) -> Table:
+def with_known_levels(table: Table) -> Table:
     """Codes are levels of their companion, and leave their column null. Levels are rolled up."""
     for companion, name in companions(table.types).items():
         domain, levels = table.domain(name), (VALUE, *table.types[companion].codes)

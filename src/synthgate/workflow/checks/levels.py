@@ -9,6 +9,7 @@ from unicodedata import combining, normalize
 
 from synthgate.codec.declared import declared_levels
 from synthgate.data.schema import roll_up
+from synthgate.discovery.schema import with_known_levels
 from synthgate.errors import InputError
 from synthgate.workflow.checks.proposed import ProposedRun
 
@@ -22,7 +23,7 @@ _LIKENESS = 0.8
 
 def check_levels(run: ProposedRun) -> None:
     """Refuse a level that looks misspelt. Other values may be left out on purpose."""
-    table = run.table.modelled
+    table = with_known_levels(run.table).modelled
     for name, column_type in table.types.items():
         levels = declared_levels(name, column_type, table.domain(name))
         if levels is None or column_type.code_of:
