@@ -249,6 +249,7 @@ def test_a_misspelt_level_stops_the_run_before_it_spends(level, mode):
     ("values", "levels"),
     [
         (["ward 11", "ward 12"], ["ward 11", "ward 13"]),
+        (["Group A", "Group B"], ["Group A", "Group C"]),
         (["male", "female"], ["male"]),
         (["Lima"] * 9 + ["LIMA"], ["Lima"]),
         ([1, 2], [1, 3]),
@@ -258,7 +259,7 @@ def test_other_values_outside_the_levels_are_left_out_and_counted(values, levels
     table = with_column("kept", values)
     model = sg.fit(table, spec=COPULA | {"columns": {"kept": {"levels": levels}}}, no_dp=True)
     outside = (table["kept"] == values[-1]).sum()
-    assert f"In {outside:,} of {ROWS:,} rows, 'kept' has a value outside" in caplog.text
+    assert f"In {outside:,} of {ROWS:,} rows checked, 'kept' has a value outside" in caplog.text
     assert set(model.sample(1_000, seed=0)["kept"]) == {values[0]}
 
 

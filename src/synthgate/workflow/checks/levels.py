@@ -38,21 +38,21 @@ def check_levels(run: ProposedRun) -> None:
         if column_type.kind == "text":
             _require_spelt_alike(name, listed, counts)
         log.warning(
-            f"In {sum(counts.values()):,} of {run.sample.height:,} rows, {name!r} has a value "
-            f"outside its declared levels, such as {str(next(iter(counts)))!r:.60}, which is lost."
+            f"In {sum(counts.values()):,} of {run.sample.height:,} rows checked, {name!r} has a "
+            f"value outside its levels, such as {str(next(iter(counts)))!r:.60}, which is lost."
         )
 
 
 def _require_spelt_alike(name: str, levels: Mapping[str, int], others: Mapping[str, int]) -> None:
     """Both give the rows of each value, and `others` has the commonest first."""
     by_bare = {_bare(level): level for level in sorted(levels, key=levels.__getitem__)}
-    unused = defaultdict(list)  # By their digits: `ward 12` is no slip for `ward 13`.
+    unused = defaultdict(list)
     for bare, level in by_bare.items():
         if not levels[level]:
-            unused[_digits(bare)].append(bare)
+            unused[_codes(level)].append(bare)
     for value, rows in list(others.items())[:_COMPARED]:
         bare = _bare(value)
-        suspects = [bare] if bare in by_bare else unused[_digits(bare)]
+        suspects = [bare] if bare in by_bare else unused[_codes(value)]
         for near in get_close_matches(bare, suspects, n=1, cutoff=_LIKENESS):
             if levels[level := by_bare[near]] < rows:
                 show = ascii if normalize("NFKC", level) == normalize("NFKC", value) else repr
@@ -62,8 +62,9 @@ def _require_spelt_alike(name: str, levels: Mapping[str, int], others: Mapping[s
                 )
 
 
-def _digits(text: str) -> str:
-    return re.sub(r"\D", "", text)
+def _codes(text: str) -> str:
+    """Its digits and lone letters: `ward 12` is no slip for `ward 13`, nor `group A` for `B`."""
+    return "".join(re.findall(r"\d|\b\w\b", normalize("NFC", text.casefold())))
 
 
 def _bare(text: str) -> str:
