@@ -22,6 +22,8 @@ SIMULATED = (
     "faults --trials 5",
     "link_faults --trials 5",
     "structure --runs 20",
+    "verdicts",
+    "verdicts --no-dp",
     "advice --runs 1",
     "analyses --runs 2",
     "weights --runs 1",
