@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from synthgate.codec.cells import Cells, LevelCells, NumberCells
 from synthgate.codec.contingency import Scope, project, rake, spread
+from synthgate.codec.features import COMMON
 from synthgate.codec.table import Codec
 from synthgate.data.types import Floats, Mask
 from synthgate.discovery.cells.noisy.denoise import denoise, nonnegative
@@ -20,8 +21,8 @@ from synthgate.discovery.structure.exclusions.blocks import cut_at
 from synthgate.generators.marginal.field import MAX_MODEL_CELLS, MarkovField, field_cells
 from synthgate.metrics.distances import kullback_leibler
 
-RESOLUTIONS = (None, 8, 5)
-"""The numbers of groups at which an ordered variable can be measured; None is all its cells."""
+RESOLUTIONS = (8, 5)
+"""The numbers of groups at which an ordered variable can be measured, besides all its cells."""
 CELL_SIGMAS = 4.0
 """Cells are merged until they hold this many σ of rows."""
 _LEVEL_CELLS = 64
@@ -43,14 +44,14 @@ _FINAL_SWEEPS = 8
 class Grouping:
     """Runs of neighbouring cells, and then null, or any so many more, each on its own."""
 
-    def __init__(self, runs: NDArray[np.intp], nullable: int) -> None:
+    def __init__(self, runs: NDArray[np.intp], nullable: int, *, has_order: bool = True) -> None:
         self.groups = _with_null(runs, nullable)
         """Each cell's group."""
         self.starts = np.flatnonzero(np.diff(self.groups, prepend=-1))
         self.size = len(self.starts)
         self.interpolation = np.eye(self.size)[self.groups]
         """From a value for each group to one for each cell, sloping toward the next groups."""
-        if 1 < (count := self.size - nullable) < len(runs):
+        if has_order and 1 < (count := self.size - nullable) < len(runs):
             places = np.arange(len(runs))
             middles = np.bincount(runs, places) / np.bincount(runs)
             slopes = _SLOPE_KEPT * np.gradient(np.eye(count), middles, axis=0)[runs]
@@ -67,7 +68,7 @@ class Axis:
     noisy: NoisyCells
     """What it counted of each level or piece."""
     groupings: tuple[Grouping, ...]
-    """One for each resolution."""
+    """All its cells, one for each resolution, and the last of those with rare levels together."""
 
     @classmethod
     def of(cls, noisy: NoisyCells, sigma: float, rows: float) -> "Axis":
@@ -95,13 +96,20 @@ class Axis:
         guesses = np.r_[_shape_variances(grouped, noisy.bins), [0.0] * cells.nullable]
         tally = replace(tally, variances=tally.variances + guesses)
         each_alone = Grouping(np.arange(grouped.filled), cells.nullable)
-        groupings = tuple(
-            Grouping(runs(grouped.totals, groups), cells.nullable)
-            if groups and not is_levels
-            else each_alone
-            for groups in RESOLUTIONS
-        )
+        if is_levels:
+            last = Grouping(_rare_together(grouped.totals), cells.nullable, has_order=False)
+            coarser = [each_alone] * len(RESOLUTIONS)
+        else:
+            coarser = [Grouping(runs(grouped.totals, n), cells.nullable) for n in RESOLUTIONS]
+            last = coarser[-1]
+        groupings = (each_alone, *coarser, last)
         return cls(grouped, tally, noisy, groupings)
+
+
+def _rare_together(mass: Floats) -> NDArray[np.intp]:
+    """Runs of rare levels, which may share a tie that none of them has the rows to show."""
+    is_rare = mass < COMMON * mass.sum()
+    return np.cumsum(~(is_rare & np.r_[False, is_rare[:-1]])) - 1
 
 
 def _tail_starts(cells: NumberCells, starts: Mask, least: float) -> Mask:
@@ -278,7 +286,8 @@ class MarginalFit:
             factors[scope] = factors[scope].take(_with_null(parents, old.nullable), axis)
             for index, each in enumerate(self.measurements.get(scope, ())):
                 groupings = list(each.query.groupings)
-                groupings[axis] = Grouping(groupings[axis].groups[parents], old.nullable)
+                groups, has_order = groupings[axis].groups[parents], isinstance(old, NumberCells)
+                groupings[axis] = Grouping(groups, old.nullable, has_order=has_order)
                 query = Query(scope, tuple(groupings))
                 self.measurements[scope][index] = replace(each, query=query)
         self.field = MarkovField(sizes, factors)

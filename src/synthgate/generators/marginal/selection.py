@@ -56,6 +56,8 @@ _MAX_COUNTED = 5e8
 
 CELLS_PER_VARIABLE = 50_000
 """The room in the field for each variable."""
+SPARE_CELLS = 3_000_000
+"""More room, for pairs with rows that the field lacks: it is often full before they are found."""
 MAX_QUERY_CELLS = 1_500
 MAX_ORDER = 4
 """The most variables in a marginal."""
@@ -125,9 +127,9 @@ class Selection:
         looks, rng = _MISSED_LOOKS, self.task.rng
         while self._marginals_left >= _LEAST_LEFT and (queries := candidates.queries(rng)):
             while looks and 2 <= self._marginals_left < self.schedule.marginals / 2:
-                query = self._missed(queries, fit)
+                query = self._missed(candidates.stretching_pairs(queries), fit)
                 looks = looks - 1 if query else 0
-                if query and candidates.admit(query.scope):
+                if query and candidates.admit_stretching(query.scope):
                     fit.add([(query, *self._measure(query, fit))])
             batch = []
             for query in self._choices(queries, fit):
@@ -167,13 +169,16 @@ class Selection:
             yield query
             places = places[~np.isin(members[places], query.scope).any(axis=1)]
 
-    def _missed(self, queries: Sequence[Query], fit: MarginalFit) -> Query | None:
+    def _missed(self, pairs: Sequence[Query], fit: MarginalFit) -> Query | None:
         """A pair with rows where the field has few, if any stands out: a rare outcome's tie.
 
         Such rows are too few for `_choices`, but this score is monotonic and 0 for most pairs.
         """
-        pairs = [q for q in queries if len(q.scope) == 2 and q.scope not in fit.measurements]
         pairs = [q for q in pairs if q.shape == tuple([fit.field.sizes[v] for v in q.scope])]
+        # A measurement in groups can hide such rows, so only one of every cell rules a pair out.
+        measured = (each.query for some in fit.measurements.values() for each in some)
+        known = {(query.scope, query.shape) for query in measured}
+        pairs = [q for q in pairs if (q.scope, q.shape) not in known]
         gains, curator = self._gains(pairs, fit), self.sample.curator
         rho = _MISSED_PRICE * self.schedule.rho
         # The selection's scale is σ/2, so noise passes this about once in eight times.
@@ -272,6 +277,7 @@ class CandidateMarginals:
         self._sizes = [axis.cells.size for axis in axes]
         self._varying = [variable for variable, size in enumerate(self._sizes) if size > 1]
         self._room = min(CELLS_PER_VARIABLE * len(axes), MAX_MODEL_CELLS)
+        self._most = min(self._room + SPARE_CELLS, MAX_MODEL_CELLS)
         self._admitted: list[Scope] = []
         self._refused: set[Scope] = set()
 
@@ -281,6 +287,21 @@ class CandidateMarginals:
         if fits:
             self._admitted.append(scope)
         return fits
+
+    def admit_stretching(self, scope: Scope) -> bool:
+        """`admit`, which may take spare room."""
+        if self._room < (cells := self._cells_with(scope)) <= self._most:
+            self._room = cells
+            self._refused.clear()
+        self._refused.discard(scope)
+        return self.admit(scope)
+
+    def stretching_pairs(self, queries: Sequence[Query]) -> list[Query]:
+        """The pairs among `queries`, and the refused ones for which the spare room is enough."""
+        offered = [q for q in queries if len(q.scope) == 2 and q.scope not in self._refused]
+        refused = sorted(s for s in self._refused if len(s) == 2)
+        fitting = (s for s in refused if self._cells_with(s) <= self._most)
+        return [*offered, *(self._resolutions(scope)[0] for scope in fitting)]
 
     def queries(self, rng: np.random.Generator) -> list[Query]:
         near = neighbours_of(self._admitted, len(self._sizes))
@@ -318,9 +339,12 @@ class CandidateMarginals:
     def _fits(self, scope: Scope) -> bool:
         if scope in self._admitted:
             return True
-        if field_cells([*self._admitted, scope], self._sizes) > self._room:
+        if self._cells_with(scope) > self._room:
             self._refused.add(scope)
         return scope not in self._refused
+
+    def _cells_with(self, scope: Scope) -> int:
+        return field_cells([*self._admitted, scope], self._sizes)
 
     def _resolutions(self, scope: Scope) -> list[Query]:
         options = zip(*(self._axes[variable].groupings for variable in scope), strict=True)
