@@ -81,3 +81,18 @@ def test_a_copied_person_is_caught_though_none_of_their_rows_is_rare():
     caught = sg.evaluate(real, copied, **options)
     assert caught.result == "fail"
     assert caught.disclosure["exact_copies"].target.table == "whole people"
+
+
+@pytest.mark.parametrize(("tolerance", "passes"), [(0.6, True), (0.001, False)])
+def test_a_private_release_judges_the_links_of_some_people_in_a_long_table(
+    tolerance, passes, monkeypatch, tmp_path
+):
+    """Such links keep nothing for a second look, while those of a shorter table do."""
+    monkeypatch.setattr("synthgate.gate.links._MOST_ROWS", 9_000)
+    real = bank(8_000)
+    assert real["customers"].height < 9_000 < real["loans"].height
+    spec = {"tables": BANK, "tolerances": {"parent_child": tolerance, "siblings": 0.6}}
+    contracts = sg.release(real, tmp_path / "out", spec=spec).manifest.contracts
+    results = {each.name: each.result for each in contracts}
+    assert results["children"] == "pass"
+    assert (results["parent_child"] == "pass") == passes

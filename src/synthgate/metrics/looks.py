@@ -71,10 +71,9 @@ class Look:
 
     @property
     def may_pass(self) -> bool:
-        """Whether the noise could well be all that puts it over its tolerance."""
-        return (
-            self.raw - self.floor - _DOUBT * math.hypot(*self._errors(self.score)) <= self.tolerance
-        )
+        """Whether it can have a second look, and noise could well be all that puts it over."""
+        doubt = _DOUBT * math.hypot(*self._errors(self.score))
+        return bool(self.measurement.kept) and self.raw - self.floor - doubt <= self.tolerance
 
     def upper(self, score: Noisy, miss: float) -> float:
         """The end that the distance passes with the chance `miss`, after such a score."""
@@ -163,7 +162,7 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
     """What each kept back goes on one joint look at the unsettled ones, if that may pass them all.
 
     Otherwise each measures its own distance again. If one is unsettled, those that are well within
-    their tolerances leave their part for naming what is wrong.
+    their tolerances leave their part for naming what is wrong. One that kept nothing is final.
     """
     found = {key: list(own) for key, own in looks.items()}
     if not (kept := sum(own[0].measurement.kept for own in looks.values())):
@@ -178,6 +177,7 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
         return found | {
             key: _repeated_looks(own)
             for key, own in looks.items()
+            if own[0].measurement.kept
             if not unsettled or any(look.high > _WELL_WITHIN * look.tolerance for look in own)
         }
     again = second_look([*unsettled.values()], kept)
