@@ -165,8 +165,6 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
     their tolerances leave their part for naming what is wrong. One that kept nothing is final.
     """
     found = {key: list(own) for key, own in looks.items()}
-    if not (kept := sum(own[0].measurement.kept for own in looks.values())):
-        return found
     unsettled = {
         (key, look.number): look
         for key, own in looks.items()
@@ -180,6 +178,7 @@ def last_looks(looks: Mapping[K, list[Look]], blocking: Collection[K]) -> dict[K
             if own[0].measurement.kept
             if not unsettled or any(look.high > _WELL_WITHIN * look.tolerance for look in own)
         }
+    kept = sum(own[0].measurement.kept for own in looks.values())
     again = second_look([*unsettled.values()], kept)
     for (key, number), look in zip(unsettled, again, strict=True):
         found[key][number] = look
